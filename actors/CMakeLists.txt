@@ -15,12 +15,13 @@ weft_layer(weft_actors
   node/admission.cpp node/audit.cpp node/guard.cpp node/lent.cpp node/premises.cpp node/proposal.cpp
   node/quota.cpp
   driver/backward.cpp driver/dispatcher.cpp driver/driver.cpp driver/introductions.cpp
-  driver/membership.cpp driver/reporter.cpp driver/roster.cpp driver/rounds.cpp driver/scheduler.cpp
+  driver/membership.cpp driver/numbers.cpp driver/reporter.cpp driver/roster.cpp driver/round_metrics.cpp
+  driver/rounds.cpp driver/scheduler.cpp
   link/address.cpp link/credentials.cpp link/frames.cpp link/link.cpp link/security.cpp
   link/socket.cpp link/tls.cpp link/x509.cpp
   hosting/brokers.cpp hosting/dialler.cpp hosting/system.cpp
   authority.cpp cluster.cpp federation.cpp job.cpp join.cpp node.cpp requests.cpp runtime.cpp status.cpp)
 target_include_directories(weft_actors SYSTEM PRIVATE ${WEFT_CAF_INCLUDE_DIR})
 target_link_libraries(weft_actors
-  PUBLIC weft_runtime
+  PUBLIC weft_monitoring
   PRIVATE weft_schema nlohmann_json::nlohmann_json OpenSSL::SSL ${WEFT_CAF_CORE} ${WEFT_CAF_IO})

@@ -2,6 +2,7 @@
 #include <utility>
 #include <weft/cluster.hpp>
 
+#include "actors/node/shelf.hpp"
 #include "actors/runtime.hpp"
 
 namespace weft {
@@ -16,6 +17,11 @@ std::vector<std::string> Site::drivers() const {
 
 std::uint64_t Site::samples() const {
   return state_->counters->samples;
+}
+
+void Site::replace(const std::string& dataset, const PublishedDataset::Rows& rows,
+                   const std::vector<std::string>& ids) const {
+  state_->stock->replace(dataset, rows, ids);
 }
 
 Cluster::Cluster(const ClusterOptions& options)
@@ -43,6 +49,14 @@ std::string Cluster::listen(const std::string& address) {
 
 Site Cluster::serve(const SiteConfig& config) {
   return Site(std::make_shared<actors::SiteState>(runtime_->serve(config)));
+}
+
+Site Cluster::site(const Node& node) const {
+  const actors::NodeState& state = *node.state();
+  if (state.runtime != runtime_ || !state.local) {
+    throw Error(node.name() + " was not spawned by this cluster");
+  }
+  return Site(std::make_shared<actors::SiteState>(*state.local));
 }
 
 std::vector<Node> Cluster::nodes() const {

@@ -66,6 +66,11 @@ std::future<SiteEvaluations> Federation::start_evaluation(Task task) {
   return state.rounds->start_evaluation(task, state.living(), state.poster());
 }
 
+void Federation::cancel() {
+  const State& state = State::of(state_);
+  state.rounds->cancel(state.poster());
+}
+
 double Federation::progress() const {
   return State::of(state_).rounds->progress();
 }

@@ -15,11 +15,6 @@ namespace {
 using actors::Job;
 using actors::Outcome;
 
-template <class T>
-void fail(std::promise<T>& promise, const std::string& reason) {
-  promise.set_exception(std::make_exception_ptr(Error(reason)));
-}
-
 /// One round of one site, whose update is handed over as it is.
 class SingleRound final : public actors::Client {
  public:
@@ -39,7 +34,7 @@ class SingleRound final : public actors::Client {
   }
 
   void ended(const std::string& reason) override {
-    if (!std::exchange(answered_, true)) fail(promise_, reason);
+    if (!std::exchange(answered_, true)) actors::break_promise(promise_, reason);
   }
 
  private:
@@ -78,7 +73,7 @@ class Surveying final : public actors::Client {
   bool finish(actors::Dropouts /*dropped*/) override { return false; }
 
   void ended(const std::string& reason) override {
-    if (!std::exchange(answered_, true)) fail(promise_, reason);
+    if (!std::exchange(answered_, true)) actors::break_promise(promise_, reason);
   }
 
  private:

@@ -131,9 +131,9 @@ std::pair<SiteState, Peer> Runtime::start_node(SiteConfig config, bool driven) {
     throw Error(fmt::format("there is already a node named \"{}\"", config.name));
   }
   const auto counters = std::make_shared<NodeCounters>();
-  const auto node = assemble_node(config, counters, *this, security.credentials());
+  const auto [node, stock] = assemble_node(config, counters, *this, security.credentials());
   try {
-    SiteState site{listener ? listener->local_address() : "", counters, node};
+    SiteState site{listener ? listener->local_address() : "", counters, node, stock};
     const auto station = std::make_shared<Station>(
         Station{node, security, make_report(config, site, now()), {}, room_of(config.limits)});
     const Peer peer = driven ? Party::join(home(), node) : itself;

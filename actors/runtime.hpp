@@ -18,6 +18,8 @@
 
 namespace weft::actors {
 
+class Stock;
+
 /// With its limits made safe to use. Throws for one that makes no sense.
 ClusterOptions checked(ClusterOptions options);
 
@@ -27,6 +29,7 @@ class SiteState {
   std::string address;  ///< Empty if it does not listen.
   std::shared_ptr<NodeCounters> counters;
   std::shared_ptr<Party> party;
+  std::shared_ptr<Stock> stock;
 };
 
 /// What a Cluster is: the driver, the nodes of this process, and what runs them. Handles keep this

@@ -1,5 +1,5 @@
-# Installs libweft and its headers as the package that find_package(weft) finds. The CPU kernels and
-# the programs have install rules of their own.
+# Installs libweft and its headers as the package that find_package(weft) and pkg-config find. The
+# CPU kernels and the programs have install rules of their own.
 
 include(CMakePackageConfigHelpers)
 
@@ -16,3 +16,10 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/weft)
 install(EXPORT weft NAMESPACE weft:: FILE weftConfig.cmake DESTINATION ${package_dir})
 write_basic_package_version_file(weftConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/weftConfigVersion.cmake DESTINATION ${package_dir})
+
+# The paths are relative to the file, so that the tree may be moved.
+file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+foreach(library weft weft-onnx)
+  configure_file(cmake/${library}.pc.in ${library}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/${library}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endforeach()

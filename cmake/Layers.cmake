@@ -54,3 +54,21 @@ function(weft_link_layers)
     target_include_directories(weft PUBLIC $<BUILD_INTERFACE:${folder}/include>)
   endforeach()
 endfunction()
+
+# weft_limit_exports(LIBRARY OBJECTS... [FRIEND OBJECTS]): the library exports only the public API,
+# and what its friend needs of the rest. The others are targets of object files.
+function(weft_limit_exports library)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" FRIEND "")
+  list(TRANSFORM arg_UNPARSED_ARGUMENTS REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE own)
+  list(TRANSFORM arg_FRIEND REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE friend)
+  set(map ${CMAKE_CURRENT_BINARY_DIR}/${library}.map)
+  set(script ${PROJECT_SOURCE_DIR}/cmake/Exports.cmake)
+  add_custom_command(OUTPUT ${map}
+    COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOWN=${own}" "-DFRIEND=${friend}" -DMAP=${map}
+            -DVERSION=${PROJECT_VERSION} -P ${script}
+    DEPENDS ${script} ${own} ${friend} ${arg_UNPARSED_ARGUMENTS} ${arg_FRIEND}
+    COMMENT "Listing the exports of ${library}" VERBATIM)
+  target_sources(${library} PRIVATE ${map})
+  target_link_options(${library} PRIVATE LINKER:--version-script=${map})
+  set_target_properties(${library} PROPERTIES LINK_DEPENDS ${map})
+endfunction()

@@ -1,11 +1,14 @@
 #include "kernels/backend.hpp"
 
+#include <array>
 #include <cstring>
+#include <utility>
 #include <weft/error.hpp>
 
 #include "kernels/cuda/module.hpp"
 #include "kernels/host.hpp"
 #include "kernels/pool.hpp"
+#include "kernels/usage.hpp"
 
 namespace weft::kernels {
 namespace {
@@ -34,7 +37,45 @@ class CpuBackend final : public Backend {
   Pool pool_{pool_cache_bytes};
 };
 
+/// A GPU's back end, whose memory is counted. The CPU's pool counts its own.
+class Counted final : public Backend {
+ public:
+  explicit Counted(std::shared_ptr<Backend> gpu) : gpu_(std::move(gpu)) {
+    usage_of(gpu_->device()).opened = true;
+  }
+
+  Memory allocate(std::size_t bytes) override {
+    const Memory block = gpu_->allocate(bytes);
+    Usage& usage = usage_of(device());
+    usage.count(bytes, 1);
+    return {block.get(), [block, &usage, bytes](std::byte*) { usage.count(bytes, -1); }};
+  }
+
+  Device device() const override { return gpu_->device(); }
+  std::string description() const override { return gpu_->description(); }
+  std::size_t free_bytes() override { return gpu_->free_bytes(); }
+  void upload(void* to, const void* host, std::size_t bytes) override {
+    gpu_->upload(to, host, bytes);
+  }
+  void download(void* host, const void* from, std::size_t bytes) override {
+    gpu_->download(host, from, bytes);
+  }
+  void launch(const Kernel& kernel) override { gpu_->launch(kernel); }
+  void synchronize() override { gpu_->synchronize(); }
+  std::function<void()> record(std::function<void()> work) override {
+    return gpu_->record(std::move(work));
+  }
+
+ private:
+  std::shared_ptr<Backend> gpu_;
+};
+
 }  // namespace
+
+Usage& usage_of(Device device) {
+  static constinit std::array<Usage, 1 + max_gpus> all;
+  return all[device.kind == Device::Kind::cpu ? 0 : 1 + device.index];
+}
 
 Backend& cpu_backend() {
   // Never destroyed, since a static or a detached thread may hold its memory to the very end.
@@ -46,7 +87,7 @@ std::shared_ptr<Backend> open_backend(Device device) {
   // The CPU has no queue, so all its users can share one back end.
   if (device.kind == Device::Kind::cpu) return {&cpu_backend(), [](Backend*) {}};
   try {
-    return cuda::load_module().open(device);
+    return std::make_shared<Counted>(cuda::load_module().open(device));
   } catch (const Error& error) {
     throw Error("cannot use " + to_string(device) + ": " + error.what());
   }

@@ -12,6 +12,8 @@
 #include <utility>
 #include <weft/error.hpp>
 
+#include "kernels/usage.hpp"
+
 namespace weft::kernels {
 namespace {
 
@@ -69,10 +71,14 @@ Memory Pool::allocate(std::size_t bytes) {
   }
   try {
     const std::size_t size = block_size(bytes);
-    if (size > cache_bytes_ / 2) return {new_block(bytes), delete_block};
-    std::byte* idle = reuse(size);
-    return {idle != nullptr ? idle : new_block(size),
-            [this, size](std::byte* block) { keep(block, size); }};
+    const bool is_kept = size <= cache_bytes_ / 2;
+    std::byte* block = is_kept ? reuse(size) : nullptr;
+    if (block == nullptr) block = new_block(is_kept ? size : bytes);
+    usage_of(cpu()).count(bytes, 1);
+    return {block, [this, bytes, is_kept](std::byte* done) {
+              usage_of(cpu()).count(bytes, -1);
+              is_kept ? keep(done, block_size(bytes)) : delete_block(done);
+            }};
   } catch (const std::bad_alloc&) {
     refuse(bytes, "out of memory");
   }

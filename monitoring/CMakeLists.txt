@@ -1,7 +1,10 @@
 find_package(prometheus-cpp REQUIRED)
 find_package(civetweb REQUIRED)
 
-weft_layer(weft_monitoring http_server.cpp metrics.cpp)
+weft_layer(weft_monitoring http_server.cpp instruments.cpp metrics.cpp passes.cpp)
 target_link_libraries(weft_monitoring
   PUBLIC weft_runtime
   PRIVATE prometheus-cpp::core civetweb::civetweb)
+
+install(FILES alerts.yml dashboard.json prometheus.yml
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/weft/monitoring)

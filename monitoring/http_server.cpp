@@ -29,12 +29,7 @@ struct Endpoint {
   std::uint16_t port = 0;
 };
 
-bool is_loopback(const std::string& host) {
-  in_addr ip{};
-  return inet_pton(AF_INET, host.c_str(), &ip) == 1 && ntohl(ip.s_addr) >> 24U == IN_LOOPBACKNET;
-}
-
-Endpoint parse(std::string_view address) {
+Endpoint parse(std::string_view address, bool is_public) {
   const auto colon = address.rfind(':');
   if (colon == std::string_view::npos) refuse(address, "expected HOST:PORT, as in 127.0.0.1:9464");
   Endpoint endpoint{std::string(address.substr(0, colon))};
@@ -44,8 +39,14 @@ Endpoint parse(std::string_view address) {
     refuse(address, "the port must be a number from 0 to 65535");
   }
   if (endpoint.host == "localhost") endpoint.host = "127.0.0.1";
-  if (!is_loopback(endpoint.host)) {
-    refuse(address, "they are not encrypted, so the host must be IPv4 loopback, such as 127.0.0.1");
+  in_addr ip{};
+  if (inet_pton(AF_INET, endpoint.host.c_str(), &ip) != 1) {
+    refuse(address, "the host must be an IPv4 address, such as 127.0.0.1 for loopback");
+  }
+  if (!is_public && ntohl(ip.s_addr) >> 24U != IN_LOOPBACKNET) {
+    refuse(
+        address,
+        "they are not encrypted, so off loopback they must be declared public (--metrics-public)");
   }
   return endpoint;
 }
@@ -114,21 +115,20 @@ struct HttpServer::Callbacks {
     const mg_request_info& request = *mg_get_request_info(connection);
     const std::string_view method = request.request_method;
     const bool head_only = method == "HEAD";
-    if (request.local_uri == nullptr || std::string_view(request.local_uri) != "/metrics") {
-      return respond(connection, 404, "the metrics are at /metrics\n", head_only);
-    }
     if (method != "GET" && !head_only) return respond(connection, 405, "use GET\n", false);
     try {
-      return respond(connection, 200, server(mg_get_context(connection)).page_(), head_only);
+      const char* path = request.local_uri != nullptr ? request.local_uri : "";
+      const auto [status, body] = server(mg_get_context(connection)).pages_(path);
+      return respond(connection, status, body, head_only);
     } catch (...) {
-      return respond(connection, 500, "a metric could not be read\n", head_only);
+      return respond(connection, 500, "the page could not be made\n", head_only);
     }
   }
 };
 
-HttpServer::HttpServer(std::string_view address, std::function<std::string()> page)
-    : page_(std::move(page)), context_(nullptr, mg_stop) {
-  const Endpoint endpoint = parse(address);
+HttpServer::HttpServer(std::string_view address, bool is_public, Pages pages)
+    : pages_(std::move(pages)), context_(nullptr, mg_stop) {
+  const Endpoint endpoint = parse(address, is_public);
   const std::string listen = fmt::format("{}:{}", endpoint.host, endpoint.port);
   const std::string threads = std::to_string(workers);
   // clang-format off
@@ -162,10 +162,11 @@ HttpServer::HttpServer(std::string_view address, std::function<std::string()> pa
 HttpServer::~HttpServer() {
   // civetweb notices that it should stop only every two seconds, or when someone connects.
   const std::jthread knock([this](const std::stop_token& stopped) {
+    const char* host = host_ == "0.0.0.0" ? "127.0.0.1" : host_.c_str();
     std::array<char, 256> error{};
     while (!stopped.stop_requested()) {
       mg_connection* const connection =
-          mg_connect_client(host_.c_str(), port_, 0, error.data(), error.size());
+          mg_connect_client(host, port_, 0, error.data(), error.size());
       if (connection == nullptr) return;
       mg_close_connection(connection);
       std::this_thread::sleep_for(std::chrono::milliseconds(5));

@@ -10,14 +10,20 @@ struct mg_context;
 
 namespace weft::monitoring {
 
-/// Answers GET /metrics on a loopback address, for as long as it lives.
+/// Answers GET and HEAD, for as long as it lives.
 ///
 /// It is built on civetweb, as prometheus-cpp's Exposer is, because Exposer cannot tell when
 /// civetweb's threads have started, and only then can SIGPIPE be given back to the host program.
 class HttpServer {
  public:
-  /// `page` is called on the server's threads. If it throws, the answer is a 500.
-  HttpServer(std::string_view address, std::function<std::string()> page);
+  struct Answer {
+    int status = 0;
+    std::string body;
+  };
+  /// Called on the server's threads. If it throws, the answer is a 500.
+  using Pages = std::function<Answer(std::string_view path)>;
+
+  HttpServer(std::string_view address, bool is_public, Pages pages);
   HttpServer(const HttpServer&) = delete;
   HttpServer& operator=(const HttpServer&) = delete;
   ~HttpServer();
@@ -28,7 +34,7 @@ class HttpServer {
  private:
   struct Callbacks;
 
-  std::function<std::string()> page_;
+  Pages pages_;
   std::string host_;
   int port_ = 0;
   std::counting_semaphore<> started_{0};

@@ -1,10 +1,18 @@
-find_package(Boost 1.74 REQUIRED COMPONENTS unit_test_framework)
+find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS unit_test_framework)
+
+# libweft and libweft-onnx in one, with their insides exported too.
+get_property(layers GLOBAL PROPERTY WEFT_LAYERS)
+add_library(weft_whole SHARED)
+set_target_properties(weft_whole PROPERTIES OUTPUT_NAME weft-whole)
+target_link_libraries(weft_whole PRIVATE ${layers} weft_onnx_objects)
+target_include_directories(weft_whole INTERFACE
+  $<TARGET_PROPERTY:weft_onnx,INTERFACE_INCLUDE_DIRECTORIES>)
 
 add_library(weft_test_main STATIC support/main.cpp)
 target_compile_definitions(weft_test_main PUBLIC BOOST_TEST_DYN_LINK)
 # The tests spend their time in the library; optimising them would double the build.
 target_compile_options(weft_test_main PUBLIC -O0)
-target_link_libraries(weft_test_main PUBLIC weft::weft weft_options fmt::fmt Threads::Threads
+target_link_libraries(weft_test_main PUBLIC weft_whole weft_options fmt::fmt Threads::Threads
                                             Boost::unit_test_framework)
 
 # weft_test(NAME SOURCES...): a Boost.Test program, build/tests/NAME_test, which CTest runs.
@@ -26,7 +34,7 @@ target_compile_definitions(weft_test_process PRIVATE
 # Sample calls of every op: target_link_libraries(NAME_test PRIVATE weft_test_samples).
 add_library(weft_test_samples STATIC support/functional_samples.cpp support/samples.cpp)
 target_compile_options(weft_test_samples PRIVATE -O0)
-target_link_libraries(weft_test_samples PRIVATE weft::weft weft_options fmt::fmt)
+target_link_libraries(weft_test_samples PRIVATE weft_whole weft_options fmt::fmt)
 
 add_subdirectory(kernels)
 add_subdirectory(runtime)
@@ -34,7 +42,9 @@ add_subdirectory(onnx)
 add_subdirectory(monitoring)
 add_subdirectory(actors)
 add_subdirectory(apps)
+add_subdirectory(embedding)
 add_subdirectory(deployment)
 add_subdirectory(cuda)
 add_subdirectory(package)
+add_subdirectory(docs)
 add_subdirectory(fuzz)

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "actors/driver/numbers.hpp"
 #include "runtime/core/text.hpp"
 
 namespace weft::actors {
@@ -190,7 +191,12 @@ void Dispatcher::flush(Peer peer, Device device, Lane& lane) {
   if (lane.steps.empty()) return;
   lane.weight = 0;
   try {
-    send(peer, Steps{device, std::exchange(lane.steps, {})});
+    share_numbers(lane.steps);
+    // The next batch has this one's room.
+    Message batch = Steps{device, std::exchange(lane.steps, {})};
+    send(peer, batch);
+    lane.steps = std::move(std::get<Steps>(batch).list);
+    lane.steps.clear();
   } catch (const std::exception& error) {
     // The stream has a hole now, and must not go on.
     party_->detach(peer, error.what());

@@ -47,12 +47,13 @@ Lineup Membership::lineup(std::int64_t count, std::uint64_t key) const {
   Lineup lineup;
   const auto call = [&](const std::string& name) {
     const Member& member = members_.at(name);
-    std::int64_t keep_from = member.basis;
+    const auto basis_in = [&](const Bases& pin) { return pin.contains(name) ? pin.at(name) : 0; };
+    detail::Lineage lineage{.basis = member.basis};
     if (!pins_.empty()) {
-      const Bases& oldest = pins_.begin()->second;
-      keep_from = oldest.contains(name) ? oldest.at(name) : 0;
+      lineage.keep_from = basis_in(pins_.begin()->second);
+      lineage.keep_until = basis_in(pins_.rbegin()->second);
     }
-    lineup.sites[name] = {member.peer, {member.basis, keep_from}};
+    lineup.sites[name] = {member.peer, lineage};
   };
   std::vector<std::pair<std::uint64_t, std::string>> lots;
   for (const auto& [name, member] : members_) {

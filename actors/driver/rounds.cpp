@@ -7,10 +7,13 @@
 #include <random>
 #include <ranges>
 #include <utility>
+#include <weft/ops.hpp>
 
+#include "actors/driver/round_metrics.hpp"
 #include "kernels/philox.hpp"
+#include "runtime/core/ranges.hpp"
+#include "runtime/core/text.hpp"
 #include "runtime/data/summary.hpp"
-#include "runtime/federated/ranges.hpp"
 #include "runtime/plan/data.hpp"
 #include "runtime/privacy/fixed_point.hpp"
 #include "runtime/privacy/summand.hpp"
@@ -20,6 +23,9 @@ namespace weft::actors {
 namespace {
 
 constexpr std::int64_t most_summed = detail::most_summed_sites;
+// In a checkpoint's settings and in its state.
+constexpr std::string_view rows_setting = "number of rows at ";
+constexpr const char* controls_after_entry = "weft/controls_after";
 
 std::shared_ptr<Strategy> strategy_of(const FederationOptions& options) {
   return options.strategy ? options.strategy : std::make_shared<FedAvg>();
@@ -71,9 +77,18 @@ std::map<std::string, std::string> settings_of(const Install& install, const Str
           {"list of personal weights", fmt::format("{}", fmt::join(install.method.personal, " "))}};
 }
 
-template <class T>
-void fail(std::promise<T>& promise, const std::string& reason) {
-  promise.set_exception(std::make_exception_ptr(Error(reason)));
+RoundResult::Work work_of(const Activity& activity, Time start) {
+  const auto at = [&](Time time) { return std::chrono::duration<double>(time - start).count(); };
+  RoundResult::Work work{.whole = {at(activity.called), at(activity.done)},
+                         .sent_bytes = activity.sent_bytes,
+                         .received_bytes = activity.received_bytes};
+  if (activity.trained != never) {
+    const double end = at(activity.trained);
+    const double said = activity.training_seconds;
+    work.training = {said > 0 ? std::max(work.whole.begin, end - said) : work.whole.begin, end};
+  }
+  if (activity.fetching != never) work.upload = {at(activity.fetching), work.whole.end};
+  return work;
 }
 
 }  // namespace
@@ -135,7 +150,7 @@ Rounds::Rounds(Install& install, const FederationOptions& options, Membership me
       throw Error(fmt::format("secure aggregation needs {} sites, and there are {}",
                               secure->threshold, members_.known()));
     }
-    if (std::max(share_of(members_.known()), quorum_) > most_summed) {
+    if (std::max(detail::share_of(fraction_, members_.known()), quorum_) > most_summed) {
       throw Error(fmt::format("secure aggregation takes at most {} sites a round; set a fraction",
                               most_summed));
     }
@@ -145,8 +160,14 @@ Rounds::Rounds(Install& install, const FederationOptions& options, Membership me
                             quorum_ > options.quorum ? strategy_->name() : "the quorum", quorum_,
                             members_.known()));
   }
+  if (members_.known() < buffer_ && !members_.is_open()) {
+    throw Error(fmt::format("a buffer of {} needs as many sites, and there are {}", buffer_,
+                            members_.known()));
+  }
   if (options.resume) resume(*options.resume);
   install.method.job = job_;
+  if (!options.resume) install.method.rounds_ahead = std::max<std::int64_t>(options.rounds, 0);
+  record_job(install.config.gradient_report(), rounds_);
   notice_->post([&](JobStatus& status) {
     status = {.dataset = install.config.dataset, .round = rounds_, .rounds = options.rounds};
   });
@@ -157,8 +178,13 @@ void Rounds::resume(const Checkpoint& checkpoint) {
     if (settings_.contains(name) && settings_.at(name) != value) {
       throw Error(fmt::format("cannot resume: the checkpoint is of a job with another {}", name));
     }
+    if (name.starts_with(rows_setting)) settings_[name] = value;
   }
-  aggregation_.restore(checkpoint.model, checkpoint.state);
+  Weights state = checkpoint.state;
+  if (const auto entry = state.extract(controls_after_entry)) {
+    controls_after_ = entry.mapped().item<std::int64_t>();
+  }
+  aggregation_.restore(checkpoint.model, state);
   members_.restore(checkpoint.round, checkpoint.sites);
   job_ = checkpoint.job;
   rounds_ = checkpoint.round;
@@ -179,11 +205,14 @@ std::future<RoundResult> Rounds::start_round(const Peers& living, const Post& po
 
   // Without a quorum no site need work. A round that is tried again draws other sites.
   std::int64_t called =
-      tally.living < quorum_ ? 0 : std::max({share_of(tally.living), quorum_, buffer_});
+      tally.living < quorum_
+          ? 0
+          : std::max({detail::share_of(fraction_, tally.living), quorum_, buffer_});
   if (method_.secure_aggregation) called = std::min(called, most_summed);
   lineup_ = members_.lineup(
       called, kernels::random_bits(seed_, failures_, static_cast<std::uint64_t>(round)));
   lineup_->deadline = deadline_;
+  for (auto& [name, site] : lineup_->sites) site.lineage.controls_after = controls_after_;
   lineup_->buffer = static_cast<std::size_t>(buffer_);
   if (method_.secure_aggregation) {
     const auto names = std::views::keys(lineup_->sites);
@@ -192,11 +221,8 @@ std::future<RoundResult> Rounds::start_round(const Peers& living, const Post& po
                       std::vector(names.begin(), names.end()));
   }
 
-  progress_ = 0;
-  notice_->post([&](JobStatus& status) {
-    status.round = round;
-    status.progress = 0;
-  });
+  advanced(0);
+  notice_->post([&](JobStatus& status) { status.round = round; });
   auto future = tally_.emplace(std::move(tally)).promise.get_future();
   lock.unlock();
   post(std::move(request));
@@ -218,6 +244,13 @@ std::future<SiteEvaluations> Rounds::start_evaluation(Task task, const Peers& li
   return future;
 }
 
+void Rounds::cancel(const Post& post) {
+  std::unique_lock lock(mutex_);
+  cancelled_ = tally_ || trial_;
+  lock.unlock();
+  post(pack(0, Nudge{}));
+}
+
 Plan Rounds::model() const {
   const std::lock_guard lock(mutex_);
   return aggregation_.model();
@@ -227,7 +260,9 @@ Checkpoint Rounds::checkpoint() {
   const std::lock_guard lock(mutex_);
   if (tally_) throw Error(fmt::format("round {} is still running", rounds_ + 1));
   members_.pin(rounds_);
-  return {job_, rounds_, settings_, aggregation_.trained(), aggregation_.state(), members_.bases(),
+  Weights state = aggregation_.state();
+  if (controls_after_ > 0) state[controls_after_entry] = tensor(std::vector{controls_after_});
+  return {job_, rounds_, settings_, aggregation_.trained(), std::move(state), members_.bases(),
           {},   epsilon_};
 }
 
@@ -254,6 +289,7 @@ std::optional<Lineup> Rounds::lineup() {
 
 void Rounds::advanced(double fraction) {
   progress_ = fraction;
+  series(monitoring::Metric::round_progress).set(fraction);
   notice_->post([&](JobStatus& status) { status.progress = fraction; });
 }
 
@@ -265,6 +301,7 @@ void Rounds::take(const std::string& site, const Outcome& update, std::int64_t r
     return;
   }
   Tally& tally = tally_.value();
+  if (method_.privacy && update.rows > 0) check_rows(site, update.rows);
   tally.epsilon = std::max(tally.epsilon, update.epsilon.value_or(0));
   if (tally.sum) return tally.sum->take(site, update.parcels, detail::words_of(update.weights));
   if (update.rows == 0) throw Error("it has no rows");
@@ -279,8 +316,22 @@ void Rounds::take(const std::string& site, const Outcome& update, std::int64_t r
     throw Error(fmt::format("its update is unfit: {}", error.what()));
   }
   tally.bases[site] = round;
+  if (update.lost_controls && method_.controls) tally.lost_controls = site;
   tally.result.samples += update.samples;
   tally.loss += update.loss * static_cast<double>(update.samples);
+}
+
+void Rounds::check_rows(const std::string& site, std::int64_t rows) {
+  const std::string& first =
+      settings_.try_emplace(std::string(rows_setting) + site, std::to_string(rows)).first->second;
+  if (first == std::to_string(rows)) return;
+  throw Error(fmt::format("it has {} rows, and the epsilon of this job rests on the {} that it had",
+                          rows, first));
+}
+
+void Rounds::settled(const std::string& site, const Activity& activity) {
+  const std::lock_guard lock(mutex_);
+  if (tally_) tally_->result.work[site] = work_of(activity, tally_->started);
 }
 
 Fetch Rounds::request(const std::string& site) {
@@ -307,6 +358,7 @@ Recall Rounds::recall() {
 // A promise is kept last, since whoever waits may start the next round at once.
 bool Rounds::finish(Dropouts dropped) {
   const std::lock_guard lock(mutex_);
+  cancelled_ = false;  // Too late for this round, and not meant for the next.
   if (trial_) {
     Trial trial = *std::exchange(trial_, {});
     trial.result.all = detail::combine(trial.result.sites);
@@ -325,6 +377,7 @@ bool Rounds::finish(Dropouts dropped) {
   } catch (const std::exception& error) {
     aggregation_.abandon();
     ++failures_;
+    record_failure(result);
     post_outcomes(result);
     tally.promise.set_exception(std::make_exception_ptr(
         RoundError(fmt::format("round {} {}", result.round, error.what()), result.dropped)));
@@ -333,6 +386,19 @@ bool Rounds::finish(Dropouts dropped) {
   post_outcomes(result);
   tally.promise.set_value(std::move(result));
   return true;
+}
+
+void Rounds::cancelled() {
+  const std::lock_guard lock(mutex_);
+  cancelled_ = false;
+  const auto error = [](const std::string& what) {
+    return std::make_exception_ptr(RoundError(what + " was cancelled", {}));
+  };
+  if (auto trial = std::exchange(trial_, {})) trial->promise.set_exception(error("the evaluation"));
+  if (auto tally = std::exchange(tally_, {})) {
+    aggregation_.abandon();
+    tally->promise.set_exception(error(fmt::format("round {}", tally->result.round)));
+  }
 }
 
 void Rounds::add_sum(Tally& tally) {
@@ -365,13 +431,22 @@ void Rounds::complete(Tally& tally) {
     throw Error(
         fmt::format("needs {} sites, and has {}: {}", quorum_, count, describe(result.dropped)));
   }
+  double change = 0;
   try {
-    aggregation_.finish();
+    change = aggregation_.finish();
   } catch (const std::exception& error) {
     throw Error(fmt::format("gave no model: {}: {}", strategy_->name(), error.what()));
   }
   ++rounds_;
   failures_ = 0;
+  if (tally.lost_controls) {
+    // The sum of the sites' variates still has the lost one, and would bias every later round.
+    aggregation_.forget_state();
+    controls_after_ = rounds_;
+    detail::log(LogLevel::warning,
+                fmt::format("{} has lost its control variates, so all sites start theirs afresh",
+                            *tally.lost_controls));
+  }
   for (const auto& [site, round] : tally.bases) {
     members_.counted(site, round);
     result.sites.push_back(site);
@@ -383,6 +458,7 @@ void Rounds::complete(Tally& tally) {
     result.train_loss = tally.loss / static_cast<double>(std::max<std::int64_t>(result.samples, 1));
   }
   result.seconds = std::chrono::duration<double>(Clock::now() - tally.started).count();
+  record_round(result, change);
 }
 
 void Rounds::post_outcomes(const RoundResult& result) {
@@ -399,19 +475,15 @@ void Rounds::post_outcomes(const RoundResult& result) {
 void Rounds::ended(const std::string& reason) {
   const std::lock_guard lock(mutex_);
   ended_ = reason;
-  if (!installed_) fail(opening_, reason);
+  running_.set(0);
+  if (!installed_) break_promise(opening_, reason);
   if (auto trial = std::exchange(trial_, {})) {
-    fail(trial->promise, "the evaluation was stopped: " + reason);
+    break_promise(trial->promise, "the evaluation was stopped: " + reason);
   }
   if (auto tally = std::exchange(tally_, {})) {
     aggregation_.abandon();
-    fail(tally->promise, fmt::format("round {} was stopped: {}", rounds_ + 1, reason));
+    break_promise(tally->promise, fmt::format("round {} was stopped: {}", rounds_ + 1, reason));
   }
-}
-
-std::int64_t Rounds::share_of(std::int64_t sites) const {
-  // The nudge keeps 0.07 of 100 from being 8.
-  return static_cast<std::int64_t>(std::ceil(fraction_ * static_cast<double>(sites) * (1 - 1e-12)));
 }
 
 void Rounds::require_idle() const {

@@ -10,6 +10,7 @@
 
 #include "actors/driver/board.hpp"
 #include "actors/driver/membership.hpp"
+#include "monitoring/instruments.hpp"
 #include "runtime/federated/aggregation.hpp"
 
 namespace weft::actors {
@@ -32,6 +33,7 @@ class Rounds final : public Client {
   std::future<void> opening() { return opening_.get_future(); }
   std::future<RoundResult> start_round(const Peers& living, const Post& post);
   std::future<SiteEvaluations> start_evaluation(Task task, const Peers& living, const Post& post);
+  void cancel(const Post& post);
 
   double progress() const { return progress_; }
   Plan model() const;
@@ -43,6 +45,9 @@ class Rounds final : public Client {
   std::optional<Lineup> lineup() override;
   void advanced(double fraction) override;
   void take(const std::string& site, const Outcome& update, std::int64_t round) override;
+  void settled(const std::string& site, const Activity& activity) override;
+  bool is_cancelled() const override { return cancelled_; }
+  void cancelled() override;
   Fetch request(const std::string& site) override;
   Recall recall() override;
   bool finish(Dropouts dropped) override;
@@ -57,6 +62,7 @@ class Rounds final : public Client {
     Membership::Bases bases;  ///< Of the sites in the result.
     double loss = 0;          ///< Summed over the samples.
     double epsilon = 0;
+    std::optional<std::string> lost_controls;  ///< A site that has.
     std::optional<detail::SumServer> sum;
     std::string sum_failure;
     Clock::time_point started = Clock::now();
@@ -68,12 +74,11 @@ class Rounds final : public Client {
     std::promise<SiteEvaluations> promise;
   };
 
-  /// How many of that many sites a round draws.
-  std::int64_t share_of(std::int64_t sites) const;
-
   // These need the lock.
   void require_idle() const;
   void resume(const Checkpoint& checkpoint);
+  /// Throws if a site of a private job has had another number of rows.
+  void check_rows(const std::string& site, std::int64_t rows);
   /// Throws if the round cannot count.
   void complete(Tally& tally);
   /// Hands the strategy a finished secure sum, as one update.
@@ -89,8 +94,10 @@ class Rounds final : public Client {
   const std::shared_ptr<Board::Notice> notice_;
   const detail::Method method_;
   std::atomic<double> progress_ = 0;
+  std::atomic<bool> cancelled_ = false;
 
   mutable std::mutex mutex_;
+  monitoring::Portion running_{series(monitoring::Metric::federations), 1};
   std::string job_;
   std::map<std::string, std::string> settings_;
   Membership members_;
@@ -98,6 +105,7 @@ class Rounds final : public Client {
   std::int64_t rounds_ = 0;     ///< That have succeeded.
   std::uint64_t failures_ = 0;  ///< Since the last of those.
   double epsilon_ = 0;
+  std::int64_t controls_after_ = 0;  ///< As in Lineage.
   std::promise<void> opening_;
   bool installed_ = false;
   std::optional<Lineup> lineup_;

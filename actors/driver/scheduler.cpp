@@ -79,17 +79,17 @@ void Scheduler::from_within(Envelope& envelope, Outbox& out) {
 void Scheduler::from_site(Member& site, Envelope& envelope, Outbox& out) {
   // Anything else answers a request that has been given up.
   if (const auto* refusal = envelope.as<Refusal>()) {
-    if (refusal->run == 0 || refusal->run == site.run) {
-      fail(site, Cause::refused, detail::printable(refusal->reason), out);
-    }
+    if (refusal->run != 0 && refusal->run != site.run) return;
+    if (site.standing == Standing::offered && refusal->run == 0) site.standing = Standing::stranger;
+    fail(site, Cause::refused, detail::printable(refusal->reason), out);
   } else if (const auto* unreadable = envelope.as<Unreadable>()) {
     fail(site, Cause::unfit, "its answer is unreadable: " + detail::printable(unreadable->reason),
          out);
+  } else if (site.standing == Standing::offered && envelope.as<Installed>() != nullptr) {
+    site.standing = Standing::installed;
+    if (site.stage == Stage::installing) send_request(site, out);
   } else if (site.stage == Stage::installing) {
-    if (envelope.as<Installed>() != nullptr) {
-      site.installed = true;
-      send_request(site, out);
-    } else if (const auto* answer = envelope.as<Surveyed>(); answer != nullptr && !site.request) {
+    if (const auto* answer = envelope.as<Surveyed>(); answer != nullptr && !site.request) {
       try {
         client_->surveyed(site.name, *answer);
         enter(site, Stage::idle);
@@ -103,11 +103,15 @@ void Scheduler::from_site(Member& site, Envelope& envelope, Outbox& out) {
     const auto* trained = envelope.as<Trained>();
     if (trained != nullptr && trained->run == site.run) {
       set_progress(site, 1);
+      site.activity.trained = out.now();
+      site.activity.training_seconds = trained->seconds;
       enter(site, Stage::trained);
     }
   } else if (site.stage == Stage::fetching) {
     auto* outcome = envelope.as<Outcome>();
     if (outcome != nullptr && outcome->run == site.run) {
+      site.activity.done = out.now();
+      site.activity.received_bytes += bytes_of(outcome->weights);
       site.update = std::move(*outcome);
       enter(site, Stage::fetched);
     }
@@ -156,13 +160,14 @@ Scheduler::Member& Scheduler::enrol(const std::string& name, Peer peer, Outbox& 
   index_[peer] = &site;
   site.name = name;
   site.peer = peer;
-  site.installed = false;
+  site.standing = Standing::stranger;
   site.lost.reset();
   return site;
 }
 
 void Scheduler::call(Member& site, Outbox& out) {
   site.progress = 0;
+  site.activity = {.called = out.now()};
   site.buffered = buffer_ > 0;
   if (site.buffered) {
     ++working_;
@@ -172,9 +177,9 @@ void Scheduler::call(Member& site, Outbox& out) {
   enter(site, Stage::installing, out.now() + site.patience);
   if (site.lost) {
     fail(site, Cause::lost, *site.lost, out);
-  } else if (site.installed) {
+  } else if (site.standing == Standing::installed) {
     send_request(site, out);
-  } else {
+  } else if (std::exchange(site.standing, Standing::offered) == Standing::stranger) {
     out.send(site.peer, conversation_, opening_);
   }
 }
@@ -182,6 +187,7 @@ void Scheduler::call(Member& site, Outbox& out) {
 void Scheduler::send_request(Member& site, Outbox& out) {
   if (!site.request) return enter(site, Stage::idle);
   enter(site, Stage::training, site.deadline);
+  site.activity.sent_bytes = bytes_of(site.request->weights);
   out.send(site.peer, conversation_, *std::exchange(site.request, {}));
 }
 
@@ -190,6 +196,10 @@ void Scheduler::advance(Outbox& out) {
     if (phase_ == Phase::idle) {
       if (!pending_) return;
       begin(*std::exchange(pending_, {}), out);
+    }
+    if (phase_ == Phase::running && client_->is_cancelled()) {
+      cancel(out);
+      continue;
     }
     for (; !queue().empty() && !is_full(); queue().pop_front()) {
       const Stage stage = queue().front()->stage;
@@ -206,6 +216,7 @@ void Scheduler::advance(Outbox& out) {
     Member& site = *queue()[i];
     if (site.stage != Stage::trained) continue;
     enter(site, Stage::fetching, out.now() + site.patience);
+    site.activity.fetching = std::min(site.activity.fetching, out.now());
     Fetch request = client_->request(site.name);
     request.run = site.run;
     out.send(site.peer, conversation_, std::move(request));
@@ -225,6 +236,7 @@ void Scheduler::settle(Member& site) {
     site.update = {};
     if (buffer_ > 0) client_->advanced(static_cast<double>(taken_) / static_cast<double>(buffer_));
   }
+  if (phase_ == Phase::running) client_->settled(site.name, site.activity);
   enter(site, Stage::idle);
 }
 
@@ -244,10 +256,27 @@ void Scheduler::conclude(Outbox& out) {
   if (std::exchange(phase_, Phase::idle) == Phase::running) {
     if (!client_->finish(std::move(dropped))) end("the job is done", out);
   } else if (dropped.empty() || client_->can_start_without(dropped)) {
+    // A site that comes later does not have all the rounds ahead of it.
+    if (auto* install = std::get_if<Install>(&opening_)) install->method.rounds_ahead = 0;
     client_->installed();
   } else {
     end("the job cannot start: " + describe(dropped), out);
   }
+}
+
+void Scheduler::cancel(Outbox& out) {
+  for (auto& [name, site] : sites_) {
+    // An evaluation has no part in the work that goes on from round to round.
+    if (site.stage == Stage::idle || site.buffered != (buffer_ > 0)) continue;
+    if (site.standing == Standing::installed) out.send(site.peer, conversation_, Cancel{});
+    site.request.reset();
+    site.update = {};
+    enter(site, Stage::idle);
+  }
+  queue().clear();
+  dropped_.clear();
+  phase_ = Phase::idle;
+  client_->cancelled();
 }
 
 void Scheduler::end(const std::string& reason, Outbox& out) {
@@ -276,11 +305,14 @@ void Scheduler::fail(Member& site, Cause cause, std::string reason, Outbox& out)
     return;
   }
   site.failure = {site.name, std::move(reason), cause};
+  site.activity.done = out.now();
   site.request.reset();
   enter(site, Stage::failed);
   set_progress(site, 1);
+  if (site.standing == Standing::installed) return out.send(site.peer, conversation_, Cancel{});
   // A job that is half installed must be gone before it is offered again.
-  out.send(site.peer, conversation_, site.installed ? Message(Cancel{}) : Message(Forget{}));
+  site.standing = Standing::stranger;
+  out.send(site.peer, conversation_, Forget{});
 }
 
 void Scheduler::set_progress(Member& site, double fraction) {

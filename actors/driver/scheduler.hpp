@@ -38,6 +38,17 @@ struct Recall {
   bool brief = false;              ///< Whether their answers hold no tensor.
 };
 
+/// What a site has done for one run. What has not happened has the time `never`.
+struct Activity {
+  Time called = never;
+  Time trained = never;
+  double training_seconds = 0;  ///< As the site says.
+  Time fetching = never;
+  Time done = never;
+  std::uint64_t sent_bytes = 0;
+  std::uint64_t received_bytes = 0;
+};
+
 /// Whom a scheduler works for. It is called on the scheduler's thread.
 class Client {
  public:
@@ -59,6 +70,12 @@ class Client {
   /// A round's updates, in the order of the sites' names, each with the number of the round in
   /// which its site started on it. If this throws an Error, the site is left out.
   virtual void take(const std::string& site, const Outcome& update, std::int64_t round) = 0;
+  /// A site has been taken or left out. After a recall, this comes again.
+  virtual void settled(const std::string& /*site*/, const Activity& /*activity*/) {}
+  /// Whether to stop the round. The scheduler asks after each message, such as a Nudge.
+  virtual bool is_cancelled() const { return false; }
+  /// The round has stopped, and nothing of it reaches the next. In place of finish().
+  virtual void cancelled() {}
   /// What to ask of a site that has trained. The scheduler fills in the run.
   virtual Fetch request(const std::string& /*site*/) { return {}; }
   /// Every site has been taken or left out. Of those taken, the ones that the round goes on with.
@@ -71,6 +88,11 @@ class Client {
 
 /// "north: it has no rows; south: ...". Of very many sites, only the first are named.
 std::string describe(const Dropouts& dropped);
+
+template <class T>
+void break_promise(std::promise<T>& promise, const std::string& reason) {
+  promise.set_exception(std::make_exception_ptr(Error(reason)));
+}
 
 /// Runs one job over its sites, as the actor that owns the job's conversation.
 ///
@@ -104,10 +126,13 @@ class Scheduler final : public Protocol {
     failed
   };
 
+  /// What a site has of the job. An offer outlasts a round that is cancelled.
+  enum class Standing : std::uint8_t { stranger, offered, installed };
+
   struct Member {
     std::string name;
     Peer peer = itself;
-    bool installed = false;
+    Standing standing = Standing::stranger;
     std::optional<std::string> lost;  ///< Why. It fails every round until it has another peer.
 
     Stage stage = Stage::idle;
@@ -118,6 +143,7 @@ class Scheduler final : public Protocol {
     std::int64_t round = 0;
     std::optional<Run> request;  ///< Until it has installed the job.
     double progress = 0;
+    Activity activity;
     Outcome update;
     RoundResult::Dropout failure;
   };
@@ -140,6 +166,7 @@ class Scheduler final : public Protocol {
   /// Queues the sites that the client recalls, and returns whether there are any.
   bool recall(Outbox& out);
   void conclude(Outbox& out);
+  void cancel(Outbox& out);
   void end(const std::string& reason, Outbox& out);
 
   void enter(Member& site, Stage stage, Time deadline = never);

@@ -16,6 +16,7 @@
 #include <set>
 #include <utility>
 
+#include "actors/hosting/link_metrics.hpp"
 #include "actors/hosting/signals.hpp"
 #include "runtime/core/text.hpp"
 
@@ -95,6 +96,10 @@ std::size_t connection_limit() {
   return std::clamp(files.rlim_cur, spare + 2, most + spare) - spare;
 }
 
+monitoring::Series& refused_links() {
+  return series(monitoring::Metric::refusals, "link");
+}
+
 using LinkHandle = io::connection_handler::extend<caf::reacts_to<io::data_transferred_msg>,
                                                   caf::reacts_to<Delivery>, caf::reacts_to<Wake>,
                                                   caf::reacts_to<Close>>;
@@ -153,11 +158,12 @@ class LinkBroker final : public LinkHandle::broker_base {
     return {
         [this](const io::new_data_msg& data) {
           shared_->bytes->received += data.buf.size();
+          metrics_.received(data.buf.size());
           step([&] { read(data.buf); });
         },
         [this](const io::connection_closed_msg&) { closed_by_peer(); },
         [this](const io::data_transferred_msg& transfer) {
-          shared_->bytes->sent += transfer.written;
+          count_sent(transfer.written);
           unsent_ = transfer.remaining;
           step([] {});
         },
@@ -178,10 +184,13 @@ class LinkBroker final : public LinkHandle::broker_base {
   void step(const Action& action) {
     try {
       if (link_) action();
-      if (link_) write([&](std::vector<char>& out) { link_->write(out, unsent_, steady_now()); });
+      const auto append = [&](std::vector<char>& out) { link_->write(out, unsent_, steady_now()); };
+      // The link must hear that the socket has taken its bytes.
+      if (link_ && write(append)) write(append);
     } catch (const std::exception& error) {
       leave(error.what(), LogLevel::warning);
     }
+    metrics_.queued(unsent_ + (link_ ? link_->backlog() : 0));
     if (link_) {
       alarm_.set(*this, link_->next_deadline());
     } else if (unsent_ > 0 && steady_now() < linger_until_) {
@@ -191,14 +200,31 @@ class LinkBroker final : public LinkHandle::broker_base {
     }
   }
 
+  /// Returns whether any bytes have left already.
   template <class Append>
-  void write(const Append& append) {
+  bool write(const Append& append) {
     std::vector<char>& out = scribe_->wr_buf();
     const std::size_t before = out.size();
     append(out);
-    unsent_ += out.size() - before;
+    const std::size_t added = out.size() - before;
+    ssize_t sent = 0;
+    // CAF would first ask epoll whether the socket has room, which an idle one has.
+    if (unsent_ == 0 && added > 0 && added < Link::window_bytes) {
+      sent = std::max<ssize_t>(::send(descriptor(), out.data(), added, MSG_NOSIGNAL), 0);
+      out.erase(out.begin(), out.begin() + sent);
+      count_sent(sent);
+    }
+    unsent_ += added - sent;
     scribe_->flush();
+    return sent > 0;
   }
+
+  void count_sent(std::uint64_t bytes) {
+    shared_->bytes->sent += bytes;
+    metrics_.sent(bytes);
+  }
+
+  int descriptor() const { return static_cast<int>(scribe_->hdl().id()); }
 
   void read(std::span<const char> bytes) {
     while (auto item = link_->read(bytes, steady_now())) {
@@ -226,6 +252,7 @@ class LinkBroker final : public LinkHandle::broker_base {
     shared_->strangers.erase(id());
     if (!dialled_ && party_.identity().role == Role::driver) replace_stale_link(identity.name);
     peer_ = party_.attach(identity, connection_);
+    metrics_.greeted(identity.name);
     const Handshake result{peer_, identity, {}, address_, dialled_};
     if (call_.station->joined) call_.station->joined(result);
     if (call_.done) std::exchange(call_.done, {})(result);
@@ -280,6 +307,7 @@ class LinkBroker final : public LinkHandle::broker_base {
     } else if (call_.ended) {
       call_.ended(reason);
     } else {
+      if (peer_ == itself && level == LogLevel::warning) refused_links().add(1);
       const bool repeated = peer_ == itself && !shared_->is_news(address_, reason);
       detail::log(
           repeated ? LogLevel::info : level,
@@ -289,7 +317,8 @@ class LinkBroker final : public LinkHandle::broker_base {
 
   void finish() {
     // Otherwise CAF would wait for ever to write to a peer that has stopped reading.
-    shutdown(static_cast<int>(scribe_->hdl().id()), SHUT_RDWR);
+    shutdown(descriptor(), SHUT_RDWR);
+    metrics_.end();
     shared_->brokers.erase(id());
     // The broker's own table, or the event that is being handled, still holds the scribe.
     scribe_.reset();
@@ -311,6 +340,7 @@ class LinkBroker final : public LinkHandle::broker_base {
   std::size_t unsent_ = 0;
   Time linger_until_ = Time::min();
   Alarm alarm_;
+  LinkMetrics metrics_;
 };
 
 using ListenerHandle = io::accept_handler::extend<caf::reacts_to<Close>>;
@@ -327,6 +357,7 @@ class ListenerBroker final : public ListenerHandle::broker_base {
   behavior_type make_behavior() override {
     shared_->enrol(*this);
     add_doorman(backend().new_doorman(socket_.release()));
+    refused_links();  // From 0, or Prometheus would see no rise in the first.
     return {
         [this](const io::new_connection_msg& connection) { admit(connection.handle); },
         [this](const io::acceptor_closed_msg&) {
@@ -361,6 +392,7 @@ class ListenerBroker final : public ListenerHandle::broker_base {
     const std::string reason =
         fmt::format("too many connections: the limit is {}", shared_->max_brokers);
     detail::log(LogLevel::warning, fmt::format("{}: {}", owner(), reason));
+    refused_links().add(1);
     std::vector<char> goodbye;
     write_goodbye(goodbye, reason);
     ::send(descriptor, goodbye.data(), goodbye.size(), MSG_NOSIGNAL);

@@ -18,6 +18,7 @@ namespace weft::actors {
 struct Delivery {
   Peer from = itself;
   Packet packet;
+  bool is_brief = false;
 };
 
 struct Wake {

@@ -89,9 +89,7 @@ void PacketWriter::push(Packet packet) {
 }
 
 std::uint64_t PacketWriter::tensor_weight(const Packet& packet) const {
-  std::uint64_t bytes = 0;
-  for (const detail::Array& array : packet.arrays) bytes += array.spec.bytes();
-  return std::min(bytes, max_tensor_backlog_ / 4);
+  return std::min(bytes_of(packet.arrays), max_tensor_backlog_ / 4);
 }
 
 void PacketWriter::write(std::vector<char>& out, std::size_t bytes) {

@@ -71,6 +71,8 @@ class PacketWriter {
   /// Appends whole frames, until it has added at least `bytes` or has no more.
   void write(std::vector<char>& out, std::size_t bytes);
   bool empty() const { return queue_.empty(); }
+  /// As counted against the limits.
+  std::uint64_t backlog() const { return backlog_ + tensor_backlog_; }
 
  private:
   void write_parcel(std::vector<char>& out);

@@ -36,6 +36,7 @@ class Link {
   const FrameReader& reader() const { return reader_; }
 
   void send(Packet packet) { writer_.push(std::move(packet)); }
+  std::uint64_t backlog() const { return writer_.backlog(); }
   /// Appends what may be written now, given that the socket still holds `unsent` bytes.
   void write(std::vector<char>& out, std::size_t unsent, Time now);
   /// Appends the last bytes, which tell the peer why if it can be told.

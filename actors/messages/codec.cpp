@@ -39,9 +39,12 @@ Message decode_body(const schema::Message& root, Arrays arrays, Peer from) {
 void check_limits(const Draft& draft) {
   check_message_bytes(draft.builder.GetSize());
   check_tensor_count(draft.arrays.size());
-  std::uint64_t tensor_bytes = 0;
-  for (const detail::Array& array : draft.arrays) tensor_bytes += array.spec.bytes();
-  check_tensor_bytes(tensor_bytes);
+  check_tensor_bytes(bytes_of(draft.arrays));
+}
+
+bool verify(const Packet& packet) {
+  flatbuffers::Verifier verifier(packet.bytes.data(), packet.bytes.size());
+  return schema::VerifyMessageBuffer(verifier);
 }
 
 }  // namespace
@@ -63,9 +66,26 @@ Packet pack(Conversation conversation, const Message& message) {
 }
 
 Message unpack(const Packet& packet, Peer from) {
-  flatbuffers::Verifier verifier(packet.bytes.data(), packet.bytes.size());
-  if (!schema::VerifyMessageBuffer(verifier)) throw Error("the message is not a valid FlatBuffer");
+  if (!packet.verified && !verify(packet)) throw Error("the message is not a valid FlatBuffer");
   return decode_body(*schema::GetMessage(packet.bytes.data()), packet.arrays, from);
+}
+
+bool is_brief(Packet& packet) {
+  constexpr std::size_t small = std::size_t{64} << 10;
+  packet.verified = packet.bytes.size() <= small && verify(packet);
+  if (!packet.verified) return false;
+  using enum schema::Body;
+  switch (schema::GetMessage(packet.bytes.data())->body_type()) {
+    case Transfer:
+    case Assignment:
+    case Staged:
+    case Computed:
+    case Expansion: return true;
+    case Steps: return bytes_of(packet.arrays) <= 16 * small;  // A plan's weights are hashed.
+    case Differentiate: return bytes_of(packet.arrays) <= small / 4;
+    case Compute: return packet.loans.is_brief;
+    default: return false;
+  }
 }
 
 }  // namespace weft::actors

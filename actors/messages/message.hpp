@@ -25,4 +25,7 @@ Packet pack(Conversation conversation, const Message& message);
 /// Verifies the bytes and all that they say. Throws an Error that names what is wrong.
 Message unpack(const Packet& packet, Peer from);
 
+/// Whether it is a small message of a stream or a pass, whose receiver will soon be done with it.
+bool is_brief(Packet& packet);
+
 }  // namespace weft::actors

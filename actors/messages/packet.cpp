@@ -20,6 +20,12 @@ void check_name(std::string_view name, Role role) {
   }
 }
 
+std::uint64_t bytes_of(std::span<const detail::Array> arrays) {
+  std::uint64_t bytes = 0;
+  for (const detail::Array& array : arrays) bytes += array.spec.bytes();
+  return bytes;
+}
+
 void check_message_bytes(std::size_t bytes) {
   if (bytes <= max_message_bytes) return;
   throw Error(

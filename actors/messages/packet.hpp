@@ -8,10 +8,10 @@
 #include <string>
 #include <string_view>
 #include <vector>
-#include <weft/dataset.hpp>
 #include <weft/raw_data.hpp>
+#include <weft/row_source.hpp>
 
-#include "runtime/core/array.hpp"
+#include "runtime/core/program.hpp"
 
 namespace weft::actors {
 
@@ -40,12 +40,17 @@ void check_name(std::string_view name, Role role);
 
 /// What one actor lends another of the same party. Loans never reach a peer.
 struct Loans {
-  std::optional<Dataset> dataset;
+  std::optional<RowSource> dataset;
   std::stop_token stop;
   std::optional<RawData> raw;  ///< In place of `dataset`.
   std::int64_t min_rows = 1;   ///< Of either, as its owner has set it.
   /// What the message costs its driver's quota, until the receiver is done with it.
   std::shared_ptr<const void> charge;
+  std::uint64_t edition = 0;  ///< Changes whenever the owner replaces the rows.
+
+  /// For a Compute. The op table has accepted it, so the receiver takes it as it is.
+  std::shared_ptr<detail::Program> program;
+  bool is_brief = false;  ///< Whether that takes about a millisecond at most.
 };
 
 /// A message in transit.
@@ -54,12 +59,15 @@ struct Packet {
   std::vector<std::uint8_t> bytes;    ///< A FlatBuffer, which its receiver has yet to verify.
   std::vector<detail::Array> arrays;  ///< Shared in a process, and sent in chunks on a link.
   Loans loans;
+  bool verified = false;  ///< By is_brief().
 };
 
 /// The limits of one packet. They hold in a process too, so that what works there works on a link.
 inline constexpr std::size_t max_message_bytes = std::size_t{16} << 20;
 inline constexpr std::size_t max_tensors = 65536;
 inline constexpr std::uint64_t max_tensor_bytes = std::uint64_t{8} << 30;
+
+std::uint64_t bytes_of(std::span<const detail::Array> arrays);
 
 /// Each throws, with both sizes, if its limit is exceeded.
 void check_message_bytes(std::size_t bytes);

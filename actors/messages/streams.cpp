@@ -271,11 +271,11 @@ Staged decode(const schema::Staged& table, Arrays /*arrays*/) {
 
 Offset<schema::Compute> encode(Draft& draft, const Compute& message) {
   draft.arrays = message.inputs;
-  return schema::CreateCompute(draft.builder, detail::encode(draft.builder, message.program));
+  return schema::CreateCompute(draft.builder);
 }
 
-Compute decode(const schema::Compute& table, Arrays arrays) {
-  return {detail::decode(*table.program()), {arrays.begin(), arrays.end()}};
+Compute decode(const schema::Compute& /*table*/, Arrays arrays) {
+  return {{arrays.begin(), arrays.end()}};
 }
 
 Offset<schema::Copy> encode(Draft& draft, const Copy& message) {

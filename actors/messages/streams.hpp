@@ -135,10 +135,10 @@ struct Staged {
 
 // Between the actors of a node, in a conversation that the store numbers for each stream.
 
-/// To a worker. The inputs are in its device's memory. Answered by Computed, as are the next two.
+/// To a worker, with the loan of a program. The inputs are in its device's memory. Answered by
+/// Computed, as are the next two.
 struct Compute {
   static constexpr bool internal = true;
-  detail::Program program;
   std::vector<detail::Array> inputs;
 };
 

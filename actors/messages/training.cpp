@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "actors/messages/tables.hpp"
-#include "runtime/federated/ranges.hpp"
+#include "runtime/core/ranges.hpp"
 
 namespace weft::actors {
 namespace {
@@ -48,7 +48,7 @@ Offset<schema::Method> encode_method(Draft& draft, const detail::Method& method)
   }
   return schema::CreateMethod(draft.builder, job, method.proximal, method.controls,
                               method.sends_changes, compressor, method.compressor_setting, personal,
-                              privacy, secure);
+                              privacy, secure, method.rounds_ahead);
 }
 
 detail::Method decode_method(const schema::Method* table) {
@@ -69,6 +69,7 @@ detail::Method decode_method(const schema::Method* table) {
   if (const auto* given = table->secure_aggregation()) {
     method.secure_aggregation = {given->threshold(), given->range()};
   }
+  method.rounds_ahead = checked_count(table->rounds_ahead(), "rounds");
   return method;
 }
 
@@ -102,8 +103,23 @@ std::optional<double> decode_figure(std::optional<double> figure, double most = 
 
 Offset<schema::Evaluation> encode_evaluation(Draft& draft, const std::optional<Evaluation>& given) {
   if (!given) return {};
-  return schema::CreateEvaluation(draft.builder, given->rows, given->loss, given->accuracy,
-                                  given->auc, given->rmse, given->mae);
+  std::vector<std::int64_t> cells;
+  for (const auto& row : given->confusion) cells.insert(cells.end(), row.begin(), row.end());
+  return schema::CreateEvaluationDirect(draft.builder, given->rows, given->loss, given->accuracy,
+                                        given->auc, given->rmse, given->mae, &cells);
+}
+
+std::vector<std::vector<std::int64_t>> decode_confusion(const schema::Evaluation& table) {
+  if (table.confusion() == nullptr) return {};
+  constexpr std::size_t most = Evaluation::max_confusion_classes;
+  const auto cells = detail::elements<std::int64_t>(table.confusion(), most * most);
+  const auto classes = static_cast<std::size_t>(std::sqrt(cells.size()));
+  if (classes * classes != cells.size()) throw Error("a confusion matrix is not square");
+  std::vector<std::vector<std::int64_t>> matrix(classes);
+  for (std::size_t i = 0; i < cells.size(); ++i) {
+    matrix[i / classes].push_back(checked_count(cells[i], "labels"));
+  }
+  return matrix;
 }
 
 std::optional<Evaluation> decode_evaluation(const schema::Evaluation* table) {
@@ -113,7 +129,8 @@ std::optional<Evaluation> decode_evaluation(const schema::Evaluation* table) {
                     .auc = decode_figure(table->auc(), 1),
                     .rmse = decode_figure(table->rmse()),
                     .mae = decode_figure(table->mae()),
-                    .rows = checked_count(table->rows(), "rows")};
+                    .rows = checked_count(table->rows(), "rows"),
+                    .confusion = decode_confusion(*table)};
 }
 
 }  // namespace
@@ -170,13 +187,14 @@ Offset<schema::Run> encode(Draft& draft, const Run& message) {
   std::optional<std::uint8_t> task;
   if (message.evaluate) task = static_cast<std::uint8_t>(*message.evaluate);
   return schema::CreateRun(draft.builder, message.run, message.round.seed, message.round.number,
-                           task, message.lineage.basis, message.lineage.keep_from);
+                           task, message.lineage.basis, message.lineage.keep_from,
+                           message.lineage.keep_until, message.lineage.controls_after);
 }
 
 Run decode(const schema::Run& table, Arrays arrays) {
   Run message{
       checked_run(table.run()), {table.seed(), table.round()}, {arrays.begin(), arrays.end()}};
-  message.lineage = {table.basis(), table.keep_from()};
+  message.lineage = {table.basis(), table.keep_from(), table.keep_until(), table.controls_after()};
   if (const auto task = table.evaluate()) {
     if (*task > static_cast<std::uint8_t>(Task::regression)) {
       throw Error(fmt::format("task {} is unknown", *task));
@@ -199,11 +217,11 @@ Progress decode(const schema::Progress& table, Arrays /*arrays*/) {
 }
 
 Offset<schema::Trained> encode(Draft& draft, const Trained& message) {
-  return schema::CreateTrained(draft.builder, message.run);
+  return schema::CreateTrained(draft.builder, message.run, message.seconds);
 }
 
 Trained decode(const schema::Trained& table, Arrays /*arrays*/) {
-  return {checked_run(table.run())};
+  return {checked_run(table.run()), detail::not_negative(table.seconds(), "the time")};
 }
 
 Offset<schema::Fetch> encode(Draft& draft, const Fetch& message) {
@@ -229,7 +247,8 @@ Offset<schema::Outcome> encode(Draft& draft, const Outcome& message) {
   const auto parcels = encode_parcels(draft, message.parcels);
   return schema::CreateOutcome(draft.builder, message.run, message.rows, message.samples,
                                message.loss, encode_evaluation(draft, message.evaluation),
-                               message.rate_sum, message.epsilon, parcels);
+                               message.rate_sum, message.epsilon, parcels, message.seconds,
+                               message.lost_controls);
 }
 
 Outcome decode(const schema::Outcome& table, Arrays arrays) {
@@ -243,7 +262,9 @@ Outcome decode(const schema::Outcome& table, Arrays arrays) {
           .epsilon = table.epsilon()
                          ? std::optional(detail::not_negative(*table.epsilon(), "epsilon"))
                          : std::nullopt,
-          .parcels = decode_parcels(table.parts())};
+          .parcels = decode_parcels(table.parts()),
+          .seconds = detail::not_negative(table.seconds(), "the time"),
+          .lost_controls = table.lost_controls()};
 }
 
 Offset<schema::Cancel> encode(Draft& draft, const Cancel& /*message*/) {

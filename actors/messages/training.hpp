@@ -61,6 +61,7 @@ struct Progress {
 /// The site keeps its update until it is fetched.
 struct Trained {
   std::uint64_t run = 0;
+  double seconds = 0;  ///< That the worker spent on it. 0 under differential privacy.
 };
 
 /// Answered by Outcome: once or, under secure aggregation, once for each phase of the sum.
@@ -80,8 +81,11 @@ struct Outcome {
   std::optional<Evaluation> evaluation;
   double rate_sum = 0;
   std::optional<double> epsilon;
-  /// In a secure sum there are only these, the epsilon, and the masked words as the one weight.
+  /// In a secure sum there are only these, the masked words as the one weight, and under
+  /// differential privacy the epsilon and the rows.
   detail::Parcels parcels;
+  double seconds = 0;  ///< For the store's Trained.
+  bool lost_controls = false;
 };
 
 /// Stops the job's run and drops its update. No answer.

@@ -38,6 +38,11 @@ void check_demands(const Application& application, const PublishedDataset& datas
     throw Error(fmt::format("its owner demands secure aggregation, with a threshold of at least {}",
                             *dataset.secure_aggregation));
   }
+  if (dataset.secure_aggregation && !job->method.personal.empty()) {
+    throw Error(
+        "its owner demands secure aggregation, and with personal weights nothing shows that all "
+        "sites start from the same model");
+  }
   if (dataset.privacy && application.recipe && !dataset.approved) {
     throw Unapproved(
         fmt::format("whether rows can be prepared tells of them, so with a privacy budget its "
@@ -54,10 +59,11 @@ double bytes_of_rows(const Application& application, const PublishedDataset& dat
     if (const auto labels = rows->labels()) bytes += detail::spec_of(*labels).bytes();
     return split * static_cast<double>(bytes);
   }
-  // Images are decoded a batch at a time, so only their labels are kept.
+  // Images and a callback's rows are made a batch at a time, so only a number is kept of each.
   double each = sizeof(std::int64_t);
-  if (application.recipe->kind == DataKind::text) each *= 2;
-  if (application.recipe->kind == DataKind::table) {
+  const auto& recipe = application.recipe;
+  if (recipe && recipe->kind == DataKind::text) each *= 2;
+  if (recipe && recipe->kind == DataKind::table) {
     each += static_cast<double>(application.preparation->input().shape[1].factor()) * sizeof(float);
   }
   return (1 + split) * each * static_cast<double>(row_count(dataset));

@@ -14,14 +14,18 @@ namespace {
 
 Loans lend(const PublishedDataset& dataset, const std::string& name, bool as_raw) {
   Loans loans{.min_rows = dataset.min_rows};
-  if (const auto* rows = std::get_if<Dataset>(&dataset.rows)) {
-    if (as_raw) throw Error(fmt::format("\"{}\" is arrays, and the job prepares raw data", name));
-    loans.dataset = *rows;
-  } else if (as_raw) {
-    loans.raw = std::get<RawData>(dataset.rows);
-  } else {
+  const auto* raw = std::get_if<RawData>(&dataset.rows);
+  if (raw != nullptr && as_raw) {
+    loans.raw = *raw;
+  } else if (raw != nullptr) {
     throw Error(
         fmt::format("\"{}\" is raw data, and the job does not say how to prepare it", name));
+  } else if (as_raw) {
+    throw Error(fmt::format("\"{}\" is arrays, and the job prepares raw data", name));
+  } else if (const auto* arrays = std::get_if<Dataset>(&dataset.rows)) {
+    loans.dataset = *arrays;
+  } else {
+    loans.dataset = std::get<RowSource>(dataset.rows);
   }
   return loans;
 }
@@ -38,11 +42,9 @@ std::string without_values(std::string reason) {
 }
 
 /// Of its tensors, and of the rest as it is encoded.
-std::uint64_t bytes_of(const Message& message) {
+std::uint64_t size_of(const Message& message) {
   const Packet packet = pack(0, message);
-  std::uint64_t bytes = packet.bytes.size();
-  for (const detail::Array& array : packet.arrays) bytes += array.spec.bytes();
-  return bytes;
+  return packet.bytes.size() + bytes_of(packet.arrays);
 }
 
 }  // namespace
@@ -52,7 +54,9 @@ Jobs::Jobs(Premises& premises, std::shared_ptr<NodeCounters> counters,
     : premises_(premises),
       worker_(worker_of(premises.shelf().device())),
       counters_(std::move(counters)),
-      signer_(std::move(signer)) {}
+      signer_(std::move(signer)) {
+  series(monitoring::Metric::trained_samples);
+}
 
 bool Jobs::from_driver(Envelope& envelope, Outbox& out) {
   std::uint64_t run = 0;
@@ -90,7 +94,10 @@ bool Jobs::from_worker(Envelope& envelope, Outbox& out) {
     return false;
   }
 
-  if (outcome != nullptr) counters_->samples += static_cast<std::uint64_t>(outcome->samples);
+  if (outcome != nullptr) {
+    counters_->samples += static_cast<std::uint64_t>(outcome->samples);
+    series(monitoring::Metric::trained_samples).add(static_cast<double>(outcome->samples));
+  }
   // What concerns a job that has ended, or a run that was replaced, is dropped.
   const auto found = jobs_.find(envelope.conversation);
   if (found == jobs_.end()) return true;
@@ -115,7 +122,7 @@ bool Jobs::from_worker(Envelope& envelope, Outbox& out) {
   } else if (outcome != nullptr && outcome->run == job.run) {
     job.update = std::move(*outcome);
     job.deadline = never;
-    tell(Trained{std::exchange(job.run, 0)});
+    tell(Trained{std::exchange(job.run, 0), job.update->seconds});
   } else if (refusal != nullptr && refusal->run == job.run) {
     fail(found->first, refusal->reason, out);
   }
@@ -156,15 +163,35 @@ void Jobs::open(const Envelope& envelope, const Request& request, const std::str
   }
 
   Job job{envelope.from, envelope.conversation, dataset};
+  admit_to_rows(job, request);
+  if constexpr (std::same_as<Request, Install>) {
+    job.terms = request;
+    if (const auto& secure = request.method.secure_aggregation) {
+      job.masking.emplace(premises_.node(), secure->threshold, signer_);
+    }
+  }
+
+  const JobId id = next_id_++;
+  start_clock(job, out.now());
+  out.post(worker_, id, envelope.message, job.loans(job.charge));
+  by_driver_[job.driver][job.conversation] = id;
+  jobs_.emplace(id, std::move(job));
+  counters_->jobs = jobs_.size();
+}
+
+template <class Request>
+void Jobs::admit_to_rows(Job& job, const Request& request) {
   const std::string& driver = premises_.identity(job.driver).name;
-  Event event{"admitted", std::same_as<Request, Survey> ? "survey" : "job", {dataset}};
+  Event event{"admitted", std::same_as<Request, Survey> ? "survey" : "job", {job.dataset}};
   std::optional<Application> application;
   Loans loans;
   try {
-    const PublishedDataset& rows = premises_.shelf().dataset(dataset, driver);
+    const PublishedDataset& rows = premises_.shelf().dataset(job.dataset, driver);
     event.fingerprint = job.fingerprint = application.emplace(request).proposal.fingerprint;
-    loans = lend(rows, dataset, application->recipe.has_value());
+    loans = lend(rows, job.dataset, application->recipe.has_value());
+    loans.edition = premises_.shelf().edition(job.dataset);
     const double bytes = admit(*application, rows, driver, premises_.limits());
+    job.charge.reset();
     job.charge = premises_.quota(job.driver).hold(bytes, "the " + event.what);
     job.discreet = rows.release != Release::anything;
   } catch (const Error& error) {
@@ -177,26 +204,26 @@ void Jobs::open(const Envelope& envelope, const Request& request, const std::str
     throw;
   }
   premises_.record(job.driver, event);
-  if (const Install* work = application->job; work != nullptr && work->method.secure_aggregation) {
-    job.masking.emplace(premises_.node(), work->method.secure_aggregation->threshold, signer_);
-  }
+  job.rows = std::move(loans);
+}
 
-  const JobId id = next_id_++;
-  start_clock(job, out.now());
-  loans.stop = job.stop.get_token();
-  loans.charge = job.charge;
-  out.post(worker_, id, envelope.message, std::move(loans));
-  by_driver_[job.driver][job.conversation] = id;
-  jobs_.emplace(id, std::move(job));
-  counters_->jobs = jobs_.size();
+Loans Jobs::Job::loans(Charge cost) const {
+  Loans lent = rows;
+  lent.stop = stop.get_token();
+  lent.charge = std::move(cost);
+  return lent;
 }
 
 void Jobs::start(const Envelope& envelope, const Run& request, Outbox& out) {
   const JobId id = installed(envelope);
   Job& job = jobs_.at(id);
   cancel(job);
+  // An evaluation is of the rows that were held out of its round.
+  if (!request.evaluate && job.rows.edition != premises_.shelf().edition(job.dataset)) {
+    admit_to_rows(job, job.terms.value());
+  }
   // Runs that have been replaced still wait for the worker.
-  Charge charge = premises_.quota(job.driver).queue(bytes_of(envelope.message));
+  Charge charge = premises_.quota(job.driver).queue(size_of(envelope.message));
   job.round = request.round.number;
   premises_.record(job.driver, {.event = "ran",
                                 .what = request.evaluate ? "evaluation" : "round",
@@ -204,10 +231,9 @@ void Jobs::start(const Envelope& envelope, const Run& request, Outbox& out) {
                                 .fingerprint = job.fingerprint,
                                 .round = job.round});
   job.run = request.run;
-  if (job.masking) job.masking->begin(sum_context(job.fingerprint, request));
+  if (job.masking) job.masking->begin(sum_context(job.fingerprint, job.dataset, request));
   start_clock(job, out.now());
-  out.post(worker_, id, envelope.message,
-           {.stop = job.stop.get_token(), .charge = std::move(charge)});
+  out.post(worker_, id, envelope.message, job.loans(std::move(charge)));
 }
 
 void Jobs::hand_over(const Envelope& envelope, const Fetch& request, Outbox& out) {
@@ -231,7 +257,7 @@ void Jobs::let_out(const Job& job, const std::string& what, const Message& messa
                                 .fingerprint = job.fingerprint,
                                 .round = job.round,
                                 .to = premises_.identity(job.driver).name,
-                                .bytes = bytes_of(message)});
+                                .bytes = size_of(message)});
   out.send(job.driver, job.conversation, message);
 }
 

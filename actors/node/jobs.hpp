@@ -53,12 +53,20 @@ class Jobs {
     std::stop_source stop;
     std::optional<Outcome> update;
     std::optional<Masking> masking;  ///< Under secure aggregation.
+    std::optional<Install> terms;    ///< Unless it is a survey.
+    Loans rows;                      ///< Those that it was last admitted to.
+
+    /// For a message to the worker that costs so much.
+    Loans loans(Charge cost) const;
   };
 
   /// Begins a job or a survey if it is admitted, and lends the worker its data.
   template <class Request>
   void open(const Envelope& envelope, const Request& request, const std::string& dataset,
             Outbox& out);
+  /// Admits the job to its dataset's rows as they are now, or records the refusal and throws it.
+  template <class Request>
+  void admit_to_rows(Job& job, const Request& request);
   void start(const Envelope& envelope, const Run& request, Outbox& out);
   void hand_over(const Envelope& envelope, const Fetch& request, Outbox& out);
   /// Records what leaves, and sends it. Throws, and sends nothing, if it cannot.

@@ -53,9 +53,10 @@ std::shared_ptr<const detail::Signer> signer_for(std::shared_ptr<const Credentia
   return std::make_shared<Certified>(std::move(credentials));
 }
 
-std::string sum_context(const std::string& fingerprint, const Run& request) {
-  std::string context =
-      fmt::format("{} {} {} ", fingerprint, request.round.seed, request.round.number);
+std::string sum_context(const std::string& fingerprint, const std::string& dataset,
+                        const Run& request) {
+  std::string context = fmt::format("{} {}:{} {} {} ", fingerprint, dataset.size(), dataset,
+                                    request.round.seed, request.round.number);
   for (const detail::Array& array : request.weights) {
     context += crypto::sha256({array.data<char>(), array.spec.bytes()});
   }
@@ -85,6 +86,7 @@ Outcome Masking::answer(const Fetch& request, Outcome& update) {
   }
   auto [parcels, words] = sum_->answer(*request.phase, request.parcels);
   Outcome outcome{.run = request.run, .epsilon = update.epsilon, .parcels = std::move(parcels)};
+  if (update.epsilon) outcome.rows = update.rows;  // It is public then.
   if (!words.empty()) outcome.weights = {detail::array_of_words(words)};
   return outcome;
 }

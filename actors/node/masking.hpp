@@ -16,7 +16,8 @@ std::shared_ptr<const detail::Signer> signer_for(std::shared_ptr<const Credentia
 
 /// What all the sites of one sum must have been asked to do. Otherwise a coordinator could give all
 /// but one of them a model that does not learn, and read that one's update from the sum.
-std::string sum_context(const std::string& fingerprint, const Run& request);
+std::string sum_context(const std::string& fingerprint, const std::string& dataset,
+                        const Run& request);
 
 /// A site's side of one job's secure sums. Its updates leave through this and in no other way.
 class Masking {

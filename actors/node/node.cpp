@@ -10,10 +10,9 @@
 
 namespace weft::actors {
 
-std::shared_ptr<Party> assemble_node(const SiteConfig& config,
-                                     std::shared_ptr<NodeCounters> counters,
-                                     Surroundings& surroundings,
-                                     std::shared_ptr<const Credentials> credentials) {
+AssembledNode assemble_node(const SiteConfig& config, std::shared_ptr<NodeCounters> counters,
+                            Surroundings& surroundings,
+                            std::shared_ptr<const Credentials> credentials) {
   check_name(config.name, Role::node);
   auto party = std::make_shared<Party>(Identity{config.name, Role::node});
 
@@ -34,15 +33,16 @@ std::shared_ptr<Party> assemble_node(const SiteConfig& config,
   // What can fail comes first, so that no actor is left running.
   auto worker = std::make_unique<Worker>(config);
   ServedModels models(config);
-  auto store = std::make_unique<TensorStore>(config, models.offers(), std::move(counters),
-                                             std::move(hire), config.direct ? dial : nullptr,
+  const auto stock = std::make_shared<Stock>(Shelf(config, models.offers()));
+  auto store = std::make_unique<TensorStore>(config, stock, std::move(counters), std::move(hire),
+                                             config.direct ? dial : nullptr,
                                              signer_for(std::move(credentials)));
 
   surroundings.start(party, worker_of(config.device), std::move(worker), Lane::compute);
   surroundings.start(party, engine, std::make_unique<Engine>(config.name, std::move(models)),
                      Lane::compute);
   surroundings.start(party, gate, std::move(store), Lane::messaging);
-  return party;
+  return {party, stock};
 }
 
 }  // namespace weft::actors

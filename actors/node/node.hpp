@@ -9,12 +9,17 @@
 namespace weft::actors {
 
 class Credentials;
+class Stock;
+
+struct AssembledNode {
+  std::shared_ptr<Party> party;
+  std::shared_ptr<Stock> stock;
+};
 
 /// A node with its actors running, and no peer yet. It costs no thread and no timer, and runs until
 /// the party is closed. The surroundings must outlive its actors.
-std::shared_ptr<Party> assemble_node(const SiteConfig& config,
-                                     std::shared_ptr<NodeCounters> counters,
-                                     Surroundings& surroundings,
-                                     std::shared_ptr<const Credentials> credentials = {});
+AssembledNode assemble_node(const SiteConfig& config, std::shared_ptr<NodeCounters> counters,
+                            Surroundings& surroundings,
+                            std::shared_ptr<const Credentials> credentials = {});
 
 }  // namespace weft::actors

@@ -8,18 +8,23 @@
 
 namespace weft::actors {
 
-Premises::Premises(const SiteConfig& config, const std::vector<Offer>& models)
+Premises::Premises(const SiteConfig& config, std::shared_ptr<const Stock> stock)
     : node_(config.name),
       limits_(checked(config.limits)),
-      shelf_(config, models),
-      audit_(config.name, config.state_dir) {}
+      stock_(std::move(stock)),
+      shelf_(stock_->shelf()),
+      audit_(config.name, config.state_dir) {
+  for (const char* kind : {"link", "message", "request"})
+    series(monitoring::Metric::refusals, kind);
+}
 
 void Premises::joined(Peer peer, const Identity& identity) {
   Visitor& visitor = visitors_[peer] = {identity};
   if (identity.role != Role::driver) return;
   std::erase_if(quotas_, [](const auto& entry) { return entry.second.expired(); });
   visitor.quota = quotas_[identity.name].lock();
-  if (!visitor.quota) quotas_[identity.name] = visitor.quota = std::make_shared<Quota>(limits_);
+  if (!visitor.quota)
+    quotas_[identity.name] = visitor.quota = std::make_shared<Quota>(limits_, identity.name);
 }
 
 void Premises::lost(Peer peer) {
@@ -28,6 +33,7 @@ void Premises::lost(Peer peer) {
 
 void Premises::refused(Peer driver, Event event, const Proposal* unapproved,
                        const std::vector<Plan>& plans) {
+  series(monitoring::Metric::refusals, "request").add(1);
   Visitor& visitor = visitors_.at(driver);
   if (visitor.refusals == max_refusals) return;
   if (++visitor.refusals == max_refusals) {

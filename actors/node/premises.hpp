@@ -16,11 +16,13 @@ class Premises {
   /// So many refusals of one connection are recorded, lest a driver fill the disk with them.
   static constexpr int max_refusals = 1000;
 
-  Premises(const SiteConfig& config, const std::vector<Offer>& models);
+  Premises(const SiteConfig& config, std::shared_ptr<const Stock> stock);
 
   const std::string& node() const { return node_; }
   const Limits& limits() const { return limits_; }
-  const Shelf& shelf() const { return shelf_; }
+  /// It stays as it is until restock(), which takes up what the owner has changed.
+  const Shelf& shelf() const { return *shelf_; }
+  void restock() { shelf_ = stock_->shelf(); }
 
   void joined(Peer peer, const Identity& identity);
   void lost(Peer peer);
@@ -45,7 +47,8 @@ class Premises {
 
   std::string node_;
   Limits limits_;
-  Shelf shelf_;
+  std::shared_ptr<const Stock> stock_;
+  std::shared_ptr<const Shelf> shelf_;
   Audit audit_;
   std::map<Peer, Visitor> visitors_;
   /// A quota outlives its driver while a worker still has something that is charged to it.

@@ -4,13 +4,13 @@
 #include "actors/node/proposal.hpp"
 
 #include <fmt/core.h>
-#include <openssl/sha.h>
 
 #include <array>
 #include <iomanip>
 #include <sstream>
 
 #include "actors/driver/rounds.hpp"
+#include "runtime/core/digest.hpp"
 #include "runtime/core/text.hpp"
 #include "runtime/data/summary.hpp"
 #include "runtime/plan/data.hpp"
@@ -18,16 +18,8 @@
 namespace weft {
 namespace {
 
-std::string sha256(std::span<const std::byte> bytes) {
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), digest.data());
-  std::string hex;
-  for (const unsigned char byte : digest) hex += fmt::format("{:02x}", byte);
-  return hex;
-}
-
 Proposal sealed(std::string text) {
-  std::string fingerprint = sha256(std::as_bytes(std::span(text)));
+  std::string fingerprint = detail::sha256_hex(std::as_bytes(std::span(text)));
   return {std::move(text), std::move(fingerprint)};
 }
 
@@ -48,11 +40,12 @@ std::string lines(std::string_view key, const detail::PlanData& plan, const std:
   std::string digests;
   for (std::size_t i = 0; i < frozen.size(); ++i) {
     const detail::Array& value = plan.weights[i].value;
-    if (frozen[i]) digests += value.memory ? sha256(value.bytes()) : "-";
+    if (frozen[i]) digests += value.memory ? detail::sha256_hex(value.bytes()) : "-";
   }
   std::string text = fmt::format("{}: {}\n", key, program);
   if (digests.empty()) return text;
-  return text + fmt::format("frozen weights: {}\n", sha256(std::as_bytes(std::span(digests))));
+  return text +
+         fmt::format("frozen weights: {}\n", detail::sha256_hex(std::as_bytes(std::span(digests))));
 }
 
 std::string lines(const optim::SGDOptions& sgd) {
@@ -119,10 +112,11 @@ std::string lines(const SecureAggregation& secure) {
   return fmt::format("secure aggregation: threshold {}, range {}\n", threshold, range);
 }
 
-/// Only what differs from FedAvg has a line. The job's id is new in each run.
+/// Only what differs from FedAvg has a line. The job's id is new in each run, and the
+/// rounds ahead change nothing that is computed.
 std::string lines(const detail::Method& method) {
   const auto& [job, proximal, controls, sends_changes, compressor, compressor_setting, personal,
-               privacy, private_rounds, secure_aggregation] = method;
+               privacy, private_rounds, secure_aggregation, rounds_ahead] = method;
   std::string text;
   if (proximal != 0) text += fmt::format("proximal: {}\n", proximal);
   if (controls) text += "control variates: true\n";

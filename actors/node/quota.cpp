@@ -37,6 +37,11 @@ Limits checked(Limits limits) {
                           limits.run_seconds));
 }
 
+Quota::Quota(const Limits& limits, const std::string& driver)
+    : limits_(limits),
+      size_(series(monitoring::Metric::quota, driver), static_cast<double>(limits.driver_bytes)),
+      used_(series(monitoring::Metric::quota_used, driver)) {}
+
 Charge Quota::hold(const detail::Spec& tensor) {
   check_room(tensor.bytes(), limits_.tensor_bytes, limits_.driver_bytes);
   return hold(static_cast<double>(tensor.bytes()), "a tensor");
@@ -73,8 +78,15 @@ Charge Quota::queue(detail::Slot& slot, std::uint64_t more, const std::string& p
 }
 
 Charge Quota::charge(std::atomic<std::uint64_t>& counter, std::uint64_t bytes) {
-  counter += bytes;
-  return {&counter, [quota = shared_from_this(), bytes](auto* charged) { *charged -= bytes; }};
+  const auto amount = static_cast<std::int64_t>(bytes);
+  count(counter, amount);
+  return {&counter,
+          [quota = shared_from_this(), amount](auto* charged) { quota->count(*charged, -amount); }};
+}
+
+void Quota::count(std::atomic<std::uint64_t>& counter, std::int64_t bytes) {
+  counter += static_cast<std::uint64_t>(bytes);
+  if (&counter == &held_) used_.add(static_cast<double>(bytes));
 }
 
 void check_size(const Plan& plan, const Limits& limits) {

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <weft/site.hpp>
 
+#include "monitoring/instruments.hpp"
 #include "runtime/core/interpreter.hpp"
 
 namespace weft::actors {
@@ -27,7 +28,7 @@ class Quota : public std::enable_shared_from_this<Quota> {
   /// What may wait beyond the quota. A driver that keeps to its window is less far ahead.
   static constexpr std::uint64_t window = std::uint64_t{256} << 20;
 
-  explicit Quota(const Limits& limits) : limits_(limits) {}
+  Quota(const Limits& limits, const std::string& driver);
 
   Charge hold(const detail::Spec& tensor);
   /// `what` is the subject of the refusal, such as "the job".
@@ -41,8 +42,11 @@ class Quota : public std::enable_shared_from_this<Quota> {
 
  private:
   Charge charge(std::atomic<std::uint64_t>& counter, std::uint64_t bytes);
+  void count(std::atomic<std::uint64_t>& counter, std::int64_t bytes);
 
   Limits limits_;
+  monitoring::Portion size_;
+  monitoring::Series& used_;
   std::atomic<std::uint64_t> held_ = 0;
   std::atomic<std::uint64_t> waiting_ = 0;
 };

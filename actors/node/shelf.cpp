@@ -27,6 +27,22 @@ void publishing(const std::string& name, const Action& action) {
   }
 }
 
+/// What the owner's callback throws may tell of a row, so it stays at the site.
+RowSource hushed(const RowSource& source, const std::string& name) {
+  return {source.size(), [source, name](const auto& numbers, auto key) {
+            std::string cause = "it threw something that is no std::exception";
+            try {
+              return source.take(numbers, key);
+            } catch (const std::exception& error) {
+              cause = error.what();
+            } catch (...) {  // NOLINT(bugprone-empty-catch): the cause says so.
+            }
+            detail::log(LogLevel::error,
+                        fmt::format("cannot make rows of \"{}\": {}", name, cause));
+            throw Error("its rows could not be made; its owner's log says why");
+          }};
+}
+
 void check_words(const Listing& listing) {
   const auto unfit = [](const std::string& word) {
     return word.empty() || word.size() > Offer::max_word_bytes;
@@ -95,7 +111,8 @@ void check_min_rows(const PublishedDataset& dataset) {
   throw Error(fmt::format("the dataset has fewer rows than its min_rows of {}", dataset.min_rows));
 }
 
-Shelf::Shelf(const SiteConfig& config, const std::vector<Offer>& models) : device_(config.device) {
+Shelf::Shelf(const SiteConfig& config, const std::vector<Offer>& models)
+    : device_(config.device), join_key_(config.join_key) {
   for (const auto& entry : config.tensors) {
     offers_.push_back({{Listing::Kind::tensor, entry.first, entry.second.tags}});
     publishing(entry.first, [&] { add_part("value", array_at_home(entry.second.value)); });
@@ -103,7 +120,7 @@ Shelf::Shelf(const SiteConfig& config, const std::vector<Offer>& models) : devic
   for (const auto& entry : config.datasets) {
     publishing(entry.first, [&] {
       check_demands(entry.second, config);
-      add(entry.first, entry.second, config.join_key);
+      add(entry.first, entry.second);
     });
   }
   for (const auto& [name, model] : config.models) served_.emplace_back(name, model.plan);
@@ -114,6 +131,24 @@ Shelf::Shelf(const SiteConfig& config, const std::vector<Offer>& models) : devic
   if (offers_.size() > Catalogue::max_offers) {
     throw Error(fmt::format("a node may publish at most {} things", Catalogue::max_offers));
   }
+}
+
+Shelf Shelf::with(const std::string& name, const PublishedDataset::Rows& rows,
+                  const std::vector<std::string>& ids) const {
+  if (!datasets_.contains(name))
+    throw Error(describe_absence(offers_, Listing::Kind::dataset, name));
+  Shelf next = *this;
+  PublishedDataset dataset = std::move(next.datasets_.extract(name).mapped());
+  dataset.rows = rows;
+  dataset.ids = ids;
+  for (const char* part : {"features", "labels", "ids"}) next.released_.erase({name, part});
+  publishing(name, [&] { next.add(name, dataset); });
+  *std::ranges::find_if(next.offers_, [&](const Offer& old) {
+    return old.listing.kind == Listing::Kind::dataset && old.listing.name == name;
+  }) = next.offers_.back();
+  next.offers_.pop_back();
+  ++next.editions_[name];
+  return next;
 }
 
 std::vector<Offer> Shelf::offers(const std::string& driver) const {
@@ -147,31 +182,50 @@ const detail::Array& Shelf::open(const std::string& name, const std::string& par
   throw Error(fmt::format(R"(the owner does not release the {} of "{}")", part, name));
 }
 
-void Shelf::add(const std::string& name, const PublishedDataset& dataset,
-                const std::string& join_key) {
+void Shelf::add(const std::string& name, const PublishedDataset& dataset) {
   check_terms(dataset);
-  datasets_.emplace(name, dataset).first->second.ids = {};
-  const bool is_raw = std::holds_alternative<RawData>(dataset.rows);
+  PublishedDataset& kept = datasets_.emplace(name, dataset).first->second;
+  kept.ids = {};
+  editions_.try_emplace(name);
+  if (const auto* source = std::get_if<RowSource>(&dataset.rows)) {
+    array_at_home(source->stored().features());
+    kept.rows =
+        source->in_memory() ? PublishedDataset::Rows(source->stored()) : hushed(*source, name);
+  }
+  const bool is_arrays = std::holds_alternative<Dataset>(kept.rows);
   offers_.push_back({{Listing::Kind::dataset, name, dataset.tags},
-                     !is_raw && dataset.release != Release::updates});
-  if (is_raw) {
+                     is_arrays && dataset.release != Release::updates});
+  if (!is_arrays) {
     if (!dataset.ids.empty()) throw Error("only arrays can have ids");
     return;
   }
-  const auto& rows = std::get<Dataset>(dataset.rows);
+  const auto& rows = std::get<Dataset>(kept.rows);
   add_part("features", array_at_home(rows.features()));
   if (const auto labels = rows.labels()) add_part("labels", array_at_home(*labels));
   if (dataset.ids.empty()) return;
   if (std::ssize(dataset.ids) != rows.size()) {
     throw Error(fmt::format("it has {} rows, but {} ids", rows.size(), dataset.ids.size()));
   }
-  add_part("ids", detail::hash_ids(dataset.ids, join_key));
+  add_part("ids", detail::hash_ids(dataset.ids, join_key_));
 }
 
 void Shelf::add_part(const std::string& part, const detail::Array& array) {
   Offer& offer = offers_.back();
   offer.listing.parts.push_back({part, array.spec.shape, array.spec.dtype});
   if (offer.released) released_[{offer.listing.name, part}] = array;
+}
+
+std::shared_ptr<const Shelf> Stock::shelf() const {
+  const std::scoped_lock lock(mutex_);
+  return shelf_;
+}
+
+void Stock::replace(const std::string& name, const PublishedDataset::Rows& rows,
+                    const std::vector<std::string>& ids) {
+  const std::scoped_lock turn(replacing_);
+  auto next = std::make_shared<const Shelf>(shelf()->with(name, rows, ids));
+  const std::scoped_lock lock(mutex_);
+  shelf_.swap(next);
 }
 
 }  // namespace weft::actors

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <map>
+#include <memory>
+#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
@@ -16,6 +18,12 @@ class Shelf {
   /// Throws, naming the entry, if the config cannot be published as it is.
   Shelf(const SiteConfig& config, const std::vector<Offer>& models);
 
+  /// A copy in which a dataset has other rows. Throws as Site::replace does.
+  Shelf with(const std::string& name, const PublishedDataset::Rows& rows,
+             const std::vector<std::string>& ids) const;
+  /// How often a dataset's rows have been replaced.
+  std::uint64_t edition(const std::string& name) const { return editions_.at(name); }
+
   /// Those that a driver may see.
   std::vector<Offer> offers(const std::string& driver) const;
   /// Where jobs run.
@@ -29,15 +37,32 @@ class Shelf {
   const std::pair<std::string, Plan>& served(std::int64_t number) const;
 
  private:
-  void add(const std::string& name, const PublishedDataset& dataset, const std::string& join_key);
+  void add(const std::string& name, const PublishedDataset& dataset);
   /// To the last offer.
   void add_part(const std::string& part, const detail::Array& array);
 
   Device device_;
+  std::string join_key_;
   std::vector<Offer> offers_;
   std::map<std::string, PublishedDataset> datasets_;  ///< Without their ids.
+  std::map<std::string, std::uint64_t> editions_;
   std::map<std::pair<std::string, std::string>, detail::Array> released_;
   std::vector<std::pair<std::string, Plan>> served_;
+};
+
+/// A node's latest shelf, which its owner and its store share. Thread-safe.
+class Stock {
+ public:
+  explicit Stock(Shelf shelf) : shelf_(std::make_shared<const Shelf>(std::move(shelf))) {}
+
+  std::shared_ptr<const Shelf> shelf() const;
+  void replace(const std::string& name, const PublishedDataset::Rows& rows,
+               const std::vector<std::string>& ids);
+
+ private:
+  std::mutex replacing_;  ///< Apart, since hashing ids takes long and the store must not wait.
+  mutable std::mutex mutex_;
+  std::shared_ptr<const Shelf> shelf_;
 };
 
 /// Whether a list of a PublishedDataset lets `name` in. An empty one lets all in.

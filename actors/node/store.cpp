@@ -4,18 +4,20 @@
 
 #include <utility>
 
+#include "monitoring/instruments.hpp"
 #include "runtime/core/text.hpp"
 
 namespace weft::actors {
 
-TensorStore::TensorStore(const SiteConfig& config, const std::vector<Offer>& models,
+TensorStore::TensorStore(const SiteConfig& config, std::shared_ptr<const Stock> stock,
                          std::shared_ptr<NodeCounters> counters, Streams::Hire hire,
                          Exchange::Dial dial, std::shared_ptr<const detail::Signer> signer)
-    : premises_(config, models),
+    : premises_(config, std::move(stock)),
       jobs_(premises_, std::move(counters), std::move(signer)),
       streams_(premises_, std::move(hire), std::move(dial)) {}
 
 void TensorStore::receive(Envelope envelope, Outbox& out) {
+  premises_.restock();
   if (envelope.from == itself) {
     from_within(envelope, out);
   } else {
@@ -59,6 +61,7 @@ void TensorStore::from_peer(Envelope& envelope, Outbox& out) {
 void TensorStore::refuse(const Envelope& envelope, const std::string& reason, Outbox& out) const {
   detail::log(LogLevel::warning, fmt::format("{}: refused a message from {}: {}", premises_.node(),
                                              premises_.identity(envelope.from).name, reason));
+  series(monitoring::Metric::refusals, "message").add(1);
   out.send(envelope.from, envelope.conversation, Refusal{0, reason});
 }
 

@@ -13,7 +13,7 @@ namespace weft::actors {
 /// published things and what each driver has on the node, which it frees when the driver is lost.
 class TensorStore final : public Protocol {
  public:
-  TensorStore(const SiteConfig& config, const std::vector<Offer>& models,
+  TensorStore(const SiteConfig& config, std::shared_ptr<const Stock> stock,
               std::shared_ptr<NodeCounters> counters, Streams::Hire hire, Exchange::Dial dial,
               std::shared_ptr<const detail::Signer> signer);
 

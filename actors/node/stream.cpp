@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <tuple>
 #include <utility>
 
@@ -20,6 +21,29 @@ using detail::Spec;
 
 /// Bounds a program, so that the worker soon turns to other streams and jobs.
 constexpr std::size_t max_draft_operands = 4096;
+
+/// About a millisecond's.
+constexpr double brief_work = 2e6;
+
+/// At most what an instruction costs, in elements read or written.
+double work_of(const Instruction& instruction, const detail::Program& program) {
+  bool has_windows = false;  // Convolutions and pools have over two axes.
+  const auto elements = [&](const std::vector<Id>& ids) {
+    double count = 0;
+    for (const Id id : ids) {
+      count += static_cast<double>(program.specs[id].count());
+      has_windows |= program.specs[id].shape.rank() > 2;
+    }
+    return count;
+  };
+  const double read = elements(instruction.inputs);
+  const double written = elements(instruction.outputs);
+  if (has_windows) return read + written + read * written;
+  if (instruction.op != Op::matmul) return read + written;
+  constexpr double products_an_element = 16;
+  const auto first = static_cast<double>(program.specs[instruction.inputs[0]].count());
+  return read + written + std::sqrt(first * (read - first) * written) / products_an_element;
+}
 
 /// The op table's verdict on an instruction from a peer.
 std::vector<Spec> checked_outputs(const Instruction& instruction,
@@ -99,6 +123,7 @@ bool Stream::advance(Outbox& out) {
     }
     advanced = true;
   }
+  queued_.set(static_cast<double>(queue_.size() + pass_steps_.size()));
   return advanced;
 }
 
@@ -233,10 +258,12 @@ bool Stream::take(const Bring& step, Outbox& out) {
 }
 
 void Stream::append(std::deque<Queued>& queue, std::vector<Step> steps) {
+  std::uint64_t bytes = 0;
+  for (const Step& step : steps) bytes += footprint(step) + Quota::overhead;
+  const Charge batch_charge = quota_.queue(bytes);
   for (Step& step : steps) {
     auto* put = std::get_if<Put>(&step);
-    Charge charge =
-        put != nullptr ? quota_.queue(put->slot, 0, place_) : quota_.queue(footprint(step));
+    Charge charge = put != nullptr ? quota_.queue(put->slot, 0, place_) : batch_charge;
     queue.push_back({std::move(step), std::move(charge)});
   }
 }
@@ -245,6 +272,7 @@ std::vector<Spec> Stream::accept(Instruction& instruction) {
   std::vector<const Spec*> inputs;
   std::vector<Mark> marks;
   inputs.reserve(instruction.inputs.size());
+  marks.reserve(instruction.inputs.size());
   for (const Id id : instruction.inputs) {
     const auto drafted = draft_.values.find(id);
     inputs.push_back(drafted != draft_.values.end() ? &draft_.program.specs[drafted->second]
@@ -297,7 +325,7 @@ void Stream::draft(Instruction& instruction) {
   if (detail::definition(instruction.op).run == nullptr) throw Error("a stream cannot run this op");
   const std::vector<Spec> outputs = accept(instruction);
   detail::Program& program = draft_.program;
-  Instruction& added = program.instructions.emplace_back(instruction);
+  Instruction& added = program.instructions.emplace_back(std::move(instruction));
   for (Id& id : added.inputs) {
     const auto [entry, is_new] = draft_.values.try_emplace(id);
     if (is_new) entry->second = program.add_input(draft_.inputs.emplace_back(value(id).array).spec);
@@ -307,7 +335,8 @@ void Stream::draft(Instruction& instruction) {
     Id& id = added.outputs[i];
     id = draft_.values[id] = program.add_value(outputs[i]);
   }
-  draft_.operands += instruction.inputs.size() + outputs.size();
+  draft_.operands += added.inputs.size() + outputs.size();
+  draft_.work += work_of(added, program);
 }
 
 void Stream::invoke(Instruction& instruction, Outbox& out) {
@@ -327,8 +356,9 @@ void Stream::launch(Outbox& out) {
     draft.program.outputs.push_back(number);
   }
   if (device_ != cpu()) unchecked_.insert(results.begin(), results.end());
-  ask(worker_of(device_), Compute{renumber(std::move(draft.program)), std::move(draft.inputs)},
-      keeping(std::move(results)), out);
+  ask(worker_of(device_), Compute{std::move(draft.inputs)}, keeping(std::move(results)), out,
+      {.program = std::make_shared<detail::Program>(std::move(draft.program)),
+       .is_brief = device_ == cpu() && draft.work <= brief_work});
 }
 
 void Stream::admit(Id id, Slot slot, Mark mark, bool published, Outbox& out) {
@@ -360,8 +390,8 @@ void Stream::retrieve(Slot slot, std::function<void(Slot, Outbox&)> then, Outbox
   ask(worker_of(device_), std::move(request), copied, out);
 }
 
-void Stream::ask(ActorId whom, const Message& request, Then then, Outbox& out) {
-  out.post(whom, id_, request);
+void Stream::ask(ActorId whom, const Message& request, Then then, Outbox& out, Loans loans) {
+  out.post(whom, id_, request, std::move(loans));
   then_ = std::move(then);
 }
 

@@ -63,6 +63,7 @@ class Stream {
     std::vector<detail::Array> inputs;
     std::unordered_map<Id, Id> values;  ///< The program's number for each id that is not freed.
     std::size_t operands = 0;
+    double work = 0;
   };
 
   // Each returns false, and changes nothing, if the step must wait.
@@ -94,7 +95,7 @@ class Stream {
   /// Calls `then` with the value in the CPU's memory, once the device has done all its work.
   void retrieve(Slot slot, std::function<void(Slot, Outbox&)> then, Outbox& out);
 
-  void ask(ActorId whom, const Message& request, Then then, Outbox& out);
+  void ask(ActorId whom, const Message& request, Then then, Outbox& out, Loans loans = {});
   /// Keeps the outputs of an answer under these ids.
   Then keeping(std::vector<Id> ids);
   void keep(Id id, Slot slot);
@@ -118,6 +119,7 @@ class Stream {
   std::deque<Queued> queue_;
   std::deque<Queued> pass_steps_;  ///< Those of the running pass, which come before the queue.
   std::map<Conversation, std::deque<Queued>> expansions_;
+  monitoring::Portion queued_{series(monitoring::Metric::queued_steps)};
   Draft draft_;
   Then then_;  ///< While the worker or the engine has a request.
   std::optional<Computed> answer_;

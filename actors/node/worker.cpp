@@ -2,14 +2,19 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
 #include <exception>
 #include <utility>
 
 #include "actors/node/lent.hpp"
 #include "actors/node/staff.hpp"
+#include "monitoring/instruments.hpp"
 
 namespace weft::actors {
 namespace {
+
+using monitoring::Metric;
+using Seconds = std::chrono::duration<double>;
 
 constexpr Duration progress_interval{250};
 
@@ -28,6 +33,7 @@ Worker::Worker(const SiteConfig& site)
   for (const auto& [name, dataset] : site.datasets) {
     if (dataset.privacy) ledgers_.try_emplace(name, site.state_dir, name, *dataset.privacy);
   }
+  record_spending();
 }
 
 void Worker::receive(Envelope envelope, Outbox& out) {
@@ -51,11 +57,11 @@ Computed Worker::work_on_stream(Envelope& envelope) {
       backend->synchronize();
       return copy->arrays.empty() ? Computed() : Computed{{{download(copy->arrays[0], *backend)}}};
     }
-    auto& [program, arrays] = std::get<Compute>(envelope.message);
+    auto& arrays = std::get<Compute>(envelope.message).inputs;
     std::vector<detail::Slot> inputs;
     inputs.reserve(arrays.size());
     for (detail::Array& array : arrays) inputs.push_back({std::move(array)});
-    const detail::Executable executable(std::move(program));
+    const detail::Executable executable(std::move(*envelope.loans.program));
     detail::Interpreter interpreter(executable, *backend, std::move(inputs), place);
     interpreter.advance();
     return {interpreter.outputs(), interpreter.first_fault()};
@@ -92,20 +98,49 @@ void Worker::install(Conversation job, Install request, const Loans& loans, Outb
   check_wanted(loans);
   data::Split rows = rows_of(request, loans);
   const auto ledger = ledgers_.find(request.config.dataset);
-  detail::SiteJob work(node_, std::move(request.config), std::move(request.method), backend_,
-                       compressors_, memories_,
+  detail::SiteJob work(node_, request.config, request.method, backend_, compressors_, memories_,
                        ledger == ledgers_.end() ? std::nullopt : std::optional(ledger->second));
   work.check(rows.training);
-  jobs_.emplace(job, Job{std::move(work), std::move(rows)});
+  jobs_.emplace(job, Job{std::move(work), std::move(rows), std::move(request), loans.edition});
   out.post(gate, job, Installed{});
 }
 
+void Worker::refresh(Job& job, const Loans& loans) {
+  data::Split rows = rows_of(job.terms, loans);
+  if (job.terms.method.privacy && rows.training.size() != job.rows.training.size()) {
+    throw Error("its number of rows has changed, on which the epsilon of a private job rests");
+  }
+  job.work.check(rows.training);
+  job.rows = std::move(rows);
+  job.edition = loans.edition;
+}
+
+void Worker::record_spending() const {
+  for (const auto& [dataset, ledger] : ledgers_) {
+    series(Metric::budget_epsilon, dataset).set(ledger.budget().epsilon);
+    try {
+      series(Metric::spent_epsilon, dataset).set(ledger.spent());
+    } catch (const Error&) {
+      series(Metric::spent_epsilon, dataset).set(NAN);  // A job will be refused, with the cause.
+    }
+  }
+}
+
 void Worker::train(Conversation job, Run request, const Loans& loans, Outbox& out) {
-  Time reported = out.now();
+  if (jobs_.at(job).edition != loans.edition) refresh(jobs_.at(job), loans);
+  // The time of a private step would tell of the size of its batch.
+  const bool is_timed = !jobs_.at(job).terms.method.privacy;
+  monitoring::Series& durations = series(Metric::step_duration);
+  const Time began = out.now();
+  Time stepped = began;
+  Time reported = began;
   const auto after_step = [&](std::int64_t done, std::int64_t total) {
+    if (done == 1 && !is_timed) record_spending();
     check_wanted(loans);
-    if (out.now() < reported + progress_interval) return;
-    reported = out.now();
+    const Time before = std::exchange(stepped, out.now());
+    if (is_timed) durations.add(Seconds(stepped - before).count());
+    if (stepped < reported + progress_interval) return;
+    reported = stepped;
     out.post(gate, job,
              Progress{request.run, static_cast<double>(done) / static_cast<double>(total)});
   };
@@ -120,11 +155,14 @@ void Worker::train(Conversation job, Run request, const Loans& loans, Outbox& ou
                    result.loss,
                    {},
                    result.rate_sum,
-                   result.epsilon});
+                   result.epsilon,
+                   {},
+                   is_timed ? Seconds(out.now() - began).count() : 0,
+                   result.lost_controls});
 }
 
 void Worker::evaluate(Conversation job, const Run& request, const Loans& loans, Outbox& out) {
-  const auto& [work, rows] = jobs_.at(job);
+  const auto& [work, rows, terms, edition] = jobs_.at(job);
   if (!rows.held || rows.held->size() == 0) throw Error("it holds out no row");
   const TrainingConfig& config = work.config();
   const Plan model = work.model(request.weights, request.lineage);
@@ -133,9 +171,10 @@ void Worker::evaluate(Conversation job, const Run& request, const Loans& loans, 
     check_wanted(loans);
     return held.take(numbers, key);
   });
-  out.post(gate, job,
-           Outcome{.run = request.run,
-                   .evaluation = weft::evaluate(model, config.loss, stoppable, *request.evaluate)});
+  Evaluation evaluation = weft::evaluate(model, config.loss, stoppable, *request.evaluate);
+  // A cell may count a single row, and the matrix tells which labels this site has.
+  if (loans.min_rows > 1 || terms.method.secure_aggregation) evaluation.confusion = {};
+  out.post(gate, job, Outcome{.run = request.run, .evaluation = std::move(evaluation)});
 }
 
 }  // namespace weft::actors

@@ -15,8 +15,7 @@ namespace weft::actors {
 /// Computes on one device, for the store. It hears from no peer, and belongs on the compute lane.
 ///
 /// Each job and each stream is a conversation that the store numbers. Survey, Install and Run come
-/// with the loan of a stop token, the first two also with that of the data. Run is answered by the
-/// Outcome itself.
+/// with the loans of a stop token and of the data. Run is answered by the Outcome itself.
 class Worker final : public Protocol {
  public:
   /// For the site's own device, on which its jobs run. Throws if that cannot be used.
@@ -30,6 +29,8 @@ class Worker final : public Protocol {
   struct Job {
     detail::SiteJob work;
     data::Split rows;
+    Install terms;
+    std::uint64_t edition = 0;  ///< Of the rows.
   };
 
   void work_on_job(Envelope& envelope, Outbox& out);
@@ -37,6 +38,9 @@ class Worker final : public Protocol {
   void install(Conversation job, Install request, const Loans& loans, Outbox& out);
   void train(Conversation job, Run request, const Loans& loans, Outbox& out);
   void evaluate(Conversation job, const Run& request, const Loans& loans, Outbox& out);
+  /// Takes the rows that the owner has put in place of the job's.
+  static void refresh(Job& job, const Loans& loans);
+  void record_spending() const;
 
   std::string node_;
   Device device_;

@@ -1,6 +1,9 @@
 # build/bin/weft-bench. It sees only what an installed Weft has.
-add_executable(weft-bench main.cpp models.cpp steps.cpp timing.cpp)
-target_link_libraries(weft-bench PRIVATE weft::weft)
+add_executable(weft-bench fashion.cpp main.cpp methods.cpp models.cpp nodes.cpp relay.cpp remote.cpp
+  rounds.cpp scale.cpp steps.cpp timing.cpp)
+add_dependencies(weft-bench weft_cli)  # Its nodes are `weft node` processes.
+target_link_libraries(weft-bench PRIVATE weft::weft Threads::Threads)
 # It spends its time in the library; optimising it would only slow the build.
 target_compile_options(weft-bench PRIVATE
   -O0 $<TARGET_PROPERTY:weft_options,INTERFACE_COMPILE_OPTIONS>)
+set_source_files_properties(remote.cpp PROPERTIES COMPILE_OPTIONS -O2)  # Its ops take microseconds.

@@ -16,15 +16,23 @@ struct Benchmark {
   std::string key;  ///< It ends in its unit.
   std::string description;
   std::function<double(const Options&)> measure;
+  std::string group = "peers";
 };
 
 /// Each file of benchmarks has one such function, which main.cpp lists.
 std::vector<Benchmark> step_benchmarks();
+std::vector<Benchmark> remote_benchmarks();
+std::vector<Benchmark> round_benchmarks();
+std::vector<Benchmark> scale_benchmarks();
+std::vector<Benchmark> method_benchmarks();
 
 /// The time that one call takes.
 double seconds_of(const Options& options, const std::function<void()>& work);
 
 /// The median of the samples that start within options.seconds, which are at least one.
 double median_of(const Options& options, const std::function<double()>& sample);
+
+/// The median time of the calls after the first.
+double median_seconds(const Options& options, const std::function<void()>& work);
 
 }  // namespace bench

@@ -5,21 +5,21 @@
 #include <iomanip>
 #include <iostream>
 #include <stdexcept>
+#include <utility>
 
 #include "bench.hpp"
 
 namespace bench {
 namespace {
 
-constexpr const char* usage = R"(Usage: weft-bench [--json] [--seconds S] [--cpu-time] [KEY...]
+constexpr const char* usage =
+    R"(Usage: weft-bench [--json] [--seconds S] [--cpu-time] [KEY|GROUP...]
 
-Measures the keys given, or all of them.
+Measures the keys and groups given, or else the group "peers".
 
   --json       Print one JSON object from key to number.
   --seconds S  Measure each key for about so long (default: 2).
   --cpu-time   Time steps by the process's time on a processor, for a busy machine.
-
-Keys:
 )";
 
 struct UsageError : std::runtime_error {
@@ -28,7 +28,10 @@ struct UsageError : std::runtime_error {
 
 std::vector<Benchmark> all_benchmarks() {
   std::vector<Benchmark> all;
-  for (const auto list : {step_benchmarks}) std::ranges::move(list(), std::back_inserter(all));
+  for (const auto list : {step_benchmarks, round_benchmarks, remote_benchmarks, scale_benchmarks,
+                          method_benchmarks}) {
+    std::ranges::move(list(), std::back_inserter(all));
+  }
   return all;
 }
 
@@ -46,12 +49,21 @@ double parse_seconds(const std::string& text) {
   throw UsageError("--seconds needs a number from 0 to 3600");
 }
 
+/// Adds those with this key or group, and returns whether there are any.
+bool choose(const std::string& name, std::vector<Benchmark>& chosen) {
+  bool found = false;
+  for (const Benchmark& each : all_benchmarks()) {
+    if (each.key != name && each.group != name) continue;
+    found = true;
+    if (std::ranges::count(chosen, each.key, &Benchmark::key) == 0) chosen.push_back(each);
+  }
+  return found;
+}
+
 Request parse(const std::vector<std::string>& arguments) {
-  const std::vector<Benchmark> all = all_benchmarks();
   Request request;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const std::string& argument = arguments[i];
-    const auto named = std::ranges::find(all, argument, &Benchmark::key);
     if (argument == "--help" || argument == "-h") {
       request.help = true;
     } else if (argument == "--json") {
@@ -60,22 +72,22 @@ Request parse(const std::vector<std::string>& arguments) {
       request.options.cpu_time = true;
     } else if (argument == "--seconds") {
       request.options.seconds = parse_seconds(++i < arguments.size() ? arguments[i] : "");
-    } else if (named == all.end()) {
+    } else if (!choose(argument, request.benchmarks)) {
       throw UsageError("there is no key or option \"" + argument + "\"; --help lists them");
-    } else if (std::ranges::count(request.benchmarks, argument, &Benchmark::key) == 0) {
-      request.benchmarks.push_back(*named);
     }
   }
-  if (request.benchmarks.empty() || request.help) request.benchmarks = all;
+  if (request.benchmarks.empty()) choose("peers", request.benchmarks);
   return request;
 }
 
 void run(const Request& request) {
   constexpr int key_width = 30;
-  std::cout << std::left << std::fixed << std::setprecision(2);
+  std::cout << std::left << std::fixed << std::setprecision(4);
   if (request.help) {
     std::cout << usage;
-    for (const Benchmark& each : request.benchmarks) {
+    std::string group;
+    for (const Benchmark& each : all_benchmarks()) {
+      if (std::exchange(group, each.group) != each.group) std::cout << '\n' << group << ":\n";
       std::cout << "  " << std::setw(key_width) << each.key << each.description << '\n';
     }
     return;

@@ -1,5 +1,6 @@
 #include "models.hpp"
 
+#include <weft/functional.hpp>
 #include <weft/nn.hpp>
 #include <weft/ops.hpp>
 
@@ -89,6 +90,15 @@ Model transformer() {
   for (int i = 0; i < 2; ++i) net->then<TransformerEncoderLayer>(width, 4, options);
   net->then<Lambda>([](const Tensor& x) { return mean(x, 1); }).then<Linear>(width, classes);
   return net;
+}
+
+Plan class_loss() {
+  const auto loss = [](const Tensor& output, const Tensor& y) { return cross_entropy(output, y); };
+  return trace(loss, {"output", {batch, classes}}, {"y", {batch}, DType::int64});
+}
+
+Tensor random_integers(const Shape& shape, std::int64_t stop) {
+  return (rand(shape) * stop).to(DType::int64);
 }
 
 }  // namespace bench

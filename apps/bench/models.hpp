@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <weft/module.hpp>
+#include <weft/plan.hpp>
 
 namespace bench {
 
@@ -24,5 +25,10 @@ Model resnet18();
 // For sequences of tokens.
 Model lstm();
 Model transformer();
+
+/// The cross-entropy of any of their outputs.
+weft::Plan class_loss();
+/// From 0, and below `stop`.
+weft::Tensor random_integers(const weft::Shape& shape, std::int64_t stop);
 
 }  // namespace bench

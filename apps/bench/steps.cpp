@@ -1,7 +1,6 @@
 // Training steps, as a site makes them. peers/torch_step.py has the same keys.
 
 #include <algorithm>
-#include <weft/functional.hpp>
 #include <weft/ops.hpp>
 #include <weft/threads.hpp>
 #include <weft/training.hpp>
@@ -22,10 +21,6 @@ struct Workload {
   optim::SGDOptions sgd{.lr = 1e-3};
 };
 
-Tensor random_integers(const Shape& shape, std::int64_t stop) {
-  return (rand(shape) * stop).to(DType::int64);
-}
-
 /// The mean of the steps after the first: a call of weft::train with one step, which also compiles
 /// it, is taken from one with many.
 double step_microseconds(const Workload& work, const Options& options) {
@@ -39,13 +34,11 @@ double step_microseconds(const Workload& work, const Options& options) {
   }
   const Dataset rows(takes_tokens ? random_integers(stored, vocabulary) : randn(stored),
                      random_integers({work.batch_size}, classes));
-  const auto loss = [](const Tensor& output, const Tensor& y) { return cross_entropy(output, y); };
-  TrainingConfig config{
-      .model = trace(*work.model(), input),
-      .loss = trace(loss, {"output", {batch, classes}}, {"y", {batch}, DType::int64}),
-      .optimizer = work.sgd,
-      .schedule = {.batch = work.batch_size},
-      .dataset = "rows"};
+  TrainingConfig config{.model = trace(*work.model(), input),
+                        .loss = class_loss(),
+                        .optimizer = work.sgd,
+                        .schedule = {.batch = work.batch_size},
+                        .dataset = "rows"};
   const Weights weights = config.model.weights();
   const auto seconds_for = [&](std::int64_t steps) {
     config.schedule.steps = steps;

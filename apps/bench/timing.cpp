@@ -32,4 +32,9 @@ double median_of(const Options& options, const std::function<double()>& sample) 
   return (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
 }
 
+double median_seconds(const Options& options, const std::function<void()>& work) {
+  work();
+  return median_of(options, [&] { return seconds_of(options, work); });
+}
+
 }  // namespace bench

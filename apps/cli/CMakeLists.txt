@@ -25,12 +25,18 @@ add_executable(weft_cli
   privacy.cpp
   published.cpp
   raw.cpp
+  report/command.cpp
+  report/drawing.cpp
+  report/history.cpp
+  report/keeper.cpp
+  report/page.cpp
   run_folder.cpp
   settings.cpp
   signals.cpp
   site.cpp
   status.cpp
   text.cpp
+  trace.cpp
   train.cpp)
 target_link_libraries(weft_cli PRIVATE weft::weft weft::onnx weft_options fmt::fmt Threads::Threads
   CLI11::CLI11 tomlplusplus::tomlplusplus nlohmann_json::nlohmann_json)
@@ -40,3 +46,7 @@ target_compile_options(weft_cli PRIVATE -O0)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(weft_cli PROPERTIES OUTPUT_NAME weft INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
 install(TARGETS weft_cli)
+install(FILES completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
+        RENAME weft)
+install(DIRECTORY ../examples DESTINATION ${CMAKE_INSTALL_DATADIR}/weft
+        FILES_MATCHING PATTERN *.toml)

@@ -18,7 +18,8 @@ namespace weft::cli {
 struct TrainArguments {
   std::filesystem::path job;
   std::filesystem::path out;
-  std::optional<std::string> metrics;
+  Monitoring monitoring;
+  std::optional<std::filesystem::path> trace;
   std::optional<Device> device;  ///< For simulated sites.
   std::optional<std::string> listen;
   TlsFiles tls;
@@ -27,6 +28,13 @@ struct TrainArguments {
 };
 
 void run_train(const TrainArguments& arguments);
+
+struct ReportArguments {
+  std::vector<std::filesystem::path> runs;
+  std::optional<std::filesystem::path> out;
+};
+
+void run_report(const ReportArguments& arguments);
 
 /// With the address, the line that a node prints once it is ready.
 inline constexpr std::string_view listening_prefix = "listening on ";

@@ -1,13 +1,17 @@
 #include "apps/cli/console.hpp"
 
+#include <fmt/chrono.h>
 #include <fmt/format.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <cstdlib>
 #include <iostream>
 #include <mutex>
+#include <sstream>
 #include <utility>
 
 #include "apps/cli/text.hpp"
@@ -20,11 +24,19 @@ constexpr int usual_columns = 80;
 
 std::mutex mutex;
 bool bar_is_shown = false;
+std::atomic<bool> is_json = false;
 
 void write_line(std::ostream& out, std::string_view line) {
   const std::scoped_lock lock(mutex);
   if (std::exchange(bar_is_shown, false)) std::cout << "\r\033[K" << std::flush;
   out << printable(line) + '\n' << std::flush;
+}
+
+/// Such as 2031-01-31T12:00:00.250Z.
+std::string timestamp() {
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME, &now);
+  return fmt::format("{:%FT%T}.{:03}Z", fmt::gmtime(now.tv_sec), now.tv_nsec / 1'000'000);
 }
 
 /// 0 unless standard output is a terminal that can redraw a line.
@@ -40,6 +52,7 @@ int terminal_columns() {
 
 void say(std::string_view line) {
   write_line(std::cout, line);
+  log(LogLevel::info, line);
 }
 
 void say_table(const Rows& rows) {
@@ -56,8 +69,29 @@ void say_table(const Rows& rows) {
   }
 }
 
-void complain(std::string_view line) {
-  write_line(std::cerr, line);
+void log_as_json() {
+  is_json = true;
+}
+
+void log(LogLevel level, std::string_view message, std::string_view node) {
+  const char* name = std::array{"info", "warning", "error"}.at(static_cast<std::size_t>(level));
+  if (is_json) {
+    write_line(
+        std::cerr,
+        fmt::format(R"({{"time":"{}","level":"{}",{}"message":{}}})", timestamp(), name,
+                    node.empty() ? "" : R"("node":)" + json_text(node) + ',', json_text(message)));
+  } else if (level != LogLevel::info) {
+    write_line(std::cerr, fmt::format("{}{}{}: {}", node, node.empty() ? "" : ": ", name, message));
+  }
+}
+
+void complain(const std::string& message) {
+  if (is_json) return log(LogLevel::error, message);
+  // Later lines are indented, so that text from a file or a peer cannot pose as a message.
+  std::istringstream lines(message);
+  std::string prefix = "weft: ";
+  for (std::string line; std::getline(lines, line); prefix = "  ")
+    write_line(std::cerr, prefix + line);
 }
 
 void show_progress(std::string_view before, double fraction, std::string_view after) {

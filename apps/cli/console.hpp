@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
+#include <weft/log.hpp>
 
 namespace weft::cli {
 
@@ -13,8 +14,16 @@ void say(std::string_view line);
 using Rows = std::vector<std::vector<std::string>>;
 /// Lines on standard output, whose cells are aligned in columns.
 void say_table(const Rows& rows);
-/// A line on standard error.
-void complain(std::string_view line);
+
+/// From now on, standard error has one JSON object a line: the whole log, and all that is said.
+void log_as_json();
+/// On standard error. As text, LogLevel::info is left out. `node` is a simulated site that said it.
+void log(LogLevel level, std::string_view message, std::string_view node = {});
+inline void warn(std::string_view message) {
+  log(LogLevel::warning, message);
+}
+/// Why the command has failed, in any number of lines.
+void complain(const std::string& message);
 
 /// Draws a bar, from 0 to 1, if standard output is a terminal. The next line takes its place.
 void show_progress(std::string_view before, double fraction, std::string_view after);

@@ -11,7 +11,6 @@
 namespace weft::cli {
 namespace {
 
-constexpr std::int64_t max_count = 1'000'000'000;
 constexpr double max_seconds = 1e9;
 
 /// A choice with settings: a name alone, or a table with that name as its type.
@@ -65,7 +64,8 @@ struct Type {
 template <class Made>
 std::shared_ptr<Made> read_choice(const Setting& setting, const std::vector<Type<Made>>& types) {
   const Choice choice(setting);
-  const Type<Made>& type = choice.type().choose(types);
+  const Setting type_name = choice.type();
+  const Type<Made>& type = type_name.choose(types);
   choice.allow(type.keys);
   return type.read(choice);
 }

@@ -15,7 +15,6 @@
 namespace weft::cli {
 namespace {
 
-constexpr std::int64_t max_count = 1'000'000'000;
 constexpr std::int64_t max_site_processes = 1'000;
 constexpr std::int64_t max_sites = 100'000;
 
@@ -114,9 +113,6 @@ void read_evaluate(const Setting& table, Job& job) {
   }
   if (!holdout || keys.entries().size() > (group ? 2 : 1))
     job.evaluation = read_data_files(keys, job);
-  if (job.evaluation && (!job.federation.personal.empty() || job.federation.personal_batch_norm)) {
-    keys.fail("cannot test on files, since personal weights stay at the sites; use holdout alone");
-  }
 }
 
 Job build_job(const Setting& top, const std::optional<Preparation>& preparation) {
@@ -141,6 +137,11 @@ Job build_job(const Setting& top, const std::optional<Preparation>& preparation)
   if (const auto coordinator = top.find("coordinator")) read_coordinator(*coordinator, job);
   if (const auto evaluate = top.find("evaluate")) read_evaluate(*evaluate, job);
   if (const auto privacy = top.find("privacy")) read_privacy(*privacy, job);
+  // A private job on raw data needs the files all the same, to fit its preparation to.
+  if (job.evaluation && job.has_personal() && !(job.recipe && job.federation.privacy)) {
+    top["evaluate"].fail(
+        "cannot test on files, since personal weights stay at the sites; use holdout alone");
+  }
   return job;
 }
 

@@ -51,6 +51,9 @@ struct Job {
   std::optional<Setting> source;
 
   std::int64_t rounds() const { return federation.rounds; }
+  bool has_personal() const {
+    return !federation.personal.empty() || federation.personal_batch_norm;
+  }
   /// The fewest updates with which a round counts.
   std::int64_t quorum() const;
   FederationOptions options() const;

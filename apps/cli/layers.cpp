@@ -326,7 +326,8 @@ const std::vector<LayerType>& layer_types() {
 }  // namespace
 
 ModulePtr read_layer(const Setting& entry, const Shape& input) {
-  const LayerType& type = entry["type"].choose(layer_types());
+  const Setting type_name = entry["type"];
+  const LayerType& type = type_name.choose(layer_types());
   std::vector<std::string_view> keys = type.keys;
   keys.insert(keys.begin(), "type");
   const Entry own(entry.with_keys(keys));

@@ -105,7 +105,8 @@ Task read_task(const Setting& train) {
 }
 
 Loss read_loss(const Setting& train, const Port& output) {
-  const LossType& type = train["loss"].choose(loss_types());
+  const Setting type_name = train["loss"];
+  const LossType& type = type_name.choose(loss_types());
   for (const LossType& other : loss_types()) {
     for (const std::string_view key : other.keys) {
       const auto given = train.find(key);

@@ -2,7 +2,6 @@
 
 #include <CLI/CLI.hpp>
 #include <new>
-#include <sstream>
 #include <weft/log.hpp>
 #include <weft/version.hpp>
 
@@ -74,6 +73,18 @@ void add_security(CLI::App& command, TlsFiles& tls, bool& insecure) {
       "--insecure", [&insecure] { insecure = true; }, "Allow links in the clear off loopback");
 }
 
+void add_monitoring(CLI::App& command, Monitoring& monitoring) {
+  add_text(command, "--metrics", "HOST:PORT", monitoring.metrics, "Serve Prometheus metrics there");
+  command.add_flag("--metrics-public", monitoring.is_public, "Allow that off loopback");
+  const std::function<void(const std::string&)> store = [&monitoring](const std::string& format) {
+    monitoring.logs_json = format == "json";
+    if (format == "json") log_as_json();
+  };
+  command.add_option_function("--log-format", store, "Of standard error (default: text)")
+      ->type_name("text|json")
+      ->check(CLI::IsMember({"text", "json"}).description(""));
+}
+
 void add_init(CLI::App& app) {
   const auto arguments = std::make_shared<InitArguments>();
   CLI::App& init = *app.add_subcommand("init", "Print a first job for a data file");
@@ -97,7 +108,8 @@ void add_train(CLI::App& app) {
   CLI::App& train = *app.add_subcommand("train", "Train a job's model over its sites");
   add_text(train, "JOB", "", arguments->job, "A TOML file: model, training and sites")->required();
   add_text(train, "--out", "DIR", arguments->out, "The run's folder")->required();
-  add_text(train, "--metrics", "HOST:PORT", arguments->metrics, "Serve Prometheus metrics there");
+  add_monitoring(train, arguments->monitoring);
+  add_text(train, "--trace", "FILE", arguments->trace, "Write a timeline that Perfetto opens");
   add_device(train, arguments->device, "Where simulated sites train (default: cpu)");
   add_text(train, "--listen", "HOST:PORT", arguments->listen,
            "Train over sites that dial in there");
@@ -111,8 +123,8 @@ void add_train(CLI::App& app) {
           "Replace a run that is in DIR")
       ->excludes(resume);
   train.footer(R"(After each round, DIR has the model (model.safetensors for PyTorch, model.plan
-for weft predict), a checkpoint and one more line of metrics.jsonl. Ctrl-C keeps
-them.
+for weft predict), a checkpoint, one more line of metrics.jsonl, and report.html
+for a browser. Ctrl-C keeps them.
 
 A small job, whose four sites are processes on this machine:
   [model]
@@ -144,7 +156,7 @@ void add_node(CLI::App& app) {
            "A coordinator to dial, whenever there is no link");
   add_text(node, "--proxy", "HOST:PORT", flags->proxy, "An HTTP proxy to join through");
   add_security(node, flags->tls.emplace(), flags->insecure);
-  add_text(node, "--metrics", "HOST:PORT", flags->metrics, "Serve Prometheus metrics there");
+  add_monitoring(node, flags->monitoring);
   add_text(node, "--config", "SITE.toml", *config, "The site's datasets and settings");
   node.add_option("--heartbeat-timeout", flags->heartbeat_timeout,
                   "Drop a peer that is silent this long (default: 20)")
@@ -168,10 +180,22 @@ Examples:
   node.callback([flags, config] { run_node(*flags, *config); });
 }
 
+void add_report(CLI::App& app) {
+  const auto arguments = std::make_shared<ReportArguments>();
+  CLI::App& report = *app.add_subcommand("report", "Compare runs, in a table and in an HTML page");
+  report.add_option("RUN", arguments->runs, "Folders of weft train")->type_name("")->required();
+  add_text(report, "--out", "FILE.html", arguments->out, "(default: comparison.html)");
+  report.footer(R"(For one run, it makes that folder's report.html afresh.
+
+Example:
+  weft report runs/fedavg runs/scaffold)");
+  report.callback([arguments] { run_report(*arguments); });
+}
+
 void add_status(CLI::App& app) {
   const auto arguments = std::make_shared<StatusArguments>();
   CLI::App& status = *app.add_subcommand("status", "Show a coordinator's sites and its job");
-  add_text(status, "HOST:PORT", "", arguments->address, "Where a coordinator or a node listens")
+  add_text(status, "ADDRESS", "", arguments->address, "HOST:PORT of a coordinator or a node")
       ->required();
   add_text(status, "--config", "FILE.toml", arguments->config, "A job, or a file with a key tls");
   add_security(status, arguments->tls, arguments->insecure);
@@ -343,6 +367,7 @@ int run(int argc, char** argv) {
   add_train(app);
   add_node(app);
   add_status(app);
+  add_report(app);
   add_certs(app);
   add_predict(app);
   add_export(app);
@@ -361,23 +386,15 @@ int run(int argc, char** argv) {
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    complain(argc == 1 ? "weft: name a subcommand" : "weft: " + usage_error(app, error));
+    complain(argc == 1 ? "name a subcommand" : usage_error(app, error));
     if (argc == 1) std::cerr << '\n' << app.help();
     return status_usage;
   }
   return 0;
 }
 
-void log_line(LogLevel level, std::string_view message) {
-  const std::string prefix = level == LogLevel::error ? "error: " : "warning: ";
-  if (level != LogLevel::info) complain(prefix + std::string(message));
-}
-
-/// Later lines are indented, so that text from a file or a peer cannot pose as a message.
 int fail(const std::string& message, int status) {
-  std::istringstream lines(message);
-  std::string prefix = "weft: ";
-  for (std::string line; std::getline(lines, line); prefix = "  ") complain(prefix + line);
+  complain(message);
   return status;
 }
 
@@ -387,7 +404,7 @@ int fail(const std::string& message, int status) {
 int main(int argc, char** argv) {
   using namespace weft::cli;
   try {
-    weft::set_log_handler(log_line);
+    weft::set_log_handler([](weft::LogLevel level, std::string_view text) { log(level, text); });
     return run(argc, argv);
   } catch (const Interrupted& interrupted) {
     return fail("interrupted", status_signalled + interrupted.signal);

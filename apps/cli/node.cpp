@@ -25,7 +25,9 @@ SiteSettings with_flags(SiteSettings site, const SiteSettings& flags) {
   if (flags.proxy) site.proxy = flags.proxy;
   if (flags.tls) site.tls = with_tls_flags(site.tls, *flags.tls);
   if (flags.insecure) site.insecure = true;
-  if (flags.metrics) site.metrics = flags.metrics;
+  if (flags.monitoring.metrics) site.monitoring.metrics = flags.monitoring.metrics;
+  if (flags.monitoring.is_public) site.monitoring.is_public = true;
+  if (flags.monitoring.logs_json) site.monitoring.logs_json = flags.monitoring.logs_json;
   if (flags.device) site.device = flags.device;
   if (flags.heartbeat_timeout) {
     check_range("--heartbeat-timeout", *flags.heartbeat_timeout,
@@ -78,6 +80,8 @@ SiteConfig config_of(const SiteSettings& site) {
 
 void run_node(const SiteSettings& flags, const std::optional<std::filesystem::path>& config) {
   const SiteSettings settings = with_flags(config ? read_site(*config) : SiteSettings(), flags);
+  const Monitoring& monitoring = settings.monitoring;
+  if (monitoring.logs_json.value_or(false)) log_as_json();
   const SiteConfig site_config = config_of(settings);
 
   catch_stop_signals();
@@ -85,17 +89,16 @@ void run_node(const SiteSettings& flags, const std::optional<std::filesystem::pa
   Cluster cluster(cluster_options(settings));
   const Site site = cluster.serve(site_config);
 
-  Metrics metrics;
-  metrics.watch_bytes([&] { return cluster.traffic().sent; },
-                      [&] { return cluster.traffic().received; });
-  metrics.watch_samples([&] { return site.samples(); });
-  std::optional<std::string> metrics_address;
-  if (settings.metrics) metrics_address = metrics.serve(*settings.metrics);
+  std::optional<metrics::Server> server;
+  if (monitoring.metrics) {
+    const auto is_ready = [&] { return settings.listen || !site.drivers().empty(); };
+    server.emplace(*monitoring.metrics, metrics::ServerOptions{is_ready, monitoring.is_public});
+  }
 
   // This line comes first, for a script that reads only one.
   if (settings.listen) say(std::string(listening_prefix) + site.address());
   if (settings.join) say("joining " + *settings.join);
-  if (metrics_address) say(metrics_notice(*metrics_address));
+  if (server) say(metrics_notice(server->address()));
   std::vector<std::string> drivers;
   while (stop_signal() == 0) {
     const std::vector<std::string> before = std::exchange(drivers, site.drivers());

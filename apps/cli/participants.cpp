@@ -46,6 +46,13 @@ void raise_open_file_limit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+/// Logs a line of a site's own log, which starts with its level.
+void relay(std::string_view line, const std::string& site) {
+  const bool is_warning = line.starts_with("warning: ");
+  if (is_warning || line.starts_with("error: ")) line.remove_prefix(line.find(' ') + 1);
+  log(is_warning ? LogLevel::warning : LogLevel::error, line, site);
+}
+
 std::string wait_for_address(Child& child, const std::string& name) {
   std::string last_words;
   for (;;) {
@@ -109,7 +116,7 @@ void Participants::gather(const Job& job, const std::optional<Checkpoint>& resum
 
 std::filesystem::path Participants::state_dir(const Job& job, const std::string& site) const {
   const FederationOptions& options = job.federation;
-  const bool keeps_state = !options.personal.empty() || options.personal_batch_norm ||
+  const bool keeps_state = job.has_personal() ||
                            (options.strategy && options.strategy->needs().controls) ||
                            (options.compressor && options.compressor->feeds_back());
   return keeps_state ? std::filesystem::absolute(sites_folder_ / site) : std::filesystem::path();
@@ -118,7 +125,7 @@ std::filesystem::path Participants::state_dir(const Job& job, const std::string&
 void Participants::relay_logs() {
   std::int64_t index = 0;
   for (Child& child : children_) {
-    for (const std::string& line : child.read_lines()) complain(site_name(index) + ": " + line);
+    for (const std::string& line : child.read_lines()) relay(line, site_name(index));
     ++index;
   }
 }

@@ -26,7 +26,6 @@ class Participants {
   std::vector<Node> nodes() const { return cluster_.nodes(); }
   /// Returns whether that many are connected in time.
   bool wait_for(std::int64_t count, Clock::time_point deadline) const;
-  Traffic traffic() const { return cluster_.traffic(); }
 
   /// Shows what the simulated sites have logged, each line under its site's name.
   void relay_logs();

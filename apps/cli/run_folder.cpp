@@ -14,6 +14,7 @@
 #include <weft/files.hpp>
 #include <weft/onnx.hpp>
 
+#include "apps/cli/report/history.hpp"
 #include "apps/cli/text.hpp"
 
 namespace weft::cli {
@@ -23,14 +24,14 @@ namespace fs = std::filesystem;
 
 constexpr const char* weights_name = "model.safetensors";
 constexpr const char* plan_name = "model.plan";
-constexpr const char* metrics_name = "metrics.jsonl";
 constexpr const char* best_weights_name = "best.safetensors";
 constexpr const char* best_plan_name = "best.plan";
 constexpr const char* preparation_name = "preparation.json";
 constexpr const char* checkpoint_name = "checkpoint";
 constexpr const char* spare_name = "checkpoint.previous";
 constexpr std::array run_files{weights_name,   plan_name,        metrics_name,    best_weights_name,
-                               best_plan_name, preparation_name, checkpoint_name, spare_name};
+                               best_plan_name, preparation_name, checkpoint_name, spare_name,
+                               summary_name,   report_name};
 
 constexpr const char* best_round_note = "best_round";
 constexpr std::string_view best_loss_note = "best_loss/";
@@ -65,6 +66,14 @@ std::string metrics_line(const RoundResult& round, const Evaluations& evaluation
   line["dropped"] = Json::array();
   for (const auto& [site, reason, cause] : round.dropped) {
     line["dropped"].push_back({{"site", site}, {"cause", to_string(cause)}, {"reason", reason}});
+  }
+  line["work"] = Json::array();
+  for (const auto& [site, work] : round.work) {
+    const auto& [begin, end] = work.training.end > work.training.begin ? work.training : work.whole;
+    line["work"].push_back({{"site", site},
+                            {"seconds", std::round((end - begin) * 1e6) / 1e6},
+                            {"sent_bytes", work.sent_bytes},
+                            {"received_bytes", work.received_bytes}});
   }
   return line.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
 }
@@ -175,8 +184,8 @@ void RunFolder::begin(const std::optional<Preparation>& preparation, std::int64_
     }
   }
   if (round == 1) {
-    for (const char* name :
-         {spare_name, checkpoint_name, best_weights_name, best_plan_name, preparation_name}) {
+    for (const char* name : {spare_name, checkpoint_name, best_weights_name, best_plan_name,
+                             preparation_name, summary_name, report_name}) {
       fs::remove(folder_ / name);
     }
     if (preparation) preparation->save(folder_ / preparation_name);

@@ -47,10 +47,33 @@ std::string describe(const toml::node& value) {
   if (value.is_table()) return "a table";
   if (value.is_array()) return "a list";
   if (const auto* text = value.as_string()) return "the text " + quote(text->get());
-  if (const auto* number = value.as_floating_point()) return fmt::format("{:#}", number->get());
+  if (const auto* number = value.as_floating_point()) {
+    // 8.0 must not look like the integer that it is not.
+    const std::string text = fmt::format("{}", number->get());
+    return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
+  }
   std::ostringstream out;
   out << toml::node_view(value);
   return out.str();
+}
+
+/// As a job would have it. toml++ would write 0.1 with 17 digits, and a table's type last.
+std::string spell(const toml::node& value) {
+  std::vector<std::string> parts;
+  if (const auto* list = value.as_array()) {
+    for (const toml::node& item : *list) parts.push_back(spell(item));
+    return list->is_array_of_tables() ? fmt::format("[\n  {}\n]", fmt::join(parts, ",\n  "))
+                                      : fmt::format("[{}]", fmt::join(parts, ", "));
+  }
+  if (const auto* table = value.as_table()) {
+    for (const auto& [key, item] : *table) {
+      parts.insert(key == "type" ? parts.begin() : parts.end(),
+                   fmt::format("{} = {}", key.str(), spell(item)));
+    }
+    return fmt::format("{{ {} }}", fmt::join(parts, ", "));
+  }
+  if (const auto* number = value.as_floating_point()) return fmt::format("{}", number->get());
+  return value.is_string() ? to_toml(value.as_string()->get()) : describe(value);
 }
 
 /// "; did you mean ...?", or all the names if none is near.
@@ -191,6 +214,22 @@ std::vector<std::pair<std::string, Setting>> Setting::entries() const {
   std::vector<std::pair<std::string, Setting>> all;
   for (const auto& [key, value] : *table) all.emplace_back(key.str(), node_->member(key, value));
   return all;
+}
+
+std::vector<std::pair<std::string, std::string>> Setting::flattened() const {
+  std::vector<Setting> values;
+  for (const auto& [key, outer] : entries()) {
+    if (!outer.is_table()) {
+      values.push_back(outer);
+      continue;
+    }
+    for (const auto& [name, inner] : outer.entries()) values.push_back(inner);
+  }
+  std::ranges::stable_sort(values, {}, [](const Setting& value) { return value.caller().line; });
+  std::vector<std::pair<std::string, std::string>> flat;
+  flat.reserve(values.size());
+  for (const Setting& value : values) flat.emplace_back(value.name(), spell(*value.node_->value));
+  return flat;
 }
 
 Caller Setting::caller() const {

@@ -16,6 +16,9 @@
 
 namespace weft::cli {
 
+/// The most of anything that a job counts, such as rounds or steps.
+inline constexpr std::int64_t max_count = 1'000'000'000;
+
 /// A value in a TOML file. Asking for it as another type, or outside its range, throws.
 class Setting {
  public:
@@ -57,6 +60,10 @@ class Setting {
   Setting operator[](std::string_view key) const;
   /// For a table whose keys the user chooses.
   std::vector<std::pair<std::string, Setting>> entries() const;
+
+  /// Each key of this table and of the tables in it, by its name(), with its value as TOML. In the
+  /// order of the file.
+  std::vector<std::pair<std::string, std::string>> flattened() const;
 
   /// Its line, for the ops that it describes.
   Caller caller() const;

@@ -16,9 +16,11 @@ std::string path_to_toml(const std::filesystem::path& path) {
 
 SiteSettings read_site(const std::filesystem::path& file) {
   const Setting top = Setting::load(file).with_keys(
-      {"name", "listen", "join", "proxy", "peers", "tls", "insecure", "max_backlog", "metrics",
-       "heartbeat_timeout", "threads", "device", "direct", "state_dir", "join_key_file", "limits",
-       "datasets", "tensors", "models"});
+      {"name",      "listen",   "join",        "proxy",     "peers",
+       "tls",       "insecure", "max_backlog", "metrics",   "heartbeat_timeout",
+       "threads",   "device",   "direct",      "state_dir", "join_key_file",
+       "limits",    "datasets", "tensors",     "models",    "metrics_public",
+       "log_format"});
   SiteSettings site;
   if (const auto name = top.find("name")) site.name = name->text();
   if (const auto listen = top.find("listen")) site.listen = listen->text();
@@ -27,7 +29,10 @@ SiteSettings read_site(const std::filesystem::path& file) {
   if (const auto tls = top.find("tls")) site.tls = read_tls(*tls);
   if (const auto insecure = top.find("insecure")) site.insecure = insecure->boolean();
   if (const auto bytes = top.find("max_backlog")) site.max_backlog = bytes->integer(1);
-  if (const auto metrics = top.find("metrics")) site.metrics = metrics->text();
+  if (const auto metrics = top.find("metrics")) site.monitoring.metrics = metrics->text();
+  if (const auto flag = top.find("metrics_public")) site.monitoring.is_public = flag->boolean();
+  if (const auto format = top.find("log_format"))
+    site.monitoring.logs_json = format->choice({"text", "json"}) == 1;
   if (const auto seconds = top.find("heartbeat_timeout")) {
     site.heartbeat_timeout =
         seconds->number(SiteSettings::min_heartbeat_timeout, SiteSettings::max_heartbeat_timeout);

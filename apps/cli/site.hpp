@@ -19,6 +19,13 @@ struct DatasetFiles {
   std::optional<RawFile> raw;  ///< In place of the features and labels.
 };
 
+/// How a command lets itself be watched.
+struct Monitoring {
+  std::optional<std::string> metrics;  ///< HOST:PORT.
+  bool is_public = false;
+  std::optional<bool> logs_json;
+};
+
 /// What a site's file, or the flags of `weft node`, say. docs/jobs.md describes the keys.
 struct SiteSettings {
   static constexpr double min_heartbeat_timeout = 0.01;
@@ -31,7 +38,7 @@ struct SiteSettings {
   std::optional<std::string> proxy;
   std::optional<TlsFiles> tls;  ///< Flags may give only some of the files.
   bool insecure = false;
-  std::optional<std::string> metrics;
+  Monitoring monitoring;
   std::optional<double> heartbeat_timeout;  ///< In seconds.
   std::optional<int> threads;
   std::optional<Device> device;

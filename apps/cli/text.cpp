@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <nlohmann/json.hpp>
 #include <numeric>
 
 namespace weft::cli {
@@ -54,6 +55,10 @@ std::string printable(std::string_view text) {
 std::string quote(std::string_view text) {
   return fmt::format("{:?}{}", text.substr(0, longest_quote),
                      text.size() > longest_quote ? "..." : "");
+}
+
+std::string json_text(std::string_view text) {
+  return nlohmann::json(text).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
 }
 
 std::string lower_case(std::string_view text) {

@@ -13,6 +13,8 @@ namespace weft::cli {
 std::string printable(std::string_view text);
 /// The same in double quotes, cut short if it is long.
 std::string quote(std::string_view text);
+/// Any text as a JSON string. Bytes that are not UTF-8 become U+FFFD.
+std::string json_text(std::string_view text);
 
 std::string lower_case(std::string_view text);
 

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <atomic>
 #include <thread>
 #include <weft/approval.hpp>
 #include <weft/federation.hpp>
@@ -11,9 +12,11 @@
 #include "apps/cli/data.hpp"
 #include "apps/cli/errors.hpp"
 #include "apps/cli/participants.hpp"
+#include "apps/cli/report/keeper.hpp"
 #include "apps/cli/run_folder.hpp"
 #include "apps/cli/signals.hpp"
 #include "apps/cli/text.hpp"
+#include "apps/cli/trace.hpp"
 
 namespace weft::cli {
 namespace {
@@ -78,8 +81,8 @@ void restore_unit(Evaluations& evaluations, const Job& job) {
 /// A round or an evaluation that the sites are working on.
 template <class Result>
 struct Running {
+  Clock::time_point start;
   std::future<Result> result;
-  Clock::time_point start = Clock::now();
 };
 
 template <class Result>
@@ -114,12 +117,13 @@ std::string data_fingerprint(const Job& job) {
 
 /// Waits for a round, and starts it again for as long as it fails for lack of sites.
 RoundResult finish_round(Running<RoundResult>& running, const std::string& label, const Job& job,
-                         Federation& federation, Participants& participants) {
+                         Federation& federation, Participants& participants, Trace& trace) {
   std::optional<Clock::time_point> give_up;
   for (;;) {
     try {
       return wait_for(running, label, federation, participants);
     } catch (const RoundError& error) {
+      trace.add_failure(error, running.start);
       const std::int64_t faulty = std::ranges::count_if(error.dropped(), [](const auto& dropout) {
         using enum RoundResult::Dropout::Cause;
         return dropout.cause == refused || dropout.cause == unfit;
@@ -127,70 +131,79 @@ RoundResult finish_round(Running<RoundResult>& running, const std::string& label
       if (!give_up) give_up = Clock::now() + job.patience;
       if (job.simulation || faulty == std::ssize(error.dropped()) || Clock::now() >= *give_up)
         throw;
-      complain(fmt::format("warning: {}; it will be tried again", error.what()));
+      warn(fmt::format("{}; it will be tried again", error.what()));
       // The faulty sites are connected, and likely to fail again. Their owners may mend that,
       // though.
       participants.wait_for(job.quorum() + faulty,
                             std::min(*give_up, Clock::now() + std::chrono::minutes(1)));
       if (!participants.wait_for(job.quorum(), *give_up)) throw;
       std::this_thread::sleep_for(poll_interval);
-      running = {federation.start_round()};
+      running = {Clock::now(), federation.start_round()};
     }
   }
 }
 
-void report(const RoundResult& round, const Evaluations& evaluations, const Job& job,
-            Metrics& metrics) {
+void announce(const RoundResult& round, const Evaluations& evaluations, const Job& job) {
   const auto& [test, holdout] = evaluations;
-  metrics.record_round({.round = round.round,
-                        .sites = std::ssize(round.sites),
-                        .samples = round.samples,
-                        .train_loss = round.train_loss,
-                        .seconds = round.seconds});
-  if (test) metrics.record_evaluation(test->loss, test->accuracy);
-  if (!test && holdout) metrics.record_evaluation(holdout->all.loss, holdout->all.accuracy);
+  if (test || holdout) metrics::record_evaluation(test ? *test : holdout->all);
   for (const auto& [site, reason, cause] : round.dropped) {
-    complain(fmt::format("warning: round {} went on without {}: {}", round.round, site, reason));
+    warn(fmt::format("round {} went on without {}: {}", round.round, site, reason));
   }
   if (round.clipped > 0) {
-    complain(fmt::format("warning: round {} clipped {} to the range of secure_aggregation",
-                         round.round, counted(round.clipped, "value")));
+    warn(fmt::format("round {} clipped {} to the range of secure_aggregation", round.round,
+                     counted(round.clipped, "value")));
   }
   say(round_line(round, evaluations, job));
   if (holdout && round.round == job.rounds()) say_each_site(*holdout);
 }
 
+/// All that a run writes.
+struct Records {
+  RunFolder& folder;
+  Trace& trace;
+  ReportKeeper report;
+};
+
 void train_rounds(const Job& job, Federation& federation, std::int64_t first,
                   const std::optional<RowSource>& test_rows, Participants& participants,
-                  RunFolder& folder, Metrics& metrics) {
+                  Records& records) {
+  const std::string data = data_fingerprint(job);
   say(opening_line(job, participants));
   if (first > 1) say(fmt::format("resuming after round {}", first - 1));
 
-  Running<RoundResult> running{federation.start_round()};
+  Running<RoundResult> running{Clock::now(), federation.start_round()};
   for (std::int64_t number = first; number <= job.rounds(); ++number) {
     const std::string label = round_label(number, job);
-    const RoundResult round = finish_round(running, label, job, federation, participants);
+    const RoundResult round =
+        finish_round(running, label, job, federation, participants, records.trace);
+    records.trace.add_round(round, running.start);
     Evaluations evaluations;
     if (job.holdout.fraction > 0) {
-      Running<SiteEvaluations> trial{federation.start_evaluation(job.task)};
+      Running<SiteEvaluations> trial{Clock::now(), federation.start_evaluation(job.task)};
       evaluations.holdout = wait_for(trial, label, federation, participants);
       for (const auto& [site, reason, cause] : evaluations.holdout->dropped) {
-        complain(
-            fmt::format("warning: round {} was not evaluated at {}: {}", number, site, reason));
+        warn(fmt::format("round {} was not evaluated at {}: {}", number, site, reason));
       }
       if (evaluations.holdout->sites.empty()) evaluations.holdout.reset();
+      records.trace.add_chore("evaluate at the sites", trial.start);
     }
     Checkpoint checkpoint = federation.checkpoint();
-    checkpoint.notes["data"] = data_fingerprint(job);
+    checkpoint.notes["data"] = data;
     // The sites need not idle while this round is evaluated and saved.
-    if (number < job.rounds()) running = {federation.start_round()};
+    if (number < job.rounds()) running = {Clock::now(), federation.start_round()};
 
     const Plan model = job.training.model.with_weights(round.weights);
-    if (test_rows) evaluations.test = evaluate(model, job.training.loss, *test_rows, job.task);
+    if (const Clock::time_point start = Clock::now(); test_rows) {
+      evaluations.test = evaluate(model, job.training.loss, *test_rows, job.task);
+      records.trace.add_chore("evaluate", start);
+    }
     restore_unit(evaluations, job);
-    folder.save(model, job.preparation, round, evaluations, std::move(checkpoint));
+    const Clock::time_point saving = Clock::now();
+    records.folder.save(model, job.preparation, round, evaluations, std::move(checkpoint));
     federation.confirm(number - 1);  // That one is now the spare.
-    report(round, evaluations, job, metrics);
+    records.report.round_saved(number, evaluations);
+    records.trace.add_chore("save", saving);
+    announce(round, evaluations, job);
   }
 }
 
@@ -229,16 +242,19 @@ void run_train(const TrainArguments& arguments) {
   if (resume && resume->notes.contains("data") && resume->notes["data"] != data_fingerprint(job)) {
     throw Error("cannot resume: the checkpoint is of a job with another [data]");
   }
-  std::jthread waiter;                       // Before the participants, whose end frees it.
-  std::optional<Participants> participants;  // Before the metrics, which read from it.
-  Metrics metrics;
-  if (arguments.metrics) say(metrics_notice(metrics.serve(*arguments.metrics)));
+  std::atomic<bool> is_ready = false;
+  std::optional<metrics::Server> server;
+  if (const Monitoring& monitoring = arguments.monitoring; monitoring.metrics) {
+    server.emplace(*monitoring.metrics,
+                   metrics::ServerOptions{[&] { return is_ready.load(); }, monitoring.is_public});
+    say(metrics_notice(server->address()));
+  }
+  Trace trace(arguments.trace);
+  std::jthread waiter;  // Before the participants, whose end frees it.
 
   std::optional<RowSource> test_rows;
   if (job.evaluation && !job.recipe) test_rows = load_rows(*job.evaluation, job);
-  participants.emplace(job, arguments.device.value_or(cpu()), folder.sites_folder(), resume);
-  metrics.watch_bytes([&] { return participants->traffic().sent; },
-                      [&] { return participants->traffic().received; });
+  Participants participants(job, arguments.device.value_or(cpu()), folder.sites_folder(), resume);
   if (job.recipe) {
     // Other sites might give other statistics, which the weights would not fit.
     std::optional<Preparation> preparation =
@@ -246,14 +262,14 @@ void run_train(const TrainArguments& arguments) {
     if (!preparation && job.federation.privacy) {
       preparation = Preparation::fit(*job.recipe, job.evaluation->raw->load());
     } else if (!preparation) {
-      preparation = interruptibly(waiter, [job, sites = participants->nodes()] {
+      preparation = interruptibly(waiter, [job, sites = participants.nodes()] {
         return survey(sites, job.training.dataset, *job.recipe, job.holdout,
                       job.listen ? std::optional(job.quorum()) : std::nullopt);
       });
     }
     job = with_preparation(job, *preparation);
     check();
-    if (job.evaluation) test_rows = load_rows(*job.evaluation, job);
+    if (job.evaluation && !job.has_personal()) test_rows = load_rows(*job.evaluation, job);
     say("the data has " + describe(*preparation));
   }
 
@@ -264,14 +280,25 @@ void run_train(const TrainArguments& arguments) {
   options.resume = std::move(resume);
   Federation federation = interruptibly(
       waiter,
-      [sites = participants->nodes(), config = job.training, own = std::move(options)]() mutable {
+      [sites = participants.nodes(), config = job.training, own = std::move(options)]() mutable {
         return Federation(sites, config, std::exchange(own, {}));
       });
-  train_rounds(job, federation, first, test_rows, *participants, folder, metrics);
+  is_ready = true;
+  Records records{folder, trace, {arguments.out, job}};
+  try {
+    train_rounds(job, federation, first, test_rows, participants, records);
+  } catch (const Interrupted&) {
+    records.report.end("interrupted");
+    throw;
+  } catch (const std::exception& error) {
+    records.report.end(fmt::format("failed: {}", error.what()));
+    throw;
+  }
+  records.report.end("finished");
   if (const std::int64_t best = folder.best_round(); best > 0 && best < job.rounds()) {
     say(fmt::format("round {} had the least loss, and is kept as best.plan", best));
   }
-  say("the model is in " + arguments.out.string());
+  say(fmt::format("the model is in {}, with a {}", arguments.out.string(), report_name));
 }
 
 }  // namespace weft::cli

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <chrono>
 #include <deque>
 #include <map>
 #include <weft/autograd.hpp>
@@ -10,6 +11,7 @@
 
 #include "runtime/autograd/account.hpp"
 #include "runtime/autograd/differentiate.hpp"
+#include "runtime/autograd/watcher.hpp"
 #include "runtime/core/access.hpp"
 #include "runtime/core/context.hpp"
 #include "runtime/core/text.hpp"
@@ -221,9 +223,7 @@ void log_missing(const Account& account) {
   throw BackwardError(message, report);
 }
 
-}  // namespace
-
-BackwardReport backward(const std::vector<Tensor>& roots, const BackwardOptions& options,
+BackwardReport run_pass(const std::vector<Tensor>& roots, const BackwardOptions& options,
                         Caller at) {
   if (context().recorder != nullptr) fail("backward: a plan is traced forward only", at);
   if (options.parameters && !std::ranges::all_of(*options.parameters, is_parameter)) {
@@ -267,6 +267,25 @@ BackwardReport backward(const std::vector<Tensor>& roots, const BackwardOptions&
   }
   log_missing(account);
   return std::move(account.report);
+}
+
+}  // namespace
+
+BackwardReport backward(const std::vector<Tensor>& roots, const BackwardOptions& options,
+                        Caller at) {
+  const auto start = std::chrono::steady_clock::now();
+  const auto tell = [&](const BackwardReport& report, bool committed) {
+    const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
+    if (const PassWatcher watcher = pass_watcher) watcher(report, committed, spent.count());
+  };
+  try {
+    BackwardReport report = run_pass(roots, options, at);
+    tell(report, true);
+    return report;
+  } catch (const BackwardError& error) {
+    tell(error.report(), false);
+    throw;
+  }
 }
 
 }  // namespace weft

@@ -7,7 +7,6 @@
 #include <limits>
 
 namespace weft::data {
-namespace {
 
 float from_half(std::uint16_t bits) {
   const int exponent = (bits >> 10U) & 0x1F;
@@ -23,6 +22,8 @@ float from_half(std::uint16_t bits) {
   }
   return (bits & 0x8000U) != 0 ? -magnitude : magnitude;
 }
+
+namespace {
 
 float from_bfloat(std::uint16_t bits) {
   return std::bit_cast<float>(std::uint32_t{bits} << 16U);

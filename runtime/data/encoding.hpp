@@ -38,6 +38,9 @@ struct Encoding {
   DType dtype() const;
 };
 
+/// Of IEEE 754's binary16.
+float from_half(std::uint16_t bits);
+
 /// The number that a tensor of this type is written as.
 Number number_of(DType dtype);
 

@@ -19,13 +19,34 @@ void check_rows(const std::vector<std::int64_t>& rows, std::int64_t total) {
   }
 }
 
+/// A step is laid out for one shape, so it must never meet another.
+void check_made(std::string_view what, const Tensor& made, const Tensor& like, std::int64_t count) {
+  detail::Spec wanted = detail::spec_of(like);
+  wanted.shape[0] = count;
+  if (detail::spec_of(made) == wanted && made.place() == like.place()) return;
+  throw Error(fmt::format("a source of rows made {} of {} on {}, where {} on {} was due", what,
+                          to_string(detail::spec_of(made)), to_string(made.place()),
+                          to_string(wanted), to_string(like.place())));
+}
+
 }  // namespace
+
+RowSource::RowSource(std::int64_t size, Make make)
+    : stored_(make({}, {})), size_(size), make_(std::move(make)) {
+  if (size < 0) throw Error(fmt::format("a source cannot have {} rows", size));
+}
 
 Dataset RowSource::take(const std::vector<std::int64_t>& rows,
                         std::optional<std::uint64_t> key) const {
   if (in_memory()) return stored_.select(rows);
   check_rows(rows, size_);
-  return make_(rows, key);
+  Dataset made = make_(rows, key);
+  if (made.labels().has_value() != stored_.labels().has_value()) {
+    throw Error("a source of rows must make labels every time, or never");
+  }
+  check_made("features", made.features(), stored_.features(), std::ssize(rows));
+  if (made.labels()) check_made("labels", *made.labels(), *stored_.labels(), std::ssize(rows));
+  return made;
 }
 
 Dataset RowSource::range(std::int64_t first, std::int64_t count) const {
@@ -36,7 +57,7 @@ Dataset RowSource::range(std::int64_t first, std::int64_t count) const {
   if (!in_memory()) {
     std::vector<std::int64_t> rows(static_cast<std::size_t>(count));
     std::iota(rows.begin(), rows.end(), first);
-    return make_(rows, {});
+    return take(rows);
   }
   const detail::Untracked untracked;
   const Tensor features = slice(stored_.features(), 0, first, first + count);

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
+#include <numeric>
 #include <utility>
 #include <weft/ops.hpp>
 
@@ -13,6 +15,13 @@ namespace {
 
 void require_finite(const std::string& name, const Array& array) {
   if (!all_finite(array)) throw Error(fmt::format("\"{}\" holds NaN or infinity", printable(name)));
+}
+
+template <class Float>
+double squared_distance(const Array& a, const Array& b) {
+  const auto* from = a.data<const Float>();
+  return std::transform_reduce(from, from + a.spec.count(), b.data<const Float>(), 0.0, std::plus(),
+                               [](double x, double y) { return (x - y) * (x - y); });
 }
 
 /// Handles that no in-place op on the originals can change.
@@ -127,7 +136,7 @@ void Aggregation::add(Strategy::Contribution update, std::span<const Array> sent
   }
 }
 
-void Aggregation::finish() {
+double Aggregation::finish() {
   const Untracked untracked;
   Weights next =
       part_of(layout_, travels_, Travel::parameter, Travel::buffer).fit(strategy_->finish());
@@ -136,9 +145,17 @@ void Aggregation::finish() {
   }
   next.merge(counters_);
   next.merge(trained());  // What is left is personal.
-  values_ = layout_.flatten(next);
+  const std::vector<Array> last = std::exchange(values_, layout_.flatten(next));
   model_ = with_trained_values(model_, values_);
   state_before_.clear();
+
+  double squares = 0;
+  for (std::size_t i = 0; i < values_.size(); ++i) {
+    if (travels_[i] != Travel::parameter) continue;
+    squares += last[i].spec.dtype == DType::float32 ? squared_distance<float>(last[i], values_[i])
+                                                    : squared_distance<double>(last[i], values_[i]);
+  }
+  return std::sqrt(squares);
 }
 
 void Aggregation::abandon() {

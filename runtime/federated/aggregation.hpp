@@ -29,8 +29,11 @@ class Aggregation {
   std::vector<Array> begin(std::int64_t round, std::int64_t sites);
   /// Fills in the update's weights from what the site sent. If it throws, nothing has changed.
   void add(Strategy::Contribution update, std::span<const Array> sent);
-  /// Replaces the model, unless the strategy fails or gives one that is not finite.
-  void finish();
+  /// Replaces the model, unless the strategy fails or gives one that is not finite. Returns the
+  /// 2-norm of the change to the parameters.
+  double finish();
+  /// The strategy goes on as if no round had been.
+  void forget_state() { strategy_->state.clear(); }
   /// Undoes a round that has begun, also after finish() has thrown.
   void abandon();
 

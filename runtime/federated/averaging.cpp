@@ -5,7 +5,7 @@
 #include <weft/ops.hpp>
 #include <weft/strategy.hpp>
 
-#include "runtime/federated/ranges.hpp"
+#include "runtime/core/ranges.hpp"
 #include "runtime/train/average.hpp"
 
 namespace weft {

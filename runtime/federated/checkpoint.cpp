@@ -4,7 +4,7 @@
 
 #include "checkpoint_generated.h"
 #include "runtime/core/access.hpp"
-#include "runtime/federated/ranges.hpp"
+#include "runtime/core/ranges.hpp"
 #include "runtime/plan/container.hpp"
 
 namespace weft {

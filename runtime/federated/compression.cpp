@@ -7,7 +7,8 @@
 #include <weft/ops.hpp>
 
 #include "runtime/core/access.hpp"
-#include "runtime/federated/ranges.hpp"
+#include "runtime/core/ranges.hpp"
+#include "runtime/data/encoding.hpp"
 
 namespace weft {
 namespace {
@@ -52,13 +53,6 @@ std::uint16_t to_half(float value) {
   return static_cast<std::uint16_t>((value < 0 ? 0x8000 : 0) + (exponent + 14) * 1024 + mantissa);
 }
 
-float from_half(std::uint16_t bits) {
-  const int field = (bits >> 10) & 31;
-  const int mantissa = (bits & 1023) + (field > 0 ? 1024 : 0);
-  const float size = std::ldexp(static_cast<float>(mantissa), std::max(field, 1) - 25);
-  return bits >= 0x8000 ? -size : size;
-}
-
 }  // namespace
 
 std::vector<Tensor> Float16Compressor::compress(const Tensor& change) const {
@@ -74,7 +68,7 @@ Tensor Float16Compressor::expand(const std::vector<Tensor>& parts, std::int64_t 
   const float scale = *part(parts, 0, DType::float32, 1).data<float>();
   std::vector<float> values;
   for (const auto bits : words_of<std::uint16_t>(parts, 1, static_cast<std::size_t>(count))) {
-    values.push_back(from_half(bits) * scale);
+    values.push_back(data::from_half(bits) * scale);
   }
   return tensor(values);
 }
@@ -109,8 +103,7 @@ std::int64_t TopKCompressor::kept_of(std::int64_t count) const {
   if (count > std::numeric_limits<std::uint32_t>::max()) {
     throw Error("top_k takes tensors of fewer than 2^32 elements");
   }
-  // The nudge keeps 0.07 of 100 from being 8.
-  return static_cast<std::int64_t>(std::ceil(fraction_ * static_cast<double>(count) * (1 - 1e-12)));
+  return share_of(fraction_, count);
 }
 
 std::vector<Tensor> TopKCompressor::compress(const Tensor& change) const {

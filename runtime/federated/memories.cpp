@@ -18,7 +18,7 @@ std::string file_name(std::int64_t round) {
 }
 
 bool needs(const Lineage& lineage, std::int64_t round) {
-  return round >= lineage.keep_from && round <= lineage.basis;
+  return round == lineage.basis || (round >= lineage.keep_from && round <= lineage.keep_until);
 }
 
 void require_room(std::size_t rounds) {
@@ -28,6 +28,15 @@ void require_room(std::size_t rounds) {
 }
 
 }  // namespace
+
+void Memories::check_room_for(const std::string& job) const {
+  const fs::path folder = folder_of(job);
+  if (state_dir_.empty() || fs::exists(folder) || !fs::exists(folder.parent_path())) return;
+  const auto jobs = std::ranges::distance(fs::directory_iterator(folder.parent_path()));
+  if (std::cmp_less(jobs, max_jobs_on_disk)) return;
+  throw Error(fmt::format("it keeps the state of {} jobs; its owner must remove some from jobs/",
+                          max_jobs_on_disk));
+}
 
 std::optional<Weights> Memories::recall(const std::string& job, std::int64_t round) const {
   if (!state_dir_.empty()) {
@@ -70,14 +79,8 @@ void Memories::keep_in_memory(const std::string& job, std::int64_t round, const 
 void Memories::keep_on_disk(const std::string& job, std::int64_t round, const Weights& state,
                             const Lineage& lineage) const {
   const fs::path folder = folder_of(job);
-  fs::create_directories(folder.parent_path());
-  if (!fs::exists(folder) &&
-      std::cmp_greater_equal(std::ranges::distance(fs::directory_iterator(folder.parent_path())),
-                             max_jobs_on_disk)) {
-    throw Error(fmt::format("it keeps the state of {} jobs; its owner must remove some from jobs/",
-                            max_jobs_on_disk));
-  }
-  fs::create_directory(folder);
+  check_room_for(job);
+  fs::create_directories(folder);
 
   std::size_t kept = 0;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {

@@ -24,7 +24,8 @@ class Memories {
   /// Without a folder they are held in memory.
   explicit Memories(std::filesystem::path state_dir) : state_dir_(std::move(state_dir)) {}
 
-  /// `job` is a name that the site has made, and is fit for a file.
+  /// Throws if the job is one too many. `job` is a name that the site has made, fit for a file.
+  void check_room_for(const std::string& job) const;
   std::optional<Weights> recall(const std::string& job, std::int64_t round) const;
   /// Also forgets the job's states that are outside the lineage. Waits for the disk.
   void keep(const std::string& job, std::int64_t round, const Weights& state,

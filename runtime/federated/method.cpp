@@ -4,8 +4,8 @@
 #include <set>
 #include <weft/ops.hpp>
 
+#include "runtime/core/ranges.hpp"
 #include "runtime/core/text.hpp"
-#include "runtime/federated/ranges.hpp"
 #include "runtime/plan/data.hpp"
 #include "runtime/privacy/clipping.hpp"
 

@@ -28,12 +28,18 @@ struct Method {
   std::optional<Privacy> privacy;
   std::int64_t private_rounds = 0;  ///< How many a target epsilon has to last.
   std::optional<SecureAggregation> secure_aggregation;
+  /// How many rounds a privacy budget must have room for, if the job is yet to begin.
+  std::int64_t rounds_ahead = 0;
 };
 
 /// Which of a site's states a round goes on from. Each is known by the round that made it.
 struct Lineage {
-  std::int64_t basis = 0;      ///< That of its last update that counted. 0 if none has.
-  std::int64_t keep_from = 0;  ///< No checkpoint needs an older one.
+  std::int64_t basis = 0;  ///< That of its last update that counted. 0 if none has.
+  /// Checkpoints need none outside these two.
+  std::int64_t keep_from = 0;
+  std::int64_t keep_until = 0;
+  /// The control variates in the states of this round and before no longer count.
+  std::int64_t controls_after = 0;
 };
 
 using Compressors = std::vector<std::shared_ptr<const Compressor>>;

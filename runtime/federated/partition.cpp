@@ -5,7 +5,7 @@
 #include <weft/partition.hpp>
 
 #include "kernels/philox.hpp"
-#include "runtime/federated/ranges.hpp"
+#include "runtime/core/ranges.hpp"
 
 namespace weft {
 namespace {

@@ -7,7 +7,8 @@
 #include <weft/strategy.hpp>
 
 #include "runtime/core/access.hpp"
-#include "runtime/federated/ranges.hpp"
+#include "runtime/core/ranges.hpp"
+#include "runtime/core/text.hpp"
 
 namespace weft {
 namespace {
@@ -47,6 +48,13 @@ double squared_distance(const Weights& a, const Weights& b) {
   return total;
 }
 
+void warn_of_plain_mean(const std::string& strategy, std::size_t updates) {
+  log(LogLevel::warning,
+      fmt::format(
+          "{} leaves out nothing of only {} updates, so one faulty site can spoil the round",
+          strategy, updates));
+}
+
 }  // namespace
 
 void HoldingStrategy::begin(const Start& /*start*/) {
@@ -67,6 +75,7 @@ Weights HoldingStrategy::finish() {
 }
 
 Weights Median::combine(const std::vector<Weights>& updates) const {
+  if (updates.size() < 3) warn_of_plain_mean(name(), updates.size());
   return middle_mean(updates, (updates.size() - 1) / 2);
 }
 
@@ -77,6 +86,7 @@ TrimmedMean::TrimmedMean(double trim)
 Weights TrimmedMean::combine(const std::vector<Weights>& updates) const {
   // The nudge keeps 0.29 of 100 from being 28.
   const auto cut = static_cast<std::size_t>(trim_ * static_cast<double>(updates.size()) + 1e-9);
+  if (cut == 0 && trim_ > 0) warn_of_plain_mean(name(), updates.size());
   return middle_mean(updates, std::min(cut, (updates.size() - 1) / 2));
 }
 

@@ -1,14 +1,13 @@
 #include "runtime/federated/site_job.hpp"
 
 #include <fmt/format.h>
-#include <openssl/sha.h>
 
 #include <algorithm>
-#include <array>
 #include <utility>
 #include <weft/ops.hpp>
 
 #include "runtime/core/access.hpp"
+#include "runtime/core/digest.hpp"
 #include "runtime/core/text.hpp"
 #include "runtime/privacy/fixed_point.hpp"
 #include "runtime/privacy/summand.hpp"
@@ -25,9 +24,7 @@ std::string key_of(const TrainingConfig& config, const Method& method) {
   }
   // A private job must not go on from what was learnt without noise.
   if (method.privacy) text += "private";
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data());
-  return fmt::format("{:02x}", fmt::join(std::span(digest).first(16), ""));
+  return sha256_hex(std::as_bytes(std::span(text))).substr(0, 32);
 }
 
 Steering steering_of(const Method& method) {
@@ -85,8 +82,13 @@ const TrainingConfig& SiteJob::config() const {
 void SiteJob::check(const RowSource& rows) {
   check_fit(config().model, config().loss, rows.stored());
   if (method_.secure_aggregation) FixedPoint::check(rows.size());
+  // Now, and not once a round has cost time and privacy.
+  if (keeps_state()) {
+    on_own_files(site_, "save its state of the job", [&] { memories_.check_room_for(key_); });
+  }
   if (!method_.privacy || rows.size() == 0) return;
-  const Spending& cost = spending(rows.size());
+  Spending cost = spending(rows.size());
+  cost.steps = Dim(cost.steps) * std::max<std::int64_t>(std::exchange(method_.rounds_ahead, 0), 1);
   if (ledger_) on_own_files(site_, "keep its privacy ledger", [&] { ledger_->check(cost); });
 }
 
@@ -174,6 +176,11 @@ Trainer::Result SiteJob::run(const RowSource& rows, std::vector<Array> given, co
     given.resize(count);
   }
   Weights state = recall(lineage, given);
+  const bool has_controls = method_.controls && lineage.basis > lineage.controls_after;
+  const bool lost_controls = has_controls && state.empty();
+  if (!has_controls) {
+    std::erase_if(state, [](const auto& entry) { return entry.first.starts_with("control/"); });
+  }
 
   // SCAFFOLD's drift is the coordinator's control variate less the site's.
   std::vector<Array> drifts;
@@ -191,6 +198,7 @@ Trainer::Result SiteJob::run(const RowSource& rows, std::vector<Array> given, co
   const bool needs_start = method_.controls || method_.sends_changes || method_.secure_aggregation;
   const std::vector<Array> start = needs_start ? given : std::vector<Array>();
   Trainer::Result result = train(rows, std::move(given), round, progress, drifts);
+  result.lost_controls = lost_controls;
   const std::vector<Array> trained = std::exchange(result.weights, {});
 
   auto drift = drifts.begin();

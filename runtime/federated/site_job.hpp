@@ -25,7 +25,7 @@ class SiteJob {
           Memories& memories, std::optional<Ledger> ledger = {});
 
   const TrainingConfig& config() const;
-  /// Throws unless a round could run on these rows.
+  /// Throws unless a round could run on these rows and, the first time, all the rounds ahead.
   void check(const RowSource& rows);
 
   /// `given` is what Aggregation::begin gives. The result's weights are what Aggregation::add

@@ -138,12 +138,16 @@ class Reduction {
 
   Tensor sum(const Tensor& x) const { return idle_ ? x : weft::sum(x, axes_, keepdim_); }
   Tensor mean(const Tensor& x) const { return idle_ ? x : weft::mean(x, axes_, keepdim_); }
-  Tensor max(const Tensor& x) const { return idle_ ? x : amax(x, axes_, keepdim_); }
-  Tensor min(const Tensor& x) const { return idle_ ? x : amin(x, axes_, keepdim_); }
+  Tensor max(const Tensor& x) const {
+    return idle_ ? x : amax(or_only(x, -infinity), axes_, keepdim_);
+  }
+  Tensor min(const Tensor& x) const {
+    return idle_ ? x : amin(or_only(x, infinity), axes_, keepdim_);
+  }
 
   Tensor log_sum_exp(const Tensor& x) const {
     if (idle_) return x;
-    const Tensor top = detach(amax(x, axes_, true));
+    const Tensor top = detach(amax(or_only(x, -infinity), axes_, true));
     const Tensor shift = where(lt(abs(top), infinity), top, 0);
     const Tensor rest = log(sum(exp(x - shift)));
     return rest + shaped(shift, rest.shape());
@@ -153,7 +157,7 @@ class Reduction {
   Tensor product(Tensor x) const {
     if (idle_) return x;
     for (std::int64_t axis = 0; axis < rank_of(x.shape()); ++axis) {
-      if (!axes_.empty() && !std::ranges::binary_search(axes_, axis)) continue;
+      if (!reduces(axis)) continue;
       while (x.size(axis) != 1) {
         if (x.size(axis) == 0 || x.size(axis) % 2 == 1) {
           x = cat({x, ones(with_length(x.shape(), axis, 1), x.dtype())}, axis);
@@ -167,6 +171,20 @@ class Reduction {
   }
 
  private:
+  bool reduces(std::int64_t axis) const {
+    return axes_.empty() || std::ranges::binary_search(axes_, axis);
+  }
+
+  /// Gives each empty axis that is reduced one element, which ONNX takes as the result.
+  Tensor or_only(Tensor x, double element) const {
+    for (std::int64_t axis = 0; axis < rank_of(x.shape()); ++axis) {
+      if (reduces(axis) && x.shape()[axis] == Dim(0) && is_floating(x.dtype())) {
+        x = full(with_length(x.shape(), axis, 1), element, x.dtype());
+      }
+    }
+    return x;
+  }
+
   Integers axes_;
   bool keepdim_;
   bool idle_;

@@ -110,7 +110,10 @@ class Importer {
 
     const Node none;
     Step outputs(graph_, none, false);
-    for (const Port& output : graph_.outputs) outputs.inputs.push_back(find(output.name));
+    for (const Port& output : graph_.outputs) {
+      require(find(output.name).sequence == nullptr, "a sequence as an output is not supported");
+      outputs.inputs.push_back(find(output.name));
+    }
     return outputs.all();
   }
 

@@ -5,48 +5,29 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
-#include <string_view>
 #include <weft/ops.hpp>
+
+#include "runtime/core/ranges.hpp"
 
 namespace weft::detail {
 namespace {
 
 using optim::SGDOptions;
 
-void check_amount(std::string_view name, double value) {
-  if (std::isfinite(value) && value >= 0) return;
-  throw Error(fmt::format("{} must be finite and not negative, and is {}", name, value));
-}
-
-void check_positive(std::string_view name, double value) {
-  if (std::isfinite(value) && value > 0) return;
-  throw Error(fmt::format("{} must be finite and above 0, and is {}", name, value));
-}
-
-void check_share(std::string_view name, double value) {
-  if (value >= 0 && value <= 1) return;
-  throw Error(fmt::format("{} must be from 0 to 1, and is {}", name, value));
-}
-
-void check_fraction(std::string_view name, double value) {
-  if (value >= 0 && value < 1) return;
-  throw Error(fmt::format("{} must be at least 0 and less than 1, and is {}", name, value));
-}
-
 void check(const SGDOptions& sgd) {
-  check_amount("SGD: lr", sgd.lr);
-  check_amount("SGD: momentum", sgd.momentum);
-  check_amount("SGD: weight_decay", sgd.weight_decay);
+  not_negative(sgd.lr, "SGD: lr");
+  not_negative(sgd.momentum, "SGD: momentum");
+  not_negative(sgd.weight_decay, "SGD: weight_decay");
   if (sgd.nesterov && sgd.momentum == 0) throw Error("SGD: nesterov needs a momentum above 0");
 }
 
 template <class Adam>
 void check(const Adam& adam) {
-  check_amount("Adam: lr", adam.lr);
-  check_fraction("Adam: beta1", adam.beta1);
-  check_fraction("Adam: beta2", adam.beta2);
-  check_amount("Adam: eps", adam.eps);
-  check_amount("Adam: weight_decay", adam.weight_decay);
+  not_negative(adam.lr, "Adam: lr");
+  below_one(adam.beta1, "Adam: beta1");
+  below_one(adam.beta2, "Adam: beta2");
+  not_negative(adam.eps, "Adam: eps");
+  not_negative(adam.weight_decay, "Adam: weight_decay");
 }
 
 /// What to take from the parameter.
@@ -114,19 +95,19 @@ void check_options(const optim::Options& options) {
 }
 
 void check_options(const optim::Clipping& clipping) {
-  if (clipping.norm) check_positive("clipping: the norm", *clipping.norm);
-  if (clipping.value) check_positive("clipping: the value", *clipping.value);
+  if (clipping.norm) positive(*clipping.norm, "clipping: the norm");
+  if (clipping.value) positive(*clipping.value, "clipping: the value");
 }
 
 void check_options(const optim::LrSchedule& schedule) {
-  check_amount("schedule: warmup", schedule.warmup);
-  check_share("schedule: warmup_start", schedule.warmup_start);
+  not_negative(schedule.warmup, "schedule: warmup");
+  proportion(schedule.warmup_start, "schedule: warmup_start");
   if (const auto* step = std::get_if<optim::StepDecay>(&schedule.decay)) {
-    check_positive("schedule: every", step->every);
-    check_share("schedule: gamma", step->gamma);
+    positive(step->every, "schedule: every");
+    proportion(step->gamma, "schedule: gamma");
   } else if (const auto* cosine = std::get_if<optim::CosineDecay>(&schedule.decay)) {
-    check_positive("schedule: length", cosine->length);
-    check_amount("schedule: min_lr", cosine->min_lr);
+    positive(cosine->length, "schedule: length");
+    not_negative(cosine->min_lr, "schedule: min_lr");
   }
 }
 
@@ -166,7 +147,7 @@ std::optional<Tensor> clip(const optim::Clipping& clipping, std::vector<Tensor>&
 
 double weft::optim::LrSchedule::at(double lr, double time) const {
   detail::check_options(*this);
-  detail::check_amount("schedule: the time", time);
+  detail::not_negative(time, "schedule: the time");
   if (time < warmup) return lr * std::lerp(warmup_start, 1.0, time / warmup);
   time -= warmup;
   if (const auto* step = std::get_if<StepDecay>(&decay)) {

@@ -1,10 +1,8 @@
 // A plan's fingerprint is over a form of its own, which no version of FlatBuffers can change.
 
-#include <fmt/core.h>
-#include <openssl/sha.h>
-
 #include <bit>
 
+#include "runtime/core/digest.hpp"
 #include "runtime/plan/data.hpp"
 
 namespace weft {
@@ -61,11 +59,7 @@ std::string Plan::fingerprint() const {
   const PlanData& plan = data();
   Canonical form;
   form.add_all(plan.input_names, plan.weights, plan.constants, plan.training, plan.evaluation);
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(form.bytes.data(), form.bytes.size(), digest.data());
-  std::string hex;
-  for (const unsigned char byte : digest) hex += fmt::format("{:02x}", byte);
-  return hex;
+  return sha256_hex(std::as_bytes(std::span(form.bytes)));
 }
 
 }  // namespace weft

@@ -10,10 +10,10 @@
 #include <system_error>
 #include <weft/error.hpp>
 
+#include "runtime/core/digest.hpp"
 #include "runtime/core/file.hpp"
 #include "runtime/core/text.hpp"
 #include "runtime/data/input.hpp"
-#include "runtime/privacy/crypto.hpp"
 
 namespace weft {
 namespace {
@@ -29,9 +29,7 @@ std::string checksum(const PrivacyAccountant& account) {
   for (const auto* numbers : {&account.orders(), &account.spent()}) {
     bytes.append(reinterpret_cast<const char*>(numbers->data()), numbers->size() * sizeof(double));
   }
-  std::string hex;
-  for (const unsigned char byte : crypto::sha256(bytes)) hex += fmt::format("{:02x}", byte);
-  return hex;
+  return detail::sha256_hex(std::as_bytes(std::span(bytes)));
 }
 
 void save(const fs::path& file, const PrivacyAccountant& account) {
@@ -121,20 +119,24 @@ Ledger::Ledger(const fs::path& state_dir, std::string dataset, PrivacyBudget bud
       dataset_(std::move(dataset)),
       budget_(budget) {}
 
+PrivacyAccountant Ledger::account() const {
+  std::error_code ignored;  // Whatever else is wrong, reading will say.
+  const bool is_new = fs::symlink_status(file_, ignored).type() == fs::file_type::not_found;
+  return is_new ? PrivacyAccountant() : PrivacyAccountant::from_ledger(file_);
+}
+
 double Ledger::update(const Spending& spending, bool spend) const {
   make_folder(fs::absolute(file_.parent_path()));
   const Folder folder(file_.parent_path());
   folder.lock();
-  std::error_code ignored;  // Whatever else is wrong, reading will say.
-  const bool is_new = fs::symlink_status(file_, ignored).type() == fs::file_type::not_found;
-  const auto before = is_new ? PrivacyAccountant() : PrivacyAccountant::from_ledger(file_);
+  const PrivacyAccountant before = account();
   PrivacyAccountant after = before;
   after.add(spending.noise, spending.sample_rate, spending.steps);
   const double epsilon = after.epsilon(budget_.delta);
   if (epsilon > budget_.epsilon) {
     throw OverBudget(fmt::format(
         "the privacy budget of \"{}\" is epsilon {:g} at delta {:g}, of which {:.4g} is spent, and "
-        "this round would bring that to {:.4g}",
+        "this work would bring that to {:.4g}",
         printable(dataset_), budget_.epsilon, budget_.delta, before.epsilon(budget_.delta),
         epsilon));
   }

@@ -30,6 +30,9 @@ class Ledger {
   Ledger(const std::filesystem::path& state_dir, std::string dataset, PrivacyBudget budget);
 
   const std::filesystem::path& file() const { return file_; }
+  const PrivacyBudget& budget() const { return budget_; }
+  /// Epsilon so far, at the budget's delta.
+  double spent() const { return account().epsilon(budget_.delta); }
 
   /// Throws unless the budget has room for this, and the file can be written. Spends nothing.
   void check(const Spending& spending) const { update(spending, false); }
@@ -37,6 +40,7 @@ class Ledger {
   double charge(const Spending& spending) const { return update(spending, true); }
 
  private:
+  PrivacyAccountant account() const;
   double update(const Spending& spending, bool spend) const;
 
   std::filesystem::path file_;

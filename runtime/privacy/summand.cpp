@@ -23,7 +23,7 @@ double scale_of(const Array& weight, double range) {
 
 std::size_t word_count(std::span<const Array> start) {
   std::size_t count = loss_words;
-  for (const Array& weight : start) count += weight.spec.count();
+  for (const Array& weight : start) count += weight.spec.count() + 1;
   return FixedPoint::length(count);
 }
 
@@ -32,9 +32,11 @@ Array to_words(const Summand& update, std::span<const Array> start, double range
   std::vector<double> values;
   values.reserve(word_count(start));
   for (std::size_t i = 0; i < start.size(); ++i) {
-    const Tensor change = wrap(update.weights[i]).to(DType::float64) - wrap(start[i]);
+    const Tensor value = wrap(update.weights[i]).to(DType::float64);
+    const Tensor change = value - wrap(start[i]);
     const std::vector<double> own = (change * scale_of(start[i], range)).values<double>();
     values.insert(values.end(), own.begin(), own.end());
+    values.push_back(sum(lt(value, 0)).item() > 0 ? range : 0);
   }
   // The mean is by rows, and that of the loss is to be by samples.
   const double loss =
@@ -53,10 +55,12 @@ Summand from_words(std::span<const std::uint64_t> sum, std::span<const Array> st
   for (const Array& weight : start) {
     const auto& [dtype, shape] = weight.spec;
     const auto own = rest.first(weight.spec.count());
-    rest = rest.subspan(own.size());
+    const bool has_negative = rest[own.size()] != 0;
+    rest = rest.subspan(own.size() + 1);
     Tensor change = from_bytes(std::as_bytes(own), DType::float64, shape) / scale_of(weight, range);
     if (!is_floating(dtype)) change = (change + sign(change) * 0.5).to(DType::int64);
-    result.weights.push_back(fetch((wrap(weight) + change).to(dtype)));
+    const Tensor value = wrap(weight) + change;
+    result.weights.push_back(fetch((has_negative ? value : maximum(value, 0)).to(dtype)));
   }
   result.loss = (rest[0] * most_whole + rest[1]) * static_cast<double>(mean.rows) /
                 static_cast<double>(std::max<std::int64_t>(mean.samples, 1));

@@ -21,7 +21,8 @@ struct Summand {
 };
 
 // `start` is the weights that the round began with. What is summed is the change from those, and
-// an integer's mean change is rounded.
+// an integer's mean change is rounded. A word after each weight tells whether any site has a
+// negative element in it, so that rounding cannot take a variance below 0.
 
 std::size_t word_count(std::span<const Array> start);
 /// As int64. Throws if a value is not finite.

@@ -29,6 +29,19 @@ std::optional<double> area_under_curve(std::vector<std::pair<double, bool>> scor
   return wins / (positives * negatives);
 }
 
+/// None unless every site has one, of the same size.
+Confusion summed_confusion(const std::map<std::string, Evaluation>& sites) {
+  const std::size_t classes = sites.empty() ? 0 : sites.begin()->second.confusion.size();
+  Confusion sum(classes, std::vector<std::int64_t>(classes));
+  for (const auto& [name, site] : sites) {
+    if (site.confusion.size() != classes) return {};
+    for (std::size_t label = 0; label < classes; ++label) {
+      std::ranges::transform(sum[label], site.confusion[label], sum[label].begin(), std::plus());
+    }
+  }
+  return sum;
+}
+
 }  // namespace
 
 void Figures::add(const Tensor& output, const Tensor& labels) {
@@ -42,6 +55,7 @@ void Figures::add(const Tensor& output, const Tensor& labels) {
       const bool positive = wanted[i] > 0.5;
       right_ += (positive ? given[i] > 0 : given[i] <= 0) ? 1 : 0;
       scores_.emplace_back(given[i], positive);
+      confuse(2, positive ? 1 : 0, given[i] > 0 ? 1 : 0);
     } else {
       squared_ += (given[i] - wanted[i]) * (given[i] - wanted[i]);
       absolute_ += std::abs(given[i] - wanted[i]);
@@ -63,7 +77,14 @@ void Figures::add_classes(const Tensor& output, const Tensor& labels) {
     ++count_;
     right_ += given[i] == wanted[i] ? 1 : 0;
     if (classes == 2) scores_.emplace_back(pairs[2 * i + 1] - pairs[2 * i], wanted[i] == 1);
+    confuse(classes, wanted[i], given[i]);
   }
+}
+
+void Figures::confuse(std::size_t classes, std::size_t label, std::size_t given) {
+  if (classes > Evaluation::max_confusion_classes) return;
+  if (confusion_.empty()) confusion_.assign(classes, std::vector<std::int64_t>(classes));
+  ++confusion_.at(label).at(given);
 }
 
 Evaluation Figures::result(double loss, std::int64_t rows) const {
@@ -74,8 +95,11 @@ Evaluation Figures::result(double loss, std::int64_t rows) const {
             .mae = absolute_ / count_,
             .rows = rows};
   }
-  return {
-      .loss = loss, .accuracy = right_ / count_, .auc = area_under_curve(scores_), .rows = rows};
+  return {.loss = loss,
+          .accuracy = right_ / count_,
+          .auc = area_under_curve(scores_),
+          .rows = rows,
+          .confusion = confusion_};
 }
 
 Evaluation combine(const std::map<std::string, Evaluation>& sites) {
@@ -97,6 +121,7 @@ Evaluation combine(const std::map<std::string, Evaluation>& sites) {
     all.loss += site.loss * static_cast<double>(site.rows);
     all.rows += site.rows;
   }
+  all.confusion = summed_confusion(sites);
   all.loss = all.rows > 0 ? all.loss / static_cast<double>(all.rows) : std::nan("");
   return all;
 }

@@ -10,6 +10,8 @@
 
 namespace weft::detail {
 
+using Confusion = decltype(Evaluation::confusion);
+
 /// Counts a batch at a time. A batch that lacks the shapes of the task counts for nothing.
 class Figures {
  public:
@@ -20,6 +22,7 @@ class Figures {
 
  private:
   void add_classes(const Tensor& output, const Tensor& labels);
+  void confuse(std::size_t classes, std::size_t label, std::size_t given);
 
   Task task_;
   double count_ = 0;  ///< Of labels, of which a row may have many.
@@ -27,6 +30,7 @@ class Figures {
   double squared_ = 0;
   double absolute_ = 0;
   std::vector<std::pair<double, bool>> scores_;  ///< With whether the label is the second class.
+  Confusion confusion_;
 };
 
 /// Over the rows of all the sites. See SiteEvaluations for the rule.

@@ -33,6 +33,7 @@ class Trainer {
     double loss = 0;
     double rate_sum = 0;            ///< The learning rates of its steps, added up.
     std::optional<double> epsilon;  ///< Under differential privacy: of the job, up to this round.
+    bool lost_controls = false;     ///< The site had to start its control variates afresh.
   };
   /// Called after each step. It may throw, to stop the round.
   using Progress = std::function<void(std::int64_t done, std::int64_t total)>;

@@ -5,7 +5,7 @@ add_dependencies(weft_test_nodes weft_cli)
 
 add_library(weft_test_simulator STATIC simulator.cpp)
 target_compile_options(weft_test_simulator PRIVATE -O0)
-target_link_libraries(weft_test_simulator PRIVATE weft::weft weft_options fmt::fmt)
+target_link_libraries(weft_test_simulator PRIVATE weft_whole weft_options fmt::fmt)
 
 weft_test(actors examples.cpp sketch.cpp trial.cpp wire.cpp
   backward_test.cpp cluster_test.cpp faults_test.cpp federation_test.cpp frames_test.cpp

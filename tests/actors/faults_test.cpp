@@ -155,7 +155,8 @@ WEFT_NODES_TEST(a_site_keeps_its_state_through_a_restart_until_a_later_checkpoin
     federation.round();
     options.resume = federation.checkpoint();
     for (int round = 2; round <= 4; ++round) unbroken = federation.round().weights;
-    BOOST_TEST(count_states(site.state_dir) == 4U);
+    // Those of the checkpoint, of the last round and of its basis.
+    BOOST_TEST(count_states(site.state_dir) == 3U);
   }
   Federation resumed({nodes.restart(site)}, small_job(), options);
   resumed.round();

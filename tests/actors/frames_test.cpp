@@ -98,7 +98,7 @@ std::vector<Message> every_message() {
           Introduce{2, "north", true, "address"},
           Introduced{2},
           Parted{2, "why"},
-          Compute{program, weights},
+          Compute{weights},
           Copy{true, {weights[0]}},
           Invoke{1, program.instructions[0], weights},
           Computed{{{weights[0]}, {{}, fault}}, fault},

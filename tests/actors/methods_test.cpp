@@ -27,7 +27,8 @@ const Vector origin(0.0, 3);
 Vectors rows_of(std::size_t site) {
   Vectors rows;
   const auto s = static_cast<double>(site);
-  for (double r = 0; r < 3 + s; ++r) {
+  for (std::size_t row = 0; row < 3 + site; ++row) {
+    const auto r = static_cast<double>(row);
     const double a = std::sin(1 + 3 * r + s);
     const double b = std::cos(2 * r - s) + s / 4;
     rows.push_back({a, b, (1 + s * s / 4) * a - b + s / 2});
@@ -279,6 +280,41 @@ WEFT_NODES_TEST(top_k_sends_what_it_left_over_in_a_later_round) {
         return by_rows(all);
       },
       1e-6);
+}
+
+BOOST_AUTO_TEST_CASE(scaffold_finds_the_optimum_although_a_site_has_lost_its_variates) {
+  Nodes nodes(Where::in_process);
+  const auto train = [&](std::optional<Checkpoint> resume, const std::vector<Node>& sites,
+                         int rounds) {
+    Federation federation(sites, line_job(),
+                          {.strategy = std::make_shared<Scaffold>(), .resume = std::move(resume)});
+    for (int round = 0; round < rounds; ++round) federation.round();
+    return federation.checkpoint();
+  };
+  std::vector<Node> sites = line_sites(nodes);
+  const Checkpoint early = train({}, sites, 10);
+  // Each site counts the same, so the sum of their gradients is 0 there.
+  Vector best = first_model;
+  for (int step = 0; step < 5000; ++step) {
+    for (const Vector from = best; const std::size_t site : {0U, 1U, 2U, 3U, 4U})
+      best -= 0.02 * gradient(from, site);
+  }
+
+  nodes.destroy_cluster();
+  sites = line_sites(nodes);
+  const Checkpoint restarted = train(early, {sites[0]}, 1);
+  BOOST_TEST(mentions(nodes.log(), {"site-0 has lost its control variates"}));
+  check_near(train(restarted, sites, 300).model, best, 1e-6);
+}
+
+BOOST_AUTO_TEST_CASE(a_strategy_says_when_the_sites_are_too_few_for_it) {
+  Nodes nodes(Where::in_process);
+  const std::vector<Node> sites = line_sites(nodes);
+  Federation(sites, line_job(), with<TrimmedMean>()()).round();
+  BOOST_TEST(nodes.log() == "");
+  Federation({sites.begin(), sites.end() - 1}, line_job(), with<TrimmedMean>()()).round();
+  BOOST_TEST(mentions(nodes.log(), {"trimmed_mean leaves out nothing of only 4"}));
+  BOOST_TEST(fails([&] { Federation(sites, line_job(), with<FedBuff>(6)()); }, {"buffer of 6"}));
 }
 
 BOOST_AUTO_TEST_CASE(fedbuff_goes_on_without_slow_sites_and_discounts_their_updates) {

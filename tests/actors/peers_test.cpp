@@ -284,7 +284,12 @@ BOOST_AUTO_TEST_CASE(a_node_turns_connections_away_at_its_limit) {
   BOOST_TEST_REQUIRE(setrlimit(RLIMIT_NOFILE, &files) == 0);
 
   std::vector<Wire> crowd;
-  while (crowd.size() < 3) crowd.push_back(Wire::drive(address));
+  while (crowd.size() < 3) {
+    // An answer shows that the node has read the hello, before which a connection gives way.
+    Wire& driver = crowd.emplace_back(Wire::drive(address));
+    driver.send(Fetch{1});
+    driver.expect<Refusal>();
+  }
   BOOST_TEST(mentions(Wire::dial(address).farewell(), {"too many connections: the limit is 4"}));
   crowd.back().hang_up();
   crowd.back().farewell();

@@ -6,6 +6,7 @@
 
 #include "actors/link/credentials.hpp"
 #include "actors/node/masking.hpp"
+#include "runtime/core/access.hpp"
 #include "runtime/privacy/summand.hpp"
 #include "tests/actors/examples.hpp"
 #include "tests/actors/wire.hpp"
@@ -51,6 +52,24 @@ TrainingConfig with_batch_norm() {
 }  // namespace
 
 BOOST_FIXTURE_TEST_SUITE(private_rounds, Sites)
+
+BOOST_AUTO_TEST_CASE(a_site_with_no_room_for_a_job_refuses_it_before_any_budget_is_spent) {
+  const SiteConfig site = budgeted(100);
+  for (int job = 0; job < 256; ++job) {
+    create_directories(site.state_dir / "jobs" / std::to_string(job));
+  }
+  const Node north = cluster.spawn(site);
+  const FederationOptions options{.compressor = std::make_shared<TopKCompressor>(0.5),
+                                  .privacy = noisy};
+  BOOST_TEST(fails([&] { Federation({north}, small_job(), options); }, {"cannot save its state"}));
+  BOOST_TEST(!exists(site.state_dir / "privacy" / "rows.json"));
+
+  remove(site.state_dir / "jobs" / "0");
+  Federation federation({north}, small_job(), options);
+  federation.round();
+  BOOST_TEST(federation.round().sites == Names{"north"});
+  BOOST_TEST(exists(site.state_dir / "privacy" / "rows.json"));
+}
 
 WEFT_NODES_TEST(a_private_round_tells_its_epsilon_and_no_loss) {
   TrainingConfig config = small_job();
@@ -100,6 +119,49 @@ BOOST_AUTO_TEST_CASE(with_little_noise_and_no_clipping_each_strategy_is_as_witho
     const Weights plain = train(kind, {});
     BOOST_TEST(near(train(kind, Privacy{.clip = 10, .noise = 0.1}), plain, 2e-4));
     if (kind > 0) BOOST_TEST(!near(train(0, {}), plain, 1e-3));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_job_that_the_budget_cannot_last_through_spends_nothing) {
+  const Node site = cluster.spawn(budgeted(3));
+  BOOST_TEST(fails(
+      [&] { Federation({site}, small_job(), {.privacy = Privacy{.epsilon = 8}, .rounds = 50}); },
+      {"is epsilon 3", "of which 0 is spent"}));
+  Federation fitting({site}, small_job(), {.privacy = Privacy{.epsilon = 3}, .rounds = 50});
+  BOOST_TEST(fitting.round().epsilon.value() < 1);
+}
+
+BOOST_AUTO_TEST_CASE(a_private_job_does_not_resume_on_other_numbers_of_rows) {
+  for (const bool is_secure : {false, true}) {
+    FederationOptions options{.privacy = Privacy{.noise = 1}};
+    if (is_secure) options.secure_aggregation.emplace();
+    const auto run = [&](std::int64_t rows) {
+      Cluster own;
+      for (const char* name : {"a", "b"}) own.spawn({.name = name, .datasets = published(rows)});
+      Federation federation(own.nodes(), small_job(), options);
+      const double epsilon = federation.round().epsilon.value();
+      options.resume = federation.checkpoint();
+      return epsilon;
+    };
+    const double first = run(20);
+    BOOST_TEST(fails([&] { run(200); }, {"it has 200 rows", "the 20 that it had"}));
+    BOOST_TEST(run(20) > first);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_sum_is_of_one_dataset_and_keeps_a_variance_from_below_0) {
+  BOOST_TEST(sum_context("job", "patients", actors::Run{}) !=
+             sum_context("job", "public", actors::Run{}));
+
+  for (int i = 1; i <= 50; ++i) {
+    const std::vector start{detail::fetch(tensor<double>({i * 0.013, 1})),
+                            detail::fetch(tensor<double>({0, 1}))};
+    const std::vector next{detail::fetch(tensor<double>({0, 1})),
+                           detail::fetch(tensor<double>({-1, 1}))};
+    const std::vector words{detail::to_words({next, 1}, start, 1e6)};
+    const auto mean = detail::from_words(detail::words_of(words), start, 1e6).weights;
+    BOOST_TEST(*mean[0].data<double>() >= 0);
+    BOOST_TEST(*mean[1].data<double>() < -0.9);
   }
 }
 
@@ -255,7 +317,7 @@ BOOST_AUTO_TEST_CASE(a_sum_survives_a_site_that_is_lost_in_any_phase_down_to_its
       const actors::Run run = mock.train();
       actors::Outcome update{.weights = {detail::to_words({run.weights, 30}, run.weights, 1000)}};
       actors::Masking masking(name, threshold, actors::signer_for(nullptr));
-      masking.begin(sum_context(proposal(config, options).fingerprint, run));
+      masking.begin(sum_context(proposal(config, options).fingerprint, config.dataset, run));
       for (int phase = 0; phase < stop; ++phase) {
         mock.wire.send(masking.answer(mock.wire.expect<actors::Fetch>(), update));
       }
@@ -316,6 +378,9 @@ BOOST_AUTO_TEST_CASE(an_owner_can_demand_a_sum_with_certified_sites) {
   options.secure_aggregation = {2};
   BOOST_TEST(fails([&] { round(sites); }, {"at least 3"}));
   options.secure_aggregation = {3};
+  options.personal = {"3"};
+  BOOST_TEST(fails([&] { round(sites); }, {"with personal weights"}));
+  options.personal.clear();
   const RoundResult result = round(sites);
   BOOST_TEST(result.sites == (Names{"a", "b", "c"}));
   BOOST_TEST((result.epsilon.value() > 0 && !result.train_loss));

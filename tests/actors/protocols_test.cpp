@@ -12,6 +12,9 @@ using namespace actors;
 using namespace std::chrono_literals;
 
 struct Record final : Client {
+  std::optional<Lineup> lineup() override { return next; }
+  bool is_cancelled() const override { return cancels_in >= 0 && cancels_in-- == 0; }
+  void cancelled() override { ++cancellations; }
   void take(const std::string& site, const actors::Outcome& update,
             std::int64_t /*round*/) override {
     taken += site;
@@ -24,6 +27,9 @@ struct Record final : Client {
   }
   void ended(const std::string& reason) override { end = reason; }
 
+  std::optional<Lineup> next;
+  mutable int cancels_in = -1;  ///< How often the scheduler is told no before it is told yes.
+  int cancellations = 0;
   std::string taken;
   std::map<std::string, std::vector<detail::Array>> updates;
   std::vector<RoundResult::Dropout> dropped;
@@ -37,15 +43,21 @@ struct World {
     simulator.add_driver("home");
     driver = simulator.party("home");
     conversation = driver->new_actor();
-    std::map<std::string, Peer> sites;
-    for (const char letter : std::string("abcdefgh")) {
-      const std::string name(1, letter);
-      counters.push_back(simulator.add_node({.name = name, .datasets = published(9)}));
-      sites[name] = simulator.connect("home", name);
-    }
+    for (const char letter : std::string("abcdefgh")) add_site({letter});
     simulator.start(driver, conversation,
                     std::make_unique<Scheduler>(conversation, sites, 60s, record), Lane::messaging);
     driver->post(conversation, pack(0, Install{config}));
+  }
+
+  void add_site(const std::string& name) {
+    counters.push_back(simulator.add_node({.name = name, .datasets = published(9)}));
+    sites[name] = simulator.connect("home", name);
+  }
+
+  /// Has the next rounds call on all sites.
+  void line_up(std::size_t buffer) {
+    record->next = Lineup{.buffer = buffer};
+    for (const auto& [name, peer] : sites) record->next->sites[name] = {peer};
   }
 
   void start_round(std::int64_t number = 1) {
@@ -56,6 +68,7 @@ struct World {
   TrainingConfig config;
   std::shared_ptr<Party> driver;
   Conversation conversation = 0;
+  std::map<std::string, Peer> sites;
   std::vector<std::shared_ptr<NodeCounters>> counters;
   std::shared_ptr<Record> record = std::make_shared<Record>();
 };
@@ -131,6 +144,73 @@ BOOST_AUTO_TEST_CASE(a_late_site_misses_one_round_and_joins_the_next) {
   BOOST_TEST(world.record->taken == "abdefghabcdefgh");
   const Update own = train(world.config, small_rows(9), world.config.model.weights(), {0, 2}, "c");
   BOOST_TEST(same_bits(world.record->updates.at("c"), arrays_of(own.weights)));
+}
+
+BOOST_AUTO_TEST_CASE(a_cancel_after_any_message_leaves_the_next_round_whole) {
+  const TrainingConfig config = small_job();
+  for (const std::size_t buffer : {0U, 2U}) {
+    int messages = 0;
+    for (;; ++messages) {
+      BOOST_TEST_INFO_SCOPE("buffer " << buffer << ", after " << messages << " messages");
+      World world(0, config);
+      world.simulator.settle();
+      world.add_site("new");
+      world.line_up(buffer);
+      Record& record = *world.record;
+      record.cancels_in = messages;
+      world.start_round();
+      world.simulator.settle();
+      if (record.cancellations == 0) break;
+
+      // With room for all, so that the round hears of every site.
+      world.line_up(buffer > 0 ? world.sites.size() : 0);
+      record.updates.clear();
+      world.start_round();
+      world.simulator.settle();
+      BOOST_TEST(record.rounds == 1);
+      BOOST_TEST(describe(record.dropped) == "");
+      BOOST_TEST(record.updates.size() == world.sites.size());
+    }
+    BOOST_TEST(messages > 4);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_site_that_installs_through_a_cancel_joins_the_next_round) {
+  World world(0, small_job());
+  world.simulator.settle();
+  world.add_site("new");
+  world.line_up(0);
+  world.simulator.pause("new", worker_of(cpu()));
+  world.record->cancels_in = 0;
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    world.start_round();
+    world.simulator.settle();
+  }
+  world.simulator.pause("new", worker_of(cpu()), false);
+  world.simulator.settle();
+  BOOST_TEST(world.record->cancellations == 1);
+  BOOST_TEST(world.record->taken == "abcdefghnew");
+  BOOST_TEST(describe(world.record->dropped) == "");
+}
+
+BOOST_AUTO_TEST_CASE(a_cancel_between_buffered_rounds_spares_their_work) {
+  World world(0, small_job());
+  world.simulator.settle();
+  world.line_up(2);
+  world.start_round(1);
+  world.simulator.settle();
+
+  world.line_up(0);  // As an evaluation has it.
+  world.record->cancels_in = 0;
+  world.start_round(1);
+  world.simulator.settle();
+  BOOST_TEST(world.record->cancellations == 1);
+
+  world.line_up(6);
+  world.start_round(2);
+  world.simulator.settle();
+  BOOST_TEST(world.record->updates.size() == 8U);
+  BOOST_TEST(describe(world.record->dropped) == "");
 }
 
 BOOST_AUTO_TEST_CASE(installing_has_a_deadline) {

@@ -1,6 +1,7 @@
 // Tensors on nodes: ops, moves, failures and lifetimes, and what a peer's bad steps can do.
 
 #include <future>
+#include <random>
 #include <sstream>
 #include <weft/interceptor.hpp>
 #include <weft/nn.hpp>
@@ -53,6 +54,33 @@ WEFT_NODES_TEST(every_op_gives_the_same_bits_on_a_node) {
       BOOST_TEST(difference(run(sample, bob), run(sample)) == "");
     }
   }
+  BOOST_TEST(bob.holdings().tensors == 0U);
+}
+
+WEFT_NODES_TEST(numbers_that_a_batch_shares_change_no_result) {
+  const Node bob = nodes.start("bob");
+  const auto results = [](const Place& place) {
+    std::mt19937 random(7);
+    const std::array numbers{0.0, -0.0, 1.0, 2.0};
+    const Tensor w = parameter("w", tensor<float>({1, -2}).to(place));
+    Tensor x = w;
+    std::vector<Tensor> kept;
+    for (int i = 0; i < 300; ++i) {
+      const double number = numbers[random() % numbers.size()];
+      switch (random() % 5) {
+        case 0: x = tanh(x * (number + 0.5)); break;  // Backward keeps this one.
+        case 1: x = x + number; break;
+        case 2: kept.push_back(1 / full({}, number, DType::float32, place)); break;
+        case 3: kept.push_back(full({}, number, DType::float64, place)); break;
+        default: kept.push_back(full({}, number, DType::float32, place).to(Place()));
+      }
+    }
+    sum(x).backward();
+    std::vector<double> values = w.grad()->values<double>();
+    for (const Tensor& each : kept) values.push_back(each.item());
+    return values;
+  };
+  BOOST_TEST(results(bob) == results(Place()), boost::test_tools::per_element());
   BOOST_TEST(bob.holdings().tensors == 0U);
 }
 

@@ -142,7 +142,7 @@ Simulator::~Simulator() {
 
 std::shared_ptr<NodeCounters> Simulator::add_node(const SiteConfig& config) {
   auto counters = std::make_shared<NodeCounters>();
-  parties_[config.name] = assemble_node(config, counters, *this);
+  parties_[config.name] = assemble_node(config, counters, *this).party;
   return counters;
 }
 

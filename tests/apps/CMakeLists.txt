@@ -2,10 +2,14 @@ find_package(nlohmann_json REQUIRED)
 find_package(PNG REQUIRED)
 find_package(JPEG REQUIRED)
 
-weft_test(cli workspace.cpp train_test.cpp node_test.cpp bad_input_test.cpp layers_test.cpp
-  data_test.cpp images_test.cpp privacy_test.cpp resume_test.cpp)
-target_link_libraries(cli_test PRIVATE weft_test_process nlohmann_json::nlohmann_json PNG::PNG
-  JPEG::JPEG weft::onnx)
+add_library(weft_test_workspace STATIC workspace.cpp)
+target_link_libraries(weft_test_workspace
+  PUBLIC weft_test_main weft_test_process PRIVATE nlohmann_json::nlohmann_json)
+
+weft_test(cli train_test.cpp node_test.cpp bad_input_test.cpp layers_test.cpp
+  data_test.cpp images_test.cpp privacy_test.cpp report_test.cpp resume_test.cpp)
+target_link_libraries(cli_test PRIVATE weft_test_workspace nlohmann_json::nlohmann_json PNG::PNG
+  JPEG::JPEG)
 target_compile_definitions(cli_test PRIVATE WEFT_EXAMPLES="${PROJECT_SOURCE_DIR}/apps/examples")
 
 weft_test(examples examples_test.cpp)

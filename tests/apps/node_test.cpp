@@ -252,6 +252,22 @@ BOOST_AUTO_TEST_CASE(what_cannot_be_published_is_refused_at_its_line) {
   with_ids(scratch.read("floats.npy"), "one integer a row, and it holds float32[100]");
 }
 
+BOOST_AUTO_TEST_CASE(bash_completes_commands_flags_and_values) {
+  const auto offers = [](std::vector<std::string> words) {
+    const std::string script = R"(source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
+        _weft "$1" "${@: -1}" "${@: -2:1}"; echo -n "${COMPREPLY[*]}")";
+    words = weft_command(words);
+    words.insert(words.begin(),
+                 {"/bin/bash", "-c", script, WEFT_EXAMPLES "/../cli/completion.bash"});
+    return Process(words).wait().out;
+  };
+  BOOST_TEST(offers({"tr"}) == "train");
+  BOOST_TEST(offers({"certs", "in"}) == "init");
+  BOOST_TEST(offers({"train", "job.toml", "--res"}) == "--resume");
+  BOOST_TEST(offers({"node", "--log-format", ""}) == "text json");
+  BOOST_TEST(offers({"node", "--log-format", "=", "j"}) == "json");
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace weft::test

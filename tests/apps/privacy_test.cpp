@@ -94,21 +94,23 @@ privacy = { epsilon = 4, delta = 1e-5 }
 BOOST_AUTO_TEST_CASE(a_private_job_on_a_table_fits_its_preparation_to_public_rows) {
   scratch.write("private.csv", "size,kind,y\n1,secret,a\n2,known,b\n3,known,a\n4,known,b\n");
   scratch.write("public.csv", "size,kind,y\n1,known,a\n5,other,b\n");
-  const auto run = [&](const std::string& more) {
+  const auto run = [&](const std::string& more, const std::string& federation = "") {
     const std::string job = scratch.write("table.toml", R"(data = { label = "y" }
 model = { layers = [{ type = "linear", out = 2 }] }
 train = { dataset = "t", loss = "cross_entropy", optimizer = { type = "sgd", lr = 0.1 } }
 privacy = { clip = 1, noise = 1 }
-federation = { rounds = 1 }
 simulate = { sites = 2, table = "private.csv" }
-)" + more);
-    return Process(weft_command({"train", job, "--out", path("run")})).wait();
+)" + more + "\n[federation]\nrounds = 1\n" + federation);
+    return Process(weft_command({"train", job, "--out", path("run"), "--overwrite"})).wait();
   };
   BOOST_TEST(mentions(run("").err, {"table.toml:4", "rules out a survey"}));
   BOOST_TEST(run("evaluate = { table = 'public.csv' }").status == 0);
   const std::string preparation = scratch.read("run/preparation.json");
   BOOST_TEST(mentions(preparation, {"other"}));
   BOOST_TEST(!mentions(preparation, {"secret"}));
+  // The file is still needed where no model can be tested on it.
+  BOOST_TEST(run("evaluate = { table = 'public.csv' }", "personal = ['0.bias']").status == 0);
+  BOOST_TEST(!metrics().at(0).contains("test_loss"));
 }
 
 BOOST_AUTO_TEST_CASE(bad_settings_are_refused_by_name) {

@@ -12,7 +12,7 @@ namespace {
 
 constexpr const char* run_files =
     "best.plan best.safetensors checkpoint checkpoint.previous metrics.jsonl model.plan "
-    "model.safetensors";
+    "model.safetensors report.html run.json";
 const Edits endless = {{"rounds = 3", "rounds = 1000000"}};
 const Edits in_process = {{"sites = 3", "sites = 3\nin_process = true"}};
 
@@ -279,7 +279,7 @@ BOOST_AUTO_TEST_CASE(serves_metrics_while_it_trains) {
   const std::string url = run.wait_for_line("metrics on ");
   run.wait_for_line("train_loss");
   BOOST_TEST(scrape(url, "weft_round ") >= 1);
-  BOOST_TEST(scrape(url, "weft_trained_samples_total") >= 200);
+  BOOST_TEST(scrape(url, "weft_aggregated_samples_total") >= 200);
   BOOST_TEST(scrape(url, "weft_train_loss") > 0);
   BOOST_TEST(scrape(url, "weft_test_accuracy_ratio") > 0.3);
   BOOST_TEST(scrape(url, "weft_sent_bytes_total") > 3 * 91 * 4);

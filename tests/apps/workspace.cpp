@@ -11,6 +11,8 @@
 #include <sstream>
 #include <weft/files.hpp>
 
+#include "tests/support/metrics.hpp"
+
 namespace weft::test {
 namespace {
 
@@ -173,9 +175,7 @@ std::string exchange_bytes(const std::string& address, const std::string& bytes)
 
 double scrape(const std::string& url, const std::string& name) {
   const std::string page = exchange_bytes(url, "GET /metrics HTTP/1.0\r\n\r\n");
-  const std::size_t start = page.find('\n' + name);
-  if (start == std::string::npos) throw std::runtime_error("no " + name + " in:\n" + page);
-  return std::stod(page.substr(page.find(' ', start)));
+  return metric(page, name);
 }
 
 }  // namespace weft::test

@@ -52,7 +52,7 @@ bool is_alive(pid_t pid);
 
 /// Sends `bytes` to 127.0.0.1:PORT, and returns what comes back until the other end hangs up.
 std::string exchange_bytes(const std::string& address, const std::string& bytes);
-/// The value of the first sample whose line starts with `name`, at http://127.0.0.1:PORT/metrics.
+/// The sum of the samples whose lines start with `name`, at http://127.0.0.1:PORT/metrics.
 double scrape(const std::string& url, const std::string& name);
 
 }  // namespace weft::test

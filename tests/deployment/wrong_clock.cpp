@@ -14,7 +14,7 @@ int clock_gettime(clockid_t clock, timespec* now) noexcept {
   const auto result = static_cast<int>(syscall(SYS_clock_gettime, clock, now));
   const char* error = std::getenv("WEFT_CLOCK_ERROR");
   if (error != nullptr && (clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE)) {
-    now->tv_sec += std::atol(error);
+    now->tv_sec += std::strtol(error, nullptr, 10);
   }
   return result;
 }

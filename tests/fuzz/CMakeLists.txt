@@ -9,7 +9,7 @@ add_library(weft_fuzz_targets OBJECT files.cpp messages.cpp models.cpp target.cp
 target_compile_options(weft_fuzz_targets PUBLIC -O0)
 target_compile_definitions(weft_fuzz_targets PRIVATE WEFT_ONNX_NODE_TESTS="${WEFT_ONNX_NODE_TESTS}")
 target_link_libraries(weft_fuzz_targets PUBLIC
-  weft::onnx weft_options weft_test_samples weft_test_simulator fmt::fmt JPEG::JPEG PNG::PNG protobuf::libprotobuf
+  weft_whole weft_options weft_test_samples weft_test_simulator fmt::fmt JPEG::JPEG PNG::PNG protobuf::libprotobuf
   ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
 # Every build compiles it, though only Clang can link it.
@@ -26,7 +26,7 @@ if(WEFT_FUZZ)
   target_link_options(weft_fuzz PRIVATE -fsanitize=fuzzer)
 
   target_compile_options(weft_cpu PRIVATE -O1)
-  target_compile_options(weft_onnx PRIVATE -O1)
+  target_compile_options(weft_onnx_objects PRIVATE -O1)
   # The sanitizers watch these, but to follow their branches would only slow the search.
   foreach(unguided weft_cpu weft_fuzz_main weft_fuzz_targets weft_test_samples
                    weft_test_simulator)

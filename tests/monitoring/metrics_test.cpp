@@ -1,4 +1,7 @@
 #include <arpa/inet.h>
+#include <prometheus/counter.h>
+#include <prometheus/exposer.h>
+#include <prometheus/registry.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -12,17 +15,26 @@
 #include <thread>
 #include <utility>
 #include <vector>
-#include <weft/metrics.hpp>
+#include <weft/prometheus.hpp>
+#include <weft/weft.hpp>
 
+#include "monitoring/instruments.hpp"
 #include "tests/support/errors.hpp"
+#include "tests/support/jobs.hpp"
+#include "tests/support/metrics.hpp"
+#include "tests/support/process.hpp"
+#include "tests/support/scratch.hpp"
 
-using weft::Metrics;
-using weft::test::fails;
-using weft::test::mentions;
+using namespace weft;
+using metrics::Server;
+using test::eventually;
+using test::fails;
+using test::mentions;
+using test::metric;
 
 namespace {
 
-/// A connection to a port that Metrics::serve returned.
+/// A connection to a port that a server has.
 class Client {
  public:
   explicit Client(const std::string& address) {
@@ -55,95 +67,186 @@ class Client {
 
 std::string ask(const std::string& address, const std::string& request = "GET /metrics") {
   const Client client(address);
-  client.write(request + " HTTP/1.1\r\nHost: localhost\r\n\r\n");
+  client.write(request + " HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n");
   return client.read_to_end();
 }
 
-std::optional<double> value_of(const std::string& text, const std::string& name) {
-  const auto at = text.find('\n' + name + ' ');
-  if (at == std::string::npos) return {};
-  return std::stod(text.substr(at + name.size() + 2, 40));
+/// Of this process, now.
+double now(const std::string& name) {
+  return metric(metrics::text(), name);
 }
 
 void on_sigpipe(int /*signal*/) {}
 
 }  // namespace
 
+// The metrics are the whole process's, so this one comes first.
 BOOST_AUTO_TEST_CASE(a_metric_without_a_value_is_absent) {
-  Metrics metrics;
-  BOOST_TEST(mentions(metrics.text(), {"weft_build_info{version=\""}));
-  BOOST_TEST(std::ranges::count(metrics.text(), '\n') == 3);
+  BOOST_TEST(mentions(metrics::text(), {"weft_build_info{version=\""}));
+  for (const char* name : {"loss", "round", "backward"})
+    BOOST_TEST(!mentions(metrics::text(), {name}));
 
-  metrics.record_round({.round = 1, .sites = 2, .samples = 10, .seconds = 1});
-  metrics.record_evaluation(0.5);
-  BOOST_TEST(value_of(metrics.text(), "weft_test_loss").value() == 0.5);
-  BOOST_TEST(!mentions(metrics.text(), {"weft_train_loss"}));
-  BOOST_TEST(!mentions(metrics.text(), {"weft_test_accuracy"}));
+  metrics::record_evaluation({.loss = 0.5});
+  BOOST_TEST(now("weft_test_loss") == 0.5);
+  BOOST_TEST(!mentions(metrics::text(), {"weft_test_accuracy"}));
+  metrics::record_evaluation({.loss = std::nan(""), .accuracy = 0.875});
+  BOOST_TEST(std::isnan(now("weft_test_loss")));
+  BOOST_TEST(now("weft_test_accuracy_ratio") == 0.875);
 }
 
-BOOST_AUTO_TEST_CASE(gauges_show_the_last_round_and_counters_all_of_them) {
-  Metrics metrics;
-  metrics.record_round({.round = 1, .sites = 4, .samples = 600, .train_loss = 2, .seconds = 0.5});
-  metrics.record_round({.round = 2, .sites = 3, .samples = 450, .train_loss = 0.75, .seconds = 2});
-  metrics.record_evaluation(0.625, 0.875);
-
-  const std::string text = metrics.text();
-  const std::vector<std::pair<std::string, double>> expected{
-      {"weft_round", 2},
-      {"weft_round_sites", 3},
-      {"weft_train_loss", 0.75},
-      {"weft_trained_samples_total", 1050},
-      {"weft_round_duration_seconds_sum", 2.5},
-      {"weft_round_duration_seconds_count", 2},
-      {"weft_round_duration_seconds_bucket{le=\"1\"}", 1},
-      {"weft_test_loss", 0.625},
-      {"weft_test_accuracy_ratio", 0.875}};
-  for (const auto& [name, value] : expected)
-    BOOST_TEST(value_of(text, name).value() == value, name);
-  BOOST_TEST(
-      mentions(text, {"# TYPE weft_round gauge", "# TYPE weft_trained_samples_total counter"}));
-
-  metrics.record_evaluation(std::nan(""));
-  BOOST_TEST(std::isnan(value_of(metrics.text(), "weft_test_loss").value()));
+BOOST_AUTO_TEST_CASE(a_coordinator_counts_refused_links_from_zero) {
+  BOOST_TEST(!mentions(metrics::text(), {"weft_refusals_total"}));
+  Cluster cluster;
+  cluster.listen("127.0.0.1:0");
+  const std::string line = "weft_refusals_total{kind=\"link\"} 0";
+  BOOST_TEST(eventually([&] { return metrics::text().find(line) != std::string::npos; }));
 }
 
-BOOST_AUTO_TEST_CASE(totals_are_read_at_each_scrape) {
-  std::atomic<std::uint64_t> count = 0;
-  Metrics metrics;
-  metrics.watch_bytes([&] { return count * 100; }, [&] { return count * 10; });
-  metrics.watch_samples([&] { return count.load(); });
-  const std::string address = metrics.serve("127.0.0.1:0");
-  BOOST_TEST(value_of(ask(address), "weft_sent_bytes_total").value() == 0);
+BOOST_AUTO_TEST_CASE(a_site_tells_nothing_of_its_rows) {
+  const test::Scratch scratch;
+  Cluster cluster;
+  PublishedDataset rows{test::line_rows(40, 3)};
+  rows.privacy = PrivacyBudget{50};
+  const Node site =
+      cluster.spawn({.name = "north",
+                     .datasets = {{"rows", {test::line_rows(40, 3)}}, {"secret", rows}},
+                     .state_dir = scratch.path()});
+  TrainingConfig config = test::line_job();
+  site.train(config, config.model.weights()).get();
+  BOOST_TEST(now("weft_trained_samples_total") == 40);
+  BOOST_TEST(now("weft_step_duration_seconds_count") == 5);
+  for (const char* name : {"weft_train_loss", "weft_gradient_norm"}) {
+    BOOST_TEST(!mentions(metrics::text(), {name}));
+  }
 
-  count = 123'456'789'012;
-  const std::string page = ask(address);
-  BOOST_TEST(value_of(page, "weft_sent_bytes_total").value() == 12'345'678'901'200);
-  BOOST_TEST(value_of(page, "weft_received_bytes_total").value() == 1'234'567'890'120);
-  BOOST_TEST(value_of(page, "weft_trained_samples_total").value() == 123'456'789'012);
-  BOOST_TEST(page.ends_with("\r\n\r\n" + metrics.text()));
+  config.dataset = "secret";
+  BOOST_TEST(now("weft_privacy_budget_epsilon{dataset=\"secret\"}") == 50);
+  BOOST_TEST(now("weft_privacy_spent_epsilon") == 0);
+  BOOST_TEST(fails([&] { Federation({site}, config); }, {"demands differential privacy"}));
+  BOOST_TEST(now("weft_refusals_total{kind=\"request\"}") == 1);
+
+  const RoundResult round = Federation({site}, config, {.privacy = Privacy{.noise = 2}}).round();
+  BOOST_TEST(now("weft_privacy_spent_epsilon") == round.epsilon.value(),
+             boost::test_tools::tolerance(1e-9));
+  BOOST_TEST(now("weft_privacy_epsilon") == round.epsilon.value(),
+             boost::test_tools::tolerance(1e-9));
+  // Neither the time of its steps, nor a loss.
+  BOOST_TEST(now("weft_step_duration_seconds_count") == 5);
+  BOOST_TEST(!mentions(metrics::text(), {"weft_train_loss"}));
+}
+
+BOOST_AUTO_TEST_CASE(a_federation_counts_its_rounds, *boost::unit_test::tolerance(1e-6)) {
+  const double samples = now("weft_aggregated_samples_total");
+  const double counted = now("weft_rounds_total{outcome=\"counted\"}");
+  {
+    Cluster cluster;
+    cluster.spawn({.name = "north", .datasets = {{"rows", {test::line_rows(40, 3)}}}});
+    cluster.spawn({.name = "south", .datasets = {{"rows", {test::line_rows(16, NAN)}}}});
+    Federation federation(cluster.nodes(), test::line_job());
+    const Weights first = federation.round().weights;
+    const RoundResult second = federation.round();
+
+    double squares = 0;
+    for (const auto& [name, value] : first)
+      squares += sum(pow(second.weights.at(name) - value, 2)).item();
+    BOOST_TEST(now("weft_gradient_norm") == std::sqrt(squares));
+    BOOST_TEST(now("weft_train_loss") == second.train_loss.value());
+    BOOST_TEST(now("weft_round ") == 2);
+    BOOST_TEST(now("weft_round_sites") == 1);
+    BOOST_TEST(now("weft_dropped_sites_total{cause=\"unfit\"}") == 2);
+    BOOST_TEST(now("weft_dropped_sites_total{cause=\"lost\"}") == 0);
+    BOOST_TEST(now("weft_aggregated_samples_total") == samples + 80);
+    BOOST_TEST(now("weft_rounds_total{outcome=\"counted\"}") == counted + 2);
+    BOOST_TEST(now("weft_federations") == 1);
+    BOOST_TEST(now("weft_quota_used_bytes{driver=\"home\"}") > 0);
+  }
+  for (const char* name : {"weft_federations", "weft_quota_", "weft_queued_"}) {
+    BOOST_TEST(now(name) == 0, name);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(passes_count_what_they_cannot_reach) {
+  const Tensor w = parameter("w", ones({2}));
+  const Tensor spare = parameter("spare", ones({2}));
+  const auto broken = [&] { return sum(w * argmax(spare, 0)); };
+  broken().backward();
+  BOOST_TEST(now("weft_parameters_without_gradient{cause=\"not_differentiable\"}") == 1);
+  BOOST_TEST(now("weft_unreachable_functions{cause=\"not_differentiable\"}") == 1);
+  BOOST_CHECK_THROW(backward({broken()}, {.strict = true}), BackwardError);
+  sum(w * spare).backward();
+  BOOST_TEST(now("weft_parameters_without_gradient") == 0);
+  for (const std::string outcome : {"complete", "incomplete", "failed"}) {
+    BOOST_TEST(now("weft_backward_passes_total{outcome=\"" + outcome + "\"}") == 1);
+  }
+  BOOST_TEST(now("weft_backward_duration_seconds_count") == 3);
+}
+
+BOOST_AUTO_TEST_CASE(memory_and_links_are_counted) {
+  const double tensors = now("weft_tensors{device=\"cpu\"}");
+  const double bytes = now("weft_tensor_bytes{device=\"cpu\"}");
+  {
+    Cluster cluster;
+    const Tensor there = [&] {
+      const Site site = cluster.serve({.name = "far", .listen = "127.0.0.1:0"});
+      return ones({1000}).to(cluster.connect(site.address()));
+    }();
+    cluster.sync();
+    BOOST_TEST(eventually([&] { return now("weft_tensors{") == tensors + 1; }));
+    BOOST_TEST(now("weft_tensor_bytes") == bytes + 4000);
+    BOOST_TEST(now("weft_links") == 2);  // Both of its ends are in this process.
+    BOOST_TEST(now("weft_sent_bytes_total{peer=\"far\"}") > 4000);
+    BOOST_TEST(now("weft_received_bytes_total{peer=\"far\"}") < 4000);
+    BOOST_TEST(now("weft_received_bytes_total{peer=\"home\"}") > 4000);
+  }
+  BOOST_TEST(now("weft_tensor_bytes") == bytes);
+  BOOST_TEST(now("weft_links") == 0);
+}
+
+BOOST_AUTO_TEST_CASE(labels_are_bounded_and_stay_text) {
+  constexpr auto budget = monitoring::Metric::budget_epsilon;
+  series(budget, "a\"b\nweft_round 7").set(1);
+  series(budget, "caf\xe9").set(1);
+  BOOST_TEST(mentions(metrics::text(), {R"({dataset="a\"b\nweft_round 7"} 1)", R"(caf\\xe9)"}));
+
+  for (int i = 0; i < 300; ++i)
+    series(monitoring::Metric::sent_bytes, "site" + std::to_string(i)).add(1);
+  BOOST_TEST(now("weft_sent_bytes_total{peer=\"site") < 100);
+  BOOST_TEST(now("weft_sent_bytes_total{peer=\"site") +
+                 now("weft_sent_bytes_total{peer=\"(other)") ==
+             300);
+}
+
+BOOST_AUTO_TEST_CASE(it_serves_metrics_health_and_readiness) {
+  std::atomic<bool> is_ready = false;
+  const Server server("127.0.0.1:0", {[&] { return is_ready.load(); }});
+  const std::string page = ask(server.address());
+  BOOST_TEST(page.ends_with("\r\n\r\n" + metrics::text()));
   BOOST_TEST(mentions(page, {"HTTP/1.1 200", "Content-Type: text/plain; version=0.0.4"}));
+  BOOST_TEST(mentions(ask(server.address(), "GET /healthz"), {"200 OK"}));
+  BOOST_TEST(mentions(ask(server.address(), "GET /readyz"), {"503"}));
+  is_ready = true;
+  BOOST_TEST(mentions(ask(server.address(), "GET /readyz"), {"200 OK"}));
 }
 
 BOOST_AUTO_TEST_CASE(threads_record_and_scrape_at_once) {
-  Metrics metrics;
+  const double before = now("weft_trained_samples_total");
   {
     std::vector<std::jthread> threads(4);
     for (std::jthread& thread : threads) {
       thread = std::jthread([&] {
-        for (int round = 1; round <= 200; ++round) {
-          metrics.record_round({.round = round, .samples = 1});
-          metrics.text();
+        for (int i = 0; i < 50; ++i) {
+          series(monitoring::Metric::trained_samples).add(1);
+          metrics::text();
         }
       });
     }
   }
-  BOOST_TEST(value_of(metrics.text(), "weft_trained_samples_total").value() == 800);
+  BOOST_TEST(now("weft_trained_samples_total") == before + 200);
 }
 
 BOOST_AUTO_TEST_CASE(a_bad_address_is_refused_with_its_cause) {
-  Metrics metrics;
   const auto refused = [&](const std::string& address, std::string_view cause) {
-    return fails([&] { metrics.serve(address); }, {address, cause});
+    return fails([&] { Server{address}; }, {address, cause});
   };
   BOOST_TEST(refused("9464", "HOST:PORT"));
   BOOST_TEST(refused("127.0.0.1:65536", "0 to 65535"));
@@ -152,36 +255,30 @@ BOOST_AUTO_TEST_CASE(a_bad_address_is_refused_with_its_cause) {
   BOOST_TEST(refused("0.0.0.0:0", "loopback"));
   BOOST_TEST(refused(":0", "loopback"));
 
-  std::optional<Metrics> other(std::in_place);
-  const std::string taken = other->serve("localhost:0");
+  std::optional<Server> other(std::in_place, "localhost:0");
+  const std::string taken = other->address();
   BOOST_TEST(refused(taken, "already in use"));
-  BOOST_TEST(fails([&] { other->serve("127.0.0.1:0"); }, {"already served", taken}));
-
   other.reset();
-  BOOST_TEST(metrics.serve(taken) == taken);
+  BOOST_TEST(Server(taken).address() == taken);
 }
 
-BOOST_AUTO_TEST_CASE(bad_requests_and_a_failing_total_leave_it_serving) {
-  Metrics metrics;
-  const std::string address = metrics.serve("127.0.0.1:0");
+BOOST_AUTO_TEST_CASE(bad_requests_and_a_failing_callback_leave_it_serving) {
+  const Server server("127.0.0.1:0", {[]() -> bool { throw Error("gone"); }});
+  const std::string address = server.address();
   BOOST_TEST(mentions(ask(address, "GET /"), {"404", "/metrics"}));
   BOOST_TEST(mentions(ask(address, "DELETE /metrics"), {"405"}));
   BOOST_TEST(mentions(ask(address, "\x16\x03 junk"), {"400"}));
   BOOST_TEST(ask(address, "HEAD /metrics").ends_with("\r\n\r\n"));
-
-  metrics.watch_samples([]() -> std::uint64_t { throw weft::Error("gone"); });
-  BOOST_TEST(mentions(ask(address), {"500"}));
-  metrics.watch_samples({});
+  BOOST_TEST(mentions(ask(address, "GET /readyz"), {"500"}));
   BOOST_TEST(mentions(ask(address), {"200 OK", "weft_build_info"}));
 }
 
 BOOST_AUTO_TEST_CASE(the_hosts_handling_of_sigpipe_is_kept) {
   const auto before = std::signal(SIGPIPE, on_sigpipe);
   {
-    Metrics metrics;
-    const std::string address = metrics.serve("127.0.0.1:0");
+    const Server server("127.0.0.1:0");
     BOOST_TEST((std::signal(SIGPIPE, on_sigpipe) == on_sigpipe));
-    BOOST_TEST(mentions(ask(address), {"200 OK"}));
+    BOOST_TEST(mentions(ask(server.address()), {"200 OK"}));
   }
   BOOST_TEST((std::signal(SIGPIPE, before) == on_sigpipe));
 }
@@ -191,20 +288,29 @@ BOOST_AUTO_TEST_CASE(a_scraper_that_hangs_up_does_not_kill_the_process) {
   {
     std::latch asked(1);
     std::latch gone(1);
-    Metrics metrics;
-    metrics.watch_samples([&, first = true]() mutable {
-      if (std::exchange(first, false)) asked.count_down();
-      gone.wait();
-      return 7;
-    });
-    const std::string address = metrics.serve("127.0.0.1:0");
+    const Server server("127.0.0.1:0", {[&] {
+                          asked.count_down();
+                          gone.wait();
+                          return true;
+                        }});
     {
-      const Client client(address);
-      client.write("GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n");
+      const Client client(server.address());
+      client.write("GET /readyz HTTP/1.1\r\nHost: localhost\r\n\r\n");
       asked.wait();
     }
     gone.count_down();
-    BOOST_TEST(value_of(ask(address), "weft_trained_samples_total").value() == 7);
+    BOOST_TEST(mentions(ask(server.address()), {"200 OK"}));
   }
   std::signal(SIGPIPE, before);
+}
+
+BOOST_AUTO_TEST_CASE(a_host_serves_them_beside_its_own) {
+  const auto own = std::make_shared<prometheus::Registry>();
+  prometheus::BuildCounter().Name("host_orders_total").Register(*own).Add({}).Increment(3);
+  prometheus::Exposer exposer("127.0.0.1:0");
+  exposer.RegisterCollectable(own);
+  exposer.RegisterCollectable(metrics::collectable());
+  const std::string page = ask(":" + std::to_string(exposer.GetListeningPorts().at(0)));
+  BOOST_TEST(metric(page, "host_orders_total") == 3);
+  BOOST_TEST(metric(page, "weft_build_info") == 1);
 }

@@ -29,6 +29,7 @@ const std::map<std::string, std::string> refusals{
     {"test_batchnorm_epsilon_training_mode", "output 2"},
     {"test_batchnorm_example_training_mode", "output 2"},
     {"test_lstm_with_peepholes", "sequence_lens"},
+    {"test_split_to_sequence", "a sequence as an output"},
 };
 
 /// These expect the very mask that NumPy drew.

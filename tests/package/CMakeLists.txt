@@ -10,4 +10,4 @@ add_test(NAME package COMMAND ${CMAKE_COMMAND}
   -DCXX=${CMAKE_CXX_COMPILER}
   -DCXX_FLAGS=${CMAKE_CXX_FLAGS}
   -P ${CMAKE_CURRENT_SOURCE_DIR}/check.cmake)
-set_tests_properties(package PROPERTIES TIMEOUT 600)
+set_tests_properties(package PROPERTIES TIMEOUT 600 RESOURCE_LOCK install)

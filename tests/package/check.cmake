@@ -46,11 +46,33 @@ expect("${headers}" /weft/weft.hpp)
 foreach(header IN LISTS headers)
   file(STRINGS ${header} includes REGEX "^ *# *include")
   list(FILTER includes EXCLUDE REGEX "<(weft/[a-z_]+\\.hpp|[a-z_]+)>")
+  if(header MATCHES "/prometheus.hpp$")
+    list(FILTER includes EXCLUDE REGEX "<prometheus/")
+  endif()
   if(includes)
     message(FATAL_ERROR "${header} needs a dependency or a private header: ${includes}")
   endif()
   run(${CXX} -std=c++20 -fsyntax-only -Wall -Wextra -Wpedantic -Werror -I${prefix}/${INCLUDEDIR}
       -include ${header} -x c++ /dev/null)
+  file(READ ${header} text)
+  string(APPEND api "${text}")
+endforeach()
+
+# The libraries export what those headers name, and nothing else that is not marked as private.
+file(GLOB_RECURSE libraries ${prefix}/libweft.so ${prefix}/libweft-onnx.so)
+run(nm --dynamic --defined-only --demangle --format=just-symbols ${libraries})
+expect("${output}" "weft::Cluster::Cluster(")
+string(REGEX REPLACE "[^\n]*WEFT_PRIVATE[^\n]*|WEFT_0\n|[][;]" "" output "${output}")
+string(REGEX MATCHALL "[^\n]+" symbols "${output}")
+foreach(symbol IN LISTS symbols)
+  if(NOT symbol MATCHES "^([^(]* )?weft::((nn|optim|metrics)::)?([A-Za-z0-9_]+)")
+    message(FATAL_ERROR "${symbol} is exported, and is not Weft's")
+  endif()
+  string(REGEX REPLACE "abi$" "" name ${CMAKE_MATCH_4})
+  if(symbol MATCHES "^([a-z ]* )?weft::[a-z]+::" AND NOT symbol MATCHES "weft::(nn|optim|metrics)::"
+     OR NOT api MATCHES "[^A-Za-z0-9_]${name}[^A-Za-z0-9_]")
+    message(FATAL_ERROR "${symbol} is exported, and is in no public header")
+  endif()
 endforeach()
 
 run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR}/consumer -B ${SCRATCH}/consumer -G ${GENERATOR}
@@ -67,5 +89,21 @@ run(ldd ${SCRATCH}/consumer/consumer)
 if(output MATCHES "libonnx|libprotobuf")
   message(FATAL_ERROR "weft::weft needs ONNX:\n${output}")
 endif()
+
+# The same project takes Weft from a git URL. To build it all again would double the tests' time,
+# so that is left to `trial`, and this compiles the project's own file.
+set(source ${CMAKE_CURRENT_LIST_DIR}/../..)
+foreach(part CMakeLists.txt cmake schema kernels runtime monitoring actors)
+  file(COPY ${source}/${part} DESTINATION ${SCRATCH}/weft)
+endforeach()
+set(git git -C ${SCRATCH}/weft -c user.name=test -c user.email=test@localhost -c commit.gpgsign=false)
+run(${git} init --initial-branch=main)
+run(${git} add .)
+run(${git} commit --no-verify -m Weft)
+run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR}/consumer -B ${SCRATCH}/fetched -G Ninja
+    -DCMAKE_CXX_COMPILER=${CXX} -DWEFT_URL=file://${SCRATCH}/weft -DWEFT_CUDA=OFF)
+# Asked for the object, Ninja would first build the libraries.
+run(ninja -C ${SCRATCH}/fetched -t commands -s CMakeFiles/consumer.dir/main.cpp.o)
+run(${CMAKE_COMMAND} -E chdir ${SCRATCH}/fetched sh -c "${output}")
 
 file(REMOVE_RECURSE ${SCRATCH})

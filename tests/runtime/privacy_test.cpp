@@ -226,7 +226,7 @@ BOOST_AUTO_TEST_CASE(adds_up_over_restarts_and_stops_at_the_budget) {
   }
   const std::string full = read("state/privacy/rows.json");
   BOOST_TEST(
-      fails([&] { reopened().check(round); }, {"budget of \"rows\"", "epsilon 2 ", "this round"}));
+      fails([&] { reopened().check(round); }, {"budget of \"rows\"", "epsilon 2 ", "this work"}));
   BOOST_TEST(fails([&] { reopened().charge(round); }, {"budget"}));
   BOOST_TEST(read("state/privacy/rows.json") == full);
 

@@ -305,7 +305,7 @@ BOOST_AUTO_TEST_CASE(a5_fedavg_refuses_what_would_spoil_the_model) {
   BOOST_TEST(fails([] { fedavg({update({1}, 1), update({2}, -1)}); }, {"-1 rows"}));
   BOOST_TEST(
       fails([] { fedavg({update({1}, 1), update({1, 2}, 1)}); }, {"update 1", "\"w\"", "[2]"}));
-  for (const float bad : {infinity, infinity - infinity}) {
+  for (const float bad : {infinity, std::numeric_limits<float>::quiet_NaN()}) {
     BOOST_TEST(
         fails([&] { fedavg({update({1}, 1), update({bad}, 1)}); }, {"\"w\"", "NaN or infinity"}));
   }

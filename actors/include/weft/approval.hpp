@@ -1,6 +1,8 @@
 #pragma once
 
 // What the owner of a dataset approves, by listing a fingerprint in PublishedDataset::approved.
+//
+// Nothing here waits for a node, and all is thread-safe. Each throws if a plan is empty.
 
 #include <string>
 #include <weft/federation.hpp>

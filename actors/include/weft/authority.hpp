@@ -2,6 +2,8 @@
 
 // Making certificates, as `weft certs` does. Keys are P-256. No function here replaces a key or a
 // certificate, and each error names its file. See docs/deployment.md.
+//
+// Each call waits only for the disk, throws an Error if it fails, and is thread-safe.
 
 #include <chrono>
 #include <cstdint>

@@ -51,7 +51,8 @@ struct Found {
   Listing listing;
 };
 
-/// The runtime, embedded: the actors of this program, and its links to other nodes. Thread-safe.
+/// The runtime, embedded: the actors of this program, and its links to other nodes. A program may
+/// have any number, at once or in turn. Thread-safe. A call that fails throws an Error.
 class Cluster {
  public:
   explicit Cluster(const ClusterOptions& options = {});
@@ -82,6 +83,8 @@ class Cluster {
   /// Starts a node in this process for others to drive, until the cluster ends. It listens, joins,
   /// or both, and this does not wait for a driver.
   Site serve(const SiteConfig& config);
+  /// The owner's handle to a node that spawn() has started. Throws for any other.
+  Site site(const Node& node) const;
 
   /// The living nodes, in the order of their names. A site that was lost and has returned is a new
   /// Node with the old name. Does not wait.

@@ -1,5 +1,8 @@
 #pragma once
 
+// A call waits for sites only if it says so. Failures are thrown as an Error, and survey() is
+// thread-safe.
+
 #include <chrono>
 #include <cstdint>
 #include <future>
@@ -82,6 +85,21 @@ struct RoundResult {
     Cause cause = Cause::lost;
   };
 
+  /// What the round asked of one site, whether or not its update counted.
+  struct Work {
+    /// In seconds from the round's start. Under a strategy with a buffer, it may begin before.
+    struct Span {
+      double begin = 0;
+      double end = 0;
+    };
+
+    Span whole;     ///< From when it was called on, until it was done or left out.
+    Span training;  ///< Empty unless it got that far, as is the next.
+    Span upload;
+    std::uint64_t sent_bytes = 0;      ///< Of tensors, to the site.
+    std::uint64_t received_bytes = 0;  ///< And from it.
+  };
+
   std::int64_t round = 0;          ///< From 1.
   Weights weights;                 ///< The new model. Personal weights are as they started.
   std::vector<std::string> sites;  ///< Those whose updates are in it, by name.
@@ -93,6 +111,7 @@ struct RoundResult {
   /// Under differential privacy: what the models so far reveal of a row, at the job's delta.
   std::optional<double> epsilon;
   std::int64_t clipped = 0;  ///< How many of the sites' values were beyond a secure sum's range.
+  std::map<std::string, Work> work;  ///< By site.
 };
 
 /// "lost", "late", "refused" or "unfit".
@@ -148,13 +167,18 @@ class Federation {
   /// trains, under a strategy with a buffer, is not asked.
   std::future<SiteEvaluations> start_evaluation(Task task = Task::classes);
 
+  /// Stops the running round or evaluation, if any, and returns at once. Its future soon throws a
+  /// RoundError, and the federation is as it was. One that was just ending gives its result.
+  void cancel();
+
   /// How far the running round has come, from 0 to 1.
   double progress() const;
   /// The model after the last round that succeeded.
   Plan model() const;
 
   /// The state after that round. Throws while a round is running. Sites keep what they need to go
-  /// on from it until a later one is confirmed, and refuse to keep more than 16 rounds.
+  /// on from it until a later one is confirmed. One that keeps state refuses a round once that
+  /// would be for more than 15 checkpoints.
   Checkpoint checkpoint();
   /// Says that the checkpoint of this round is safe, so that none before it will be resumed.
   void confirm(std::int64_t round);

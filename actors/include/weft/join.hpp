@@ -1,5 +1,7 @@
 #pragma once
 
+// Thread-safe, though the loader that it returns is not.
+
 #include <string>
 #include <utility>
 #include <vector>

@@ -1,6 +1,9 @@
 #pragma once
 
 // What the owner of a node decides.
+//
+// The structs are plain values, which Cluster::spawn and serve check, and throw for. Nothing here
+// waits.
 
 #include <cstdint>
 #include <filesystem>
@@ -16,6 +19,7 @@
 #include <weft/plan.hpp>
 #include <weft/privacy.hpp>
 #include <weft/raw_data.hpp>
+#include <weft/row_source.hpp>
 #include <weft/tls.hpp>
 
 namespace weft {
@@ -37,8 +41,12 @@ enum class Release : std::uint8_t {
 
 /// Rows, and their owner's terms. docs/security.md says what those stop, and what they do not.
 struct PublishedDataset {
-  /// Arrays at home; or a table, a text or images, for jobs that have a Preparation.
-  std::variant<Dataset, RawData> rows;
+  /// Arrays at home; or a table, a text or images, for jobs that have a Preparation; or a callback
+  /// that makes each batch. The last two serve only jobs. What a callback throws is logged, and the
+  /// driver hears only that it failed.
+  using Rows = std::variant<Dataset, RawData, RowSource>;
+
+  Rows rows;
   Release release = Release::updates;
   std::vector<std::string> tags;
   /// For weft::join: one for each row, all different. Only their keyed hashes leave the site.
@@ -122,7 +130,7 @@ struct SiteConfig {
   std::vector<std::shared_ptr<const Compressor>> compressors;
 };
 
-/// The owner's handle to a node that this process serves to others. Thread-safe.
+/// The owner's handle to a node of this process. Thread-safe.
 class Site {
  public:
   /// The HOST:PORT that it listens on. Empty if it only joins.
@@ -131,6 +139,12 @@ class Site {
   std::vector<std::string> drivers() const;
   /// Rows trained on so far, each as often as it was used.
   std::uint64_t samples() const;
+
+  /// Puts other rows in a published dataset, whose terms and privacy budget stay. Each job takes
+  /// them from its next round on, and a round that has begun keeps the old ones. Does not wait.
+  /// Throws, and changes nothing, if there is no such dataset or the rows cannot be published.
+  void replace(const std::string& dataset, const PublishedDataset::Rows& rows,
+               const std::vector<std::string>& ids = {}) const;
 
   /// For Weft's own use.
   explicit Site(std::shared_ptr<actors::SiteState> state) : state_(std::move(state)) {}

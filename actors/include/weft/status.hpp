@@ -1,6 +1,8 @@
 #pragma once
 
 // What `weft status` shows.
+//
+// Plain values. Nothing here waits or throws, and threads may share what none of them changes.
 
 #include <cstdint>
 #include <map>

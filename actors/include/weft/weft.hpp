@@ -1,6 +1,6 @@
 #pragma once
 
-// All of Weft.
+// All of Weft, but for <weft/onnx.hpp> and <weft/prometheus.hpp>, which need more to be linked.
 
 #include <weft/approval.hpp>
 #include <weft/authority.hpp>
@@ -14,6 +14,7 @@
 #include <weft/join.hpp>
 #include <weft/loader.hpp>
 #include <weft/log.hpp>
+#include <weft/metrics.hpp>
 #include <weft/nn.hpp>
 #include <weft/ops.hpp>
 #include <weft/optim.hpp>
@@ -25,6 +26,7 @@
 #include <weft/row_source.hpp>
 #include <weft/status.hpp>
 #include <weft/tensor.hpp>
+#include <weft/threads.hpp>
 #include <weft/tls.hpp>
 #include <weft/training.hpp>
 #include <weft/version.hpp>

@@ -7,6 +7,7 @@ ratios, and their range. The exit status is 1 if a row misses its goal.
 import argparse
 import json
 import statistics
+import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -16,83 +17,119 @@ from pathlib import Path
 import torch_step
 from weft_job import ROOT, output_of
 
-# From a key and the command line's options to a figure.
-Measure = Callable[[str, argparse.Namespace], float]
+Figures = dict[str, float]
+# From keys and the command line's options to at least those keys' figures.
+Measure = Callable[[list[str], argparse.Namespace], Figures]
 
 
-def weft(key: str, options: argparse.Namespace) -> float:
+def figures_of(*command: str | Path) -> Figures:
+    figures: Figures = json.loads(output_of(list(command)).splitlines()[-1])
+    return figures
+
+
+def script(name: str, *flags: str) -> Figures:
+    return figures_of(sys.executable, Path(__file__).with_name(name), *flags)
+
+
+def weft(keys: list[str], options: argparse.Namespace) -> Figures:
     flags = ["--seconds", str(options.seconds), *(["--cpu-time"] if options.cpu_time else [])]
-    return float(json.loads(output_of([options.bench, "--json", *flags, key]))[key])
+    return figures_of(options.bench, "--json", *flags, *keys)
 
 
-def pytorch(key: str, options: argparse.Namespace) -> float:
-    return torch_step.step_microseconds(key, options.seconds, options.cpu_time)
+def pytorch(keys: list[str], options: argparse.Namespace) -> Figures:
+    return {k: torch_step.step_microseconds(k, options.seconds, options.cpu_time) for k in keys}
 
 
-def one_thread(_key: str, options: argparse.Namespace) -> float:
-    return weft("step_lenet_b64_us", options)
+def one_thread(keys: list[str], options: argparse.Namespace) -> Figures:
+    return dict.fromkeys(keys, weft(["step_lenet_b64_us"], options)["step_lenet_b64_us"])
+
+
+def torch_rpc(_keys: list[str], options: argparse.Namespace) -> Figures:
+    return script("torch_rpc.py", f"--seconds={options.seconds}")
+
+
+def flower(keys: list[str], _options: argparse.Namespace) -> Figures:
+    if "short_round_ms" not in keys:
+        return script("flower_fedavg.py", "--rounds=2")
+    return {"short_round_ms": script("flower_fedavg.py", "--rounds=20", "--steps=1")["round_ms"]}
 
 
 @dataclass
-class Row:
-    key: str
+class Trial:
+    """Keys that one run of the peer gives, each with the least ratio that Weft aims for."""
+
     peer: Measure
-    goal: float
-    more_is_better: bool = False
+    goals: dict[str, float]
 
 
-ROWS = {
-    "lenet": Row("step_lenet_b64_us", pytorch, 1.8),
-    "mlp64": Row("step_mlp_b64_us", pytorch, 1.5),
-    "mlp10": Row("step_mlp_b10_us", pytorch, 3),
-    "small_cnn": Row("step_small_cnn_b64_us", pytorch, 1),
-    "resnet18": Row("step_resnet18_b32_us", pytorch, 1),
-    "lstm": Row("step_lstm_b32_us", pytorch, 1),
-    "transformer": Row("step_transformer_b32_us", pytorch, 1),
-    "threads": Row("step_lenet_b64_2threads_us", one_thread, 1.6),
+TRIALS = {
+    "lenet": Trial(pytorch, {"step_lenet_b64_us": 1.8}),
+    "mlp64": Trial(pytorch, {"step_mlp_b64_us": 1.5}),
+    "mlp10": Trial(pytorch, {"step_mlp_b10_us": 3}),
+    "small_cnn": Trial(pytorch, {"step_small_cnn_b64_us": 1}),
+    "resnet18": Trial(pytorch, {"step_resnet18_b32_us": 1}),
+    "lstm": Trial(pytorch, {"step_lstm_b32_us": 1}),
+    "transformer": Trial(pytorch, {"step_transformer_b32_us": 1}),
+    "threads": Trial(one_thread, {"step_lenet_b64_2threads_us": 1.6}),
+    "remote": Trial(
+        torch_rpc,
+        {
+            "round_trip_us": 2,
+            "chained_op_us": 100,
+            "transfer_64mib_mb_per_s": 1.2,
+            "split_step_mlp_b64_us": 4,
+        },
+    ),
+    "round": Trial(flower, {"round_ms": 1.8, "client_peak_mib": 6}),
+    "short_round": Trial(flower, {"short_round_ms": 2.5}),
 }
-GROUPS = {"steps": [name for name, row in ROWS.items() if row.key.startswith("step_")]}
+GROUPS = {"steps": [name for name, trial in TRIALS.items() if trial.peer is pytorch]}
+
+
+def print_row(key: str, trial: Trial, pairs: list[tuple[float, float]]) -> bool:
+    """Says whether the key meets its goal."""
+    ratios = [ours / theirs if key.endswith("_per_s") else theirs / ours for theirs, ours in pairs]
+    theirs, ours = (statistics.median(side) for side in zip(*pairs, strict=True))
+    ratio, goal = statistics.median(ratios), trial.goals[key]
+    print(
+        f"{key:27} {ours:12,.1f} {theirs:12,.1f} {trial.peer.__name__:11}"
+        f" {ratio:6.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+        f"  goal {goal:g}x{'' if ratio >= goal else ', missed'}",
+        flush=True,
+    )
+    return ratio >= goal
 
 
 def compare(name: str, options: argparse.Namespace) -> bool:
-    """Prints one row, and says whether it meets its goal."""
-    row = ROWS[name]
-    pairs = [(row.peer(row.key, options), weft(row.key, options)) for _ in range(options.pairs)]
-    ratios = [ours / theirs if row.more_is_better else theirs / ours for theirs, ours in pairs]
-    theirs, ours = (statistics.median(side) for side in zip(*pairs, strict=True))
-    ratio = statistics.median(ratios)
-    print(
-        f"{name:12} {row.key:27} {ours:12,.1f} {theirs:12,.1f} {row.peer.__name__:11}"
-        f" {ratio:6.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
-        f"  goal {row.goal:g}x{'' if ratio >= row.goal else ', missed'}",
-        flush=True,
-    )
-    return ratio >= row.goal
+    trial = TRIALS[name]
+    keys = list(trial.goals)
+    turns = [(trial.peer(keys, options), weft(keys, options)) for _ in range(options.pairs)]
+    met = [print_row(k, trial, [(theirs[k], ours[k]) for theirs, ours in turns]) for k in keys]
+    return all(met)
 
 
 def main() -> None:
-    known = ", ".join([*ROWS, *GROUPS])
+    known = ", ".join([*TRIALS, *GROUPS])
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {known} (default: all)")
+    parser.add_argument("trials", nargs="*", metavar="TRIAL", help=f"of {known} (default: all)")
     parser.add_argument("--pairs", type=int, default=5, help="turns for each (default: 5)")
     parser.add_argument("--seconds", type=float, default=0.7, help="of a turn (default: 0.7)")
     parser.add_argument(
         "--cpu-time",
         action="store_true",
-        help="time steps by the time on a processor, for a busy machine; not for threads",
+        help="time steps by the time on a processor, for a busy machine",
     )
     parser.add_argument("--bench", type=Path, default=ROOT / "build/bin/weft-bench")
     options = parser.parse_args()
-    names = [name for given in options.rows or ROWS for name in GROUPS.get(given, [given])]
-    if unknown := [name for name in names if name not in ROWS]:
-        parser.error(f"there is no row {unknown[0]}; there are {known}")
+    names = [name for given in options.trials or TRIALS for name in GROUPS.get(given, [given])]
+    if unknown := [name for name in names if name not in TRIALS]:
+        parser.error(f"there is no trial {unknown[0]}; there are {known}")
     if options.pairs < 1:
         parser.error("--pairs must be at least 1")
-    if options.cpu_time and "threads" in names:
-        print("threads is left out: time on a processor does not show them")
-        names.remove("threads")
+    if options.cpu_time and not set(names) <= set(GROUPS["steps"]):
+        parser.error("--cpu-time is only for steps, which have one thread")
 
-    print(f"{'row':12} {'key':27} {'Weft':>12} {'peer':>12}", flush=True)
+    print(f"{'key':27} {'Weft':>12} {'peer':>12}", flush=True)
     met = []
     for name in names:
         # In a process of its own, since the heap that one model leaves can slow PyTorch's next.

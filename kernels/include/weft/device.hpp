@@ -1,5 +1,8 @@
 #pragma once
 
+// All is thread-safe, and throws only where it says so. Only list_devices() waits, for the GPUs'
+// driver.
+
 #include <compare>
 #include <cstdint>
 #include <string>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Making, copying or reading one does not wait, and threads may share it.
+
 #include <stdexcept>
 
 namespace weft {

@@ -1,5 +1,8 @@
 #pragma once
 
+// set_threads() waits for a computation that is using the helpers. threads() neither waits nor
+// throws.
+
 namespace weft {
 
 inline constexpr int max_threads = 256;

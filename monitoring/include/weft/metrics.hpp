@@ -1,57 +1,52 @@
 #pragma once
 
-#include <cstdint>
+// What Weft tells Prometheus. It counts all that it does in this process, in every cluster, and a
+// metric is absent until it has a value. docs/monitoring.md lists them. All here is thread-safe.
+
 #include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
+#include <weft/training.hpp>
 
-namespace weft {
+namespace weft::monitoring {
+class HttpServer;
+}
 
-/// What a coordinator or a site tells Prometheus. A metric is absent until it has a value.
-/// docs/monitoring.md lists the names. Thread-safe.
-class Metrics {
- public:
-  /// A federated round that has finished.
-  struct Round {
-    std::int64_t round = 0;  ///< From 1.
-    std::int64_t sites = 0;  ///< Those whose update was used.
-    std::int64_t samples = 0;
-    std::optional<double> train_loss;
-    double seconds = 0;
-  };
+namespace weft::metrics {
 
-  /// Gives a count that never falls. It is called for each scrape, on any thread, until the Metrics
-  /// is destroyed: what it reads must live longer. It must not call this Metrics.
-  using Total = std::function<std::uint64_t()>;
+/// Every metric, in Prometheus's text format. Waits for no node, and for no computation.
+std::string text();
 
-  Metrics();
-  Metrics(const Metrics&) = delete;
-  Metrics& operator=(const Metrics&) = delete;
-  /// Stops serving, and waits for the scrapes under way.
-  ~Metrics();
+/// For a program with a training loop of its own. A Federation records both for each round.
+void record_loss(double loss);
+void record_gradient_norm(double norm);
+/// Its loss, and its accuracy if it has one.
+void record_evaluation(const Evaluation& evaluation);
 
-  void record_round(const Round& round);
-  /// `accuracy` is from 0 to 1.
-  void record_evaluation(double loss, std::optional<double> accuracy = {});
-
-  /// The bytes that this process has moved over its links. Replaces the earlier pair.
-  void watch_bytes(Total sent, Total received);
-  /// The rows that this process has trained on. They add to those of the recorded rounds.
-  void watch_samples(Total trained);
-
-  /// Every metric, in Prometheus's text format. Throws what a Total throws.
-  std::string text() const;
-
-  /// Serves text() at http://HOST:PORT/metrics from threads of its own, and returns "HOST:PORT".
-  /// Port 0 picks a free one. Throws if the host is not loopback, if the port is taken, or if this
-  /// already serves.
-  std::string serve(std::string_view address);
-
- private:
-  struct State;
-  std::unique_ptr<State> state_;
+struct ServerOptions {
+  /// For /readyz, and called on the server's threads. If it is empty, the program is always ready.
+  std::function<bool()> is_ready;
+  /// Whether it may listen off loopback, where all who reach the port can read the metrics.
+  bool is_public = false;
 };
 
-}  // namespace weft
+/// Serves /metrics, /healthz and /readyz over plain HTTP, from threads of its own.
+class Server {
+ public:
+  /// At HOST:PORT, where HOST is an IPv4 address or "localhost", and port 0 picks a free one.
+  /// Throws if it cannot listen there, or may not.
+  explicit Server(std::string_view address, const ServerOptions& options = {});
+  Server(const Server&) = delete;
+  Server& operator=(const Server&) = delete;
+  /// Waits for the requests under way.
+  ~Server();
+
+  /// HOST:PORT, with the port that was picked.
+  std::string address() const;
+
+ private:
+  std::unique_ptr<monitoring::HttpServer> http_;
+};
+
+}  // namespace weft::metrics

@@ -1,5 +1,8 @@
 #pragma once
 
+// A plain value, which threads may share if none changes it. Only save() and load() wait, for the
+// disk.
+
 #include <cstdint>
 #include <filesystem>
 #include <map>

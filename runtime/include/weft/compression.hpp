@@ -1,6 +1,9 @@
 #pragma once
 
 // Smaller updates. A site compresses the change in each parameter; buffers travel whole.
+//
+// The library's compressors are thread-safe, wait for nothing, and throw an Error for a bad setting
+// or part.
 
 #include <cstddef>
 #include <string>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Nothing here waits, except a move home.
+
 #include <cstdint>
 #include <optional>
 #include <vector>

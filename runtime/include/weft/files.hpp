@@ -2,6 +2,8 @@
 
 // Reading and writing arrays. Every error names the file and the cause. A header that lies about a
 // size is refused before that much is allocated. A writer replaces its file in one step.
+//
+// Each call waits for the disk, and a writer for tensors that are on a node. All are thread-safe.
 
 #include <filesystem>
 #include <optional>

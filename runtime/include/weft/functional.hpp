@@ -1,6 +1,7 @@
 #pragma once
 
 // The functions that networks are built from, beyond those of ops.hpp. The same rules hold.
+// So nothing here waits for a node, a mistake throws at the caller's line, and all is thread-safe.
 
 #include <cstdint>
 #include <optional>

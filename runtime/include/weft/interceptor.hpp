@@ -1,5 +1,8 @@
 #pragma once
 
+// Like the ops, dispatch() waits for no node, and throws an Error for a call that is unsound. An
+// interceptor belongs to the thread that made it.
+
 #include <functional>
 #include <vector>
 #include <weft/op.hpp>

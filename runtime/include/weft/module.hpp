@@ -1,5 +1,7 @@
 #pragma once
 
+// Nothing here waits, except a move home. A mistake throws an Error.
+
 #include <memory>
 #include <optional>
 #include <string>

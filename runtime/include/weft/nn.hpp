@@ -1,6 +1,10 @@
 #pragma once
 
 // Layers, with PyTorch's parameter names, layouts and starting distributions. They start at home.
+//
+// A constructor throws an Error for a setting that is out of range, and a call for an input that
+// does not fit. None waits. Threads may call a layer at once, but for one that updates buffers, as
+// a batch norm does in training.
 
 #include <cstdint>
 #include <functional>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Plain values. Nothing here waits or throws, and threads may share them.
+
 #include <cstdint>
 #include <string_view>
 #include <variant>

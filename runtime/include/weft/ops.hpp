@@ -2,6 +2,9 @@
 
 // The functions of tensors. Names, broadcasting, type promotion and edge values are PyTorch's.
 // Each runs where its inputs are, and all of them must be in one place.
+//
+// None waits for a node. A wrong shape, type or place throws an Error with the caller's line, and a
+// failure on a node surfaces at the next wait. All are thread-safe.
 
 #include <array>
 #include <cstdint>

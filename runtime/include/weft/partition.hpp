@@ -1,6 +1,9 @@
 #pragma once
 
 // Sharing rows out unevenly, to simulate sites whose data differ.
+//
+// The library's partitioners are thread-safe, wait for nothing, and throw an Error for a bad
+// setting.
 
 #include <cstdint>
 #include <vector>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Plain values. Nothing here waits or throws, and threads may share what none of them changes.
+
 #include <iosfwd>
 #include <memory>
 #include <string>

@@ -1,5 +1,8 @@
 #pragma once
 
+// Nothing here waits for a node, except to fetch weights that are on one. Tracing belongs to the
+// calling thread.
+
 #include <cstdint>
 #include <filesystem>
 #include <functional>

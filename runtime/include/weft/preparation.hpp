@@ -1,6 +1,9 @@
 #pragma once
 
 // How raw data becomes a model's rows, alike at every site and in every later prediction.
+//
+// Calls work on the calling thread, and wait only for the disk. Data that does not fit throws an
+// Error.
 
 #include <cstdint>
 #include <filesystem>

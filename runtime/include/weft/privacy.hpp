@@ -2,6 +2,9 @@
 
 // Differential privacy and secure aggregation. docs/privacy.md says what each does and does not
 // protect.
+//
+// Only from_ledger() waits, for the disk. An argument that is out of range throws an Error. Threads
+// may share what none of them changes.
 
 #include <cstdint>
 #include <filesystem>

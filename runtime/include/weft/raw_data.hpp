@@ -1,6 +1,8 @@
 #pragma once
 
 // Data as people keep it, before a Preparation has made numbers of it.
+//
+// Only loading waits, for the disk.
 
 #include <cstdint>
 #include <filesystem>

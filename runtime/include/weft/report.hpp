@@ -1,5 +1,8 @@
 #pragma once
 
+// Plain values. Nothing here waits, and threads may share what none of them changes. Only to_dot()
+// throws, for an edge to a vertex that is not there.
+
 #include <cstddef>
 #include <cstdint>
 #include <iosfwd>

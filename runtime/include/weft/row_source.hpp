@@ -1,6 +1,8 @@
 #pragma once
 
 // Rows that need not fit in memory.
+//
+// A call waits for as long as the source's callback takes, and for nothing else.
 
 #include <cstdint>
 #include <functional>
@@ -21,8 +23,9 @@ class RowSource {
                                      std::optional<std::uint64_t> key)>;
 
   RowSource(Dataset rows) : stored_(std::move(rows)), size_(stored_.size()) {}
-  RowSource(std::int64_t size, Make make)
-      : stored_(make({}, {})), size_(size), make_(std::move(make)) {}
+  /// Calls `make` at once for no rows, to learn their types and shapes. Later calls come on any
+  /// thread, also several at a time, and must keep to those.
+  RowSource(std::int64_t size, Make make);
 
   std::int64_t size() const { return size_; }
   bool in_memory() const { return !make_; }

@@ -1,5 +1,7 @@
 #pragma once
 
+// Plain values. Nothing here waits, and threads may share what none of them changes.
+
 #include <array>
 #include <concepts>
 #include <cstddef>

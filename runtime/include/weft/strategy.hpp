@@ -1,6 +1,8 @@
 #pragma once
 
 // How a coordinator makes the next model of the sites' updates. docs/methods.md has the formulas.
+//
+// The library's strategies wait for nothing, and are not thread-safe by themselves.
 
 #include <cstdint>
 #include <memory>

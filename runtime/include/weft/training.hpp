@@ -1,5 +1,8 @@
 #pragma once
 
+// The functions compute on the calling thread, and wait only for tensors that are on a node. They
+// throw an Error if the parts do not fit each other, and are thread-safe.
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -80,6 +83,11 @@ struct Evaluation {
   std::optional<double> rmse;  ///< For a regression: the root of the mean squared error,
   std::optional<double> mae;   ///< and the mean absolute error.
   std::int64_t rows = 0;
+  /// For each label, how often each class was given. Empty for a regression, and for over
+  /// `max_confusion_classes`.
+  std::vector<std::vector<std::int64_t>> confusion;
+
+  static constexpr std::size_t max_confusion_classes = 100;
 };
 
 /// Gives the figures of `task` if the output and the labels have its shapes, and the loss always.

@@ -1,5 +1,7 @@
 #pragma once
 
+// It neither waits nor throws, and is thread-safe.
+
 #include <string_view>
 
 namespace weft {

@@ -1,7 +1,13 @@
 cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)
 
-find_package(weft ${WANTED_VERSION} REQUIRED)
+if(WEFT_URL)
+  include(FetchContent)
+  FetchContent_Declare(weft GIT_REPOSITORY ${WEFT_URL} GIT_TAG main)
+  FetchContent_MakeAvailable(weft)
+else()
+  find_package(weft ${WANTED_VERSION} REQUIRED)
+endif()
 
 get_target_property(needs weft::weft INTERFACE_LINK_LIBRARIES)
 if(needs)

@@ -1,6 +1,8 @@
 #pragma once
 
 // Models as ONNX files. Link weft::onnx for these. docs/onnx.md lists the ops and the limits.
+//
+// Each call waits only for the disk, throws an Error if it fails, and is thread-safe.
 
 #include <filesystem>
 #include <optional>

@@ -1,6 +1,6 @@
 #pragma once
 
-// Each gives back a setting that is in its range, and otherwise throws.
+// The ranges of settings. A check gives back one that is in its range, and otherwise throws.
 
 #include <fmt/core.h>
 
@@ -32,10 +32,19 @@ inline double share(double value, std::string_view name) {
   return required(value, value > 0 && value <= 1, name, "above 0 and at most 1");
 }
 
+inline double proportion(double value, std::string_view name) {
+  return required(value, value >= 0 && value <= 1, name, "from 0 to 1");
+}
+
 inline std::int64_t count_from(std::int64_t least, std::int64_t value, std::string_view name) {
   constexpr std::int64_t most = 1'000'000'000;
   return required(value, value >= least && value <= most, name,
                   fmt::format("from {} to {}", least, most));
+}
+
+/// That share of a count, rounded up. The nudge keeps 0.07 of 100 from being 8.
+inline std::int64_t share_of(double fraction, std::int64_t count) {
+  return static_cast<std::int64_t>(std::ceil(fraction * static_cast<double>(count) * (1 - 1e-12)));
 }
 
 }  // namespace weft::detail

@@ -1,0 +1,54 @@
+#include "apps/cli/report/keeper.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "apps/cli/report/page.hpp"
+
+namespace weft::cli {
+
+ReportKeeper::ReportKeeper(std::filesystem::path folder, const Job& job)
+    : folder_(std::move(folder)),
+      summary_{.state = "running",
+               .settings = job.source.value().flattened(),
+               .gradients = to_string(job.training.gradient_report())} {
+  if (job.preparation) summary_.classes = job.preparation->classes();
+  if (!job.listen) return;
+  // --listen takes the place of these.
+  std::erase_if(summary_.settings, [](const auto& setting) {
+    return setting.first.starts_with("simulate.") || setting.first == "coordinator.listen";
+  });
+  summary_.settings.emplace_back("coordinator.listen", to_toml(*job.listen));
+}
+
+void ReportKeeper::round_saved(std::int64_t round, const Evaluations& evaluations) {
+  const auto& [test, holdout] = evaluations;
+  if (test || holdout) {
+    summary_.confusion = (test ? *test : holdout->all).confusion;
+    summary_.confusion_of = fmt::format("After round {}, on {}", round,
+                                        test ? "the test rows" : "the sites' held-out rows");
+  }
+  if (Clock::now() >= next_) write();
+}
+
+void ReportKeeper::end(const std::string& state) {
+  summary_.state = state;
+  if (next_ != Clock::time_point::min()) write();
+}
+
+void ReportKeeper::write() {
+  const Clock::time_point start = Clock::now();
+  try {
+    write_whole(folder_ / summary_name, to_json(summary_));
+    write_whole(folder_ / report_name, report_page({History::load(folder_)}));
+  } catch (const std::exception& error) {
+    if (!std::exchange(has_warned_, true)) warn(fmt::format("no report: {}", error.what()));
+  }
+  // It reads all the rounds again, and must stay a small part of a long run's time.
+  constexpr int rest_for_work = 50;
+  next_ = start + std::max<Clock::duration>(rest_for_work * (Clock::now() - start),
+                                            std::chrono::seconds(1));
+}
+
+}  // namespace weft::cli

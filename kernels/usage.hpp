@@ -1,0 +1,27 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <weft/device.hpp>
+
+namespace weft::kernels {
+
+/// The memory that the whole process has in use on one device.
+struct Usage {
+  std::atomic<bool> opened = false;
+  std::atomic<std::int64_t> blocks = 0;
+  std::atomic<std::int64_t> bytes = 0;
+
+  /// `change` is 1 or -1.
+  void count(std::size_t size, int change) {
+    blocks.fetch_add(change, std::memory_order_relaxed);
+    bytes.fetch_add(change * static_cast<std::int64_t>(size), std::memory_order_relaxed);
+  }
+};
+
+inline constexpr int max_gpus = 256;
+
+Usage& usage_of(Device device);
+
+}  // namespace weft::kernels

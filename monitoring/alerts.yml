@@ -1,0 +1,50 @@
+# docs/monitoring.md says what to do about each.
+
+groups:
+  - name: weft
+    rules:
+      # The counter catches a pass that lacks gradients between two scrapes.
+      - alert: WeftGradientsMissing
+        expr: >
+          weft_parameters_without_gradient > 0
+          or on (job, instance) increase(weft_backward_passes_total{outcome="incomplete"}[5m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Parameters get no gradient at {{ $labels.instance }}"
+
+      - alert: WeftNodeDown
+        expr: up{job="weft"} == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer"
+
+      # x - x is 0 only for a finite x. A site whose loss is not finite is left out as unfit.
+      - alert: WeftLossNotFinite
+        expr: >
+          weft_train_loss - weft_train_loss != 0
+          or weft_test_loss - weft_test_loss != 0
+          or on (job, instance) increase(weft_dropped_sites_total{cause="unfit"}[5m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "A loss or an update at {{ $labels.instance }} is not finite, or otherwise unfit"
+
+      # A long round is not stalled while its sites report progress.
+      - alert: WeftRoundStalled
+        expr: >
+          time() - weft_last_round_timestamp_seconds > 600
+          and weft_federations > 0
+          unless (delta(weft_round_progress_ratio[10m]) > 0
+                  unless on (job, instance) increase(weft_rounds_total{outcome="failed"}[10m]) > 0)
+        labels: { severity: warning }
+        annotations:
+          summary: "No round has counted at {{ $labels.instance }} for {{ $value | humanizeDuration }}"
+
+      - alert: WeftMemoryNearQuota
+        expr: weft_quota_used_bytes / weft_quota_bytes > 0.9
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: >-
+            {{ $labels.driver }} holds {{ $value | humanizePercentage }} of its quota
+            at {{ $labels.instance }}

@@ -1,0 +1,170 @@
+#include "monitoring/instruments.hpp"
+
+#include <fmt/format.h>
+#include <prometheus/counter.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
+#include <prometheus/metric_family.h>
+
+#include <map>
+#include <mutex>
+#include <weft/prometheus.hpp>
+#include <weft/version.hpp>
+
+#include "kernels/usage.hpp"
+
+namespace weft::monitoring {
+namespace {
+
+using Type = prometheus::MetricType;
+
+struct Description {
+  const char* name;
+  Type type;
+  const char* help;
+  const char* label = nullptr;
+};
+
+Description describe(Metric metric) {
+  using enum Metric;
+  using enum Type;
+  // clang-format off
+  switch (metric) {
+    case build_info: return {"weft_build_info", Gauge, "Always 1.", "version"};
+    case federations: return {"weft_federations", Gauge, "Federations that are running."};
+    case round: return {"weft_round", Gauge, "The last round that counted."};
+    case rounds: return {"weft_rounds_total", Counter, "Rounds that have ended.", "outcome"};
+    case round_progress: return {"weft_round_progress_ratio", Gauge, "How far the round has come."};
+    case last_round_time: return {"weft_last_round_timestamp_seconds", Gauge, "When the last round counted, or else the job began."};
+    case round_duration: return {"weft_round_duration_seconds", Histogram, "How long rounds took."};
+    case round_sites: return {"weft_round_sites", Gauge, "Sites whose update the last round used."};
+    case dropped_sites: return {"weft_dropped_sites_total", Counter, "Times that a site was left out of a round.", "cause"};
+    case aggregated_samples: return {"weft_aggregated_samples_total", Counter, "Rows behind the updates that rounds have used."};
+    case train_loss: return {"weft_train_loss", Gauge, "The last training loss."};
+    case test_loss: return {"weft_test_loss", Gauge, "The loss at the last evaluation."};
+    case test_accuracy: return {"weft_test_accuracy_ratio", Gauge, "The accuracy at the last evaluation."};
+    case gradient_norm: return {"weft_gradient_norm", Gauge, "The 2-norm of the last gradient, or of a round's change to the parameters."};
+    case job_epsilon: return {"weft_privacy_epsilon", Gauge, "What the job's models so far reveal of a row."};
+    case backward_passes: return {"weft_backward_passes_total", Counter, "Backward passes that have ended.", "outcome"};
+    case backward_duration: return {"weft_backward_duration_seconds", Histogram, "How long backward passes took."};
+    case parameters_without_gradient: return {"weft_parameters_without_gradient", Gauge, "Parameters that the last pass or job left without a gradient.", "cause"};
+    case unreachable_functions: return {"weft_unreachable_functions", Gauge, "Functions that the last pass or job did not reach.", "cause"};
+    case step_duration: return {"weft_step_duration_seconds", Histogram, "How long the training steps of this process's sites took."};
+    case trained_samples: return {"weft_trained_samples_total", Counter, "Rows that this process's sites have trained on."};
+    case refusals: return {"weft_refusals_total", Counter, "What this process has refused its peers.", "kind"};
+    case spent_epsilon: return {"weft_privacy_spent_epsilon", Gauge, "What all jobs have spent of a dataset's budget.", "dataset"};
+    case budget_epsilon: return {"weft_privacy_budget_epsilon", Gauge, "A dataset's privacy budget.", "dataset"};
+    case quota_used: return {"weft_quota_used_bytes", Gauge, "What a driver holds of its quota.", "driver"};
+    case quota: return {"weft_quota_bytes", Gauge, "The quota of a connected driver.", "driver"};
+    case tensors: return {"weft_tensors", Gauge, "Tensors and working buffers in memory.", "device"};
+    case tensor_bytes: return {"weft_tensor_bytes", Gauge, "The memory that they take.", "device"};
+    case links: return {"weft_links", Gauge, "Links that are up."};
+    case sent_bytes: return {"weft_sent_bytes_total", Counter, "Bytes sent over links.", "peer"};
+    case received_bytes: return {"weft_received_bytes_total", Counter, "Bytes received over links.", "peer"};
+    case queued_bytes: return {"weft_queued_bytes", Gauge, "What waits to be sent over links."};
+    case queued_messages: return {"weft_queued_messages", Gauge, "Messages in the actors' mailboxes.", "lane"};
+    case queued_steps: return {"weft_queued_steps", Gauge, "Steps that wait in the nodes' streams."};
+  }
+  // clang-format on
+  throw Error("a metric has no description");
+}
+
+struct Entry : Series {
+  virtual prometheus::ClientMetric collect() const = 0;
+};
+
+struct Count final : Entry {
+  void add(double amount) override { counter.Increment(amount); }
+  prometheus::ClientMetric collect() const override { return counter.Collect(); }
+
+  prometheus::Counter counter;
+};
+
+struct Level final : Entry {
+  // Increment takes no negative amount in prometheus-cpp 1.0.
+  void add(double amount) override {
+    amount < 0 ? gauge.Decrement(-amount) : gauge.Increment(amount);
+  }
+  void set(double value) override { gauge.Set(value); }
+  prometheus::ClientMetric collect() const override { return gauge.Collect(); }
+
+  prometheus::Gauge gauge;
+};
+
+struct Durations final : Entry {
+  void add(double seconds) override { histogram.Observe(seconds); }
+  prometheus::ClientMetric collect() const override { return histogram.Collect(); }
+
+  prometheus::Histogram histogram{
+      {1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000, 3000}};
+};
+
+std::unique_ptr<Entry> make_entry(Type type) {
+  if (type == Type::Counter) return std::make_unique<Count>();
+  if (type == Type::Gauge) return std::make_unique<Level>();
+  return std::make_unique<Durations>();
+}
+
+/// Prometheus refuses a whole page for one byte that is not UTF-8.
+std::string label_value(const std::string& text) {
+  const std::string escaped = fmt::format("{:?}", text);
+  return escaped.find("\\x") == std::string::npos ? text : escaped;
+}
+
+void record_memory(Device device) {
+  const kernels::Usage& usage = kernels::usage_of(device);
+  if (device != cpu() && !usage.opened) return;
+  series(Metric::tensors, to_string(device)).set(static_cast<double>(usage.blocks));
+  series(Metric::tensor_bytes, to_string(device)).set(static_cast<double>(usage.bytes));
+}
+
+class Registry final : public prometheus::Collectable {
+ public:
+  Series& find(Metric metric, std::string_view label) {
+    const std::scoped_lock lock(mutex_);
+    auto& family = families_[metric];
+    if (!family.contains(label) && family.size() >= max_label_values) label = "(other)";
+    if (const auto known = family.find(label); known != family.end()) return *known->second;
+    return *family.emplace(label, make_entry(describe(metric).type)).first->second;
+  }
+
+  std::vector<prometheus::MetricFamily> Collect() const override {
+    series(Metric::build_info, version()).set(1);
+    record_memory(cpu());
+    for (int index = 0; index < kernels::max_gpus; ++index) record_memory(cuda(index));
+
+    std::vector<prometheus::MetricFamily> page;
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [metric, family] : families_) {
+      const auto [name, type, help, label] = describe(metric);
+      page.push_back({name, help, type, {}});
+      for (const auto& [value, entry] : family) {
+        auto& sample = page.back().metric.emplace_back(entry->collect());
+        if (label != nullptr) sample.label = {{label, label_value(value)}};
+      }
+    }
+    return page;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  std::map<Metric, std::map<std::string, std::unique_ptr<Entry>, std::less<>>> families_;
+};
+
+// Never destroyed, since a cluster with static lifetime may count while the program exits.
+const std::shared_ptr<Registry>& registry() {
+  static const auto* const only = new std::shared_ptr(std::make_shared<Registry>());
+  return *only;
+}
+
+}  // namespace
+
+Series& series(Metric metric, std::string_view label) {
+  return registry()->find(metric, label);
+}
+
+}  // namespace weft::monitoring
+
+std::shared_ptr<prometheus::Collectable> weft::metrics::collectable() {
+  return monitoring::registry();
+}

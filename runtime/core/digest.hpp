@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+
+namespace weft::detail {
+
+/// 64 of 0-9 and a-f.
+std::string sha256_hex(std::span<const std::byte> bytes);
+
+}  // namespace weft::detail

@@ -1,0 +1,104 @@
+# For `promtool test rules`. Beside each series that must fire is one that must not.
+
+rule_files: [../../monitoring/alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: gradients missing
+    interval: 1m
+    input_series:
+      - { series: 'weft_parameters_without_gradient{instance="always", cause="detached"}', values: 2x9 }
+      - { series: 'weft_backward_passes_total{instance="always", outcome="incomplete"}', values: 0+5x9 }
+      - { series: 'weft_parameters_without_gradient{instance="once", cause="unused"}', values: 0x9 }
+      - { series: 'weft_backward_passes_total{instance="once", outcome="incomplete"}', values: 0 1x8 }
+      - { series: 'weft_parameters_without_gradient{instance="never", cause="unused"}', values: 0x9 }
+      - { series: 'weft_backward_passes_total{instance="never", outcome="complete"}', values: 0+5x9 }
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: WeftGradientsMissing
+        exp_alerts:
+          - &always
+            exp_labels: { severity: warning, instance: always, cause: detached }
+            exp_annotations: { summary: Parameters get no gradient at always }
+          - exp_labels: { severity: warning, instance: once, outcome: incomplete }
+            exp_annotations: { summary: Parameters get no gradient at once }
+      - { eval_time: 9m, alertname: WeftGradientsMissing, exp_alerts: [*always] }
+
+  - name: node down
+    interval: 1m
+    input_series:
+      - { series: 'up{job="weft", instance="gone"}', values: 1 0 0 }
+      - { series: 'up{job="weft", instance="back"}', values: 1 0 1 }
+      - { series: 'up{job="other", instance="theirs"}', values: 0 0 0 }
+    alert_rule_test:
+      - { eval_time: 1m, alertname: WeftNodeDown, exp_alerts: [] }
+      - eval_time: 2m
+        alertname: WeftNodeDown
+        exp_alerts:
+          - exp_labels: { severity: critical, job: weft, instance: gone }
+            exp_annotations: { summary: gone does not answer }
+
+  - name: loss not finite
+    interval: 1m
+    input_series:
+      - { series: 'weft_train_loss{instance="a"}', values: 1 NaN }
+      - { series: 'weft_test_loss{instance="a"}', values: 1 NaN }
+      - { series: 'weft_test_loss{instance="b"}', values: 1 Inf }
+      - { series: 'weft_dropped_sites_total{instance="c", cause="unfit"}', values: 0 1 }
+      - { series: 'weft_train_loss{instance="well"}', values: 1 1e30 }
+      - { series: 'weft_dropped_sites_total{instance="well", cause="late"}', values: 0 1 }
+    alert_rule_test:
+      - { eval_time: 0m, alertname: WeftLossNotFinite, exp_alerts: [] }
+      - eval_time: 1m
+        alertname: WeftLossNotFinite
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations: { summary: "A loss or an update at a is not finite, or otherwise unfit" }
+          - exp_labels: { severity: critical, instance: b }
+            exp_annotations: { summary: "A loss or an update at b is not finite, or otherwise unfit" }
+          - exp_labels: { severity: critical, instance: c, cause: unfit }
+            exp_annotations: { summary: "A loss or an update at c is not finite, or otherwise unfit" }
+
+  - name: round stalled
+    interval: 1m
+    input_series:
+      - { series: 'weft_federations{instance="stuck"}', values: 1x15 }
+      - { series: 'weft_last_round_timestamp_seconds{instance="stuck"}', values: 0x15 }
+      - { series: 'weft_round_progress_ratio{instance="stuck"}', values: 0.5x15 }
+      - { series: 'weft_federations{instance="failing"}', values: 1x15 }
+      - { series: 'weft_last_round_timestamp_seconds{instance="failing"}', values: 0x15 }
+      - { series: 'weft_round_progress_ratio{instance="failing"}', values: 0x12 0.2 0.4 0.6 }
+      - { series: 'weft_rounds_total{instance="failing", outcome="failed"}', values: 0x11 1x3 }
+      - { series: 'weft_federations{instance="slow"}', values: 1x15 }
+      - { series: 'weft_last_round_timestamp_seconds{instance="slow"}', values: 0x15 }
+      - { series: 'weft_round_progress_ratio{instance="slow"}', values: 0+0.01x15 }
+      - { series: 'weft_federations{instance="quick"}', values: 1x15 }
+      - { series: 'weft_last_round_timestamp_seconds{instance="quick"}', values: 0+60x15 }
+      - { series: 'weft_federations{instance="done"}', values: 1 0x14 }
+      - { series: 'weft_last_round_timestamp_seconds{instance="done"}', values: 0x15 }
+    alert_rule_test:
+      - { eval_time: 9m, alertname: WeftRoundStalled, exp_alerts: [] }
+      - eval_time: 15m
+        alertname: WeftRoundStalled
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: stuck }
+            exp_annotations: { summary: No round has counted at stuck for 15m 0s }
+          - exp_labels: { severity: warning, instance: failing }
+            exp_annotations: { summary: No round has counted at failing for 15m 0s }
+
+  - name: memory near quota
+    interval: 1m
+    input_series:
+      - { series: 'weft_quota_used_bytes{instance="north", driver="hub"}', values: 10 95 95 }
+      - { series: 'weft_quota_bytes{instance="north", driver="hub"}', values: 100x2 }
+      - { series: 'weft_quota_used_bytes{instance="north", driver="modest"}', values: 85x2 }
+      - { series: 'weft_quota_bytes{instance="north", driver="modest"}', values: 100x2 }
+      - { series: 'weft_quota_used_bytes{instance="north", driver="gone"}', values: 0x2 }
+      - { series: 'weft_quota_bytes{instance="north", driver="gone"}', values: 0x2 }
+    alert_rule_test:
+      - { eval_time: 1m, alertname: WeftMemoryNearQuota, exp_alerts: [] }
+      - eval_time: 2m
+        alertname: WeftMemoryNearQuota
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: north, driver: hub }
+            exp_annotations: { summary: hub holds 95% of its quota at north }
