@@ -34,8 +34,7 @@ auto make_report(const SiteConfig& config, const SiteState& site, Time started) 
   return [self, datasets, party = site.party, started](
              const Identity& who, const std::shared_ptr<Connection>& observer) {
     Status status{.name = self.name, .sites = {self}, .drivers = party->drivers()};
-    status.sites[0].seconds =
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
+    status.sites[0].seconds = seconds(std::chrono::steady_clock::now() - started);
     for (const auto& [name, allow] : datasets) {
       if (lets_in(allow, who.name)) {
         status.sites[0].datasets.push_back(name);

@@ -12,9 +12,8 @@ inline constexpr Time never = Time::max();
 /// As good as for ever, and safe to add to a time, even twice.
 inline constexpr Duration for_ever = std::chrono::years(100);
 
-/// For messages.
-inline double seconds(Duration duration) {
-  return std::chrono::duration<double>(duration).count();
+inline double seconds(std::chrono::duration<double> duration) {
+  return duration.count();
 }
 
 }  // namespace weft::actors

@@ -45,9 +45,9 @@ void Reporter::ask(Outbox& out) {
       awaited_[entry.peer] = status_.sites.size();
       out.send(entry.peer, conversation_, Describe{});
     }
-    status_.sites.push_back(
-        {entry.node.name(), entry.loss ? Health::lost : Health::silent, entry.address,
-         std::chrono::duration<double>(out.now() - entry.since).count(), entry.loss.value_or("")});
+    status_.sites.push_back({entry.node.name(), entry.loss ? Health::lost : Health::silent,
+                             entry.address, seconds(out.now() - entry.since),
+                             entry.loss.value_or("")});
   }
 }
 

@@ -1,5 +1,6 @@
 #include "actors/driver/round_metrics.hpp"
 
+#include "actors/core/time.hpp"
 #include "monitoring/instruments.hpp"
 
 namespace weft::actors {
@@ -9,8 +10,7 @@ using monitoring::Metric;
 using monitoring::series;
 
 void record_advance(std::int64_t round) {
-  const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
-  series(Metric::last_round_time).set(now.count());
+  series(Metric::last_round_time).set(seconds(std::chrono::system_clock::now().time_since_epoch()));
   series(Metric::round).set(static_cast<double>(round));
 }
 

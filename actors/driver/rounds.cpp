@@ -78,7 +78,7 @@ std::map<std::string, std::string> settings_of(const Install& install, const Str
 }
 
 RoundResult::Work work_of(const Activity& activity, Time start) {
-  const auto at = [&](Time time) { return std::chrono::duration<double>(time - start).count(); };
+  const auto at = [&](Time time) { return seconds(time - start); };
   RoundResult::Work work{.whole = {at(activity.called), at(activity.done)},
                          .sent_bytes = activity.sent_bytes,
                          .received_bytes = activity.received_bytes};
@@ -457,7 +457,7 @@ void Rounds::complete(Tally& tally) {
   } else {
     result.train_loss = tally.loss / static_cast<double>(std::max<std::int64_t>(result.samples, 1));
   }
-  result.seconds = std::chrono::duration<double>(Clock::now() - tally.started).count();
+  result.seconds = seconds(Clock::now() - tally.started);
   record_round(result, change);
 }
 

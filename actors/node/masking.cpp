@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "actors/link/credentials.hpp"
+#include "runtime/core/digest.hpp"
 #include "runtime/core/text.hpp"
-#include "runtime/privacy/crypto.hpp"
 #include "runtime/privacy/summand.hpp"
 
 namespace weft::actors {
@@ -58,7 +58,7 @@ std::string sum_context(const std::string& fingerprint, const std::string& datas
   std::string context = fmt::format("{} {}:{} {} {} ", fingerprint, dataset.size(), dataset,
                                     request.round.seed, request.round.number);
   for (const detail::Array& array : request.weights) {
-    context += crypto::sha256({array.data<char>(), array.spec.bytes()});
+    context += detail::sha256(array.bytes());
   }
   return context;
 }

@@ -14,7 +14,6 @@ namespace weft::actors {
 namespace {
 
 using monitoring::Metric;
-using Seconds = std::chrono::duration<double>;
 
 constexpr Duration progress_interval{250};
 
@@ -138,7 +137,7 @@ void Worker::train(Conversation job, Run request, const Loans& loans, Outbox& ou
     if (done == 1 && !is_timed) record_spending();
     check_wanted(loans);
     const Time before = std::exchange(stepped, out.now());
-    if (is_timed) durations.add(Seconds(stepped - before).count());
+    if (is_timed) durations.add(seconds(stepped - before));
     if (stepped < reported + progress_interval) return;
     reported = stepped;
     out.post(gate, job,
@@ -157,7 +156,7 @@ void Worker::train(Conversation job, Run request, const Loans& loans, Outbox& ou
                    result.rate_sum,
                    result.epsilon,
                    {},
-                   is_timed ? Seconds(out.now() - began).count() : 0,
+                   is_timed ? seconds(out.now() - began) : 0,
                    result.lost_controls});
 }
 

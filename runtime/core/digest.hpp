@@ -6,6 +6,8 @@
 
 namespace weft::detail {
 
+/// The 32 bytes of the digest.
+std::string sha256(std::span<const std::byte> bytes);
 /// 64 of 0-9 and a-f.
 std::string sha256_hex(std::span<const std::byte> bytes);
 

@@ -88,14 +88,6 @@ std::string random_key() {
   return key;
 }
 
-std::string sha256(std::string_view bytes) {
-  std::string digest(key_bytes, '\0');
-  require(EVP_Digest(bytes.data(), bytes.size(), out(digest.data()), nullptr, EVP_sha256(),
-                     nullptr) == 1,
-          "compute a digest");
-  return digest;
-}
-
 std::string derive(std::string_view secret, std::string_view purpose) {
   const KeyContext context(EVP_PKEY_CTX_new_id(EVP_PKEY_HKDF, nullptr));
   require(context && EVP_PKEY_derive_init(context.get()) == 1 &&

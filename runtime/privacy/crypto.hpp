@@ -42,7 +42,6 @@ class Generator {
 };
 
 std::string random_key();
-std::string sha256(std::string_view bytes);
 /// HKDF with SHA-256: a key of its own for each purpose.
 std::string derive(std::string_view secret, std::string_view purpose);
 

@@ -10,6 +10,7 @@
 #include <utility>
 #include <weft/error.hpp>
 
+#include "runtime/core/digest.hpp"
 #include "runtime/core/text.hpp"
 #include "runtime/privacy/crypto.hpp"
 #include "runtime/privacy/fixed_point.hpp"
@@ -50,7 +51,7 @@ std::string digest(std::initializer_list<std::string_view> parts, const Parcels&
     add(name);
     add(bytes);
   }
-  return crypto::sha256(text);
+  return sha256(std::as_bytes(std::span(text)));
 }
 
 /// A site's first answer.

@@ -14,8 +14,6 @@ namespace {
 
 using Json = nlohmann::json;
 
-const Edits endless = {{"rounds = 3", "rounds = 1000000"}};
-
 std::vector<Json> json_lines(const std::string& text) {
   std::vector<Json> all;
   std::istringstream lines(text);

@@ -13,7 +13,6 @@ namespace {
 constexpr const char* run_files =
     "best.plan best.safetensors checkpoint checkpoint.previous metrics.jsonl model.plan "
     "model.safetensors report.html run.json";
-const Edits endless = {{"rounds = 3", "rounds = 1000000"}};
 const Edits in_process = {{"sites = 3", "sites = 3\nin_process = true"}};
 
 void require_success(const Outcome& outcome) {

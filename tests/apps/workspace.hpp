@@ -19,6 +19,7 @@ std::string edited(std::string text, const Edits& edits);
 
 /// A small CNN over three simulated sites, for three rounds. Tests cite its line numbers.
 extern const std::string small_job;
+inline const Edits endless = {{"rounds = 3", "rounds = 1000000"}};
 /// Its [simulate] table, and the keys of its [model].
 extern const std::string small_simulate;
 extern const std::string small_model;
