@@ -93,7 +93,12 @@ bool Process::running() {
 }
 
 void Process::signal(int number) {
-  if (running()) checked(kill(pid_, number), "kill");
+  if (!running()) return;
+  checked(kill(pid_, number), "kill");
+  if (number != SIGSTOP) return;
+  // Its other threads go on until the one that takes the signal has had a turn.
+  siginfo_t change{};
+  checked(waitid(P_PID, pid_, &change, WSTOPPED | WEXITED | WNOWAIT), "waitid");
 }
 
 void Process::signal_group(int number) {

@@ -37,6 +37,7 @@ class Process {
 
   pid_t pid() const { return pid_; }
   bool running();
+  /// After SIGSTOP, waits until all its threads have stopped.
   void signal(int number);
   /// Signals its children too, as a terminal does for Ctrl-C.
   void signal_group(int number);
