@@ -26,6 +26,7 @@ class Shortcut final : public Connection {
 
 Identity vouched(Identity identity) {
   identity.authenticated = true;
+  identity.in_process = true;
   return identity;
 }
 

@@ -15,7 +15,7 @@ namespace weft::actors {
 using Message = std::variant<
     PeerJoined, PeerLost, Unreadable,                                                         //
     Install, Installed, Run, Progress, Trained, Fetch, Outcome, Cancel, Forget, Refusal,      //
-    Survey, Surveyed,                                                                         //
+    Survey, Surveyed, AwaitingApproval,                                                       //
     Steps, Transfer, Assignment, Staged, Describe, Catalogue, Introduce, Introduced, Parted,  //
     Compute, Copy, Invoke, Computed, Differentiate, Expansion, Decision, Nudge, Dialled>;
 

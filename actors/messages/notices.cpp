@@ -23,13 +23,15 @@ Role decode(schema::PeerRole role) {
 }
 
 Offset<schema::PeerJoined> encode(Draft& draft, const PeerJoined& message) {
-  return schema::CreatePeerJoined(
-      draft.builder, message.peer, draft.builder.CreateString(message.identity.name),
-      static_cast<schema::PeerRole>(message.identity.role), message.identity.authenticated);
+  return schema::CreatePeerJoined(draft.builder, message.peer,
+                                  draft.builder.CreateString(message.identity.name),
+                                  static_cast<schema::PeerRole>(message.identity.role),
+                                  message.identity.authenticated, message.identity.in_process);
 }
 
 PeerJoined decode(const schema::PeerJoined& table, Arrays /*arrays*/) {
-  return {table.peer(), {table.name()->str(), decode(table.role()), table.authenticated()}};
+  return {table.peer(),
+          {table.name()->str(), decode(table.role()), table.authenticated(), table.in_process()}};
 }
 
 Offset<schema::PeerLost> encode(Draft& draft, const PeerLost& message) {

@@ -33,6 +33,7 @@ struct Identity {
   /// Of a peer: whether a certificate vouches for both, or it is in this process. If not, they are
   /// only what it says.
   bool authenticated = false;
+  bool in_process = false;  ///< Of a peer. A node belongs to such a driver, which has spawned it.
 };
 
 /// Throws unless `name` is 1 to 64 letters, digits, '-', '_' or '.', and a node's is not "home".
@@ -44,6 +45,9 @@ struct Loans {
   std::stop_token stop;
   std::optional<RawData> raw;  ///< In place of `dataset`.
   std::int64_t min_rows = 1;   ///< Of either, as its owner has set it.
+  /// The fewest rows, or groups, that a category or a statistic may be made of. Where the owner has
+  /// set no `min_rows`, it is 5 for a driver in another process.
+  std::int64_t min_statistic_rows = 1;
   /// What the message costs its driver's quota, until the receiver is done with it.
   std::shared_ptr<const void> charge;
   std::uint64_t edition = 0;  ///< Changes whenever the owner replaces the rows.

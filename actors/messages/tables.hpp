@@ -40,6 +40,8 @@ Offset<schema::Surveyed> encode(Draft& draft, const Surveyed& message);
 Surveyed decode(const schema::Surveyed& table, Arrays arrays);
 Offset<schema::Install> encode(Draft& draft, const Install& message);
 Install decode(const schema::Install& table, Arrays arrays);
+Offset<schema::AwaitingApproval> encode(Draft& draft, const AwaitingApproval& message);
+AwaitingApproval decode(const schema::AwaitingApproval& table, Arrays arrays);
 Offset<schema::Installed> encode(Draft& draft, const Installed& message);
 Installed decode(const schema::Installed& table, Arrays arrays);
 Offset<schema::Run> encode(Draft& draft, const Run& message);

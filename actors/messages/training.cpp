@@ -23,14 +23,21 @@ std::int64_t checked_count(std::int64_t count, std::string_view what) {
   return count;
 }
 
+std::string checked_digest(std::string text) {
+  if (text.size() > 64 || text.find_first_not_of("0123456789abcdef") != std::string::npos) {
+    throw Error("an id or a digest is at most 64 of 0-9 and a-f");
+  }
+  return text;
+}
+
 Offset<schema::Holdout> encode_holdout(Draft& draft, const Holdout& holdout) {
   return schema::CreateHoldout(draft.builder, holdout.fraction, holdout.seed,
-                               draft.builder.CreateString(holdout.group));
+                               draft.builder.CreateString(holdout.group), holdout.by_position);
 }
 
 Holdout decode_holdout(const schema::Holdout* table) {
   if (table == nullptr) return {};
-  return {table->fraction(), table->seed(), table->group()->str()};
+  return {table->fraction(), table->seed(), table->group()->str(), table->by_position()};
 }
 
 Offset<schema::Method> encode_method(Draft& draft, const detail::Method& method) {
@@ -145,12 +152,15 @@ void check_holdout(const Install& job) {
 Offset<schema::Survey> encode(Draft& draft, const Survey& message) {
   const auto dataset = draft.builder.CreateString(message.dataset);
   const auto recipe = draft.builder.CreateString(message.recipe);
+  const auto job = message.job ? encode(draft, *message.job) : Offset<schema::Install>();
   return schema::CreateSurvey(draft.builder, dataset, recipe,
-                              encode_holdout(draft, message.holdout));
+                              encode_holdout(draft, message.holdout), job);
 }
 
-Survey decode(const schema::Survey& table, Arrays /*arrays*/) {
-  return {table.dataset()->str(), table.recipe()->str(), decode_holdout(table.holdout())};
+Survey decode(const schema::Survey& table, Arrays arrays) {
+  Survey message{table.dataset()->str(), table.recipe()->str(), decode_holdout(table.holdout())};
+  if (table.job() != nullptr) message.job = decode(*table.job(), arrays);
+  return message;
 }
 
 Offset<schema::Surveyed> encode(Draft& draft, const Surveyed& message) {
@@ -166,12 +176,21 @@ Offset<schema::Install> encode(Draft& draft, const Install& message) {
   const auto preparation = draft.builder.CreateString(message.preparation);
   const auto method = encode_method(draft, message.method);
   return schema::CreateInstall(draft.builder, config, preparation,
-                               encode_holdout(draft, message.holdout), method);
+                               encode_holdout(draft, message.holdout), method, message.rounds);
 }
 
 Install decode(const schema::Install& table, Arrays arrays) {
   return {detail::decode(*table.config(), arrays), flatbuffers::GetString(table.preparation()),
-          decode_holdout(table.holdout()), decode_method(table.method())};
+          decode_holdout(table.holdout()), decode_method(table.method()),
+          checked_count(table.rounds(), "rounds")};
+}
+
+Offset<schema::AwaitingApproval> encode(Draft& draft, const AwaitingApproval& message) {
+  return schema::CreateAwaitingApproval(draft.builder, draft.builder.CreateString(message.request));
+}
+
+AwaitingApproval decode(const schema::AwaitingApproval& table, Arrays /*arrays*/) {
+  return {checked_digest(table.request()->str())};
 }
 
 Offset<schema::Installed> encode(Draft& draft, const Installed& /*message*/) {
@@ -245,10 +264,11 @@ Fetch decode(const schema::Fetch& table, Arrays /*arrays*/) {
 Offset<schema::Outcome> encode(Draft& draft, const Outcome& message) {
   draft.arrays = message.weights;
   const auto parcels = encode_parcels(draft, message.parcels);
+  const auto digest = draft.builder.CreateString(message.data_digest);
   return schema::CreateOutcome(draft.builder, message.run, message.rows, message.samples,
                                message.loss, encode_evaluation(draft, message.evaluation),
                                message.rate_sum, message.epsilon, parcels, message.seconds,
-                               message.lost_controls);
+                               message.lost_controls, message.loss_weight, digest);
 }
 
 Outcome decode(const schema::Outcome& table, Arrays arrays) {
@@ -264,7 +284,9 @@ Outcome decode(const schema::Outcome& table, Arrays arrays) {
                          : std::nullopt,
           .parcels = decode_parcels(table.parts()),
           .seconds = detail::not_negative(table.seconds(), "the time"),
-          .lost_controls = table.lost_controls()};
+          .lost_controls = table.lost_controls(),
+          .loss_weight = detail::not_negative(table.loss_weight(), "the loss's denominator"),
+          .data_digest = checked_digest(flatbuffers::GetString(table.data_digest()))};
 }
 
 Offset<schema::Cancel> encode(Draft& draft, const Cancel& /*message*/) {

@@ -17,6 +17,15 @@
 
 namespace weft::actors {
 
+/// Answered by Installed. The values of the model's weights stay behind.
+struct Install {
+  TrainingConfig config;
+  std::string preparation;  ///< Empty unless the data is raw.
+  Holdout holdout;
+  detail::Method method;
+  std::int64_t rounds = 0;  ///< How many are planned, for the owner's review. 0 if not known.
+};
+
 /// Asks for the statistics of raw data, in a conversation of its own, which Surveyed ends. Recipes,
 /// summaries and preparations travel as the JSON of runtime/data/summary.hpp, whose readers check
 /// them.
@@ -24,18 +33,17 @@ struct Survey {
   std::string dataset;
   std::string recipe;
   Holdout holdout;
+  /// The job that will follow, without its preparation, so that one approval covers both.
+  std::optional<Install> job;
 };
 
 struct Surveyed {
   std::string summary;
 };
 
-/// Answered by Installed. The values of the model's weights stay behind.
-struct Install {
-  TrainingConfig config;
-  std::string preparation;  ///< Empty unless the data is raw.
-  Holdout holdout;
-  detail::Method method;
+/// The site holds a Survey or an Install until its owner has decided, and then answers it.
+struct AwaitingApproval {
+  std::string request;  ///< The id that the owner approves.
 };
 
 /// Throws if a private job holds rows out.
@@ -86,6 +94,8 @@ struct Outcome {
   detail::Parcels parcels;
   double seconds = 0;  ///< For the store's Trained.
   bool lost_controls = false;
+  double loss_weight = 0;   ///< The denominator of `loss`, by which the sites' losses are averaged.
+  std::string data_digest;  ///< Changes when the site's rows do. Empty under differential privacy.
 };
 
 /// Stops the job's run and drops its update. No answer.

@@ -111,13 +111,14 @@ double admit(const Application& application, const PublishedDataset& dataset,
     throw Error(fmt::format("its owner releases nothing of the dataset to \"{}\"", driver));
   }
   check_min_rows(dataset);
+  const std::int64_t min_rows = dataset.min_rows.value_or(1);
   check_demands(application, dataset);
 
   if (dataset.approved && !approves(dataset, proposal.fingerprint)) {
     throw Unapproved(fmt::format("its owner has not approved this {}, whose fingerprint is {}",
                                  job != nullptr ? "job" : "survey", proposal.fingerprint));
   }
-  if (!dataset.approved && dataset.min_rows > 1 && recipe && singles_out_cells(*recipe)) {
+  if (!dataset.approved && min_rows > 1 && recipe && singles_out_cells(*recipe)) {
     throw Unapproved(
         fmt::format("to rename cells or count more as missing could single out a row, so with "
                     "min_rows its owner must approve the fingerprint {}",
@@ -128,9 +129,9 @@ double admit(const Application& application, const PublishedDataset& dataset,
   const Schedule& schedule = job->config.schedule;
   const double used =
       static_cast<double>(schedule.steps.value_or(0)) * static_cast<double>(schedule.batch);
-  if (used > 0 && used < static_cast<double>(dataset.min_rows)) {
-    throw Error(fmt::format("a round would use {} rows, fewer than its min_rows of {}", used,
-                            dataset.min_rows));
+  if (used > 0 && used < static_cast<double>(min_rows)) {
+    throw Error(
+        fmt::format("a round would use {} rows, fewer than its min_rows of {}", used, min_rows));
   }
   check_size(job->config.model, limits);
   check_size(job->config.loss, limits);

@@ -13,7 +13,7 @@ namespace weft::actors {
 namespace {
 
 Loans lend(const PublishedDataset& dataset, const std::string& name, bool as_raw) {
-  Loans loans{.min_rows = dataset.min_rows};
+  Loans loans{.min_rows = dataset.min_rows.value_or(1)};
   const auto* raw = std::get_if<RawData>(&dataset.rows);
   if (raw != nullptr && as_raw) {
     loans.raw = *raw;
@@ -189,6 +189,8 @@ void Jobs::admit_to_rows(Job& job, const Request& request) {
     const PublishedDataset& rows = premises_.shelf().dataset(job.dataset, driver);
     event.fingerprint = job.fingerprint = application.emplace(request).proposal.fingerprint;
     loans = lend(rows, job.dataset, application->recipe.has_value());
+    loans.min_statistic_rows = rows.min_rows.value_or(
+        premises_.identity(job.driver).in_process ? 1 : PublishedDataset::default_min_rows);
     loans.edition = premises_.shelf().edition(job.dataset);
     const double bytes = admit(*application, rows, driver, premises_.limits());
     job.charge.reset();

@@ -84,7 +84,7 @@ std::string lines(const Schedule& schedule) {
 }
 
 std::string lines(const Holdout& holdout) {
-  const auto& [fraction, seed, group] = holdout;
+  const auto& [fraction, seed, group, by_position] = holdout;
   return fmt::format("holdout: {}, seed {}, group {}\n", fraction, seed, in_quotes(group));
 }
 
@@ -131,7 +131,7 @@ std::string lines(const detail::Method& method) {
 }  // namespace
 
 Proposal actors::proposal(const Install& job) {
-  const auto& [config, preparation, holdout, method] = job;
+  const auto& [config, preparation, holdout, method, rounds] = job;
   std::string text = "weft job 1\n" + lines(config) + lines(holdout) + lines(method);
   if (!preparation.empty()) {
     text += fmt::format("preparation: {}\n", data::to_json(data::read_preparation(preparation)));

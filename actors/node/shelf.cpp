@@ -69,7 +69,7 @@ void check_terms(const PublishedDataset& dataset) {
     throw Error(detail::printable(
         fmt::format("approved has \"{:.80}\", where a fingerprint is 64 of 0-9 and a-f", text)));
   }
-  if (dataset.min_rows < 1) throw Error("min_rows must be at least 1");
+  if (dataset.min_rows.value_or(1) < 1) throw Error("min_rows must be at least 1");
 }
 
 void check_demands(const PublishedDataset& dataset, const SiteConfig& site) {
@@ -107,8 +107,9 @@ std::int64_t row_count(const PublishedDataset& dataset) {
 
 void check_min_rows(const PublishedDataset& dataset) {
   // A site with no rows has nothing to keep, and says so in its update.
-  if (dataset.min_rows == 1 || row_count(dataset) >= dataset.min_rows) return;
-  throw Error(fmt::format("the dataset has fewer rows than its min_rows of {}", dataset.min_rows));
+  const std::int64_t least = dataset.min_rows.value_or(1);
+  if (least == 1 || row_count(dataset) >= least) return;
+  throw Error(fmt::format("the dataset has fewer rows than its min_rows of {}", least));
 }
 
 Shelf::Shelf(const SiteConfig& config, const std::vector<Offer>& models)

@@ -157,7 +157,9 @@ void Worker::train(Conversation job, Run request, const Loans& loans, Outbox& ou
                    result.epsilon,
                    {},
                    is_timed ? seconds(out.now() - began) : 0,
-                   result.lost_controls});
+                   result.lost_controls,
+                   result.loss_weight,
+                   is_timed ? jobs_.at(job).rows.digest : ""});
 }
 
 void Worker::evaluate(Conversation job, const Run& request, const Loans& loans, Outbox& out) {

@@ -9,11 +9,13 @@ add_executable(weft_cli
   cut.cpp
   data.cpp
   devices.cpp
+  evaluations.cpp
   export.cpp
   federation.cpp
   init.cpp
   inspect.cpp
   job.cpp
+  job_survey.cpp
   layers.cpp
   loss.cpp
   main.cpp
@@ -30,6 +32,7 @@ add_executable(weft_cli
   report/history.cpp
   report/keeper.cpp
   report/page.cpp
+  review.cpp
   run_folder.cpp
   settings.cpp
   signals.cpp

@@ -115,25 +115,23 @@ void read_evaluate(const Setting& table, Job& job) {
     job.evaluation = read_data_files(keys, job);
 }
 
-Job build_job(const Setting& top, const std::optional<Preparation>& preparation) {
+Job build_job(const Setting& top, const std::optional<Preparation>& preparation,
+              std::optional<Port> input = {}) {
+  if (preparation) input = preparation->input();
   Job job{.preparation = preparation, .source = top};
   if (const auto seed = top.find("seed")) job.seed = static_cast<std::uint64_t>(seed->integer(0));
   const auto data = top.find("data");
-  if (!data || preparation) {
-    std::optional<Port> input;
-    if (preparation) input = preparation->input();
-    job.training.model = read_model(top["model"], job.seed, {}, input);
-  }
+  if (!data || input) job.training.model = read_model(top["model"], job.seed, {}, input);
   job.task = read_task(top["train"]);
   if (data) job.recipe = read_recipe(*data, job.task);
-  if (!data || preparation) {
+  if (!data || input) {
     read_train(top["train"], job);
   } else {
     job.training.dataset = top["train"]["dataset"].text();
   }
   if (const auto simulate = top.find("simulate")) job.simulation = read_simulate(*simulate, job);
   read_federation(top["federation"], job);
-  if (!data || preparation) read_descent(top["train"], job.rounds(), job.training);
+  if (!data || input) read_descent(top["train"], job.rounds(), job.training);
   if (const auto coordinator = top.find("coordinator")) read_coordinator(*coordinator, job);
   if (const auto evaluate = top.find("evaluate")) read_evaluate(*evaluate, job);
   if (const auto privacy = top.find("privacy")) read_privacy(*privacy, job);
@@ -167,6 +165,10 @@ Job read_job(const std::filesystem::path& file) {
       Setting::load(file).with_keys({"seed", "data", "model", "train", "federation", "coordinator",
                                      "simulate", "evaluate", "privacy"}),
       {});
+}
+
+TrainingConfig training_for(const Job& job, const Port& input) {
+  return build_job(job.source.value(), {}, input).training;
 }
 
 Job with_preparation(const Job& job, const Preparation& preparation) {

@@ -61,6 +61,8 @@ struct Job {
 
 /// Checks every key, and builds the model. Opens no data file.
 Job read_job(const std::filesystem::path& file);
+/// What a job that has a recipe would train, if its data gave this input.
+TrainingConfig training_for(const Job& job, const Port& input);
 /// Builds the model of a job that has a recipe.
 Job with_preparation(const Job& job, const Preparation& preparation);
 

@@ -115,6 +115,12 @@ std::vector<std::string> read_names(const Setting& list) {
   return names;
 }
 
+std::vector<std::string> read_trust(const Setting& list) {
+  std::vector<std::string> names;
+  for (const Setting& name : list.list()) names.push_back(name.text());
+  return names;
+}
+
 PrivacyBudget read_budget(const Setting& table) {
   const Setting keys = table.with_keys({"epsilon", "delta"});
   PrivacyBudget budget{keys["epsilon"].positive_number()};
@@ -129,11 +135,12 @@ PublishedDataset read_terms(const Setting& table, std::vector<std::string_view> 
                             const Load& load) {
   own_keys.insert(own_keys.end(),
                   {"table", "text", "images", "shard", "tags", "release", "allow", "release_to",
-                   "approved", "min_rows", "privacy", "secure_aggregation"});
+                   "approved", "min_rows", "privacy", "secure_aggregation", "trust"});
   const Setting keys = table.with_keys(own_keys);
   PublishedDataset dataset{.rows = Dataset(zeros({0})), .tags = read_tags(keys)};
   if (const auto name = keys.find("release")) dataset.release = name->choose(release_names).release;
   if (const auto names = keys.find("allow")) dataset.allow = read_names(*names);
+  if (const auto names = keys.find("trust")) dataset.trust = read_trust(*names);
   if (const auto names = keys.find("release_to")) dataset.release_to = read_names(*names);
   if (const auto list = keys.find("approved")) {
     dataset.approved.emplace();
@@ -216,6 +223,7 @@ ServedModel read_served(const std::string& name, const Setting& table) {
 SiteConfig read_published(const Setting& top) {
   SiteConfig site;
   if (const auto folder = top.find("state_dir")) site.state_dir = folder->path();
+  if (const auto names = top.find("trust")) site.trust = read_trust(*names);
   if (const auto limits = top.find("limits")) site.limits = read_limits(*limits);
   if (const auto direct = top.find("direct")) site.direct = direct->boolean();
   if (const auto file = top.find("join_key_file")) site.join_key = read_join_key(*file);

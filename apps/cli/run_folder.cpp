@@ -96,15 +96,6 @@ void read_number(std::string_view text, Number& number) {
 
 }  // namespace
 
-std::vector<std::pair<std::string_view, double>> figures_of(const Evaluation& evaluation) {
-  std::vector<std::pair<std::string_view, double>> figures{{"loss", evaluation.loss}};
-  if (evaluation.accuracy) figures.emplace_back("accuracy", *evaluation.accuracy);
-  if (evaluation.auc) figures.emplace_back("auc", *evaluation.auc);
-  if (evaluation.rmse) figures.emplace_back("rmse", *evaluation.rmse);
-  if (evaluation.mae) figures.emplace_back("mae", *evaluation.mae);
-  return figures;
-}
-
 RunFolder::RunFolder(fs::path folder, OldRun old) : folder_(std::move(folder)) {
   create();
   lock();

@@ -9,17 +9,9 @@
 #include <weft/federation.hpp>
 
 #include "apps/cli/descriptor.hpp"
+#include "apps/cli/evaluations.hpp"
 
 namespace weft::cli {
-
-/// How a round's model did, as far as the job asks.
-struct Evaluations {
-  std::optional<Evaluation> test;
-  std::optional<SiteEvaluations> holdout;
-};
-
-/// The figures that an evaluation has, under their names.
-std::vector<std::pair<std::string_view, double>> figures_of(const Evaluation& evaluation);
 
 /// What to do about a run that is in the folder already.
 enum class OldRun : std::uint8_t { refuse, replace, resume };

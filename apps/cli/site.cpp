@@ -16,11 +16,11 @@ std::string path_to_toml(const std::filesystem::path& path) {
 
 SiteSettings read_site(const std::filesystem::path& file) {
   const Setting top = Setting::load(file).with_keys(
-      {"name",      "listen",   "join",        "proxy",     "peers",
-       "tls",       "insecure", "max_backlog", "metrics",   "heartbeat_timeout",
-       "threads",   "device",   "direct",      "state_dir", "join_key_file",
-       "limits",    "datasets", "tensors",     "models",    "metrics_public",
-       "log_format"});
+      {"name",       "listen",   "join",        "proxy",     "peers",
+       "tls",        "insecure", "max_backlog", "metrics",   "heartbeat_timeout",
+       "threads",    "device",   "direct",      "state_dir", "join_key_file",
+       "limits",     "datasets", "tensors",     "models",    "metrics_public",
+       "log_format", "trust"});
   SiteSettings site;
   if (const auto name = top.find("name")) site.name = name->text();
   if (const auto listen = top.find("listen")) site.listen = listen->text();
@@ -70,7 +70,8 @@ std::optional<TlsFiles> with_tls_flags(std::optional<TlsFiles> tls, const TlsFil
 }
 
 std::string dataset_to_toml(const std::string& name, const DatasetFiles& files) {
-  std::string text = fmt::format("[datasets.{}]\n", to_toml(name));
+  std::string text =
+      fmt::format("[datasets.{}]\ntrust = [\"home\"]\nmin_rows = 1\n", to_toml(name));
   if (files.raw) {
     text += raw_file_to_toml(*files.raw);
   } else {

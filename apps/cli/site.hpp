@@ -55,7 +55,8 @@ TlsFiles read_tls(const Setting& table);
 /// missing.
 std::optional<TlsFiles> with_tls_flags(std::optional<TlsFiles> tls, const TlsFiles& flags);
 
-/// The text of a site's file that publishes one dataset, wherever that file is put.
+/// The text of a simulated site's file, wherever that is put. The one dataset belongs to the
+/// driver.
 std::string dataset_to_toml(const std::string& name, const DatasetFiles& files);
 
 }  // namespace weft::cli

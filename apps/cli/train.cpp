@@ -11,6 +11,7 @@
 #include "apps/cli/console.hpp"
 #include "apps/cli/data.hpp"
 #include "apps/cli/errors.hpp"
+#include "apps/cli/job_survey.hpp"
 #include "apps/cli/participants.hpp"
 #include "apps/cli/report/keeper.hpp"
 #include "apps/cli/run_folder.hpp"
@@ -262,10 +263,8 @@ void run_train(const TrainArguments& arguments) {
     if (!preparation && job.federation.privacy) {
       preparation = Preparation::fit(*job.recipe, job.evaluation->raw->load());
     } else if (!preparation) {
-      preparation = interruptibly(waiter, [job, sites = participants.nodes()] {
-        return survey(sites, job.training.dataset, *job.recipe, job.holdout,
-                      job.listen ? std::optional(job.quorum()) : std::nullopt);
-      });
+      preparation = interruptibly(
+          waiter, [job, sites = participants.nodes()] { return survey_for(job, sites); });
     }
     job = with_preparation(job, *preparation);
     check();

@@ -154,7 +154,7 @@ class Images final : public Raw {
   Summary summarize(const Recipe& recipe, const Holdout& holdout, Reader reader,
                     const std::stop_token& stop) const override {
     check_images(recipe.images);
-    const std::vector<bool> held = held_out(holdout, size(), this, reader);
+    const std::vector<bool> held = held_out(holdout, *this, recipe, reader);
     Summary summary{
         .label = summarize_labels(grid(), label_column(recipe, reader), recipe, held, reader)};
     summary.label.name = "label";  // One site may have folders, and another a list.

@@ -36,6 +36,10 @@ class Raw {
   virtual RowSource prepare(const Fitted& fitted, bool with_labels, Reader reader) const = 0;
   /// For each prepared row, what it holds in the column `group`.
   virtual std::vector<std::string> groups(const std::string& group, Reader reader) const = 0;
+  /// For each prepared row, a hash of what it holds: no position, and nothing of another row.
+  virtual std::vector<std::uint64_t> row_hashes(const Recipe& /*recipe*/, Reader /*reader*/) const {
+    return {};
+  }
   virtual std::vector<std::string> files() const { return {}; }
 };
 
@@ -55,10 +59,18 @@ const Raw& raw_for(const Recipe& recipe, const RawData& rows);
 /// For each of `count` rows, whether it is held out. `raw` is where they came from, or null.
 std::vector<bool> held_out(const Holdout& holdout, std::int64_t count, const Raw* raw,
                            Reader reader);
+/// The same for the rows that a recipe makes of raw data.
+inline std::vector<bool> held_out(const Holdout& holdout, const Raw& raw, const Recipe& /*recipe*/,
+                                  Reader reader) {
+  return held_out(holdout, raw.size(), &raw, reader);
+}
 
 struct Split {
   RowSource training;
   std::optional<RowSource> held;  ///< If a fraction above 0 was asked for.
+  /// Changes when the rows do, and not with their order unless that decides the holdout. Empty for
+  /// rows that a callback makes.
+  std::string digest;
 };
 Split split(const RowSource& rows, const Holdout& holdout, const Raw* raw, Reader reader);
 

@@ -34,6 +34,7 @@ class Trainer {
     double rate_sum = 0;            ///< The learning rates of its steps, added up.
     std::optional<double> epsilon;  ///< Under differential privacy: of the job, up to this round.
     bool lost_controls = false;     ///< The site had to start its control variates afresh.
+    double loss_weight = 0;         ///< The denominator of `loss`.
   };
   /// Called after each step. It may throw, to stop the round.
   using Progress = std::function<void(std::int64_t done, std::int64_t total)>;

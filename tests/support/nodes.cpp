@@ -21,9 +21,9 @@ std::string tags_key(const std::vector<std::string>& tags) {
 
 std::string terms_keys(const PublishedDataset& dataset) {
   constexpr std::array releases{"updates", "activations", "anything"};
-  std::string text =
-      fmt::format("release = '{}'\nmin_rows = {}\n",
-                  releases.at(static_cast<std::size_t>(dataset.release)), dataset.min_rows);
+  std::string text = fmt::format("release = '{}'\nmin_rows = {}\n",
+                                 releases.at(static_cast<std::size_t>(dataset.release)),
+                                 dataset.min_rows.value_or(1));
   text += list_key("allow", dataset.allow) + list_key("release_to", dataset.release_to);
   if (!dataset.approved) return text;
   return text +

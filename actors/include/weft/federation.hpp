@@ -66,9 +66,21 @@ struct FederationOptions {
   /// How many are planned, for ask_status. It limits only a job with a target epsilon.
   std::int64_t rounds = 0;
 
+  /// How long to wait, at the start, for sites' owners to approve the job.
+  std::chrono::milliseconds patience = std::chrono::hours(1);
+  /// After this long, an open federation starts without the sites that have not approved it, if it
+  /// has a quorum. They take part once they have. By default, `patience`.
+  std::optional<std::chrono::milliseconds> quorum_patience;
+
   /// Throws if these or the config are unsound, or do not fit each other. A Federation calls it.
   void check(const TrainingConfig& config) const;
 };
+
+/// The survey for a job, whose owners then approve both at once. `config` is the job's, with a
+/// model of any input width, since the survey decides that. If the options are `open`, a quorum of
+/// the sites is enough. Otherwise as the other survey().
+Preparation survey(const std::vector<Node>& sites, const TrainingConfig& config,
+                   const Recipe& recipe, const FederationOptions& options = {});
 
 struct RoundResult {
   /// A site that the round went on without.

@@ -13,6 +13,7 @@
 #include <string>
 #include <variant>
 #include <vector>
+#include <weft/approvals.hpp>
 #include <weft/compression.hpp>
 #include <weft/dataset.hpp>
 #include <weft/optim.hpp>
@@ -57,13 +58,18 @@ struct PublishedDataset {
   std::vector<std::string> release_to;
   /// Fingerprints, from <weft/approval.hpp>. If given, no other job or survey is accepted.
   std::optional<std::vector<std::string>> approved;
-  /// The fewest rows that an update, an evaluation or a statistic may be made of.
-  std::int64_t min_rows = 1;
+  /// The fewest rows that an update, an evaluation or a statistic may be made of. Without it, no
+  /// category or statistic of fewer than `default_min_rows` goes to a driver in another process.
+  std::optional<std::int64_t> min_rows;
   /// If given, jobs must train privately, and all of them together stay within it. It needs a
   /// `state_dir`, where its ledger is kept. See docs/privacy.md.
   std::optional<PrivacyBudget> privacy;
   /// If given, updates leave only in secure sums of at least this many sites. It needs `tls`.
   std::optional<std::int64_t> secure_aggregation;
+  /// The drivers whose jobs and surveys on it need no review.
+  std::vector<std::string> trust;
+
+  static constexpr std::int64_t default_min_rows = 5;
 };
 
 /// Every driver may use and read it, and none can change it.
@@ -104,8 +110,9 @@ struct SiteConfig {
   std::map<std::string, PublishedTensor> tensors;
   /// Named like nodes.
   std::map<std::string, ServedModel> models;
-  /// For the audit log, and for served models' weights, which are reloaded at the next start. If it
-  /// is empty, there is no log, and the weights last as long as the node.
+  /// For the owner's approvals, the audit log, and served models' weights, which are reloaded at
+  /// the next start. Only the site's user can read it. If it is empty, no job can be reviewed,
+  /// there is no log, and the weights last as long as the node.
   std::filesystem::path state_dir;
   /// The secret under which ids are hashed, of at least 16 bytes. Sites share it with each other,
   /// and not with the driver.
@@ -128,6 +135,9 @@ struct SiteConfig {
   bool insecure = false;
   /// Compressors of your own, which jobs may name beside the library's.
   std::vector<std::shared_ptr<const Compressor>> compressors;
+  /// The drivers whose jobs and surveys need no review, on any dataset. Without TLS, a driver is
+  /// named "home".
+  std::vector<std::string> trust;
 };
 
 /// The owner's handle to a node of this process. Thread-safe.
@@ -145,6 +155,12 @@ class Site {
   /// Throws, and changes nothing, if there is no such dataset or the rows cannot be published.
   void replace(const std::string& dataset, const PublishedDataset::Rows& rows,
                const std::vector<std::string>& ids = {}) const;
+
+  /// The jobs that wait for the owner, the latest first. These three are those of Approvals, on the
+  /// site's `state_dir`. Without one, nothing is pending and the other two throw.
+  std::vector<ApprovalRequest> pending() const;
+  void approve(const std::string& id) const;
+  void reject(const std::string& id) const;
 
   /// For Weft's own use.
   explicit Site(std::shared_ptr<actors::SiteState> state) : state_(std::move(state)) {}

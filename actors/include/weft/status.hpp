@@ -20,6 +20,8 @@ struct JobStatus {
   std::optional<double> loss;  ///< Of the last round that ended.
   /// By site, for people: how it fared in the last round that it was asked to take part in.
   std::map<std::string, std::string> outcomes;
+  /// By site: the id of the request that its owner has yet to approve.
+  std::map<std::string, std::string> awaiting_approval;
 };
 
 struct SiteStatus {

@@ -71,6 +71,8 @@ struct Holdout {
   /// A column of a table, such as a patient's id. Rows that agree in it fall on the same side, at
   /// every site, and `fraction` is then each group's chance.
   std::string group;
+  /// Chooses rows by their positions, as Weft 0.1 did. Only for resuming one of its checkpoints.
+  bool by_position = false;
 };
 
 }  // namespace weft

@@ -1,0 +1,49 @@
+#pragma once
+
+// The jobs that a site's owner has been asked to approve, and the owner's decisions.
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace weft {
+
+/// One driver's job on one dataset of a site.
+struct ApprovalRequest {
+  enum class State : std::uint8_t { pending, approved, rejected };
+
+  std::string id;  ///< What the owner approves or rejects.
+  std::string driver;
+  bool authenticated = false;  ///< Whether a certificate vouches for the driver's name.
+  std::string dataset;
+  std::string fingerprint;  ///< Of the job, as `weft inspect` prints it. The same at every site.
+  std::string time;         ///< When it was asked, in UTC.
+  std::string review;       ///< What the job would do and what would leave, in words.
+  std::string details;      ///< Every setting and op.
+  State state = State::pending;
+};
+
+/// The requests and decisions in a site's `state_dir`. The site may be running, also in another
+/// process, and acts on a decision within a second. Calls wait only for the disk, throw an Error if
+/// a file cannot be read or written, and are thread-safe.
+class Approvals {
+ public:
+  explicit Approvals(std::filesystem::path state_dir) : state_dir_(std::move(state_dir)) {}
+
+  /// The latest first.
+  std::vector<ApprovalRequest> pending() const;
+  /// Those, and then the ones that have been decided.
+  std::vector<ApprovalRequest> all() const;
+
+  /// Each is recorded in the audit log, and lasts until the other is called. A job that is running
+  /// when it is rejected releases nothing more. `id` is a request's id or, if only one request has
+  /// it, its fingerprint. Throws if there is no such request.
+  ApprovalRequest approve(const std::string& id) const;
+  ApprovalRequest reject(const std::string& id) const;
+
+ private:
+  std::filesystem::path state_dir_;
+};
+
+}  // namespace weft

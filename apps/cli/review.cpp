@@ -1,0 +1,3 @@
+// weft review, approve and reject.
+
+#include "apps/cli/commands.hpp"
