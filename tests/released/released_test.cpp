@@ -1,0 +1,127 @@
+// What 3ace08c/README.md asks of the files that Weft 0.1 wrote, and what a resume refuses of them.
+
+#include <nlohmann/json.hpp>
+#include <weft/weft.hpp>
+
+#include "tests/apps/workspace.hpp"
+#include "tests/support/errors.hpp"
+#include "tests/support/tensors.hpp"
+
+namespace weft::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr double tolerance = 1e-4;
+
+struct Released {
+  Released() { fs::copy(WEFT_RELEASED, scratch.path(), fs::copy_options::recursive); }
+
+  std::string path(const std::string& name) const { return scratch / name; }
+  void edit(const std::string& name, const Edits& edits) const {
+    scratch.write(name, edited(scratch.read(name), edits));
+  }
+  static std::string succeed(const Outcome& outcome) {
+    BOOST_TEST_REQUIRE(outcome.status == 0, outcome.err);
+    return outcome.out;
+  }
+
+  Outcome predict(const std::string& model, const std::string& input) const {
+    return run_weft({"predict", path(model), path(input), "--out", path("scores.npy")});
+  }
+  void check_predicts(const std::string& model, const std::string& input,
+                      const std::string& expected) const {
+    succeed(predict(model, input));
+    BOOST_TEST(near(load_tensor(path("scores.npy")), load_tensor(path(expected)), tolerance));
+  }
+
+  Outcome resume(const std::string& kind) const {
+    return run_weft({"train", path(kind + ".toml"), "--out", path(kind + "-run"), "--resume"});
+  }
+  void check_resumes(const std::string& kind) const {
+    const Outcome outcome = resume(kind);
+    succeed(outcome);
+    BOOST_TEST(outcome.err == "");
+    BOOST_TEST(near(load_weights(path(kind + "-run/model.safetensors")),
+                    load_weights(path("expected/" + kind + "-round-6.safetensors")), tolerance));
+  }
+  void check_refused(std::string_view cause) const {
+    const std::string metrics = scratch.read("table-run/metrics.jsonl");
+    const Outcome outcome = resume("table");
+    BOOST_TEST(outcome.status == 1);
+    BOOST_TEST(mentions(outcome.err, {cause}));
+    BOOST_TEST(scratch.read("table-run/metrics.jsonl") == metrics);
+  }
+
+  double epsilon(std::vector<std::string> arguments) const {
+    arguments.insert(arguments.begin(), {"privacy", "--json"});
+    return nlohmann::json::parse(succeed(run_weft(arguments))).at("epsilon");
+  }
+
+  Scratch scratch;
+};
+
+}  // namespace
+
+BOOST_FIXTURE_TEST_SUITE(released_3ace08c, Released)
+
+BOOST_AUTO_TEST_CASE(its_models_predict) {
+  for (const char* model : {"table-run", "table-run/best.plan", "table.onnx"}) {
+    check_predicts(model, "table.csv", "expected/table.npy");
+  }
+  check_predicts("arrays-run", "x.npy", "expected/arrays.npy");
+}
+
+BOOST_AUTO_TEST_CASE(its_runs_resume) {
+  check_resumes("table");
+  check_resumes("arrays");
+}
+
+BOOST_AUTO_TEST_CASE(its_run_makes_a_report) {
+  const std::string table =
+      succeed(run_weft({"report", path("table-run"), "--out", path("page.html")}));
+  BOOST_TEST(mentions(table, {"table-run", "0.7151"}));
+  BOOST_TEST(mentions(scratch.read("page.html"), {"site-1", "well", "scaffold"}));
+}
+
+BOOST_AUTO_TEST_CASE(its_site_accepts_the_approved_job_and_goes_on_from_its_ledger) {
+  const std::vector<std::string> ledger{"--ledger", path("state/privacy/rows.json")};
+  const double spent = nlohmann::json::parse(scratch.read("expected/ledger.json")).at("epsilon");
+  BOOST_TEST(std::abs(epsilon(ledger) - spent) < tolerance);
+  const std::string audit = scratch.read("state/audit.jsonl");
+  const Weights body = load_weights(path("state/body.safetensors"));
+
+  Process site(weft_command({"node", "--config", path("site.toml"), "--listen", "127.0.0.1:0"}));
+  const std::string address = site.wait_for_line("listening on ");
+  edit("private.toml", {{"rounds = 2", "rounds = 2\nsites = ['" + address + "']"}});
+  succeed(run_weft({"train", path("private.toml"), "--out", path("private-run")}));
+
+  // Twice two rounds of four steps.
+  const double twice = epsilon({"--noise", "2", "--sample-rate", "0.25", "--steps", "16"});
+  BOOST_TEST(std::abs(epsilon(ledger) - twice) < tolerance);
+  const std::string longer = scratch.read("state/audit.jsonl");
+  BOOST_TEST_REQUIRE(longer.starts_with(audit));
+  BOOST_TEST(mentions(longer.substr(audit.size()),
+                      {"f9316b04548fcfbb72b15976e8b239f8e34c11bb8706583d63efd37dbb928184"}));
+
+  Cluster cluster;
+  RemoteModule served(cluster.connect(address), "body");
+  served.eval();
+  const Tensor x = arange(8).to(DType::float32);
+  const Tensor rows = reshape(x, {2, 4});
+  BOOST_TEST(near(served(rows).to(cluster.home()),
+                  linear(rows, body.at("0.weight"), body.at("0.bias")), tolerance));
+}
+
+BOOST_AUTO_TEST_CASE(its_programs_run_unchanged) {
+  const auto run = [](const std::string& name) {
+    return succeed(Process({WEFT_RELEASED_PROGRAMS "/released-" + name}).wait());
+  };
+  BOOST_TEST(run("federated") == "1 + 1 + 0 + 0 = 2\n");
+  BOOST_TEST(mentions(run("readme"), {"reached 1 of 2 parameters", "spare", "argmax"}));
+  BOOST_TEST(mentions(run("split"), {"loss 0.0", "reached 4 of 4 parameters"}));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace weft::test
