@@ -8,6 +8,7 @@
 #include "kernels/cuda/module.hpp"
 #include "kernels/host.hpp"
 #include "kernels/pool.hpp"
+#include "kernels/resources.hpp"
 #include "kernels/usage.hpp"
 
 namespace weft::kernels {
@@ -18,7 +19,7 @@ class CpuBackend final : public Backend {
   Device device() const override { return weft::cpu(); }
   std::string description() const override { return cpu::weft_cpu_level(); }
   Memory allocate(std::size_t bytes) override { return pool_.allocate(bytes); }
-  std::size_t free_bytes() override { return machine_bytes(); }
+  std::size_t free_bytes() override { return memory_limit(); }
 
   void upload(void* to, const void* host, std::size_t bytes) override {
     if (bytes != 0) std::memcpy(to, host, bytes);

@@ -5,7 +5,7 @@
 
 #include "kernels/backend.hpp"
 #include "kernels/cuda/module.hpp"
-#include "kernels/pool.hpp"
+#include "kernels/resources.hpp"
 
 namespace weft {
 
@@ -35,7 +35,7 @@ DeviceList list_devices() {
     list.why_no_gpu = error.what();
   }
   list.found.insert(list.found.begin(),
-                    {cpu(), kernels::cpu_backend().description(), kernels::machine_bytes()});
+                    {cpu(), kernels::cpu_backend().description(), kernels::memory_limit()});
   return list;
 }
 

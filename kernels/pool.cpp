@@ -1,7 +1,6 @@
 #include "kernels/pool.hpp"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
@@ -12,6 +11,7 @@
 #include <utility>
 #include <weft/error.hpp>
 
+#include "kernels/resources.hpp"
 #include "kernels/usage.hpp"
 
 namespace weft::kernels {
@@ -50,12 +50,6 @@ void delete_block(std::byte* block) {
 
 }  // namespace
 
-std::size_t machine_bytes() {
-  static const auto bytes = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) *
-                            static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  return bytes;
-}
-
 Pool::Pool(std::size_t cache_bytes) : cache_bytes_(cache_bytes) {}
 
 Pool::~Pool() {
@@ -66,8 +60,8 @@ Pool::~Pool() {
 
 Memory Pool::allocate(std::size_t bytes) {
   // A system that overcommits would grant this, and kill the process once it is used.
-  if (bytes > machine_bytes()) {
-    refuse(bytes, "this machine has " + std::to_string(machine_bytes()) + " bytes of memory");
+  if (bytes > memory_limit()) {
+    refuse(bytes, "this process may use " + std::to_string(memory_limit()) + " bytes of memory");
   }
   try {
     const std::size_t size = block_size(bytes);

@@ -26,9 +26,6 @@ inline constexpr std::size_t pool_cache_bytes = 0;
 inline constexpr std::size_t pool_cache_bytes = std::size_t{64} << 20U;
 #endif
 
-/// The size of this machine's memory.
-std::size_t machine_bytes();
-
 /// Host memory that is kept for reuse. malloc hands large blocks back to the system, and a training
 /// step would then fault in every page of them again. Thread-safe, and must outlive its blocks.
 class Pool {

@@ -4,7 +4,7 @@
 #include <string>
 #include <weft/error.hpp>
 
-#include "kernels/pool.hpp"
+#include "kernels/resources.hpp"
 
 namespace weft::kernels {
 namespace {
@@ -21,7 +21,7 @@ void Tape::play(std::size_t index, CpuHost& host) const {
 
 Memory Tape::allocate(std::size_t bytes) {
   // A spare cache line keeps tensors of round sizes from all starting in the same cache set.
-  const std::size_t size = ((std::min(bytes, machine_bytes()) + 63) / 64 * 64) + 64;
+  const std::size_t size = ((std::min(bytes, memory_limit()) + 63) / 64 * 64) + 64;
   std::size_t offset = top_;
   if (const auto fit = gaps_by_size_.lower_bound({size, 0}); fit != gaps_by_size_.end()) {
     const std::size_t room = fit->first;
@@ -29,8 +29,8 @@ Memory Tape::allocate(std::size_t bytes) {
     remove_gap(gaps_.find(offset));
     if (room > size) add_gap(offset + size, room - size);
   } else if (size > free_bytes()) {
-    throw Error("cannot allocate " + std::to_string(bytes) + " bytes: this machine has " +
-                std::to_string(machine_bytes()) + " bytes of memory, of which the step needs " +
+    throw Error("cannot allocate " + std::to_string(bytes) + " bytes: this process may use " +
+                std::to_string(memory_limit()) + " bytes of memory, of which the step needs " +
                 std::to_string(top_) + " besides");
   } else {
     top_ += size;
@@ -67,7 +67,7 @@ Tape::Gaps::iterator Tape::remove_gap(Gaps::iterator gap) {
 }
 
 std::size_t Tape::free_bytes() {
-  return machine_bytes() - top_;
+  return memory_limit() - top_;
 }
 
 void Tape::upload(void* /*to*/, const void* /*host*/, std::size_t /*bytes*/) {

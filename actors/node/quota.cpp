@@ -1,12 +1,12 @@
 #include "actors/node/quota.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
 
 #include "actors/messages/directory.hpp"
+#include "kernels/resources.hpp"
 #include "runtime/plan/data.hpp"
 
 namespace weft::actors {
@@ -22,15 +22,21 @@ double bytes_at(const detail::Spec& spec, std::int64_t batch_size) {
   return bytes;
 }
 
+/// For each value of one of the plan's programs, whether it is a frozen weight or a constant.
+std::vector<bool> fixed_values(const detail::PlanData& plan, const detail::Program& program) {
+  std::vector<bool> fixed(program.specs.size());
+  auto input = program.inputs.begin() + std::ssize(plan.input_names);
+  for (const bool is_frozen : plan.frozen()) fixed[*input++] = is_frozen;
+  for (std::size_t i = 0; i < plan.constants.size(); ++i) fixed[*input++] = true;
+  return fixed;
+}
+
 }  // namespace
 
 Limits checked(Limits limits) {
   constexpr std::uint64_t most_bytes = std::uint64_t{1} << 52;
   constexpr double most_seconds = 1e9;
-  if (limits.driver_bytes == 0) {
-    limits.driver_bytes =
-        static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)) / 2;
-  }
+  if (limits.driver_bytes == 0) limits.driver_bytes = kernels::memory_limit() / 2;
   limits.driver_bytes = std::min(limits.driver_bytes, most_bytes);
   if (limits.run_seconds > 0 && limits.run_seconds <= most_seconds) return limits;
   throw Error(fmt::format("limits.run_seconds must be above 0 and at most {}, not {}", most_seconds,
@@ -101,25 +107,28 @@ double working_bytes(const Plan& plan, std::int64_t batch_size, const Limits& li
   double most = 0;
   for (const detail::Program* program : {&plan.data().training, &plan.data().evaluation}) {
     double sum = 0;
-    for (const detail::Spec& spec : program->specs) {
-      const double bytes = std::abs(bytes_at(spec, batch_size));
+    const std::vector<bool> fixed = fixed_values(plan.data(), *program);
+    for (std::size_t id = 0; id < program->specs.size(); ++id) {
+      const double bytes = std::abs(bytes_at(program->specs[id], batch_size));
       if (bytes > static_cast<double>(limits.tensor_bytes)) {
         throw Error(
             fmt::format("at a batch of {}, the plan makes a tensor of {:.0f} bytes, over the "
                         "node's limit of {}",
                         batch_size, bytes, limits.tensor_bytes));
       }
-      sum += bytes;
+      if (!fixed[id]) sum += bytes;
     }
     most = std::max(most, sum);
   }
   return 2 * most;
 }
 
-double stored_bytes(const Plan& plan) {
+double trained_bytes(const Plan& plan) {
+  const std::vector<bool> frozen = plan.data().frozen();
   double bytes = 0;
-  for (const auto& weight : plan.data().weights) bytes += bytes_at(weight.value.spec, 1);
-  for (const detail::Array& constant : plan.data().constants) bytes += bytes_at(constant.spec, 1);
+  for (std::size_t i = 0; i < frozen.size(); ++i) {
+    if (!frozen[i]) bytes += bytes_at(plan.data().weights[i].value.spec, 1);
+  }
   return bytes;
 }
 

@@ -54,12 +54,15 @@ class Quota : public std::enable_shared_from_this<Quota> {
 /// Throws if the plan has too many instructions.
 void check_size(const Plan& plan, const Limits& limits);
 
-/// About the memory that a plan's values and their gradients take at a batch size. Throws if one
-/// of them is over the limit for a tensor.
+/// About the memory that a plan's values and their gradients take at a batch size, apart from its
+/// frozen weights and constants. Throws if any value is over the limit for a tensor.
 double working_bytes(const Plan& plan, std::int64_t batch_size, const Limits& limits);
-/// Of its weights and constants.
-double stored_bytes(const Plan& plan);
-/// Of its instructions, and of the values that have come with it.
+/// Of one copy of the weights that training changes.
+double trained_bytes(const Plan& plan);
+inline double stored_bytes(const Plan& plan) {
+  return trained_bytes(plan);
+}
+/// Of its instructions, and of the values that have come with it: frozen weights and constants.
 std::uint64_t footprint_of(const Plan& plan);
 
 }  // namespace weft::actors

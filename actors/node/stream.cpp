@@ -246,7 +246,7 @@ bool Stream::take(const Bring& step, Outbox& out) {
   try {
     check_free(step.value);
     check_size(step.plan, premises_.limits());
-    const double bytes = static_cast<double>(footprint_of(step.plan)) + stored_bytes(step.plan);
+    const double bytes = static_cast<double>(footprint_of(step.plan)) + trained_bytes(step.plan);
     labels_[step.value] = {
         {}, quota_.hold(bytes, "the plan"), std::make_shared<const Brought>(step.plan)};
     if (device_ != cpu()) throw Error("a plan is brought to its node's CPU");

@@ -54,8 +54,8 @@ ClusterOptions cluster_options(const SiteSettings& site) {
 
 /// More than there are cores would wait for each other. Few steps have work for more than eight.
 int threads_for_one_job(const SiteSettings& site) {
-  const int cores = std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
-  return std::min({site.threads.value_or(0) == 0 ? 8 : *site.threads, cores, max_threads});
+  return std::min(
+      {site.threads.value_or(0) == 0 ? 8 : *site.threads, available_cores(), max_threads});
 }
 
 SiteConfig config_of(const SiteSettings& site) {

@@ -19,7 +19,7 @@ class Runtime;
 }
 
 struct ClusterOptions {
-  /// How many threads compute for the nodes in this process. 0 means one for each core.
+  /// How many threads compute for the nodes in this process. 0 means available_cores().
   int threads = 0;
   /// The longest that connecting and the handshake may take.
   std::chrono::milliseconds connect_timeout = std::chrono::seconds(10);

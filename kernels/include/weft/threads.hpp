@@ -14,4 +14,8 @@ void set_threads(int count);
 
 int threads();
 
+/// How many cores this process may use: those of the calling thread's CPU affinity, and no more
+/// than its cgroup's CPU quota, rounded up. Thread-safe.
+int available_cores();
+
 }  // namespace weft
