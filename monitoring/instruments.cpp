@@ -43,6 +43,8 @@ Description describe(Metric metric) {
     case train_loss: return {"weft_train_loss", Gauge, "The last training loss."};
     case test_loss: return {"weft_test_loss", Gauge, "The loss at the last evaluation."};
     case test_accuracy: return {"weft_test_accuracy_ratio", Gauge, "The accuracy at the last evaluation."};
+    case test_auc: return {"weft_test_auc_ratio", Gauge, "The area under the ROC curve at the last evaluation."};
+    case test_mean_site_auc: return {"weft_test_mean_site_auc_ratio", Gauge, "The mean of the sites' own areas under the ROC curve at the last evaluation."};
     case gradient_norm: return {"weft_gradient_norm", Gauge, "The 2-norm of the last gradient, or of a round's change to the parameters."};
     case job_epsilon: return {"weft_privacy_epsilon", Gauge, "What the job's models so far reveal of a row."};
     case backward_passes: return {"weft_backward_passes_total", Counter, "Backward passes that have ended.", "outcome"};
@@ -59,6 +61,7 @@ Description describe(Metric metric) {
     case tensors: return {"weft_tensors", Gauge, "Tensors and working buffers in memory.", "device"};
     case tensor_bytes: return {"weft_tensor_bytes", Gauge, "The memory that they take.", "device"};
     case links: return {"weft_links", Gauge, "Links that are up."};
+    case certificate_expiry: return {"weft_certificate_expiry_timestamp_seconds", Gauge, "When the first of this process's own certificates ends."};
     case sent_bytes: return {"weft_sent_bytes_total", Counter, "Bytes sent over links.", "peer"};
     case received_bytes: return {"weft_received_bytes_total", Counter, "Bytes received over links.", "peer"};
     case queued_bytes: return {"weft_queued_bytes", Gauge, "What waits to be sent over links."};

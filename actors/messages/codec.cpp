@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "actors/messages/tables.hpp"
+#include "runtime/core/verify.hpp"
 
 namespace weft::actors {
 namespace {
@@ -43,8 +44,7 @@ void check_limits(const Draft& draft) {
 }
 
 bool verify(const Packet& packet) {
-  flatbuffers::Verifier verifier(packet.bytes.data(), packet.bytes.size());
-  return schema::VerifyMessageBuffer(verifier);
+  return packet.verified || detail::verified<schema::Message>(packet.bytes) != nullptr;
 }
 
 }  // namespace
@@ -66,13 +66,15 @@ Packet pack(Conversation conversation, const Message& message) {
 }
 
 Message unpack(const Packet& packet, Peer from) {
-  if (!packet.verified && !verify(packet)) throw Error("the message is not a valid FlatBuffer");
+  if (!packet.refusal.empty()) throw Error(packet.refusal);
+  if (!verify(packet)) throw Error("the message is not a valid FlatBuffer");
   return decode_body(*schema::GetMessage(packet.bytes.data()), packet.arrays, from);
 }
 
 bool is_brief(Packet& packet) {
   constexpr std::size_t small = std::size_t{64} << 10;
-  packet.verified = packet.bytes.size() <= small && verify(packet);
+  if (packet.bytes.size() > small) return false;
+  packet.verified = verify(packet);
   if (!packet.verified) return false;
   using enum schema::Body;
   switch (schema::GetMessage(packet.bytes.data())->body_type()) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -34,6 +35,8 @@ struct Identity {
   /// only what it says.
   bool authenticated = false;
   bool in_process = false;  ///< Of a peer. A node belongs to such a driver, which has spawned it.
+  /// When its certificate ends. Only the link knows: a PeerJoined does not carry it.
+  std::optional<std::chrono::sys_seconds> certificate_expiry;
 };
 
 /// Throws unless `name` is 1 to 64 letters, digits, '-', '_' or '.', and a node's is not "home".
@@ -63,11 +66,14 @@ struct Packet {
   std::vector<std::uint8_t> bytes;    ///< A FlatBuffer, which its receiver has yet to verify.
   std::vector<detail::Array> arrays;  ///< Shared in a process, and sent in chunks on a link.
   Loans loans;
-  bool verified = false;  ///< By is_brief().
+  bool verified = false;  ///< By its link, or by is_brief().
+  /// Why the link has discarded the message. The packet then has no bytes, and unpack() throws
+  /// this.
+  std::string refusal;
 };
 
 /// The limits of one packet. They hold in a process too, so that what works there works on a link.
-inline constexpr std::size_t max_message_bytes = std::size_t{16} << 20;
+inline constexpr std::size_t max_message_bytes = std::size_t{64} << 20;
 inline constexpr std::size_t max_tensors = 65536;
 inline constexpr std::uint64_t max_tensor_bytes = std::uint64_t{8} << 30;
 

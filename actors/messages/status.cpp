@@ -1,5 +1,6 @@
 #include "actors/messages/status.hpp"
 
+#include "runtime/core/verify.hpp"
 #include "status_generated.h"
 
 namespace weft::actors {
@@ -7,6 +8,19 @@ namespace {
 
 using flatbuffers::FlatBufferBuilder;
 using flatbuffers::Offset;
+using Expiry = std::optional<std::chrono::sys_seconds>;
+
+flatbuffers::Optional<std::int64_t> encode(Expiry expiry) {
+  if (!expiry) return {};
+  return expiry->time_since_epoch().count();
+}
+
+Expiry decode(flatbuffers::Optional<std::int64_t> seconds) {
+  constexpr std::int64_t year_10000 = 253'402'300'800;
+  if (!seconds) return {};
+  if (*seconds < 0 || *seconds >= year_10000) throw Error("a certificate's end is no date");
+  return std::chrono::sys_seconds(std::chrono::seconds(*seconds));
+}
 
 Offset<schema::SiteStatus> encode(FlatBufferBuilder& builder, const SiteStatus& site) {
   std::vector<Offset<flatbuffers::String>> datasets;
@@ -14,7 +28,8 @@ Offset<schema::SiteStatus> encode(FlatBufferBuilder& builder, const SiteStatus& 
   for (const std::string& name : site.datasets) datasets.push_back(builder.CreateString(name));
   return schema::CreateSiteStatusDirect(
       builder, site.name.c_str(), static_cast<schema::Health>(site.health), site.address.c_str(),
-      site.seconds, site.reason.c_str(), site.device.c_str(), &datasets);
+      site.seconds, site.reason.c_str(), site.device.c_str(), &datasets,
+      encode(site.certificate_expiry));
 }
 
 Offset<schema::JobStatus> encode(FlatBufferBuilder& builder, const JobStatus& job) {
@@ -23,8 +38,13 @@ Offset<schema::JobStatus> encode(FlatBufferBuilder& builder, const JobStatus& jo
   for (const auto& [site, outcome] : job.outcomes) {
     outcomes.push_back(schema::CreateSiteOutcomeDirect(builder, site.c_str(), outcome.c_str()));
   }
+  std::vector<Offset<schema::AwaitedApproval>> awaited;
+  awaited.reserve(job.awaiting_approval.size());
+  for (const auto& [site, request] : job.awaiting_approval) {
+    awaited.push_back(schema::CreateAwaitedApprovalDirect(builder, site.c_str(), request.c_str()));
+  }
   return schema::CreateJobStatusDirect(builder, job.dataset.c_str(), job.round, job.rounds,
-                                       job.progress, job.loss, &outcomes);
+                                       job.progress, job.loss, &outcomes, &awaited);
 }
 
 /// Copies texts, up to a total: a small FlatBuffer can refer to one long string very often.
@@ -50,30 +70,37 @@ Packet pack_status(const Status& status) {
   for (std::size_t i = 0; i < jobs.size(); ++i) jobs[i] = encode(builder, status.jobs[i]);
   builder.Finish(schema::CreateStatus(builder, builder.CreateString(status.name),
                                       builder.CreateVector(sites), builder.CreateVector(jobs),
-                                      builder.CreateVectorOfStrings(status.drivers)));
+                                      builder.CreateVectorOfStrings(status.drivers),
+                                      encode(status.certificate_expiry)));
   check_message_bytes(builder.GetSize());
   const std::uint8_t* bytes = builder.GetBufferPointer();
   return {.bytes = {bytes, bytes + builder.GetSize()}};
 }
 
 Status unpack_status(const Packet& packet) {
-  flatbuffers::Verifier verifier(packet.bytes.data(), packet.bytes.size());
-  if (!schema::VerifyStatusBuffer(verifier)) throw Error("the status is not a valid FlatBuffer");
-  const schema::Status& table = *schema::GetStatus(packet.bytes.data());
+  const auto* root = detail::verified<schema::Status>(packet.bytes);
+  if (root == nullptr) throw Error("the status is not a valid FlatBuffer");
+  const schema::Status& table = *root;
   Texts text;
-  Status status{text(table.name())};
+  Status status{.name = text(table.name()),
+                .certificate_expiry = decode(table.certificate_expiry())};
   for (const schema::SiteStatus* site : *table.sites()) {
     if (site->health() > schema::Health::MAX) throw Error("a site's health is unknown");
     SiteStatus& added = status.sites.emplace_back(SiteStatus{
         text(site->name()), static_cast<SiteStatus::Health>(site->health()), text(site->address()),
         site->seconds(), text(site->reason()), text(site->device())});
     for (const auto* name : *site->datasets()) added.datasets.push_back(text(name));
+    added.certificate_expiry = decode(site->certificate_expiry());
   }
   for (const schema::JobStatus* job : *table.jobs()) {
     JobStatus& added = status.jobs.emplace_back(
         JobStatus{text(job->dataset()), job->round(), job->rounds(), job->progress(), job->loss()});
     for (const auto* entry : *job->outcomes()) {
       added.outcomes[text(entry->site())] = text(entry->outcome());
+    }
+    if (job->awaiting_approval() == nullptr) continue;
+    for (const auto* entry : *job->awaiting_approval()) {
+      added.awaiting_approval[text(entry->site())] = text(entry->request());
     }
   }
   for (const auto* name : *table.drivers()) status.drivers.push_back(text(name));

@@ -5,6 +5,7 @@
 
 #include "actors/messages/tables.hpp"
 #include "runtime/core/text.hpp"
+#include "runtime/core/verify.hpp"
 
 namespace weft::actors {
 namespace {
@@ -177,14 +178,9 @@ Array encode_share(detail::Share share) {
 detail::Share decode_share(const Array& bytes) {
   const std::size_t size = bytes.spec.bytes();
   check_share_bytes(size);
-  // An honest table takes at least eight bytes, which bounds what shared ones can decode to.
-  constexpr flatbuffers::uoffset_t max_depth = 16;
-  flatbuffers::Verifier verifier(bytes.data<std::uint8_t>(), size, max_depth,
-                                 static_cast<flatbuffers::uoffset_t>(size / 8));
-  if (!verifier.VerifyBuffer<schema::Share>(nullptr)) {
-    throw Error("the share is not a valid FlatBuffer");
-  }
-  const auto& table = *flatbuffers::GetRoot<schema::Share>(bytes.data());
+  const auto* root = detail::verified<schema::Share>({bytes.data<std::uint8_t>(), size});
+  if (root == nullptr) throw Error("the share is not a valid FlatBuffer");
+  const schema::Share& table = *root;
   detail::Share share{.forward = detail::decode(*table.forward()),
                       .check_finite = table.check_finite()};
   const std::vector<Id> values = std::exchange(share.forward.outputs, {});

@@ -1,3 +1,4 @@
+#include <fmt/chrono.h>
 #include <fmt/format.h>
 
 #include <weft/cluster.hpp>
@@ -11,7 +12,8 @@ namespace {
 std::string span_of(double seconds) {
   if (seconds < 120) return fmt::format("{:.0f} s", seconds);
   if (seconds < 7200) return fmt::format("{:.0f} min", seconds / 60);
-  return fmt::format("{:.0f} h", seconds / 3600);
+  if (seconds < 48 * 3600) return fmt::format("{:.0f} h", seconds / 3600);
+  return fmt::format("{:.0f} days", seconds / (24 * 3600));
 }
 
 std::string health_of(const SiteStatus& site) {
@@ -20,16 +22,39 @@ std::string health_of(const SiteStatus& site) {
   return fmt::format("lost {} ago: {}", span_of(site.seconds), site.reason);
 }
 
+std::string progress_of(const JobStatus& job) {
+  if (job.round == 0 && !job.awaiting_approval.empty()) return "waiting for approval";
+  std::string text = fmt::format("round {}", job.round);
+  if (job.rounds > 0) text += fmt::format(" of {}", job.rounds);
+  text += fmt::format(" ({:.0f}% of it done)", job.progress * 100);
+  if (job.loss) text += fmt::format(", last loss {:.4g}", *job.loss);
+  return text;
+}
+
 void show(const JobStatus& job) {
-  std::string line = fmt::format("job on {}: round {}", job.dataset, job.round);
-  if (job.rounds > 0) line += fmt::format(" of {}", job.rounds);
-  line += fmt::format(" ({:.0f}% of it done)", job.progress * 100);
-  if (job.loss) line += fmt::format(", last loss {:.4g}", *job.loss);
   say("");
-  say(line);
+  say(fmt::format("job on {}: {}", job.dataset, progress_of(job)));
+  std::map<std::string, std::string> sites = job.outcomes;
+  for (const auto& [site, request] : job.awaiting_approval) {
+    sites[site] = "waits for its owner's approval of request " + request;
+  }
   Rows rows;
-  for (const auto& [site, outcome] : job.outcomes) rows.push_back({"", site, outcome});
+  for (const auto& [site, state] : sites) rows.push_back({"", site, state});
   say_table(rows);
+}
+
+/// Only if the certificate is near its end.
+void show_expiry(const std::string& holder, std::optional<std::chrono::sys_seconds> expiry) {
+  using namespace std::chrono;
+  if (!expiry) return;
+  const seconds left = *expiry - floor<seconds>(system_clock::now());
+  if (left >= certificate_notice) return;
+  const std::string date =
+      fmt::format("{:%F %TZ}", fmt::gmtime(expiry->time_since_epoch().count()));
+  say(left <= seconds(0)
+          ? fmt::format("the certificate of {} expired at {}; renew it", holder, date)
+          : fmt::format("the certificate of {} expires in {}, at {}; renew it", holder,
+                        span_of(static_cast<double>(left.count())), date));
 }
 
 /// A site's file has `tls` and `insecure` at its top, and a job's in [coordinator].
@@ -58,6 +83,8 @@ void run_status(const StatusArguments& arguments) {
   }
   say_table(status.sites.empty() ? Rows{{"no site has joined"}} : rows);
   if (!status.drivers.empty()) say(fmt::format("driven by {}", fmt::join(status.drivers, ", ")));
+  show_expiry(status.name, status.certificate_expiry);
+  for (const SiteStatus& site : status.sites) show_expiry(site.name, site.certificate_expiry);
   for (const JobStatus& job : status.jobs) show(job);
 }
 

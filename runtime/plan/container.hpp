@@ -10,6 +10,7 @@
 #include <span>
 #include <string_view>
 
+#include "runtime/core/verify.hpp"
 #include "runtime/plan/codec.hpp"
 
 namespace weft::detail {
@@ -32,12 +33,9 @@ class ContainerReader {
   /// Verified. It lives as long as the reader.
   template <class Table>
   const Table& root() const {
-    const std::size_t size = buffer_.spec.bytes();
-    if (size >= FLATBUFFERS_MAX_BUFFER_SIZE ||
-        !flatbuffers::Verifier(buffer_.data<std::uint8_t>(), size).VerifyBuffer<Table>(nullptr)) {
-      throw Error("it is damaged: its contents cannot be read");
-    }
-    return *flatbuffers::GetRoot<Table>(buffer_.data());
+    const auto* table = verified<Table>({buffer_.data<std::uint8_t>(), buffer_.spec.bytes()});
+    if (table == nullptr) throw Error("it is damaged: its contents cannot be read");
+    return *table;
   }
 
   /// The next tensor.

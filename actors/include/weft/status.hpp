@@ -4,6 +4,7 @@
 //
 // Plain values. Nothing here waits or throws, and threads may share what none of them changes.
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -11,6 +12,9 @@
 #include <vector>
 
 namespace weft {
+
+/// With less than this left of a certificate, the log and `weft status` warn of its end.
+inline constexpr std::chrono::days certificate_notice{30};
 
 struct JobStatus {
   std::string dataset;
@@ -39,6 +43,8 @@ struct SiteStatus {
   /// These two only while it is up.
   std::string device;
   std::vector<std::string> datasets;
+  /// When the certificate of its link ends. None without TLS.
+  std::optional<std::chrono::sys_seconds> certificate_expiry;
 };
 
 /// Of a driver: its sites by name, and its jobs. Of a node: itself as the only site, and its
@@ -48,6 +54,8 @@ struct Status {
   std::vector<SiteStatus> sites;
   std::vector<JobStatus> jobs;
   std::vector<std::string> drivers;
+  /// When its own certificate ends. None without TLS.
+  std::optional<std::chrono::sys_seconds> certificate_expiry;
 };
 
 }  // namespace weft

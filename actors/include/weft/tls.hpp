@@ -13,7 +13,7 @@ struct TlsFiles {
   std::filesystem::path ca;
   /// Its own certificate, followed by any intermediate ones.
   std::filesystem::path cert;
-  /// Its private key, without a passphrase.
+  /// Its private key, without a passphrase. A file that every user can read is refused.
   std::filesystem::path key;
   /// Revocation lists, of which one must be from the issuer of each peer. May be empty.
   std::filesystem::path crl;
