@@ -9,7 +9,7 @@ find_package(nlohmann_json REQUIRED)
 weft_layer(weft_actors
   messages/codec.cpp messages/directory.cpp messages/notices.cpp messages/packet.cpp
   messages/status.cpp messages/streams.cpp messages/training.cpp
-  core/actor.cpp core/party.cpp
+  core/actor.cpp core/intake.cpp core/party.cpp
   node/engine.cpp node/exchange.cpp node/jobs.cpp node/masking.cpp node/node.cpp node/served.cpp node/shelf.cpp
   node/store.cpp node/stream.cpp node/streams.cpp node/worker.cpp
   node/admission.cpp node/audit.cpp node/guard.cpp node/lent.cpp node/premises.cpp node/proposal.cpp
