@@ -4,7 +4,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
+#include <fstream>
 
+#include "runtime/core/digest.hpp"
 #include "runtime/core/text.hpp"
 #include "runtime/data/input.hpp"
 #include "runtime/data/spelling.hpp"
@@ -21,10 +24,45 @@ constexpr int max_depth = 16;
 
 constexpr std::array<std::string_view, 5> image_extensions{".png", ".jpg", ".jpeg", ".jpe",
                                                            ".jfif"};
-/// To pass these over as stray files would lose data in silence.
-constexpr std::array<std::string_view, 12> other_image_extensions{
-    ".avif", ".bmp", ".dcm", ".gif", ".heic", ".jp2",
-    ".jxl",  ".pgm", ".ppm", ".tif", ".tiff", ".webp"};
+
+/// Formats that sets of images and scans come in, and that are not read.
+struct OtherFormat {
+  std::string_view name;
+  std::vector<std::string_view> extensions;
+  std::string_view mark;   ///< Bytes that tell it under any name, if there are any,
+  std::size_t offset = 0;  ///< and where they are.
+};
+
+const std::vector<OtherFormat>& other_formats() {
+  static const std::vector<OtherFormat> formats{
+      {"AVIF", {".avif"}, "ftypavif", 4},
+      {"BMP", {".bmp"}},
+      {"DICOM", {".dcm", ".dicom", ".ima"}, "DICM", 128},
+      {"GIF", {".gif"}, "GIF8"},
+      {"HEIC", {".heic", ".heif"}, "ftypheic", 4},
+      {"JPEG 2000", {".jp2", ".j2k"}},
+      {"JPEG XL", {".jxl"}},
+      {"MetaImage", {".mha", ".mhd"}},
+      {"Netpbm", {".pbm", ".pgm", ".ppm", ".pnm"}},
+      {"NIfTI", {".nii", ".nii.gz"}},
+      {"NRRD", {".nrrd"}},
+      {"TIFF", {".tif", ".tiff", ".svs", ".ndpi"}, "II*"},
+      {"WebP", {".webp"}, "WEBP", 8},
+  };
+  return formats;
+}
+
+/// Notes, labels and what file managers leave, which are passed over wherever they are.
+constexpr std::array<std::string_view, 22> clutter_endings{
+    ".txt",  ".md",    ".rst",  ".csv",  ".tsv", ".json",          ".jsonl", ".xml",
+    ".yaml", ".yml",   ".toml", ".html", ".log", ".ini",           ".db",    ".xmp",
+    ".py",   ".ipynb", ".sh",   ".url",  ".md5", "zone.identifier"};
+constexpr std::array<std::string_view, 5> clutter_starts{"readme", "license", "licence", "citation",
+                                                         "icon\r"};
+/// Beside the classes' folders, these are the download or its description. Inside, they may be
+/// data.
+constexpr std::array<std::string_view, 9> top_clutter_endings{
+    ".zip", ".tar", ".tar.gz", ".tgz", ".pdf", ".docx", ".xls", ".xlsx", ".parquet"};
 
 bool ends_in(std::string_view name, std::span<const std::string_view> extensions) {
   const std::string lower = lower_case(name);
@@ -33,6 +71,38 @@ bool ends_in(std::string_view name, std::span<const std::string_view> extensions
 
 bool names_image(std::string_view name) {
   return ends_in(name, image_extensions);
+}
+
+/// By a file's name, or else by its first bytes.
+std::optional<std::string_view> other_format(std::string_view name, std::string_view start = {}) {
+  for (const auto& [format, extensions, mark, offset] : other_formats()) {
+    const bool is_marked =
+        !mark.empty() && start.substr(std::min(offset, start.size())).starts_with(mark);
+    if (is_marked || ends_in(name, extensions)) return format;
+  }
+  return {};
+}
+
+std::string not_read(std::optional<std::string_view> format) {
+  return fmt::format("{}only PNG and JPEG are read; convert it, or move it away",
+                     format ? fmt::format("its format is {}, and ", *format) : "");
+}
+
+bool is_clutter(std::string_view name, bool at_top) {
+  const std::string lower = lower_case(name);
+  return ends_in(name, clutter_endings) || (at_top && ends_in(name, top_clutter_endings)) ||
+         std::ranges::any_of(clutter_starts, [&](auto start) { return lower.starts_with(start); });
+}
+
+/// Up to `count` bytes from `offset` on. None if it is no regular file, or cannot be read.
+std::string read_part(const fs::path& file, std::uintmax_t offset, std::size_t count) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(file, ignored)) return "";
+  std::ifstream in(file, std::ios::binary);
+  std::string bytes(count, '\0');
+  in.seekg(static_cast<std::streamoff>(offset)).read(bytes.data(), std::ssize(bytes));
+  bytes.resize(static_cast<std::size_t>(in.gcount()));
+  return bytes;
 }
 
 [[noreturn]] void fail(const fs::path& file, std::string_view cause) {
@@ -69,12 +139,17 @@ fs::path resolve(const fs::path& root, std::string name) {
   return real;
 }
 
-std::string read_bytes(const fs::path& file) {
+std::uintmax_t checked_size(const fs::path& file) {
   std::error_code error;
   const std::uintmax_t size = fs::file_size(file, error);
   if (error) throw Error("it is not a regular file");
   if (size == 0) throw Error("it is empty");
   if (size > max_file_bytes) throw Error("it is over 256 MiB");
+  return size;
+}
+
+std::string read_bytes(const fs::path& file) {
+  const std::uintmax_t size = checked_size(file);
   try {
     return Input(file).read_text(size);
   } catch (const Error& failure) {
@@ -98,10 +173,10 @@ std::vector<std::string> files_under(const fs::path& root) {
     }
     const bool is_folder = walk->is_directory();
     if (!is_folder && !names_image(own)) {
-      if (ends_in(own, other_image_extensions)) {
-        fail(path, "only PNG and JPEG are read; convert it, or move it away");
-      }
-      continue;
+      if (is_clutter(own, walk.depth() == 0)) continue;
+      // To pass over any other file might lose data in silence.
+      constexpr std::size_t marked_bytes = 256;
+      fail(path, not_read(other_format(own, read_part(path, 0, marked_bytes))));
     }
     std::string name = path.lexically_relative(root).string();
     try {
@@ -168,20 +243,44 @@ Album from_list(const fs::path& list, FileFormat format) {
   return album;
 }
 
-}  // namespace
-
-Picture Album::read(std::size_t row, Reader reader) const {
+/// Calls `read` with the real path of a row's file.
+template <class Read>
+auto with_file(const Album& album, std::size_t row, Reader reader, const Read& read) {
   try {
     // Resolved again, since a link may have taken the file's place.
-    return decode_picture(read_bytes(resolve(root, std::string(name(row)))));
+    return read(resolve(album.root, std::string(album.name(row))));
   } catch (const Error& error) {
-    const fs::path file = root / name(row);
+    const fs::path file = album.root / album.name(row);
     if (reader == Reader::owner) fail(file, error.what());
     detail::log(LogLevel::error, fmt::format("cannot read {}: {}", file.string(), error.what()));
     throw Error(detail::printable(fmt::format("cannot read {} {}, which the site's log names: {}",
-                                              grid.is_folder ? "image" : "the image of line",
-                                              grid.lines[row], error.what())));
+                                              album.grid.is_folder ? "image" : "the image of line",
+                                              album.grid.lines[row], error.what())));
   }
+}
+
+}  // namespace
+
+Picture Album::read(std::size_t row, Reader reader) const {
+  return with_file(*this, row, reader, [](const fs::path& file) {
+    const std::string bytes = read_bytes(file);
+    if (!is_picture(bytes)) {
+      if (const auto format = other_format(file.string(), bytes)) throw Error(not_read(format));
+    }
+    return decode_picture(bytes);
+  });
+}
+
+std::uint64_t Album::hash(std::size_t row, Reader reader) const {
+  return with_file(*this, row, reader, [&](const fs::path& file) {
+    constexpr std::size_t part = 4096;
+    const std::uintmax_t size = checked_size(file);
+    std::string text = fmt::format("{} ", size) + read_part(file, 0, part);
+    if (size > part) text += read_part(file, size - part, part);
+    std::uint64_t value = 0;
+    std::memcpy(&value, detail::sha256(std::as_bytes(std::span(text))).data(), sizeof value);
+    return value;
+  });
 }
 
 Album find_images(const fs::path& source, const FileFormat& format) {
@@ -191,7 +290,7 @@ Album find_images(const fs::path& source, const FileFormat& format) {
       return from_names(root, files_under(root));
     }
     const std::string name = source.string();
-    if (!names_image(name) && !ends_in(name, other_image_extensions)) {
+    if (!names_image(name) && !other_format(name)) {
       return from_list(source, format);
     }
     const fs::path file = fs::canonical(source);

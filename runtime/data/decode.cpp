@@ -27,6 +27,7 @@ using Bytes = std::span<const std::uint8_t>;
 constexpr std::int64_t max_side = 65'500;
 constexpr std::int64_t max_pixels = std::int64_t{1} << 26;
 constexpr int max_scans = 100;
+constexpr std::string_view png_mark = "\x89PNG";
 
 /// `least_bytes` is the smallest file that could hold so many pixels.
 void check_size(Extent size, std::size_t least_bytes, std::size_t file_bytes) {
@@ -40,22 +41,9 @@ void check_size(Extent size, std::size_t least_bytes, std::size_t file_bytes) {
                           size.width, size.height, file_bytes));
 }
 
-/// From four bytes a pixel to three. `mix` makes a channel of its own byte and the fourth.
-template <class Mix>
-void drop_fourth(std::vector<std::uint8_t>& bytes, const Mix& mix) {
-  const std::size_t count = bytes.size() / 4;
-  for (std::size_t pixel = 0; pixel < count; ++pixel) {
-    const int fourth = bytes[4 * pixel + 3];
-    for (std::size_t channel = 0; channel < 3; ++channel) {
-      bytes[3 * pixel + channel] =
-          static_cast<std::uint8_t>(mix(bytes[4 * pixel + channel], fourth));
-    }
-  }
-  bytes.resize(3 * count);
-}
-
-int times(int a, int b) {
-  return (a * b + 127) / 255;
+/// The product of two shares of `white`.
+std::uint16_t times(std::int64_t a, std::int64_t b, std::int64_t white) {
+  return static_cast<std::uint16_t>((a * b + white / 2) / white);
 }
 
 /// EXIF's number, from 1 to 8, for how a picture is stored. As in a viewer, it is 1, or upright, if
@@ -89,8 +77,8 @@ Picture upright(Picture stored, std::size_t orientation) {
   const bool from_below =
       orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
   Picture result{swaps ? Extent{width, height} : stored.size,
-                 std::vector<std::uint8_t>(stored.rgb.size())};
-  std::uint8_t* out = result.rgb.data();
+                 std::vector<std::uint16_t>(stored.rgb.size()), stored.white};
+  std::uint16_t* out = result.rgb.data();
   for (std::int64_t y = 0; y < result.size.height; ++y) {
     for (std::int64_t x = 0; x < result.size.width; ++x) {
       std::int64_t row = swaps ? x : y;
@@ -132,6 +120,20 @@ struct PngReader {
   png_infop info = png_create_info_struct(png);
 };
 
+/// Appends a row of RGBA, as it looks on white. A sample has one byte, or two with the high first.
+template <int white>
+void append_on_white(Bytes row, std::vector<std::uint16_t>& rgb) {
+  constexpr std::size_t width = white == Picture::white_8 ? 1 : 2;
+  const auto sample = [&](std::size_t i) -> int {
+    return width == 1 ? row[i] : row[2 * i] * 256 + row[2 * i + 1];
+  };
+  for (std::size_t i = 0; i < row.size() / width; i += 4) {
+    for (std::size_t channel = 0; channel < 3; ++channel) {
+      rgb.push_back(white - times(white - sample(i + channel), sample(i + 3), white));
+    }
+  }
+}
+
 Picture decode_png(Bytes bytes) {
   const PngReader reader;
   png_structp png = reader.png;
@@ -154,22 +156,30 @@ Picture decode_png(Bytes bytes) {
   check_size(picture.size, height * png_get_rowbytes(png, info) / best_deflation, bytes.size());
 
   png_set_expand(png);
-  png_set_scale_16(png);
   png_set_gray_to_rgb(png);
   png_set_add_alpha(png, 0xFFFF, PNG_FILLER_AFTER);
   const int passes = png_set_interlace_handling(png);
   png_read_update_info(png, info);
-  if (png_get_rowbytes(png, info) != 4 * width) throw Error("it is a PNG of an unknown kind");
-  picture.rgb.resize(4 * width * height);
+  const bool is_deep = png_get_bit_depth(png, info) == 16;
+  const std::size_t stride = (is_deep ? 8 : 4) * width;
+  if (png_get_rowbytes(png, info) != stride) throw Error("it is a PNG of an unknown kind");
+  if (is_deep) picture.white = Picture::white_16;
+  const auto append =
+      is_deep ? append_on_white<Picture::white_16> : append_on_white<Picture::white_8>;
+  picture.rgb.reserve(3 * width * height);
+  // Each pass of an interlaced file fills in the rows of the last.
+  std::vector<std::uint8_t> rows(passes > 1 ? stride * height : stride);
   // What libpng calls benign is common in other chunks. In the pixels it is damage.
   png_set_benign_errors(png, 0);
-  for (int pass = 0; pass < passes; ++pass) {
-    for (std::size_t y = 0; y < height; ++y)
-      png_read_row(png, &picture.rgb[4 * width * y], nullptr);
+  for (int pass = 1; pass <= passes; ++pass) {
+    for (std::size_t y = 0; y < height; ++y) {
+      const auto row = std::span(rows).subspan(stride * y % rows.size(), stride);
+      png_read_row(png, row.data(), nullptr);
+      if (pass == passes) append(row, picture.rgb);
+    }
   }
   png_set_benign_errors(png, 1);
   png_read_end(png, info);
-  drop_fourth(picture.rgb, [](int value, int alpha) { return 255 - times(255 - value, alpha); });
 
   png_uint_32 exif_size = 0;
   png_bytep exif = nullptr;
@@ -190,23 +200,44 @@ const jpeg_decompress_struct& decoder_of(j_common_ptr common) {
   throw Error(fmt::format("it is a damaged or unsupported JPEG: {}", cause.data()));
 }
 
-/// Whether the bytes that libjpeg has just passed over are zeros before the file's end, as webcams
-/// write them. If it took pixels from the same run of zeros, they fill a hole instead.
-bool skipped_padding(j_common_ptr common) {
-  constexpr std::ptrdiff_t read_ahead = 16;  // The header alone is longer.
+/// Whether zero bits are the codes of a flat block, as in a file that is mostly one colour.
+bool zeros_are_flat(const jpeg_decompress_struct& jpeg) {
+  if (jpeg.progressive_mode != FALSE) return false;
+  const auto starts_with_zero = [](const JHUFF_TBL* table) {
+    return table != nullptr && table->huffval[0] == 0;
+  };
+  return std::all_of(jpeg.cur_comp_info, jpeg.cur_comp_info + jpeg.comps_in_scan,
+                     [&](const jpeg_component_info* part) {
+                       return starts_with_zero(jpeg.dc_huff_tbl_ptrs[part->dc_tbl_no]) &&
+                              starts_with_zero(jpeg.ac_huff_tbl_ptrs[part->ac_tbl_no]);
+                     });
+}
+
+/// Whether the bytes that libjpeg has just passed over are spare ones before the end marker, as
+/// some cameras write them. They are not if it took pixels from a hole that was filled in: from a
+/// run of zeros, or from the run of one byte that the spare ones end.
+bool skipped_spare_bytes(j_common_ptr common) {
+  constexpr std::size_t run = 16;  // More than libjpeg reads ahead.
   if (common->err->msg_parm.i[1] != JPEG_EOI) return false;
-  const JOCTET* const end = decoder_of(common).src->next_input_byte;
-  const JOCTET* const start = end - common->err->msg_parm.i[0];
-  const auto is_zero = [](JOCTET byte) { return byte == 0; };
-  return std::all_of(start, end, is_zero) && !std::all_of(start - read_ahead, start, is_zero);
+  const jpeg_decompress_struct& jpeg = decoder_of(common);
+  const std::string_view file = *static_cast<const std::string_view*>(jpeg.client_data);
+  const std::string_view read = file.substr(0, file.size() - jpeg.src->bytes_in_buffer);
+  const std::size_t spare = std::min<std::size_t>(common->err->msg_parm.i[0], read.size());
+  std::string_view scan = read.substr(0, read.size() - spare);
+  scan.remove_prefix(std::min(scan.rfind("\xFF\xDA"), scan.size()));
+  if (zeros_are_flat(jpeg) || scan.size() < run) return true;
+  const std::string_view end = read.substr(read.size() - spare - run);
+  return end.find_first_not_of(end[0]) != std::string_view::npos &&
+         scan.find(std::string(2 * run, '\0')) == std::string_view::npos;
 }
 
 /// After most of its warnings, libjpeg would make up the pixels that it lacks.
 void warn_jpeg(j_common_ptr common, int level) {
   const int code = common->err->msg_code;
-  const bool harmless = code == JWRN_JFIF_MAJOR || code == JWRN_NOT_SEQUENTIAL ||
-                        (code == JWRN_EXTRANEOUS_DATA &&
-                         (decoder_of(common).input_scan_number == 0 || skipped_padding(common)));
+  const bool harmless =
+      code == JWRN_JFIF_MAJOR || code == JWRN_NOT_SEQUENTIAL ||
+      (code == JWRN_EXTRANEOUS_DATA &&
+       (decoder_of(common).input_scan_number == 0 || skipped_spare_bytes(common)));
   if (level < 0 && !harmless) fail_jpeg(common);
 }
 
@@ -228,6 +259,7 @@ std::size_t orientation_of(const jpeg_decompress_struct& jpeg) {
 }
 
 Picture decode_jpeg(Bytes bytes) {
+  std::string_view file(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   jpeg_error_mgr errors{};
   jpeg_progress_mgr progress{limit_scans};
   jpeg_decompress_struct jpeg{jpeg_std_error(&errors)};
@@ -237,6 +269,7 @@ Picture decode_jpeg(Bytes bytes) {
       &jpeg, jpeg_destroy_decompress);
   jpeg_create_decompress(&jpeg);
   jpeg.progress = &progress;
+  jpeg.client_data = &file;
   jpeg_mem_src(&jpeg, bytes.data(), bytes.size());
   jpeg_save_markers(&jpeg, JPEG_APP0 + 1, 0xFFFF);
   jpeg_read_header(&jpeg, TRUE);
@@ -254,16 +287,19 @@ Picture decode_jpeg(Bytes bytes) {
   const bool is_cmyk = jpeg.num_components == 4;
   jpeg.out_color_space = is_cmyk ? JCS_CMYK : JCS_RGB;
   jpeg_start_decompress(&jpeg);
-  const std::size_t stride = std::size_t{jpeg.output_width} * (is_cmyk ? 4 : 3);
-  picture.rgb.resize(stride * jpeg.output_height);
+  std::vector<JSAMPLE> line(std::size_t{jpeg.output_width} * (is_cmyk ? 4 : 3));
+  picture.rgb.reserve(std::size_t{3} * jpeg.output_width * jpeg.output_height);
+  // Adobe stores how much light each ink leaves, and others how much it takes.
+  const int flip = jpeg.saw_Adobe_marker != FALSE ? 0 : Picture::white_8;
   while (jpeg.output_scanline < jpeg.output_height) {
-    JSAMPROW row = &picture.rgb[stride * jpeg.output_scanline];
+    JSAMPROW row = line.data();
     jpeg_read_scanlines(&jpeg, &row, 1);
-  }
-  if (is_cmyk) {
-    // Adobe stores how much light each ink leaves, and others how much it takes.
-    const int flip = jpeg.saw_Adobe_marker != FALSE ? 0 : 255;
-    drop_fourth(picture.rgb, [&](int ink, int black) { return times(ink ^ flip, black ^ flip); });
+    if (!is_cmyk) picture.rgb.insert(picture.rgb.end(), line.begin(), line.end());
+    for (std::size_t i = 0; is_cmyk && i < line.size(); i += 4) {
+      for (std::size_t ink = i; ink < i + 3; ++ink) {
+        picture.rgb.push_back(times(line[ink] ^ flip, line[i + 3] ^ flip, Picture::white_8));
+      }
+    }
   }
   jpeg_finish_decompress(&jpeg);
   return upright(std::move(picture), orientation);
@@ -271,11 +307,14 @@ Picture decode_jpeg(Bytes bytes) {
 
 }  // namespace
 
+bool is_picture(std::string_view bytes) {
+  return bytes.starts_with(png_mark) || bytes.starts_with("\xFF\xD8");
+}
+
 Picture decode_picture(std::string_view bytes) {
+  if (!is_picture(bytes)) throw Error("it is neither a PNG nor a JPEG");
   const Bytes data(reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size());
-  if (bytes.starts_with("\x89PNG")) return decode_png(data);
-  if (bytes.starts_with("\xFF\xD8")) return decode_jpeg(data);
-  throw Error("it is neither a PNG nor a JPEG");
+  return bytes.starts_with(png_mark) ? decode_png(data) : decode_jpeg(data);
 }
 
 }  // namespace weft::data

@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
+#include <utility>
 
 #include "kernels/philox.hpp"
 #include "runtime/data/album.hpp"
@@ -31,8 +31,8 @@ Lots draw(std::uint64_t key, std::uint64_t position) {
 }
 
 /// A picture at the recipe's size, channel by channel. Without lots, nothing is random.
-std::vector<std::uint8_t> planes_of(const Picture& picture, const ImageRecipe& recipe,
-                                    const std::optional<Lots>& lots) {
+std::vector<std::uint16_t> planes_of(const Picture& picture, const ImageRecipe& recipe,
+                                     const std::optional<Lots>& lots) {
   const Extent size{recipe.height, recipe.width};
   const Extent whole =
       covering(picture.size, recipe.resize > 0 ? Extent{recipe.resize, recipe.resize} : size);
@@ -48,13 +48,13 @@ std::vector<std::uint8_t> planes_of(const Picture& picture, const ImageRecipe& r
   const bool mirrors = recipe.random_flip && drawn.flip % 2 == 1;
   const auto width = static_cast<std::size_t>(size.width);
   const std::size_t area = part.rgb.size() / 3;
-  std::vector<std::uint8_t> planes(area * static_cast<std::size_t>(recipe.channels));
+  std::vector<std::uint16_t> planes(area * static_cast<std::size_t>(recipe.channels));
   for (std::size_t i = 0; i < area; ++i) {
     const std::size_t x = i % width;
-    const std::uint8_t* const rgb = &part.rgb[3 * (mirrors ? i - x + (width - 1 - x) : i)];
+    const std::uint16_t* const rgb = &part.rgb[3 * (mirrors ? i - x + (width - 1 - x) : i)];
     if (recipe.channels == 1) {
-      planes[i] = static_cast<std::uint8_t>((299 * rgb[0] + 587 * rgb[1] + 114 * rgb[2] + 500) /
-                                            1000);  // The luma of ITU-R BT.601.
+      planes[i] = static_cast<std::uint16_t>((299 * rgb[0] + 587 * rgb[1] + 114 * rgb[2] + 500) /
+                                             1000);  // The luma of ITU-R BT.601.
     } else {
       for (std::size_t channel = 0; channel < 3; ++channel)
         planes[channel * area + i] = rgb[channel];
@@ -63,8 +63,17 @@ std::vector<std::uint8_t> planes_of(const Picture& picture, const ImageRecipe& r
   return planes;
 }
 
-/// How often each value of a channel occurs.
-using Histogram = std::array<double, 256>;
+/// A value of 8 bits times this is the same brightness in 16.
+constexpr int widening = Picture::white_16 / Picture::white_8;
+
+Picture in_8_bits(Picture picture) {
+  if (std::exchange(picture.white, Picture::white_8) == Picture::white_8) return picture;
+  for (std::uint16_t& value : picture.rgb) value = (value + widening / 2) / widening;
+  return picture;
+}
+
+/// How often each 16-bit value of a channel occurs.
+using Histogram = std::vector<double>;
 
 /// The count is of images, which have equally many pixels.
 Column statistics_of(const Histogram& counts, std::size_t channel, std::int64_t images) {
@@ -74,7 +83,7 @@ Column statistics_of(const Histogram& counts, std::size_t channel, std::int64_t 
     double sum = 0;
     double total = 0;
     for (std::size_t value = 0; value < counts.size(); ++value) {
-      sum += counts[value] * function(static_cast<double>(value));
+      sum += counts[value] * function(static_cast<double>(value) / widening);
       total += counts[value];
     }
     return sum / total;
@@ -86,30 +95,29 @@ Column statistics_of(const Histogram& counts, std::size_t channel, std::int64_t 
   return column;
 }
 
-/// For each channel, the model's input for each value.
-using Levels = std::vector<std::array<float, 256>>;
+/// What is taken from a channel's values, from 0 to 1, and what they are then divided by.
+struct Normalization {
+  double mean = 0;
+  double scale = 1;
+};
 
-Levels levels_of(const Fitted& fitted) {
+std::vector<Normalization> normalizations_of(const Fitted& fitted) {
   const ImageRecipe& recipe = fitted.recipe.images;
-  Levels levels(static_cast<std::size_t>(recipe.channels));
-  for (std::size_t channel = 0; channel < levels.size(); ++channel) {
-    const bool given = !recipe.mean.empty();
-    const double mean = given ? recipe.mean[channel] : fitted.summary.features[channel].mean;
-    const double scale =
-        given ? recipe.deviation[channel] : fitted.summary.features[channel].scale();
-    for (std::size_t value = 0; value < levels[channel].size(); ++value) {
-      levels[channel][value] =
-          static_cast<float>((static_cast<double>(value) / 255 - mean) / scale);
-    }
+  std::vector<Normalization> channels(static_cast<std::size_t>(recipe.channels));
+  for (std::size_t i = 0; i < channels.size(); ++i) {
+    channels[i] = recipe.mean.empty() ? Normalization{fitted.summary.features[i].mean,
+                                                      fitted.summary.features[i].scale()}
+                                      : Normalization{recipe.mean[i], recipe.deviation[i]};
   }
-  return levels;
+  return channels;
 }
 
 /// Makes the rows of a RowSource.
 struct Batcher {
   std::shared_ptr<const Album> album;
   ImageRecipe recipe;
-  Levels levels;
+  std::vector<Normalization> channels;
+  bool keeps_16_bits;             ///< A model that was prepared on 8 bits gets no more than those.
   std::optional<Dataset> labels;  ///< As its features.
   Reader reader;
 
@@ -120,17 +128,22 @@ struct Batcher {
       throw Error(fmt::format("{} images of {} values are over the limit of {} values at once",
                               rows.size(), each, max_batch_values));
     }
-    std::vector<float> values;
-    values.reserve(rows.size() * static_cast<std::size_t>(each));
+    std::vector<float> values(rows.size() * static_cast<std::size_t>(each));
+    float* out = values.data();
     for (std::size_t i = 0; i < rows.size(); ++i) {
       std::optional<Lots> lots;
       if (key) lots = draw(*key, i);
-      const std::vector<std::uint8_t> planes =
-          planes_of(album->read(static_cast<std::size_t>(rows[i]), reader), recipe, lots);
-      const std::size_t area = planes.size() / levels.size();
-      auto value = planes.begin();
-      for (const auto& level : levels) {
-        for (std::size_t k = 0; k < area; ++k) values.push_back(level[*value++]);
+      Picture picture = album->read(static_cast<std::size_t>(rows[i]), reader);
+      if (!keeps_16_bits) picture = in_8_bits(std::move(picture));
+      const std::vector<std::uint16_t> planes = planes_of(picture, recipe, lots);
+      const std::size_t area = planes.size() / channels.size();
+      const double white = picture.white;
+      const std::uint16_t* value = planes.data();
+      for (const auto [mean, scale] : channels) {
+        out = std::transform(value, value + area, out, [&](std::uint16_t level) {
+          return static_cast<float>((level / white - mean) / scale);
+        });
+        value += area;
       }
     }
     const Tensor features =
@@ -160,14 +173,16 @@ class Images final : public Raw {
     summary.label.name = "label";  // One site may have folders, and another a list.
 
     const bool measures = recipe.images.mean.empty();
-    std::vector<Histogram> counts(measures ? static_cast<std::size_t>(recipe.images.channels) : 0);
+    std::vector<Histogram> counts(measures ? static_cast<std::size_t>(recipe.images.channels) : 0,
+                                  Histogram(Picture::white_16 + 1));
     for (std::size_t row = 0; row < held.size(); ++row) {
       if (stop.stop_requested()) throw Error("the work was stopped");
       const Picture picture = album_->read(row, reader);
       if (!measures || held[row]) continue;
-      const std::vector<std::uint8_t> planes = planes_of(picture, recipe.images, {});
+      const std::vector<std::uint16_t> planes = planes_of(picture, recipe.images, {});
       const std::size_t area = planes.size() / counts.size();
-      for (std::size_t k = 0; k < planes.size(); ++k) ++counts[k / area][planes[k]];
+      const std::size_t factor = Picture::white_16 / picture.white;
+      for (std::size_t k = 0; k < planes.size(); ++k) ++counts[k / area][planes[k] * factor];
     }
     const std::int64_t measured = std::count(held.begin(), held.end(), false);
     for (std::size_t channel = 0; channel < counts.size(); ++channel) {
@@ -181,13 +196,23 @@ class Images final : public Raw {
     if (with_labels) {
       labels.emplace(read_labels(grid(), label_column(fitted.recipe, reader), fitted, reader));
     }
-    return {size(), Batcher{album_, fitted.recipe.images, levels_of(fitted), labels, reader}};
+    return {size(),
+            Batcher{album_, fitted.recipe.images, normalizations_of(fitted), true, labels, reader}};
   }
 
   std::vector<std::string> groups(const std::string& group, Reader reader) const override {
     if (grid().is_folder && group != "class")
       throw Error("a folder has no column to group its images by");
     return read_groups(grid(), group, reader);
+  }
+
+  std::vector<std::uint64_t> row_hashes(const Recipe& /*recipe*/, Reader reader) const override {
+    std::vector<std::uint64_t> hashes;
+    hashes.reserve(grid().rows());
+    for (std::size_t row = 0; row < grid().rows(); ++row) {
+      hashes.push_back(album_->hash(row, reader));
+    }
+    return hashes;
   }
 
   std::vector<std::string> files() const override {

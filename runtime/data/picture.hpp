@@ -14,9 +14,16 @@ struct Extent {
 };
 
 struct Picture {
+  static constexpr int white_8 = 255;
+  static constexpr int white_16 = 65535;
+
   Extent size;
-  std::vector<std::uint8_t> rgb;  ///< Row by row, with three bytes for each pixel.
+  std::vector<std::uint16_t> rgb;  ///< Row by row, with three values for each pixel.
+  int white = white_8;             ///< The greatest value, by the file's number of bits.
 };
+
+/// Whether the bytes start as a PNG or a JPEG does.
+bool is_picture(std::string_view bytes);
 
 /// A PNG or a JPEG, upright and on white. Throws the cause if it is neither, is damaged or is over
 /// the limits in docs/images.md.

@@ -50,12 +50,12 @@ Picture resample(const Picture& picture, const Window& window) {
   const std::size_t skipped = columns.front().first;
   std::vector<float> line(3 * (columns.back().first + columns.back().weights.size() - skipped));
 
-  Picture result{size};
+  Picture result{size, {}, picture.white};
   result.rgb.reserve(3 * rows.size() * columns.size());
   for (const Taps& row : rows) {
     std::ranges::fill(line, 0.0F);
     for (std::size_t k = 0; k < row.weights.size(); ++k) {
-      const std::uint8_t* const old = &picture.rgb[(row.first + k) * stride + 3 * skipped];
+      const std::uint16_t* const old = &picture.rgb[(row.first + k) * stride + 3 * skipped];
       const float weight = row.weights[k];
       for (std::size_t i = 0; i < line.size(); ++i) line[i] += weight * static_cast<float>(old[i]);
     }
@@ -65,7 +65,8 @@ Picture resample(const Picture& picture, const Window& window) {
         for (std::size_t k = 0; k < column.weights.size(); ++k) {
           value += column.weights[k] * line[3 * (column.first - skipped + k) + channel];
         }
-        result.rgb.push_back(static_cast<std::uint8_t>(std::min(std::lround(value), 255L)));
+        result.rgb.push_back(
+            static_cast<std::uint16_t>(std::min<long>(std::lround(value), picture.white)));
       }
     }
   }

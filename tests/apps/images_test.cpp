@@ -26,7 +26,7 @@ using Names = std::vector<std::string>;
 using Parts = std::initializer_list<std::string_view>;
 
 Ints pixels(const std::string& file) {
-  const Bytes rgb = decode_picture(file).rgb;
+  const auto rgb = decode_picture(file).rgb;
   return {rgb.begin(), rgb.end()};
 }
 
@@ -138,7 +138,8 @@ struct Albums : Workspace {
 
   /// Starts a node that publishes `images`, and gives its address in quotes.
   std::string site(const std::string& name, const std::string& images) {
-    const auto config = scratch.write(name + ".toml", "datasets.photos.images = " + images);
+    const auto config = scratch.write(
+        name + ".toml", "datasets.photos.trust = ['home']\ndatasets.photos.images = " + images);
     nodes.emplace_back(
         weft_command({"node", "--name", name, "--listen", "127.0.0.1:0", "--config", config}));
     return '"' + nodes.back().wait_for_line("listening on ") + '"';
@@ -164,9 +165,11 @@ BOOST_AUTO_TEST_CASE(every_kind_of_png_gives_what_a_viewer_shows_on_white) {
   BOOST_TEST(pixels(png_file(2, 1, {7, 200})) == (Ints{7, 7, 7, 200, 200, 200}));
   BOOST_TEST(pixels(png_file(2, 1, {1, 0}, {.depth = 1})) == (Ints{255, 255, 255, 0, 0, 0}));
   BOOST_TEST(pixels(png_file(1, 1, {2}, {.depth = 2})) == (Ints{170, 170, 170}));
-  BOOST_TEST(pixels(png_file(1, 1, {0x80, 0x01}, {.depth = 16})) == (Ints{128, 128, 128}));
+  BOOST_TEST(pixels(png_file(1, 1, {0x80, 0x01}, {.depth = 16})) == (Ints{0x8001, 0x8001, 0x8001}));
   BOOST_TEST(pixels(png_file(1, 1, {1, 1, 2, 2, 255, 255}, {PNG_COLOR_TYPE_RGB, 16})) ==
-             (Ints{1, 2, 255}));
+             (Ints{257, 514, 65535}));
+  BOOST_TEST(pixels(png_file(1, 2, {0, 1, 255, 255, 0, 1, 0, 0}, {PNG_COLOR_TYPE_GA, 16, true})) ==
+             (Ints{1, 1, 1, 65535, 65535, 65535}));
   BOOST_TEST(pixels(png_file(1, 1, {0, 51}, {PNG_COLOR_TYPE_GA})) == (Ints{204, 204, 204}));
   BOOST_TEST(pixels(png_file(2, 1, {1, 2, 3, 255, 1, 2, 3, 0}, {PNG_COLOR_TYPE_RGBA})) ==
              (Ints{1, 2, 3, 255, 255, 255}));
@@ -238,9 +241,12 @@ BOOST_AUTO_TEST_CASE(a_file_that_is_cut_short_or_lies_is_refused) {
   const auto padded = [&](std::size_t cut, char filler) {
     return jpeg.substr(0, jpeg.size() - cut) + std::string(1000, filler) + "\xFF\xD9";
   };
-  BOOST_TEST(pixels(padded(2, '\0')) == pixels(jpeg));
-  refused(padded(50, '\0'), {"damaged"});
-  refused(padded(2, 'x'), {"damaged"});
+  for (const char filler : {'\0', 'x'}) {
+    BOOST_TEST(pixels(padded(2, filler)) == pixels(jpeg));
+    refused(padded(50, filler), {"damaged"});
+  }
+  // Zeros in the middle, which stand for more pixels than the bytes that were lost.
+  refused(std::string(jpeg).replace(jpeg.size() - 200, 100, 100, '\0'), {"damaged"});
   std::string flipped = png;
   flipped[png.size() / 2] ^= 1;
   refused(flipped, {"damaged"});
@@ -257,6 +263,73 @@ BOOST_AUTO_TEST_CASE(a_file_that_is_cut_short_or_lies_is_refused) {
   refused(jpeg_claiming(jpeg, 8000), {"8000 x 8000 pixels, too many for"});
   refused(jpeg_claiming(jpeg, 32), {"damaged"});
   refused("<html>", {"neither a PNG nor a JPEG"});
+}
+
+BOOST_AUTO_TEST_CASE(spare_bytes_before_a_jpegs_end_marker_are_passed_over) {
+  for (const Bytes& samples : {noise(64 * 64), Bytes(64 * 64)}) {
+    for (const bool progressive : {false, true}) {
+      const std::string jpeg = jpeg_file(64, 64, samples, {.progressive = progressive});
+      for (const std::size_t count : {1, 2, 9, 18, 700}) {
+        const Bytes spare = noise(count + 1);
+        std::string padded = jpeg;
+        padded.insert(padded.end() - 2, spare.begin() + 1, spare.end());
+        BOOST_TEST(pixels(padded) == pixels(jpeg));
+      }
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(all_16_bits_reach_the_model_and_the_statistics) {
+  const auto scan = [](int left, int right) {
+    Bytes samples;
+    for (const int value : {left, right, left, right}) {
+      samples.insert(samples.end(),
+                     {static_cast<std::uint8_t>(value / 256), static_cast<std::uint8_t>(value)});
+    }
+    return png_file(2, 2, samples, {.depth = 16});
+  };
+  scratch.write("ct/soft/1.png", scan(1000, 1002));
+  scratch.write("ct/dense/1.png", scan(1100, 1122));
+  const Preparation preparation = Preparation::fit(recipe, load("ct"));
+  const data::Column channel = preparation.fitted().summary.features.at(0);
+  BOOST_TEST(channel.mean * 65535 == 1056, boost::test_tools::tolerance(1e-9));
+  BOOST_TEST(channel.deviation * 65535 == 55, boost::test_tools::tolerance(1e-9));
+  preparation.save(path("preparation.json"));
+  BOOST_TEST(rounded(Preparation::load(path("preparation.json")).apply(load("ct"))) ==
+             (Ints{1, -1}));
+}
+
+BOOST_AUTO_TEST_CASE(a_file_that_is_not_read_is_refused_by_its_name_and_format) {
+  dot("set/a/1.png");
+  for (const char* clutter : {"README", "a/labels.json", "a/desktop.ini", "download.zip"}) {
+    scratch.write(fs::path("set") / clutter, "junk");
+  }
+  BOOST_TEST(load("set").size() == 1);
+  const auto refused = [&](const std::string& name, const std::string& bytes, Parts parts) {
+    scratch.write("set/" + name, bytes);
+    BOOST_TEST(fails([&] { load("set"); }, {name, "only PNG and JPEG"}));
+    BOOST_TEST(fails([&] { load("set"); }, parts));
+    fs::remove(path("set/" + name));
+  };
+  refused("a/2.nii.gz", "junk", {"NIfTI"});
+  refused("3.NII", "junk", {"NIfTI"});
+  refused("a/IM0001", std::string(128, '\0') + "DICM", {"DICOM"});
+  refused("a/4.npy", "junk", {});
+  refused("a/more.zip", "junk", {});
+  scratch.write("set/b/2.jpg", "RIFF....WEBP");
+  BOOST_TEST(fails([&] { Preparation::fit(recipe, load("set")); }, {"2.jpg", "WebP"}));
+}
+
+BOOST_AUTO_TEST_CASE(an_images_hash_is_of_its_content_and_not_of_its_name_or_place) {
+  const auto hashes = [&](const std::string& folder) {
+    return load(folder).raw().row_hashes(recipe, data::Reader::owner);
+  };
+  dot("first/a/1.png", 1);
+  dot("first/b/2.png", 2);
+  dot("second/a/0.png", 3);
+  dot("second/a/7.png", 2);
+  BOOST_TEST(hashes("first").at(0) != hashes("first").at(1));
+  BOOST_TEST(hashes("first").at(1) == hashes("second").at(1));
 }
 
 BOOST_AUTO_TEST_CASE(an_image_is_scaled_and_its_middle_cut_out) {
