@@ -172,6 +172,40 @@ BOOST_AUTO_TEST_CASE(a_runs_files_are_read_as_people_leave_them) {
   BOOST_TEST(mentions(page_of(first), {"run.json", "newer Weft"}));
 }
 
+BOOST_AUTO_TEST_CASE(a_cut_or_damaged_summary_is_named) {
+  scratch.write("run/metrics.jsonl", R"({"round":1,"train_loss":0.5})");
+  for (const std::string& text :
+       {std::string(R"({"weft_run":1,"state":"fini)"), std::string(), std::string(40, '\0')}) {
+    scratch.write("run/run.json", text);
+    const Outcome outcome = report("run");
+    BOOST_TEST(outcome.status == 1);
+    BOOST_TEST(mentions(outcome.err, {"run/run.json is cut short or damaged"}));
+  }
+  scratch.write("run/run.json", R"({"weft_run":1,"state":7})");
+  BOOST_TEST(mentions(report("run").err, {"run/run.json is damaged"}));
+}
+
+BOOST_AUTO_TEST_CASE(a_mean_of_sites_aucs_is_never_set_beside_a_pooled_one) {
+  // As Weft 0.1 wrote them.
+  scratch.write("two/metrics.jsonl", R"({"round":1,"holdout_auc":0.5,"holdout_sites":[{},{}]})");
+  scratch.write("one/metrics.jsonl", R"({"round":1,"holdout_auc":0.85,"holdout_sites":[{}]})");
+  const std::string two = report("two").out;
+  BOOST_TEST(mentions(two, {"holdout_mean_site_auc", "0.5000"}));
+  BOOST_TEST(!mentions(two, {"holdout_auc"}));
+  const std::string one = report("one").out;
+  BOOST_TEST(mentions(one, {"holdout_auc", "0.8500"}));
+  BOOST_TEST(!mentions(one, {"mean_site_auc"}));
+}
+
+BOOST_AUTO_TEST_CASE(a_figure_that_the_last_round_lacks_is_given_with_its_round) {
+  scratch.write("run/metrics.jsonl", R"({"round":1,"train_loss":0.5,"holdout_auc":0.75})"
+                                     "\n"
+                                     R"({"round":2,"train_loss":null})");
+  const std::string shown = report("run").out;
+  BOOST_TEST(mentions(shown, {"0.7500 (round 1)"}));
+  BOOST_TEST(!mentions(shown, {"train_loss"}));
+}
+
 BOOST_AUTO_TEST_CASE(a_trace_shows_a_failed_round_and_replaces_only_a_trace) {
   scratch.write("notes.txt", "mine");
   BOOST_TEST(mentions(train({}, "run", {"--trace", path("notes.txt")}).err, {"not a trace"}));
@@ -201,8 +235,9 @@ BOOST_AUTO_TEST_CASE(both_ends_are_ready_once_they_have_met) {
   BOOST_TEST(status(coordinator, "/healthz") == "200");
   BOOST_TEST(status(coordinator, "/readyz") == "503");
 
-  const std::string config = scratch.write(
-      "site.toml", "log_format = 'json'\n[datasets.bands]\nfeatures = 'x.npy'\nlabels = 'y.npy'\n");
+  const std::string config = scratch.write("site.toml",
+                                           "log_format = 'json'\n[datasets.bands]\nfeatures = "
+                                           "'x.npy'\nlabels = 'y.npy'\ntrust = ['home']\n");
   Process node(weft_command({"node", "--name", "north", "--join", address, "--config", config,
                              "--metrics", "127.0.0.1:0"}));
   const std::string site = node.wait_for_line("metrics on ");

@@ -4,9 +4,11 @@
 
 #include <cmath>
 #include <fstream>
+#include <iterator>
 #include <nlohmann/json.hpp>
 
 #include "apps/cli/errors.hpp"
+#include "apps/cli/text.hpp"
 
 namespace weft::cli {
 namespace {
@@ -22,7 +24,8 @@ void reading(const std::string& where, const Read& read) {
     in_context(where, read);
   } catch (const Json::exception& error) {
     const std::string_view text = error.what();  // After "[json.exception.KIND.N] ".
-    throw Error(fmt::format("{}: {:.200}", where, text.substr(text.find(' ') + 1)));
+    throw Error(
+        fmt::format("{} is damaged: {}", where, printable(text.substr(text.find(' ') + 1, 200))));
   }
 }
 
@@ -45,7 +48,13 @@ void read_round(const Json& line, History& history) {
     throw Error(fmt::format("expected an object with a \"round\" after {}", history.rounds));
   }
   const std::int64_t round = history.rounds = line["round"];
-  for (const auto& [name, value] : line.items()) {
+  const std::size_t evaluated = list_in(line, "holdout_sites").size();
+  if (evaluated > 0) {
+    history.figures["holdout_sites"].emplace_back(round, static_cast<double>(evaluated));
+  }
+  for (const auto& [key, value] : line.items()) {
+    // Weft 0.1 wrote the mean of several sites' AUCs under the name of one set of rows'.
+    const std::string name = key == "holdout_auc" && evaluated > 1 ? "holdout_mean_site_auc" : key;
     if (value.is_number()) history.figures[name].emplace_back(round, value.get<double>());
     if (value.is_null()) history.figures[name].emplace_back(round, NAN);
   }
@@ -110,7 +119,13 @@ History History::load(const fs::path& folder) {
 
   if (const fs::path file = folder / summary_name; fs::exists(file)) {
     std::ifstream in = open_file(file);
-    reading(file.string(), [&] { history.summary = read_summary(Json::parse(in)); });
+    const Json json = Json::parse(std::string(std::istreambuf_iterator(in), {}), nullptr, false);
+    if (json.is_discarded()) {
+      throw Error(fmt::format(
+          "{} is cut short or damaged; move it away for a report without the run's settings",
+          file.string()));
+    }
+    reading(file.string(), [&] { history.summary = read_summary(json); });
   }
   return history;
 }

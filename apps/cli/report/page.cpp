@@ -30,6 +30,7 @@ const std::vector<Topic> topics{
     {"Loss", {"test_loss", "train_loss", "holdout_loss"}},
     {"Accuracy", {"test_accuracy", "holdout_accuracy"}},
     {"Area under the ROC curve", {"test_auc", "holdout_auc"}},
+    {"Mean of the sites' own areas under the ROC curve", {"holdout_mean_site_auc"}},
     {"Error", {"test_rmse", "holdout_rmse", "test_mae", "holdout_mae"}},
     {"Privacy spent", {"epsilon"}},
     {"Seconds", {"seconds"}},
@@ -52,9 +53,11 @@ std::string final_figure(const History& run, const std::string& name) {
   const auto figure = run.figures.find(name);
   if (figure == run.figures.end()) return "";
   if (name == "seconds") return fmt::format("{:.1f}", total(figure->second));
-  const double last = figure->second.back().second;
-  if (name == "best_round") return fmt::format("{:.0f}", last);
-  return std::isnan(last) ? "" : fmt::format("{:.4f}", last);
+  const auto [round, last] = figure->second.back();
+  if (std::isnan(last)) return "";
+  const bool is_whole = name == "best_round" || name == "holdout_sites";
+  const std::string text = fmt::format("{:.{}f}", last, is_whole ? 0 : 4);
+  return round == run.rounds ? text : fmt::format("{} (round {})", text, round);
 }
 
 std::string lines_html(const std::string& text) {
@@ -222,6 +225,7 @@ Rows overview(const Runs& runs) {
   add("rounds", [](const History& run) { return std::to_string(run.rounds); });
   add("sites",
       [](const History& run) { return run.sites.empty() ? "" : std::to_string(run.sites.size()); });
+  add("holdout_sites", [](const History& run) { return final_figure(run, "holdout_sites"); });
   for (const Topic& topic : topics) {
     for (const std::string& name : topic.figures) {
       add(name, [&](const History& run) { return final_figure(run, name); });
