@@ -113,7 +113,8 @@ Offset<schema::Evaluation> encode_evaluation(Draft& draft, const std::optional<E
   std::vector<std::int64_t> cells;
   for (const auto& row : given->confusion) cells.insert(cells.end(), row.begin(), row.end());
   return schema::CreateEvaluationDirect(draft.builder, given->rows, given->loss, given->accuracy,
-                                        given->auc, given->rmse, given->mae, &cells);
+                                        given->auc, given->rmse, given->mae, &cells,
+                                        given->loss_weight, given->labels, &given->label_aucs);
 }
 
 std::vector<std::vector<std::int64_t>> decode_confusion(const schema::Evaluation& table) {
@@ -129,15 +130,27 @@ std::vector<std::vector<std::int64_t>> decode_confusion(const schema::Evaluation
   return matrix;
 }
 
+std::vector<double> decode_label_aucs(const schema::Evaluation& table) {
+  if (table.label_aucs() == nullptr) return {};
+  constexpr std::size_t most = std::size_t{1} << 24;
+  auto aucs = detail::elements<double>(table.label_aucs(), most);
+  for (const double auc : aucs) decode_figure(auc, 1);
+  return aucs;
+}
+
 std::optional<Evaluation> decode_evaluation(const schema::Evaluation* table) {
   if (table == nullptr) return {};
-  return Evaluation{.loss = table->loss(),
-                    .accuracy = decode_figure(table->accuracy(), 1),
-                    .auc = decode_figure(table->auc(), 1),
-                    .rmse = decode_figure(table->rmse()),
-                    .mae = decode_figure(table->mae()),
-                    .rows = checked_count(table->rows(), "rows"),
-                    .confusion = decode_confusion(*table)};
+  return Evaluation{
+      .loss = table->loss(),
+      .accuracy = decode_figure(table->accuracy(), 1),
+      .auc = decode_figure(table->auc(), 1),
+      .rmse = decode_figure(table->rmse()),
+      .mae = decode_figure(table->mae()),
+      .rows = checked_count(table->rows(), "rows"),
+      .confusion = decode_confusion(*table),
+      .loss_weight = detail::not_negative(table->loss_weight(), "the loss's denominator"),
+      .labels = checked_count(table->labels(), "labels"),
+      .label_aucs = decode_label_aucs(*table)};
 }
 
 }  // namespace

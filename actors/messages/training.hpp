@@ -56,7 +56,8 @@ struct Run {
   std::uint64_t run = 0;
   Round round;
   std::vector<detail::Array> weights;  ///< And after them, any control variates.
-  /// Evaluate on the held-out rows, and do not train. The Outcome then has only an evaluation.
+  /// Evaluate on the held-out rows, and do not train. The Outcome then has only an evaluation
+  /// and the data's digest.
   std::optional<Task> evaluate;
   detail::Lineage lineage;
 };
@@ -89,8 +90,8 @@ struct Outcome {
   std::optional<Evaluation> evaluation;
   double rate_sum = 0;
   std::optional<double> epsilon;
-  /// In a secure sum there are only these, the masked words as the one weight, and under
-  /// differential privacy the epsilon and the rows.
+  /// In a secure sum there are only these, the masked words as the one weight, the data's digest,
+  /// and under differential privacy the epsilon and the rows.
   detail::Parcels parcels;
   double seconds = 0;  ///< For the store's Trained.
   bool lost_controls = false;

@@ -85,7 +85,10 @@ Outcome Masking::answer(const Fetch& request, Outcome& update) {
     update.weights.clear();
   }
   auto [parcels, words] = sum_->answer(*request.phase, request.parcels);
-  Outcome outcome{.run = request.run, .epsilon = update.epsilon, .parcels = std::move(parcels)};
+  Outcome outcome{.run = request.run,
+                  .epsilon = update.epsilon,
+                  .parcels = std::move(parcels),
+                  .data_digest = update.data_digest};
   if (update.epsilon) outcome.rows = update.rows;  // It is public then.
   if (!words.empty()) outcome.weights = {detail::array_of_words(words)};
   return outcome;

@@ -4,11 +4,17 @@
 
 #include <cmath>
 #include <exception>
+#include <fstream>
 #include <utility>
 
 #include "actors/node/lent.hpp"
 #include "actors/node/staff.hpp"
 #include "monitoring/instruments.hpp"
+#include "runtime/core/digest.hpp"
+#include "runtime/core/file.hpp"
+#include "runtime/core/text.hpp"
+#include "runtime/privacy/crypto.hpp"
+#include "runtime/train/figures.hpp"
 
 namespace weft::actors {
 namespace {
@@ -21,6 +27,22 @@ void check_wanted(const Loans& loans) {
   if (loans.stop.stop_requested()) throw Error("the work was stopped");
 }
 
+/// A random key that never leaves the site, made when it is first needed.
+std::string digest_key(const std::filesystem::path& state_dir) {
+  const std::filesystem::path file = state_dir / "digest.key";
+  std::string key(crypto::key_bytes, '\0');
+  if (std::ifstream(file, std::ios::binary).read(key.data(), std::ssize(key))) return key;
+  key = crypto::random_key();
+  try {
+    std::filesystem::create_directories(state_dir);
+    detail::replace_file(file, {std::as_bytes(std::span(key))});
+  } catch (const std::exception& error) {
+    detail::log(LogLevel::error, error.what());
+    throw Error("it cannot write to its state_dir; its log has the cause");
+  }
+  return key;
+}
+
 }  // namespace
 
 Worker::Worker(const SiteConfig& site)
@@ -28,6 +50,7 @@ Worker::Worker(const SiteConfig& site)
       device_(site.device),
       backend_(kernels::open_backend(site.device)),
       compressors_(site.compressors),
+      state_dir_(site.state_dir),
       memories_(site.state_dir) {
   for (const auto& [name, dataset] : site.datasets) {
     if (dataset.privacy) ledgers_.try_emplace(name, site.state_dir, name, *dataset.privacy);
@@ -100,16 +123,33 @@ void Worker::install(Conversation job, Install request, const Loans& loans, Outb
   detail::SiteJob work(node_, request.config, request.method, backend_, compressors_, memories_,
                        ledger == ledgers_.end() ? std::nullopt : std::optional(ledger->second));
   work.check(rows.training);
-  jobs_.emplace(job, Job{std::move(work), std::move(rows), std::move(request), loans.edition});
+  std::string digest = digest_of(rows, request, loans);
+  jobs_.emplace(job, Job{std::move(work), std::move(rows), std::move(request), loans.edition,
+                         std::move(digest)});
   out.post(gate, job, Installed{});
 }
 
-void Worker::refresh(Job& job, const Loans& loans) {
+// With the digest of the rows itself, a driver could test its guess of what they are.
+std::string Worker::digest_of(const data::Split& rows, const Install& terms,
+                              const Loans& loans) const {
+  constexpr std::size_t digits = 8;
+  if (terms.method.privacy || rows.digest.empty()) return "";
+  std::string text = rows.digest;
+  if (loans.min_statistic_rows > 1 && !state_dir_.empty()) {
+    text = crypto::derive(digest_key(state_dir_), text);
+  } else if (rows.training.size() < loans.min_statistic_rows) {
+    return "";
+  }
+  return detail::sha256_hex(std::as_bytes(std::span(text))).substr(0, digits);
+}
+
+void Worker::refresh(Job& job, const Loans& loans) const {
   data::Split rows = rows_of(job.terms, loans);
   if (job.terms.method.privacy && rows.training.size() != job.rows.training.size()) {
     throw Error("its number of rows has changed, on which the epsilon of a private job rests");
   }
   job.work.check(rows.training);
+  job.digest = digest_of(rows, job.terms, loans);
   job.rows = std::move(rows);
   job.edition = loans.edition;
 }
@@ -144,8 +184,9 @@ void Worker::train(Conversation job, Run request, const Loans& loans, Outbox& ou
              Progress{request.run, static_cast<double>(done) / static_cast<double>(total)});
   };
   const RowSource& rows = jobs_.at(job).rows.training;
-  detail::Trainer::Result result = jobs_.at(job).work.run(
-      rows, std::move(request.weights), request.round, request.lineage, after_step);
+  detail::Trainer::Result result =
+      jobs_.at(job).work.run(rows, std::move(request.weights), request.round, request.lineage,
+                             after_step, {loans.min_statistic_rows});
   out.post(gate, job,
            Outcome{request.run,
                    std::move(result.weights),
@@ -159,11 +200,11 @@ void Worker::train(Conversation job, Run request, const Loans& loans, Outbox& ou
                    is_timed ? seconds(out.now() - began) : 0,
                    result.lost_controls,
                    result.loss_weight,
-                   is_timed ? jobs_.at(job).rows.digest : ""});
+                   jobs_.at(job).digest});
 }
 
 void Worker::evaluate(Conversation job, const Run& request, const Loans& loans, Outbox& out) {
-  const auto& [work, rows, terms, edition] = jobs_.at(job);
+  const auto& [work, rows, terms, edition, digest] = jobs_.at(job);
   if (!rows.held || rows.held->size() == 0) throw Error("it holds out no row");
   const TrainingConfig& config = work.config();
   const Plan model = work.model(request.weights, request.lineage);
@@ -172,10 +213,12 @@ void Worker::evaluate(Conversation job, const Run& request, const Loans& loans, 
     check_wanted(loans);
     return held.take(numbers, key);
   });
-  Evaluation evaluation = weft::evaluate(model, config.loss, stoppable, *request.evaluate);
-  // A cell may count a single row, and the matrix tells which labels this site has.
+  Evaluation evaluation = detail::evaluate_at_least({loans.min_statistic_rows}, model, config.loss,
+                                                    stoppable, *request.evaluate);
+  // Also a matrix without a small cell tells which labels this site has.
   if (loans.min_rows > 1 || terms.method.secure_aggregation) evaluation.confusion = {};
-  out.post(gate, job, Outcome{.run = request.run, .evaluation = std::move(evaluation)});
+  out.post(gate, job,
+           Outcome{.run = request.run, .evaluation = std::move(evaluation), .data_digest = digest});
 }
 
 }  // namespace weft::actors

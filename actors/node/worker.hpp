@@ -31,6 +31,7 @@ class Worker final : public Protocol {
     data::Split rows;
     Install terms;
     std::uint64_t edition = 0;  ///< Of the rows.
+    std::string digest;         ///< Of the rows, as the driver is told it.
   };
 
   void work_on_job(Envelope& envelope, Outbox& out);
@@ -39,13 +40,15 @@ class Worker final : public Protocol {
   void train(Conversation job, Run request, const Loans& loans, Outbox& out);
   void evaluate(Conversation job, const Run& request, const Loans& loans, Outbox& out);
   /// Takes the rows that the owner has put in place of the job's.
-  static void refresh(Job& job, const Loans& loans);
+  void refresh(Job& job, const Loans& loans) const;
+  std::string digest_of(const data::Split& rows, const Install& terms, const Loans& loans) const;
   void record_spending() const;
 
   std::string node_;
   Device device_;
   std::shared_ptr<kernels::Backend> backend_;
   detail::Compressors compressors_;
+  std::filesystem::path state_dir_;
   detail::Memories memories_{{}};
   std::map<std::string, detail::Ledger> ledgers_;  ///< Of the datasets that have a budget.
   std::map<Conversation, Job> jobs_;

@@ -18,5 +18,8 @@ struct Evaluations {
 
 /// The figures that an evaluation has, under their names.
 std::vector<std::pair<std::string, double>> figures_of(const Evaluation& evaluation);
+/// The same for those that have a value for each label, which is NaN where a label has none.
+std::vector<std::pair<std::string, std::vector<double>>> label_figures_of(
+    const Evaluation& evaluation);
 
 }  // namespace weft::cli

@@ -102,9 +102,9 @@ const Spending& SiteJob::spending(std::int64_t rows) {
 
 Trainer::Result SiteJob::train(const RowSource& rows, std::vector<Array> weights,
                                const Round& round, const Trainer::Progress& progress,
-                               std::span<const Array> drifts) {
+                               std::span<const Array> drifts, const Minimum& minimum) {
   if (auto* plain = std::get_if<Trainer>(&trainer_)) {
-    return plain->run(rows, std::move(weights), round, site_, progress, drifts);
+    return plain->run(rows, std::move(weights), round, site_, progress, drifts, minimum);
   }
   if (rows.size() == 0) return {std::move(weights)};
   const Spending& cost = spending(rows.size());
@@ -123,10 +123,10 @@ bool SiteJob::keeps_state() const {
          (compressor_ && compressor_->feeds_back());
 }
 
-Weights SiteJob::recall(const Lineage& lineage, std::vector<Array>& weights) const {
+std::optional<Weights> SiteJob::recall(const Lineage& lineage, std::vector<Array>& weights) const {
   layout_.check(weights);
   if (!keeps_state() || lineage.basis == 0) return {};
-  const std::optional<Weights> state = on_own_files(
+  std::optional<Weights> state = on_own_files(
       site_, "read its state of the job", [&] { return memories_.recall(key_, lineage.basis); });
   if (!state) {
     log(LogLevel::warning,
@@ -138,7 +138,7 @@ Weights SiteJob::recall(const Lineage& lineage, std::vector<Array>& weights) con
     const auto own = state->find("personal/" + layout_.names[i]);
     if (travels_[i] == Travel::personal && own != state->end()) weights[i] = fetch(own->second);
   }
-  return *state;
+  return state;
 }
 
 Plan SiteJob::model(std::vector<Array> given, const Lineage& lineage) const {
@@ -167,7 +167,8 @@ Tensor SiteJob::send_change(std::size_t index, Tensor change, Weights& state,
 }
 
 Trainer::Result SiteJob::run(const RowSource& rows, std::vector<Array> given, const Round& round,
-                             const Lineage& lineage, const Trainer::Progress& progress) {
+                             const Lineage& lineage, const Trainer::Progress& progress,
+                             const Minimum& minimum) {
   const Untracked untracked;
   const std::size_t count = travels_.size();
   std::vector<Array> controls;
@@ -175,9 +176,11 @@ Trainer::Result SiteJob::run(const RowSource& rows, std::vector<Array> given, co
     controls.assign(given.begin() + std::ssize(travels_), given.end());
     given.resize(count);
   }
-  Weights state = recall(lineage, given);
+  std::optional<Weights> recalled = recall(lineage, given);
   const bool has_controls = method_.controls && lineage.basis > lineage.controls_after;
-  const bool lost_controls = has_controls && state.empty();
+  // A state without variates is no lost one: at a learning rate of 0 they stay zeros.
+  const bool lost_controls = has_controls && !recalled;
+  Weights state = std::move(recalled).value_or(Weights());
   if (!has_controls) {
     std::erase_if(state, [](const auto& entry) { return entry.first.starts_with("control/"); });
   }
@@ -197,7 +200,7 @@ Trainer::Result SiteJob::run(const RowSource& rows, std::vector<Array> given, co
   // Where nothing else holds the weights, training can reuse their memory.
   const bool needs_start = method_.controls || method_.sends_changes || method_.secure_aggregation;
   const std::vector<Array> start = needs_start ? given : std::vector<Array>();
-  Trainer::Result result = train(rows, std::move(given), round, progress, drifts);
+  Trainer::Result result = train(rows, std::move(given), round, progress, drifts, minimum);
   result.lost_controls = lost_controls;
   const std::vector<Array> trained = std::exchange(result.weights, {});
 
@@ -219,9 +222,12 @@ Trainer::Result SiteJob::run(const RowSource& rows, std::vector<Array> given, co
 
   if (const auto& secure = method_.secure_aggregation) {
     if (rows.size() == 0) throw Error("it has no rows");
-    result.weights = {
-        to_words({std::move(result.weights), rows.size(), result.samples, result.loss},
-                 shared_of(start, travels_), secure->range)};
+    result.weights = {to_words({.weights = std::move(result.weights),
+                                .rows = rows.size(),
+                                .samples = result.samples,
+                                .loss = result.loss,
+                                .loss_weight = result.loss_weight},
+                               shared_of(start, travels_), secure->range)};
   }
 
   if (!keeps_state()) return result;

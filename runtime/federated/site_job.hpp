@@ -31,7 +31,8 @@ class SiteJob {
   /// `given` is what Aggregation::begin gives. The result's weights are what Aggregation::add
   /// takes or, under secure aggregation, one array of words that is yet to be masked.
   Trainer::Result run(const RowSource& rows, std::vector<Array> given, const Round& round,
-                      const Lineage& lineage, const Trainer::Progress& progress = {});
+                      const Lineage& lineage, const Trainer::Progress& progress = {},
+                      const Minimum& minimum = {});
   /// The model with these trained weights, except for the site's personal ones.
   Plan model(std::vector<Array> given, const Lineage& lineage) const;
 
@@ -39,10 +40,11 @@ class SiteJob {
   /// What a private round costs.
   const Spending& spending(std::int64_t rows);
   Trainer::Result train(const RowSource& rows, std::vector<Array> weights, const Round& round,
-                        const Trainer::Progress& progress, std::span<const Array> drifts);
+                        const Trainer::Progress& progress, std::span<const Array> drifts,
+                        const Minimum& minimum);
   bool keeps_state() const;
-  /// The site's state, whose personal weights it also puts among `weights`.
-  Weights recall(const Lineage& lineage, std::vector<Array>& weights) const;
+  /// The site's state, whose personal weights it also puts among `weights`. None if it has none.
+  std::optional<Weights> recall(const Lineage& lineage, std::vector<Array>& weights) const;
   /// Appends what travels of a parameter's change, and returns what the coordinator will make of
   /// it.
   Tensor send_change(std::size_t index, Tensor change, Weights& state,

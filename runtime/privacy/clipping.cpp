@@ -11,6 +11,7 @@
 #include "runtime/ops/toolkit.hpp"
 #include "runtime/plan/data.hpp"
 #include "runtime/privacy/vectorize.hpp"
+#include "runtime/train/denominator.hpp"
 
 namespace weft::detail {
 namespace {
@@ -42,11 +43,13 @@ Tensor squared_norms(const Tensor& rows) {
 
 ClippedSum::ClippedSum(const TrainingConfig& config) {
   const PlanData& model = config.model.data();
-  const PlanData& loss = config.loss.data();
+  const Plan weighted = with_row_weight(config.loss);
+  const PlanData& loss = weighted.data();
   const Untracked untracked;
   std::vector<Id> wanted;
   std::vector<std::size_t> positions;
   Seed seed;
+  std::vector<Id> row_weight;
   {
     Recorder recorder;
     const Tensor x = recorder.input({model.input(0).dtype, model.input(0).shape.at(1)});
@@ -64,7 +67,9 @@ ClippedSum::ClippedSum(const TrainingConfig& config) {
     const auto weight = [&](const PlanData::Weight& entry) { return weights.at(entry.name); };
     const auto constant = [&](const Array& array) { return recorder.input(array.spec); };
     const Tensor output = invoke(model, model.training, {x}, weight, constant, key)[0];
-    const Tensor value = invoke(loss, loss.training, {output, y}, weight, constant, key + 1)[0];
+    const auto losses = invoke(loss, loss.training, {output, y}, weight, constant, key + 1);
+    const Tensor& value = losses[0];
+    row_weight = {recorder.id_of(losses[1]), recorder.id_of(losses[2])};
     seed = {recorder.id_of(value), recorder.id_of(ones_like(value))};
     program_ = std::move(recorder.program);
   }
@@ -75,6 +80,7 @@ ClippedSum::ClippedSum(const TrainingConfig& config) {
     program_.outputs.push_back(*gradients[i]);
   }
   factorize();
+  program_.outputs.insert(program_.outputs.end(), row_weight.begin(), row_weight.end());
   program_ = compact(std::move(program_));
 
   const std::vector<bool> varies = reached_from(program_, own_inputs);
@@ -128,8 +134,11 @@ ClippedSum::Result ClippedSum::operator()(const Examples& examples,
   }
 
   const Tensor usable = sound * lt(squares, most_squares);  // False for NaN too.
+  // Clipping all to one norm would undo the labels' weights, so a lighter row gets a lesser norm.
+  const Tensor limit = output[0].spread(count) * clip;
+  const Tensor unclipped = output[1].spread(count);
   const Tensor scales =
-      unsqueeze(where(usable * examples.present, minimum(clip / sqrt(squares), 1), 0), 1);
+      unsqueeze(where(usable * examples.present, minimum(limit / sqrt(squares), unclipped), 0), 1);
   Result result{{}, sum(examples.present * eq(usable, false))};
   for (std::size_t i = 0; i < gradients.size(); ++i) {
     // A scale of 0 would not remove a NaN, but a gate does.

@@ -10,7 +10,8 @@
 namespace weft::detail {
 
 /// The sum of many examples' gradients, each clipped alone. An example's gradient is that of the
-/// model and its loss, run on a batch that holds this example and no other.
+/// model and its loss, run on a batch that holds this example and no other. The loss's class
+/// weights or `pos_weight` lower the norm that an example is clipped to: see with_row_weight.
 class ClippedSum {
  public:
   struct Examples {
@@ -41,7 +42,8 @@ class ClippedSum {
  private:
   void factorize();
 
-  /// From one example's features, label and key and what is shared, to its gradients' factors.
+  /// From one example's features, label and key and what is shared, to its gradients' factors
+  /// and then the two outputs that with_row_weight adds.
   Program program_;
   std::vector<std::size_t> parameters_;
   /// Two for a gradient that is an outer product, as a linear layer's is; otherwise one.

@@ -12,8 +12,23 @@ namespace {
 
 /// Whole numbers have a range of their own, in which they are exact.
 constexpr double most_whole = 0x1p24;
-/// The loss may be large, so it travels as a multiple of the range and a remainder.
-constexpr std::size_t loss_words = 2;
+/// The loss's numerator and denominator may be of any size, so each travels as three digits to the
+/// base `most_whole`. The first counts whole ranges.
+constexpr std::size_t digits = 3;
+constexpr std::size_t loss_words = 2 * digits;
+
+void append_digits(std::vector<double>& values, double number, double range) {
+  double rest = number / most_whole;
+  for (std::size_t i = 1; i < digits; ++i) {
+    values.push_back(std::trunc(rest / range * most_whole) * range / most_whole);
+    rest = (rest - values.back()) * most_whole;
+  }
+  values.push_back(rest);
+}
+
+double number_of(std::span<const double> values) {
+  return values[0] * most_whole + values[1] + values[2] / most_whole;
+}
 
 double scale_of(const Array& weight, double range) {
   return is_floating(weight.spec.dtype) ? 1 : range / most_whole;
@@ -38,12 +53,10 @@ Array to_words(const Summand& update, std::span<const Array> start, double range
     values.insert(values.end(), own.begin(), own.end());
     values.push_back(sum(lt(value, 0)).item() > 0 ? range : 0);
   }
-  // The mean is by rows, and that of the loss is to be by samples.
-  const double loss =
-      update.loss * static_cast<double>(update.samples) / static_cast<double>(update.rows);
-  const double whole = std::trunc(loss / range) * range;
-  values.push_back(whole / most_whole);
-  values.push_back(loss - whole);
+  // The mean of the words is by rows, and that of the loss is to be by its denominator.
+  const double weight = update.loss_weight / static_cast<double>(update.rows);
+  append_digits(values, update.loss * weight, range);
+  append_digits(values, weight, range);
   return array_of_words(FixedPoint(range).encode(values, update.rows, update.samples));
 }
 
@@ -62,8 +75,10 @@ Summand from_words(std::span<const std::uint64_t> sum, std::span<const Array> st
     const Tensor value = wrap(weight) + change;
     result.weights.push_back(fetch((has_negative ? value : maximum(value, 0)).to(dtype)));
   }
-  result.loss = (rest[0] * most_whole + rest[1]) * static_cast<double>(mean.rows) /
-                static_cast<double>(std::max<std::int64_t>(mean.samples, 1));
+  if (const double weight = number_of(rest.subspan(digits)); weight > 0) {
+    result.loss = number_of(rest) / weight;
+    result.loss_weight = weight * static_cast<double>(mean.rows);
+  }
   return result;
 }
 

@@ -18,6 +18,7 @@ struct Summand {
   std::int64_t samples = 0;
   double loss = 0;
   std::int64_t clipped = 0;  ///< Of a mean.
+  double loss_weight = 0;    ///< The denominator of `loss`. That of a mean is the sites' total.
 };
 
 // `start` is the weights that the round began with. What is summed is the change from those, and

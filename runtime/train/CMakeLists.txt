@@ -1,2 +1,3 @@
 target_sources(weft_runtime PRIVATE
-  average.cpp config.cpp evaluate.cpp feed.cpp figures.cpp private_model.cpp step.cpp trainer.cpp)
+  average.cpp config.cpp denominator.cpp evaluate.cpp feed.cpp figures.cpp private_model.cpp
+  step.cpp trainer.cpp)

@@ -42,20 +42,79 @@ Confusion summed_confusion(const std::map<std::string, Evaluation>& sites) {
   return sum;
 }
 
+/// A weighted mean, to which a weight of 0 adds nothing, even beside a NaN.
+class Mean {
+ public:
+  void add(double value, double weight) {
+    if (weight == 0) return;
+    total_ += value * weight;
+    weight_ += weight;
+  }
+  std::optional<double> result() const {
+    return weight_ > 0 ? std::optional(total_ / weight_) : std::nullopt;
+  }
+
+ private:
+  double total_ = 0;
+  double weight_ = 0;
+};
+
+/// Gives `mean` the mean of the labels' AUCs that are not NaN, and `each` all of them if there are
+/// several labels.
+void summarize_aucs(std::vector<double> aucs, std::optional<double>& mean,
+                    std::vector<double>& each) {
+  Mean known;
+  for (const double auc : aucs) known.add(auc, std::isnan(auc) ? 0 : 1);
+  mean = known.result();
+  if (aucs.size() > 1) each = std::move(aucs);
+}
+
+/// For each label, the mean of the sites' AUCs, weighted by rows.
+std::vector<double> mean_site_aucs(const std::map<std::string, Evaluation>& sites) {
+  std::vector<Mean> means;
+  for (const auto& [name, site] : sites) {
+    const std::vector<double> own =
+        site.label_aucs.empty() ? std::vector{site.auc.value_or(NAN)} : site.label_aucs;
+    means.resize(std::max(means.size(), own.size()));
+    for (std::size_t i = 0; i < own.size(); ++i) {
+      if (!std::isnan(own[i])) means[i].add(own[i], static_cast<double>(site.rows));
+    }
+  }
+  std::vector<double> aucs;
+  aucs.reserve(means.size());
+  for (const Mean& mean : means) aucs.push_back(mean.result().value_or(NAN));
+  return aucs;
+}
+
+/// The axis of a binary task's labels: the last of [batch, labels] or [batch, time, labels], and
+/// the channels of an image. Gives its length and its stride.
+std::pair<std::size_t, std::size_t> label_axis(const Shape& shape) {
+  if (shape.rank() < 2) return {1, 1};
+  const std::size_t axis = shape.rank() == 3 ? 2 : 1;
+  std::int64_t stride = 1;
+  for (std::size_t i = axis + 1; i < shape.rank(); ++i) stride *= std::int64_t{shape[i]};
+  return {std::int64_t{shape[axis]}, stride};
+}
+
 }  // namespace
 
-void Figures::add(const Tensor& output, const Tensor& labels) {
-  if (task_ == Task::classes) return add_classes(output, labels);
+void Figures::add(const Tensor& output, const Tensor& labels, std::span<const std::int64_t> rows,
+                  const std::vector<bool>& counted) {
+  if (task_ == Task::classes) return add_classes(output, labels, rows, counted);
   if (output.numel() != labels.numel()) return;
   const std::vector<double> given = output.values<double>();
   const std::vector<double> wanted = labels.values<double>();
-  count_ += static_cast<double>(wanted.size());
+  const auto [width, stride] = label_axis(labels.shape());
+  if (task_ == Task::binary) expect(2, width);
   for (std::size_t i = 0; i < wanted.size(); ++i) {
+    if (!counted[i]) continue;
+    ++count_;
     if (task_ == Task::binary) {
+      const std::int64_t row = rows[i * rows.size() / wanted.size()];
       const bool positive = wanted[i] > 0.5;
       right_ += (positive ? given[i] > 0 : given[i] <= 0) ? 1 : 0;
-      scores_.emplace_back(given[i], positive);
-      confuse(2, positive ? 1 : 0, given[i] > 0 ? 1 : 0);
+      rank(i / stride % width, given[i], positive, row);
+      confuse(positive ? 1 : 0, given[i] > 0 ? 1 : 0, row);
     } else {
       squared_ += (given[i] - wanted[i]) * (given[i] - wanted[i]);
       absolute_ += std::abs(given[i] - wanted[i]);
@@ -63,7 +122,8 @@ void Figures::add(const Tensor& output, const Tensor& labels) {
   }
 }
 
-void Figures::add_classes(const Tensor& output, const Tensor& labels) {
+void Figures::add_classes(const Tensor& output, const Tensor& labels,
+                          std::span<const std::int64_t> rows, const std::vector<bool>& counted) {
   if (labels.dtype() != DType::int64 || output.rank() != labels.rank() + 1) return;
   if (output.size(-1) == Dim(0)) return;
   const Tensor chosen = argmax(output, -1);
@@ -72,57 +132,81 @@ void Figures::add_classes(const Tensor& output, const Tensor& labels) {
   const std::vector<std::int64_t> wanted = labels.values<std::int64_t>();
   const std::int64_t classes = output.size(-1);
   const std::vector<double> pairs = classes == 2 ? output.values<double>() : std::vector<double>();
+  expect(classes, 1);
   for (std::size_t i = 0; i < wanted.size(); ++i) {
-    if (wanted[i] < 0 || wanted[i] >= classes) continue;  // A loss may ignore such a label.
+    if (!counted[i] || wanted[i] < 0 || wanted[i] >= classes) continue;
+    const std::int64_t row = rows[i * rows.size() / wanted.size()];
     ++count_;
     right_ += given[i] == wanted[i] ? 1 : 0;
-    if (classes == 2) scores_.emplace_back(pairs[2 * i + 1] - pairs[2 * i], wanted[i] == 1);
-    confuse(classes, wanted[i], given[i]);
+    if (classes == 2) rank(0, pairs[2 * i + 1] - pairs[2 * i], wanted[i] == 1, row);
+    confuse(wanted[i], given[i], row);
   }
 }
 
-void Figures::confuse(std::size_t classes, std::size_t label, std::size_t given) {
-  if (classes > Evaluation::max_confusion_classes) return;
-  if (confusion_.empty()) confusion_.assign(classes, std::vector<std::int64_t>(classes));
+void Figures::expect(std::size_t classes, std::size_t labels) {
+  if (classes == 2)
+    rankings_.resize(labels, {{}, {Contributors(minimum_), Contributors(minimum_)}});
+  if (classes > Evaluation::max_confusion_classes || !confusion_.empty()) return;
+  confusion_.assign(classes, std::vector<std::int64_t>(classes));
+  cells_.assign(classes * classes, Contributors(minimum_));
+}
+
+void Figures::rank(std::size_t label, double score, bool positive, std::int64_t row) {
+  rankings_[label].scores.emplace_back(score, positive);
+  rankings_[label].classes.at(positive ? 1 : 0).add(row);
+}
+
+void Figures::confuse(std::size_t label, std::size_t given, std::int64_t row) {
+  if (confusion_.empty()) return;
   ++confusion_.at(label).at(given);
+  cells_[label * confusion_.size() + given].add(row);
 }
 
-Evaluation Figures::result(double loss, std::int64_t rows) const {
-  if (count_ == 0) return {.loss = loss, .rows = rows};
-  if (task_ == Task::regression) {
-    return {.loss = loss,
-            .rmse = std::sqrt(squared_ / count_),
-            .mae = absolute_ / count_,
-            .rows = rows};
+Evaluation Figures::result() const {
+  Evaluation result{.labels = count_};
+  const auto is_safe = [](const Contributors& cell) { return cell.none() || cell.enough(); };
+  if (std::ranges::all_of(cells_, is_safe)) result.confusion = confusion_;
+  std::vector<double> aucs;
+  for (const auto& [scores, classes] : rankings_) {
+    const bool enough = std::ranges::all_of(classes, &Contributors::enough);
+    aucs.push_back(enough ? area_under_curve(scores).value_or(NAN) : NAN);
   }
-  return {.loss = loss,
-          .accuracy = right_ / count_,
-          .auc = area_under_curve(scores_),
-          .rows = rows,
-          .confusion = confusion_};
+  summarize_aucs(std::move(aucs), result.auc, result.label_aucs);
+  if (count_ == 0) return result;
+  const auto count = static_cast<double>(count_);
+  if (task_ == Task::regression) {
+    result.rmse = std::sqrt(squared_ / count);
+    result.mae = absolute_ / count;
+  } else {
+    result.accuracy = right_ / count;
+  }
+  return result;
 }
 
 Evaluation combine(const std::map<std::string, Evaluation>& sites) {
+  if (sites.size() == 1) return sites.begin()->second;
   const auto mean = [&](std::optional<double> Evaluation::* figure, double power = 1) {
-    double total = 0;
-    double rows = 0;
+    Mean powers;
     for (const auto& [name, site] : sites) {
-      if (!(site.*figure)) continue;
-      total += std::pow(*(site.*figure), power) * static_cast<double>(site.rows);
-      rows += static_cast<double>(site.rows);
+      const std::optional<double>& own = site.*figure;
+      if (own) powers.add(std::pow(*own, power), static_cast<double>(site.labels));
     }
-    return rows > 0 ? std::optional(std::pow(total / rows, 1 / power)) : std::nullopt;
+    const std::optional<double> result = powers.result();
+    return result ? std::optional(std::pow(*result, 1 / power)) : std::nullopt;
   };
   Evaluation all{.accuracy = mean(&Evaluation::accuracy),
-                 .auc = mean(&Evaluation::auc),
                  .rmse = mean(&Evaluation::rmse, 2),
-                 .mae = mean(&Evaluation::mae)};
+                 .mae = mean(&Evaluation::mae),
+                 .confusion = summed_confusion(sites)};
+  Mean loss;
   for (const auto& [name, site] : sites) {
-    all.loss += site.loss * static_cast<double>(site.rows);
+    loss.add(site.loss, site.loss_weight);
+    all.loss_weight += site.loss_weight;
     all.rows += site.rows;
+    all.labels += site.labels;
   }
-  all.confusion = summed_confusion(sites);
-  all.loss = all.rows > 0 ? all.loss / static_cast<double>(all.rows) : std::nan("");
+  all.loss = loss.result().value_or(NAN);
+  summarize_aucs(mean_site_aucs(sites), all.mean_site_auc, all.mean_site_label_aucs);
   return all;
 }
 

@@ -15,6 +15,7 @@
 #include "runtime/plan/data.hpp"
 #include "runtime/train/average.hpp"
 #include "runtime/train/barrier.hpp"
+#include "runtime/train/denominator.hpp"
 #include "runtime/train/feed.hpp"
 #include "runtime/train/step.hpp"
 
@@ -67,13 +68,14 @@ bool is_steered(const PlanData::Weight& weight, const Steering& steering) {
 /// One training step as a pure function: pick the rows, forward, backward, update.
 ///
 /// Its inputs are those that it carries from step to step (the weights, the optimiser's state, the
-/// steering's anchors and drifts, and the sum of the losses), then those that are new each step
-/// (row numbers, random key, learning rate and step number), then those that never change
-/// (features, labels, frozen weights and constants). Its outputs are the carried values.
+/// steering's anchors and drifts, and the loss's numerator and denominator), then those that are
+/// new each step (row numbers, random key, learning rate and step number), then those that never
+/// change (features, labels, frozen weights and constants). Its outputs are the carried values.
 Program make_step(const TrainingConfig& config, const Steering& steering, const Spec& features,
                   const Spec& labels, std::int64_t batch_size) {
   const PlanData& model = config.model.data();
-  const PlanData& loss = config.loss.data();
+  const Plan fraction = with_denominator(config.loss);
+  const PlanData& loss = fraction.data();
   const Untracked untracked;
   std::optional<Recorder> recorder(std::in_place);
   const auto input = [&](const Spec& spec) { return recorder->program.add_input(spec); };
@@ -101,7 +103,8 @@ Program make_step(const TrainingConfig& config, const Steering& steering, const 
   };
   const std::map<Id, Id> anchors = steering_inputs(steering.proximal > 0);
   const std::map<Id, Id> drifts = steering_inputs(steering.drifts);
-  const Id total = input(real_spec);
+  const Id numerator = input(real_spec);
+  const Id denominator = input(real_spec);
   std::vector<Id> carried = recorder->program.inputs;  // Each is at the position of its own id.
   const Tensor rows = recorder->input({DType::int64, {batch_size}});
   const Tensor key = recorder->input(key_spec);
@@ -114,7 +117,8 @@ Program make_step(const TrainingConfig& config, const Steering& steering, const 
   const auto weight = [&](const PlanData::Weight& entry) { return symbol(weights.at(entry.name)); };
   const auto constant = [&](const Array& array) { return recorder->input(array.spec); };
   const std::vector<Tensor> outputs = invoke(model, model.training, {x}, weight, constant, key);
-  const Tensor value = invoke(loss, loss.training, {outputs[0], y}, weight, constant, key + 1)[0];
+  const auto losses = invoke(loss, loss.training, {outputs[0], y}, weight, constant, key + 1);
+  const Tensor& value = losses[0];
   auto new_buffer = outputs.begin() + 1;
   for (const auto& entry : model.weights) {
     if (entry.role != Leaf::Role::buffer) continue;
@@ -122,8 +126,8 @@ Program make_step(const TrainingConfig& config, const Steering& steering, const 
     const Id next = recorder->id_of(*new_buffer++);
     if (id < carried.size()) carried[id] = next;
   }
-  carried[total] =
-      recorder->id_of(symbol(total) + reshape(value, {}).to(DType::float64) * batch_size);
+  carried[numerator] = recorder->id_of(symbol(numerator) + losses[1]);
+  carried[denominator] = recorder->id_of(symbol(denominator) + losses[2]);
   const Seed seed{recorder->id_of(value), recorder->id_of(ones_like(value))};
 
   Program program = std::move(recorder->program);
@@ -179,6 +183,7 @@ struct Trainer::State {
   std::vector<Array> fixed;     ///< The inputs of a step that never change, on the device.
   std::vector<Array> homes;     ///< Where a GPU keeps the carried values, from round to round.
   std::map<std::int64_t, Step> steps;
+  CountedLabels counts{config.loss};
 
   void load(const RowSource& source) {
     const Dataset& rows = source.stored();
@@ -218,7 +223,7 @@ struct Trainer::State {
       if (steering.proximal > 0 && is_steered(weight, steering)) carried.push_back(value);
     });
     carried.insert(carried.end(), drifts.begin(), drifts.end());
-    carried.push_back(scalar(0.0));
+    carried.insert(carried.end(), {scalar(0.0), scalar(0.0)});
     if (backend->device() == cpu()) return carried;
     for (std::size_t i = 0; i < carried.size(); ++i) {
       if (i == homes.size()) homes.push_back(Array::allocate(carried[i].spec, *backend));
@@ -227,10 +232,11 @@ struct Trainer::State {
     return homes;
   }
 
-  /// Trains on the rows of the given numbers. `step` counts from 1.
+  /// Trains on the rows of the given numbers. `step` counts from 1. Those with a label that counts
+  /// are added to `contributors`.
   void advance(std::vector<Array>& carried, const RowSource& rows,
                std::span<const std::int64_t> numbers, std::int64_t key, std::int64_t step,
-               double lr) {
+               double lr, Contributors& contributors) {
     const std::int64_t count = std::ssize(numbers);
     std::vector<Array> fresh{array_of(numbers, {count}), scalar(key), scalar(lr),
                              scalar(static_cast<double>(step))};
@@ -248,6 +254,10 @@ struct Trainer::State {
                         fixed, *backend);
     }
     steps.at(count).run(carried, fresh);
+    if (!contributors.enough()) {
+      const Tensor labels = index_select(wrap(data[1]), 0, wrap(fresh[0]));
+      contributors.add(numbers, counts(feed(labels, config.loss.data().input(1))));
+    }
   }
 };
 
@@ -273,7 +283,7 @@ const TrainingConfig& Trainer::config() const {
 
 Trainer::Result Trainer::run(const RowSource& rows, std::vector<Array> weights, const Round& round,
                              const std::string& site, const Progress& progress,
-                             std::span<const Array> drifts) {
+                             std::span<const Array> drifts, const Minimum& minimum) {
   const Untracked untracked;
   const TrainingConfig& config = state_->config;
   kernels::Backend& backend = *state_->backend;
@@ -291,6 +301,7 @@ Trainer::Result Trainer::run(const RowSource& rows, std::vector<Array> weights, 
 
   const FaultBarrier barrier(backend);
   Result result;
+  Contributors contributors(minimum);
   std::vector<Array> carried = state_->start(std::move(weights), drifts);
   for (std::int64_t step = 0; step < step_count; ++step) {
     const std::int64_t first = step % per_epoch * schedule.batch;
@@ -300,13 +311,17 @@ Trainer::Result Trainer::run(const RowSource& rows, std::vector<Array> weights, 
                         static_cast<double>(step) / static_cast<double>(step_count);
     const double lr = config.lr_schedule.at(learning_rate(config.optimizer), time);
     state_->advance(carried, rows, {order.begin() + first, order.begin() + first + count},
-                    randomness.key_for_step(step), step + 1, lr);
+                    randomness.key_for_step(step), step + 1, lr, contributors);
     result.rate_sum += lr;
     result.samples += count;
     if (progress) progress(step + 1, step_count);
   }
-  result.loss =
-      *download(carried.back(), backend).data<double>() / static_cast<double>(result.samples);
+  const double numerator = *download(carried[carried.size() - 2], backend).data<double>();
+  const double denominator = *download(carried.back(), backend).data<double>();
+  if (denominator != 0 && (minimum.count <= 1 || contributors.enough())) {
+    result.loss = numerator / denominator;
+    result.loss_weight = usable_weight(denominator, result.samples);
+  }
   for (std::size_t i = 0; i < state_->layout.names.size(); ++i) {
     result.weights.push_back(download(carried[i], backend));
   }
@@ -322,7 +337,7 @@ Update train(const TrainingConfig& config, const Dataset& rows, const Weights& w
   const auto result = detail::Trainer(own, kernels::open_backend(device))
                           .run(rows, detail::trained_values(own.model), round, site);
   return {detail::with_trained_values(own.model, result.weights).weights(), rows.size(),
-          result.samples, result.loss};
+          result.samples, result.loss, result.loss_weight};
 }
 
 }  // namespace weft

@@ -9,6 +9,7 @@
 #include <weft/training.hpp>
 
 #include "runtime/core/array.hpp"
+#include "runtime/train/minimum.hpp"
 
 namespace weft::detail {
 
@@ -48,9 +49,10 @@ class Trainer {
   const TrainingConfig& config() const;
 
   /// One round. With no rows, the weights come back as they were. Checks rows and weights first.
+  /// The loss and its denominator are 0 if it is of fewer rows than `minimum`.
   Result run(const RowSource& rows, std::vector<Array> weights, const Round& round,
              const std::string& site, const Progress& progress = {},
-             std::span<const Array> drifts = {});
+             std::span<const Array> drifts = {}, const Minimum& minimum = {});
 
  private:
   struct State;

@@ -307,6 +307,31 @@ BOOST_AUTO_TEST_CASE(scaffold_finds_the_optimum_although_a_site_has_lost_its_var
   check_near(train(restarted, sites, 300).model, best, 1e-6);
 }
 
+BOOST_AUTO_TEST_CASE(scaffold_takes_a_round_at_the_rate_0_for_no_lost_state) {
+  Nodes nodes(Where::in_process);
+  const std::vector<Node> sites = line_sites(nodes);
+  TrainingConfig config = line_job();
+  config.schedule.steps = 1;
+  config.lr_schedule.warmup = 2;
+  Federation federation(sites, config, {.strategy = std::make_shared<Scaffold>(), .fraction = 0.6});
+  Vector model = first_model;
+  Vectors own(site_count, origin);
+  for (int round = 0; round < 6; ++round) {
+    const RoundResult result = federation.round();
+    const double lr = rate * std::min(1.0, round / 2.0);
+    const Vector shared = std::accumulate(own.begin(), own.end(), origin) / 5.0;
+    Vector change = origin;
+    for (const std::string& name : result.sites) {
+      const auto site = static_cast<std::size_t>(name.back() - '0');
+      change -= lr * (gradient(model, site) + shared - own[site]);
+      if (lr > 0) own[site] = gradient(model, site);
+    }
+    model += change / static_cast<double>(result.sites.size());
+    check_near(result.weights, model);
+  }
+  BOOST_TEST(nodes.log() == "");
+}
+
 BOOST_AUTO_TEST_CASE(a_strategy_says_when_the_sites_are_too_few_for_it) {
   Nodes nodes(Where::in_process);
   const std::vector<Node> sites = line_sites(nodes);

@@ -185,6 +185,7 @@ BOOST_AUTO_TEST_CASE(a_target_is_met_and_the_budget_outlasts_the_site) {
 BOOST_AUTO_TEST_CASE(a_round_is_charged_before_it_is_fetched_and_never_without_a_ledger) {
   SiteConfig site = budgeted(100);
   site.listen = "127.0.0.1:0";
+  site.trust = {"mock"};
   Wire wire = Wire::drive(cluster.serve(site).address());
   const TrainingConfig config = small_job();
   wire.send(actors::Install{.config = config, .method = {.privacy = noisy}});
@@ -337,9 +338,12 @@ BOOST_AUTO_TEST_CASE(a_sum_survives_a_site_that_is_lost_in_any_phase_down_to_its
 }
 
 BOOST_AUTO_TEST_CASE(a_site_hands_over_no_unmasked_update) {
-  Wire wire = Wire::drive(
-      cluster.serve({.name = "north", .listen = "127.0.0.1:0", .datasets = published(9)})
-          .address());
+  Wire wire = Wire::drive(cluster
+                              .serve({.name = "north",
+                                      .listen = "127.0.0.1:0",
+                                      .datasets = published(9),
+                                      .trust = {"mock"}})
+                              .address());
   const TrainingConfig config = small_job();
   wire.send(
       actors::Install{.config = config, .method = {.secure_aggregation = SecureAggregation{3}}});

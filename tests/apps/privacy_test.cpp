@@ -77,6 +77,7 @@ BOOST_AUTO_TEST_CASE(a_site_holds_jobs_to_the_budget_in_its_file) {
 listen = "127.0.0.1:0"
 state_dir = "state"
 [datasets.bands]
+trust = ["home"]
 features = "x.npy"
 labels = "y.npy"
 privacy = { epsilon = 4, delta = 1e-5 }

@@ -372,6 +372,60 @@ BOOST_AUTO_TEST_CASE(no_row_moves_the_sum_by_more_than_the_clip) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_labels_weight_acts_also_on_a_clipped_row_and_never_exceeds_the_clip) {
+  constexpr double clip = 0.01;
+  const auto step_on = [&](const TrainingConfig& config, const Tensor& label, double limit) {
+    const Dataset row(ones({1, 1}), label);
+    const Tensor moved = train_privately(config, row, limit, {0, 1, 1}).at("w");
+    return sqrt(sum(moved * moved)).item();
+  };
+  const auto job = [](std::int64_t outputs, const Port& labels, const auto& loss) {
+    const Tensor w = parameter("w", zeros({outputs}));
+    const Plan model = trace([&](const Tensor& x) { return x * w; }, Port{"x", {batch, 1}});
+    return TrainingConfig{model, trace(loss, model.outputs()[0], labels),
+                          optim::SGDOptions{.lr = 1}};
+  };
+  const auto label = [](std::int64_t value) { return tensor<std::int64_t>({value}); };
+
+  const TrainingConfig classes =
+      job(3, {"y", {batch}, DType::int64}, [](const Tensor& out, const Tensor& y) {
+        return cross_entropy(out, y, {tensor<float>({50, 1, 0}), -100});
+      });
+  BOOST_TEST(step_on(classes, label(0), clip) == clip, tolerance(1e-5));
+  BOOST_TEST(step_on(classes, label(1), clip) == clip / 50, tolerance(1e-5));
+  BOOST_TEST(step_on(classes, label(0), 10) == 50 * step_on(classes, label(1), 10),
+             tolerance(1e-5));
+  for (const std::int64_t nothing : {2, -100, 7})
+    BOOST_TEST(step_on(classes, label(nothing), clip) == 0);
+
+  const TrainingConfig ignoring =
+      job(3, {"y", {batch}, DType::int64}, [](const Tensor& out, const Tensor& y) {
+        return cross_entropy(out, y, {.ignore_index = 0});
+      });
+  BOOST_TEST(step_on(ignoring, label(0), clip) == 0);
+  BOOST_TEST(step_on(ignoring, label(1), clip) == clip, tolerance(1e-5));
+
+  for (const double weight : {20.0, 0.25}) {
+    const TrainingConfig binary =
+        job(1, {"y", {batch, 1}}, [&](const Tensor& out, const Tensor& y) {
+          return binary_cross_entropy_with_logits(out, y, full({}, weight));
+        });
+    const double positive = step_on(binary, ones({1, 1}), clip);
+    const double negative = step_on(binary, zeros({1, 1}), clip);
+    BOOST_TEST(positive / negative == weight, tolerance(1e-5));
+    BOOST_TEST(std::max(positive, negative) == clip, tolerance(1e-5));
+    BOOST_TEST(step_on(binary, ones({1, 1}), 1000) == weight / 2, tolerance(1e-5));
+    for (const double wild : {1e6, -1e6}) {
+      BOOST_TEST(step_on(binary, full({1, 1}, wild), clip) <= clip * (1 + 1e-6));
+    }
+  }
+
+  const TrainingConfig unbounded =
+      job(1, {"y", {batch, 1}},
+          [](const Tensor& out, const Tensor& y) { return sum(out * exp(y)) / sum(exp(y)); });
+  BOOST_TEST(fails([&] { step_on(unbounded, ones({1, 1}), clip); }, {"would have no effect"}));
+}
+
 BOOST_AUTO_TEST_CASE(buffers_may_count_steps_but_not_look_at_rows) {
   nn::Sequential net;
   net.then<nn::Linear>(2, 3).then<nn::BatchNorm1d>(3);

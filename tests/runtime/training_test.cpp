@@ -1,4 +1,6 @@
+#include <cmath>
 #include <limits>
+#include <weft/functional.hpp>
 #include <weft/nn.hpp>
 #include <weft/ops.hpp>
 #include <weft/training.hpp>
@@ -285,6 +287,84 @@ BOOST_AUTO_TEST_CASE(evaluation_weighs_every_row_alike) {
   BOOST_TEST(result.loss == cross_entropy(output, y).item(), boost::test_tools::tolerance(1e-5));
   BOOST_TEST(result.accuracy.value() == sum(eq(argmax(output, 1), y)).item() / 300);
   BOOST_TEST(near(predict(config.model, data.features()), output, 1e-6));
+}
+
+BOOST_AUTO_TEST_CASE(a_weighted_loss_is_that_of_the_whole_file_also_beyond_one_batch_of_the_loss) {
+  // So many classes that the loss takes 512 rows at a time.
+  constexpr std::int64_t classes = 20'000;
+  const Tensor scores = parameter("scores", randn({classes}));
+  const Plan model = trace([&](const Tensor& x) { return x + scores; }, Port{"x", {batch, 1}});
+  const ClassLossOptions options{.weight = arange(classes).to(DType::float32) + 1};
+  const Plan loss =
+      trace([&](const Tensor& out, const Tensor& y) { return cross_entropy(out, y, options); },
+            model.outputs()[0], labels);
+  const Evaluation result = evaluate(model, loss, Dataset(zeros({600, 1}), arange(600)));
+  const Tensor weights = slice(*options.weight, 0, 0, 600);
+  const Tensor each = -slice(log_softmax(detach(scores), 0), 0, 0, 600);
+  BOOST_TEST(result.loss == (sum(each * weights) / sum(weights)).item(),
+             boost::test_tools::tolerance(1e-5));
+  BOOST_TEST(result.loss_weight == 600 * 601 / 2);
+}
+
+BOOST_AUTO_TEST_CASE(a_batch_in_which_no_label_counts_adds_nothing) {
+  config.optimizer = optim::SGDOptions{.lr = 0.1};
+  const Tensor y = tensor<std::int64_t>({0, 0, 0, 0, 1, 2, 0, 1});
+  const Dataset data(rand({8, 4}), y);
+  for (const ClassLossOptions& options :
+       {ClassLossOptions{.ignore_index = 0}, ClassLossOptions{tensor<float>({0, 1, 1})}}) {
+    config.loss = trace(
+        [&](const Tensor& out, const Tensor& own) { return cross_entropy(out, own, options); },
+        logits, labels);
+    const Update all = train(config, data, net.state_dict());
+    const Update rest = train(config, data.select({4, 5, 6, 7}), net.state_dict());
+    BOOST_TEST(near(all.weights, rest.weights));
+    BOOST_TEST(all.loss == rest.loss);
+    BOOST_TEST(all.loss_weight == 6);
+
+    const Dataset ignored = data.select({0, 1});
+    const Update none = train(config, ignored, net.state_dict());
+    BOOST_TEST(near(none.weights, net.state_dict()));
+    BOOST_TEST((none.loss == 0 && none.loss_weight == 0));
+    const Evaluation empty = evaluate(config.model, config.loss, ignored);
+    BOOST_TEST((std::isnan(empty.loss) && !empty.accuracy && empty.loss_weight == 0));
+
+    const Evaluation result = evaluate(config.model, config.loss, data);
+    const Evaluation counted = evaluate(config.model, config.loss, data.select({4, 5, 7}));
+    BOOST_TEST(result.labels == 3);
+    BOOST_TEST(result.accuracy.value() == counted.accuracy.value());
+    BOOST_TEST(result.confusion == counted.confusion);
+    BOOST_TEST(result.confusion[0] == (std::vector<std::int64_t>{0, 0, 0}));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_loss_that_is_no_mean_over_rows_is_that_of_all_of_them) {
+  const Port one{"one", {batch}};
+  const auto dice = [](const Tensor& out, const Tensor& y) {
+    return 1 - 2 * sum(out * y) / (sum(out) + sum(y));
+  };
+  const Tensor x = arange(300).to(DType::float32) / 300;
+  const Tensor y = gt(x, 0.7).to(DType::float32);
+  const Evaluation result = evaluate(trace([](const Tensor& own) { return own * 1; }, one),
+                                     trace(dice, one, Port{"y", {batch}}), Dataset(x, y));
+  BOOST_TEST(result.loss == dice(x, y).item(), boost::test_tools::tolerance(1e-6));
+}
+
+BOOST_AUTO_TEST_CASE(each_of_several_labels_has_its_own_auc) {
+  const Port three{"three", {batch, 3}};
+  // The first label is ranked rightly, the second half so, and the third has one value.
+  const Tensor scores = tensor<float>({1, -9, 0, 2, -8, 0, 3, -7, 0, 4, -6, 0}, {4, 3});
+  const Tensor wanted = tensor<float>({0, 0, 0, 0, 1, 0, 1, 1, 0, 1, 0, 0}, {4, 3});
+  const auto loss = [](const Tensor& out, const Tensor& y) {
+    return binary_cross_entropy_with_logits(out, y);
+  };
+  const Evaluation result =
+      evaluate(trace([](const Tensor& x) { return x * 1; }, three),
+               trace(loss, three, Port{"y", three.shape}), Dataset(scores, wanted), Task::binary);
+  BOOST_TEST_REQUIRE(result.label_aucs.size() == 3U);
+  BOOST_TEST(result.label_aucs[0] == 1);
+  BOOST_TEST(result.label_aucs[1] == 0.5);
+  BOOST_TEST(std::isnan(result.label_aucs[2]));
+  BOOST_TEST(result.auc.value() == 0.75);
 }
 
 BOOST_AUTO_TEST_CASE(a1_fedavg_weighs_by_rows_and_leaves_its_inputs) {

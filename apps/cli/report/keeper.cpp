@@ -25,9 +25,13 @@ ReportKeeper::ReportKeeper(std::filesystem::path folder, const Job& job)
 void ReportKeeper::round_saved(std::int64_t round, const Evaluations& evaluations) {
   const auto& [test, holdout] = evaluations;
   if (test || holdout) {
-    summary_.confusion = (test ? *test : holdout->all).confusion;
+    const Evaluation& evaluation = test ? *test : holdout->all;
+    summary_.confusion = evaluation.confusion;
     summary_.confusion_of = fmt::format("After round {}, on {}", round,
                                         test ? "the test rows" : "the sites' held-out rows");
+    if (!evaluation.label_aucs.empty() || !evaluation.mean_site_label_aucs.empty()) {
+      summary_.confusion_of += ", with all the labels of a row counted together";
+    }
   }
   if (Clock::now() >= next_) write();
 }

@@ -52,7 +52,8 @@ struct Update {
   Weights weights;           ///< After training.
   std::int64_t rows = 0;     ///< In the dataset: the update's weight in an average.
   std::int64_t samples = 0;  ///< Rows trained on, each as often as it was used.
-  double loss = 0;           ///< The mean over those samples.
+  double loss = 0;           ///< The mean over those samples, or 0 if none of their labels counts.
+  double loss_weight = 0;    ///< The denominator of that mean, as in Evaluation.
 };
 
 /// Trains on the calling thread, exactly as a node named `site` would on `device`. The weights come
@@ -75,10 +76,12 @@ enum class Task : std::uint8_t {
   regression = 2,  ///< An estimate of each label.
 };
 
+/// Each metric counts the labels that the loss counts: none that it ignores or weighs by 0.
 struct Evaluation {
-  double loss = 0;                 ///< The mean over the rows.
+  double loss = 0;                 ///< Over all the rows as one batch. NaN if no label counts.
   std::optional<double> accuracy;  ///< From 0 to 1, for classes and binary tasks.
-  /// The area under the ROC curve, where there are two classes and the rows have both.
+  /// The area under the ROC curve, where there are two classes and the rows have both. With several
+  /// binary labels a row, the mean over the labels that have one.
   std::optional<double> auc;
   std::optional<double> rmse;  ///< For a regression: the root of the mean squared error,
   std::optional<double> mae;   ///< and the mean absolute error.
@@ -86,6 +89,17 @@ struct Evaluation {
   /// For each label, how often each class was given. Empty for a regression, and for over
   /// `max_confusion_classes`.
   std::vector<std::vector<std::int64_t>> confusion;
+
+  /// The denominator of `loss`: the summed weight of the labels if the loss is a weighted or masked
+  /// mean, and otherwise the rows.
+  double loss_weight = 0;
+  std::int64_t labels = 0;  ///< The denominator of `accuracy`, `rmse` and `mae`.
+  /// With several binary labels a row, each one's own AUC. NaN for one that has none.
+  std::vector<double> label_aucs;
+  /// For several sites, in place of `auc` and `label_aucs`: the means of the sites' own, weighted
+  /// by rows. They compare rows only within a site, so they depend on how the rows are divided.
+  std::optional<double> mean_site_auc;
+  std::vector<double> mean_site_label_aucs;
 
   static constexpr std::size_t max_confusion_classes = 100;
 };
