@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "runtime/core/text.hpp"
+#include "runtime/data/withholding.hpp"
 
 namespace weft::actors {
 namespace {
@@ -35,10 +36,24 @@ void check_enough(std::int64_t training, std::int64_t held, const Loans& loans) 
   }
 }
 
-void withhold_rare(data::Column& column, std::int64_t min_rows) {
-  std::erase_if(column.categories,
-                [&](const std::string& name) { return column.frequencies.at(name) < min_rows; });
-  if (column.count > 0 && column.count < min_rows) column = {.name = column.name, .gaps = true};
+data::Split prepare(const Install& request, const Loans& loans) {
+  const Preparation preparation = data::read_preparation(request.preparation);
+  const data::Fitted& fitted = preparation.fitted();
+  const data::Raw& raw = data::raw_for(fitted.recipe, loans.raw.value());
+  const bool is_private = request.method.privacy.has_value();
+  const auto check_fit = [&] {
+    const auto cause = raw.misfit(fitted, request.holdout, loans.min_statistic_rows);
+    if (cause) throw Error(detail::printable("the data does not fit the preparation: " + *cause));
+  };
+  data::Split rows =
+      discreetly(loans, [&] { return raw.split(fitted, request.holdout, reader); }, is_private);
+  // A misfit is of many rows, so only differential privacy forbids naming its column.
+  if (is_private) {
+    discreetly(loans, check_fit, true);
+  } else {
+    check_fit();
+  }
+  return rows;
 }
 
 }  // namespace
@@ -46,33 +61,22 @@ void withhold_rare(data::Column& column, std::int64_t min_rows) {
 Surveyed summarize(const Survey& request, const Loans& loans) {
   const Recipe recipe = data::read_recipe(request.recipe);
   const data::Raw& raw = data::raw_for(recipe, loans.raw.value());
-  data::Summary summary =
-      discreetly(loans, [&] { return raw.summarize(recipe, request.holdout, reader, loans.stop); });
-  // A text gives only its set of characters, which a model needs whole.
+  const data::Summary summary = discreetly(loans, [&] {
+    return data::summarize_for_peer(raw, recipe, request.holdout, loans.min_statistic_rows,
+                                    loans.stop);
+  });
+  // How many rows a text has on each side is known only once it is prepared.
   if (loans.min_rows > 1 && recipe.kind != DataKind::text) {
     const std::int64_t held =
-        std::ranges::count(data::held_out(request.holdout, raw.size(), &raw, reader), true);
+        std::ranges::count(data::held_out(request.holdout, raw, recipe, reader), true);
     check_enough(raw.size() - held, held, loans);
-    for (data::Column& column : summary.features) withhold_rare(column, loans.min_rows);
-    withhold_rare(summary.label, loans.min_rows);
   }
   return {data::to_json(summary)};
 }
 
 data::Split rows_of(const Install& request, const Loans& loans) {
-  const auto prepare = [&] {
-    const Preparation preparation = data::read_preparation(request.preparation);
-    const data::Raw& raw = data::raw_for(preparation.recipe(), loans.raw.value());
-    return discreetly(
-        loans,
-        [&] {
-          return data::split(raw.prepare(preparation.fitted(), true, reader), request.holdout, &raw,
-                             reader);
-        },
-        request.method.privacy.has_value());
-  };
-  data::Split rows =
-      loans.dataset ? data::split(*loans.dataset, request.holdout, nullptr, reader) : prepare();
+  data::Split rows = loans.dataset ? data::split(*loans.dataset, request.holdout, loans.stop)
+                                   : prepare(request, loans);
   check_enough(rows.training.size(), rows.held ? rows.held->size() : 0, loans);
   return rows;
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-// How a worker comes by the rows that it was lent. The owner's least number of rows is held to
-// here, since only preparing the rows and holding some out tells how many there are.
+// Prepares a job's training and holdout rows from the site's dataset, and answers its survey. The
+// owner's min_rows is checked here, since only the holdout tells how many rows each side has.
 
 #include "actors/messages/packet.hpp"
 #include "actors/messages/training.hpp"
@@ -9,10 +9,11 @@
 
 namespace weft::actors {
 
-/// Leaves out each category and each column of numbers that too few rows have.
+/// Leaves out ids, and each category and statistic that too few rows stand behind.
 Surveyed summarize(const Survey& request, const Loans& loans);
 
-/// Throws if the rows to train on, or those that are held out, are too few.
+/// Throws if the rows to train on, or those that are held out, are too few, or if the data does not
+/// fit the preparation.
 data::Split rows_of(const Install& request, const Loans& loans);
 
 }  // namespace weft::actors

@@ -4,8 +4,6 @@
 
 #include <weft/files.hpp>
 
-#include "apps/cli/raw.hpp"
-
 namespace weft::cli {
 
 void Cut::read_partition(const Setting& partition) {
@@ -55,9 +53,22 @@ std::vector<Shard> Cut::shards(const std::optional<std::filesystem::path>& label
 
 std::vector<Shard> Cut::shards(const RawData& rows) const {
   if (!uneven) return split({});
-  if (column.empty() && rows.kind() == DataKind::table)
-    throw Error("the partition needs a column to go by");
-  return split(rows.keys(column.empty() ? "class" : column));
+  return split(rows.keys(key_column(rows.kind())));
+}
+
+RawData Cut::load(const RawFile& file, std::int64_t index) const {
+  Shard shard{index, count, even, seed};
+  if (uneven) {
+    shard = split(RawData::load_keys(file.kind, file.path, file.format, key_column(file.kind)))
+                .at(static_cast<std::size_t>(index));
+  }
+  return RawData::load_share(file.kind, file.path, file.format, shard);
+}
+
+std::string Cut::key_column(DataKind kind) const {
+  if (!column.empty()) return column;
+  if (kind == DataKind::table) throw Error("the partition needs a column to go by");
+  return "class";
 }
 
 std::vector<Shard> Cut::split(const std::vector<std::int64_t>& row_keys) const {

@@ -9,6 +9,7 @@
 #include <weft/partition.hpp>
 #include <weft/raw_data.hpp>
 
+#include "apps/cli/raw.hpp"
 #include "apps/cli/settings.hpp"
 
 namespace weft::cli {
@@ -27,10 +28,13 @@ struct Cut {
 
   std::vector<Shard> shards(const std::optional<std::filesystem::path>& labels) const;
   std::vector<Shard> shards(const RawData& rows) const;
+  /// One share of a file, without the rest ever being in memory.
+  RawData load(const RawFile& file, std::int64_t index) const;
   /// The line of a site's file that keeps one of them.
   std::string to_toml(std::int64_t index) const;
 
  private:
+  std::string key_column(DataKind kind) const;
   std::vector<Shard> split(const std::vector<std::int64_t>& row_keys) const;
 };
 

@@ -50,7 +50,7 @@ RowSource load_rows(const DataFiles& files, const Job& job) {
     RowSource rows = job.preparation.value().source(files.raw->load());
     if (rows.size() == 0) throw Error(files.raw->path.string() + " is shorter than one row");
     // A bad image would otherwise be found only after a round.
-    for (std::int64_t row = 0; !rows.in_memory() && row < rows.size(); ++row) {
+    for (std::int64_t row = 0; files.raw->kind == DataKind::images && row < rows.size(); ++row) {
       throw_if_interrupted();
       rows.take({row});
     }

@@ -79,7 +79,7 @@ label = {}  # A column is a name, or a number from 1.
 ignore = {}  # Every other column is a feature. List ids here, and all that gives the label away.
 categories = {}  # Columns whose numbers are codes. Those of words need no mention.
 # missing = ["?", "NA", "-999"]
-# rename = {{ "Y" = "yes" }}
+# rename = {{ smoker = {{ "Y" = "yes" }} }}  # For each column, cells to read as others.
 
 )",
       describe(fitted), column_to_toml(recipe.label), columns_to_toml(recipe.ignore),

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <weft/onnx.hpp>
 
 #include "apps/cli/run_folder.hpp"
@@ -61,8 +62,22 @@ void read_cell_rules(const Setting& keys, Recipe& recipe) {
     for (const Setting& mark : missing->list()) recipe.missing.push_back(mark.text());
   }
   if (const auto rename = keys.find("rename")) {
-    for (const auto& [from, to] : rename->entries()) recipe.rename[from] = to.text();
+    for (const auto& [key, value] : rename->entries()) {
+      if (!value.is_table()) {
+        recipe.rename[key] = value.text();
+        continue;
+      }
+      for (const auto& [from, to] : value.entries()) recipe.rename_by_column[key][from] = to.text();
+    }
   }
+  if (const auto positive = keys.find("positive")) {
+    if (recipe.task == Task::regression) positive->fail("needs a loss of two classes");
+    recipe.positive =
+        positive->is_text()
+            ? positive->text()
+            : std::to_string(positive->integer(std::numeric_limits<std::int64_t>::min()));
+  }
+  recipe.varies_by_site = read_columns(keys.find("varies_by_site"));
 }
 
 /// One number for all channels, or a list with one for each.
@@ -148,16 +163,16 @@ Recipe read_recipe(const Setting& table, Task task) {
     return recipe;
   }
   if (recipe.kind == DataKind::images) {
-    const Setting keys =
-        table.with_keys({"kind", "size", "channels", "resize", "mean", "std", "random_crop",
-                         "random_flip", "label", "missing", "rename"});
+    const Setting keys = table.with_keys({"kind", "size", "channels", "resize", "mean", "std",
+                                          "random_crop", "random_flip", "label", "missing",
+                                          "rename", "positive", "varies_by_site"});
     recipe.images = read_images(keys);
     if (const auto label = keys.find("label")) recipe.label = read_column(*label);
     read_cell_rules(keys, recipe);
     return recipe;
   }
-  const Setting keys =
-      table.with_keys({"kind", "label", "features", "ignore", "categories", "missing", "rename"});
+  const Setting keys = table.with_keys({"kind", "label", "features", "ignore", "categories",
+                                        "missing", "rename", "positive", "varies_by_site"});
   recipe.label = read_column(keys["label"]);
   recipe.features = read_columns(keys.find("features"));
   recipe.ignore = read_columns(keys.find("ignore"));
@@ -202,7 +217,20 @@ std::string describe(const Preparation& preparation) {
   for (std::size_t i = 0; i < std::min(classes.size(), classes_shown); ++i) {
     text += (i == 0 ? "" : ", ") + quote(classes[i]);
   }
-  return classes.size() > classes_shown ? text + ", ..." : text;
+  if (classes.size() > classes_shown) text += ", ...";
+  const Recipe& recipe = preparation.recipe();
+  if (recipe.task != Task::binary && recipe.positive.empty()) return text;
+  return text + "; the positive class is " + quote(classes.back());
+}
+
+void check_positive(const Setting& train, const Preparation& preparation) {
+  const auto weight = train.find("pos_weight");
+  if (!weight || preparation.recipe().task != Task::binary) return;
+  if (!preparation.positive_class().empty()) return;
+  const std::vector<std::string>& classes = preparation.classes();
+  weight->fail(fmt::format(
+      "needs to know which class is positive; add positive = {} or positive = {} to [data]",
+      to_toml(classes[0]), to_toml(classes[1])));
 }
 
 }  // namespace weft::cli

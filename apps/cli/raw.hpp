@@ -41,4 +41,7 @@ std::optional<Preparation> preparation_of(const std::filesystem::path& model);
 /// "108 inputs, with 8 columns of categories; 2 classes: ...".
 std::string describe(const Preparation& preparation);
 
+/// Throws if [train] has a pos_weight, and the positive class is only the one that sorts last.
+void check_positive(const Setting& train, const Preparation& preparation);
+
 }  // namespace weft::cli

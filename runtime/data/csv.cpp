@@ -7,7 +7,9 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <functional>
 #include <map>
+#include <utility>
 #include <weft/preparation.hpp>
 
 #include "runtime/data/input.hpp"
@@ -17,6 +19,8 @@ namespace weft::data {
 namespace {
 
 constexpr std::size_t max_row_bytes = std::size_t{16} << 20;
+constexpr std::string_view quoting_rule =
+    "a cell that holds one must be in quotes, with its own doubled";
 constexpr std::string_view digits = "0123456789";
 /// With the no-break spaces of French spreadsheets, and the apostrophes of Swiss ones.
 constexpr std::array<std::string_view, 7> thousands_marks{",",      ".", " ",     "\u00A0",
@@ -33,108 +37,202 @@ std::string_view trim(std::string_view cell) {
   return cell;
 }
 
+bool is_number(std::string_view cell) {
+  return looks_numeric(cell) || read_number(cell, 0);
+}
+
 /// A row that is not empty, as it lies in the file.
 struct Record {
   std::size_t line = 0;
-  std::size_t first = 0;  ///< Of its cells.
-  std::size_t size = 0;
+  std::int64_t number = 0;  ///< From 1. Empty rows are counted too.
+  Cells cells;
   std::size_t filled = 0;  ///< How many cells are not empty,
   std::size_t used = 0;    ///< and how far they reach.
+
+  std::size_t size() const { return cells.size(); }
+  std::string_view at(std::size_t column) const {
+    return column < size() ? cells[column] : std::string_view();
+  }
 };
 
-/// Cuts a text whose lines end in '\n' into records.
-class Records {
+std::vector<std::string_view> cut_at(std::string_view text, char mark) {
+  std::vector<std::string_view> parts;
+  for (std::size_t end = 0; end != std::string_view::npos; text.remove_prefix(end + 1)) {
+    end = text.find(mark);
+    parts.push_back(text.substr(0, end));
+  }
+  return parts;
+}
+
+/// Whether a quoted cell of several lines is really rows between two stray quotes, such as ditto
+/// marks. Each line must have the cells of a row, and since a true text may have as many commas by
+/// chance, there must be one more sign.
+bool holds_rows(std::string_view cell, std::size_t column, const Record& record, char delimiter) {
+  if (record.size() < 2) return false;
+  // With the cells before and after it, as the lines of the file have them.
+  std::string whole;
+  for (std::size_t i = 0; i < record.size(); ++i) {
+    if (i > 0) whole += delimiter;
+    whole += i == column ? cell : is_number(record.at(i)) ? "0" : "a";
+  }
+  std::size_t rows = 0;
+  std::vector<std::size_t> numbers(record.size());
+  for (const std::string_view line : cut_at(whole, '\n')) {
+    if (line.empty()) continue;
+    const std::vector<std::string_view> cells = cut_at(line, delimiter);
+    if (cells.size() != record.size()) return false;
+    ++rows;
+    for (std::size_t i = 0; i < cells.size(); ++i) {
+      if (i != column && is_number(trim(cells[i]))) ++numbers[i];
+    }
+  }
+  const auto is_edge = [&](char c) { return c == delimiter || c == '\n'; };
+  const bool stand_alone = is_edge(cell.front()) && is_edge(cell.back());
+  return rows >= 2 && (stand_alone || rows >= 5 || std::ranges::count(numbers, rows) > 0);
+}
+
+/// Cuts a text whose lines end in '\n' into records, which it hands to `visit` one by one.
+class Parser {
  public:
+  using Visit = std::function<void(const Record&)>;
+
   /// A lenient parser takes stray quotes as they come.
-  Records(char delimiter, bool strict) {
+  Parser(char delimiter, bool strict, std::int64_t skip, Visit visit)
+      : delimiter_(delimiter), strict_(strict), skip_(skip), visit_(std::move(visit)) {
     csv_init(&parser_, CSV_REPALL_NL | (strict ? CSV_STRICT : 0));
     csv_set_delim(&parser_, static_cast<unsigned char>(delimiter));
     csv_set_space_func(&parser_, [](unsigned char c) { return static_cast<int>(c == ' '); });
     csv_set_blk_size(&parser_, std::size_t{1} << 16);
   }
-  Records(const Records&) = delete;
-  Records& operator=(const Records&) = delete;
-  ~Records() { csv_free(&parser_); }
+  Parser(const Parser&) = delete;
+  Parser& operator=(const Parser&) = delete;
+  ~Parser() { csv_free(&parser_); }
 
-  /// Returns what is wrong, if anything. libcsv counts no lines, so it gets one at a time.
-  std::optional<std::string> read(std::string_view text, std::size_t first_line) {
-    for (std::size_t line = first_line; !text.empty(); ++line) {
-      const std::size_t size = std::min(text.find('\n'), text.size() - 1) + 1;
-      if (bytes_ == 0) open_ = {.line = line, .first = cells.size()};
-      bytes_ += size;
-      if (bytes_ > max_row_bytes) {
-        return fmt::format("line {}: the row is over 16 MiB; is a quote left open?", open_.line);
+  /// Takes the next piece of the text, and returns what is wrong, if anything. libcsv counts no
+  /// lines, so it gets one at a time.
+  std::optional<std::string> read(std::string_view text) {
+    while (!text.empty()) {
+      const std::string_view line = text.substr(0, std::min(text.find('\n'), text.size() - 1) + 1);
+      if (std::cmp_greater(line_, skip_)) {
+        if (auto fault = read_line(line)) return fault;
       }
-      if (csv_parse(&parser_, text.data(), size, end_cell, end_row, this) != size) {
-        return fmt::format(
-            "line {}, column {}: a quote is out of place; a cell that holds one must be in "
-            "quotes, with its own doubled",
-            open_.line, open_.size + 1);
-      }
-      if (open_.size > max_columns) {
-        return fmt::format("line {} has over {} columns", open_.line, max_columns);
-      }
-      text.remove_prefix(size);
+      if (line.ends_with('\n')) ++line_;
+      text.remove_prefix(line.size());
     }
+    return {};
+  }
+
+  std::optional<std::string> finish() {
+    if (auto fault = read("\n")) return fault;
     if (bytes_ == 0) return {};
-    return fmt::format("line {}, column {}: a quote is never closed", open_.line, open_.size + 1);
+    return fmt::format("line {}, column {}: a quote is never closed", open_.line, open_.size() + 1);
   }
-
-  /// The commonest size of at least `least`, and how many records have it.
-  std::pair<std::size_t, std::size_t> usual_size(std::size_t least) const {
-    std::map<std::size_t, std::size_t> counts;
-    for (const Record& record : list) ++counts[record.size];
-    std::pair<std::size_t, std::size_t> best;
-    for (const auto& [size, count] : counts) {
-      if (size >= least && count >= best.second) best = {size, count};
-    }
-    return best;
-  }
-
-  std::string_view at(const Record& record, std::size_t column) const {
-    return column < record.size ? cells[record.first + column] : std::string_view();
-  }
-
-  Cells cells;
-  std::vector<Record> list;
 
  private:
+  std::optional<std::string> read_line(std::string_view line) {
+    if (bytes_ == 0) open_.line = line_;
+    bytes_ += line.size();
+    if (bytes_ > max_row_bytes) {
+      return fmt::format("line {}: the row is over 16 MiB; is a quote left open?", open_.line);
+    }
+    if (csv_parse(&parser_, line.data(), line.size(), end_cell, end_row, this) != line.size()) {
+      return fmt::format("line {}, column {}: a quote is out of place; {}", open_.line,
+                         open_.size() + 1, quoting_rule);
+    }
+    if (open_.size() > max_columns) {
+      return fmt::format("line {} has over {} columns", open_.line, max_columns);
+    }
+    if (bytes_ > 0) return {};
+
+    for (const auto& [column, cell] : long_cells_) {
+      if (!holds_rows(cell, column, open_, delimiter_)) continue;
+      return fmt::format(
+          "line {}, column {}: a stray quote makes one cell of the rows up to line {}; {}",
+          open_.line, column + 1, line_, quoting_rule);
+    }
+    ++open_.number;
+    if (open_.filled > 0) visit_(open_);
+    open_.cells.clear();
+    open_.filled = open_.used = 0;
+    long_cells_.clear();
+    return {};
+  }
+
   static void end_cell(void* text, std::size_t size, void* self) {
-    auto& records = *static_cast<Records*>(self);
-    const std::string_view cell = trim({static_cast<const char*>(text), size});
-    records.cells.push_back(cell);
-    ++records.open_.size;
+    auto& parser = *static_cast<Parser*>(self);
+    Record& record = parser.open_;
+    const std::string_view whole(static_cast<const char*>(text), size);
+    if (parser.strict_ && whole.find('\n') != std::string_view::npos) {
+      parser.long_cells_.emplace_back(record.size(), whole);
+    }
+    const std::string_view cell = trim(whole);
+    record.cells.push_back(cell);
     if (cell.empty()) return;
-    ++records.open_.filled;
-    records.open_.used = records.open_.size;
+    ++record.filled;
+    record.used = record.size();
   }
 
-  static void end_row(int /*mark*/, void* self) {
-    auto& records = *static_cast<Records*>(self);
-    if (records.open_.filled > 0) records.list.push_back(records.open_);
-    records.bytes_ = 0;
-  }
+  static void end_row(int /*mark*/, void* self) { static_cast<Parser*>(self)->bytes_ = 0; }
 
+  char delimiter_;
+  bool strict_;
+  std::int64_t skip_;  ///< Lines.
+  Visit visit_;
   csv_parser parser_{};
+  std::size_t line_ = 1;
   Record open_;
   std::size_t bytes_ = 0;  ///< Of the open record.
+  /// Its cells of several lines, with their columns.
+  std::vector<std::pair<std::size_t, std::string>> long_cells_;
 };
 
-std::string_view without_lines(std::string_view text, std::int64_t count) {
-  for (; count > 0 && !text.empty(); --count) text.remove_prefix(text.find('\n') + 1);
-  return text;
+void for_each_record(Input& input, const FileFormat& format, Parser::Visit visit) {
+  Parser parser(format.delimiter.value(), true, format.skip, std::move(visit));
+  input.read_text_blocks(format.encoding, [&](std::string_view text) {
+    if (const auto fault = parser.read(text)) input.fail(*fault);
+    return true;
+  });
+  if (const auto fault = parser.finish()) input.fail(*fault);
 }
 
-/// The one that cuts the most of the first rows alike. In a tie the comma loses, since it may be a
-/// decimal mark.
-char find_delimiter(std::string_view text) {
-  const std::string_view sample = text.substr(0, text.find('\n', std::size_t{1} << 16) + 1);
+/// How many records have each number of cells.
+using Sizes = std::map<std::size_t, std::size_t>;
+
+/// The commonest size of at least `least`, and how many records have it.
+std::pair<std::size_t, std::size_t> usual_size(const Sizes& sizes, std::size_t least) {
+  std::pair<std::size_t, std::size_t> best;
+  for (const auto& [size, count] : sizes) {
+    if (size >= least && count >= best.second) best = {size, count};
+  }
+  return best;
+}
+
+/// The lines that start in the first 64 KiB after the skipped ones.
+std::string read_sample(Input& input, const FileFormat& format) {
+  std::string sample;
+  std::int64_t skip = format.skip;
+  input.read_text_blocks(format.encoding, [&](std::string_view text) {
+    for (; skip > 0; --skip) {
+      const std::size_t end = text.find('\n');
+      if (end == std::string_view::npos) return true;
+      text.remove_prefix(end + 1);
+    }
+    sample += text;
+    const std::size_t end = sample.find('\n', std::size_t{1} << 16);
+    if (end != std::string::npos) sample.resize(end);
+    return end == std::string::npos && sample.size() <= max_row_bytes;
+  });
+  return sample + '\n';
+}
+
+/// The one that cuts the most rows alike. In a tie the comma loses, since it may be a decimal mark.
+char find_delimiter(std::string_view sample) {
   char best = ',';
   std::size_t most = 0;
   for (const char delimiter : {'\t', ';', '|', ','}) {
-    Records records(delimiter, false);
-    records.read(sample.empty() ? text : sample, 1);
-    if (const std::size_t count = records.usual_size(2).second; count > most) {
+    Sizes sizes;
+    Parser(delimiter, false, 0, [&](const Record& record) { ++sizes[record.size()]; }).read(sample);
+    if (const std::size_t count = usual_size(sizes, 2).second; count > most) {
       best = delimiter;
       most = count;
     }
@@ -142,24 +240,52 @@ char find_delimiter(std::string_view text) {
   return best;
 }
 
-char find_decimal(const Cells& cells, char delimiter) {
-  bool point = false;
-  bool comma = false;
-  for (std::size_t i = 0; i < cells.size(); ++i) {
-    const std::string_view cell = cells[i];
-    const std::size_t mark = cell.find_last_of(".,");
-    if (mark == std::string_view::npos) continue;
-    bool& seen = cell[mark] == '.' ? point : comma;
-    seen = seen || read_number(cell, 0) || ungrouped(cell, cell[mark], false);
+/// Finds the decimal mark that a file's numbers show.
+class DecimalMarks {
+ public:
+  void add(const Record& record) {
+    if (columns_.size() < record.size()) columns_.resize(record.size());
+    for (std::size_t column = 0; column < record.size(); ++column) {
+      const std::string_view cell = record.at(column);
+      const std::size_t mark = cell.find_last_of(".,");
+      if (mark == std::string_view::npos) {
+        if (cell.size() <= 3 && cell.find_first_not_of(digits) == std::string_view::npos &&
+            cell.find_first_not_of('0') != std::string_view::npos) {
+          columns_[column].whole_digits = std::max(columns_[column].whole_digits, cell.size());
+        }
+        continue;
+      }
+      bool& seen = cell[mark] == '.' ? point_ : comma_;
+      seen = seen || read_number(cell, 0) || ungrouped(cell, cell[mark], false);
+      if (!seen && read_number(cell, '.')) ++columns_[column].doubtful;
+    }
   }
-  if (comma != point) return comma ? ',' : '.';
-  // Semicolons come from the lands where 1.234 is over a thousand.
-  return delimiter == ';' ? '\0' : '.';
-}
+
+  /// 0 if it is in doubt.
+  char find(char delimiter) const {
+    if (comma_ != point_) return comma_ ? ',' : '.';
+    // Semicolons come from the lands where 1.234 is over a thousand.
+    if (delimiter == ';') return '\0';
+    // So does 941 above 8.927: a program that wrote three decimals would have written 941.000.
+    const auto groups_thousands = [](const Shapes& column) {
+      return column.whole_digits > 0 && column.doubtful >= (column.whole_digits == 3 ? 1 : 20);
+    };
+    return !point_ && std::ranges::any_of(columns_, groups_thousands) ? '\0' : '.';
+  }
+
+ private:
+  struct Shapes {
+    std::size_t whole_digits = 0;  ///< The most of any whole number from 1 to 999.
+    std::size_t doubtful = 0;      ///< How many numbers are like 1.234.
+  };
+
+  bool point_ = false;
+  bool comma_ = false;
+  std::vector<Shapes> columns_;
+};
 
 /// Whether the first of `rows` names the columns. Nothing if that is in doubt.
-std::optional<bool> find_header(const Records& records, std::span<const Record> rows,
-                                std::size_t width) {
+std::optional<bool> find_header(std::span<const Record> rows, std::size_t width) {
   const std::vector<std::string> missing = Recipe().missing;
   const auto has_value = [&](std::string_view cell) {
     return !cell.empty() && std::ranges::find(missing, cell) == missing.end();
@@ -170,16 +296,16 @@ std::optional<bool> find_header(const Records& records, std::span<const Record> 
   bool heads_numbers = false;
   bool recurs = false;
   for (std::size_t column = 0; column < width; ++column) {
-    const std::string_view top = records.at(rows[0], column);
+    const std::string_view top = rows[0].at(column);
     if (!has_value(top)) continue;
-    if (looks_numeric(top) || read_number(top, 0)) {
+    if (is_number(top)) {
       numbers.push_back(read_number(top, 0).value_or(NAN));
       continue;
     }
     std::ptrdiff_t lead = 0;  // Of numbers over words.
     for (const Record& row : below) {
-      const std::string_view cell = records.at(row, column);
-      if (has_value(cell)) lead += looks_numeric(cell) || read_number(cell, 0) ? 1 : -1;
+      const std::string_view cell = row.at(column);
+      if (has_value(cell)) lead += is_number(cell) ? 1 : -1;
       recurs = recurs || cell == top;
     }
     heads_numbers = heads_numbers || lead > 0;
@@ -193,17 +319,16 @@ std::optional<bool> find_header(const Records& records, std::span<const Record> 
   return false;
 }
 
-/// Takes the titles and the header off the top of `rows`, and returns the header's names.
-std::vector<std::string> take_header(const Records& records, std::span<const Record>& rows,
-                                     std::size_t width, const FileFormat& format,
-                                     const Input& input) {
+/// Which of the first records is the header, if there is one. Those above it are titles.
+std::optional<std::size_t> header_among(std::span<const Record> rows, std::size_t width,
+                                        const FileFormat& format, const Input& input) {
   if (format.header == false) return {};
   const auto first = std::ranges::find_if(
-      rows, [&](const Record& row) { return row.size >= width && 2 * row.filled > width; });
+      rows, [&](const Record& row) { return row.size() >= width && 2 * row.filled > width; });
   const auto titles = first == rows.end() ? 0 : static_cast<std::size_t>(first - rows.begin());
   const Record& top = rows[titles];
   const std::optional<bool> header =
-      format.header ? format.header : find_header(records, rows.subspan(titles), width);
+      format.header ? format.header : find_header(rows.subspan(titles), width);
   if (!header) {
     input.fail(
         fmt::format("line {} could be names or data; set header to true or false", top.line));
@@ -214,52 +339,81 @@ std::vector<std::string> take_header(const Records& records, std::span<const Rec
         "header = false if it is data",
         rows[0].line));
   }
-  if (!*header) return {};
-  std::vector<std::string> names;
-  names.reserve(width);
-  for (std::size_t column = 0; column < width; ++column)
-    names.emplace_back(records.at(top, column));
-  rows = rows.subspan(titles + 1);
-  return names;
+  return *header ? std::optional(titles) : std::nullopt;
 }
 
 }  // namespace
 
-Grid read_grid(const std::filesystem::path& file, const FileFormat& format) {
-  Input input(file);
-  const std::string whole = input.read_all_text(format.encoding) + '\n';
-  const std::string_view text = without_lines(whole, format.skip);
-  const char delimiter = format.delimiter ? *format.delimiter : find_delimiter(text);
-  Records records(delimiter, true);
-  const auto first_line = static_cast<std::size_t>(std::max<std::int64_t>(format.skip, 0)) + 1;
-  if (const auto fault = records.read(text, first_line)) input.fail(*fault);
-  if (records.list.empty()) input.fail("it has no rows");
+TableFile::TableFile(const std::filesystem::path& file, const FileFormat& format)
+    : input_(file), format_(format) {
+  constexpr std::size_t most_first_records = 2000;
+  constexpr std::size_t most_first_cells = std::size_t{1} << 22;
+  if (!format.delimiter) format_.delimiter = find_delimiter(read_sample(input_, format));
+  std::vector<Record> first;
+  std::size_t cells = 0;
+  Sizes sizes;
+  std::size_t used = 0;
+  DecimalMarks marks;
+  for_each_record(input_, format_, [&](const Record& record) {
+    cells += record.size();
+    if (first.size() < most_first_records && cells <= most_first_cells) first.push_back(record);
+    ++rows_;
+    ++sizes[record.size()];
+    used = std::max(used, record.used);
+    if (!format.decimal) marks.add(record);
+  });
+  if (first.empty()) input_.fail("it has no rows");
 
   // Delimiters at the ends of the rows make no columns.
-  const std::size_t usual = records.usual_size(1).first;
-  const std::size_t used = std::ranges::max(records.list, {}, &Record::used).used;
-  Grid grid{.file = file.string(),
-            .width = std::min(usual, used),
-            .decimal = format.decimal ? *format.decimal : find_decimal(records.cells, delimiter),
-            .decimal_is_given = format.decimal.has_value()};
-  std::span<const Record> rows = records.list;
-  grid.names = take_header(records, rows, grid.width, format, input);
-  if (rows.empty()) input.fail("it has a header and no rows");
-
-  const auto check = [&](const Record& row) {
-    if (row.size >= grid.width && row.used <= grid.width) return;
-    input.fail(fmt::format("line {} has {} cell{}, where most rows have {}", row.line, row.size,
-                           row.size == 1 ? "" : "s", usual));
-  };
-  if (!grid.names.empty()) check(records.list[records.list.size() - rows.size() - 1]);
-  for (const Record& row : rows) {
-    check(row);
-    grid.lines.push_back(row.line);
-    for (std::size_t column = 0; column < grid.width; ++column) {
-      grid.cells.push_back(records.at(row, column));
-    }
+  usual_size_ = usual_size(sizes, 1).first;
+  header_ = {.file = file.string(),
+             .width = std::min(usual_size_, used),
+             .decimal = format.decimal ? *format.decimal : marks.find(*format_.delimiter),
+             .decimal_is_given = format.decimal.has_value()};
+  const std::optional<std::size_t> top = header_among(first, header_.width, format, input_);
+  if (!top) return;
+  for (std::size_t column = 0; column < header_.width; ++column) {
+    header_.names.emplace_back(first[*top].at(column));
   }
+  header_line_ = first[*top].line;
+  rows_ -= static_cast<std::int64_t>(*top) + 1;
+  if (rows_ == 0) input_.fail("it has a header and no rows");
+}
+
+Grid TableFile::read(const Shard& shard, std::optional<std::size_t> column) {
+  const std::vector<std::int64_t> wanted = shard.rows(rows_);
+  Grid grid = header_;
+  if (column) {
+    grid.width = 1;
+    grid.names = {header_.names.empty() ? fmt::format("#{}", *column + 1) : header_.names[*column]};
+  }
+  grid.lines.reserve(wanted.size());
+  grid.numbers.reserve(wanted.size());
+  std::int64_t row = 0;
+  std::int64_t above = 0;
+  for_each_record(input_, format_, [&](const Record& record) {
+    if (record.line < header_line_) return;
+    if (record.size() < header_.width || record.used > header_.width) {
+      input_.fail(fmt::format("line {} has {} cell{}, where most rows have {}", record.line,
+                              record.size(), record.size() == 1 ? "" : "s", usual_size_));
+    }
+    if (record.line == header_line_) {
+      above = record.number;
+      return;
+    }
+    const std::int64_t own = row++;
+    if (grid.rows() == wanted.size() || wanted[grid.rows()] != own) return;
+    grid.lines.push_back(record.line);
+    grid.numbers.push_back(record.number - above);
+    for (std::size_t i = 0; i < grid.width; ++i)
+      grid.cells.push_back(record.at(column.value_or(i)));
+  });
+  if (row != rows_) input_.fail("it changed while it was read");
   return grid;
+}
+
+Grid read_grid(const std::filesystem::path& file, const FileFormat& format) {
+  return TableFile(file, format).read();
 }
 
 std::optional<double> read_number(std::string_view cell, char decimal) {

@@ -10,6 +10,8 @@
 #include <vector>
 #include <weft/raw_data.hpp>
 
+#include "runtime/data/input.hpp"
+
 namespace weft::data {
 
 /// Many short texts, in one allocation.
@@ -22,6 +24,10 @@ class Cells {
   void push_back(std::string_view cell) {
     text_ += cell;
     starts_.push_back(static_cast<std::uint32_t>(text_.size()));
+  }
+  void clear() {
+    text_.clear();
+    starts_.resize(1);
   }
 
  private:
@@ -39,11 +45,33 @@ struct Grid {
   /// Whether it was made of a folder of images, which `lines` then counts. Their names come first.
   bool is_folder = false;
   bool decimal_is_given = false;  ///< By the file's owner, and not only by its numbers.
+  /// Each row's number from 1, below the header. Empty rows are counted too. None for a folder.
+  std::vector<std::int64_t> numbers;
 
   std::size_t rows() const { return lines.size(); }
   std::string_view at(std::size_t row, std::size_t column) const {
     return cells[row * width + column];
   }
+};
+
+/// A table on disk. It is read once to learn its form, and again for the part that is wanted, so
+/// that nothing else is ever in memory.
+class TableFile {
+ public:
+  TableFile(const std::filesystem::path& file, const FileFormat& format);
+
+  /// Without rows.
+  const Grid& header() const { return header_; }
+  /// Given a column, the grid has only that one.
+  Grid read(const Shard& shard = {}, std::optional<std::size_t> column = {});
+
+ private:
+  Input input_;
+  FileFormat format_;  ///< With its delimiter.
+  Grid header_;
+  std::size_t usual_size_ = 0;   ///< In cells, of most rows.
+  std::size_t header_line_ = 0;  ///< 0 if there is no header.
+  std::int64_t rows_ = 0;
 };
 
 Grid read_grid(const std::filesystem::path& file, const FileFormat& format);

@@ -17,10 +17,6 @@ namespace fs = std::filesystem;
 using data::Input;
 using data::Stored;
 
-bool is_zip(std::string_view start) {
-  return start.starts_with("PK\3\4");
-}
-
 Stored read_only_header(Input& input) {
   const std::string_view start = input.start();
   // First, for its leading length can look like any other mark.
@@ -31,9 +27,7 @@ Stored read_only_header(Input& input) {
   }
   if (data::is_npy(start)) return data::read_npy_header(input);
   if (data::is_idx(start)) return data::read_idx_header(input);
-  if (is_zip(start)) {
-    input.fail("it is a zip archive, such as .npz or .pt; save each array with numpy.save");
-  }
+  input.refuse_binary("save each array with numpy.save");
   input.fail("it is not an IDX, NPY or safetensors file");
 }
 
@@ -78,9 +72,9 @@ void save_npy(const fs::path& file, const Tensor& tensor) {
 Weights load_weights(const fs::path& file) {
   Input input(file);
   if (!data::is_safetensors(input.start())) {
-    input.fail(is_zip(input.start())
-                   ? "it is a zip archive, such as .pt; save it with safetensors.torch.save_file"
-                   : "it is not a safetensors file");
+    input.refuse_binary(
+        "that is not a safetensors file, so save the weights with safetensors.torch.save_file");
+    input.fail("it is not a safetensors file");
   }
   Weights weights;
   for (const Stored& stored : data::read_safetensors_header(input)) {

@@ -40,6 +40,10 @@ std::vector<Stored> read_safetensors_header(Input& input);
 /// For arrays that follow it in this order. Throws if the format cannot hold one of the names.
 std::string safetensors_header(const std::vector<std::pair<std::string, detail::Array>>& arrays);
 
+/// Such as "a Parquet file", for errors about a file that is not of the format wanted. Empty if the
+/// format is not known.
+std::string_view binary_format(std::string_view start, const std::filesystem::path& file);
+
 /// Reads an unsigned integer of `width` bytes.
 std::uint64_t read_unsigned(Input& input, std::size_t width, bool big_endian = false);
 

@@ -22,24 +22,29 @@ namespace {
 constexpr std::size_t block = std::size_t{1} << 18U;
 constexpr std::size_t max_text_bytes = std::size_t{1} << 30U;
 
-/// Appends `bytes` to `text` as UTF-8, and returns whether all of them were valid.
+/// Moves `bytes` to `text` as UTF-8, but for a last character that is not whole. Returns false at
+/// one that is invalid.
 bool convert(iconv_t converter, std::string& bytes, std::string& text) {
   std::string out(block, '\0');
   char* in = bytes.data();
-  for (std::size_t left = bytes.size(); left > 0;) {
+  std::size_t left = bytes.size();
+  int error = E2BIG;
+  while (error == E2BIG) {
     char* next = out.data();
     std::size_t room = out.size();
-    const bool stuck = iconv(converter, &in, &left, &next, &room) == SIZE_MAX && errno != E2BIG;
+    error = iconv(converter, &in, &left, &next, &room) == SIZE_MAX ? errno : 0;
     text.append(out.data(), next);
-    if (stuck) return false;
   }
-  return true;
+  bytes.erase(0, bytes.size() - left);
+  return error == 0 || error == EINVAL;
 }
 
-void unify_line_ends(std::string& text) {
+/// `after_return` carries from one block to the next whether the last character was '\r'.
+void unify_line_ends(std::string& text, bool& after_return) {
   std::size_t size = 0;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    if (text[i] != '\r' || text[i + 1] != '\n') text[size++] = text[i] == '\r' ? '\n' : text[i];
+  for (const char c : text) {
+    if (c != '\n' || !after_return) text[size++] = c == '\r' ? '\n' : c;
+    after_return = c == '\r';
   }
   text.resize(size);
 }
@@ -81,7 +86,7 @@ Input::Input(std::filesystem::path file)
 }
 
 void Input::read_start() {
-  start_.resize(16);
+  start_.resize(512);
   start_.resize(read_some(std::as_writable_bytes(std::span(start_))));
   seek(0);
 }
@@ -135,29 +140,69 @@ std::string Input::read_rest() {
   std::string text;
   std::string part(block, '\0');
   while (const std::size_t count = read_some(std::as_writable_bytes(std::span(part)))) {
-    if (std::max(file_size_, position_) > max_text_bytes)
-      fail("it is over 1 GiB, the limit for text");
+    check_text_size();
     text.append(part, 0, count);
   }
   return text;
 }
 
 std::string Input::read_all_text(const std::string& encoding) {
-  iconv_t opened = iconv_open("UTF-8", encoding.c_str());
-  if (reinterpret_cast<std::intptr_t>(opened) == -1)
-    fail("there is no encoding " + quote(encoding));
-  const std::unique_ptr<void, int (*)(iconv_t)> converter(opened, iconv_close);
-  std::string bytes = read_rest();
   std::string text;
-  const bool valid = convert(converter.get(), bytes, text);
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  unify_line_ends(text);
-  if (const std::size_t null = text.find('\0'); !valid || null != std::string::npos) {
-    fail(fmt::format(
-        R"(line {} is not {} text; save it as UTF-8, or set encoding, as to "windows-1252" or "UTF-16")",
-        std::ranges::count(std::string_view(text).substr(0, null), '\n') + 1, encoding));
-  }
+  read_text_blocks(encoding, [&](std::string_view part) {
+    text += part;
+    return true;
+  });
   return text;
+}
+
+void Input::read_text_blocks(const std::string& encoding,
+                             const std::function<bool(std::string_view)>& visit) {
+  constexpr std::string_view advice = "export it as CSV or plain text";
+  // Any other binary file shows itself by a byte that is no text.
+  if (start_.starts_with("%PDF-") || file_size_ > max_text_bytes) refuse_binary(advice);
+  const std::string_view marked = marked_encoding(start_);
+  const std::string name = marked.empty() ? encoding : std::string(marked);
+  iconv_t opened = iconv_open("UTF-8", name.c_str());
+  if (reinterpret_cast<std::intptr_t>(opened) == -1) fail("there is no encoding " + quote(name));
+  const std::unique_ptr<void, int (*)(iconv_t)> converter(opened, iconv_close);
+
+  seek(0);
+  std::string bytes;
+  std::string text;
+  std::ptrdiff_t line = 1;
+  bool after_return = false;
+  for (bool is_first = true, is_last = false; !is_last; is_first = false) {
+    const std::size_t kept = bytes.size();
+    bytes.resize(kept + block);
+    const std::size_t count = read_some(std::as_writable_bytes(std::span(bytes)).subspan(kept));
+    bytes.resize(kept + count);
+    is_last = count < block;
+    check_text_size();
+    text.clear();
+    const bool valid = convert(converter.get(), bytes, text) && (!is_last || bytes.empty());
+    if (is_first && text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+    unify_line_ends(text, after_return);
+    const std::size_t null = text.find('\0');
+    line += std::ranges::count(std::string_view(text).substr(0, null), '\n');
+    if (!valid || null != std::string::npos) {
+      if (is_first) refuse_binary(advice);
+      fail(fmt::format(
+          R"(line {} is not {} text; save it as UTF-8, or set encoding, as to "windows-1252" or "UTF-16")",
+          line, name));
+    }
+    if (!visit(text)) return;
+  }
+}
+
+void Input::check_text_size() const {
+  if (std::max(file_size_, position_) > max_text_bytes)
+    fail("it is over 1 GiB, the limit for text");
+}
+
+void Input::refuse_binary(std::string_view advice) const {
+  if (const std::string_view format = binary_format(start_, path_); !format.empty()) {
+    fail(fmt::format("it is {}; {}", format, advice));
+  }
 }
 
 void Input::expect_remaining(std::uint64_t count) {
@@ -186,6 +231,13 @@ void Input::fail(std::string_view cause) const {
 
 void Input::fail_errno() const {
   fail(std::generic_category().message(errno));
+}
+
+std::string_view marked_encoding(std::string_view start) {
+  using namespace std::string_view_literals;
+  if (start.starts_with("\xFF\xFE\0\0"sv) || start.starts_with("\0\0\xFE\xFF"sv)) return "UTF-32";
+  if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF")) return "UTF-16";
+  return start.starts_with("\xEF\xBB\xBF") ? "UTF-8" : "";
 }
 
 std::string quote(std::string_view text) {

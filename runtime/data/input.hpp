@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -18,7 +19,7 @@ class Input {
  public:
   explicit Input(std::filesystem::path file);
 
-  /// The first few bytes, which tell the format.
+  /// The first 512 bytes, which tell the format.
   std::string_view start() const { return start_; }
   std::uint64_t position() const { return position_; }
 
@@ -29,9 +30,14 @@ class Input {
   std::string read_text(std::size_t count);
   /// Of at most 1 GiB.
   std::string read_rest();
-  /// The same as UTF-8 without a byte-order mark and with '\n' for each line's
-  /// end. `encoding` is iconv's name for how it was saved.
+  /// The whole file as UTF-8, without a byte-order mark and with '\n' for each line's end.
+  /// `encoding` is iconv's name for how it was saved, unless a byte-order mark tells.
   std::string read_all_text(const std::string& encoding);
+  /// The same in pieces of whole characters, for as long as `visit` returns true.
+  void read_text_blocks(const std::string& encoding,
+                        const std::function<bool(std::string_view)>& visit);
+  /// Throws, with the format's name and `advice`, if the file is of a binary format that is known.
+  void refuse_binary(std::string_view advice) const;
 
   /// Throws unless exactly `count` bytes are left. This is what makes a header safe to allocate by.
   /// A gzip file has to be unpacked for it, which also tests its checksum.
@@ -43,6 +49,7 @@ class Input {
   /// Short only at the end.
   std::size_t read_some(std::span<std::byte> out);
   void read_start();
+  void check_text_size() const;
   [[noreturn]] void fail_errno() const;
 
   std::filesystem::path path_;
@@ -52,6 +59,9 @@ class Input {
   std::uint64_t position_ = 0;
   std::string start_;
 };
+
+/// iconv's name for the encoding whose byte-order mark a file starts with, or nothing.
+std::string_view marked_encoding(std::string_view start);
 
 /// Text from a file, in quotes and cut to a length that suits a message.
 std::string quote(std::string_view text);

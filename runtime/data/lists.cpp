@@ -30,7 +30,8 @@ std::string_view trimmed(std::string_view line) {
 }
 
 std::vector<std::string> read_lines(Input& input) {
-  const std::string text = input.read_rest();
+  const bool is_marked = !data::marked_encoding(input.start()).empty();
+  const std::string text = is_marked ? input.read_all_text("UTF-8") : input.read_rest();
   std::vector<std::string> lines;
   for (std::string_view rest = text; !rest.empty();) {
     // Files that were put end to end have a byte order mark each.
@@ -38,7 +39,10 @@ std::vector<std::string> read_lines(Input& input) {
       rest.remove_prefix(mark.size());
     }
     const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
-    if (!is_text(line)) input.fail(fmt::format("line {} is not UTF-8 text", lines.size() + 1));
+    if (!is_text(line)) {
+      input.refuse_binary("export it as plain text");
+      input.fail(fmt::format("line {} is not UTF-8 text", lines.size() + 1));
+    }
     lines.emplace_back(trimmed(line));
     rest.remove_prefix(line.size());
     if (rest.starts_with('\r')) rest.remove_prefix(1);

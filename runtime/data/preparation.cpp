@@ -1,143 +1,21 @@
-// What all kinds of raw data share: pooling summaries, holding rows out, and the public classes.
+// What all kinds of raw data share: the checks of a preparation, and the public classes.
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <set>
-#include <weft/ops.hpp>
 
-#include "kernels/philox.hpp"
 #include "runtime/core/file.hpp"
 #include "runtime/core/text.hpp"
-#include "runtime/data/csv.hpp"
+#include "runtime/data/agreement.hpp"
+#include "runtime/data/holdout.hpp"
 #include "runtime/data/input.hpp"
 #include "runtime/data/raw.hpp"
-#include "runtime/data/spelling.hpp"
+#include "runtime/data/table.hpp"
 
 namespace weft {
 namespace data {
-namespace {
-
-using Sites = std::map<std::string, Summary>;
-
-/// The label's name, then the features'.
-std::vector<std::string> names_in(const Summary& summary) {
-  std::vector<std::string> names{lower_case(summary.label.name)};
-  for (const Column& column : summary.features) names.push_back(lower_case(column.name));
-  return names;
-}
-
-std::vector<std::string> without(const std::vector<std::string>& all,
-                                 const std::vector<std::string>& others) {
-  const std::set<std::string> known(others.begin(), others.end());
-  std::vector<std::string> rest = all;
-  std::erase_if(rest, [&](const std::string& name) { return known.contains(name); });
-  return rest;
-}
-
-std::string difference(const Summary& own, const Summary& usual) {
-  if (own.positions != usual.positions) {
-    if (own.positions == 0) return "has a header";
-    return fmt::format("has {} columns and no header", own.positions);
-  }
-  const std::vector<std::string> lacking = without(names_in(usual), names_in(own));
-  const std::vector<std::string> extra = without(names_in(own), names_in(usual));
-  if (lacking.empty() && extra.empty()) return "has the numbered columns in another order";
-  if (extra.empty()) return "lacks " + quote_list(lacking);
-  if (lacking.empty()) return "also has " + quote_list(extra);
-  return fmt::format("has {} and lacks {}", quote_list(extra), quote_list(lacking));
-}
-
-/// Names the sites whose columns are not those that most have.
-void check_columns(const Sites& sites) {
-  const auto layout = [](const Summary& own) { return std::pair(own.positions, names_in(own)); };
-  std::map<std::pair<std::int64_t, std::vector<std::string>>, std::size_t> counts;
-  for (const auto& [site, own] : sites) ++counts[layout(own)];
-  if (counts.size() == 1) return;
-  const auto& usual = *std::ranges::max_element(
-      sites, {}, [&](const auto& entry) { return counts.at(layout(entry.second)); });
-  std::string message = fmt::format("the sites' columns differ from those of {}", usual.first);
-  std::size_t named = 0;
-  for (const auto& [site, own] : sites) {
-    if (layout(own) == layout(usual.second) || ++named > 100) continue;
-    message += fmt::format("{} {} {}", named == 1 ? ":" : ";", site, difference(own, usual.second));
-  }
-  throw Error(detail::printable(message));
-}
-
-/// "Male" at one site and "male." at another would be two classes, unless the recipe means that.
-void check_spelling(const Recipe& recipe, const Column& column) {
-  const auto is_it = [&](const std::string& name) {
-    return lower_case(name) == lower_case(column.name);
-  };
-  if (std::ranges::any_of(recipe.categories, is_it)) return;
-  std::map<std::string, std::string> spellings;
-  for (const std::string& category : column.categories) {
-    std::string plain = lower_case(category);
-    if (plain.ends_with('.')) plain.pop_back();
-    const auto [first, is_new] = spellings.emplace(plain, category);
-    if (is_new) continue;
-    if (recipe.kind == DataKind::images) {
-      throw Error(detail::printable(fmt::format("the classes have both {} and {}; rename one",
-                                                quote(first->second), quote(category))));
-    }
-    throw Error(detail::printable(fmt::format(
-        "column {} has both {} and {}; rename one, or list the column in categories to keep both",
-        quote(column.name), quote(first->second), quote(category))));
-  }
-}
-
-/// One column over all the sites. `pick` finds it in a summary.
-template <class Pick>
-Column pool_column(const Recipe& recipe, const Sites& sites, const Pick& pick) {
-  Column all{.name = pick(sites.begin()->second).name};
-  std::set<std::string> categories;
-  std::vector<std::string> with_words;
-  std::vector<std::string> with_numbers;
-  double squares = 0;
-  for (const auto& [site, summary] : sites) {
-    const Column& own = pick(summary);
-    all.gaps = all.gaps || own.gaps;
-    categories.insert(own.categories.begin(), own.categories.end());
-    if (!own.categories.empty()) with_words.push_back(site);
-    if (own.count == 0) continue;
-    with_numbers.push_back(site);
-    const auto before = static_cast<double>(all.count);
-    const auto added = static_cast<double>(own.count);
-    const double step = own.mean - all.mean;
-    all.count += own.count;
-    all.mean += step * (added / (before + added));
-    squares += added * (own.deviation * own.deviation + step * step * before / (before + added));
-  }
-  if (!with_words.empty() && !with_numbers.empty()) {
-    throw Error(detail::printable(fmt::format("column {} holds words at {}, but numbers at {}",
-                                              quote(all.name), quote_list(with_words),
-                                              quote_list(with_numbers))));
-  }
-  if (all.count > 0) all.deviation = std::sqrt(squares / static_cast<double>(all.count));
-  all.gaps = all.gaps && all.count > 0;
-  all.categories.assign(categories.begin(), categories.end());
-  if (recipe.kind == DataKind::text) return all;
-
-  check_spelling(recipe, all);
-  const auto number = [](const std::string& category) { return read_number(category, '.'); };
-  const auto is_number = [&](const std::string& category) { return number(category).has_value(); };
-  if (std::ranges::all_of(categories, is_number))
-    std::ranges::stable_sort(all.categories, {}, number);
-  return all;
-}
-
-std::vector<std::int64_t> rows_where(const std::vector<bool>& flags, bool wanted) {
-  std::vector<std::int64_t> rows;
-  for (std::size_t row = 0; row < flags.size(); ++row) {
-    if (flags[row] == wanted) rows.push_back(static_cast<std::int64_t>(row));
-  }
-  return rows;
-}
-
-}  // namespace
 
 double Column::scale() const {
   return deviation > 1e-12 * std::abs(mean) ? deviation : 1;
@@ -154,19 +32,6 @@ std::string quote_list(const std::vector<std::string>& words) {
   for (std::size_t i = 0; i < shown; ++i) text += (i == 0 ? "" : ", ") + quote(words[i]);
   if (shown < words.size()) text += fmt::format(" and {} more", words.size() - shown);
   return text;
-}
-
-Preparation pool(const Recipe& recipe, const Sites& sites) {
-  check_columns(sites);
-  const Summary& first = sites.begin()->second;
-  Summary all{.positions = first.positions};
-  for (std::size_t i = 0; i < first.features.size(); ++i) {
-    const auto pick = [&](const Summary& own) -> const Column& { return own.features[i]; };
-    all.features.push_back(pool_column(recipe, sites, pick));
-  }
-  const auto pick = [](const Summary& own) -> const Column& { return own.label; };
-  all.label = pool_column(recipe, sites, pick);
-  return make_preparation({recipe, std::move(all)});
 }
 
 Preparation make_preparation(Fitted fitted) {
@@ -224,41 +89,12 @@ const Raw& raw_for(const Recipe& recipe, const RawData& rows) {
                           name_of(recipe.kind)));
 }
 
-std::vector<bool> held_out(const Holdout& holdout, std::int64_t count, const Raw* raw,
-                           Reader reader) {
-  constexpr std::uint64_t stream = 0x686f6c646f757400;  // "holdout", apart from the ops' streams.
-  if (std::isnan(holdout.fraction) || holdout.fraction < 0 || holdout.fraction >= 1) {
-    throw Error(fmt::format("a holdout must be at least 0 and below 1, not {}", holdout.fraction));
-  }
-  std::vector<bool> held(static_cast<std::size_t>(count));
-  if (holdout.fraction == 0) return held;
-  if (holdout.group.empty()) {
-    std::vector<std::pair<std::uint64_t, std::size_t>> lots;
-    lots.reserve(held.size());
-    for (std::size_t row = 0; row < held.size(); ++row) {
-      lots.emplace_back(kernels::random_bits(holdout.seed, stream, row), row);
-    }
-    std::ranges::sort(lots);
-    lots.resize(
-        static_cast<std::size_t>(std::round(holdout.fraction * static_cast<double>(count))));
-    for (const auto& [lot, row] : lots) held[row] = true;
-    return held;
-  }
-  if (raw == nullptr) throw Error("arrays have no column to group their rows by");
-  std::size_t row = 0;
-  for (const std::string& group : raw->groups(holdout.group, reader)) {
-    std::uint64_t lot = holdout.seed;
-    for (const char c : group)
-      lot = kernels::random_bits(lot, stream, static_cast<unsigned char>(c));
-    held[row++] = std::ldexp(static_cast<double>(lot), -64) < holdout.fraction;
-  }
-  return held;
-}
-
-Split split(const RowSource& rows, const Holdout& holdout, const Raw* raw, Reader reader) {
-  if (holdout.fraction == 0) return {rows};
-  const std::vector<bool> held = held_out(holdout, rows.size(), raw, reader);
-  return {rows.select(rows_where(held, false)), rows.select(rows_where(held, true))};
+ChosenColumns Raw::chosen_columns(const Recipe& recipe, const Holdout& holdout) const {
+  ChosenColumns names;
+  if (kind() == DataKind::text) return names;
+  if (!recipe.label.empty()) names.label = {recipe.label};
+  if (!holdout.group.empty()) names.group = {holdout.group};
+  return names;
 }
 
 }  // namespace data
@@ -267,6 +103,19 @@ RawData RawData::load(DataKind kind, const std::filesystem::path& file, const Fi
   if (kind == DataKind::images) return RawData(data::load_images(file, format));
   return RawData(kind == DataKind::table ? data::load_table(file, format)
                                          : data::load_text(file, format));
+}
+
+RawData RawData::load_share(DataKind kind, const std::filesystem::path& file,
+                            const FileFormat& format, const Shard& shard) {
+  if (kind == DataKind::images) return load(kind, file, format).share(shard);
+  return RawData(kind == DataKind::table ? data::load_table(file, format, shard)
+                                         : data::load_text(file, format, shard));
+}
+
+std::vector<std::int64_t> RawData::load_keys(DataKind kind, const std::filesystem::path& file,
+                                             const FileFormat& format, const std::string& column) {
+  return kind == DataKind::table ? data::load_table_keys(file, format, column)
+                                 : load(kind, file, format).keys(column);
 }
 
 DataKind RawData::kind() const {
@@ -282,14 +131,7 @@ std::vector<std::string> RawData::files() const {
 }
 
 std::vector<std::int64_t> RawData::keys(const std::string& column) const {
-  const std::vector<std::string> values = raw_->groups(column, data::Reader::owner);
-  std::vector<std::string> sorted = values;
-  std::ranges::sort(sorted);
-  std::vector<std::int64_t> ranks;
-  ranks.reserve(values.size());
-  for (const std::string& value : values)
-    ranks.push_back(std::ranges::lower_bound(sorted, value) - sorted.begin());
-  return ranks;
+  return data::ranks_of(raw_->groups(column, data::Reader::owner));
 }
 
 RawData RawData::share(const Shard& shard) const {
@@ -344,52 +186,13 @@ RowSource Preparation::source(const RawData& rows, bool with_labels) const {
   return data::raw_for(recipe(), rows).prepare(*fitted_, with_labels, data::Reader::owner);
 }
 
-void Preparation::save_predictions(const std::filesystem::path& file, const Tensor& output,
-                                   const std::vector<std::string>& files) const {
-  const Task task = recipe().task;
-  const auto width = static_cast<std::int64_t>(task == Task::classes ? classes().size() : 1);
-  if (recipe().kind == DataKind::text || output.rank() == 0 ||
-      output.numel() != output.size(0) * width) {
-    throw Error(
-        fmt::format("predictions need a table or images, and {} values a row; the output is {}",
-                    width, to_string(output.shape())));
-  }
-  if (!files.empty() && output.size(0) != files.size()) {
-    throw Error(fmt::format("there are {} files, and the output is {}", files.size(),
-                            to_string(output.shape())));
-  }
-  Tensor scores = reshape(output, {output.size(0), width}).to(DType::float64);
-  if (task == Task::binary) scores = cat({zeros_like(scores), scores}, 1);
-  const std::vector<double> values =
-      (task == Task::regression ? scores : exp(log_softmax(scores, 1))).values<double>();
-
-  const char delimiter = data::lower_case(file.extension().string()) == ".tsv" ? '\t' : ',';
-  std::string text = fmt::format("{}{}prediction", files.empty() ? "row" : "file", delimiter);
-  std::vector<std::string> fields;
-  for (const std::string& name : classes()) {
-    text += delimiter + data::text_field("p(" + name + ")");
-    fields.push_back(data::text_field(name));
-  }
-  const std::size_t step = task == Task::regression ? 1 : fields.size();
-  for (std::size_t row = 0; row < values.size() / step; ++row) {
-    const std::span<const double> own(&values[row * step], step);
-    text += '\n' + (files.empty() ? std::to_string(row + 1) : data::text_field(files[row]));
-    text += delimiter;
-    if (task == Task::regression) {
-      text += fmt::format("{:.9g}", own[0] * label_scale() + fitted_->summary.label.mean);
-      continue;
-    }
-    // A model that has diverged has no best class.
-    if (!std::isnan(own[0])) {
-      text += fields[static_cast<std::size_t>(std::ranges::max_element(own) - own.begin())];
-    }
-    for (const double probability : own) text += fmt::format("{}{:.6f}", delimiter, probability);
-  }
-  text += '\n';
-  // Without the mark, Excel would not take the names for UTF-8.
-  if (std::ranges::any_of(text, [](unsigned char c) { return c > 0x7F; }))
-    text.insert(0, "\xEF\xBB\xBF");
-  detail::replace_file(file, {std::as_bytes(std::span(text))});
+const std::string& Preparation::positive_class() const {
+  static const std::string none;
+  const std::vector<std::string>& names = classes();
+  if (names.size() != 2) return none;
+  const bool is_known =
+      !recipe().positive.empty() || data::are_plainly_negative_and_positive(names[0], names[1]);
+  return is_known ? names[1] : none;
 }
 
 void Preparation::save(const std::filesystem::path& file) const {

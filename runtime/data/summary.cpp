@@ -17,11 +17,24 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr std::int64_t version = 1;
+/// Version 2 adds rename_by_column. A preparation without that is written as version 1.
+constexpr std::int64_t version = 2;
 constexpr std::size_t max_bytes = std::size_t{16} << 20;
 constexpr int max_depth = 8;
 constexpr std::array<std::string_view, 3> kind_names{"table", "text", "images"};
 constexpr std::array<std::string_view, 3> task_names{"classes", "binary", "regression"};
+constexpr std::array<std::string_view, 3> withheld_names{"nothing", "few_rows", "ids"};
+
+/// For a field that is written only where it is used, so that fingerprints do not change.
+template <class T>
+void put_if_set(Json& json, const char* key, const T& value) {
+  if (value != T()) json[key] = value;
+}
+
+template <class T>
+void get_if_present(const Json& json, const char* key, T& value) {
+  if (json.contains(key)) json.at(key).get_to(value);
+}
 
 Json json_of(const ImageRecipe& recipe) {
   Json json;
@@ -51,12 +64,20 @@ Json json_of(const Recipe& recipe) {
   json["categories"] = recipe.categories;
   json["missing"] = recipe.missing;
   json["rename"] = recipe.rename;
+  put_if_set(json, "rename_by_column", recipe.rename_by_column);
+  put_if_set(json, "positive", recipe.positive);
+  put_if_set(json, "varies_by_site", recipe.varies_by_site);
   return json;
 }
 
 Json json_of(const Column& column) {
   Json json;
   json["name"] = column.name;
+  if (column.withheld != Withheld::nothing) {
+    json["withheld"] = withheld_names.at(static_cast<std::size_t>(column.withheld));
+  }
+  put_if_set(json, "empty_at_a_site", column.empty_at_a_site);
+  put_if_set(json, "varies_by_site", column.varies_by_site);
   if (!column.categories.empty()) {
     json["categories"] = column.categories;
     return json;
@@ -74,6 +95,16 @@ Json json_of(const Summary& summary) {
   for (const Column& column : summary.features) json["features"].push_back(json_of(column));
   json["label"] = json_of(summary.label);
   json["positions"] = summary.positions;
+  if (summary.bits != Summary().bits) json["bits"] = summary.bits;
+  put_if_set(json, "skewed_holdout", summary.skewed_holdout);
+  return json;
+}
+
+Json json_of(const Fitted& fitted) {
+  Json json;
+  json["weft_preparation"] = fitted.recipe.rename_by_column.empty() ? 1 : version;
+  json["recipe"] = json_of(fitted.recipe);
+  json["summary"] = json_of(fitted.summary);
   return json;
 }
 
@@ -127,11 +158,19 @@ Recipe recipe_in(const Json& json) {
   json.at("categories").get_to(recipe.categories);
   json.at("missing").get_to(recipe.missing);
   json.at("rename").get_to(recipe.rename);
+  get_if_present(json, "rename_by_column", recipe.rename_by_column);
+  get_if_present(json, "positive", recipe.positive);
+  get_if_present(json, "varies_by_site", recipe.varies_by_site);
   return recipe;
 }
 
 Column column_in(const Json& json) {
   Column column{json.at("name").get<std::string>()};
+  if (json.contains("withheld")) {
+    column.withheld = static_cast<Withheld>(choice(json, "withheld", withheld_names));
+  }
+  get_if_present(json, "empty_at_a_site", column.empty_at_a_site);
+  get_if_present(json, "varies_by_site", column.varies_by_site);
   if (json.contains("categories")) {
     json.at("categories").get_to(column.categories);
     return column;
@@ -146,6 +185,9 @@ Column column_in(const Json& json) {
 Summary summary_in(const Json& json) {
   Summary summary{.label = column_in(json.at("label")),
                   .positions = integer(json, "positions", 0, max_columns)};
+  if (json.contains("bits")) summary.bits = integer(json, "bits", 8, 16);
+  if (summary.bits % 8 != 0) throw Error("bits must be 8 or 16");
+  get_if_present(json, "skewed_holdout", summary.skewed_holdout);
   const Json& features = json.at("features");
   if (!features.is_array() || features.size() > max_columns) {
     throw Error(fmt::format("features must be a list of at most {} columns", max_columns));
@@ -156,8 +198,9 @@ Summary summary_in(const Json& json) {
 
 Preparation preparation_in(const Json& json) {
   const std::int64_t found = integer(json, "weft_preparation", 0, 1'000'000);
-  if (found != version) {
-    throw Error(fmt::format("it is of version {}, and this Weft reads version {}", found, version));
+  if (found < 1 || found > version) {
+    throw Error(
+        fmt::format("it is of version {}, and this Weft reads version 1 to {}", found, version));
   }
   return make_preparation({recipe_in(json.at("recipe")), summary_in(json.at("summary"))});
 }
@@ -191,11 +234,17 @@ std::string to_json(const Summary& summary) {
 }
 
 std::string to_json(const Preparation& preparation) {
-  Json json;
-  json["weft_preparation"] = version;
-  json["recipe"] = json_of(preparation.recipe());
-  json["summary"] = json_of(preparation.fitted().summary);
-  return text_of(json);
+  return text_of(json_of(preparation.fitted()));
+}
+
+std::string to_fingerprinted_json(const Preparation& preparation) {
+  Fitted fitted = preparation.fitted();
+  const auto unmark = [](Column& column) {
+    column.empty_at_a_site = column.varies_by_site = false;
+  };
+  std::ranges::for_each(fitted.summary.features, unmark);
+  unmark(fitted.summary.label);
+  return text_of(json_of(fitted));
 }
 
 Recipe read_recipe(std::string_view json) {

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,7 +19,23 @@ inline constexpr std::size_t max_category_bytes = 256;
 inline constexpr std::size_t max_characters = 65'536;
 inline constexpr std::int64_t max_context = 65'536;
 
-/// Numbers or categories; or neither, if every cell is missing.
+/// Why a site has left something out of a column's summary.
+enum class Withheld : std::uint8_t {
+  nothing,
+  few_rows,  ///< Some categories or the statistics, which too few rows stand behind.
+  ids,       ///< All of it, since it looks like names, ids or free text.
+};
+
+/// What stands behind each part of a column's summary: rows, or distinct groups if the holdout has
+/// a group. It never leaves the site.
+struct Support {
+  std::map<std::string, std::int64_t> categories;
+  std::optional<std::int64_t> numbers;  ///< None if every training row has a number.
+  std::int64_t gaps = 0;
+  std::int64_t gap_rows = 0;  ///< The same in rows.
+};
+
+/// Numbers or categories; or neither, if every cell is missing or withheld.
 struct Column {
   std::string name;
   std::vector<std::string> categories;
@@ -26,8 +43,11 @@ struct Column {
   double mean = 0;
   double deviation = 0;
   bool gaps = false;  ///< Whether a number is missing in one of those rows.
-  /// How many rows have each category. Only in a table's own summary, and never in the JSON.
-  std::map<std::string, std::int64_t> frequencies;
+  Support support;
+  Withheld withheld = Withheld::nothing;  ///< Only in a site's own summary.
+  /// These two tell a site that the survey saw data like its own, however badly that fits.
+  bool empty_at_a_site = false;
+  bool varies_by_site = false;
 
   /// What a number is divided by. Rounding must not make a constant column look varied.
   double scale() const;
@@ -40,6 +60,10 @@ struct Summary {
   Column label;                  ///< A text has only this, with its characters as the categories.
   /// The number of columns, if they are known only by their positions.
   std::int64_t positions = 0;
+  /// Of images: 16 if one of them has that many bits. With 8, as in Weft 0.1, each is rounded to 8.
+  std::int64_t bits = 8;
+  /// Only in a site's own summary: whether it holds out far more or less than was asked.
+  bool skewed_holdout = false;
 };
 
 struct Fitted {
@@ -51,7 +75,7 @@ struct Fitted {
 Preparation make_preparation(Fitted fitted);
 
 /// Joins the summaries of sites, in the order of their names. Throws, naming the sites, where they
-/// disagree.
+/// plainly disagree. Logs a warning where they may, and for what they have withheld.
 Preparation pool(const Recipe& recipe, const std::map<std::string, Summary>& sites);
 
 /// The first few of `words`, in quotes.
@@ -61,6 +85,8 @@ std::string quote_list(const std::vector<std::string>& words);
 std::string to_json(const Recipe& recipe);
 std::string to_json(const Summary& summary);
 std::string to_json(const Preparation& preparation);
+/// Without `empty_at_a_site` and `varies_by_site`, which change nothing that is computed.
+std::string to_fingerprinted_json(const Preparation& preparation);
 Recipe read_recipe(std::string_view json);
 Summary read_summary(std::string_view json);
 Preparation read_preparation(std::string_view json);

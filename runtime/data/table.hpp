@@ -12,10 +12,19 @@ Grid share_of(const Grid& grid, const Shard& shard);
 /// The position of a column that is given as a Recipe gives it.
 std::size_t find_column(const Grid& grid, const std::string& name, Reader reader);
 
-/// `held` tells which rows are held out.
+/// `held` tells which rows are held out, and `group` is the holdout's.
 Column summarize_labels(const Grid& grid, std::size_t column, const Recipe& recipe,
-                        const std::vector<bool>& held, Reader reader);
+                        const std::vector<bool>& held, Reader reader,
+                        const std::string& group = {});
 Tensor read_labels(const Grid& grid, std::size_t column, const Fitted& fitted, Reader reader);
+
+/// As Raw::label_hashes.
+std::vector<std::uint64_t> hash_labels(const Grid& grid, std::size_t column, const Recipe& recipe,
+                                       Reader reader);
+
+/// As RawData::load_keys.
+std::vector<std::int64_t> load_table_keys(const std::filesystem::path& file,
+                                          const FileFormat& format, const std::string& column);
 
 /// As Raw::groups.
 std::vector<std::string> read_groups(const Grid& grid, const std::string& group, Reader reader);

@@ -71,7 +71,8 @@ struct Tables : Workspace {
   /// Starts a node that publishes `rows`, and gives its address in quotes.
   std::string site(const std::string& name, const std::string& rows) {
     scratch.write(name + ".csv", rows);
-    const auto config = scratch.write(name + ".toml", "datasets.rows.table = \"" + name + ".csv\"");
+    const auto config = scratch.write(
+        name + ".toml", "[datasets.rows]\ntrust = [\"home\"]\ntable = \"" + name + ".csv\"");
     nodes.emplace_back(
         weft_command({"node", "--name", name, "--listen", "127.0.0.1:0", "--config", config}));
     return '"' + nodes.back().wait_for_line("listening on ") + '"';
@@ -131,6 +132,52 @@ BOOST_AUTO_TEST_CASE(a_binary_task_takes_one_logit) {
   BOOST_TEST(metrics().back().at("test_accuracy") > 0.85);
   BOOST_TEST(metrics().back().at("holdout_auc") > 0.95);
   BOOST_TEST(mentions(predicted("days,town\n1099,Oslo\n"), {"\n1,\"yes\","}));
+}
+
+BOOST_AUTO_TEST_CASE(pos_weight_favours_the_class_that_is_named) {
+  const Edits binary{{"out = 2", "out = 1"},
+                     {"\"cross_entropy\"", "\"bce_with_logits\"\npos_weight = 50"},
+                     {"[model]", "rename.sick = { yes = \"cancer\", no = \"healthy\" }\n[model]"}};
+  refused(binary, {"train.pos_weight", "positive = \"cancer\""});
+  const std::string job =
+      edited(edited(table_job, binary), {{"[model]", "positive = \"cancer\"\n[model]"}});
+  BOOST_TEST(mentions(trained(job), {"the positive class is \"cancer\""}));
+  // Just on the healthy side of the boundary.
+  BOOST_TEST(mentions(predicted("days,town\n1047,Oslo\n"), {"\n1,\"cancer\","}));
+}
+
+BOOST_AUTO_TEST_CASE(predict_numbers_the_inputs_rows_and_refuses_an_empty_column) {
+  trained(table_job);
+  BOOST_TEST(mentions(predicted("days,town\n1001,Oslo\n,\n1099,Oslo\n"), {"\n3,\"yes\","}));
+  const auto empty = scratch.write("empty.csv", "days,town\n,Oslo\n,Rome\n");
+  BOOST_TEST(mentions(run_weft({"predict", path("run"), empty, "--out", path("y.csv")}).err,
+                      {"\"days\" has no value"}));
+}
+
+BOOST_AUTO_TEST_CASE(a_real_site_keeps_names_and_rare_values_to_itself) {
+  const std::string sites = site("north", patients(0, 80)) + ", " +
+                            site("tiny", "patient,days,town,cost,sick\nAda,1077,Zermatt,1,yes\n");
+  const Outcome outcome = train_text(
+      edited(table_job, {{table_simulate, "sites = [" + sites + "]\n"}, {"\"patient\", ", ""}}));
+  BOOST_TEST_REQUIRE(outcome.status == 0, outcome.err);
+  BOOST_TEST(mentions(outcome.err, {"\"patient\" looks like names or ids", "\"tiny\" withheld"}));
+  const std::string all = scratch.read("run/preparation.json") + outcome.out + outcome.err;
+  for (const char* value : {"Ada", "Zermatt", "\"p1\""}) {
+    BOOST_TEST(all.find(value) == std::string::npos, value);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_resumed_run_refuses_a_column_in_another_unit) {
+  trained(table_job);
+  std::string hours = "patient,days,town,cost,sick\n";
+  for (int i = 0; i < 160; ++i) {
+    hours += fmt::format("p{},{},Oslo,1,{}\n", i, 24 * (1000 + i), i > 50 ? "yes" : "no");
+  }
+  scratch.write("rows.csv", hours);
+  const auto job = scratch.write("job.toml", edited(table_job, {{"rounds = 3", "rounds = 4"}}));
+  const Outcome outcome = run_weft({"train", job, "--out", path("run"), "--resume"});
+  BOOST_TEST(outcome.status == 1);
+  BOOST_TEST(mentions(outcome.err, {"site-0", "column \"days\"", "another unit"}));
 }
 
 BOOST_AUTO_TEST_CASE(a_character_model_learns_a_text_whose_halves_differ) {

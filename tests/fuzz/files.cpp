@@ -9,7 +9,7 @@
 #include <weft/files.hpp>
 
 #include "runtime/data/picture.hpp"
-#include "runtime/data/raw.hpp"
+#include "runtime/data/withholding.hpp"
 #include "tests/fuzz/target.hpp"
 #include "tests/support/pictures.hpp"
 
@@ -150,6 +150,10 @@ const std::vector<Recipe>& recipes() {
       {.task = Task::binary, .label = "y", .categories = {"n"}, .rename = {{"no.", "no"}}},
       {.task = Task::regression, .label = "#2", .ignore = {"#1"}},
       {.label = "y", .features = {"n", "#3"}},
+      {.label = "y",
+       .rename_by_column = {{"n", {{"1", "2"}}}},
+       .positive = "no",
+       .varies_by_site = {"x"}},
       {.kind = DataKind::text, .context = 3},
       {.kind = DataKind::images, .label = "#1", .images = {.height = 2, .width = 3}}};
   return all;
@@ -210,6 +214,12 @@ bool read_table(std::string_view input) {
   const Holdout holdout{(choice >> 6U) * 0.25, 0, (choice & 32U) != 0 ? "#3" : ""};
   const Preparation preparation = Preparation::fit(recipe, rows, holdout);
   prepare(preparation, rows);
+  succeeds([&] { data::summarize_for_peer(rows.raw(), recipe, holdout, 2, {}); });
+  const data::Split parts = rows.raw().split(preparation.fitted(), holdout, data::Reader::peer);
+  require(recipe.kind == DataKind::text ||
+              parts.training.size() + (parts.held ? parts.held->size() : 0) == rows.size(),
+          "each row is on one side of the holdout");
+  rows.raw().misfit(preparation.fitted(), holdout, 1);
   if (form == TableForm::recipe_and_file) save_and_load(preparation);
   return true;
 }

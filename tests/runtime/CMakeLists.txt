@@ -9,7 +9,7 @@ set_source_files_properties(pytorch_test.cpp PROPERTIES COMPILE_DEFINITIONS
 weft_test(passes passes_test.cpp)
 
 find_package(ZLIB REQUIRED)
-weft_test(files dataset_test.cpp files_test.cpp raw_data_test.cpp)
+weft_test(files dataset_test.cpp files_test.cpp holdout_test.cpp raw_data_test.cpp survey_test.cpp)
 target_link_libraries(files_test PRIVATE ZLIB::ZLIB)
 
 weft_test(privacy privacy_test.cpp secure_sum_test.cpp)

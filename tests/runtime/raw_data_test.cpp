@@ -87,7 +87,8 @@ BOOST_AUTO_TEST_CASE(a_table_reads_alike_however_it_was_saved) {
   std::string wide = "\xFF\xFE";
   for (const char c : clean) wide += {c, '\0'};
   same_as_clean(wide, {.encoding = "UTF-16"});
-  refused(wide, {"line 1", "not UTF-8", "encoding"});
+  same_as_clean(wide);
+  refused(wide.substr(2), {"line 1", "not UTF-8", "encoding"});
 
   recipe.label = "#3";
   same_as_clean(clean);
@@ -139,6 +140,159 @@ BOOST_AUTO_TEST_CASE(marks_of_thousands_are_read_where_they_can_be_nothing_else)
   BOOST_TEST(fails([&] { mean_of("1", "0,5", {.decimal = '.'}); }, {"line 3", "does not go with"}));
   for (const char* cell : {"1,23.5", "1234,567.5", "0,123.5", "1 2345", "1,234 567", "1 234 %"}) {
     BOOST_TEST(fails([&] { mean_of(cell, "1"); }, {"line 2", "not a number"}));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(points_beside_whole_numbers_may_mark_thousands) {
+  const std::string bytes = "x\tsick\n941\tno\n8.927\tyes\n";
+  refused(bytes, {"line 3", "set decimal"});
+  const Preparation read = Preparation::fit(recipe, table(bytes, {.decimal = ','}));
+  BOOST_TEST(read.fitted().summary.features.at(0).mean == 4934);
+  BOOST_TEST(prepared(bytes + "0.5\tno\n").size() == 3);
+  BOOST_TEST(prepared("x\tsick\n1.234\tno\n8.927\tyes\n").size() == 2);
+}
+
+BOOST_AUTO_TEST_CASE(stray_quotes_do_not_swallow_rows) {
+  const std::string top = "age,town,sick\n1,Oslo,no\n";
+  refused(top + "2,\",yes\n3,Rome,no\n4,\",yes\n", {"line 3, column 2", "stray quote", "line 5"});
+  refused(top + "2,\",yes\n3,\",no\n", {"line 3, column 2", "stray quote"});
+  refused(top + "2,Rome,\"\n3,Rome,\"\n", {"line 3, column 3", "stray quote"});
+  refused(top + "\",Rome,yes\n\n\",Rome,no\n", {"line 3, column 1", "stray quote"});
+  refused(top + "2,\"Old Town,yes\n3,Pipe 5\",no\n", {"line 3, column 2", "stray quote"});
+  for (const char* cell : {"12 Main St, Apt 4\nSpringfield, IL", "one\ntwo\nthree\nfour\nfive\nsix",
+                           "\nround it\n", "a, b\n\nc, d, e\nf"}) {
+    BOOST_TEST(prepared(top + "2,\"" + cell + "\",yes\n").size() == 2, cell);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(binary_files_are_refused_by_their_formats_name) {
+  using namespace std::string_literals;
+  const std::string zip = "PK\3\4" + std::string(26, '\0');
+  for (const auto& [start, name] : std::vector<std::pair<std::string, std::string>>{
+           {"PAR1", "Parquet"},
+           {zip + "[Content_Types].xml", "xlsx"},
+           {zip + "mimetypeapplication/vnd.oasis.opendocument.spreadsheet", "ods"},
+           {zip + "rows.csv", "zip archive"},
+           {"\xD0\xCF\x11\xE0", "xls"},
+           {"ARROW1", "Feather"},
+           {"SQLite format 3", "SQLite"},
+           {"\x89HDF", "HDF5"},
+           {"\x80\4", "pickle"},
+           {std::string(12, '\0') + "\xC2\xEA\x81\x60", "SAS"},
+           {"<stata_dta>", "Stata"},
+           {"$FL2", "SPSS"},
+           {"\x93NUMPY", "npy"},
+           {"\x28\xB5\x2F\xFD", "zstd"},
+           {"BZh9", "bz2"},
+           {"\xFD\x37zXZ", "xz"}}) {
+    const auto file = scratch.write("rows.csv", start + "\0\1"s);
+    for (const DataKind kind : {DataKind::table, DataKind::text}) {
+      BOOST_TEST(fails([&] { RawData::load(kind, file); }, {"rows.csv", name}));
+    }
+  }
+  refused("%PDF-1.4\n1 0 obj\n", {"PDF"});
+  BOOST_TEST(prepared("PAR1,sick\n1,no\n2,yes\n").size() == 2);
+}
+
+BOOST_AUTO_TEST_CASE(quantities_with_letters_are_not_taken_for_categories) {
+  const auto column = [](const Names& cells) {
+    std::string bytes = "v,sick\n";
+    for (const std::string& cell : cells) bytes += cell + ",no\n" + cell + ",yes\n";
+    return bytes;
+  };
+  refused(column({"62 kg", "65 kg", "70.5 kg"}), {"\"v\" holds numbers with a unit", "line 2"});
+  refused(column({"5mg", "10mg", "none", "20mg"}), {"with a unit"});
+  refused(column({"CHF 12", "CHF 15", "CHF 29"}), {"prices"});
+  refused(column({"Jan 3 2024", "Mar 2 2024", "3-Sep-24"}), {"dates"});
+  refused(column({"2024-01-03T10:00Z", "2024-01-04T10:00Z", "2024-01-05T11:00Z"}), {"dates"});
+  for (const Names& cells : {Names{"type 1", "type 2", "type 3"},
+                             {"1st", "2nd", "3rd", "4th", "5th"},
+                             {"1a", "2a", "3a"},
+                             {"1 low", "2 middle", "3 high"},
+                             {"Jan", "Feb", "Mar"},
+                             {"0-9 years", "10-19 years", "20-29 years"}}) {
+    BOOST_TEST(prepared(column(cells)).features().size(1) == cells.size(), cells[0]);
+  }
+  recipe.categories = {"v"};
+  BOOST_TEST(prepared(column({"5 mg", "10 mg", "20 mg"})).features().size(1) == 3);
+}
+
+BOOST_AUTO_TEST_CASE(a_rename_changes_numbers_only_in_the_column_that_it_names) {
+  const RawData rows = table("kids,sick\n1,1\n2,2.0\n");
+  recipe.rename = {{"2", "0"}};
+  BOOST_TEST(fails([&] { Preparation::fit(recipe, rows); }, {"would change column \"kids\""}));
+  for (const char* column : {"Sick", "2", "#2"}) {
+    recipe = {.label = "sick", .rename_by_column = {{column, {{"2", "0"}}}}};
+    const Preparation fitted =
+        data::read_preparation(data::to_json(Preparation::fit(recipe, rows)));
+    BOOST_TEST(fitted.fitted().summary.features.at(0).mean == 1.5);
+    BOOST_TEST(fitted.classes() == (Names{"0", "1"}));
+    BOOST_TEST(fitted.apply(rows).labels()->values<std::int64_t>() ==
+               (std::vector<std::int64_t>{1, 0}));
+  }
+  recipe.rename_by_column = {{"ill", {{"2", "0"}}}};
+  BOOST_TEST(fails([&] { Preparation::fit(recipe, rows); }, {"no column \"ill\""}));
+
+  // As Weft 0.1 wrote it.
+  const Preparation old = data::read_preparation(R"({"weft_preparation": 1,
+      "recipe": {"kind": "table", "task": "classes", "label": "sick", "features": [], "ignore": [],
+                 "categories": [], "missing": [], "rename": {"2": "0"}},
+      "summary": {"features": [{"name": "kids", "count": 2, "mean": 0.5, "deviation": 0.5, "gaps": false}],
+                  "label": {"name": "sick", "categories": ["0", "1"]}, "positions": 0}})");
+  BOOST_TEST(old.features(rows).values<float>() == (std::vector<float>{1, -1}));
+}
+
+BOOST_AUTO_TEST_CASE(the_positive_class_is_named_or_plain) {
+  recipe.task = Task::binary;
+  const auto fit = [&](const std::string& a, const std::string& b) {
+    return Preparation::fit(recipe, table("x,sick\n1," + a + "\n2," + b + "\n"));
+  };
+  BOOST_TEST(fit("cancer", "healthy").positive_class() == "");
+  BOOST_TEST(fit("1", "2").positive_class() == "");
+  BOOST_TEST(fit("1.0", "0.0").positive_class() == "1");
+  BOOST_TEST(fit("Yes", "no").positive_class() == "Yes");
+  BOOST_TEST(fit("TRUE", "FALSE").positive_class() == "TRUE");
+  recipe.positive = "Cancer";
+  BOOST_TEST(fit("cancer", "healthy").classes() == (Names{"healthy", "cancer"}));
+  BOOST_TEST(fit("cancer", "benign").positive_class() == "cancer");
+  BOOST_TEST(fails([&] { fit("a", "b"); }, {"positive is \"Cancer\"", "\"a\", \"b\""}));
+}
+
+BOOST_AUTO_TEST_CASE(many_categories_are_encoded_a_batch_at_a_time) {
+  std::string bytes = "zip,x,sick\n";
+  for (int row = 0; row < 3000; ++row) {
+    bytes += "z" + std::to_string(1000 + row % 1000) + (row % 2 == 0 ? ",-1,no\n" : ",1,yes\n");
+  }
+  const RawData raw = table(bytes);
+  const RowSource rows = Preparation::fit(recipe, raw).source(raw);
+  BOOST_TEST(rows.stored().size() == 0);
+  const Dataset some = rows.take({2999, 4});
+  std::vector<float> expected(2 * 1001);
+  expected[0] = expected[1 + 999] = expected[1001 + 1 + 4] = 1;
+  expected[1001] = -1;
+  BOOST_TEST(near(some.features(), tensor(expected, {2, 1001})));
+  BOOST_TEST(some.labels()->values<std::int64_t>() == (std::vector<std::int64_t>{1, 0}));
+}
+
+BOOST_AUTO_TEST_CASE(a_share_that_is_loaded_alone_is_that_of_the_whole) {
+  // Several blocks, whose ends cut through characters, line ends and quoted cells.
+  std::string bytes = "Title\r\nx,town,sick\r\n";
+  for (int row = 0; row < 24'000; ++row) {
+    bytes += std::to_string(row) + (row % 3 == 0
+                                        ? ",\"\u6771\r\n\u4EAC\",no\r\n"
+                                        : ",\u00C5\u00C5\u00C5\u00C5\u00C5\u00C5\u00C5,yes\r\n");
+  }
+  const auto file = scratch.write("t.csv", bytes);
+  for (const Recipe& own : {recipe, Recipe{.kind = DataKind::text}}) {
+    const RawData whole = RawData::load(own.kind, file);
+    const Preparation preparation = Preparation::fit(own, whole);
+    const Shard shard{2, 7, Partition::iid, 3};
+    BOOST_TEST(near(preparation.features(RawData::load_share(own.kind, file, {}, shard)),
+                    preparation.features(whole.share(shard))));
+    if (own.kind == DataKind::text) continue;
+    BOOST_TEST(whole.size() == 24'000);
+    BOOST_TEST(preparation.input().shape == (Shape{batch, 3}));
+    BOOST_TEST((RawData::load_keys(own.kind, file, {}, "Town") == whole.keys("town")));
   }
 }
 
@@ -203,8 +357,8 @@ BOOST_AUTO_TEST_CASE(a_saved_preparation_serves_new_rows) {
     std::string text = saved;
     Preparation::load(scratch.write("q.json", text.replace(text.find(from), from.size(), to)));
   };
-  BOOST_TEST(fails([&] { load_with("preparation\": 1", "preparation\": 2"); },
-                   {"version 2", "version 1"}));
+  BOOST_TEST(fails([&] { load_with("preparation\": 1", "preparation\": 3"); },
+                   {"version 3", "version 1 to 2"}));
   BOOST_TEST(fails([&] { load_with("\"deviation\": ", "\"deviation\": -"); }, {"deviation is -1"}));
   BOOST_TEST(fails([&] { load_with("\"yes\"", "\"no\""); }, {"all different"}));
   BOOST_TEST(fails([&] { load_with("\"yes\"", std::string(100'000, '[')); }, {"nests"}));
@@ -220,6 +374,16 @@ BOOST_AUTO_TEST_CASE(without_a_header_no_column_may_shift) {
   recipe.label = "#3";
   const Preparation last = Preparation::fit(recipe, table("1,5,no\n3,7,yes\n"));
   BOOST_TEST(near(last.features(table("1,7\n")), tensor<float>({-1, 1}, {1, 2})));
+}
+
+BOOST_AUTO_TEST_CASE(predictions_have_the_inputs_row_numbers_and_need_its_columns) {
+  recipe.task = Task::regression;
+  const Preparation fitted = Preparation::fit(recipe, table("a,b,sick\n1,1,-1\n2,3,1\n"));
+  fitted.save_predictions(scratch / "p.csv", tensor<float>({7, 8, 9}, {3, 1}),
+                          table("Title\na,b,c\n1,1,\"two\nlines\"\n,,\n2,2,c\n\n3,3,c\n"));
+  BOOST_TEST(scratch.read("p.csv") == "row,prediction\n1,7\n3,8\n5,9\n");
+  BOOST_TEST(fails([&] { fitted.features(table("a,b\n,1\nNA,2\n")); }, {"\"a\" has no value"}));
+  BOOST_TEST(fitted.features(table("a,b\n,1\n1,2\n")).size(0) == 2);
 }
 
 BOOST_AUTO_TEST_CASE(predictions_stay_text_in_a_spreadsheet) {
@@ -253,7 +417,7 @@ BOOST_AUTO_TEST_CASE(held_out_rows_keep_groups_whole_and_stay_out_of_the_statist
   }
   const RawData rows = table(bytes);
   const Holdout holdout{0.3, 5, "patient"};
-  const std::vector<bool> held = data::held_out(holdout, 200, &rows.raw(), data::Reader::owner);
+  const std::vector<bool> held = data::held_out(holdout, rows.raw(), recipe, data::Reader::owner);
   double sum = 0;
   double count = 0;
   for (std::size_t row = 0; row < held.size(); ++row) {
@@ -266,8 +430,7 @@ BOOST_AUTO_TEST_CASE(held_out_rows_keep_groups_whole_and_stay_out_of_the_statist
   const Preparation preparation = Preparation::fit(recipe, rows, holdout);
   BOOST_TEST(std::abs(preparation.fitted().summary.features.at(0).mean - sum / count) < 1e-9);
 
-  const data::Split parts =
-      data::split(Dataset(arange(10)), {0.3, 5}, nullptr, data::Reader::owner);
+  const data::Split parts = data::split(Dataset(arange(10)), {0.3, 5, "", true});
   BOOST_TEST(parts.held->size() == 3);
   std::vector<float> all =
       cat({parts.training.all().features(), parts.held->all().features()}).values<float>();

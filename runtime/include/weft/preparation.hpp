@@ -25,7 +25,7 @@ struct Fitted;
 struct ImageRecipe {
   static constexpr std::int64_t max_side = 1024;
   static constexpr std::int64_t max_resize = 4096;
-  static constexpr double min_deviation = 0.001;
+  static constexpr double min_deviation = 1e-6;
 
   std::int64_t channels = 3;  ///< Or 1, for grey.
   std::int64_t height = 224;
@@ -56,14 +56,24 @@ struct Recipe {
   /// Cells that stand for no value, as an empty one always does.
   std::vector<std::string> missing = {"?",   "NA",  "N/A",  "n/a", "#N/A",
                                       "NaN", "nan", "NULL", "null"};
-  /// Cells to read as other cells, in every column.
+  /// Cells to read as other cells, in every column of categories. To change a column of numbers is
+  /// an error: that needs `rename_by_column`.
   std::map<std::string, std::string> rename;
 
   // For a text.
   std::int64_t context = 64;  ///< The characters in a row. Each one's label is the next.
 
-  /// For images. They follow `rename` too, and a list of them `label` and `missing`.
+  /// For images. They follow `rename`, `rename_by_column` and `positive` too, and a list of them
+  /// `label` and `missing`.
   ImageRecipe images;
+
+  /// For each column, the cells to read as other cells. It goes before `rename`.
+  std::map<std::string, std::map<std::string, std::string>> rename_by_column;
+  /// The one of two classes that gets the number 1. If empty, the second in order.
+  std::string positive;
+  /// Columns whose values may differ widely from site to site. In any other, values that look like
+  /// another unit or another spelling are an error.
+  std::vector<std::string> varies_by_site;
 };
 
 /// A recipe, with what it needs to know of the data: each number's mean and deviation, the
@@ -78,23 +88,32 @@ class Preparation {
   Port input() const;
   /// The names of the classes by their numbers, or a text's characters. None for a regression.
   const std::vector<std::string>& classes() const;
+  /// The second of two classes, if the recipe names it as positive or they are plainly 0 and 1, no
+  /// and yes, or false and true. Otherwise empty.
+  const std::string& positive_class() const;
   /// The features that were read as categories.
   std::vector<std::string> category_columns() const;
   /// A regression's labels are standardised. An error times this is in the label's own unit.
   double label_scale() const;
 
   /// Features and labels. A category that the preparation has not seen counts as missing, and is
-  /// logged. Any other cell that does not fit is an error, with its line and column.
+  /// logged. Any other cell that does not fit is an error, with its line and column. So is an empty
+  /// column, unless the training data makes that likely.
   Dataset apply(const RawData& rows) const;
   /// The same for rows that need no label.
   Tensor features(const RawData& rows) const;
-  /// The same as either, but images are decoded only when a batch asks for them.
+  /// The same as either, but images are decoded, and many categories one-hot encoded, only when a
+  /// batch asks for them.
   RowSource source(const RawData& rows, bool with_labels = true) const;
   /// Writes a model's output for a table or images as CSV, or as TSV if the file's name ends in
   /// .tsv: each row's class and the classes' probabilities, or its value in the label's own unit.
   /// `files`, from RawData::files, take the place of the rows' numbers.
   void save_predictions(const std::filesystem::path& file, const Tensor& output,
                         const std::vector<std::string>& files = {}) const;
+  /// The same for the output of `rows`. Each prediction has its image's name, or its row's number
+  /// in the table, where empty rows count too.
+  void save_predictions(const std::filesystem::path& file, const Tensor& output,
+                        const RawData& rows) const;
 
   /// Replaces the file in one step.
   void save(const std::filesystem::path& file) const;

@@ -26,7 +26,8 @@ enum class DataKind : std::uint8_t {
 
 /// How a file was saved. What is left out is taken from the file, where that is unambiguous.
 struct FileFormat {
-  std::string encoding = "UTF-8";  ///< As iconv names it. The rest is for tables alone.
+  /// As iconv names it. A byte-order mark overrides it. The other members are for tables alone.
+  std::string encoding = "UTF-8";
   std::optional<char> delimiter;
   std::optional<char> decimal;  ///< '.' or ','.
   std::optional<bool> header;   ///< Whether the first row names the columns.
@@ -44,6 +45,12 @@ class RawData {
   /// The file may be gzip. An error names it, and the line and the cause.
   static RawData load(DataKind kind, const std::filesystem::path& file,
                       const FileFormat& format = {});
+  /// The same as load().share() and load().keys(), but the rest of a table or a text is never in
+  /// memory.
+  static RawData load_share(DataKind kind, const std::filesystem::path& file,
+                            const FileFormat& format, const Shard& shard);
+  static std::vector<std::int64_t> load_keys(DataKind kind, const std::filesystem::path& file,
+                                             const FileFormat& format, const std::string& column);
 
   DataKind kind() const;
   /// The rows of a table, the characters of a text, or the images.
@@ -64,9 +71,10 @@ class RawData {
   std::shared_ptr<const data::Raw> raw_;
 };
 
-/// The rows that each site keeps out of training, to evaluate on.
+/// The rows that each site keeps out of training, to evaluate on. A row's side follows from the
+/// seed and its own features, so it stays when other rows come, go or move.
 struct Holdout {
-  double fraction = 0;  ///< At least 0, and below 1.
+  double fraction = 0;  ///< Each row's chance: at least 0, and below 1.
   std::uint64_t seed = 0;
   /// A column of a table, such as a patient's id. Rows that agree in it fall on the same side, at
   /// every site, and `fraction` is then each group's chance.

@@ -1,0 +1,252 @@
+// Which rows a site holds out. A row's side follows from the seed and what the row holds, so a row
+// that was trained on is not evaluated on after the file has been edited.
+
+#include "runtime/data/holdout.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <map>
+#include <numeric>
+#include <utility>
+
+#include "kernels/philox.hpp"
+#include "runtime/core/access.hpp"
+#include "runtime/core/digest.hpp"
+#include "runtime/core/text.hpp"
+
+namespace weft::data {
+namespace {
+
+constexpr std::uint64_t stream = 0x686f6c646f757400;  // "holdout", apart from the ops' streams.
+
+/// So many copies of a row stay together, so that a duplicated record is not evaluated on. More are
+/// a common combination of values, as in a table of a few categories. Each further copy is drawn
+/// alone, or whole combinations would be missing from training.
+constexpr std::uint64_t copies_together = 10;
+
+/// What each row holds.
+struct Hashes {
+  std::vector<std::uint64_t> features;
+  std::vector<std::uint64_t> labels;  ///< Perhaps none.
+
+  std::pair<std::uint64_t, std::uint64_t> of(std::size_t row) const {
+    return {features[row], labels.empty() ? 0 : labels[row]};
+  }
+
+  /// The rows, in an order that depends only on what they hold.
+  std::vector<std::size_t> sorted() const {
+    std::vector<std::size_t> order(features.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, {}, [&](std::size_t row) { return std::pair(of(row), row); });
+    return order;
+  }
+};
+
+void check_fraction(const Holdout& holdout) {
+  if (holdout.fraction >= 0 && holdout.fraction < 1) return;
+  throw Error(fmt::format("a holdout must be at least 0 and below 1, not {}", holdout.fraction));
+}
+
+bool is_drawn(const Holdout& holdout, std::uint64_t lot) {
+  return std::ldexp(static_cast<double>(lot), -64) < holdout.fraction;
+}
+
+/// The label plays no part in a first copy's side: a row stays when its label is corrected, and
+/// rows that differ only in the label are not set against each other.
+std::vector<bool> held_by_content(const Holdout& holdout, const Hashes& hashes) {
+  std::vector<bool> held(hashes.features.size());
+  const std::vector<std::size_t> order = hashes.sorted();
+  std::uint64_t copy = 0;
+  for (std::size_t i = 0; i < order.size(); ++i) {
+    const auto [features, label] = hashes.of(order[i]);
+    copy = i > 0 && hashes.of(order[i - 1]) == hashes.of(order[i]) ? copy + 1 : 0;
+    std::uint64_t lot = kernels::random_bits(holdout.seed, stream, features);
+    if (copy >= copies_together) lot = kernels::random_bits(lot, label, copy);
+    held[order[i]] = is_drawn(holdout, lot);
+  }
+  return held;
+}
+
+std::vector<bool> held_by_group(const Holdout& holdout, const std::vector<std::string>& groups) {
+  std::vector<bool> held;
+  held.reserve(groups.size());
+  for (const std::string& group : groups) {
+    std::uint64_t lot = holdout.seed;
+    for (const char c : group)
+      lot = kernels::random_bits(lot, stream, static_cast<unsigned char>(c));
+    held.push_back(is_drawn(holdout, lot));
+  }
+  return held;
+}
+
+/// As Weft 0.1 chose.
+std::vector<bool> held_by_position(const Holdout& holdout, std::int64_t count) {
+  std::vector<bool> held(static_cast<std::size_t>(count));
+  std::vector<std::pair<std::uint64_t, std::size_t>> lots;
+  lots.reserve(held.size());
+  for (std::size_t row = 0; row < held.size(); ++row) {
+    lots.emplace_back(kernels::random_bits(holdout.seed, stream, row), row);
+  }
+  std::ranges::sort(lots);
+  lots.resize(static_cast<std::size_t>(std::round(holdout.fraction * static_cast<double>(count))));
+  for (const auto& [lot, row] : lots) held[row] = true;
+  return held;
+}
+
+/// A regression's label hardly ever repeats, so it tells apart the rows that share their features.
+Hashes hashes_of(const Raw& raw, const Recipe& recipe, Reader reader) {
+  Hashes hashes{raw.row_hashes(recipe, reader), raw.label_hashes(recipe, reader)};
+  if (recipe.kind != DataKind::table || recipe.task != Task::regression) return hashes;
+  for (std::size_t row = 0; row < hashes.features.size(); ++row) {
+    hashes.features[row] = kernels::random_bits(hashes.features[row], stream, hashes.labels[row]);
+  }
+  return hashes;
+}
+
+/// For a holdout without a group.
+std::vector<bool> held_of(const Holdout& holdout, std::int64_t count, const Hashes& hashes) {
+  if (holdout.fraction == 0) return std::vector<bool>(static_cast<std::size_t>(count));
+  return holdout.by_position ? held_by_position(holdout, count) : held_by_content(holdout, hashes);
+}
+
+std::string digest_of(const Hashes& hashes, const std::vector<bool>& held) {
+  std::vector<std::array<std::uint64_t, 2>> rows;
+  rows.reserve(hashes.features.size());
+  for (std::size_t row = 0; row < hashes.features.size(); ++row) {
+    const auto [features, label] = hashes.of(row);
+    rows.push_back({features, held[row] ? ~label : label});
+  }
+  std::ranges::sort(rows);
+  return detail::sha256_hex(std::as_bytes(std::span(rows)));
+}
+
+/// Appends the hash of each of a tensor's rows. Saving float64 as float32 changes none.
+void hash_rows(const Tensor& rows, std::vector<std::uint64_t>& hashes) {
+  const detail::Array array =
+      detail::fetch(rows.dtype() == DType::float64 ? rows.to(DType::float32) : rows);
+  const std::string_view bytes(reinterpret_cast<const char*>(array.bytes().data()),
+                               array.bytes().size());
+  const auto count = static_cast<std::size_t>(std::int64_t{rows.size(0)});
+  for (std::size_t row = 0; row < count; ++row) {
+    hashes.push_back(hash_bytes(bytes.substr(row * (bytes.size() / count), bytes.size() / count)));
+  }
+}
+
+Hashes hashes_of(const RowSource& rows, const std::stop_token& stop) {
+  // A callback's rows may be large, and it has never been asked for more than a batch.
+  const std::int64_t at_once = rows.in_memory() ? 256 : 16;
+  const detail::Untracked untracked;
+  Hashes hashes;
+  for (std::int64_t first = 0; first < rows.size(); first += at_once) {
+    if (stop.stop_requested()) throw Error("the work was stopped");
+    const Dataset part = rows.range(first, at_once);
+    hash_rows(part.features(), hashes.features);
+    if (const auto labels = part.labels()) hash_rows(*labels, hashes.labels);
+  }
+  return hashes;
+}
+
+/// `groups` has a number for each row, or none.
+Split divide(const RowSource& rows, const Holdout& holdout, const std::vector<bool>& held,
+             const std::vector<std::int64_t>& groups) {
+  Split parts{rows};
+  std::vector<std::int64_t> training;
+  std::vector<std::int64_t> kept_out;
+  for (std::size_t row = 0; row < held.size(); ++row) {
+    (held[row] ? kept_out : training).push_back(static_cast<std::int64_t>(row));
+    if (groups.empty()) continue;
+    (held[row] ? parts.held_groups : parts.training_groups).push_back(groups[row]);
+  }
+  if (holdout.fraction == 0) return parts;
+  if (is_skewed(holdout, held)) warn_of_skew({});
+  parts.training = rows.select(training);
+  parts.held = rows.select(kept_out);
+  return parts;
+}
+
+}  // namespace
+
+std::uint64_t hash_bytes(std::string_view bytes) {
+  const std::string digest = detail::sha256(std::as_bytes(std::span(bytes)));
+  std::uint64_t hash = 0;
+  std::memcpy(&hash, digest.data(), sizeof hash);
+  return hash;
+}
+
+std::vector<bool> held_by_hashes(const Holdout& holdout, std::vector<std::uint64_t> hashes) {
+  check_fraction(holdout);
+  return held_by_content(holdout, {std::move(hashes)});
+}
+
+std::vector<std::int64_t> ranks_of(const std::vector<std::string>& values) {
+  std::map<std::string_view, std::int64_t> before;
+  for (const std::string& value : values) ++before[value];
+  std::int64_t total = 0;
+  for (auto& [value, count] : before) total += std::exchange(count, total);
+  std::vector<std::int64_t> ranks;
+  ranks.reserve(values.size());
+  for (const std::string& value : values) ranks.push_back(before.at(value));
+  return ranks;
+}
+
+bool is_skewed(const Holdout& holdout, const std::vector<bool>& held) {
+  if (!holdout.group.empty()) return false;  // The share is then one of groups.
+  const double expected = holdout.fraction * static_cast<double>(held.size());
+  const double variance = expected * (1 - holdout.fraction);
+  const double excess = static_cast<double>(std::count(held.begin(), held.end(), true)) - expected;
+  return std::abs(excess) > std::max({4 * std::sqrt(variance), variance / 2, 4.0});
+}
+
+void warn_of_skew(const std::string& where) {
+  detail::log(LogLevel::warning,
+              fmt::format("the share of rows held out{} is far from the one asked for: many rows "
+                          "have the same features, and such rows stay on one side; name a column "
+                          "of ids as the holdout's group",
+                          where.empty() ? "" : " at " + where));
+}
+
+std::vector<bool> held_out(const Holdout& holdout, const Raw& raw, const Recipe& recipe,
+                           Reader reader) {
+  check_fraction(holdout);
+  if (holdout.fraction == 0) return held_of(holdout, raw.size(), {});
+  if (!holdout.group.empty()) return held_by_group(holdout, raw.groups(holdout.group, reader));
+  if (holdout.by_position) return held_by_position(holdout, raw.size());
+  return held_by_content(holdout, hashes_of(raw, recipe, reader));
+}
+
+Split Raw::split(const Fitted& fitted, const Holdout& holdout, Reader reader) const {
+  check_fraction(holdout);
+  const RowSource rows = prepare(fitted, true, reader);
+  // A column that the table has gained since the survey must not move its rows.
+  Recipe recipe = fitted.recipe;
+  recipe.features.clear();
+  for (const Column& column : fitted.summary.features) recipe.features.push_back(column.name);
+  const Hashes hashes = hashes_of(*this, recipe, reader);
+
+  std::vector<std::string> names;
+  if (!holdout.group.empty()) names = groups(holdout.group, reader);
+  const std::vector<bool> held =
+      holdout.group.empty() ? held_of(holdout, rows.size(), hashes) : held_by_group(holdout, names);
+  Split parts = divide(rows, holdout, held, ranks_of(names));
+  parts.digest = digest_of(hashes, held);
+  return parts;
+}
+
+Split split(const RowSource& rows, const Holdout& holdout, const std::stop_token& stop) {
+  check_fraction(holdout);
+  if (holdout.fraction > 0 && !holdout.group.empty()) {
+    throw Error("arrays have no column to group their rows by");
+  }
+  if (holdout.fraction == 0 && !rows.in_memory()) return {rows};
+  const Hashes hashes = holdout.by_position && !rows.in_memory() ? Hashes() : hashes_of(rows, stop);
+  const std::vector<bool> held = held_of(holdout, rows.size(), hashes);
+  Split parts = divide(rows, holdout, held, {});
+  if (rows.in_memory()) parts.digest = digest_of(hashes, held);
+  return parts;
+}
+
+}  // namespace weft::data

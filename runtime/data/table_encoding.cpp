@@ -1,0 +1,166 @@
+// A table's rows as a model's inputs. One number is kept for each cell, and categories are one-hot
+// encoded a batch at a time.
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "runtime/core/text.hpp"
+#include "runtime/data/table.hpp"
+#include "runtime/data/table_view.hpp"
+
+namespace weft::data {
+namespace {
+
+constexpr std::size_t max_batch_values = std::size_t{1} << 30;
+
+std::size_t width_of(const Summary& summary) {
+  std::size_t width = 0;
+  for (const Column& known : summary.features) width += known.width();
+  return width;
+}
+
+/// Whether to encode all rows at once. That makes steps faster, and lets a GPU keep the rows.
+bool is_encoded_whole(const Summary& summary, std::size_t rows) {
+  constexpr std::size_t few_values = std::size_t{1} << 21;
+  const std::size_t width = width_of(summary);
+  return (width <= 2 * summary.features.size() && width * rows <= max_batch_values) ||
+         width * rows <= few_values;
+}
+
+/// A column that gives the model inputs.
+struct Coded {
+  std::size_t first = 0;  ///< Of those inputs.
+  bool is_category = false;
+  bool has_gap_input = false;
+  /// For each row: a standardised number, or a category's number. NaN if it is missing.
+  std::vector<float> values;
+};
+
+Coded code_column(const TableView& view, const Column& known, std::size_t first) {
+  const std::size_t column = view.column(known.name);
+  // A peer hears of that from table_misfit.
+  if (view.reader() == Reader::owner && is_unexpectedly_empty(view, column, known)) {
+    view.fail(fmt::format("column {} has no value in any row, and the model needs it",
+                          quote(known.name)));
+  }
+  Coded coded{first, !known.categories.empty(), known.gaps, std::vector<float>(view.rows(), NAN)};
+  const Numbering numbering(known.categories);
+  std::vector<std::size_t> unseen;
+  for (std::size_t row = 0; row < view.rows(); ++row) {
+    const std::string_view cell = view.cell(row, column);
+    if (cell.empty()) continue;
+    if (!coded.is_category) {
+      coded.values[row] = view.standardized(row, column, known);
+    } else if (const auto number = numbering(cell)) {
+      coded.values[row] = static_cast<float>(*number);
+    } else {
+      unseen.push_back(row);
+    }
+  }
+  if (unseen.empty()) return coded;
+  detail::log(LogLevel::warning,
+              fmt::format("{}: {}: {} was not seen in training, and counts as missing ({} such)",
+                          view.grid().file, view.where(unseen[0], column),
+                          quote(view.grid().at(unseen[0], column)), unseen.size()));
+  return coded;
+}
+
+/// Makes the rows of a RowSource.
+struct Encoder {
+  std::shared_ptr<const std::vector<Coded>> columns;
+  std::size_t width = 0;
+  std::optional<Dataset> labels;  ///< As its features.
+
+  Dataset operator()(const std::vector<std::int64_t>& rows,
+                     std::optional<std::uint64_t> /*key*/) const {
+    if (width * rows.size() > max_batch_values) {
+      throw Error(fmt::format("{} rows of {} values are over the limit of {} values at once",
+                              rows.size(), width, max_batch_values));
+    }
+    std::vector<float> inputs(width * rows.size());
+    for (const Coded& column : *columns) {
+      for (std::size_t i = 0; i < rows.size(); ++i) {
+        float* const out = &inputs[i * width + column.first];
+        const float value = column.values[static_cast<std::size_t>(rows[i])];
+        if (std::isnan(value)) {
+          if (!column.is_category && column.has_gap_input) out[1] = 1;
+        } else if (column.is_category) {
+          out[static_cast<std::size_t>(value)] = 1;
+        } else {
+          out[0] = value;
+        }
+      }
+    }
+    const Tensor features = tensor(inputs, {rows.size(), width});
+    return labels ? Dataset(features, labels->select(rows).features()) : Dataset(features);
+  }
+};
+
+}  // namespace
+
+RowSource encode_table(const TableView& view, const Fitted& fitted, bool with_labels) {
+  const Summary& summary = fitted.summary;
+  const auto columns = static_cast<std::int64_t>(view.grid().width);
+  // A column that is left out shifts those after it, and no name would tell.
+  const bool lacks_only_label = !with_labels && columns + 1 == summary.positions &&
+                                summary.label.name == fmt::format("#{}", summary.positions);
+  if (summary.positions > 0 && columns != summary.positions && !lacks_only_label) {
+    view.fail(fmt::format("there are {} columns, where the training data had {} and no header",
+                          columns, summary.positions));
+  }
+
+  std::vector<Coded> coded;
+  Encoder encoder;
+  for (const Column& known : summary.features) {
+    if (known.width() > 0) coded.push_back(code_column(view, known, encoder.width));
+    encoder.width += known.width();
+  }
+  encoder.columns = std::make_shared<const std::vector<Coded>>(std::move(coded));
+  if (with_labels) {
+    encoder.labels.emplace(
+        read_labels(view.grid(), view.column(summary.label.name), fitted, view.reader()));
+  }
+  const RowSource rows(static_cast<std::int64_t>(view.rows()), encoder);
+  return is_encoded_whole(summary, view.rows()) ? RowSource(rows.all()) : rows;
+}
+
+double prepared_row_bytes(const Fitted& fitted, std::int64_t rows) {
+  const Summary& summary = fitted.summary;
+  const bool is_whole = is_encoded_whole(summary, static_cast<std::size_t>(rows));
+  return static_cast<double>((is_whole ? width_of(summary) : summary.features.size()) *
+                             sizeof(float));
+}
+
+Tensor read_labels(const Grid& grid, std::size_t column, const Fitted& fitted, Reader reader) {
+  const TableView view(grid, fitted.recipe, reader);
+  const Column& known = fitted.summary.label;
+  const Numbering numbering(known.categories);
+  std::vector<float> values;
+  for (std::size_t row = 0; row < grid.rows(); ++row) {
+    view.require_value(row, column, "label");
+    if (fitted.recipe.task == Task::regression) {
+      values.push_back(view.standardized(row, column, known));
+      continue;
+    }
+    if (const auto number = numbering(view.cell(row, column))) {
+      values.push_back(static_cast<float>(*number));
+      continue;
+    }
+    const std::string classes = quote_list(known.categories);
+    const std::string cause =
+        fmt::format("is none of the classes {}; rename can make it one of them", classes);
+    if (reader == Reader::owner) view.fail(row, column, cause);
+    // With its line, the driver would know which row has the rare class.
+    detail::log(LogLevel::warning, fmt::format("{}: {}: {} {}", grid.file, view.where(row, column),
+                                               quote(grid.at(row, column)), cause));
+    view.fail(fmt::format(
+        "the label {} has a class that is none of the classes {}, and which the site's log names. "
+        "If it is rare, no site could report it: rename it to another class, remove its rows, or "
+        "have the owner lower min_rows",
+        quote(view.name(column)), classes));
+  }
+  return tensor(values).to(fitted.recipe.task == Task::classes ? DType::int64 : DType::float32);
+}
+
+}  // namespace weft::data

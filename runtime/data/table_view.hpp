@@ -1,0 +1,121 @@
+#pragma once
+
+// A table as a recipe reads it: which columns the recipe means, and what each cell stands for.
+// Every error about a table's contents is made here, so that none tells a peer of a cell.
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/data/csv.hpp"
+#include "runtime/data/raw.hpp"
+
+namespace weft::data {
+
+/// A cell as a category. pandas writes 1.0 for 1 in a column that has gaps.
+std::string category_of(std::string_view cell);
+
+/// The numbers of a column's categories, which must outlive it.
+class Numbering {
+ public:
+  explicit Numbering(const std::vector<std::string>& categories);
+
+  std::optional<std::size_t> operator()(std::string_view cell) const;
+
+ private:
+  std::map<std::string_view, std::size_t> exact_;
+  std::map<std::string, std::optional<std::size_t>> any_case_;
+};
+
+/// The grid and the recipe must outlive it.
+class TableView {
+ public:
+  TableView(const Grid& grid, const Recipe& recipe, Reader reader);
+
+  const Grid& grid() const { return grid_; }
+  const Recipe& recipe() const { return recipe_; }
+  Reader reader() const { return reader_; }
+  std::size_t rows() const { return grid_.rows(); }
+
+  /// From the header, or "#3".
+  std::string name(std::size_t column) const;
+  std::optional<std::size_t> find(const std::string& name) const;
+  /// Throws if there is none.
+  std::size_t column(const std::string& name) const;
+  bool is_among(std::size_t column, const std::vector<std::string>& names) const;
+  /// In the recipe's order if it gives one. Otherwise in one that is the same however a file with a
+  /// header orders its columns. `group` is the holdout's.
+  std::vector<std::size_t> features(const std::string& group) const;
+  /// Throws if the recipe names a column that is not there.
+  void check_names() const;
+
+  /// After renaming. Empty if the value is missing.
+  std::string_view cell(std::size_t row, std::size_t column) const;
+  std::optional<double> read(std::string_view cell) const;
+  /// Throws, with `advice`, unless the cell is a number.
+  double number(std::size_t row, std::size_t column, std::string_view advice = {}) const;
+  float standardized(std::size_t row, std::size_t column, const Column& known) const;
+  void require_value(std::size_t row, std::size_t column, std::string_view role) const;
+  /// Whether a cell looks like a number, a price or a date.
+  bool has_digits(std::size_t column) const;
+  /// Throws if the column holds numbers, and the `rename` for all columns changes one of its cells.
+  void check_rename(std::size_t column) const;
+
+  std::string where(std::size_t row, std::size_t column) const;
+  [[noreturn]] void fail(const std::string& cause) const;
+  [[noreturn]] void fail(std::size_t row, std::size_t column, const std::string& cause) const;
+
+ private:
+  using Renames = std::map<std::string, std::string_view>;
+
+  bool is_named(std::size_t column) const;
+  std::optional<std::size_t> find_renamed(const std::string& key) const;
+  /// What the column's own `rename` makes of a cell, if anything.
+  std::optional<std::string_view> renamed(std::string_view text, std::size_t column) const;
+
+  const Grid& grid_;
+  const Recipe& recipe_;
+  Reader reader_;
+  std::set<std::string_view> missing_;
+  Renames rename_;
+  std::map<std::size_t, Renames> rename_by_column_;
+  std::multimap<std::string, std::size_t> named_;
+};
+
+/// Counts rows, or the distinct groups that they belong to.
+class Tally {
+ public:
+  /// `groups` has a number for each row, or none, and must outlive it.
+  explicit Tally(const std::vector<std::int64_t>& groups) : groups_(&groups) {}
+
+  void add(std::size_t row) {
+    ++rows_;
+    if (!groups_->empty()) seen_.insert((*groups_)[row]);
+  }
+  std::int64_t rows() const { return rows_; }
+  std::int64_t people() const { return groups_->empty() ? rows_ : std::ssize(seen_); }
+
+ private:
+  const std::vector<std::int64_t>* groups_;
+  std::int64_t rows_ = 0;
+  std::set<std::int64_t> seen_;
+};
+
+/// For each row, a number for what it holds in the column `group`. None if that is empty.
+std::vector<std::int64_t> group_numbers(const Grid& grid, const std::string& group, Reader reader);
+
+// The parts of Raw for a table, each in a file of its own.
+
+/// With `withholds_ids`, a column that looks like names or ids is withheld and is no error.
+Summary summarize_table(const TableView& view, const std::vector<bool>& held,
+                        const std::string& group, bool withholds_ids);
+RowSource encode_table(const TableView& view, const Fitted& fitted, bool with_labels);
+std::optional<std::string> table_misfit(const TableView& view, const Fitted& fitted,
+                                        const Holdout& holdout, std::int64_t min_rows);
+/// Whether a column has no value, although the training data makes that unlikely.
+bool is_unexpectedly_empty(const TableView& view, std::size_t column, const Column& known);
+
+}  // namespace weft::data
