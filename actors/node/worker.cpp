@@ -34,8 +34,8 @@ std::string digest_key(const std::filesystem::path& state_dir) {
   if (std::ifstream(file, std::ios::binary).read(key.data(), std::ssize(key))) return key;
   key = crypto::random_key();
   try {
-    std::filesystem::create_directories(state_dir);
-    detail::replace_file(file, {std::as_bytes(std::span(key))});
+    detail::make_private_folder(state_dir);
+    detail::replace_file(file, {std::as_bytes(std::span(key))}, detail::Readers::owner);
   } catch (const std::exception& error) {
     detail::log(LogLevel::error, error.what());
     throw Error("it cannot write to its state_dir; its log has the cause");
@@ -184,9 +184,9 @@ void Worker::train(Conversation job, Run request, const Loans& loans, Outbox& ou
              Progress{request.run, static_cast<double>(done) / static_cast<double>(total)});
   };
   const RowSource& rows = jobs_.at(job).rows.training;
-  detail::Trainer::Result result =
-      jobs_.at(job).work.run(rows, std::move(request.weights), request.round, request.lineage,
-                             after_step, {loans.min_statistic_rows});
+  detail::Trainer::Result result = jobs_.at(job).work.run(
+      rows, std::move(request.weights), request.round, request.lineage, after_step,
+      {loans.min_statistic_rows, jobs_.at(job).rows.training_groups});
   out.post(gate, job,
            Outcome{request.run,
                    std::move(result.weights),
@@ -213,8 +213,9 @@ void Worker::evaluate(Conversation job, const Run& request, const Loans& loans, 
     check_wanted(loans);
     return held.take(numbers, key);
   });
-  Evaluation evaluation = detail::evaluate_at_least({loans.min_statistic_rows}, model, config.loss,
-                                                    stoppable, *request.evaluate);
+  Evaluation evaluation =
+      detail::evaluate_at_least({loans.min_statistic_rows, rows.held_groups}, model, config.loss,
+                                stoppable, *request.evaluate);
   // Also a matrix without a small cell tells which labels this site has.
   if (loans.min_rows > 1 || terms.method.secure_aggregation) evaluation.confusion = {};
   out.post(gate, job,

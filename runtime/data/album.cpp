@@ -4,10 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <fstream>
 
-#include "runtime/core/digest.hpp"
 #include "runtime/core/text.hpp"
 #include "runtime/data/input.hpp"
 #include "runtime/data/spelling.hpp"
@@ -277,9 +275,7 @@ std::uint64_t Album::hash(std::size_t row, Reader reader) const {
     const std::uintmax_t size = checked_size(file);
     std::string text = fmt::format("{} ", size) + read_part(file, 0, part);
     if (size > part) text += read_part(file, size - part, part);
-    std::uint64_t value = 0;
-    std::memcpy(&value, detail::sha256(std::as_bytes(std::span(text))).data(), sizeof value);
-    return value;
+    return hash_bytes(text);
   });
 }
 

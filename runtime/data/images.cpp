@@ -168,8 +168,8 @@ class Images final : public Raw {
                     const std::stop_token& stop) const override {
     check_images(recipe.images);
     const std::vector<bool> held = held_out(holdout, *this, recipe, reader);
-    Summary summary{
-        .label = summarize_labels(grid(), label_column(recipe, reader), recipe, held, reader)};
+    Summary summary{.label = summarize_labels(grid(), label_column(recipe, reader), recipe, held,
+                                              reader, holdout.group)};
     summary.label.name = "label";  // One site may have folders, and another a list.
 
     const bool measures = recipe.images.mean.empty();
@@ -178,6 +178,7 @@ class Images final : public Raw {
     for (std::size_t row = 0; row < held.size(); ++row) {
       if (stop.stop_requested()) throw Error("the work was stopped");
       const Picture picture = album_->read(row, reader);
+      if (picture.white == Picture::white_16) summary.bits = 16;
       if (!measures || held[row]) continue;
       const std::vector<std::uint16_t> planes = planes_of(picture, recipe.images, {});
       const std::size_t area = planes.size() / counts.size();
@@ -196,8 +197,25 @@ class Images final : public Raw {
     if (with_labels) {
       labels.emplace(read_labels(grid(), label_column(fitted.recipe, reader), fitted, reader));
     }
-    return {size(),
-            Batcher{album_, fitted.recipe.images, normalizations_of(fitted), true, labels, reader}};
+    return {size(), Batcher{album_, fitted.recipe.images, normalizations_of(fitted),
+                            fitted.summary.bits == 16, labels, reader}};
+  }
+
+  /// Looks at a sample of the images, for scans that rounding to 8 bits would leave almost flat.
+  std::optional<std::string> misfit(const Fitted& fitted, const Holdout& holdout,
+                                    std::int64_t min_rows) const override {
+    constexpr int narrow = 32 * widening;
+    // A run of Weft 0.1 goes on as it began.
+    if (fitted.summary.bits == 16 || holdout.by_position || size() < min_rows) return {};
+    const std::int64_t count = std::min(size(), std::max<std::int64_t>(min_rows, 16));
+    for (std::int64_t i = 0; i < count; ++i) {
+      const Picture picture =
+          album_->read(static_cast<std::size_t>(i * size() / count), Reader::peer);
+      if (picture.white == Picture::white_8) return {};
+      const auto [least, most] = std::ranges::minmax(picture.rgb);
+      if (most - least >= narrow) return {};
+    }
+    return "its images need their 16 bits, and the model was prepared on images of 8";
   }
 
   std::vector<std::string> groups(const std::string& group, Reader reader) const override {
@@ -213,6 +231,10 @@ class Images final : public Raw {
       hashes.push_back(album_->hash(row, reader));
     }
     return hashes;
+  }
+
+  std::vector<std::uint64_t> label_hashes(const Recipe& recipe, Reader reader) const override {
+    return hash_labels(grid(), label_column(recipe, reader), recipe, reader);
   }
 
   std::vector<std::string> files() const override {

@@ -297,6 +297,15 @@ BOOST_AUTO_TEST_CASE(all_16_bits_reach_the_model_and_the_statistics) {
   preparation.save(path("preparation.json"));
   BOOST_TEST(rounded(Preparation::load(path("preparation.json")).apply(load("ct"))) ==
              (Ints{1, -1}));
+
+  // A preparation of 8 bits, as each of Weft 0.1 is, gives its model what it was trained on.
+  dot("old/soft/1.png", 3);
+  dot("old/dense/1.png", 5);
+  const Preparation old = Preparation::fit(recipe, load("old"));
+  BOOST_TEST(old.features(load("ct")).values<float>() == (std::vector<float>{0, 0}));
+  BOOST_TEST(mentions(load("ct").raw().misfit(old.fitted(), {}, 1).value(), {"16 bits"}));
+  BOOST_TEST(!load("ct").raw().misfit(preparation.fitted(), {}, 1));
+  BOOST_TEST(!load("old").raw().misfit(old.fitted(), {}, 1));
 }
 
 BOOST_AUTO_TEST_CASE(a_file_that_is_not_read_is_refused_by_its_name_and_format) {
