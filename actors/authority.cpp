@@ -1,7 +1,6 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <strings.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -329,8 +328,7 @@ std::vector<IssuedCertificate> Authority::revoke(const std::string& name,
                                                  const std::string& serial) const {
   const Signer signer = Signer::read(folder_);
   // Or one of two revocations at the same time would be lost.
-  const File lock(std::fopen((folder_ / "ca.key").c_str(), "re"), &std::fclose);
-  if (!lock || flock(fileno(lock.get()), LOCK_EX) != 0) fail_on("lock", folder_ / "ca.key", errno);
+  const detail::FileLock lock(folder_ / "lock");
 
   const Revocations list = read_list(folder_, signer.certificate.get());
   std::vector<IssuedCertificate> revoked;

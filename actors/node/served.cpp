@@ -7,6 +7,7 @@
 #include <weft/files.hpp>
 
 #include "runtime/core/access.hpp"
+#include "runtime/core/file.hpp"
 #include "runtime/core/text.hpp"
 #include "runtime/ops/definition.hpp"
 
@@ -31,6 +32,11 @@ Plan reload(const Plan& plan, const std::filesystem::path& file) {
   } catch (const Error& error) {
     throw Error(fmt::format("{} does not fit it: {}", file.string(), error.what()));
   }
+}
+
+void save_privately(const std::filesystem::path& file, const Weights& weights) {
+  const detail::PrivateFiles private_files;
+  save_weights(file, weights);
 }
 
 }  // namespace
@@ -90,7 +96,7 @@ void ServedModels::save(Time now) {
   save_due_ = never;
   for (Model& model : models_) {
     try {
-      if (std::exchange(model.changed, false)) save_weights(model.file, model.model.weights());
+      if (std::exchange(model.changed, false)) save_privately(model.file, model.model.weights());
     } catch (const Error& error) {
       detail::log(LogLevel::error, fmt::format("{}: {}", node_, error.what()));
       touch(model, now);
@@ -111,8 +117,8 @@ void ServedModels::add(const std::string& name, const ServedModel& served,
   Model& model = models_.emplace_back(Model{name, {plan, served.optimizer, config.device}, file});
   // A folder that cannot be written should be known before any training is lost to it.
   if (!file.empty() && !reloads) {
-    create_directories(config.state_dir);
-    save_weights(file, plan.weights());
+    detail::make_private_folder(config.state_dir);
+    save_privately(file, plan.weights());
   }
   std::vector<Port> parts{plan.inputs()[0], plan.outputs()[0]};
   parts[0].name = "input";

@@ -6,6 +6,8 @@
 #include <charconv>
 #include <weft/checkpoint.hpp>
 
+#include "runtime/core/file.hpp"
+
 namespace weft::detail {
 namespace {
 
@@ -60,6 +62,7 @@ void Memories::keep(const std::string& job, std::int64_t round, const Weights& s
 }
 
 void Memories::publish(const std::string& job, const Plan& model) const {
+  const PrivateFiles private_files;
   if (!state_dir_.empty()) model.save(folder_of(job) / "model.plan");
 }
 
@@ -80,7 +83,7 @@ void Memories::keep_on_disk(const std::string& job, std::int64_t round, const We
                             const Lineage& lineage) const {
   const fs::path folder = folder_of(job);
   check_room_for(job);
-  fs::create_directories(folder);
+  for (const fs::path& each : {state_dir_, folder.parent_path(), folder}) make_private_folder(each);
 
   std::size_t kept = 0;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
@@ -95,6 +98,7 @@ void Memories::keep_on_disk(const std::string& job, std::int64_t round, const We
     }
   }
   require_room(kept);
+  const PrivateFiles private_files;
   Checkpoint{.job = job, .round = round, .state = state}.save(folder / file_name(round));
 }
 

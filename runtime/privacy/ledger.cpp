@@ -1,11 +1,7 @@
 #include "runtime/privacy/ledger.hpp"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/file.h>
-#include <unistd.h>
 
-#include <cerrno>
 #include <nlohmann/json.hpp>
 #include <system_error>
 #include <weft/error.hpp>
@@ -38,7 +34,7 @@ void save(const fs::path& file, const PrivacyAccountant& account) {
                   {"spent", account.spent()},
                   {"sha256", checksum(account)}};
   const std::string text = json.dump() + "\n";
-  detail::replace_file(file, {std::as_bytes(std::span(text))});
+  detail::replace_file(file, {std::as_bytes(std::span(text))}, detail::Readers::owner);
 }
 
 /// Any text as a file's name, and no two as the same.
@@ -50,44 +46,6 @@ std::string escaped(std::string_view name) {
     result += plain ? std::string(1, static_cast<char>(c)) : fmt::format("%{:02X}", c);
   }
   return result;
-}
-
-/// An open folder. Closing it gives up its lock.
-class Folder {
- public:
-  explicit Folder(fs::path path)
-      : path_(std::move(path)), fd_(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
-    require(fd_ >= 0);
-  }
-  Folder(const Folder&) = delete;
-  Folder& operator=(const Folder&) = delete;
-  ~Folder() { ::close(fd_); }
-
-  void lock() const {
-    while (::flock(fd_, LOCK_EX) != 0) require(errno == EINTR);
-  }
-  /// A new name is on the disk only once its folder is.
-  void sync() const { require(::fsync(fd_) == 0); }
-
- private:
-  void require(bool done) const {
-    if (done) return;
-    throw Error(fmt::format("cannot keep a privacy ledger in {}: {}", path_.string(),
-                            std::generic_category().message(errno)));
-  }
-
-  fs::path path_;
-  int fd_;
-};
-
-void make_folder(const fs::path& path) {
-  std::error_code error;
-  if (fs::exists(path, error) || path == path.parent_path()) return;
-  make_folder(path.parent_path());
-  if (fs::create_directory(path, error)) Folder(path.parent_path()).sync();
-  if (!error) return;
-  throw Error(
-      fmt::format("cannot keep a privacy ledger in {}: {}", path.string(), error.message()));
 }
 
 }  // namespace
@@ -126,9 +84,10 @@ PrivacyAccountant Ledger::account() const {
 }
 
 double Ledger::update(const Spending& spending, bool spend) const {
-  make_folder(fs::absolute(file_.parent_path()));
-  const Folder folder(file_.parent_path());
-  folder.lock();
+  const fs::path folder = file_.parent_path();
+  make_private_folder(folder);
+  // The ledger itself is replaced at each change, and would take a lock on it along.
+  const FileLock lock(folder / "lock");
   const PrivacyAccountant before = account();
   PrivacyAccountant after = before;
   after.add(spending.noise, spending.sample_rate, spending.steps);
@@ -141,7 +100,6 @@ double Ledger::update(const Spending& spending, bool spend) const {
         epsilon));
   }
   save(file_, spend ? after : before);
-  folder.sync();
   return epsilon;
 }
 
