@@ -28,6 +28,8 @@ void record_gradient_norm(double norm) {
 void record_evaluation(const Evaluation& evaluation) {
   series(Metric::test_loss).set(evaluation.loss);
   if (evaluation.accuracy) series(Metric::test_accuracy).set(*evaluation.accuracy);
+  if (evaluation.auc) series(Metric::test_auc).set(*evaluation.auc);
+  if (evaluation.mean_site_auc) series(Metric::test_mean_site_auc).set(*evaluation.mean_site_auc);
 }
 
 Server::Server(std::string_view address, const ServerOptions& options)
