@@ -5,12 +5,15 @@
 #include <algorithm>
 #include <future>
 #include <optional>
-#include <thread>
+#include <weft/threads.hpp>
 
 #include "actors/driver/reporter.hpp"
+#include "actors/link/certificate_watch.hpp"
 #include "actors/messages/status.hpp"
 #include "actors/node/node.hpp"
+#include "actors/node/quota.hpp"
 #include "actors/node/shelf.hpp"
+#include "runtime/core/file.hpp"
 
 namespace weft::actors {
 namespace {
@@ -26,14 +29,18 @@ Duration positive(Duration timeout, std::string_view name) {
 }
 
 /// What a node tells an observer. A dataset that is only for some drivers is shown only to them.
-auto make_report(const SiteConfig& config, const SiteState& site, Time started) {
+auto make_report(const SiteConfig& config, const SiteState& site, const Security& security,
+                 Time started) {
   const SiteStatus self{
       .name = config.name, .address = site.address, .device = to_string(config.device)};
   std::map<std::string, std::vector<std::string>> datasets;
   for (const auto& [name, dataset] : config.datasets) datasets[name] = dataset.allow;
-  return [self, datasets, party = site.party, started](
+  return [self, datasets, party = site.party, security, started](
              const Identity& who, const std::shared_ptr<Connection>& observer) {
-    Status status{.name = self.name, .sites = {self}, .drivers = party->drivers()};
+    Status status{.name = self.name,
+                  .sites = {self},
+                  .drivers = party->drivers(),
+                  .certificate_expiry = security.certificate_expiry()};
     status.sites[0].seconds = seconds(std::chrono::steady_clock::now() - started);
     for (const auto& [name, allow] : datasets) {
       if (lets_in(allow, who.name)) {
@@ -44,11 +51,24 @@ auto make_report(const SiteConfig& config, const SiteState& site, Time started) 
   };
 }
 
-/// The store sees a message only once it has arrived, so its link refuses one that is far too
-/// large. A smaller one gets an answer from the store, and keeps the link.
-std::uint64_t room_of(const Limits& limits) {
+/// The link discards a message that is over the quota, and with it a whole batch of steps. A batch
+/// may hold many small tensors, so the link leaves a small quota to the store, which refuses each.
+std::uint64_t link_quota(const Limits& limits) {
   constexpr std::uint64_t least = std::uint64_t{64} << 20;
-  return limits.driver_bytes == 0 ? max_tensor_bytes : std::max(limits.driver_bytes, least);
+  return std::max(checked(limits).driver_bytes, least);
+}
+
+/// Weft 0.1 left a site's state readable by others. The folder may also hold files that are not
+/// Weft's, which keep their modes.
+void make_state_private(const SiteConfig& config) {
+  if (config.state_dir.empty()) return;
+  detail::make_private_folder(config.state_dir);
+  for (const char* name : {"audit.jsonl", "unapproved.txt", "jobs", "privacy"}) {
+    detail::make_private(config.state_dir / name);
+  }
+  for (const auto& [name, model] : config.models) {
+    detail::make_private(config.state_dir / (name + ".safetensors"));
+  }
 }
 
 /// The call with which a site joins, still without its station.
@@ -63,15 +83,21 @@ std::optional<LinkRequest> plan_joining(const SiteConfig& config, const Security
   return call;
 }
 
+/// Whether all the node's drivers are on this machine, and so can reach its loopback themselves.
+bool has_only_local_drivers(const SiteConfig& config) {
+  const auto is_local = [](const std::string& address) {
+    return address.empty() || Address::parse("use", address).is_loopback();
+  };
+  return config.proxy.empty() && is_local(config.listen) && is_local(config.join);
+}
+
 }  // namespace
 
 ClusterOptions checked(ClusterOptions options) {
   if (options.threads < 0 || options.threads > max_threads) {
     throw Error(fmt::format("threads must be from 0 to {}, not {}", max_threads, options.threads));
   }
-  if (options.threads == 0) {
-    options.threads = std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
-  }
+  if (options.threads == 0) options.threads = available_cores();
   options.connect_timeout = positive(options.connect_timeout, "connect_timeout");
   options.heartbeat_timeout = positive(options.heartbeat_timeout, "heartbeat_timeout");
   options.request_timeout = positive(options.request_timeout, "request_timeout");
@@ -89,24 +115,28 @@ Runtime::Runtime(const ClusterOptions& options)
           LinkLimits{options_.connect_timeout, options_.heartbeat_timeout, options_.max_backlog},
           bytes_)),
       dialler_(std::make_unique<Dialler>(*network_, options_.connect_timeout)),
-      driver_(home(), *this, {options_.connect_timeout, options_.request_timeout}) {}
+      driver_(home(), *this, {options_.connect_timeout, options_.request_timeout}) {
+  watch_certificate(*home_);
+}
 
 std::shared_ptr<const Station> Runtime::make_home() {
   const Security security(options_.tls, options_.insecure);
   const auto lose = [this](Peer peer, const Identity& node, const std::string& reason) {
     roster_.lose(node.name, peer, reason, now());
   };
-  const auto report = [this](const Identity& /*who*/, std::shared_ptr<Connection> observer) {
+  const auto report = [this, security](const Identity& /*who*/,
+                                       std::shared_ptr<Connection> observer) {
     const ActorId id = home()->new_actor();
+    Status own{.name = home()->identity().name,
+               .certificate_expiry = security.certificate_expiry()};
     start(home(), id,
-          std::make_unique<Reporter>(id, home()->identity().name, roster_, board_,
-                                     std::move(observer)),
+          std::make_unique<Reporter>(id, std::move(own), roster_, board_, std::move(observer)),
           Lane::messaging);
     home()->post(id, pack(id, Nudge{}));
   };
   const auto joined = [this](const Handshake& node) {
     // Only an address that was dialled is one that other nodes could dial too.
-    enrol({node.peer, node.identity.name, node.dialled ? node.address : ""}, node.address, {});
+    enrol({node.peer, node.identity.name, node.dialled ? node.address : ""}, node, {});
   };
   const Identity identity = security.identify(options_.name, Role::driver, "home");
   return std::make_shared<Station>(
@@ -132,11 +162,13 @@ std::pair<SiteState, Peer> Runtime::start_node(SiteConfig config, bool driven) {
   const auto counters = std::make_shared<NodeCounters>();
   const auto [node, stock] = assemble_node(config, counters, *this, security.credentials());
   try {
+    make_state_private(config);
     SiteState site{listener ? listener->local_address() : "", counters, node, stock};
-    const auto station = std::make_shared<Station>(
-        Station{node, security, make_report(config, site, now()), {}, room_of(config.limits)});
+    const auto station = std::make_shared<Station>(Station{
+        node, security, make_report(config, site, security, now()), {}, link_quota(config.limits)});
+    watch_certificate(*station);
     const Peer peer = driven ? Party::join(home(), node) : itself;
-    nodes_.emplace(config.name, Hosted{station, std::move(peers)});
+    nodes_.emplace(config.name, Hosted{station, std::move(peers), has_only_local_drivers(config)});
     if (listener) network_->accept(station, std::move(*listener));
     if (joining) {
       joining->station = station;
@@ -200,15 +232,24 @@ std::string Runtime::listen(const std::string& address) {
   return bound;
 }
 
-Node Runtime::enrol(Contact contact, const std::string& seen_at, std::optional<SiteState> local) {
+Node Runtime::enrol(Contact contact, const Handshake& link, std::optional<SiteState> local) {
   const Peer peer = contact.peer;
   Node node(std::make_shared<NodeState>(shared_from_this(), std::move(contact), std::move(local)));
   // So a site costs no more memory however often it returns.
-  for (const Peer old : roster_.add({node, peer, seen_at, now()})) {
+  for (const Peer old :
+       roster_.add({node, peer, link.address, now(), {}, link.identity.certificate_expiry})) {
     home()->forget(old);
     driver_.dispatcher().forget(old);
   }
   return node;
+}
+
+void Runtime::watch_certificate(const Station& station) {
+  const auto& credentials = station.security.credentials();
+  if (!credentials) return;
+  const ActorId id = station.party->new_actor();
+  start(station.party, id, std::make_unique<CertificateWatch>(credentials), Lane::messaging);
+  station.party->post(id, pack(id, Nudge{}));
 }
 
 std::vector<Node> Runtime::driven() {
@@ -228,8 +269,9 @@ void Runtime::link(const std::shared_ptr<Party>& node, const std::string& name,
   if (!address.empty()) {
     const Hosted& self = nodes_.at(node->identity().name);
     LinkRequest call{self.station, Address::parse("dial", address)};
-    if (!call.address.is_loopback() && !self.peers.contains(call.address.where())) {
-      fail_to("dial", address, "it is off loopback, and not among the peers that its owner lists");
+    const bool is_local = self.is_local && call.address.is_loopback();
+    if (!is_local && !self.peers.contains(call.address.where())) {
+      fail_to("dial", address, "it is not among the peers that its owner lists");
     }
     call.address.name = name;
     call.done = [done = std::move(done)](const Handshake& result) { done(result.failure); };

@@ -72,7 +72,8 @@ class Runtime final : public Surroundings, public std::enable_shared_from_this<R
   /// A node of this process.
   struct Hosted {
     std::shared_ptr<const Station> station;
-    std::set<std::string> peers;  ///< What it may dial off loopback.
+    std::set<std::string> peers;  ///< What it may dial for a driver.
+    bool is_local = false;        ///< Whether it may also dial any port on loopback.
   };
 
   /// Throws after stop().
@@ -80,7 +81,9 @@ class Runtime final : public Surroundings, public std::enable_shared_from_this<R
   /// If the node is `driven`, also returns the driver's number for it.
   std::pair<SiteState, Peer> start_node(SiteConfig config, bool driven);
   /// Makes the one handle to a node that the driver has reached.
-  Node enrol(Contact contact, const std::string& seen_at, std::optional<SiteState> local);
+  Node enrol(Contact contact, const Handshake& link, std::optional<SiteState> local);
+  /// Has the party look at its certificate from time to time, if it has one.
+  void watch_certificate(const Station& station);
   std::shared_ptr<const Station> make_home();
 
   const ClusterOptions options_;

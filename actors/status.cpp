@@ -44,8 +44,9 @@ Status ask_status(const std::string& address, const ClusterOptions& options) {
   const Time start = std::chrono::steady_clock::now();
   const Socket socket = Socket::dial(parsed, {}, {start + limits.connect_timeout});
   try {
-    Link link(identity, {limits.connect_timeout, limits.heartbeat_timeout}, start,
-              security.open(TlsSession::Side::dialled));
+    Link link(identity,
+              {.handshake = limits.connect_timeout, .silence = limits.heartbeat_timeout, .room = 0},
+              start, security.open(TlsSession::Side::dialled, parsed.host));
     return await_status(link, socket, parsed,
                         {std::chrono::steady_clock::now() + limits.heartbeat_timeout});
   } catch (const Error& error) {

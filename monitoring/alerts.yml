@@ -48,3 +48,9 @@ groups:
           summary: >-
             {{ $labels.driver }} holds {{ $value | humanizePercentage }} of its quota
             at {{ $labels.instance }}
+
+      - alert: WeftCertificateExpiring
+        expr: weft_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} has {{ $value | humanizeDuration }} left"

@@ -63,6 +63,10 @@ void Actor::post(ActorId to, Conversation conversation, const Message& message, 
   party_->post(to, std::move(packet));
 }
 
+std::shared_ptr<Intake> Actor::intake(Peer from) {
+  return party_->intake(from);
+}
+
 void Actor::quit() {
   party_->remove(id_, "its work is done");
 }

@@ -28,6 +28,7 @@ class Actor final : private Outbox {
   Time now() const override;
   void send(Peer to, Conversation conversation, const Message& message) override;
   void post(ActorId to, Conversation conversation, const Message& message, Loans loans) override;
+  std::shared_ptr<Intake> intake(Peer from) override;
   void quit() override;
 
   template <class Call>

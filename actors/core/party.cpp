@@ -108,6 +108,17 @@ std::optional<Peer> Party::linked_node(const std::string& name) {
   return node->second;
 }
 
+std::shared_ptr<Connection> Party::connection(Peer peer) {
+  const std::lock_guard lock(mutex_);
+  const auto contact = contacts_.find(peer);
+  return contact != contacts_.end() ? contact->second.connection : nullptr;
+}
+
+std::shared_ptr<Intake> Party::intake(Peer peer) {
+  const std::shared_ptr<Connection> way = connection(peer);
+  return way ? way->intake() : nullptr;
+}
+
 std::vector<std::string> Party::drivers() {
   const std::lock_guard lock(mutex_);
   std::vector<std::string> names;

@@ -37,6 +37,8 @@ class Connection {
 
   virtual void send(Packet packet) = 0;
   virtual void close(const std::string& reason) = 0;
+  /// Only a link has one.
+  virtual std::shared_ptr<Intake> intake() const { return {}; }
 };
 
 /// A node or a driver: its actors, its peers, and the routes between them. It decodes nothing.
@@ -70,6 +72,9 @@ class Party {
   void forget(Peer peer);
   /// The node of this name, if it came by attach().
   std::optional<Peer> linked_node(const std::string& name);
+  /// Both are null if the peer is lost.
+  std::shared_ptr<Connection> connection(Peer peer);
+  std::shared_ptr<Intake> intake(Peer peer);
   /// The names of the peers that are drivers, in the order that they came.
   std::vector<std::string> drivers();
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 
 #include "actors/core/time.hpp"
@@ -15,6 +16,8 @@ using ActorId = std::uint64_t;
 /// The actor that hears of every peer's arrival and loss. On a node it is the tensor store, and
 /// gets all that peers send.
 inline constexpr ActorId gate = 1;
+
+class Intake;
 
 /// A message that has been verified.
 struct Envelope {
@@ -44,6 +47,8 @@ class Outbox {
   /// To an actor of the same party.
   virtual void post(ActorId to, Conversation conversation, const Message& message,
                     Loans loans = {}) = 0;
+  /// What the link to a peer may take from it. Null if the peer is lost, or in this process.
+  virtual std::shared_ptr<Intake> intake(Peer from) = 0;
   /// Ends the actor, after the messages that it has been sent so far.
   virtual void quit() = 0;
 };

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "actors/core/intake.hpp"
 #include "actors/driver/numbers.hpp"
 #include "runtime/core/text.hpp"
 
@@ -139,13 +140,16 @@ Route Dispatcher::route(Lock& lock, const Contact& a, const Contact& b) {
   return via_driver;
 }
 
-void Dispatcher::relay(Lock& lock, Id transfer, const Contact& from, const Contact& to) {
+void Dispatcher::relay(Lock& lock, Id transfer, const Contact& from, const Contact& to,
+                       std::size_t bytes) {
   if (auto cause = loss(lock, from)) return send(to.peer, poison(transfer, std::move(*cause)));
   relays_[transfer] = {from.peer, to.peer, from.name};
+  allow(from.peer, transfer, bytes);
 }
 
-void Dispatcher::expect(Lock& /*lock*/, const Contact& from, Id number) {
+void Dispatcher::expect(Lock& /*lock*/, const Contact& from, Id number, std::size_t bytes) {
   expected_[number].from = from.peer;
+  allow(from.peer, number, bytes);
 }
 
 void Dispatcher::abandon(Lock& /*lock*/, Id number) {
@@ -168,6 +172,11 @@ bool Dispatcher::wait(Lock& lock, Time deadline, const std::function<bool()>& do
     surroundings_.wait(lock, changed_, deadline);
   }
   return true;
+}
+
+void Dispatcher::allow(Peer from, Id transfer, std::size_t bytes) {
+  if (bytes == 0) return;
+  if (const auto intake = party_->intake(from)) intake->expect(transfer, bytes);
 }
 
 Dispatcher::Lane* Dispatcher::lane_of(const Place& place) {

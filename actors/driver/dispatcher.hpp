@@ -70,11 +70,12 @@ class Dispatcher {
 
   /// The route for transfers between two nodes. Waits the first time.
   Route route(Lock& lock, const Contact& a, const Contact& b);
-  /// Passes a transfer on when it comes, or a fault if its sender is lost first.
-  void relay(Lock& lock, Id transfer, const Contact& from, const Contact& to);
+  /// Passes a transfer of so many bytes on when it comes, or a fault if its sender is lost first.
+  void relay(Lock& lock, Id transfer, const Contact& from, const Contact& to, std::size_t bytes);
 
-  /// Keeps the Transfer or Catalogue with this number. Any other is dropped.
-  void expect(Lock& lock, const Contact& from, Id number);
+  /// Keeps the Transfer or Catalogue with this number. Any other is dropped. `bytes` is the size
+  /// of a Transfer's tensor.
+  void expect(Lock& lock, const Contact& from, Id number, std::size_t bytes = 0);
   void abandon(Lock& lock, Id number);
   /// Waits for it, and abandons it. Throws if the node is lost, or the deadline passes.
   Message await(Lock& lock, const Contact& from, Id number, Time deadline);
@@ -111,6 +112,8 @@ class Dispatcher {
     std::string sender;
   };
 
+  /// Lets the link take a transfer of this size.
+  void allow(Peer from, Id transfer, std::size_t bytes);
   /// Null if the node is gone.
   Lane* lane_of(const Place& place);
   void added(const Place& place, Lane& lane, std::size_t weight);

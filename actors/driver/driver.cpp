@@ -7,6 +7,7 @@
 
 #include "actors/driver/backward.hpp"
 #include "runtime/core/cell.hpp"
+#include "runtime/ops/definition.hpp"
 
 namespace weft::actors {
 namespace {
@@ -24,6 +25,17 @@ bool calls_a_model(const detail::Share& share) {
   return std::ranges::count(share.forward.instructions, Op::call, &detail::Instruction::op) > 0;
 }
 
+/// Adds the size of each gradient that will leave the share, by its transfer. It is that of the
+/// value that came the other way.
+void add_gradient_sizes(const detail::Share& share, std::map<Id, std::size_t>& sizes) {
+  for (const detail::Instruction& instruction : share.forward.instructions) {
+    if (instruction.op != Op::receive) continue;
+    const detail::Settings settings{instruction.attributes};
+    sizes[static_cast<Id>(settings.integer(0))] =
+        detail::Spec{settings.dtype(1), settings.shape(2)}.bytes();
+  }
+}
+
 }  // namespace
 
 /// The calling thread's end of a pass.
@@ -37,7 +49,9 @@ class Driver::Pass final : public detail::Pass {
     }
     std::vector<Backward::Part> parts;
     std::map<std::pair<Peer, Device>, std::size_t> index;
+    std::map<Id, std::size_t> sizes;
     for (auto& [place, share] : shares) {
+      add_gradient_sizes(share, sizes);
       if (calls_a_model(share)) undecided_.push_back(place);
       index[{contact_of(place).peer, place.device()}] = parts.size();
       parts.push_back({contact_of(place), {place.device(), encode_share(std::move(share))}});
@@ -54,11 +68,12 @@ class Driver::Pass final : public detail::Pass {
         unsent_.emplace(transfer, to);
       } else if (to.is_home()) {
         unreceived_.emplace(transfer, from);
-        dispatcher_.expect(lock, contact_of(from), transfer);
+        dispatcher_.expect(lock, contact_of(from), transfer, sizes[transfer]);
       } else {
         route = dispatcher_.route(lock, contact_of(from), contact_of(to));
-        if (route == via_driver)
-          dispatcher_.relay(lock, transfer, contact_of(from), contact_of(to));
+        if (route == via_driver) {
+          dispatcher_.relay(lock, transfer, contact_of(from), contact_of(to), sizes[transfer]);
+        }
       }
       if (!from.is_home()) assignment_at(from).sends.push_back({transfer, route});
       if (!to.is_home()) assignment_at(to).receives.push_back({transfer, route});
@@ -161,7 +176,7 @@ void Driver::run(const Place& place, detail::Instruction instruction) {
 void Driver::put(const Place& place, Id id, detail::Array array) {
   const std::size_t bytes = array.spec.bytes();
   check_tensor_bytes(bytes);
-  check_fits(place, bytes);
+  check_fits(place, bytes, bytes);
   queue(place, Put{id, {std::move(array)}}, bytes);
 }
 
@@ -169,13 +184,13 @@ void Driver::move(const Place& from, Id source, const detail::Spec& spec, const 
                   Id copy) {
   const Contact& sender = contact_of(from);
   const Contact& receiver = contact_of(to);
-  check_fits(to, spec.bytes());
+  check_fits(to, spec.bytes(), spec.bytes());
   Lock lock = dispatcher_.lock();
   const Route route = dispatcher_.route(lock, sender, receiver);
   dispatcher_.check(lock, sender);
   dispatcher_.check(lock, receiver);
   const Id transfer = detail::next_id();
-  if (route == via_driver) dispatcher_.relay(lock, transfer, sender, receiver);
+  if (route == via_driver) dispatcher_.relay(lock, transfer, sender, receiver, spec.bytes());
   dispatcher_.push(lock, from, Send{source, transfer, route});
   dispatcher_.push(lock, to, Receive{copy, transfer, route, spec}, spec.bytes());
   dispatcher_.make_room(lock, from);
@@ -188,7 +203,7 @@ void Driver::release(const Place& place, Id id) noexcept {
 }
 
 detail::Array Driver::get(const Place& place, Id id, const detail::Spec& spec) {
-  return expect(read(place, id), spec).value();
+  return expect(read(place, id, spec.bytes()), spec).value();
 }
 
 bool Driver::is_lost(const Place& place) {
@@ -211,7 +226,7 @@ Tensor Driver::open(const Place& place, const std::string& name, const Port& par
 Tensor Driver::bring(const Place& node, const Plan& plan) {
   constexpr std::size_t alone = std::size_t{4} << 20;  // It may fill a message.
   // A batch that is over a limit would end the link, so try this one first.
-  pack(gate, Steps{cpu(), {Bring{0, plan}}});
+  check_fits(node, 0, bytes_of(pack(gate, Steps{cpu(), {Bring{0, plan}}}).arrays));
   detail::ValueRef value = detail::remote_value({DType::uint8, {0}}, node);
   queue(node, Bring{value->id, plan}, alone);
   return handle_to(std::move(value));
@@ -239,10 +254,10 @@ void Driver::sync_node(const Place& node, bool busy) {
   for (const Device device : devices) sync({node.host(), device});
 }
 
-void Driver::check_fits(const Place& place, std::size_t bytes) {
+void Driver::check_fits(const Place& place, std::size_t largest, std::size_t total) {
   // A smaller one costs less to send and have refused than to wait for.
   constexpr std::size_t large = std::size_t{16} << 20;
-  if (bytes < large) return;
+  if (total < large) return;
   const Peer peer = contact_of(place).peer;
   Lock lock = dispatcher_.lock();
   if (!limits_.contains(peer)) {
@@ -252,7 +267,11 @@ void Driver::check_fits(const Place& place, std::size_t bytes) {
     limits_[peer] = {answer.tensor_bytes, answer.driver_bytes};
   }
   const auto [tensor_bytes, driver_bytes] = limits_.at(peer);
-  if (driver_bytes != 0) check_room(bytes, tensor_bytes, driver_bytes);
+  if (driver_bytes == 0) return;
+  check_room(largest, tensor_bytes, driver_bytes);
+  if (total <= driver_bytes) return;
+  throw Error(fmt::format("tensors of {} bytes together are over the quota of {} on {}", total,
+                          driver_bytes, place.node()));
 }
 
 void Driver::queue(const Place& place, Step step, std::size_t bytes) {
@@ -262,11 +281,11 @@ void Driver::queue(const Place& place, Step step, std::size_t bytes) {
   dispatcher_.make_room(lock, place);
 }
 
-Slot Driver::read(const Place& place, Id value) {
+Slot Driver::read(const Place& place, Id value, std::size_t bytes) {
   const Contact& node = contact_of(place);
   const Id transfer = detail::next_id();
   Lock lock = dispatcher_.lock();
-  dispatcher_.expect(lock, node, transfer);
+  dispatcher_.expect(lock, node, transfer, bytes);
   dispatcher_.push(lock, place, Send{value, transfer, via_driver, true});
   return answer_as<Transfer>(dispatcher_.await(lock, node, transfer, dispatcher_.deadline()), node)
       .slot;

@@ -42,10 +42,11 @@ class Driver final : public detail::Network {
  private:
   class Pass;
 
-  /// Throws if a large tensor is over the limits of a node, which it asks for the first time.
-  void check_fits(const Place& place, std::size_t bytes);
+  /// Throws if large tensors are over the limits of a node, which it asks for the first time.
+  /// `largest` is the size of one of them, and `total` that of all.
+  void check_fits(const Place& place, std::size_t largest, std::size_t total);
   void queue(const Place& place, Step step, std::size_t bytes = 0);
-  detail::Slot read(const Place& place, Id value);
+  detail::Slot read(const Place& place, Id value, std::size_t bytes = 0);
 
   std::shared_ptr<Party> party_;
   Surroundings& surroundings_;

@@ -8,13 +8,13 @@ namespace weft::actors {
 
 using Health = SiteStatus::Health;
 
-Reporter::Reporter(Conversation conversation, std::string driver, const NodeRoster& roster,
+Reporter::Reporter(Conversation conversation, Status own, const NodeRoster& roster,
                    const Board& board, std::shared_ptr<Connection> observer)
     : conversation_(conversation),
       roster_(roster),
       board_(board),
       observer_(std::move(observer)),
-      status_{std::move(driver)} {}
+      status_(std::move(own)) {}
 
 void Reporter::receive(Envelope envelope, Outbox& out) {
   if (!observer_) return;
@@ -48,6 +48,7 @@ void Reporter::ask(Outbox& out) {
     status_.sites.push_back({entry.node.name(), entry.loss ? Health::lost : Health::silent,
                              entry.address, seconds(out.now() - entry.since),
                              entry.loss.value_or("")});
+    status_.sites.back().certificate_expiry = entry.certificate_expiry;
   }
 }
 

@@ -17,9 +17,9 @@ class Reporter final : public Protocol {
   /// How long the nodes have to answer.
   static constexpr Duration patience{3000};
 
-  /// The roster and the board must outlive it.
-  Reporter(Conversation conversation, std::string driver, const NodeRoster& roster,
-           const Board& board, std::shared_ptr<Connection> observer);
+  /// The roster and the board must outlive it. `own` has what the driver says of itself.
+  Reporter(Conversation conversation, Status own, const NodeRoster& roster, const Board& board,
+           std::shared_ptr<Connection> observer);
 
   void receive(Envelope envelope, Outbox& out) override;
   void tick(Outbox& out) override { finish(out); }

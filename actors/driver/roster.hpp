@@ -26,6 +26,7 @@ class NodeRoster {
     std::string address;  ///< Its end of the link.
     Time since;           ///< When it joined, or was lost.
     std::optional<std::string> loss;
+    std::optional<std::chrono::sys_seconds> certificate_expiry;
   };
 
   /// Returns the numbers of earlier nodes of that name, which nothing refers to any more.

@@ -16,6 +16,7 @@
 #include <set>
 #include <utility>
 
+#include "actors/core/intake.hpp"
 #include "actors/hosting/link_metrics.hpp"
 #include "actors/hosting/signals.hpp"
 #include "runtime/core/text.hpp"
@@ -32,6 +33,8 @@ struct Network::Shared {
   std::set<caf::actor_id>
       strangers;                   ///< Accepted, and not through the handshake. The oldest first.
   std::set<std::string> refusals;  ///< That have been warned of lately.
+  /// By a node's name and its peer's. An entry lasts while a link or a message counts in it.
+  std::map<std::pair<std::string, std::string>, std::weak_ptr<Intake::Backlog>> work_backlogs;
   bool closing = false;
 
   template <class Broker, class... Args>
@@ -47,8 +50,14 @@ struct Network::Shared {
     if (closing) dismiss(handle);
   }
 
-  LinkLimits limits_for(const Station& station) const {
-    return {limits.handshake, limits.silence, limits.backlog, station.room};
+  std::shared_ptr<Intake> make_intake(const Station& station, const Identity& peer) {
+    const Identity& self = station.party->identity();
+    if (self.role == Role::driver) return std::make_shared<Intake>(peer.role);
+    std::erase_if(work_backlogs, [](const auto& entry) { return entry.second.expired(); });
+    std::weak_ptr<Intake::Backlog>& entry = work_backlogs[{self.name, peer.name}];
+    std::shared_ptr<Intake::Backlog> work = entry.lock();
+    if (!work) entry = work = std::make_shared<Intake::Backlog>(0);
+    return std::make_shared<Intake>(peer.role, station.quota, std::move(work));
   }
 
   /// Whether there is room for one more connection, if need be at the cost of the oldest stranger.
@@ -78,6 +87,8 @@ namespace io = caf::io;
 
 /// How long a closing link may take to get its goodbye out.
 constexpr Duration linger{200};
+/// How often a site that waits for its name looks whether the holder has answered.
+constexpr Duration name_check_interval{10};
 /// CAF clears its read buffer for every read, so the buffer is large only while much is due.
 constexpr std::size_t small_read = std::size_t{4} << 10;
 constexpr std::size_t large_read = std::size_t{256} << 10;
@@ -87,13 +98,21 @@ Time steady_now() {
   return std::chrono::steady_clock::now();
 }
 
-/// Stays clear of the process's limit on descriptors, at which CAF's listener would spin.
-std::size_t connection_limit() {
-  constexpr rlim_t most = 4096;
-  constexpr rlim_t spare = 64;
+/// Raises the soft limit on open files, which is usually 1024, and returns it.
+rlim_t raise_open_file_limit() {
+  // A link may come with other descriptors, such as the pipe to a simulated site.
+  constexpr rlim_t wanted = 16384;
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
-  return std::clamp(files.rlim_cur, spare + 2, most + spare) - spare;
+  const rlimit raised{std::max(files.rlim_cur, std::min(wanted, files.rlim_max)), files.rlim_max};
+  return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : files.rlim_cur;
+}
+
+/// Stays clear of the process's limit on descriptors, at which CAF's listener would spin.
+std::size_t connection_limit(rlim_t open_files) {
+  constexpr rlim_t most = 4096;
+  constexpr rlim_t spare = 64;
+  return std::clamp(open_files, spare + 2, most + spare) - spare;
 }
 
 monitoring::Series& refused_links() {
@@ -102,16 +121,28 @@ monitoring::Series& refused_links() {
 
 using LinkHandle = io::connection_handler::extend<caf::reacts_to<io::data_transferred_msg>,
                                                   caf::reacts_to<Delivery>, caf::reacts_to<Wake>,
-                                                  caf::reacts_to<Close>>;
+                                                  caf::reacts_to<Probe>, caf::reacts_to<Close>>;
 
 /// A party's way to a link's broker. A thread may still hold it when CAF is gone, so the broker
 /// cuts it off before it ends.
 class LinkConnection final : public Connection {
  public:
-  explicit LinkConnection(LinkHandle broker) : broker_(std::move(broker)) {}
+  /// An observer's has no intake.
+  LinkConnection(LinkHandle broker, std::string address, std::shared_ptr<Intake> intake)
+      : address_(std::move(address)), intake_(std::move(intake)), broker_(std::move(broker)) {}
 
-  void send(Packet packet) override { tell(Delivery{itself, std::move(packet)}); }
+  void send(Packet packet) override {
+    if (intake_) intake_->sending(packet);
+    tell(Delivery{itself, std::move(packet)});
+  }
   void close(const std::string& reason) override { tell(Close{reason}); }
+  std::shared_ptr<Intake> intake() const override { return intake_; }
+
+  const std::string& address() const { return address_; }
+  /// These three are only for the thread that serves the sockets.
+  void probe() { tell(Probe{}); }
+  void count_read() { ++reads_; }
+  std::uint64_t reads() const { return reads_; }
 
   void cut() {
     const std::lock_guard lock(mutex_);
@@ -125,6 +156,9 @@ class LinkConnection final : public Connection {
     if (broker_) caf::anon_send(broker_, std::move(signal));
   }
 
+  const std::string address_;
+  const std::shared_ptr<Intake> intake_;
+  std::uint64_t reads_ = 0;
   std::mutex mutex_;
   LinkHandle broker_;
 };
@@ -143,8 +177,8 @@ class LinkBroker final : public LinkHandle::broker_base {
         address_(dialled_ ? call_.address.where() : socket.remote_address()),
         label_(address_),
         socket_(std::move(socket)),
-        link_(std::make_unique<Link>(party_.identity(), shared_->limits_for(*call_.station),
-                                     steady_now(), std::move(tls))) {}
+        link_(std::make_unique<Link>(party_.identity(), shared_->limits, steady_now(),
+                                     std::move(tls))) {}
 
   behavior_type make_behavior() override {
     shared_->enrol(*this);
@@ -159,6 +193,7 @@ class LinkBroker final : public LinkHandle::broker_base {
         [this](const io::new_data_msg& data) {
           shared_->bytes->received += data.buf.size();
           metrics_.received(data.buf.size());
+          if (connection_) connection_->count_read();
           step([&] { read(data.buf); });
         },
         [this](const io::connection_closed_msg&) { closed_by_peer(); },
@@ -172,13 +207,25 @@ class LinkBroker final : public LinkHandle::broker_base {
           alarm_.rang(wake);
           // An idle link need not keep the buffer of its last transfer.
           if (unsent_ == 0) scribe_->wr_buf().shrink_to_fit();
-          step([&] { link_->check(steady_now()); });
+          step([&] {
+            link_->check(steady_now());
+            if (name_check_) claim_name();
+            warn_of_expiry();
+          });
         },
+        [this](const Probe&) { step([&] { link_->probe(); }); },
         [this](const Close& close) { step([&] { leave(close.reason, LogLevel::info); }); },
     };
   }
 
  private:
+  /// A site waits to join while the link that has its name is probed.
+  struct NameCheck {
+    std::shared_ptr<LinkConnection> holder;
+    std::uint64_t reads = 0;  ///< Of that link, before the probe.
+    Time until;
+  };
+
   /// Runs `action` unless the link is closing, then writes what may be written.
   template <class Action>
   void step(const Action& action) {
@@ -192,7 +239,7 @@ class LinkBroker final : public LinkHandle::broker_base {
     }
     metrics_.queued(unsent_ + (link_ ? link_->backlog() : 0));
     if (link_) {
-      alarm_.set(*this, link_->next_deadline());
+      alarm_.set(*this, name_check_ ? steady_now() + name_check_interval : link_->next_deadline());
     } else if (unsent_ > 0 && steady_now() < linger_until_) {
       alarm_.set(*this, linger_until_);
     } else {
@@ -229,6 +276,7 @@ class LinkBroker final : public LinkHandle::broker_base {
   void read(std::span<const char> bytes) {
     while (auto item = link_->read(bytes, steady_now())) {
       if (auto* packet = std::get_if<Packet>(&*item)) {
+        if (!packet->refusal.empty()) report_refusal(packet->refusal);
         party_.arrive(peer_, std::move(*packet));
       } else if (const auto* hello = std::get_if<Hello>(&*item)) {
         welcome(hello->identity);
@@ -245,15 +293,25 @@ class LinkBroker final : public LinkHandle::broker_base {
     check_role(identity);
     check_answerer(call_.address, identity);
     label_ = fmt::format("{} at {}", identity.name, address_);
-    connection_ = std::make_shared<LinkConnection>(caf::actor_cast<LinkHandle>(this));
+    const bool observes = identity.role == Role::observer;
+    const auto intake = observes ? nullptr : shared_->make_intake(*call_.station, identity);
+    link_->set_intake(intake);
+    connection_ =
+        std::make_shared<LinkConnection>(caf::actor_cast<LinkHandle>(this), address_, intake);
     // An observer stays a stranger, and so cannot take a site's place.
-    if (identity.role == Role::observer) return call_.station->report(identity, connection_);
+    if (observes) return call_.station->report(identity, connection_);
 
+    identity_ = identity;
+    !dialled_&& party_.identity().role == Role::driver ? claim_name() : attach();
+  }
+
+  void attach() {
+    name_check_.reset();
     shared_->strangers.erase(id());
-    if (!dialled_ && party_.identity().role == Role::driver) replace_stale_link(identity.name);
-    peer_ = party_.attach(identity, connection_);
-    metrics_.greeted(identity.name);
-    const Handshake result{peer_, identity, {}, address_, dialled_};
+    peer_ = party_.attach(identity_, connection_);
+    metrics_.greeted(identity_.name);
+    warn_of_expiry();
+    const Handshake result{peer_, identity_, {}, address_, dialled_};
     if (call_.station->joined) call_.station->joined(result);
     if (call_.done) std::exchange(call_.done, {})(result);
   }
@@ -268,13 +326,47 @@ class LinkBroker final : public LinkHandle::broker_base {
     }
   }
 
-  /// A site often knows before its driver that their link is dead.
-  void replace_stale_link(const std::string& name) {
-    const std::optional<Peer> stale = party_.linked_node(name);
-    if (!stale) return;
-    const std::string reason = fmt::format("{} has joined again, from {}", name, address_);
-    detail::log(LogLevel::warning, fmt::format("{}: {}", party_.identity().name, reason));
-    party_.detach(*stale, reason);
+  /// Attaches a site that has dialled, unless another link has its name and answers a probe. One
+  /// that does not is replaced: a site often knows before its driver that their link is dead.
+  /// Called again until it has decided.
+  void claim_name() {
+    const std::string& name = identity_.name;
+    const Peer earlier = party_.linked_node(name).value_or(itself);
+    const auto holder = std::dynamic_pointer_cast<LinkConnection>(party_.connection(earlier));
+    if (!holder) return attach();
+    if (!name_check_ || name_check_->holder != holder) {
+      name_check_ = {holder, holder->reads(), steady_now() + Network::probe_timeout};
+      holder->probe();
+    } else if (holder->reads() > name_check_->reads) {
+      throw Error(
+          fmt::format("there is already a site named \"{}\", at {}, and it still answers; each "
+                      "site needs a name of its own",
+                      name, holder->address()));
+    } else if (steady_now() >= name_check_->until) {
+      const std::string reason = fmt::format("{} has joined again, from {}", name, address_);
+      warn(reason);
+      party_.detach(earlier, reason);
+      attach();
+    }
+  }
+
+  void warn(const std::string& text) const {
+    detail::log(LogLevel::warning, fmt::format("{}: {}", party_.identity().name, text));
+  }
+
+  /// Of the peer's certificate. Once a day, however often the peer returns.
+  void warn_of_expiry() {
+    const std::optional<std::string> warning = expiry_warning(identity_);
+    if (std::exchange(expiry_warning_, warning) == warning || !warning) return;
+    if (shared_->is_news({}, *warning)) warn(*warning);
+  }
+
+  /// A node's store reports and answers each one. A driver may have no actor for the conversation.
+  void report_refusal(const std::string& reason) {
+    if (party_.identity().role != Role::driver) return;
+    series(monitoring::Metric::refusals, "message").add(1);
+    if (!std::exchange(has_refused_, true))
+      warn(fmt::format("refused a message from {}: {}", label_, reason));
   }
 
   void closed_by_peer() {
@@ -298,6 +390,7 @@ class LinkBroker final : public LinkHandle::broker_base {
   /// Ends the link for its party. What still waited to be sent is dropped.
   void drop(const std::string& reason, LogLevel level) {
     link_.reset();
+    name_check_.reset();
     shared_->strangers.erase(id());
     if (connection_) connection_->cut();
     if (peer_ != itself) party_.detach(peer_, reason);
@@ -336,7 +429,11 @@ class LinkBroker final : public LinkHandle::broker_base {
 
   io::scribe_ptr scribe_;
   std::shared_ptr<LinkConnection> connection_;
+  Identity identity_;  ///< The peer's, from its hello.
+  std::optional<NameCheck> name_check_;
   Peer peer_ = itself;
+  std::optional<std::string> expiry_warning_;
+  bool has_refused_ = false;
   std::size_t unsent_ = 0;
   Time linger_until_ = Time::min();
   Alarm alarm_;
@@ -374,9 +471,13 @@ class ListenerBroker final : public ListenerHandle::broker_base {
     // dialled.
     const io::scribe_ptr accepted = take(handle);
     Socket socket(fcntl(static_cast<int>(handle.id()), F_DUPFD_CLOEXEC, 0));
-    if (socket.descriptor() < 0 || !shared_->make_room()) {
-      turn_away(static_cast<int>(handle.id()));
-      return;
+    try {
+      if (socket.descriptor() >= 0) socket.check_user();
+      if (socket.descriptor() < 0 || !shared_->make_room()) {
+        throw Error(fmt::format("too many connections: the limit is {}", shared_->max_brokers));
+      }
+    } catch (const Error& error) {
+      return turn_away(static_cast<int>(handle.id()), error.what());
     }
     try {
       shared_->spawn<LinkBroker>(shared_, LinkRequest{station_}, std::move(socket),
@@ -388,9 +489,7 @@ class ListenerBroker final : public ListenerHandle::broker_base {
 
   const std::string& owner() const { return station_->party->identity().name; }
 
-  void turn_away(int descriptor) const {
-    const std::string reason =
-        fmt::format("too many connections: the limit is {}", shared_->max_brokers);
+  void turn_away(int descriptor, const std::string& reason) const {
     detail::log(LogLevel::warning, fmt::format("{}: {}", owner(), reason));
     refused_links().add(1);
     std::vector<char> goodbye;
@@ -411,8 +510,8 @@ class ListenerBroker final : public ListenerHandle::broker_base {
 }  // namespace
 
 Network::Network(System& system, LinkLimits limits, std::shared_ptr<ByteCounters> bytes)
-    : shared_(std::make_shared<Shared>(
-          Shared{system.messaging(), limits, std::move(bytes), connection_limit()})) {}
+    : shared_(std::make_shared<Shared>(Shared{system.messaging(), limits, std::move(bytes),
+                                              connection_limit(raise_open_file_limit())})) {}
 
 Network::~Network() {
   shared_->system.middleman().backend().post([shared = shared_] {
@@ -426,7 +525,7 @@ void Network::accept(std::shared_ptr<const Station> station, Socket socket) {
 }
 
 void Network::open(LinkRequest call, Socket socket) {
-  auto tls = call.station->security.open(TlsSession::Side::dialled);
+  auto tls = call.station->security.open(TlsSession::Side::dialled, call.address.host);
   shared_->spawn<LinkBroker>(shared_, std::move(call), std::move(socket), std::move(tls));
 }
 

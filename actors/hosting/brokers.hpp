@@ -40,7 +40,7 @@ struct Station {
   std::function<void(const Identity&, std::shared_ptr<Connection>)> report;
   /// Hears of each peer that a link has attached. May be empty.
   std::function<void(const Handshake&)> joined;
-  std::uint64_t room = max_tensor_bytes;  ///< As in LinkLimits.
+  std::uint64_t quota = 0;  ///< Of a node, as its Intake takes it.
 };
 
 /// A link that a party wants.
@@ -63,6 +63,10 @@ class Network {
   /// Of accepted connections. One more ends the oldest, so that idle strangers keep nobody out.
   static constexpr std::size_t max_handshakes = 512;
 
+  /// How long a site has to answer, when another link claims its name.
+  static constexpr Duration probe_timeout{3000};
+
+  /// Raises the process's soft limit on open files, if it is too low for that many links.
   Network(System& system, LinkLimits limits, std::shared_ptr<ByteCounters> bytes);
   Network(const Network&) = delete;
   Network& operator=(const Network&) = delete;

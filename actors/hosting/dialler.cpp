@@ -99,7 +99,7 @@ void Dialler::persist(LinkRequest call, const std::stop_token& stop) {
     const std::optional<std::string> reason = ending->await(stop);
     if (!reason) return;
 
-    // A link that ends at once, as when two processes have one name, must not reset the pause.
+    // A link that ends at once, as when the name is taken, must not reset the pause.
     if (ending->linked && std::chrono::steady_clock::now() - began > 2 * longest_pause) {
       pause = first_pause;
       last_reason.clear();

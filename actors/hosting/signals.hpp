@@ -25,6 +25,9 @@ struct Wake {
   Time at;
 };
 
+/// To a link: ask the peer for a sign of life.
+struct Probe {};
+
 struct Close {
   std::string reason;
 };
@@ -58,4 +61,5 @@ class Alarm {
 
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(weft::actors::Delivery)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(weft::actors::Wake)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(weft::actors::Probe)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(weft::actors::Close)

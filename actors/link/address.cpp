@@ -76,7 +76,8 @@ Address Address::parse(std::string_view action, const std::string& text) {
 bool Address::is_loopback() const {
   in_addr v4{};
   in6_addr v6{};
-  return (inet_pton(AF_INET, host.c_str(), &v4) == 1 && ntohl(v4.s_addr) >> 24 == IN_LOOPBACKNET) ||
+  return host == same_user ||
+         (inet_pton(AF_INET, host.c_str(), &v4) == 1 && ntohl(v4.s_addr) >> 24 == IN_LOOPBACKNET) ||
          (inet_pton(AF_INET6, host.c_str(), &v6) == 1 && IN6_IS_ADDR_LOOPBACK(&v6));
 }
 

@@ -11,7 +11,10 @@ struct Address {
   /// Throws "cannot ACTION TEXT: ...". Looks nothing up.
   static Address parse(std::string_view action, const std::string& text);
 
-  /// By its text alone: in 127.0.0.0/8, "[::1]" or "localhost".
+  /// In place of a host: a Unix socket of this machine, which only one user's processes can use.
+  static constexpr std::string_view same_user = "same-user";
+
+  /// By its text alone: in 127.0.0.0/8, "[::1]", "localhost" or "same-user".
   bool is_loopback() const;
   /// HOST:PORT.
   std::string where() const;

@@ -1,10 +1,15 @@
 #include "actors/link/credentials.hpp"
 
-#include <fmt/core.h>
+#include <fmt/chrono.h>
 #include <openssl/err.h>
 #include <sys/stat.h>
 
+#include <limits>
+#include <set>
+#include <weft/status.hpp>
+
 #include "actors/link/key_files.hpp"
+#include "monitoring/instruments.hpp"
 #include "runtime/core/text.hpp"
 
 namespace weft::actors {
@@ -55,6 +60,38 @@ TlsFiles complete(TlsFiles files) {
   }
   return files;
 }
+
+/// The ends of the certificates that this process uses. The metric is the first of them.
+class Expiries {
+ public:
+  /// Never destroyed, since a cluster may have static lifetime.
+  static Expiries& all() {
+    static auto* const only = new Expiries;
+    return *only;
+  }
+
+  void add(std::chrono::sys_seconds end) {
+    const std::lock_guard lock(mutex_);
+    ends_.insert(end);
+    publish();
+  }
+
+  void remove(std::chrono::sys_seconds end) {
+    const std::lock_guard lock(mutex_);
+    ends_.erase(ends_.find(end));
+    publish();
+  }
+
+ private:
+  void publish() {
+    metric_.set(ends_.empty() ? std::numeric_limits<double>::infinity()
+                              : static_cast<double>(ends_.begin()->time_since_epoch().count()));
+  }
+
+  std::mutex mutex_;
+  std::multiset<std::chrono::sys_seconds> ends_;
+  monitoring::Series& metric_ = series(monitoring::Metric::certificate_expiry);
+};
 
 }  // namespace
 
@@ -128,9 +165,15 @@ Proof::Proof(const TlsFiles& files)
       throw Error(fmt::format("the certificate is not valid until {}; is the clock right?",
                               x509::to_string(start)));
     }
+    expiry = x509::expiry_of(*chain.leaf(), chain.others());
   } catch (const Error& error) {
     throw Error(fmt::format("{}: {}", files.cert.string(), error.what()));
   }
+  Expiries::all().add(expiry);
+}
+
+Proof::~Proof() {
+  Expiries::all().remove(expiry);
 }
 
 template <class T>
@@ -176,6 +219,10 @@ Credentials::Credentials(const TlsFiles& files)
 
 Credentials::~Credentials() = default;
 
+std::chrono::sys_seconds Credentials::expiry() const {
+  return files_->proof.get()->expiry;
+}
+
 Identity Credentials::claim(const std::string& name, Role role) const {
   Identity claimed{name.empty() ? identity_.name : name, role};
   check_claim(claimed, identity_);
@@ -214,6 +261,19 @@ Identity Credentials::verify(std::span<const std::uint8_t> message,
   ERR_clear_error();
   if (!sound) throw Error(fmt::format("the signature of {} does not match", signer.name));
   return signer;
+}
+
+std::optional<std::string> expiry_warning(const Identity& holder) {
+  using namespace std::chrono;
+  if (!holder.certificate_expiry) return {};
+  const seconds left = *holder.certificate_expiry - floor<seconds>(system_clock::now());
+  if (left >= certificate_notice) return {};
+  const auto whole_days = ceil<days>(left).count();
+  const std::string when = whole_days <= 0   ? "expired"
+                           : whole_days == 1 ? "expires within a day,"
+                                             : fmt::format("expires within {} days,", whole_days);
+  return fmt::format("the certificate of {} {} at {:%F %TZ}; renew it", holder.name, when,
+                     fmt::gmtime(holder.certificate_expiry->time_since_epoch().count()));
 }
 
 void check_claim(const Identity& claimed, const Identity& certified) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -29,6 +30,8 @@ class Credentials {
 
   /// The certificate's name and role, which a renewal cannot change.
   const Identity& identity() const { return identity_; }
+  /// When the certificate ends, or an intermediate one if that is sooner.
+  std::chrono::sys_seconds expiry() const;
   /// The identity of a party that wants this role and, unless it is empty, this name. Throws if the
   /// certificate does not entitle it.
   Identity claim(const std::string& name, Role role) const;
@@ -47,6 +50,9 @@ class Credentials {
   std::unique_ptr<Files> files_;
   Identity identity_;
 };
+
+/// The warning for a certificate that is near its end, or nothing. Its text changes once a day.
+std::optional<std::string> expiry_warning(const Identity& holder);
 
 /// Throws unless a certificate for `certified` entitles its holder to be `claimed`. Apart from its
 /// own role, a coordinator may observe.

@@ -7,8 +7,10 @@
 #include <limits>
 #include <utility>
 
+#include "actors/core/intake.hpp"
 #include "actors/messages/tables.hpp"
 #include "runtime/core/text.hpp"
+#include "runtime/core/verify.hpp"
 
 namespace weft::actors {
 namespace {
@@ -26,14 +28,6 @@ std::span<const char> bytes_of(const detail::Builder& builder) {
   return {reinterpret_cast<const char*>(builder.GetBufferPointer()), builder.GetSize()};
 }
 
-/// Null unless the buffer is sound.
-template <class Table>
-const Table* verified(const std::vector<std::uint8_t>& bytes, const char* identifier = nullptr) {
-  flatbuffers::Verifier verifier(bytes.data(), bytes.size());
-  return verifier.VerifyBuffer<Table>(identifier) ? flatbuffers::GetRoot<Table>(bytes.data())
-                                                  : nullptr;
-}
-
 /// What a waiting packet costs, apart from its tensors.
 std::size_t footprint(const Packet& packet) {
   return sizeof(Packet) + packet.bytes.size();
@@ -45,7 +39,8 @@ std::size_t limit_of(FrameKind kind) {
     case FrameKind::goodbye: return max_greeting_bytes;
     case FrameKind::parcel: return max_parcel_bytes;
     case FrameKind::chunk: return max_chunk_bytes;
-    case FrameKind::heartbeat: return 0;
+    case FrameKind::heartbeat:
+    case FrameKind::probe: return 0;
   }
   throw Error(fmt::format("frame kind {} is unknown", static_cast<unsigned>(kind)));
 }
@@ -161,6 +156,7 @@ std::optional<FrameReader::Item> FrameReader::read(std::span<const char>& bytes)
     auto item = close_frame();
     header_size_ = 0;
     payload_ = std::vector<std::uint8_t>();
+    payload_reservation_.reset();
     if (item) return item;
   }
   return {};
@@ -189,6 +185,7 @@ void FrameReader::open_frame() {
   if (kind_ == FrameKind::chunk && (left_ == 0 || left_ > missing_)) {
     throw Error(fmt::format("a chunk of {} bytes came where {} were due", left_, missing_));
   }
+  if (kind_ == FrameKind::parcel && intake_) payload_reservation_ = intake_->reserve_parcel(left_);
 }
 
 std::optional<FrameReader::Item> FrameReader::close_frame() {
@@ -202,10 +199,13 @@ std::optional<FrameReader::Item> FrameReader::close_frame() {
     case FrameKind::goodbye:
       return Goodbye{detail::printable(std::string(payload_.begin(), payload_.end()))};
     case FrameKind::heartbeat: return {};
-    case FrameKind::parcel: read_parcel(); break;
+    case FrameKind::probe: probed_ = true; return {};
+    case FrameKind::parcel:
+      if (std::optional<Packet> replacement = read_parcel()) return std::move(*replacement);
+      break;
     case FrameKind::chunk: break;
   }
-  if (missing_ > 0) return {};
+  if (missing_ > 0 || discards_) return {};
   for (const detail::Array& array : packet_.arrays) {
     if (array.spec.dtype == DType::boolean) detail::normalize_bools(array);
   }
@@ -213,21 +213,23 @@ std::optional<FrameReader::Item> FrameReader::close_frame() {
 }
 
 Hello FrameReader::read_hello() const {
-  const auto* table = verified<schema::Hello>(payload_, hello_identifier);
+  const auto* table = detail::verified<schema::Hello>(payload_, hello_identifier);
   if (table == nullptr) throw Error(not_weft);
   // The versions come first: another version may have roles or names that this one lacks.
   const Versions theirs{table->oldest(), table->newest()};
   if (std::max(theirs.oldest, versions_.oldest) > std::min(theirs.newest, versions_.newest)) {
-    throw Error(fmt::format("it speaks versions {} to {} of the protocol, and this end {} to {}",
-                            theirs.oldest, theirs.newest, versions_.oldest, versions_.newest));
+    throw Error(
+        fmt::format("it speaks versions {} to {} of the protocol, and this end {} to {}; "
+                    "upgrade Weft at the older end",
+                    theirs.oldest, theirs.newest, versions_.oldest, versions_.newest));
   }
   Hello hello{{table->name()->str(), decode(table->role())}, Duration(table->patience()), theirs};
   check_name(hello.identity.name, hello.identity.role);
   return hello;
 }
 
-void FrameReader::read_parcel() {
-  const auto* table = verified<schema::Parcel>(payload_);
+std::optional<Packet> FrameReader::read_parcel() {
+  const auto* table = detail::verified<schema::Parcel>(payload_);
   if (table == nullptr) throw Error("a parcel is not a valid FlatBuffer");
   check_message_bytes(table->message()->size());
   check_tensor_count(table->tensors()->size());
@@ -241,22 +243,28 @@ void FrameReader::read_parcel() {
     check_tensor_bytes(missing_);
   }
   if (missing_ > room_) {
-    throw Error(
-        fmt::format("a message with {} bytes of tensors is over the {} that its owner allows",
-                    missing_, room_));
+    throw Error(fmt::format("a message with {} bytes of tensors is over the {} that this end takes",
+                            missing_, room_));
   }
 
   packet_.conversation = table->conversation();
   packet_.bytes.assign(table->message()->data(),
                        table->message()->data() + table->message()->size());
+  std::optional<Packet> replacement = intake_ ? intake_->admit(packet_, missing_) : std::nullopt;
+  discards_ = replacement.has_value();
+  if (discards_) {
+    packet_ = {};
+    return replacement;
+  }
   for (const detail::Spec& spec : specs) packet_.arrays.push_back(detail::Array::allocate(spec));
   array_ = 0;
   offset_ = 0;
+  return {};
 }
 
 void FrameReader::fill_tensors(std::span<const char> bytes) {
   missing_ -= bytes.size();
-  while (!bytes.empty()) {
+  while (!bytes.empty() && !discards_) {
     const std::span<std::byte> room = packet_.arrays[array_].bytes().subspan(offset_);
     const std::size_t size = std::min(room.size(), bytes.size());
     std::memcpy(room.data(), bytes.data(), size);

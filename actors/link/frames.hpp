@@ -7,9 +7,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -18,24 +20,27 @@
 
 namespace weft::actors {
 
+class Intake;
+
 enum class FrameKind : std::uint8_t {
   hello = 1,
   parcel = 2,
   chunk = 3,
   heartbeat = 4,
-  goodbye = 5
+  goodbye = 5,
+  probe = 6
 };
 
 /// Four bytes of length, big-endian, and the kind. The length counts the kind and the payload.
 inline constexpr std::size_t frame_header_bytes = 5;
 inline constexpr std::size_t max_chunk_bytes = std::size_t{1} << 20;
-inline constexpr std::size_t max_parcel_bytes = std::size_t{32} << 20;
+inline constexpr std::size_t max_parcel_bytes = max_message_bytes + (std::size_t{16} << 20);
 /// For a hello and for a goodbye.
 inline constexpr std::size_t max_greeting_bytes = 4096;
 
 struct Versions {
-  std::uint16_t oldest = 1;
-  std::uint16_t newest = 1;
+  std::uint16_t oldest = 2;
+  std::uint16_t newest = 2;
 };
 
 struct Hello {
@@ -99,6 +104,12 @@ class FrameReader {
   explicit FrameReader(Versions versions = {}, std::uint64_t room = max_tensor_bytes)
       : versions_(versions), room_(room) {}
 
+  /// From now on it also holds to what the intake allows. The tensors of a packet that is refused
+  /// are discarded as they come, and read() gives the packet's replacement at once.
+  void set_intake(std::shared_ptr<Intake> intake) { intake_ = std::move(intake); }
+  /// Whether a probe has come since the last call.
+  bool take_probe() { return std::exchange(probed_, false); }
+
   /// Takes from the front of `bytes`, up to the end of the next item. Throws an Error for anything
   /// out of order or over a limit, before allocating for it, and is then of no more use.
   std::optional<Item> read(std::span<const char>& bytes);
@@ -112,11 +123,14 @@ class FrameReader {
   void open_frame();
   std::optional<Item> close_frame();
   Hello read_hello() const;
-  void read_parcel();
+  /// Returns the replacement for a packet that is refused.
+  std::optional<Packet> read_parcel();
   void fill_tensors(std::span<const char> bytes);
 
   Versions versions_;
   std::uint64_t room_;
+  std::shared_ptr<Intake> intake_;
+  bool probed_ = false;
   bool greeted_ = false;
   bool from_observer_ = false;
   // The frame:
@@ -125,8 +139,10 @@ class FrameReader {
   FrameKind kind_ = FrameKind::hello;
   std::size_t left_ = 0;
   std::vector<std::uint8_t> payload_;
+  std::shared_ptr<const void> payload_reservation_;
   // The packet whose tensors are arriving:
   Packet packet_;
+  bool discards_ = false;
   std::uint64_t missing_ = 0;
   std::size_t array_ = 0;
   std::size_t offset_ = 0;

@@ -41,13 +41,17 @@ class Chain {
   x509::Owned<STACK_OF(X509), release> others_;
 };
 
-/// What a party proves itself with.
+/// What a party proves itself with. While it exists, it counts in the metric of certificates' ends.
 struct Proof {
   explicit Proof(const TlsFiles& files);
+  Proof(const Proof&) = delete;
+  Proof& operator=(const Proof&) = delete;
+  ~Proof();
 
   Chain chain;
   x509::Key key;
   Identity identity;
+  std::chrono::sys_seconds expiry;
 };
 
 /// What was last made of two files. Thread-safe.

@@ -10,6 +10,9 @@ namespace {
 
 /// However impatient a peer says it is.
 constexpr Duration shortest_pulse{10};
+/// While a long message arrives. A probe may wait behind it, so the sender must hear from this end
+/// without one.
+constexpr Duration busy_pulse{1000};
 
 // The first byte of a connection.
 constexpr char tls_opening = 0x16;
@@ -33,7 +36,11 @@ std::optional<FrameReader::Item> Link::read(std::span<const char>& bytes, Time n
   if (!bytes.empty() && !std::exchange(has_begun_, true)) check_opening(bytes);
   auto item = tls_ ? decrypt(bytes) : reader_.read(bytes);
   if (auto* hello = item ? std::get_if<Hello>(&*item) : nullptr) {
-    if (tls_) check_claim(hello->identity, tls_->peer());
+    if (tls_) {
+      const Identity certified = tls_->peer();
+      check_claim(hello->identity, certified);
+      hello->identity.certificate_expiry = certified.certificate_expiry;
+    }
     hello->identity.authenticated = tls_ != nullptr;
     pulse_ = std::max(hello->patience / 4, shortest_pulse);
   }
@@ -78,10 +85,12 @@ void Link::write_frames(std::vector<char>& out, std::size_t unsent, Time now) {
   const std::size_t before = out.size();
   if (!std::exchange(greeted_, true)) write_hello(out, {identity_, limits_.silence, {}});
   if (!pulse_) return;
+  if (std::exchange(wants_probe_, false)) write_frame(out, FrameKind::probe);
   if (unsent < window_bytes) writer_.write(out, window_bytes - unsent);
   // Bytes that are on their way do a heartbeat's job, so a peer that does not read collects none.
   const bool quiet = unsent == 0 && out.size() == before;
-  if (quiet && now < spoke_ + *pulse_) return;
+  const Duration pulse = reader_.midway() ? std::min(*pulse_, busy_pulse) : *pulse_;
+  if (!reader_.take_probe() && quiet && now < spoke_ + pulse) return;
   if (quiet) write_frame(out, FrameKind::heartbeat);
   spoke_ = now;
 }

@@ -34,6 +34,9 @@ class Link {
   /// As FrameReader::read, but call it until it gives nothing. Any byte is a sign of life.
   std::optional<FrameReader::Item> read(std::span<const char>& bytes, Time now);
   const FrameReader& reader() const { return reader_; }
+  void set_intake(std::shared_ptr<Intake> intake) { reader_.set_intake(std::move(intake)); }
+  /// Has the next write() ask the peer for a sign of life.
+  void probe() { wants_probe_ = true; }
 
   void send(Packet packet) { writer_.push(std::move(packet)); }
   std::uint64_t backlog() const { return writer_.backlog(); }
@@ -64,6 +67,7 @@ class Link {
   bool has_begun_ = false;      ///< Whether a byte has come.
   bool peer_is_plain_ = false;  ///< Although this end uses TLS.
   bool greeted_ = false;
+  bool wants_probe_ = false;
   std::optional<Duration> pulse_;  ///< Between heartbeats. Known from the peer's hello.
   std::size_t unsent_ = 0;         ///< After the last write().
   Time opened_;

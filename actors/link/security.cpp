@@ -28,8 +28,12 @@ Address Security::parse(std::string_view action, const std::string& address) con
   return parsed;
 }
 
-std::unique_ptr<TlsSession> Security::open(TlsSession::Side side) const {
-  return credentials_ ? std::make_unique<TlsSession>(credentials_, side) : nullptr;
+std::unique_ptr<TlsSession> Security::open(TlsSession::Side side, const std::string& host) const {
+  return credentials_ ? std::make_unique<TlsSession>(credentials_, side, host) : nullptr;
+}
+
+std::optional<std::chrono::sys_seconds> Security::certificate_expiry() const {
+  return credentials_ ? std::optional(credentials_->expiry()) : std::nullopt;
 }
 
 void check_answerer(const Address& dialled, const Identity& answerer) {

@@ -28,8 +28,10 @@ class Security {
   void allow(std::string_view action, const Address& address) const;
   /// Address::parse, and then allow().
   Address parse(std::string_view action, const std::string& address) const;
-  /// Null without TLS.
-  std::unique_ptr<TlsSession> open(TlsSession::Side side) const;
+  /// Null without TLS. `host` is the one that was dialled.
+  std::unique_ptr<TlsSession> open(TlsSession::Side side, const std::string& host = {}) const;
+  /// When the party's own certificate ends.
+  std::optional<std::chrono::sys_seconds> certificate_expiry() const;
 
  private:
   std::shared_ptr<const Credentials> credentials_;

@@ -6,14 +6,17 @@
 #include <openssl/evp.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
 #include <climits>
+#include <cstddef>
 #include <cstring>
 #include <future>
+#include <random>
 #include <system_error>
 #include <thread>
 #include <vector>
@@ -24,6 +27,8 @@ namespace {
 
 /// How often a wait looks at its stop token.
 constexpr Duration glance{50};
+
+constexpr std::string_view unix_prefix("\0weft/", 6);
 
 struct Endpoint {
   sockaddr_storage storage{};
@@ -71,7 +76,18 @@ Lookup look_up(const Address& address, int flags) {
   return lookup;
 }
 
+/// The port is part of a name in Linux's abstract namespace, which leaves no file behind.
+Endpoint unix_endpoint(const Address& address) {
+  const std::string name = std::string(unix_prefix) + address.where();
+  Endpoint endpoint;
+  endpoint.storage.ss_family = AF_UNIX;
+  endpoint.size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + name.size());
+  std::ranges::copy(name, reinterpret_cast<sockaddr_un*>(&endpoint.storage)->sun_path);
+  return endpoint;
+}
+
 std::vector<Endpoint> resolve(const Address& address, const Patience& patience) {
+  if (address.host == Address::same_user) return {unix_endpoint(address)};
   Lookup lookup = look_up(address, AI_NUMERICHOST);
   if (lookup.error == 0) return lookup.endpoints;
   // A look-up cannot be interrupted, so it gets a thread that nobody has to wait for.
@@ -99,7 +115,22 @@ Socket connect_to(Endpoint endpoint, const Patience& patience) {
   socklen_t size = sizeof(error);
   if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &size) != 0) error = errno;
   if (error != 0) fail(error);
+  socket.check_user();
   return socket;
+}
+
+/// Returns 0, or the number of the error. The system picks a free port only for TCP.
+int bind_to(const Socket& socket, Address address, Endpoint endpoint) {
+  constexpr int most_attempts = 1000;
+  const bool picks = address.host == Address::same_user && address.port == 0;
+  for (int attempt = 1;; ++attempt) {
+    if (picks) {
+      address.port = static_cast<std::uint16_t>(1 + std::random_device()() % UINT16_MAX);
+      endpoint = unix_endpoint(address);
+    }
+    if (bind(socket.descriptor(), endpoint.get(), endpoint.size) == 0) return 0;
+    if (!picks || errno != EADDRINUSE || attempt == most_attempts) return errno;
+  }
 }
 
 /// Tries each of the host's addresses, with an equal share of the time that is left.
@@ -123,25 +154,34 @@ std::string base64(const std::string& text) {
   return {out.begin(), out.begin() + size};
 }
 
-Socket tunnel(const Address& address, const Proxy& proxy, const Patience& patience) {
+/// Reads the head of an HTTP answer, and returns its first line. It reads byte by byte, since what
+/// follows the blank line is the peer's.
+std::string read_status_line(const Socket& socket, const Patience& patience) {
   constexpr std::size_t longest_answer = 16384;
-  Socket socket = connect_to(proxy.address, patience);
-  std::string request = fmt::format("CONNECT {0} HTTP/1.1\r\nHost: {0}\r\n", address.where());
-  if (!proxy.login.empty()) request += "Proxy-Authorization: Basic " + base64(proxy.login) + "\r\n";
-  socket.write(request + "\r\n", patience);
-
-  // Byte by byte, since what follows the blank line is the peer's.
   std::string answer;
   while (!answer.ends_with("\n\r\n") && !answer.ends_with("\n\n")) {
     if (answer.size() == longest_answer) throw Error("its answer does not end");
     std::array<char, 1> byte{};
     answer += socket.read(byte, patience).front();
   }
-  const std::string status = answer.substr(0, answer.find_first_of("\r\n")).substr(0, 200);
-  if (!status.starts_with("HTTP/1.") || status.find(" 2") != std::strlen("HTTP/1.1")) {
-    throw Error(fmt::format("it answered \"{}\"", status));
+  return answer.substr(0, answer.find_first_of("\r\n")).substr(0, 200);
+}
+
+Socket tunnel(const Address& address, const Proxy& proxy, const Patience& patience) {
+  Socket socket = connect_to(proxy.address, patience);
+  std::string request = fmt::format("CONNECT {0} HTTP/1.1\r\nHost: {0}\r\n", address.where());
+  if (!proxy.login.empty()) request += "Proxy-Authorization: Basic " + base64(proxy.login) + "\r\n";
+  socket.write(request + "\r\n", patience);
+
+  // Any number of interim answers, 1xx, may come before the final one.
+  while (true) {
+    const std::string status = read_status_line(socket, patience);
+    const auto is_of_class = [&](std::string_view digit) {
+      return status.starts_with("HTTP/1.") && status.find(digit) == std::strlen("HTTP/1.1");
+    };
+    if (is_of_class(" 2")) return socket;
+    if (!is_of_class(" 1")) throw Error(fmt::format("it answered \"{}\"", status));
   }
-  return socket;
 }
 
 /// `query` is getsockname or getpeername.
@@ -149,9 +189,16 @@ std::string address_of(int descriptor, int (*query)(int, sockaddr*, socklen_t*))
   Endpoint endpoint;
   std::array<char, NI_MAXHOST> host{};
   std::array<char, NI_MAXSERV> port{};
-  if (query(descriptor, endpoint.get(), &endpoint.size) != 0 ||
-      getnameinfo(endpoint.get(), endpoint.size, host.data(), host.size(), port.data(), port.size(),
-                  NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
+  const bool is_known = query(descriptor, endpoint.get(), &endpoint.size) == 0;
+  if (is_known && endpoint.storage.ss_family == AF_UNIX) {
+    // The end that dialled has no name.
+    const std::string_view name(reinterpret_cast<sockaddr_un*>(&endpoint.storage)->sun_path,
+                                endpoint.size - offsetof(sockaddr_un, sun_path));
+    return std::string(name.starts_with(unix_prefix) ? name.substr(unix_prefix.size())
+                                                     : Address::same_user);
+  }
+  if (!is_known || getnameinfo(endpoint.get(), endpoint.size, host.data(), host.size(), port.data(),
+                               port.size(), NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
     return "an unknown address";
   }
   std::string_view ip = host.data();
@@ -167,7 +214,7 @@ Socket Socket::listen(const std::string& address) {
   const Address parsed = Address::parse(action, address);
   try {
     if (!parsed.name.empty()) throw Error("only an address to dial takes a NAME@");
-    Endpoint endpoint = resolve(parsed, {}).front();
+    const Endpoint endpoint = resolve(parsed, {}).front();
     Socket socket = open(endpoint);
     const int fd = socket.descriptor();
     const int on = 1;
@@ -176,10 +223,9 @@ Socket Socket::listen(const std::string& address) {
     if (endpoint.storage.ss_family == AF_INET6) {
       setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off));
     }
-    if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) != 0 ||
-        bind(fd, endpoint.get(), endpoint.size) != 0 || ::listen(fd, SOMAXCONN) != 0) {
-      fail(errno);
-    }
+    if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) != 0) fail(errno);
+    if (const int error = bind_to(socket, parsed, endpoint)) fail(error);
+    if (::listen(fd, SOMAXCONN) != 0) fail(errno);
     return socket;
   } catch (const Error& error) {
     fail_to(action, address, error.what());
@@ -210,6 +256,16 @@ std::string Socket::local_address() const {
 
 std::string Socket::remote_address() const {
   return address_of(descriptor_, getpeername);
+}
+
+void Socket::check_user() const {
+  Endpoint own;
+  if (getsockname(descriptor_, own.get(), &own.size) != 0) fail(errno);
+  if (own.storage.ss_family != AF_UNIX) return;
+  ucred peer{};
+  socklen_t size = sizeof(peer);
+  if (getsockopt(descriptor_, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) fail(errno);
+  if (peer.uid != geteuid()) throw Error("the two ends belong to different users");
 }
 
 bool Socket::is_readable_by(Time deadline) const {

@@ -18,8 +18,8 @@ struct Patience {
   std::stop_token stop;
 };
 
-/// Owns a TCP socket, which never blocks, never raises SIGPIPE and is closed on exec. Whatever
-/// takes a Patience waits, and so is not for an actor.
+/// Owns a TCP or Unix socket, which never blocks, never raises SIGPIPE and is closed on exec.
+/// Whatever takes a Patience waits, and so is not for an actor.
 class Socket {
  public:
   /// Each throws an Error that names the address and the cause. A host's name is looked up.
@@ -43,6 +43,8 @@ class Socket {
 
   std::string local_address() const;
   std::string remote_address() const;
+  /// Throws if this is a connection at a "same-user" address, and the other end is another user's.
+  void check_user() const;
 
   /// Waits until read() would not, and returns whether that was in time.
   bool is_readable_by(Time deadline) const;

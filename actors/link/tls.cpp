@@ -1,5 +1,6 @@
 #include "actors/link/tls.hpp"
 
+#include <arpa/inet.h>
 #include <fmt/core.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
@@ -114,6 +115,13 @@ std::string describe_failure() {
   }
 }
 
+/// The host as RFC 6066 wants it: without a final dot, and empty for an IP address.
+std::string server_name(std::string host) {
+  if (host.ends_with('.')) host.pop_back();
+  in_addr ip{};
+  return host.find(':') != std::string::npos || inet_aton(host.c_str(), &ip) != 0 ? "" : host;
+}
+
 }  // namespace
 
 struct TlsSession::State {
@@ -136,7 +144,8 @@ struct TlsSession::State {
   std::array<char, SSL3_RT_MAX_PLAIN_LENGTH> plain{};
 };
 
-TlsSession::TlsSession(std::shared_ptr<const Credentials> credentials, Side side)
+TlsSession::TlsSession(std::shared_ptr<const Credentials> credentials, Side side,
+                       const std::string& host)
     : state_(std::make_unique<State>()) {
   static const Common common;
   const auto proof = credentials->files().proof.get();
@@ -153,6 +162,10 @@ TlsSession::TlsSession(std::shared_ptr<const Credentials> credentials, Side side
               SSL_use_cert_and_key(ssl, proof->chain.leaf(), proof->key.get(),
                                    proof->chain.others(), 1) == 1,
           "cannot use this end's certificate");
+  // Firewalls and load balancers route by it.
+  if (const std::string name = server_name(host); !name.empty()) {
+    require(SSL_set_tlsext_host_name(ssl, name.c_str()) == 1, "cannot name the server");
+  }
   BIO_set_data(bio.get(), &channel);
   BIO_set_init(bio.get(), 1);
   BIO* both = bio.release();
@@ -181,7 +194,10 @@ bool TlsSession::established() const {
 Identity TlsSession::peer() const {
   const X509* certificate = SSL_get0_peer_certificate(state_->ssl.get());
   if (certificate == nullptr) throw Error("it has no certificate");
-  return x509::identity_of(*certificate);
+  Identity identity = x509::identity_of(*certificate);
+  identity.certificate_expiry =
+      x509::expiry_of(*certificate, SSL_get_peer_cert_chain(state_->ssl.get()));
+  return identity;
 }
 
 void TlsSession::review(Time now) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "actors/core/time.hpp"
@@ -16,7 +17,9 @@ class TlsSession {
  public:
   enum class Side : std::uint8_t { dialled, accepted };
 
-  TlsSession(std::shared_ptr<const Credentials> credentials, Side side);
+  /// The end that dialled names `host` to the other (SNI), unless it is empty or an IP address.
+  TlsSession(std::shared_ptr<const Credentials> credentials, Side side,
+             const std::string& host = {});
   TlsSession(const TlsSession&) = delete;
   TlsSession& operator=(const TlsSession&) = delete;
   ~TlsSession();

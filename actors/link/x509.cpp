@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ctime>
 
 #include "runtime/data/input.hpp"
 
@@ -77,10 +78,18 @@ Key read_key(const std::filesystem::path& file) {
   bool encrypted = false;
   Key key(PEM_read_bio_PrivateKey(open(pem).get(), nullptr, refuse_passphrase, &encrypted));
   ERR_clear_error();
-  if (key) return key;
-  throw Error(fmt::format("{}: {}", file.string(),
-                          encrypted ? "the key has a passphrase; `openssl pkey` can remove it"
-                                    : "it holds no sound private key in PEM form"));
+  if (!key) {
+    throw Error(fmt::format("{}: {}", file.string(),
+                            encrypted ? "the key has a passphrase; `openssl pkey` can remove it"
+                                      : "it holds no sound private key in PEM form"));
+  }
+  using std::filesystem::perms;
+  std::error_code ignored;  // It has just been read.
+  if ((std::filesystem::status(file, ignored).permissions() & perms::others_read) != perms::none) {
+    throw Error(fmt::format("{0}: every user can read this private key; run: chmod 600 {0}",
+                            file.string()));
+  }
+  return key;
 }
 
 std::vector<std::string> fields(const X509_NAME* subject, int field) {
@@ -97,6 +106,22 @@ std::vector<std::string> fields(const X509_NAME* subject, int field) {
 
 std::string to_string(const ASN1_TIME* time) {
   return to_text([&](BIO* out) { return ASN1_TIME_print_ex(out, time, ASN1_DTFLGS_ISO8601); });
+}
+
+std::chrono::sys_seconds expiry_of(const X509& leaf, const STACK_OF(X509) * others) {
+  const auto end_of = [](const X509* certificate) {
+    std::tm date{};
+    require(ASN1_TIME_to_tm(X509_get0_notAfter(certificate), &date) == 1,
+            "a certificate's end is no date");
+    return std::chrono::sys_seconds(std::chrono::seconds(timegm(&date)));
+  };
+  std::chrono::sys_seconds end = end_of(&leaf);
+  for (int i = 0; i < sk_X509_num(others); ++i) {
+    // A chain file may also hold an old, expired certificate that verifying passes over.
+    const X509* other = sk_X509_value(others, i);
+    if (X509_cmp_current_time(X509_get0_notAfter(other)) > 0) end = std::min(end, end_of(other));
+  }
+  return end;
 }
 
 std::string role_name(Role role) {

@@ -40,8 +40,9 @@ void require(bool done, std::string_view what);
 std::vector<Certificate> read_certificates(const std::filesystem::path& file);
 std::vector<Revocations> read_revocations(const std::filesystem::path& file);
 Request read_request(const std::filesystem::path& file);
+/// Also throws if every user may read the file.
 Key read_key(const std::filesystem::path& file);
-/// The same from text, which `source` names.
+/// Certificates from text, which `source` names.
 std::vector<Certificate> parse_certificates(std::string_view pem, const std::string& source);
 
 /// What `write(BIO*)` writes, which returns 1 if it succeeds.
@@ -58,6 +59,9 @@ std::string to_text(const Write& write) {
 std::vector<std::string> fields(const X509_NAME* subject, int field);
 /// "2031-01-31 12:00:00Z".
 std::string to_string(const ASN1_TIME* time);
+
+/// When a certificate ends, or one of those that came with it if that is sooner.
+std::chrono::sys_seconds expiry_of(const X509& leaf, const STACK_OF(X509) * others);
 
 /// A certificate's word for a role: "coordinator", "site" or "observer".
 std::string role_name(Role role);

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "actors/core/intake.hpp"
 #include "actors/node/guard.hpp"
 
 namespace weft::actors {
@@ -46,6 +47,7 @@ std::optional<Peer> Exchange::from_node(Envelope& envelope, Outbox& out) {
   } else if (parted != nullptr) {
     close(ticket, partner, parted->reason, envelope.from, out);
   } else if (std::exchange(partner.peer, envelope.from) == itself) {
+    if (const auto intake = out.intake(partner.peer)) intake->open(ticket);
     out.send(partner.driver, gate, *greeting);
   }
   return partner.driver;
@@ -137,6 +139,7 @@ bool Exchange::greet(Route ticket, Partner& partner, Outbox& out) {
   const auto link = links_.find(partner.name);
   if (link == links_.end()) return false;
   partner.peer = link->second;
+  if (const auto intake = out.intake(partner.peer)) intake->open(ticket);
   out.send(partner.peer, gate, Introduced{ticket});
   return true;
 }
@@ -144,6 +147,7 @@ bool Exchange::greet(Route ticket, Partner& partner, Outbox& out) {
 void Exchange::close(Route ticket, Partner& partner, const std::string& reason, Peer told_by,
                      Outbox& out) const {
   if (partner.closed) return;
+  if (const auto intake = out.intake(partner.peer)) intake->close(ticket);
   partner.closed = detail::make_fault(
       fmt::format("{}'s link to {} was lost: {}", premises_.node(), partner.name, reason));
   for (const Peer peer : {partner.driver, partner.peer}) {

@@ -106,7 +106,8 @@ WEFT_NODES_TEST(handles_outlive_their_cluster) {
 
 BOOST_AUTO_TEST_CASE(a_site_counts_samples_and_keeps_nothing_of_ended_jobs) {
   Cluster owner;
-  const Site site = owner.serve({"north", "127.0.0.1:0", published(9)});
+  const Site site = owner.serve(
+      {.name = "north", .listen = "127.0.0.1:0", .datasets = published(9), .trust = {"home"}});
   const auto& jobs = site.state()->counters->jobs;
   std::optional<Federation> abandoned;
   {
@@ -145,7 +146,9 @@ BOOST_AUTO_TEST_CASE(clusters_come_and_go_and_leave_no_thread_or_descriptor) {
   const auto cycle = [&] {
     Cluster owner;
     Cluster driver;
-    const Node far = driver.connect(owner.serve({"far", "127.0.0.1:0", rows}).address());
+    const Node far = driver.connect(
+        owner.serve({.name = "far", .listen = "127.0.0.1:0", .datasets = rows, .trust = {"home"}})
+            .address());
     Federation federation({far, driver.spawn({.name = "near", .datasets = rows})}, config);
     BOOST_TEST(federation.round().samples == 18);
     federation.start_round();

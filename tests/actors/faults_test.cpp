@@ -41,7 +41,8 @@ Weights train_through(Drop drop) {
                                   .serve({.name = "south",
                                           .listen = "127.0.0.1:0",
                                           .datasets = published(20, 2),
-                                          .compressors = {hooked}})
+                                          .compressors = {hooked},
+                                          .trust = {"home"}})
                                   .address();
   const Node south = cluster.connect(address);
   hooked->hook = [&] { cut_link(south); };

@@ -1,6 +1,7 @@
 // Messages, frames and links as plain objects, on made-up bytes and a made-up clock.
 
 #include <random>
+#include <weft/functional.hpp>
 #include <weft/ops.hpp>
 
 #include "actors/link/link.hpp"
@@ -9,6 +10,7 @@
 #include "tests/actors/examples.hpp"
 #include "tests/actors/wire.hpp"
 #include "tests/support/errors.hpp"
+#include "tests/support/scratch.hpp"
 
 namespace weft::test {
 namespace {
@@ -80,6 +82,7 @@ std::vector<Message> every_message() {
           Survey{"rows", "{}", {0.25, 3, "patient"}},
           Surveyed{"{}"},
           Install{config, "{}", {0.25, 3, "patient"}},
+          AwaitingApproval{"5e1f"},
           Installed{},
           Run{2, {5, 6}, weights, Task::binary},
           Progress{2, 0.5},
@@ -234,6 +237,45 @@ BOOST_AUTO_TEST_CASE(heartbeats_follow_the_patience_of_the_other_end) {
   BOOST_TEST(from_hasty == 10);
   BOOST_CHECK_NO_THROW(hasty.check(now + 999ms));
   BOOST_TEST(fails([&] { hasty.check(now + 1s); }, {"silent for 1 s"}));
+}
+
+BOOST_AUTO_TEST_CASE(a_probe_is_answered_at_once_and_a_long_message_every_second) {
+  Link hub({"hub", Role::driver}, {10s, 400s}, Time());
+  Link site({"north", Role::node}, {10s, 400s}, Time());
+  pump(hub, site, Time());
+  pump(site, hub, Time());
+  BOOST_TEST(pump(site, hub, Time(2s)) == 0U);
+  hub.probe();
+  pump(hub, site, Time(2s));
+  BOOST_TEST(pump(site, hub, Time(2s)) == frame_header_bytes);
+  BOOST_TEST(pump(hub, site, Time(2s)) == 0U);
+
+  hub.send(pack(1, Run{1, {}, {filled({DType::uint8, {2 * max_chunk_bytes}})}}));
+  pump(hub, site, Time(2s));
+  BOOST_TEST(pump(site, hub, Time(2999ms)) == 0U);
+  BOOST_TEST(pump(site, hub, Time(3s)) == frame_header_bytes);
+}
+
+BOOST_AUTO_TEST_CASE(a_plan_of_over_a_million_tables_loads_and_travels) {
+  // With its attributes, a convolution is five of FlatBuffers' tables in each of the two modes.
+  constexpr std::size_t count = 100'001;
+  const Tensor w = parameter("w", ones({1, 1, 1, 1}));
+  const auto deep = [&](Tensor x) {
+    for (std::size_t i = 0; i < count; ++i) x = conv2d(x, w);
+    return x;
+  };
+  TrainingConfig job = small_job();
+  job.model = trace(deep, {"x", {batch, 1, 1, 1}});
+  const Packet install = pack(1, Install{job});
+  flatbuffers::Verifier by_default(install.bytes.data(), install.bytes.size());
+  BOOST_TEST_REQUIRE(!schema::VerifyMessageBuffer(by_default));
+  const auto size_of = [](const Plan& plan) { return plan.data().training.instructions.size(); };
+  const Packet arrived = read_all(hello_from("north") + frames_of(install)).at(0);
+  BOOST_TEST(size_of(std::get<Install>(unpack(arrived, 1)).config.model) == count);
+
+  const Scratch scratch;
+  job.model.save(scratch / "deep.plan");
+  BOOST_TEST(size_of(Plan::load(scratch / "deep.plan")) == count);
 }
 
 BOOST_AUTO_TEST_CASE(a_trickle_does_not_extend_the_handshake) {

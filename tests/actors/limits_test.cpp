@@ -3,6 +3,7 @@
 #include <cstring>
 #include <weft/weft.hpp>
 
+#include "actors/core/intake.hpp"
 #include "actors/core/protocol.hpp"
 #include "runtime/core/access.hpp"
 #include "tests/actors/examples.hpp"
@@ -31,6 +32,29 @@ TrainingConfig wide_job(std::int64_t width) {
       [&](const Tensor& x) { return layer(x) * mean(sum(x, 1, true) * ones({width}), 1, true); },
       {"x", {batch, 4}});
   return job;
+}
+
+/// A model of 3 classes with a table of `width` rows of 16 bytes.
+TrainingConfig large_job(std::int64_t width, bool frozen) {
+  const Tensor table = parameter("table", zeros({width, 4}));
+  nn::Linear head(4, 3);
+  TrainingConfig job = small_job();
+  job.model =
+      trace([&](const Tensor& x) { return head(x + mean(table, 0, true)); }, {"x", {batch, 4}});
+  if (frozen) job.model = job.model.freeze({"table"});
+  return job;
+}
+
+/// Sends a message up to the end of its parcel, and returns its chunks.
+std::vector<char> announce(Wire& wire, const Message& message) {
+  PacketWriter writer;
+  writer.push(pack(wire.conversation, message));
+  std::vector<char> parcel;
+  std::vector<char> chunks;
+  writer.write(parcel, 1);
+  writer.write(chunks, SIZE_MAX);
+  wire.write(parcel);
+  return chunks;
 }
 
 }  // namespace
@@ -133,6 +157,119 @@ WEFT_NODES_TEST(a_plan_that_asks_too_much_is_refused_before_it_runs) {
       {"out", {batch, 3}}, {"y", {batch}, DType::int64});
   BOOST_TEST(fails([&] { Federation({north}, job); }, {"instructions", "limit of 100"}));
   BOOST_TEST(fails([&] { RemoteModule(north, job.loss), north.sync(); }, {"limit of 100"}));
+}
+
+WEFT_NODES_TEST(frozen_weights_are_charged_once) {
+  const Node north = nodes.start(limited({.driver_bytes = 5'000'000}));
+  const TrainingConfig job = large_job(250'000, true);
+  BOOST_TEST(RemoteModule(north, job.model)(ones({2, 4})).values<float>().size() == 6U);
+  north.sync();
+  BOOST_CHECK_NO_THROW(Federation({north}, job, {.privacy = Privacy{.noise = 1}}));
+  for (const TrainingConfig& more : {large_job(320'000, true), large_job(250'000, false)}) {
+    BOOST_TEST(fails([&] { Federation({north}, more); }, {"the job needs", "quota of 5000000"}));
+  }
+}
+
+WEFT_NODES_TEST(large_models_updates_and_gradients_pass_by_default) {
+  const Node north = nodes.cluster().connect(nodes.serve(limited({})));
+  const Node south = nodes.cluster().connect(nodes.serve("south"));
+  const Node shy = nodes.cluster().connect(nodes.serve(SiteConfig{.name = "shy", .direct = false}));
+  for (const bool frozen : {false, true}) {
+    TrainingConfig job = large_job(200'000, frozen);
+    job.schedule = {.batch = 4, .steps = 1};
+    BOOST_TEST(Federation({north}, job).round().samples == 4);
+  }
+
+  // There and back: from home, between two nodes, and relayed.
+  const Tensor w = parameter("w", ones({1 << 20}));
+  sum(w.to(north).to(south).to(shy)).backward();
+  BOOST_TEST(sum(w.grad().value()).item<float>() == 1 << 20);
+}
+
+WEFT_NODES_TEST(a_node_refuses_a_large_message_that_it_has_not_agreed_to) {
+  const std::string address = nodes.serve(limited({}));
+  const detail::Array large = detail::fetch(bytes(3'000'000));
+  const auto refusal_of = [](Wire& wire, const Message& message) {
+    // The answer comes before any of the tensor, which is then discarded.
+    const std::vector<char> chunks = announce(wire, message);
+    const std::string reason = wire.expect<Refusal>().reason;
+    wire.write(chunks);
+    return mentions(reason, {"a message of 3000", "over the 1048576"});
+  };
+  Wire driver = Wire::drive(address);
+  BOOST_TEST(refusal_of(driver, Run{1, {}, {large}}));
+  BOOST_TEST(refusal_of(driver, actors::Outcome{1, {large}}));
+  driver.send(Describe{1});
+  BOOST_TEST((driver.expect<Catalogue>().holdings == Holdings{}));
+
+  Wire south = Wire::dial(address);
+  south.greet({"south", Role::node});
+  BOOST_TEST(refusal_of(south, Steps{cpu(), {Put{1, {large}}}}));
+  const std::vector<char> chunks = announce(south, Transfer{1234, 1, {large}});
+  BOOST_TEST(mentions(south.expect<Parted>().reason, {"expects no such node"}));
+  south.write(chunks);
+  south.write(std::vector<char>{0, 0x20, 0, 1, static_cast<char>(FrameKind::parcel)});
+  BOOST_TEST(mentions(south.farewell(), {"2097152 bytes", "over the 1048576"}));
+}
+
+BOOST_AUTO_TEST_CASE(a_coordinator_takes_an_update_only_when_asked_and_of_the_models_size) {
+  Nodes nodes(Where::in_process);
+  MockSite mock = MockSite::join(nodes.cluster(), "eager");
+  Federation federation = federate({nodes.start("sound", published(9))}, {&mock}, small_job());
+  const detail::Array large = detail::fetch(bytes(3'000'000));
+  for (const bool asked : {false, true}) {
+    auto round = federation.start_round();
+    const Run request = asked ? mock.train() : mock.wire.expect<Run>();
+    if (asked) mock.wire.expect<Fetch>();
+    const std::vector<char> chunks =
+        announce(mock.wire, actors::Outcome{request.run, {large}, 1, 1});
+    BOOST_TEST(mentions(dropouts(round.get()),
+                        {"eager: ", "a message of 3000",
+                         asked ? "were asked for" : "1048576 that may come unasked"}));
+    mock.wire.write(chunks);
+    mock.wire.expect<Cancel>();
+  }
+  BOOST_TEST(mentions(nodes.log(), {"refused a message from eager"}));
+
+  // The same for a tensor.
+  auto read = std::async(std::launch::async,
+                         [&] { zeros({2}, DType::float32, mock.node).values<float>(); });
+  std::optional<Send> send;
+  while (!send) {
+    for (const Step& step : mock.wire.expect<Steps>().list) {
+      if (std::holds_alternative<Send>(step)) send = std::get<Send>(step);
+    }
+  }
+  announce(mock.wire, Transfer{via_driver, send->transfer, {large}});
+  BOOST_TEST(fails([&] { read.get(); }, {"a message of 3000", "1048584 that were asked for"}));
+}
+
+BOOST_AUTO_TEST_CASE(messages_that_wait_to_be_read_are_bounded_in_all) {
+  const auto taken_of = [](Intake& intake, const Message& message, std::uint64_t size,
+                           std::vector<Packet>& waiting) {
+    const std::size_t before = waiting.size();
+    const auto flood = [&] {
+      while (waiting.size() < 1000) {
+        Packet packet = pack(1, message);
+        BOOST_TEST_REQUIRE(!intake.admit(packet, size).has_value());
+        waiting.push_back(std::move(packet));
+      }
+    };
+    BOOST_TEST(fails(flood, {"it sends faster than its messages are read"}));
+    return waiting.size() - before;
+  };
+  std::vector<Packet> waiting;
+  Intake from_site(Role::node);
+  BOOST_TEST(taken_of(from_site, Progress{}, 1'000'000, waiting) == 17U);
+  waiting.clear();
+  BOOST_TEST(taken_of(from_site, Progress{}, 1'000'000, waiting) == 17U);
+
+  // Two links of one driver share its quota and 256 MiB.
+  const auto work = std::make_shared<Intake::Backlog>(0);
+  Intake first(Role::driver, 100'000'000, work);
+  Intake second(Role::driver, 100'000'000, work);
+  BOOST_TEST(taken_of(first, Steps{}, 100'000'000, waiting) == 4U);
+  BOOST_TEST(taken_of(second, Steps{}, 1, waiting) == 0U);
 }
 
 WEFT_NODES_TEST(a_round_that_takes_too_long_is_stopped) {

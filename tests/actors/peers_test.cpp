@@ -1,7 +1,5 @@
 // Drivers and sites that misbehave, played by hand over the real wire format.
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <limits>
 #include <weft/weft.hpp>
@@ -207,8 +205,13 @@ WEFT_NODES_TEST(versions_that_do_not_meet_are_named_at_both_ends) {
   const std::string address = nodes.serve("north", published(9));
   Wire future = Wire::dial(address);
   BOOST_TEST(future.greet({"mock", Role::driver}, {7, 9}).identity.name == "north");
-  BOOST_TEST(mentions(future.farewell(), {"7 to 9", "1 to 1"}));
+  BOOST_TEST(mentions(future.farewell(), {"7 to 9", "2 to 2"}));
   BOOST_TEST(logged(nodes, "7 to 9"));
+
+  // Weft 0.1 would hold out other rows.
+  Wire old = Wire::dial(address);
+  old.greet({"mock", Role::driver}, {1, 1});
+  BOOST_TEST(mentions(old.farewell(), {"1 to 1", "2 to 2", "upgrade Weft"}));
 
   Wire tolerant = Wire::dial(address);
   tolerant.greet({"mock", Role::driver}, {1, 9});
@@ -220,7 +223,7 @@ WEFT_NODES_TEST(versions_that_do_not_meet_are_named_at_both_ends) {
   auto node = std::async(std::launch::async, [&] { cluster.connect(listener.local_address()); });
   Wire site = Wire::accept(listener);
   site.greet({"south", Role::node}, {7, 9});
-  BOOST_TEST(fails([&] { node.get(); }, {"cannot connect", "7 to 9", "1 to 1"}));
+  BOOST_TEST(fails([&] { node.get(); }, {"cannot connect", "7 to 9", "2 to 2"}));
 }
 
 WEFT_NODES_TEST(a_node_refuses_what_a_peer_may_not_ask) {
@@ -274,14 +277,12 @@ WEFT_NODES_TEST(a_silent_driver_loses_its_job) {
 }
 
 BOOST_AUTO_TEST_CASE(a_node_turns_connections_away_at_its_limit) {
-  // The limit follows the process's own on descriptors, as it is when the cluster is made.
-  Nodes nodes(Where::in_process);
-  rlimit files{};
-  BOOST_TEST_REQUIRE(getrlimit(RLIMIT_NOFILE, &files) == 0);
-  const rlimit few{64 + 4, files.rlim_max};
-  BOOST_TEST_REQUIRE(setrlimit(RLIMIT_NOFILE, &few) == 0);
-  const std::string address = nodes.serve("north", published(9));
-  BOOST_TEST_REQUIRE(setrlimit(RLIMIT_NOFILE, &files) == 0);
+  // The limit is 64 below the process's hard limit on open files.
+  std::vector<std::string> command =
+      weft_command({"node", "--name", "north", "--listen", "127.0.0.1:0"});
+  command.insert(command.begin(), {"/bin/sh", "-c", R"(ulimit -n 68 && exec "$@")", "sh"});
+  Process north(command);
+  const std::string address = north.wait_for_line("listening on ");
 
   std::vector<Wire> crowd;
   while (crowd.size() < 3) {
@@ -293,7 +294,8 @@ BOOST_AUTO_TEST_CASE(a_node_turns_connections_away_at_its_limit) {
   BOOST_TEST(mentions(Wire::dial(address).farewell(), {"too many connections: the limit is 4"}));
   crowd.back().hang_up();
   crowd.back().farewell();
-  BOOST_TEST(trains(nodes, address));
+  Cluster cluster;
+  BOOST_TEST(sum(ones({3}).to(cluster.connect(address))).item() == 3);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

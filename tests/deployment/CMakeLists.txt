@@ -7,7 +7,7 @@ target_link_libraries(weft_wrong_clock PRIVATE weft_options)
 target_compile_options(weft_wrong_clock PRIVATE -fno-sanitize=all)
 target_link_options(weft_wrong_clock PRIVATE -fno-sanitize=all)
 
-weft_test(deployment mocks.cpp joining_test.cpp trust_test.cpp)
+weft_test(deployment mocks.cpp joining_test.cpp machine_test.cpp trust_test.cpp)
 add_dependencies(deployment_test weft_wrong_clock)
 target_link_libraries(deployment_test PRIVATE weft_test_nodes OpenSSL::SSL)
 target_compile_definitions(deployment_test PRIVATE

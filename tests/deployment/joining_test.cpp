@@ -92,6 +92,28 @@ BOOST_AUTO_TEST_CASE(a_site_that_returns_replaces_its_stale_link) {
   BOOST_CHECK_NO_THROW(local.sync());
 }
 
+BOOST_AUTO_TEST_CASE(a_second_site_of_one_name_is_refused_while_the_first_answers) {
+  // No heartbeat comes by itself.
+  ClusterOptions options = hub();
+  options.heartbeat_timeout = 1h;
+  Cluster driver(options);
+  const std::string address = driver.listen(any_port);
+  std::optional<Cluster> owner(std::in_place);
+  owner->serve(site("north", address));
+  const Node first = first_to_join(driver);
+
+  Process second(site_command("north", address));
+  const std::string reason = R"(already a site named "north", at 127.0.0.1:)";
+  BOOST_TEST(eventually([&] { return second.err().find(reason) != std::string::npos; }));
+  BOOST_TEST(logged("hub: dropped the link to north at 127.0.0.1:"));
+  BOOST_TEST(mentions(log.log(), {reason, "it still answers"}));
+  BOOST_TEST(trains(first));
+  BOOST_TEST(log.log().find("joined again") == std::string::npos);
+
+  owner.reset();
+  BOOST_TEST(trains(successor(driver, first)));
+}
+
 BOOST_AUTO_TEST_CASE(only_the_past_lives_that_the_program_holds_are_kept) {
   Cluster driver(hub());
   const std::string address = driver.listen(any_port);
@@ -150,7 +172,10 @@ BOOST_AUTO_TEST_CASE(a_proxy_carries_the_link_and_cannot_read_it) {
   for (const bool encrypted : {false, true}) {
     Cluster driver(encrypted ? hub() : ClusterOptions());
     const std::string address = driver.listen(any_port);
-    const MockProxy proxy(address, "HTTP/1.1 200 Connection established\r\nVia: mock\r\n\r\n");
+    const MockProxy proxy(
+        address,
+        "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Early Hints\r\nLink: </>\r\n\r\n"
+        "HTTP/1.1 200 Connection established\r\nVia: mock\r\n\r\n");
     SiteConfig config = site("north", by_name(address));
     config.name = "north";
     config.proxy = "http://ada:p%40ss@" + proxy.address() + "/";
@@ -163,12 +188,16 @@ BOOST_AUTO_TEST_CASE(a_proxy_carries_the_link_and_cannot_read_it) {
                                               "Proxy-Authorization: Basic YWRhOnBAc3M=\r\n\r\n",
                                               by_name(address)));
     BOOST_TEST((proxy.carried().find("north") == std::string::npos) == encrypted);
+    BOOST_TEST((proxy.carried().find("LOCALHOST") != std::string::npos) == encrypted,
+               "the server's name");
   }
 }
 
 BOOST_AUTO_TEST_CASE(a_proxy_that_refuses_or_says_nothing_is_named) {
   const ReservedPort port;
-  const MockProxy strict(port.address(), "HTTP/1.1 407 Proxy Authentication Required\r\n\r\n");
+  const MockProxy strict(
+      port.address(),
+      "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 407 Proxy Authentication Required\r\n\r\n");
   const MockProxy mute(port.address(), "");
   const auto behind = [&](const std::string& name, const std::string& proxy) {
     SiteConfig config = site(name, port.address());
@@ -211,6 +240,22 @@ BOOST_AUTO_TEST_CASE(a_node_dials_another_off_loopback_only_if_its_owner_lists_i
   BOOST_TEST(logged("not among the peers that its owner lists"));
 }
 
+BOOST_AUTO_TEST_CASE(a_driver_elsewhere_cannot_have_a_node_dial_its_own_loopback) {
+  for (const bool listed : {false, true}) {
+    Cluster driver(hub());
+    Cluster owner;
+    const std::string at_south = owner.serve(site("south", "", any_port)).address();
+    SiteConfig config = site("north", by_name(driver.listen(any_port)));
+    if (listed) config.peers = {at_south};
+    owner.serve(config);
+    const Node north = first_to_join(driver);
+
+    const Tensor moved = ones({1 << 18}, DType::float32, north).to(driver.connect(at_south));
+    BOOST_TEST(sum(moved).item<float>() == 1 << 18);
+    BOOST_TEST((driver.traffic().received < 1 << 20) == listed);
+  }
+}
+
 BOOST_AUTO_TEST_CASE(the_status_shows_sites_and_jobs_to_those_who_may_ask) {
   ClusterOptions options = hub();
   options.heartbeat_timeout = 1h;
@@ -231,7 +276,13 @@ BOOST_AUTO_TEST_CASE(the_status_shows_sites_and_jobs_to_those_who_may_ask) {
     return nodes.size() == 2 && nodes[0].state()->runtime->roster().latest().size() == 3;
   }));
   const auto notice = driver.nodes()[0].state()->runtime->board().pin();
-  notice->post([](JobStatus& job) { job = {"rows", 2, 5, 0.5, 0.25, {{"north", "two\nlines"}}}; });
+  notice->post([](JobStatus& job) {
+    job = {"rows", 2, 5, 0.5, 0.25, {{"north", "two\nlines"}}, {{"west", "5e1f"}}};
+  });
+  const auto unstarted = driver.nodes()[0].state()->runtime->board().pin();
+  unstarted->post([](JobStatus& job) {
+    job = {.dataset = "closed", .awaiting_approval = {{"north", "77ab"}}};
+  });
 
   const Status status = ask_status(address, ada);
   BOOST_TEST(status.name == "hub");
@@ -248,6 +299,9 @@ BOOST_AUTO_TEST_CASE(the_status_shows_sites_and_jobs_to_those_who_may_ask) {
   BOOST_TEST(mentions(
       shown.out, {"hub at " + address, "does not answer", "ago: ", "closed,rows  up for",
                   "job on rows: round 2 of 5 (50% of it done), last loss 0.25", "north  two\\"}));
+  BOOST_TEST(mentions(shown.out, {"west   waits for its owner's approval of request 5e1f",
+                                  "job on closed: waiting for approval\n",
+                                  "north  waits for its owner's approval of request 77ab"}));
 
   const Status of_node = ask_status(north.address(), ada);
   BOOST_TEST(of_node.sites.at(0).datasets == std::vector<std::string>{"rows"});

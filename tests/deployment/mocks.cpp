@@ -46,7 +46,7 @@ ClusterOptions Deployment::hub() {
 
 SiteConfig Deployment::site(const std::string& name, const std::string& join,
                             const std::string& listen) {
-  SiteConfig config{.listen = listen, .join = join, .tls = files(name)};
+  SiteConfig config{.listen = listen, .join = join, .tls = files(name), .trust = {"hub", "home"}};
   config.datasets.emplace("rows", PublishedDataset{Dataset(ones({9, 2}), ones({9, 1}))});
   return config;
 }
@@ -56,21 +56,29 @@ std::vector<std::string> Deployment::site_command(const std::string& name, const
   files(name);
   save_npy(scratch / "x.npy", ones({9, 2}));
   save_npy(scratch / "y.npy", ones({9, 1}));
-  const std::string toml = fmt::format(R"(join = "{1}"
+  const std::string toml = fmt::format(
+      R"({1}
 tls = {{ ca = "ca/ca.pem", cert = "{0}.pem", key = "{0}.key", crl = "ca/crl.pem" }}
 threads = 1
 {2}
 [datasets.rows]
 features = "x.npy"
 labels = "y.npy"
+trust = ["hub"]
 )",
-                                       name, join, more_keys);
+      name, join.empty() ? "listen = '" + any_port + "'" : "join = '" + join + "'", more_keys);
   return weft_command({"node", "--config", scratch.write(name + ".toml", toml)});
 }
 
 boost::test_tools::predicate_result Deployment::logged(std::string_view text) const {
   eventually([&] { return log.log().find(text) != std::string::npos; });
   return mentions(log.log(), {text});
+}
+
+std::vector<std::string> with_open_files(const std::string& flags,
+                                         std::vector<std::string> command) {
+  command.insert(command.begin(), {"/bin/sh", "-c", "ulimit " + flags + R"( && exec "$@")", "sh"});
+  return command;
 }
 
 bool trains(const Node& node) {
@@ -191,7 +199,7 @@ void MockProxy::serve(const Socket& client, const Patience& patience) {
   }
   client.write(answer_, patience);
   if (answer_.empty()) client.read(room, patience);
-  if (!answer_.starts_with("HTTP/1.1 200")) return;
+  if (answer_.find("HTTP/1.1 200") == std::string::npos) return;
 
   const Socket server = Socket::dial(target_);
   while (!patience.stop.stop_requested()) {

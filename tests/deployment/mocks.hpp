@@ -38,7 +38,7 @@ struct Deployment {
   ClusterOptions hub();
   /// A site with a certificate and nine rows.
   SiteConfig site(const std::string& name, const std::string& join, const std::string& listen = {});
-  /// The same, as a command.
+  /// The same, as a command. Without an address to join, it listens.
   std::vector<std::string> site_command(const std::string& name, const std::string& join,
                                         const std::string& more_keys = {});
 
@@ -50,6 +50,10 @@ struct Deployment {
   Authority authority = Authority::create(scratch / "ca");
   std::map<std::string, TlsFiles> issued;
 };
+
+/// The command under `ulimit FLAGS`, such as "-n 72".
+std::vector<std::string> with_open_files(const std::string& flags,
+                                         std::vector<std::string> command);
 
 /// Whether a round on those nine rows succeeds.
 bool trains(const Node& node);
@@ -79,7 +83,7 @@ class Stranger {
 /// An HTTP proxy on loopback, which leads to `target` whatever it is asked for.
 class MockProxy {
  public:
-  /// With an `answer` that is not 200 it then hangs up, and without one it stays silent.
+  /// With an `answer` that has no 200 it then hangs up, and without one it stays silent.
   MockProxy(std::string target, std::string answer);
 
   std::string address() const { return listener_.local_address(); }

@@ -1,17 +1,20 @@
 // Certificates, and whom a link refuses.
 
 #include <fmt/core.h>
-#include <sys/resource.h>
 
+#include <cmath>
 #include <csignal>
 #include <future>
 #include <list>
 #include <set>
+#include <weft/metrics.hpp>
 #include <weft/ops.hpp>
 
 #include "actors/link/link.hpp"
+#include "actors/link/security.hpp"
 #include "actors/messages/message.hpp"
 #include "tests/deployment/mocks.hpp"
+#include "tests/support/metrics.hpp"
 
 namespace weft::test {
 namespace {
@@ -296,6 +299,7 @@ default_crl_days = 1
   SiteConfig config = site("unused", address);
   config.tls = north;
   config.tls->ca = org / "issuer.pem";
+  config.trust = {"central"};
   owner.serve(config);
   BOOST_TEST_REQUIRE(driver.wait_for(1, patience));
   BOOST_TEST(driver.nodes()[0].name() == "north.clinic.example");
@@ -450,37 +454,84 @@ BOOST_AUTO_TEST_CASE(a_handshake_that_never_ends_is_cut_off) {
   BOOST_TEST(logged("no handshake came within 0.2 s"));
 }
 
-BOOST_AUTO_TEST_CASE(idle_strangers_keep_no_site_out) {
-  ClusterOptions options = hub();
-  options.connect_timeout = 1h;
-  // The limit on connections follows the one on descriptors, as it is when the cluster is made.
-  rlimit open_files{};
-  BOOST_TEST_REQUIRE(getrlimit(RLIMIT_NOFILE, &open_files) == 0);
-  const rlimit few{64 + 8, open_files.rlim_max};
-  BOOST_TEST_REQUIRE(setrlimit(RLIMIT_NOFILE, &few) == 0);
-  Cluster driver(options);
-  BOOST_TEST_REQUIRE(setrlimit(RLIMIT_NOFILE, &open_files) == 0);
-  const std::string address = driver.listen(any_port);
+BOOST_AUTO_TEST_CASE(idle_strangers_keep_nobody_out) {
+  // The limit on connections is 64 below the one on open files.
+  Process north(with_open_files("-n 72", site_command("north", "")));
+  const std::string address = north.wait_for_line("listening on ");
 
   std::list<Socket> crowd;
   while (crowd.size() < 30) crowd.push_back(Socket::dial(address));
   std::array<char, 64> room{};
   BOOST_TEST(fails([&] { crowd.front().read(room, {}); }, {"closed"}));
-  Cluster owner;
-  owner.serve(site("north", address));
-  BOOST_TEST_REQUIRE(driver.wait_for(1, patience));
+  Cluster driver(hub());
+  const Node node = driver.connect(address);
   while (crowd.size() < 60) crowd.push_back(Socket::dial(address));
-  BOOST_TEST(trains(driver.nodes().front()));
+  BOOST_TEST(trains(node));
+  BOOST_TEST(north.err().find("no handshake came") == std::string::npos);
 }
 
 BOOST_AUTO_TEST_CASE(a_message_past_the_quota_is_refused_at_its_header) {
   Cluster owner;
   SiteConfig config = site("north", "", any_port);
   config.limits.driver_bytes = 100'000'000;
-  Stranger south(owner.serve(config).address(), files("south"));
-  south.greet({"south"}).send({1, {1}, {detail::Array::allocate({DType::uint8, {100'000'001}})}},
-                              true);
-  BOOST_TEST(mentions(south.farewell(), {"100000001 bytes", "over the 100000000"}));
+  Stranger driver(owner.serve(config).address(), hub().tls);
+  const actors::Put put{1, {detail::Array::allocate({DType::uint8, {100'000'001}})}};
+  driver.greet({"hub", Role::driver}).send(actors::pack(1, actors::Steps{cpu(), {put}}), true);
+  BOOST_TEST(mentions(std::get<actors::Refusal>(actors::unpack(driver.next_packet(), 1)).reason,
+                      {"100000001 bytes", "over the 100000000", "quota"}));
+}
+
+BOOST_AUTO_TEST_CASE(the_dialler_names_the_server_unless_it_is_an_ip_address) {
+  const actors::Security security(files("north"), false);
+  const auto is_named = [&](const std::string& host, const std::string& name) {
+    std::vector<char> hello;
+    security.open(actors::TlsSession::Side::dialled, host)->flush(hello);
+    // The type of the name, its length in two bytes, and the name.
+    const std::string entry = std::string(2, '\0') + static_cast<char>(name.size()) + name;
+    return std::string(hello.begin(), hello.end()).find(entry) != std::string::npos;
+  };
+  BOOST_TEST(is_named("hub.example.org", "hub.example.org"));
+  BOOST_TEST(is_named("hub.example.org.", "hub.example.org"));
+  for (const std::string ip : {"192.0.2.1", "2001:db8::1"}) BOOST_TEST(!is_named(ip, ip));
+}
+
+BOOST_AUTO_TEST_CASE(a_certificate_near_its_end_shows_until_it_is_renewed) {
+  const auto days_left = [] {
+    const double end = metric(metrics::text(), "weft_certificate_expiry_timestamp_seconds");
+    return std::lround((end - static_cast<double>(std::time(nullptr))) / 86400);
+  };
+  issued["north"] =
+      authority.issue("north", CertificateRole::site, scratch.path(), {}, std::chrono::days(9));
+  Cluster driver(hub());
+  const std::string address = driver.listen(any_port);
+  BOOST_TEST(days_left() == 365);
+  Cluster owner;
+  const Site north = owner.serve(site("north", address, any_port));
+  owner.serve(site("south", address));
+  BOOST_TEST_REQUIRE(driver.wait_for(2, patience));
+  BOOST_TEST(days_left() == 9);
+  BOOST_TEST(log.log().starts_with("the certificate of north expires within 9 days, at "));
+  BOOST_TEST(logged("hub: the certificate of north expires within 9 days"));
+
+  const TlsFiles ada = files("ada", CertificateRole::observer);
+  const auto status_at = [&](const std::string& where) {
+    return run_weft(
+               {"status", where, "--tls-ca", ada.ca, "--tls-cert", ada.cert, "--tls-key", ada.key})
+        .out;
+  };
+  const std::string shown = status_at(address);
+  BOOST_TEST(mentions(
+      shown, {"the certificate of north expires in 9 days, at " + authority.list().at(2).expires}));
+  BOOST_TEST(mentions(status_at(north.address()), {"the certificate of north expires in 9 days"}));
+  for (const std::string sound : {"certificate of south", "certificate of hub"}) {
+    BOOST_TEST((shown + log.log()).find(sound) == std::string::npos);
+  }
+
+  const TlsFiles renewed = authority.issue("north", CertificateRole::site, scratch / "new");
+  fs::rename(renewed.cert, files("north").cert);
+  fs::rename(renewed.key, files("north").key);
+  BOOST_TEST(eventually([&] { return days_left() == 365; }));
+  BOOST_TEST(status_at(north.address()).find("certificate") == std::string::npos);
 }
 
 BOOST_AUTO_TEST_CASE(a_peer_that_talks_and_does_not_read_is_dropped) {

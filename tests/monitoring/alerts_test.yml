@@ -102,3 +102,19 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: north, driver: hub }
             exp_annotations: { summary: hub holds 95% of its quota at north }
+
+  # The test's clock starts at 0, and 2592000 seconds are 30 days.
+  - name: certificate expiring
+    interval: 1m
+    input_series:
+      - { series: 'weft_certificate_expiry_timestamp_seconds{instance="near"}', values: 2592060x2 }
+      - { series: 'weft_certificate_expiry_timestamp_seconds{instance="renewed"}', values: 2592060x1 31536000 }
+      - { series: 'weft_certificate_expiry_timestamp_seconds{instance="far"}', values: 31536000x2 }
+      - { series: 'weft_certificate_expiry_timestamp_seconds{instance="none"}', values: Inf Inf Inf }
+    alert_rule_test:
+      - { eval_time: 0m, alertname: WeftCertificateExpiring, exp_alerts: [] }
+      - eval_time: 2m
+        alertname: WeftCertificateExpiring
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: near }
+            exp_annotations: { summary: The certificate of near has 29d 23h 59m 0s left }

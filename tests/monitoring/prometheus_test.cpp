@@ -5,6 +5,7 @@
 #include <boost/test/unit_test.hpp>
 #include <nlohmann/json.hpp>
 #include <regex>
+#include <weft/authority.hpp>
 #include <weft/weft.hpp>
 
 #include "tests/apps/workspace.hpp"
@@ -85,6 +86,7 @@ BOOST_FIXTURE_TEST_CASE(prometheus_sees_a_job_learn_and_a_broken_one_alert, Work
   const std::vector<std::string> watched{"--metrics", "127.0.0.1:0"};
   const std::string site_config = scratch.write("site.toml", R"(
       state_dir = "state"
+      trust = ["home"]
       datasets.bands = { features = "x.npy", labels = "y.npy" }
       datasets.guarded = { features = "x.npy", labels = "y.npy", privacy = { epsilon = 3 } })");
   Process site(weft_command({"node", "--name", "north", "--listen", "127.0.0.1:0", "--threads", "1",
@@ -110,9 +112,10 @@ BOOST_FIXTURE_TEST_CASE(prometheus_sees_a_job_learn_and_a_broken_one_alert, Work
   Process broken(train_command(edits, "broken", watched));
   const std::string broken_target = target_of(broken);
 
-  // This process is a host, with a private job and a backward pass on a node.
+  // This process is a host, with a certificate, a private job and a backward pass on a node.
   const metrics::Server host("127.0.0.1:0");
-  Cluster cluster;
+  const Authority authority = Authority::create(scratch / "ca");
+  Cluster cluster({.tls = authority.issue("host", CertificateRole::coordinator, scratch.path())});
   const Node near = cluster.spawn({.name = "near", .datasets = {{"rows", {line_rows(16, 3)}}}});
   Federation({near}, line_job(), {.privacy = Privacy{.noise = 1}}).round();
   sum(parameter("w", ones({2}).to(near))).backward();
