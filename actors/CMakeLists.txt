@@ -13,14 +13,15 @@ weft_layer(weft_actors
   node/engine.cpp node/exchange.cpp node/jobs.cpp node/masking.cpp node/node.cpp node/served.cpp node/shelf.cpp
   node/store.cpp node/stream.cpp node/streams.cpp node/worker.cpp
   node/admission.cpp node/audit.cpp node/guard.cpp node/lent.cpp node/premises.cpp node/proposal.cpp
-  node/quota.cpp
+  node/any_width.cpp node/approval_files.cpp node/consent.cpp node/model_summary.cpp
+  node/quota.cpp node/review.cpp
   driver/backward.cpp driver/dispatcher.cpp driver/driver.cpp driver/introductions.cpp
   driver/membership.cpp driver/numbers.cpp driver/reporter.cpp driver/roster.cpp driver/round_metrics.cpp
   driver/rounds.cpp driver/scheduler.cpp
   link/address.cpp link/credentials.cpp link/frames.cpp link/link.cpp link/security.cpp
   link/socket.cpp link/tls.cpp link/x509.cpp
   hosting/brokers.cpp hosting/dialler.cpp hosting/system.cpp
-  authority.cpp cluster.cpp federation.cpp job.cpp join.cpp node.cpp requests.cpp runtime.cpp status.cpp)
+  approvals.cpp authority.cpp cluster.cpp federation.cpp job.cpp join.cpp node.cpp requests.cpp runtime.cpp status.cpp)
 target_include_directories(weft_actors SYSTEM PRIVATE ${WEFT_CAF_INCLUDE_DIR})
 target_link_libraries(weft_actors
   PUBLIC weft_monitoring

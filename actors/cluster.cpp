@@ -2,6 +2,7 @@
 #include <utility>
 #include <weft/cluster.hpp>
 
+#include "actors/node/consent.hpp"
 #include "actors/node/shelf.hpp"
 #include "actors/runtime.hpp"
 
@@ -22,6 +23,18 @@ std::uint64_t Site::samples() const {
 void Site::replace(const std::string& dataset, const PublishedDataset::Rows& rows,
                    const std::vector<std::string>& ids) const {
   state_->stock->replace(dataset, rows, ids);
+}
+
+std::vector<ApprovalRequest> Site::pending() const {
+  return Approvals(state_->stock->shelf()->state_dir()).pending();
+}
+
+void Site::approve(const std::string& id) const {
+  Approvals(state_->stock->shelf()->state_dir()).approve(id);
+}
+
+void Site::reject(const std::string& id) const {
+  Approvals(state_->stock->shelf()->state_dir()).reject(id);
 }
 
 Cluster::Cluster(const ClusterOptions& options)
@@ -48,6 +61,7 @@ std::string Cluster::listen(const std::string& address) {
 }
 
 Site Cluster::serve(const SiteConfig& config) {
+  actors::check_owner_can_decide(config);
   return Site(std::make_shared<actors::SiteState>(runtime_->serve(config)));
 }
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <utility>
 #include <weft/federation.hpp>
@@ -8,12 +9,13 @@
 namespace weft {
 
 struct Federation::State {
-  State(const std::vector<Node>& sites, actors::Install install, const FederationOptions& options)
+  State(const std::vector<Node>& sites, actors::Install install, const FederationOptions& options,
+        const actors::ApprovalWait& wait)
       : rounds(std::make_shared<actors::Rounds>(
             install, options, actors::Membership(actors::peers_of(sites), options.open),
-            sites.front().state()->runtime->board().pin())),
+            wait.notice)),
         opening(rounds->opening()),
-        job(sites, install, rounds) {
+        job(sites, install, rounds, wait) {
     opening.get();
   }
   State(const State&) = delete;
@@ -48,8 +50,10 @@ void FederationOptions::check(const TrainingConfig& config) const {
 Federation::Federation(const std::vector<Node>& sites, const TrainingConfig& config,
                        const FederationOptions& options) {
   config.check();
-  if (sites.empty()) throw Error("a federation needs at least one site");
-  state_ = std::make_unique<State>(sites, actors::installation(config, options), options);
+  const actors::ApprovalWait wait = actors::approval_wait(sites, options);
+  actors::Install install = actors::installation(config, options);
+  install.rounds = std::max<std::int64_t>(options.rounds, 0);
+  state_ = std::make_unique<State>(sites, std::move(install), options, wait);
 }
 
 Federation::Federation(Federation&&) noexcept = default;

@@ -11,12 +11,16 @@ namespace weft::actors {
 /// Throws if a name comes twice, or the nodes belong to different clusters.
 Peers peers_of(const std::vector<Node>& sites);
 
+/// The wait that the options ask for, with a new notice on the board of the sites' driver.
+ApprovalWait approval_wait(const std::vector<Node>& sites, const FederationOptions& options);
+
 /// The program's end of a scheduler. The scheduler tells its client when it ends, also if that is
 /// before it could read a request.
 class Job {
  public:
   /// Starts a scheduler, and has it send the sites an Install or a Survey.
-  Job(const std::vector<Node>& sites, const Message& opening, std::shared_ptr<Client> client);
+  Job(const std::vector<Node>& sites, const Message& opening, std::shared_ptr<Client> client,
+      ApprovalWait wait = {});
 
   Runtime& runtime() const { return *runtime_; }
   /// Hands the scheduler a Run.

@@ -4,6 +4,7 @@
 #include <utility>
 #include <weft/federation.hpp>
 
+#include "actors/driver/rounds.hpp"
 #include "actors/job.hpp"
 #include "runtime/core/text.hpp"
 #include "runtime/data/summary.hpp"
@@ -58,9 +59,11 @@ class Surveying final : public actors::Client {
   }
 
   bool can_start_without(const actors::Dropouts& dropped) override {
-    if (std::ssize(dropped) > spare_) return false;
+    return std::ssize(dropped) <= spare_;
+  }
+
+  void starting_without(const actors::Dropouts& dropped) override {
     detail::log(LogLevel::warning, "the survey went on without " + actors::describe(dropped));
-    return true;
   }
 
   void installed() override {
@@ -83,6 +86,25 @@ class Surveying final : public actors::Client {
   bool answered_ = false;
 };
 
+Preparation run_survey(const std::vector<Node>& sites, const actors::Survey& request,
+                       const Recipe& recipe, std::optional<std::int64_t> quorum,
+                       const FederationOptions& options) {
+  const actors::ApprovalWait wait = actors::approval_wait(sites, options);
+  wait.notice->post(
+      [&](JobStatus& status) { status = {.dataset = request.dataset, .rounds = options.rounds}; });
+  const std::int64_t needed = std::max<std::int64_t>(1, quorum.value_or(std::ssize(sites)));
+  const auto client = std::make_shared<Surveying>(std::ssize(sites) - needed);
+  auto answers = client->future();
+  const Job job(sites, request, client, wait);
+  const Surveying::Summaries summaries = answers.get();
+  job.end("the survey is done");
+  for (const Node& site : sites) {
+    if (std::ssize(summaries) < needed && !summaries.contains(site.name()))
+      throw Error(site.name() + " sent no statistics");
+  }
+  return data::pool(recipe, summaries);
+}
+
 }  // namespace
 
 std::future<Update> Node::train(const TrainingConfig& config, const Weights& weights,
@@ -100,17 +122,17 @@ std::future<Update> Node::train(const TrainingConfig& config, const Weights& wei
 
 Preparation survey(const std::vector<Node>& sites, const std::string& dataset, const Recipe& recipe,
                    const Holdout& holdout, std::optional<std::int64_t> quorum) {
-  const std::int64_t needed = std::max<std::int64_t>(1, quorum.value_or(std::ssize(sites)));
-  const auto client = std::make_shared<Surveying>(std::ssize(sites) - needed);
-  auto answers = client->future();
-  const Job job(sites, actors::Survey{dataset, data::to_json(recipe), holdout}, client);
-  const Surveying::Summaries summaries = answers.get();
-  job.end("the survey is done");
-  for (const Node& site : sites) {
-    if (std::ssize(summaries) < needed && !summaries.contains(site.name()))
-      throw Error(site.name() + " sent no statistics");
-  }
-  return data::pool(recipe, summaries);
+  return run_survey(sites, {dataset, data::to_json(recipe), holdout}, recipe, quorum, {});
+}
+
+Preparation survey(const std::vector<Node>& sites, const TrainingConfig& config,
+                   const Recipe& recipe, const FederationOptions& options) {
+  config.check();
+  actors::Install job = actors::installation(config, options);
+  job.preparation.clear();
+  job.rounds = std::max<std::int64_t>(options.rounds, 0);
+  return run_survey(sites, {config.dataset, data::to_json(recipe), options.holdout, std::move(job)},
+                    recipe, options.open ? std::optional(options.quorum) : std::nullopt, options);
 }
 
 }  // namespace weft

@@ -8,6 +8,11 @@
 #include "runtime/core/text.hpp"
 
 namespace weft::actors {
+namespace {
+
+constexpr Duration check_interval{250};
+
+}  // namespace
 
 std::string describe(const Dropouts& dropped) {
   const std::size_t shown = std::min<std::size_t>(dropped.size(), 100);
@@ -20,8 +25,11 @@ std::string describe(const Dropouts& dropped) {
 }
 
 Scheduler::Scheduler(Conversation conversation, const std::map<std::string, Peer>& sites,
-                     Duration timeout, std::shared_ptr<Client> client)
-    : conversation_(conversation), timeout_(timeout), client_(std::move(client)) {
+                     Duration timeout, std::shared_ptr<Client> client, ApprovalWait wait)
+    : conversation_(conversation),
+      timeout_(timeout),
+      client_(std::move(client)),
+      wait_(std::move(wait)) {
   for (const auto& [name, peer] : sites) index_[peer] = &(sites_[name] = {name, peer});
 }
 
@@ -41,11 +49,15 @@ void Scheduler::receive(Envelope envelope, Outbox& out) {
 
 void Scheduler::tick(Outbox& out) {
   try {
-    while (next_deadline() <= out.now()) {
+    while (!deadlines_.empty() && deadlines_.begin()->first <= out.now()) {
       Member& site = *deadlines_.begin()->second;
-      fail(site, Cause::late, fmt::format("it did not answer within {} s", seconds(site.patience)),
+      fail(site, Cause::late,
+           awaiting_.contains(site.name)
+               ? unapproved(site).reason
+               : fmt::format("it did not answer within {} s", seconds(site.patience)),
            out);
     }
+    if (next_check_ <= out.now()) check_awaiting(out);
     advance(out);
   } catch (const std::exception& error) {
     end(error.what(), out);
@@ -53,7 +65,7 @@ void Scheduler::tick(Outbox& out) {
 }
 
 Time Scheduler::next_deadline() const {
-  return deadlines_.empty() ? never : deadlines_.begin()->first;
+  return deadlines_.empty() ? next_check_ : std::min(next_check_, deadlines_.begin()->first);
 }
 
 void Scheduler::stop(const std::string& reason, Outbox& out) {
@@ -70,6 +82,8 @@ void Scheduler::from_within(Envelope& envelope, Outbox& out) {
     if (found == index_.end()) return;
     Member& site = *found->second;
     site.lost = "it was lost: " + lost->reason;
+    if (phase_ == Phase::opening && awaiting_.contains(site.name)) return;
+    set_awaiting(site, "");
     fail(site, Cause::lost, *site.lost, out);
   } else if (const auto* unreadable = envelope.as<Unreadable>()) {
     throw Error(unreadable->reason);
@@ -81,15 +95,20 @@ void Scheduler::from_site(Member& site, Envelope& envelope, Outbox& out) {
   if (const auto* refusal = envelope.as<Refusal>()) {
     if (refusal->run != 0 && refusal->run != site.run) return;
     if (site.standing == Standing::offered && refusal->run == 0) site.standing = Standing::stranger;
+    set_awaiting(site, "");
     fail(site, Cause::refused, detail::printable(refusal->reason), out);
   } else if (const auto* unreadable = envelope.as<Unreadable>()) {
     fail(site, Cause::unfit, "its answer is unreadable: " + detail::printable(unreadable->reason),
          out);
+  } else if (const auto* awaiting = envelope.as<AwaitingApproval>()) {
+    if (site.standing == Standing::offered) await_approval(site, awaiting->request, out);
   } else if (site.standing == Standing::offered && envelope.as<Installed>() != nullptr) {
+    set_awaiting(site, "");
     site.standing = Standing::installed;
     if (site.stage == Stage::installing) send_request(site, out);
   } else if (site.stage == Stage::installing) {
     if (const auto* answer = envelope.as<Surveyed>(); answer != nullptr && !site.request) {
+      set_awaiting(site, "");
       try {
         client_->surveyed(site.name, *answer);
         enter(site, Stage::idle);
@@ -120,6 +139,7 @@ void Scheduler::from_site(Member& site, Envelope& envelope, Outbox& out) {
 
 void Scheduler::open(Message opening, Outbox& out) {
   opening_ = std::move(opening);
+  opened_ = out.now();
   phase_ = Phase::opening;
   for (auto& [name, site] : sites_) {
     site.patience = timeout_;
@@ -162,6 +182,7 @@ Scheduler::Member& Scheduler::enrol(const std::string& name, Peer peer, Outbox& 
   site.peer = peer;
   site.standing = Standing::stranger;
   site.lost.reset();
+  set_awaiting(site, "");
   return site;
 }
 
@@ -177,6 +198,8 @@ void Scheduler::call(Member& site, Outbox& out) {
   enter(site, Stage::installing, out.now() + site.patience);
   if (site.lost) {
     fail(site, Cause::lost, *site.lost, out);
+  } else if (awaiting_.contains(site.name)) {
+    fail(site, Cause::late, unapproved(site).reason, out);
   } else if (site.standing == Standing::installed) {
     send_request(site, out);
   } else if (std::exchange(site.standing, Standing::offered) == Standing::stranger) {
@@ -189,6 +212,78 @@ void Scheduler::send_request(Member& site, Outbox& out) {
   enter(site, Stage::training, site.deadline);
   site.activity.sent_bytes = bytes_of(site.request->weights);
   out.send(site.peer, conversation_, *std::exchange(site.request, {}));
+}
+
+void Scheduler::set_awaiting(Member& site, const std::string& request) {
+  if (request.empty() && awaiting_.erase(site.name) == 0) return;
+  if (!request.empty()) awaiting_[site.name] = request;
+  if (!wait_.notice) return;
+  wait_.notice->post([&](JobStatus& status) {
+    status.awaiting_approval.erase(site.name);
+    if (!request.empty()) status.awaiting_approval[site.name] = request;
+  });
+}
+
+void Scheduler::await_approval(Member& site, const std::string& request, Outbox& out) {
+  if (request.empty() && !awaiting_.contains(site.name)) return;
+  set_awaiting(site, request);
+  if (site.stage != Stage::installing) return;
+  if (request.empty()) return enter(site, Stage::installing, out.now() + site.patience);
+  if (phase_ != Phase::opening || out.now() >= opened_ + wait_.patience) {
+    return fail(site, Cause::late, unapproved(site).reason, out);
+  }
+  enter(site, Stage::installing, opened_ + wait_.patience);
+  next_check_ = std::min(next_check_, out.now() + check_interval);
+}
+
+void Scheduler::check_awaiting(Outbox& out) {
+  next_check_ = never;
+  if (phase_ != Phase::opening || awaiting_.empty()) return;
+  next_check_ = out.now() + check_interval;
+
+  Dropouts missing = dropped_;
+  std::vector<Member*> awaited;
+  bool others_are_done = true;
+  for (Member* site : turns_) {
+    if (site->stage == Stage::failed) missing.push_back(site->failure);
+    if (site->stage != Stage::installing) continue;
+    if (awaiting_.contains(site->name)) {
+      awaited.push_back(site);
+    } else {
+      others_are_done = false;
+    }
+  }
+  const bool is_hopeless = !missing.empty() && !client_->can_start_without(missing);
+  for (const Member* site : awaited) missing.push_back(unapproved(*site));
+  if (is_hopeless || (others_are_done && out.now() >= opened_ + wait_.quorum_patience &&
+                      client_->can_start_without(missing))) {
+    for (Member* site : awaited) fail(*site, Cause::late, unapproved(*site).reason, out);
+    return;
+  }
+
+  std::string names;
+  for (Member* site : awaited) {
+    names += fmt::format("{}{} (request {})", names.empty() ? "" : ", ", site->name,
+                         awaiting_.at(site->name));
+    const Peer peer = site->lost && wait_.find_peer ? wait_.find_peer(site->name) : itself;
+    if (peer == itself || peer == site->peer) continue;
+    index_.erase(std::exchange(site->peer, peer));
+    index_[peer] = site;
+    site->lost.reset();
+    out.send(peer, conversation_, opening_);
+  }
+  if (std::exchange(logged_, awaiting_) == awaiting_ || awaited.empty()) return;
+  detail::log(
+      LogLevel::warning,
+      fmt::format("waiting for approval at {}; a site's owner gives it with weft review and "
+                  "weft approve",
+                  names));
+}
+
+RoundResult::Dropout Scheduler::unapproved(const Member& site) const {
+  return {site.name,
+          fmt::format("it waits for its owner's approval of request {}", awaiting_.at(site.name)),
+          Cause::late};
 }
 
 void Scheduler::advance(Outbox& out) {
@@ -258,6 +353,7 @@ void Scheduler::conclude(Outbox& out) {
   } else if (dropped.empty() || client_->can_start_without(dropped)) {
     // A site that comes later does not have all the rounds ahead of it.
     if (auto* install = std::get_if<Install>(&opening_)) install->method.rounds_ahead = 0;
+    if (!dropped.empty()) client_->starting_without(dropped);
     client_->installed();
   } else {
     end("the job cannot start: " + describe(dropped), out);
@@ -282,6 +378,7 @@ void Scheduler::cancel(Outbox& out) {
 void Scheduler::end(const std::string& reason, Outbox& out) {
   if (std::exchange(phase_, Phase::ended) == Phase::ended) return;
   deadlines_.clear();
+  next_check_ = never;
   out.quit();
   for (const auto& [name, site] : sites_) out.send(site.peer, conversation_, Forget{});
   client_->ended(reason);
@@ -310,6 +407,8 @@ void Scheduler::fail(Member& site, Cause cause, std::string reason, Outbox& out)
   enter(site, Stage::failed);
   set_progress(site, 1);
   if (site.standing == Standing::installed) return out.send(site.peer, conversation_, Cancel{});
+  // The site keeps the job, and installs it once its owner has approved it.
+  if (awaiting_.contains(site.name)) return;
   // A job that is half installed must be gone before it is offered again.
   site.standing = Standing::stranger;
   out.send(site.peer, conversation_, Forget{});

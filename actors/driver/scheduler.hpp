@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -13,6 +14,7 @@
 #include <weft/federation.hpp>
 
 #include "actors/core/protocol.hpp"
+#include "actors/driver/board.hpp"
 
 namespace weft::actors {
 
@@ -30,6 +32,16 @@ struct Lineup {
   /// Above 0, the round ends once it has taken this many updates, in the order of their arrival.
   /// The other sites work on, and later rounds take their updates.
   std::size_t buffer = 0;
+};
+
+/// How a job waits, at its start, for sites' owners to approve it.
+struct ApprovalWait {
+  Duration patience = FederationOptions().patience;
+  /// After this long it starts without those that have not, if its client can.
+  Duration quorum_patience = patience;
+  std::shared_ptr<Board::Notice> notice;  ///< Where it says which they are. May be null.
+  /// The link that a site has now, or `itself`. The wait is long, and a site may restart in it.
+  std::function<Peer(const std::string& site)> find_peer;
 };
 
 /// Sites that a round fetches from once more.
@@ -59,8 +71,10 @@ class Client {
 
   /// A site's answer to a Survey, as it arrives. If this throws, the site has failed.
   virtual void surveyed(const std::string& /*site*/, const Surveyed& /*answer*/) {}
-  /// Whether the job may start although these sites have not accepted it.
+  /// Whether the job may start although these sites have not accepted it. Changes nothing.
   virtual bool can_start_without(const Dropouts& /*dropped*/) { return false; }
+  /// The job starts without these.
+  virtual void starting_without(const Dropouts& /*dropped*/) {}
   /// The sites have accepted the job, or answered the survey.
   virtual void installed() {}
   /// For the round that begins. By default it has all the sites that the job has had.
@@ -98,7 +112,8 @@ void break_promise(std::promise<T>& promise, const std::string& reason) {
 ///
 /// Its own party sends it an Install, and then a Run for each round once the last has finished. It
 /// passes each on to the sites. One that is new to the job gets the Install within its first round.
-/// A Survey goes like an Install, and no round follows it.
+/// A Survey goes like an Install, and no round follows it. The start waits for sites whose owners
+/// have yet to approve the job, and a round does not.
 class Scheduler final : public Protocol {
  public:
   /// How many updates may be on their way, or waiting for their turn.
@@ -106,7 +121,7 @@ class Scheduler final : public Protocol {
   static constexpr std::size_t brief_window = 32;
 
   Scheduler(Conversation conversation, const std::map<std::string, Peer>& sites, Duration timeout,
-            std::shared_ptr<Client> client);
+            std::shared_ptr<Client> client, ApprovalWait wait = {});
 
   void receive(Envelope envelope, Outbox& out) override;
   void tick(Outbox& out) override;
@@ -158,6 +173,13 @@ class Scheduler final : public Protocol {
   void call(Member& site, Outbox& out);
   void send_request(Member& site, Outbox& out);
 
+  /// Notes the request that a site's owner has to approve, or with an empty one that none is left.
+  void set_awaiting(Member& site, const std::string& request);
+  void await_approval(Member& site, const std::string& request, Outbox& out);
+  /// Logs who is awaited, takes back sites that have returned, and ends a wait that is of no use.
+  void check_awaiting(Outbox& out);
+  RoundResult::Dropout unapproved(const Member& site) const;
+
   /// Settles the sites whose turn has come, and the phase once it has all that it can get.
   void advance(Outbox& out);
   std::deque<Member*>& queue() { return buffer_ > 0 ? arrivals_ : turns_; }
@@ -176,7 +198,12 @@ class Scheduler final : public Protocol {
   Conversation conversation_;
   Duration timeout_;
   std::shared_ptr<Client> client_;
+  ApprovalWait wait_;
   Message opening_;
+  Time opened_;
+  std::map<std::string, std::string> awaiting_;  ///< By site: the request that it holds.
+  std::map<std::string, std::string> logged_;    ///< What the log last said of that.
+  Time next_check_ = never;
   std::map<std::string, Member> sites_;
   std::unordered_map<Peer, Member*> index_;
   std::set<std::pair<Time, Member*>> deadlines_;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "actors/node/proposal.hpp"
 #include "actors/node/quota.hpp"
@@ -13,23 +14,14 @@
 namespace weft::actors {
 namespace {
 
-/// Whether it treats cells of the driver's choice apart, so that a count or a mean would tell
-/// whether some row has them.
-bool singles_out_cells(const Recipe& recipe) {
-  const Recipe plain;
-  const auto is_usual = [&](const std::string& cell) {
-    return std::ranges::count(plain.missing, cell) > 0;
-  };
-  return !recipe.rename.empty() || !std::ranges::all_of(recipe.missing, is_usual);
-}
-
 void check_demands(const Application& application, const PublishedDataset& dataset) {
   const Install* job = application.job;
-  if (const auto& budget = dataset.privacy; budget && (job == nullptr || !job->method.privacy)) {
+  if (const auto& budget = dataset.privacy;
+      budget && (application.is_survey || !job->method.privacy)) {
     throw Error(
         fmt::format("its owner demands differential privacy, within epsilon {:g} at delta {:g}, {}",
                     budget->epsilon, budget->delta,
-                    job == nullptr ? "which rules out a survey" : "and this job has none"));
+                    application.is_survey ? "which rules out a survey" : "and this job has none"));
   }
   if (job == nullptr) return;
   check_holdout(*job);
@@ -42,12 +34,6 @@ void check_demands(const Application& application, const PublishedDataset& datas
     throw Error(
         "its owner demands secure aggregation, and with personal weights nothing shows that all "
         "sites start from the same model");
-  }
-  if (dataset.privacy && application.recipe && !dataset.approved) {
-    throw Unapproved(
-        fmt::format("whether rows can be prepared tells of them, so with a privacy budget its "
-                    "owner must approve the fingerprint {}",
-                    application.proposal.fingerprint));
   }
 }
 
@@ -89,24 +75,47 @@ double bytes_of_job(const Application& application, const PublishedDataset& data
 }  // namespace
 
 Application::Application(const Install& request)
-    : job(&request), proposal(actors::proposal(request)) {
+    : job(&request),
+      holdout(request.holdout),
+      proposal(actors::proposal(request)),
+      own_fingerprint(proposal.fingerprint) {
   if (request.preparation.empty()) return;
   preparation = data::read_preparation(request.preparation);
   recipe = preparation->recipe();
+  // A private job has no survey. Whether rows fit a preparation tells of them, so that is fixed
+  // too.
+  if (!request.method.privacy) proposal = actors::proposal(request, *recipe);
 }
 
 Application::Application(const Survey& request)
-    : recipe(data::read_recipe(request.recipe)),
-      proposal(weft::proposal(*recipe, request.holdout)) {}
+    : is_survey(true),
+      holdout(request.holdout),
+      recipe(data::read_recipe(request.recipe)),
+      proposal(weft::proposal(*recipe, request.holdout)),
+      own_fingerprint(proposal.fingerprint) {
+  if (!request.job) return;
+  job = &*request.job;
+  const auto fields = [](const Holdout& of) { return std::tie(of.fraction, of.seed, of.group); };
+  if (fields(job->holdout) != fields(holdout)) throw Error("a survey must have its job's holdout");
+  proposal = actors::proposal(*job, *recipe);
+}
 
 std::vector<Plan> Application::plans() const {
   if (job == nullptr) return {};
   return {job->config.model, job->config.loss};
 }
 
+bool singles_out_cells(const Recipe& recipe) {
+  const Recipe plain;
+  const auto is_usual = [&](const std::string& cell) {
+    return std::ranges::count(plain.missing, cell) > 0;
+  };
+  return !recipe.rename.empty() || !std::ranges::all_of(recipe.missing, is_usual);
+}
+
 double admit(const Application& application, const PublishedDataset& dataset,
              const std::string& driver, const Limits& limits) {
-  const auto& [job, preparation, recipe, proposal] = application;
+  const Install* job = application.job;
   if (!lets_in(dataset.release_to, driver)) {
     throw Error(fmt::format("its owner releases nothing of the dataset to \"{}\"", driver));
   }
@@ -114,16 +123,6 @@ double admit(const Application& application, const PublishedDataset& dataset,
   const std::int64_t min_rows = dataset.min_rows.value_or(1);
   check_demands(application, dataset);
 
-  if (dataset.approved && !approves(dataset, proposal.fingerprint)) {
-    throw Unapproved(fmt::format("its owner has not approved this {}, whose fingerprint is {}",
-                                 job != nullptr ? "job" : "survey", proposal.fingerprint));
-  }
-  if (!dataset.approved && min_rows > 1 && recipe && singles_out_cells(*recipe)) {
-    throw Unapproved(
-        fmt::format("to rename cells or count more as missing could single out a row, so with "
-                    "min_rows its owner must approve the fingerprint {}",
-                    proposal.fingerprint));
-  }
   if (job == nullptr) return 0;
 
   const Schedule& schedule = job->config.schedule;
@@ -135,7 +134,8 @@ double admit(const Application& application, const PublishedDataset& dataset,
   }
   check_size(job->config.model, limits);
   check_size(job->config.loss, limits);
-  return bytes_of_job(application, dataset, limits);
+  if (!application.is_survey) return bytes_of_job(application, dataset, limits);
+  return static_cast<double>(footprint_of(job->config.model) + footprint_of(job->config.loss));
 }
 
 }  // namespace weft::actors

@@ -1,6 +1,7 @@
 #pragma once
 
-// Whether a site takes a job or a survey on.
+// Whether a job or a survey is within the terms of a dataset's owner. consent.hpp decides whether
+// the owner has agreed to it.
 
 #include <optional>
 #include <string>
@@ -20,16 +21,20 @@ struct Application {
 
   std::vector<Plan> plans() const;
 
-  const Install* job = nullptr;  ///< Null for a survey.
+  bool is_survey = false;
+  const Install* job = nullptr;  ///< For a survey: the job that will follow, or null.
+  Holdout holdout;
   std::optional<Preparation> preparation;
   std::optional<Recipe> recipe;  ///< Unless it is for arrays.
+  /// What the owner is asked to approve. A job and its survey have the same one.
   Proposal proposal;
+  /// Of this request alone: the survey without its job, or the job with its preparation.
+  std::string own_fingerprint;
 };
 
-/// The refusal that an owner can lift by listing the fingerprint.
-struct Unapproved : Error {
-  using Error::Error;
-};
+/// Whether it treats cells of the driver's choice apart, so that a count or a mean would tell
+/// whether some row has them.
+bool singles_out_cells(const Recipe& recipe);
 
 /// Throws the reason, unless the owner's terms let a driver that may use the dataset have this
 /// done. Returns about how many bytes it will take. It looks at no row, so a refusal tells of none.

@@ -25,7 +25,7 @@ std::string to_line(const Identity* driver, const Event& event) {
     if (!value.empty()) json[key] = value.substr(0, max_text_bytes);
   };
   json["weft_audit"] = version;
-  json["time"] = fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr)));
+  json["time"] = utc_now();
   text("event", event.event);
   text("what", event.what);
   if (driver != nullptr) {
@@ -36,6 +36,7 @@ std::string to_line(const Identity* driver, const Event& event) {
     json["datasets"].push_back(name.substr(0, max_text_bytes));
   }
   text("fingerprint", event.fingerprint);
+  text("request", event.request);
   if (event.round) json["round"] = *event.round;
   text("to", event.to);
   if (event.bytes) json["bytes"] = *event.bytes;
@@ -62,18 +63,30 @@ int append_whole(const std::filesystem::path& file, std::string_view line) {
 
 }  // namespace
 
+std::string utc_now() {
+  return fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr)));
+}
+
+void append_to_audit_log(const std::filesystem::path& state_dir, const Identity* driver,
+                         const Event& event) {
+  const std::filesystem::path file = state_dir / "audit.jsonl";
+  if (const int failure = append_whole(file, to_line(driver, event))) {
+    throw Error(fmt::format("cannot write the audit log {}: {}", file.string(),
+                            std::generic_category().message(failure)));
+  }
+}
+
 Audit::Audit(std::string node, std::filesystem::path folder)
     : node_(std::move(node)), folder_(std::move(folder)) {
   if (folder_.empty()) return;
-  std::error_code ignored;  // Writing the line says what is wrong.
-  create_directories(folder_, ignored);
-  append(nullptr, {"started"});
+  detail::make_private_folder(folder_);
+  append_to_audit_log(folder_, nullptr, {"started"});
 }
 
 void Audit::record(const Identity& driver, const Event& event) const {
   if (folder_.empty()) return;
   try {
-    append(&driver, event);
+    append_to_audit_log(folder_, &driver, event);
   } catch (const Error& error) {
     detail::log(LogLevel::error, fmt::format("{}: {}", node_, error.what()));
     throw Error("the site cannot write its audit log, and lets nothing leave until it can");
@@ -87,18 +100,11 @@ void Audit::show(const Proposal& unapproved, const std::vector<Plan>& plans) {
   for (const Plan& plan : plans) out << '\n' << plan;
   const std::string text = out.str();
   try {
-    detail::replace_file(folder_ / "unapproved.txt", {std::as_bytes(std::span(text))});
+    detail::replace_file(folder_ / "unapproved.txt", {std::as_bytes(std::span(text))},
+                         detail::Readers::owner);
     shown_ = unapproved.fingerprint;
   } catch (const Error& error) {
     detail::log(LogLevel::error, fmt::format("{}: {}", node_, error.what()));
-  }
-}
-
-void Audit::append(const Identity* driver, const Event& event) const {
-  const std::filesystem::path file = folder_ / "audit.jsonl";
-  if (const int failure = append_whole(file, to_line(driver, event))) {
-    throw Error(fmt::format("cannot write the audit log {}: {}", file.string(),
-                            std::generic_category().message(failure)));
   }
 }
 

@@ -21,7 +21,15 @@ struct Event {
   std::string to;
   std::optional<std::uint64_t> bytes;
   std::string reason;
+  std::string request;  ///< The id of an ApprovalRequest.
 };
+
+/// "2026-03-02T09:14:07Z".
+std::string utc_now();
+
+/// Adds a line to the log in a site's state_dir. Throws, naming the file, if it cannot.
+void append_to_audit_log(const std::filesystem::path& state_dir, const Identity* driver,
+                         const Event& event);
 
 /// What a site writes down for its owner. Without a folder it writes nothing.
 class Audit {
@@ -32,12 +40,11 @@ class Audit {
   /// Comes before the deed. If the line cannot be written, this tells the owner's log why, and
   /// throws an Error that is fit for the driver.
   void record(const Identity& driver, const Event& event) const;
-  /// Leaves the owner what a driver has asked for in vain, in place of the last such.
+  /// Writes a job or plan that `approved` does not list to unapproved.txt, replacing the previous
+  /// one.
   void show(const Proposal& unapproved, const std::vector<Plan>& plans);
 
  private:
-  void append(const Identity* driver, const Event& event) const;
-
   std::string node_;
   std::filesystem::path folder_;
   std::string shown_;  ///< A fingerprint.

@@ -12,6 +12,9 @@
 namespace weft::actors {
 namespace {
 
+/// How often the site looks for the owner's decision on a request that it holds.
+constexpr Duration decision_interval{200};
+
 Loans lend(const PublishedDataset& dataset, const std::string& name, bool as_raw) {
   Loans loans{.min_rows = dataset.min_rows.value_or(1)};
   const auto* raw = std::get_if<RawData>(&dataset.rows);
@@ -72,7 +75,7 @@ bool Jobs::from_driver(Envelope& envelope, Outbox& out) {
       run = fetch->run;
       hand_over(envelope, *fetch, out);
     } else if (envelope.as<Cancel>() != nullptr) {
-      if (const auto id = find(envelope)) cancel(jobs_.at(*id));
+      if (const auto id = find(envelope); id && !jobs_.at(*id).held) cancel(jobs_.at(*id));
     } else if (envelope.as<Forget>() != nullptr) {
       if (const auto id = find(envelope)) end(*id, out);
     } else {
@@ -144,6 +147,8 @@ void Jobs::expire(Outbox& out) {
     const auto& [id, job] = *next++;
     if (job.deadline > out.now()) {
       next_deadline_ = std::min(next_deadline_, job.deadline);
+    } else if (job.held) {
+      reconsider(id, out);
     } else {
       fail(id,
            fmt::format("the work took over the node's limit of {} s",
@@ -163,7 +168,7 @@ void Jobs::open(const Envelope& envelope, const Request& request, const std::str
   }
 
   Job job{envelope.from, envelope.conversation, dataset};
-  admit_to_rows(job, request);
+  const bool is_admitted = admit_to_rows(job, request);
   if constexpr (std::same_as<Request, Install>) {
     job.terms = request;
     if (const auto& secure = request.method.secure_aggregation) {
@@ -172,30 +177,42 @@ void Jobs::open(const Envelope& envelope, const Request& request, const std::str
   }
 
   const JobId id = next_id_++;
-  start_clock(job, out.now());
-  out.post(worker_, id, envelope.message, job.loans(job.charge));
+  if (is_admitted) {
+    prepare(id, job, envelope.message, out);
+  } else {
+    job.held = envelope.message;
+    set_deadline(job, out.now() + decision_interval);
+    out.send(job.driver, job.conversation, AwaitingApproval{job.consent->id()});
+  }
   by_driver_[job.driver][job.conversation] = id;
   jobs_.emplace(id, std::move(job));
   counters_->jobs = jobs_.size();
 }
 
 template <class Request>
-void Jobs::admit_to_rows(Job& job, const Request& request) {
-  const std::string& driver = premises_.identity(job.driver).name;
+bool Jobs::admit_to_rows(Job& job, const Request& request) {
+  const Identity& driver = premises_.identity(job.driver);
   Event event{"admitted", std::same_as<Request, Survey> ? "survey" : "job", {job.dataset}};
   std::optional<Application> application;
   Loans loans;
   try {
-    const PublishedDataset& rows = premises_.shelf().dataset(job.dataset, driver);
+    const PublishedDataset& rows = premises_.shelf().dataset(job.dataset, driver.name);
     event.fingerprint = job.fingerprint = application.emplace(request).proposal.fingerprint;
     loans = lend(rows, job.dataset, application->recipe.has_value());
-    loans.min_statistic_rows = rows.min_rows.value_or(
-        premises_.identity(job.driver).in_process ? 1 : PublishedDataset::default_min_rows);
+    loans.min_statistic_rows =
+        rows.min_rows.value_or(driver.in_process ? 1 : PublishedDataset::default_min_rows);
     loans.edition = premises_.shelf().edition(job.dataset);
-    const double bytes = admit(*application, rows, driver, premises_.limits());
+    const double bytes = admit(*application, rows, driver.name, premises_.limits());
+    Consent consent(*application, job.dataset, rows, driver, premises_.shelf().state_dir());
     job.charge.reset();
     job.charge = premises_.quota(job.driver).hold(bytes, "the " + event.what);
     job.discreet = rows.release != Release::anything;
+    job.consent = std::move(consent);
+    if (job.consent->needs_decision()) {
+      event.event = "requested";
+      event.request = job.consent->id();
+      job.consent->ask(*application, rows);
+    }
   } catch (const Error& error) {
     event.reason = error.what();
     if (dynamic_cast<const Unapproved*>(&error) == nullptr) {
@@ -206,7 +223,56 @@ void Jobs::admit_to_rows(Job& job, const Request& request) {
     throw;
   }
   premises_.record(job.driver, event);
-  job.rows = std::move(loans);
+  if (event.request.empty()) {
+    job.rows = std::move(loans);
+    return true;
+  }
+  premises_.announce_request(job.driver, job.dataset, event.request);
+  return false;
+}
+
+void Jobs::prepare(JobId id, Job& job, const Message& request, Outbox& out) {
+  start_clock(job, out.now());
+  out.post(worker_, id, request, job.loans(job.charge));
+}
+
+void Jobs::reconsider(JobId id, Outbox& out) {
+  Job& job = jobs_.at(id);
+  try {
+    const Message& request = job.held.value();
+    const auto admit_again = [&] {
+      require_consent(job);
+      const auto* survey = std::get_if<Survey>(&request);
+      return survey != nullptr ? admit_to_rows(job, *survey)
+                               : admit_to_rows(job, std::get<Install>(request));
+    };
+    if (job.consent.value().is_pending()) return set_deadline(job, out.now() + decision_interval);
+    // Rows that were replaced meanwhile may have other columns, which need another approval.
+    if (!admit_again()) {
+      set_deadline(job, out.now() + decision_interval);
+      return out.send(job.driver, job.conversation, AwaitingApproval{job.consent->id()});
+    }
+    out.send(job.driver, job.conversation, AwaitingApproval{});
+    prepare(id, job, request, out);
+    job.held.reset();
+  } catch (const Error& error) {
+    out.send(job.driver, job.conversation, Refusal{0, error.what()});
+    end(id, out);
+  }
+}
+
+void Jobs::require_consent(const Job& job) {
+  try {
+    job.consent.value().require();
+  } catch (const Error& error) {
+    premises_.refused(job.driver, {.what = "job",
+                                   .datasets = {job.dataset},
+                                   .fingerprint = job.fingerprint,
+                                   .round = job.round,
+                                   .reason = error.what(),
+                                   .request = job.consent->id()});
+    throw;
+  }
 }
 
 Loans Jobs::Job::loans(Charge cost) const {
@@ -224,6 +290,7 @@ void Jobs::start(const Envelope& envelope, const Run& request, Outbox& out) {
   if (!request.evaluate && job.rows.edition != premises_.shelf().edition(job.dataset)) {
     admit_to_rows(job, job.terms.value());
   }
+  require_consent(job);
   // Runs that have been replaced still wait for the worker.
   Charge charge = premises_.quota(job.driver).queue(size_of(envelope.message));
   job.round = request.round.number;
@@ -251,8 +318,8 @@ void Jobs::hand_over(const Envelope& envelope, const Fetch& request, Outbox& out
   job.update.reset();
 }
 
-void Jobs::let_out(const Job& job, const std::string& what, const Message& message,
-                   Outbox& out) const {
+void Jobs::let_out(const Job& job, const std::string& what, const Message& message, Outbox& out) {
+  require_consent(job);
   premises_.record(job.driver, {.event = "sent",
                                 .what = what,
                                 .datasets = {job.dataset},
@@ -278,10 +345,14 @@ void Jobs::fail(JobId id, const std::string& reason, Outbox& out) {
   job.installed ? cancel(job) : end(id, out);
 }
 
+void Jobs::set_deadline(Job& job, Time deadline) {
+  job.deadline = deadline;
+  next_deadline_ = std::min(next_deadline_, deadline);
+}
+
 void Jobs::start_clock(Job& job, Time now) {
   const std::chrono::duration<double> limit(premises_.limits().run_seconds);
-  job.deadline = now + std::chrono::ceil<Duration>(limit);
-  next_deadline_ = std::min(next_deadline_, job.deadline);
+  set_deadline(job, now + std::chrono::ceil<Duration>(limit));
 }
 
 void Jobs::end(JobId id, Outbox& out) {

@@ -7,6 +7,7 @@
 #include <stop_token>
 
 #include "actors/core/protocol.hpp"
+#include "actors/node/consent.hpp"
 #include "actors/node/counters.hpp"
 #include "actors/node/masking.hpp"
 #include "actors/node/premises.hpp"
@@ -31,7 +32,8 @@ class Jobs {
   void release(Peer driver, Outbox& out);
   /// Interrupts all work.
   void stop();
-  /// Interrupts the work that is over the owner's limit on time. Due by next_deadline().
+  /// Interrupts the work that is over the owner's limit on time, and goes on with the requests that
+  /// the owner has decided. Due by next_deadline().
   void expire(Outbox& out);
   Time next_deadline() const { return next_deadline_; }
 
@@ -55,24 +57,35 @@ class Jobs {
     std::optional<Masking> masking;  ///< Under secure aggregation.
     std::optional<Install> terms;    ///< Unless it is a survey.
     Loans rows;                      ///< Those that it was last admitted to.
+    std::optional<Consent> consent;  ///< For those rows.
+    /// The Survey or the Install, while it waits for the owner. The deadline is then the next look.
+    std::optional<Message> held;
 
     /// For a message to the worker that costs so much.
     Loans loans(Charge cost) const;
   };
 
-  /// Begins a job or a survey if it is admitted, and lends the worker its data.
+  /// Begins a job or a survey if it is admitted, or holds it until the owner has decided.
   template <class Request>
   void open(const Envelope& envelope, const Request& request, const std::string& dataset,
             Outbox& out);
   /// Admits the job to its dataset's rows as they are now, or records the refusal and throws it.
+  /// Returns false if the owner has to decide first, and has been asked.
   template <class Request>
-  void admit_to_rows(Job& job, const Request& request);
+  bool admit_to_rows(Job& job, const Request& request);
+  /// Hands the worker an admitted Survey or Install, with its rows.
+  void prepare(JobId id, Job& job, const Message& request, Outbox& out);
+  /// Goes on with a request that is held, if the owner has decided.
+  void reconsider(JobId id, Outbox& out);
+  /// Records the refusal and throws it, if the owner has withdrawn consent.
+  void require_consent(const Job& job);
   void start(const Envelope& envelope, const Run& request, Outbox& out);
   void hand_over(const Envelope& envelope, const Fetch& request, Outbox& out);
   /// Records what leaves, and sends it. Throws, and sends nothing, if it cannot.
-  void let_out(const Job& job, const std::string& what, const Message& message, Outbox& out) const;
+  void let_out(const Job& job, const std::string& what, const Message& message, Outbox& out);
   /// Tells the driver why the work has failed, and ends a job that is not installed.
   void fail(JobId id, const std::string& reason, Outbox& out);
+  void set_deadline(Job& job, Time deadline);
   void start_clock(Job& job, Time now);
   void end(JobId id, Outbox& out);
   static void cancel(Job& job);

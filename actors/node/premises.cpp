@@ -10,6 +10,7 @@ namespace weft::actors {
 
 Premises::Premises(const SiteConfig& config, std::shared_ptr<const Stock> stock)
     : node_(config.name),
+      config_file_(config.config_file),
       limits_(checked(config.limits)),
       stock_(std::move(stock)),
       shelf_(stock_->shelf()),
@@ -29,6 +30,24 @@ void Premises::joined(Peer peer, const Identity& identity) {
 
 void Premises::lost(Peer peer) {
   visitors_.erase(peer);
+}
+
+void Premises::announce_request(Peer driver, const std::string& dataset,
+                                const std::string& id) const {
+  const auto say = [&](const std::string& text) {
+    detail::log(LogLevel::warning, fmt::format("{}: {}", node_, text));
+  };
+  say(fmt::format(R"({} asks to run a job on "{}", which waits for your approval)",
+                  identity(driver).name, dataset));
+  if (config_file_.empty()) {
+    return say(
+        fmt::format("Site::pending describes it, and approve or reject takes its id, {}", id));
+  }
+  const bool is_one_word = config_file_.find(' ') == std::string::npos;
+  const std::string file = is_one_word ? config_file_ : "'" + config_file_ + "'";
+  say(fmt::format("to read what it would do: weft review --config {}", file));
+  say(fmt::format("to let it run: weft approve {} --config {}", id, file));
+  say(fmt::format("to refuse it: weft reject {} --config {}", id, file));
 }
 
 void Premises::refused(Peer driver, Event event, const Proposal* unapproved,

@@ -32,6 +32,8 @@ class Premises {
 
   /// As Audit::record.
   void record(Peer driver, const Event& event) const { audit_.record(identity(driver), event); }
+  /// Logs that a job waits for the owner, and what to type.
+  void announce_request(Peer driver, const std::string& dataset, const std::string& id) const;
   /// Records a refusal, which stands whether or not that works. If it is for want of approval, the
   /// owner is also shown the proposal and its plans.
   void refused(Peer driver, Event event, const Proposal* unapproved = nullptr,
@@ -46,6 +48,7 @@ class Premises {
   };
 
   std::string node_;
+  std::string config_file_;
   Limits limits_;
   std::shared_ptr<const Stock> stock_;
   std::shared_ptr<const Shelf> shelf_;

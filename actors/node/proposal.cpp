@@ -10,6 +10,7 @@
 #include <sstream>
 
 #include "actors/driver/rounds.hpp"
+#include "actors/node/any_width.hpp"
 #include "runtime/core/digest.hpp"
 #include "runtime/core/text.hpp"
 #include "runtime/data/summary.hpp"
@@ -83,6 +84,7 @@ std::string lines(const Schedule& schedule) {
                      steps.value_or(epochs), shuffle);
 }
 
+/// The rule that picks the rows is the site's, so a resumed run has the fingerprint of a new one.
 std::string lines(const Holdout& holdout) {
   const auto& [fraction, seed, group, by_position] = holdout;
   return fmt::format("holdout: {}, seed {}, group {}\n", fraction, seed, in_quotes(group));
@@ -141,6 +143,22 @@ Proposal actors::proposal(const Install& job) {
 
 Proposal proposal(const TrainingConfig& config, const FederationOptions& options) {
   return actors::proposal(actors::installation(config, options));
+}
+
+Plan actors::proposed_model(const Install& job, const Recipe& recipe) {
+  return recipe.kind == DataKind::table ? with_any_width(job.config.model) : job.config.model;
+}
+
+Proposal actors::proposal(const Install& job, const Recipe& recipe) {
+  TrainingConfig config = job.config;
+  config.model = proposed_model(job, recipe);
+  return sealed(fmt::format("weft job and survey 1\n{}{}{}recipe: {}\n", lines(config),
+                            lines(job.holdout), lines(job.method), data::to_json(recipe)));
+}
+
+Proposal proposal(const TrainingConfig& config, const Recipe& recipe,
+                  const FederationOptions& options) {
+  return actors::proposal(actors::installation(config, options), recipe);
 }
 
 Proposal proposal(const Recipe& recipe, const Holdout& holdout) {

@@ -56,7 +56,7 @@ void check_words(const Listing& listing) {
 }
 
 void check_terms(const PublishedDataset& dataset) {
-  for (const auto* names : {&dataset.allow, &dataset.release_to}) {
+  for (const auto* names : {&dataset.allow, &dataset.release_to, &dataset.trust}) {
     for (const std::string& name : *names) check_name(name, Role::driver);
   }
   if (dataset.release_to.size() > Transfer::max_audience) {
@@ -113,7 +113,7 @@ void check_min_rows(const PublishedDataset& dataset) {
 }
 
 Shelf::Shelf(const SiteConfig& config, const std::vector<Offer>& models)
-    : device_(config.device), join_key_(config.join_key) {
+    : device_(config.device), join_key_(config.join_key), state_dir_(config.state_dir) {
   for (const auto& entry : config.tensors) {
     offers_.push_back({{Listing::Kind::tensor, entry.first, entry.second.tags}});
     publishing(entry.first, [&] { add_part("value", array_at_home(entry.second.value)); });
@@ -121,7 +121,9 @@ Shelf::Shelf(const SiteConfig& config, const std::vector<Offer>& models)
   for (const auto& entry : config.datasets) {
     publishing(entry.first, [&] {
       check_demands(entry.second, config);
-      add(entry.first, entry.second);
+      PublishedDataset dataset = entry.second;
+      dataset.trust.insert(dataset.trust.end(), config.trust.begin(), config.trust.end());
+      add(entry.first, dataset);
     });
   }
   for (const auto& [name, model] : config.models) served_.emplace_back(name, model.plan);

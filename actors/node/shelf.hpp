@@ -28,6 +28,7 @@ class Shelf {
   std::vector<Offer> offers(const std::string& driver) const;
   /// Where jobs run.
   Device device() const { return device_; }
+  const std::filesystem::path& state_dir() const { return state_dir_; }
 
   /// Throws if there is none, naming those that there are, or if the driver may not use it.
   const PublishedDataset& dataset(const std::string& name, const std::string& driver) const;
@@ -43,8 +44,9 @@ class Shelf {
 
   Device device_;
   std::string join_key_;
+  std::filesystem::path state_dir_;
   std::vector<Offer> offers_;
-  std::map<std::string, PublishedDataset> datasets_;  ///< Without their ids.
+  std::map<std::string, PublishedDataset> datasets_;  ///< Without ids, and with the site's `trust`.
   std::map<std::string, std::uint64_t> editions_;
   std::map<std::pair<std::string, std::string>, detail::Array> released_;
   std::vector<std::pair<std::string, Plan>> served_;

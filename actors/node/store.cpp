@@ -25,6 +25,11 @@ void TensorStore::receive(Envelope envelope, Outbox& out) {
   }
 }
 
+void TensorStore::tick(Outbox& out) {
+  premises_.restock();
+  jobs_.expire(out);
+}
+
 void TensorStore::stop(const std::string& /*reason*/, Outbox& /*out*/) {
   jobs_.stop();
 }

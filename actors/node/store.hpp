@@ -18,7 +18,7 @@ class TensorStore final : public Protocol {
               std::shared_ptr<const detail::Signer> signer);
 
   void receive(Envelope envelope, Outbox& out) override;
-  void tick(Outbox& out) override { jobs_.expire(out); }
+  void tick(Outbox& out) override;
   Time next_deadline() const override { return jobs_.next_deadline(); }
   void stop(const std::string& reason, Outbox& out) override;
 

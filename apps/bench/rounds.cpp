@@ -20,10 +20,11 @@ class Demo {
     config_.schedule.steps = steps;
     for (int i = 0; i < count; ++i) {
       const std::string index = std::to_string(i);
-      processes_.emplace_back(
-          "site-" + index, "[datasets.rows]\nfeatures = '" + fashion_images("train") +
-                               "'\nlabels = '" + fashion_labels("train") + "'\nshard = { index = " +
-                               index + ", count = " + std::to_string(count) + " }");
+      processes_.emplace_back("site-" + index, "[datasets.rows]\ntrust = ['home']\nfeatures = '" +
+                                                   fashion_images("train") + "'\nlabels = '" +
+                                                   fashion_labels("train") +
+                                                   "'\nshard = { index = " + index +
+                                                   ", count = " + std::to_string(count) + " }");
     }
     for (NodeProcess& process : processes_) cluster_.connect(process.address());
     federation_.emplace(cluster_.nodes(), config_);

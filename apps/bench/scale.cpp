@@ -1,7 +1,6 @@
 // Rounds of one step, with many sites or a large model. Each has a size and ten times that size.
 
 #include <malloc.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -43,7 +42,10 @@ double round_ms(const Cluster& cluster, std::int64_t parameters, const Options& 
 }
 
 SiteConfig site(int index, const std::string& listen = "") {
-  return {"site-" + std::to_string(index), listen, {{"rows", {some_rows()}}}};
+  return {.name = "site-" + std::to_string(index),
+          .listen = listen,
+          .datasets = {{"rows", {some_rows()}}},
+          .trust = {"home"}};
 }
 
 template <int Sites>
@@ -56,10 +58,6 @@ double in_process_ms(const Options& options) {
 /// The sites are in this process too, but in a cluster of their own, and each has its connection.
 template <int Sites>
 double over_sockets_ms(const Options& options) {
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &files);
   Cluster servers;
   Cluster cluster;
   for (int i = 0; i < Sites; ++i) cluster.connect(servers.serve(site(i, "127.0.0.1:0")).address());
@@ -74,8 +72,8 @@ struct Sites {
     const Dataset rows = some_rows();
     save_npy(stem + "-x.npy", rows.features());
     save_npy(stem + "-y.npy", rows.labels().value());
-    const std::string config =
-        "[datasets.rows]\nfeatures = '" + stem + "-x.npy'\nlabels = '" + stem + "-y.npy'";
+    const std::string config = "[datasets.rows]\ntrust = ['home']\nfeatures = '" + stem +
+                               "-x.npy'\nlabels = '" + stem + "-y.npy'";
     for (int i = 0; i < count; ++i) processes.emplace_back("site-" + std::to_string(i), config);
     for (NodeProcess& process : processes) cluster.connect(process.address());
     for (const char* file : {"-x.npy", "-y.npy"}) std::filesystem::remove(stem + file);

@@ -47,6 +47,17 @@ inline std::string metrics_notice(const std::string& address) {
 /// Serves until SIGINT or SIGTERM. The flags win over the file.
 void run_node(const SiteSettings& flags, const std::optional<std::filesystem::path>& config);
 
+struct ReviewArguments {
+  std::filesystem::path config;  ///< A site's file.
+  bool json = false;
+  bool all = false;      ///< Also the requests that have been decided.
+  bool details = false;  ///< Also every setting and op.
+};
+
+void run_review(const ReviewArguments& arguments);
+void run_approve(const std::string& id, const std::filesystem::path& config);
+void run_reject(const std::string& id, const std::filesystem::path& config);
+
 struct StatusArguments {
   std::string address;
   std::optional<std::filesystem::path> config;

@@ -6,7 +6,7 @@
 #include <weft/files.hpp>
 
 #include "apps/cli/commands.hpp"
-#include "apps/cli/job.hpp"
+#include "apps/cli/job_survey.hpp"
 #include "apps/cli/run_folder.hpp"
 #include "apps/cli/text.hpp"
 
@@ -31,24 +31,51 @@ void inspect_weights(const Weights& weights) {
   std::cout << counted(std::ssize(weights), "tensor") << ", " << counted(total, "value") << '\n';
 }
 
-void print_proposal(std::string_view what, const Proposal& proposal) {
-  print_section(fmt::format("the {}'s fingerprint", what),
-                fmt::format("{}\n\n{}", proposal.fingerprint, proposal.text));
-}
-
 void inspect_plan(const Plan& plan) {
   print_section("model", plan);
   print_section("gradients", plan.gradient_report());
-  print_proposal("plan", proposal(plan));
+  const Proposal approved = proposal(plan);
+  print_section(
+      "the plan's fingerprint",
+      fmt::format("{}\n\nThis is the one hash that an owner lists in `approved`, to let a "
+                  "RemoteModule run the plan.\nIt is made of these lines:\n\n{}",
+                  approved.fingerprint, approved.text));
 }
 
-void inspect_job(Job job) {
+/// What a site asks its owner to approve. Under differential privacy, raw data is prepared as the
+/// coordinator's own file says, and that is a part of it.
+Proposal proposal_of(const Job& job) {
+  if (!job.recipe) return proposal(job.training, job.options());
+  if (job.federation.privacy) {
+    const Job built =
+        job.preparation
+            ? job
+            : with_preparation(
+                  job, Preparation::fit(*job.recipe, job.evaluation.value().raw.value().load()));
+    return proposal(built.training, built.options());
+  }
+  return proposal(job.preparation ? job.training : training_before_survey(job), *job.recipe,
+                  job.options());
+}
+
+void inspect_job(const std::filesystem::path& file) {
+  Job job = read_job(file);
+  const Proposal approved = proposal_of(job);
+  print_section(
+      "the job's fingerprint",
+      fmt::format("{}\n\nThis is the one hash that a site's owner approves{}. weft review "
+                  "shows it\nat the site, and `approved` may list it. It is made of these "
+                  "lines:\n\n{}",
+                  approved.fingerprint, job.recipe ? ", for survey and training" : "",
+                  approved.text));
   if (job.recipe) {
-    print_proposal("survey", proposal(*job.recipe, job.holdout));
+    print_section(
+        "the survey's fingerprint",
+        proposal(*job.recipe, job.holdout).fingerprint +
+            "\n\nThis one in `approved` would allow the statistics alone, and no training.\n");
     if (!job.simulation) {
       std::cout
-          << "The sites' data decides this model's input, and so the job's fingerprint. A site "
-             "that refuses\nthe job writes both to unapproved.txt in its state_dir.\n";
+          << "The sites' data decides this model's number of inputs, so its ops are not shown.\n";
       return;
     }
     const Preparation preparation =
@@ -61,8 +88,6 @@ void inspect_job(Job job) {
   print_section("model", config.model);
   print_section("loss", config.loss);
   print_section("gradients", report);
-  // Sites pool their statistics in another order than this, which changes the last bits.
-  if (!job.recipe) print_proposal("job", proposal(config, job.options()));
   if (!report.ok() && !config.allow_missing_gradients) {
     std::cout << "weft train refuses this job, unless [train] has allow_missing_gradients = true\n";
   }
@@ -72,7 +97,7 @@ void inspect_job(Job job) {
 
 void run_inspect(const std::filesystem::path& path) {
   if (path.extension() == ".toml") {
-    inspect_job(read_job(path));
+    inspect_job(path);
   } else if (path.extension() == ".safetensors") {
     inspect_weights(load_weights(path));
   } else {

@@ -2,7 +2,6 @@
 
 // The survey of a job on raw data. It carries the job, so that one approval covers both.
 
-#include <optional>
 #include <vector>
 
 #include "apps/cli/job.hpp"
@@ -10,8 +9,8 @@
 namespace weft::cli {
 
 /// What the job will train, as far as that is known before its survey: a table's number of inputs
-/// is made up, unless the model fixes it. None if the model fits no such input.
-std::optional<TrainingConfig> training_before_survey(const Job& job);
+/// is made up, unless the model fixes it. Throws if the job is unsound.
+TrainingConfig training_before_survey(const Job& job);
 
 /// Waits for the sites, and for their owners' approval.
 Preparation survey_for(const Job& job, const std::vector<Node>& sites);

@@ -168,16 +168,52 @@ void add_node(CLI::App& app) {
 serves until Ctrl-C or SIGTERM. Each flag is also a key of SITE.toml, where the
 flag wins:
   name = "north"
-  join = "coordinator.example.org:7700"
+  join = "hub@hub.example.org:7700"
+  state_dir = "state"
   tls = { ca = "ca.pem", cert = "north.pem", key = "north.key" }
   [datasets.digits]
   features = "images.npy"
   labels = "labels.npy"
 
+No job runs on a dataset until you approve it (see weft review), or name its
+coordinator in the dataset's table, as in trust = ["hub"].
+
 Examples:
   weft node --config north.toml
   weft node --name bob --listen 127.0.0.1:0)");
   node.callback([flags, config] { run_node(*flags, *config); });
+}
+
+void add_review(CLI::App& app) {
+  const auto arguments = std::make_shared<ReviewArguments>();
+  CLI::App& review = *app.add_subcommand("review", "Show the jobs that wait for a site's owner");
+  add_text(review, "--config", "SITE.toml", arguments->config, "The site's file")->required();
+  review.add_flag("--all", arguments->all, "Also those that are approved or rejected");
+  review.add_flag("--details", arguments->details, "Also every setting and op");
+  review.add_flag("--json", arguments->json, "Print one JSON list");
+  review.footer(R"(Says who asks, what would run on which columns, what would leave the site, and
+what protects it. Run it at the site, as the site's user.
+
+Example:
+  weft review --config site.toml)");
+  review.callback([arguments] { run_review(*arguments); });
+}
+
+/// `weft approve` or `weft reject`.
+void add_decision(CLI::App& app, const std::string& name, const std::string& help,
+                  void (*run)(const std::string&, const std::filesystem::path&)) {
+  const auto id = std::make_shared<std::string>();
+  const auto config = std::make_shared<std::filesystem::path>();
+  CLI::App& command = *app.add_subcommand(name, help);
+  add_text(command, "ID", "", *id, "Of a request, from weft review")->required();
+  add_text(command, "--config", "SITE.toml", *config, "The site's file")->required();
+  command.footer(R"(The site needs no restart. The decision is recorded in its audit log, and lasts
+until you change it.
+
+Example:
+  weft )" + name +
+                 " 5d41402abc4b2a76b9719d911017c592 --config site.toml");
+  command.callback([=] { run(*id, *config); });
 }
 
 void add_report(CLI::App& app) {
@@ -308,7 +344,8 @@ void add_inspect(CLI::App& app) {
   add_text(inspect, "PATH", "", *path, "A run's folder, a .plan, .onnx, .toml or .safetensors")
       ->required();
   inspect.footer(R"(For a job or a plan, prints each op with its shape and source line, and then
-which parameters can get no gradient, and why. Reads no data and trains nothing.
+which parameters can get no gradient, and why. For a job, the first lines give
+the one fingerprint that a site's owner approves. Trains nothing.
 
 Examples:
   weft inspect job.toml
@@ -366,6 +403,9 @@ int run(int argc, char** argv) {
   add_init(app);
   add_train(app);
   add_node(app);
+  add_review(app);
+  add_decision(app, "approve", "Let a job run on a site's data", run_approve);
+  add_decision(app, "reject", "Refuse a job, or withdraw its approval", run_reject);
   add_status(app);
   add_report(app);
   add_certs(app);

@@ -1,3 +1,110 @@
-// weft review, approve and reject.
+// weft review, approve and reject: the commands with which a site's owner decides on jobs.
+
+#include <fmt/format.h>
+
+#include <iostream>
+#include <nlohmann/json.hpp>
+#include <sstream>
+#include <weft/approvals.hpp>
 
 #include "apps/cli/commands.hpp"
+#include "apps/cli/console.hpp"
+#include "apps/cli/text.hpp"
+
+namespace weft::cli {
+namespace {
+
+using State = ApprovalRequest::State;
+
+/// Reads only the one key, so it opens no data file.
+Approvals approvals_of(const std::filesystem::path& config) {
+  const auto folder = Setting::load(config).find("state_dir");
+  if (!folder) {
+    throw Error(config.string() + " has no state_dir, in which a site keeps the jobs to review");
+  }
+  return Approvals(folder->path());
+}
+
+std::string_view name_of(State state) {
+  if (state == State::pending) return "pending";
+  return state == State::approved ? "approved" : "rejected";
+}
+
+void say_lines(const std::string& text) {
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) {
+    std::erase(line, '\t');  // They indent JSON, and say() would escape them.
+    say(line);
+  }
+}
+
+void print_json(const std::vector<ApprovalRequest>& requests, bool with_details) {
+  using Json = nlohmann::ordered_json;
+  Json list = Json::array();
+  for (const ApprovalRequest& request : requests) {
+    list.push_back({{"id", request.id},
+                    {"driver", request.driver},
+                    {"dataset", request.dataset},
+                    {"state", name_of(request.state)},
+                    {"authenticated", request.authenticated},
+                    {"fingerprint", request.fingerprint},
+                    {"time", request.time},
+                    {"review", request.review}});
+    if (with_details) list.back()["details"] = request.details;
+  }
+  std::cout << list.dump(-1, ' ', true, Json::error_handler_t::replace) << '\n';
+}
+
+void print_request(const ApprovalRequest& request, const ReviewArguments& arguments) {
+  say(fmt::format("Request {}, asked at {}: {}", request.id, request.time,
+                  request.state == State::pending ? "waits for you" : name_of(request.state)));
+  say("");
+  say_lines(request.review);
+  say("The job's fingerprint, which weft inspect prints for its author too");
+  say("  " + request.fingerprint);
+  if (arguments.details) {
+    say("");
+    say_lines(request.details);
+  }
+  say("");
+  const std::string config = arguments.config.string();
+  const std::string rest = fmt::format(
+      "{} --config {}", request.id, config.find(' ') == std::string::npos ? config : quote(config));
+  if (request.state != State::approved) say("To let it run:  weft approve " + rest);
+  if (request.state == State::pending) say("To refuse it:   weft reject " + rest);
+  if (request.state == State::approved) say("To withdraw the approval:  weft reject " + rest);
+}
+
+}  // namespace
+
+void run_review(const ReviewArguments& arguments) {
+  const Approvals approvals = approvals_of(arguments.config);
+  const std::vector<ApprovalRequest> requests =
+      arguments.all ? approvals.all() : approvals.pending();
+  if (arguments.json) {
+    print_json(requests, arguments.details);
+  } else if (requests.empty()) {
+    say(arguments.all ? "no job has been asked for"
+                      : "no job waits for you; --all shows those that you have decided");
+  } else {
+    for (const ApprovalRequest& request : requests) {
+      if (&request != &requests.front()) say_lines("\n" + std::string(80, '-') + "\n\n");
+      print_request(request, arguments);
+    }
+  }
+  if (!std::cout.flush()) throw Error("cannot write to standard output");
+}
+
+void run_approve(const std::string& id, const std::filesystem::path& config) {
+  const ApprovalRequest request = approvals_of(config).approve(id);
+  say(fmt::format("approved {}: {} may run this job on {}, until you reject it", request.id,
+                  request.driver, quote(request.dataset)));
+}
+
+void run_reject(const std::string& id, const std::filesystem::path& config) {
+  const ApprovalRequest request = approvals_of(config).reject(id);
+  say(fmt::format("rejected {}: {} may not run this job on {}", request.id, request.driver,
+                  quote(request.dataset)));
+}
+
+}  // namespace weft::cli

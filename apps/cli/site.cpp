@@ -45,6 +45,7 @@ SiteSettings read_site(const std::filesystem::path& file) {
     site.device = in_context(device->label(), [&] { return parse_device(name); });
   }
   site.published = read_published(top);
+  site.published.config_file = file;
   if (const auto peers = top.find("peers")) {
     for (const Setting& peer : peers->list()) site.published.peers.push_back(peer.text());
   }

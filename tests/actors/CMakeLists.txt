@@ -13,3 +13,6 @@ weft_test(actors examples.cpp sketch.cpp trial.cpp wire.cpp
 target_sources(actors_test PRIVATE limits_test.cpp owner_test.cpp privacy_test.cpp)
 target_link_libraries(actors_test PRIVATE
   weft_test_nodes weft_test_samples weft_test_simulator weft_schema)
+
+weft_test(consent consent_test.cpp)
+target_link_libraries(consent_test PRIVATE weft_test_process)

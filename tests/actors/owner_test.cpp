@@ -454,13 +454,17 @@ BOOST_AUTO_TEST_CASE(an_owner_approves_a_job_on_a_table_from_what_weft_prints) {
     return run_weft({"train", job, "--out", scratch / out});
   };
   const std::string first = train("", "a").err;
-  const std::string of_survey =
-      word_after(run_weft({"inspect", job}).out, "survey's fingerprint\n");
-  BOOST_TEST(mentions(first, {"not approved this survey", of_survey}));
-  const std::string of_job =
-      word_after(train(fmt::format("'{}'", of_survey), "b").err, "job, whose fingerprint is ");
-  BOOST_TEST(mentions(scratch.read("state/unapproved.txt"), {of_job, "sgd, lr 0.1", "Bern"}));
-  BOOST_TEST(train(fmt::format("'{}', '{}'", of_survey, of_job), "c").status == 0);
+  const std::string printed = run_weft({"inspect", job}).out;
+  const std::string of_job = word_after(printed, "job's fingerprint\n");
+  BOOST_TEST(mentions(first, {"not approved this job", of_job}));
+  BOOST_TEST(mentions(scratch.read("state/unapproved.txt"), {of_job, "sgd, lr 0.1"}));
+  BOOST_TEST(train(fmt::format("'{}'", of_job), "b").status == 0);
+
+  // The survey's own fingerprint allows the statistics, and no training.
+  const std::string of_survey = word_after(printed, "survey's fingerprint\n");
+  const Outcome surveyed = train(fmt::format("'{}'", of_survey), "c");
+  BOOST_TEST(mentions(surveyed.out, {"the data has"}));
+  BOOST_TEST(mentions(surveyed.err, {"not approved this job", of_job}));
 }
 
 WEFT_NODES_TEST(the_audit_log_says_who_ran_what_and_how_much_left) {

@@ -18,6 +18,7 @@ heartbeat_timeout = 60
 [datasets.bands]
 features = "x.npy"
 labels = "y.npy"
+trust = ["home"]
 )";
 
 /// Makes small_job train over the nodes at these addresses.
@@ -201,7 +202,8 @@ BOOST_AUTO_TEST_CASE(ids_of_either_form_stay_with_their_rows_in_a_shard) {
   scratch.write("ids.txt", text + "\r\n \r\n");
   const auto site = [&](const std::string& name, const std::string& key, const std::string& keys) {
     scratch.write(name + ".key", key);
-    const std::string toml = "join_key_file = '" + name + ".key'\n[datasets.rows]\n" +
+    const std::string toml = "join_key_file = '" + name +
+                             ".key'\ntrust = ['home']\n[datasets.rows]\n" +
                              "features = 'numbers.npy'\nrelease = 'anything'\n" + keys;
     return Process(weft_command({"node", "--name", name, "--listen", "127.0.0.1:0", "--config",
                                  scratch.write(name + ".toml", toml)}));

@@ -58,6 +58,7 @@ void use_a_cluster() {
   Cluster cluster;
   SiteConfig config = site_with(line_rows(16, 3));
   config.join = cluster.listen("127.0.0.1:0");
+  config.trust = {"home"};
   cluster.serve(config);
   if (!cluster.wait_for(1, patience)) throw Error("the site did not join");
   const Tensor w = parameter("w", ones({2}).to(cluster.spawn("near")));

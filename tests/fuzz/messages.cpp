@@ -107,7 +107,8 @@ const SiteConfig& site() {
                                    {"open", {rows, Release::anything}},
                                    {"table", {table()}}},
                       .tensors = {{"scale", {ones({2})}}},
-                      .models = {{"body", {job().model, optim::SGDOptions()}}}};
+                      .models = {{"body", {job().model, optim::SGDOptions()}}},
+                      .trust = {"home"}};
   }();
   return config;
 }

@@ -46,7 +46,8 @@ bool run_kernel(const char* entry, const Work* work, kernels::cpu::Host* host,
 }  // namespace
 
 std::span<const Target* const> targets() {
-  static constexpr std::array all{&messages, &plans, &arrays, &tables, &pictures, &onnx_models};
+  static constexpr std::array all{&messages, &plans,       &arrays,   &tables,
+                                  &pictures, &onnx_models, &approvals};
   return all;
 }
 

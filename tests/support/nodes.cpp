@@ -21,9 +21,9 @@ std::string tags_key(const std::vector<std::string>& tags) {
 
 std::string terms_keys(const PublishedDataset& dataset) {
   constexpr std::array releases{"updates", "activations", "anything"};
-  std::string text = fmt::format("release = '{}'\nmin_rows = {}\n",
-                                 releases.at(static_cast<std::size_t>(dataset.release)),
-                                 dataset.min_rows.value_or(1));
+  std::string text =
+      fmt::format("release = '{}'\n", releases.at(static_cast<std::size_t>(dataset.release)));
+  if (dataset.min_rows) text += fmt::format("min_rows = {}\n", *dataset.min_rows);
   text += list_key("allow", dataset.allow) + list_key("release_to", dataset.release_to);
   if (!dataset.approved) return text;
   return text +
@@ -55,6 +55,7 @@ std::string optimizer_key(const Adam& adam) {
 std::filesystem::path write_site(const SiteConfig& site, const Scratch& scratch) {
   std::string text = fmt::format("name = '{}'\nlisten = '{}'\ndirect = {}\ndevice = '{}'\n",
                                  site.name, site.listen, site.direct, to_string(site.device));
+  text += list_key("trust", site.trust);
   int files = 0;
   const auto file_for = [&](std::string_view key) {
     const std::string file = fmt::format("{}-{}.{}", site.name, ++files, key);
@@ -119,6 +120,9 @@ std::string Nodes::serve(const std::string& name, const Datasets& datasets, Devi
 
 std::string Nodes::serve(SiteConfig config) {
   config.listen = "127.0.0.1:0";
+  // On the terms of a node that was spawned, so that one test serves for both.
+  config.trust.push_back(options.name.empty() ? "home" : options.name);
+  for (auto& [name, dataset] : config.datasets) dataset.min_rows = dataset.min_rows.value_or(1);
   if (where_ == Where::in_process) {
     if (!servers_) servers_.emplace(options);
     return servers_->serve(config).address();

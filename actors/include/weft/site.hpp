@@ -138,6 +138,8 @@ struct SiteConfig {
   /// The drivers whose jobs and surveys need no review, on any dataset. Without TLS, a driver is
   /// named "home".
   std::vector<std::string> trust;
+  /// The site's TOML file, if it has one, which the log names in the commands that approve a job.
+  std::filesystem::path config_file;
 };
 
 /// The owner's handle to a node of this process. Thread-safe.

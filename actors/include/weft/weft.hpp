@@ -3,6 +3,7 @@
 // All of Weft, but for <weft/onnx.hpp> and <weft/prometheus.hpp>, which need more to be linked.
 
 #include <weft/approval.hpp>
+#include <weft/approvals.hpp>
 #include <weft/authority.hpp>
 #include <weft/autograd.hpp>
 #include <weft/cluster.hpp>
