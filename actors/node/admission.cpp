@@ -9,7 +9,7 @@
 #include "actors/node/quota.hpp"
 #include "actors/node/shelf.hpp"
 #include "runtime/core/access.hpp"
-#include "runtime/data/summary.hpp"
+#include "runtime/data/raw.hpp"
 
 namespace weft::actors {
 namespace {
@@ -40,19 +40,21 @@ void check_demands(const Application& application, const PublishedDataset& datas
 /// Of the copies that a job makes: by preparing the rows, and by holding some out.
 double bytes_of_rows(const Application& application, const PublishedDataset& dataset) {
   const double split = application.job->holdout.fraction > 0 ? 1 : 0;
+  // Each row's hashes and their order, while the holdout and the digest are made.
+  const double hashes = 32 * static_cast<double>(row_count(dataset));
   if (const auto* rows = std::get_if<Dataset>(&dataset.rows)) {
     std::size_t bytes = detail::spec_of(rows->features()).bytes();
     if (const auto labels = rows->labels()) bytes += detail::spec_of(*labels).bytes();
-    return split * static_cast<double>(bytes);
+    return hashes + split * static_cast<double>(bytes);
   }
   // Images and a callback's rows are made a batch at a time, so only a number is kept of each.
   double each = sizeof(std::int64_t);
   const auto& recipe = application.recipe;
   if (recipe && recipe->kind == DataKind::text) each *= 2;
   if (recipe && recipe->kind == DataKind::table) {
-    each += static_cast<double>(application.preparation->input().shape[1].factor()) * sizeof(float);
+    each += data::prepared_row_bytes(application.preparation->fitted(), row_count(dataset));
   }
-  return (1 + split) * each * static_cast<double>(row_count(dataset));
+  return hashes + (1 + split) * each * static_cast<double>(row_count(dataset));
 }
 
 double bytes_of_job(const Application& application, const PublishedDataset& dataset,
@@ -67,7 +69,7 @@ double bytes_of_job(const Application& application, const PublishedDataset& data
   if (application.job->holdout.fraction > 0) rows = std::max(rows, evaluated_at_once);
   rows = std::min(rows, row_count(dataset));
   return working_bytes(config.model, rows, limits) + working_bytes(config.loss, rows, limits) +
-         copies_of_weights * stored_bytes(config.model) +
+         copies_of_weights * trained_bytes(config.model) +
          static_cast<double>(footprint_of(config.model) + footprint_of(config.loss)) +
          bytes_of_rows(application, dataset);
 }
@@ -110,7 +112,8 @@ bool singles_out_cells(const Recipe& recipe) {
   const auto is_usual = [&](const std::string& cell) {
     return std::ranges::count(plain.missing, cell) > 0;
   };
-  return !recipe.rename.empty() || !std::ranges::all_of(recipe.missing, is_usual);
+  return !recipe.rename.empty() || !recipe.rename_by_column.empty() ||
+         !std::ranges::all_of(recipe.missing, is_usual);
 }
 
 double admit(const Application& application, const PublishedDataset& dataset,
@@ -120,11 +123,10 @@ double admit(const Application& application, const PublishedDataset& dataset,
     throw Error(fmt::format("its owner releases nothing of the dataset to \"{}\"", driver));
   }
   check_min_rows(dataset);
-  const std::int64_t min_rows = dataset.min_rows.value_or(1);
   check_demands(application, dataset);
-
   if (job == nullptr) return 0;
 
+  const std::int64_t min_rows = dataset.min_rows.value_or(1);
   const Schedule& schedule = job->config.schedule;
   const double used =
       static_cast<double>(schedule.steps.value_or(0)) * static_cast<double>(schedule.batch);

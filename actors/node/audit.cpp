@@ -44,8 +44,8 @@ std::string to_line(const Identity* driver, const Event& event) {
   return json.dump(-1, ' ', true, nlohmann::ordered_json::error_handler_t::replace) + '\n';
 }
 
-/// Whether a power cut must not lose the line. A stream sends tensors in every step, and cannot wait
-/// for the disk each time; the line that opened their dataset is synced.
+/// Whether a power cut must not lose the line. A stream sends tensors in every step, and cannot
+/// wait for the disk each time; the line that opened their dataset is synced.
 bool must_last(const Event& event) {
   if (event.event == "sent") return event.what != "tensor";
   return event.event == "opened" || event.event == "approved" || event.event == "rejected";

@@ -136,7 +136,8 @@ Proposal actors::proposal(const Install& job) {
   const auto& [config, preparation, holdout, method, rounds] = job;
   std::string text = "weft job 1\n" + lines(config) + lines(holdout) + lines(method);
   if (!preparation.empty()) {
-    text += fmt::format("preparation: {}\n", data::to_json(data::read_preparation(preparation)));
+    text += fmt::format("preparation: {}\n",
+                        data::to_fingerprinted_json(data::read_preparation(preparation)));
   }
   return sealed(std::move(text));
 }

@@ -78,17 +78,25 @@ std::string read_join_key(const Setting& key) {
   return lines[0];
 }
 
-/// The dataset's shard, if it has one, of these labels or this raw data.
-template <class Rows>
-std::optional<Shard> read_shard(const Setting& dataset, const Rows& rows) {
-  const auto table = dataset.find("shard");
-  if (!table) return {};
-  const Setting keys = table->with_keys({"index", "count", "partition", "seed"});
+/// How a dataset's rows are cut, and the index of the share that it keeps.
+std::pair<Cut, std::int64_t> read_cut(const Setting& shard) {
+  const Setting keys = shard.with_keys({"index", "count", "partition", "seed"});
   Cut cut{.count = keys["count"].integer(1, 1'000'000)};
-  const auto index = static_cast<std::size_t>(keys["index"].integer(0, cut.count - 1));
+  const std::int64_t index = keys["index"].integer(0, cut.count - 1);
   if (const auto partition = keys.find("partition")) cut.read_partition(*partition);
   if (const auto seed = keys.find("seed")) cut.seed = static_cast<std::uint64_t>(seed->integer(0));
-  return in_context(keys.label(), [&] { return cut.shards(rows).at(index); });
+  return {std::move(cut), index};
+}
+
+/// The shard, if it has one, of a dataset of arrays with these labels.
+std::optional<Shard> read_shard(const Setting& dataset,
+                                const std::optional<std::filesystem::path>& labels) {
+  const auto table = dataset.find("shard");
+  if (!table) return {};
+  const auto share = read_cut(*table);
+  return in_context(table->label(), [&] {
+    return share.first.shards(labels).at(static_cast<std::size_t>(share.second));
+  });
 }
 
 /// The file is counted against all the rows: shards of unequal files can be of one size.
@@ -171,9 +179,11 @@ PublishedDataset read_dataset(const Setting& table, bool has_join_key) {
 
 PublishedDataset read_raw_dataset(const Setting& table, const RawFile& file) {
   return read_terms(table, {}, [&](PublishedDataset& dataset) {
-    const RawData rows = in_context(table.label(), [&] { return file.load(); });
-    const std::optional<Shard> shard = read_shard(table, rows);
-    dataset.rows = shard ? rows.share(*shard) : rows;
+    const auto shard = table.find("shard");
+    const auto share = shard ? std::optional(read_cut(*shard)) : std::nullopt;
+    dataset.rows = in_context(table.label(), [&] {
+      return share ? share->first.load(file, share->second) : file.load();
+    });
   });
 }
 
