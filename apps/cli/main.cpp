@@ -161,7 +161,8 @@ void add_node(CLI::App& app) {
   node.add_option("--heartbeat-timeout", flags->heartbeat_timeout,
                   "Drop a peer that is silent this long (default: 20)")
       ->type_name("SECONDS");
-  node.add_option("--threads", flags->threads, "Threads that compute (default: one a core)")
+  node.add_option("--threads", flags->threads,
+                  "Threads that compute (default: one for each core it may use)")
       ->type_name("N");
   add_device(node, flags->device, "Where it trains; see weft devices (default: cpu)");
   node.footer(R"(Prints "listening on HOST:PORT" or "joining HOST:PORT" once it is ready, and

@@ -122,6 +122,7 @@ std::string Nodes::serve(SiteConfig config) {
   config.listen = "127.0.0.1:0";
   // On the terms of a node that was spawned, so that one test serves for both.
   config.trust.push_back(options.name.empty() ? "home" : options.name);
+  config.trust.emplace_back("mock");  // The name of a Wire.
   for (auto& [name, dataset] : config.datasets) dataset.min_rows = dataset.min_rows.value_or(1);
   if (where_ == Where::in_process) {
     if (!servers_) servers_.emplace(options);

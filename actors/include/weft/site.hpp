@@ -90,7 +90,8 @@ struct ServedModel {
 struct Limits {
   /// Of one tensor that a driver sends or has computed.
   std::uint64_t tensor_bytes = std::uint64_t{8} << 30;
-  /// The quota for all the tensors and jobs of one driver. 0 means half of the machine's memory.
+  /// The quota for all the tensors and jobs of one driver. 0 means half of the memory that the
+  /// process may use.
   std::uint64_t driver_bytes = 0;
   /// Of one plan, in either mode.
   std::uint64_t plan_instructions = 50'000;
