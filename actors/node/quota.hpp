@@ -59,9 +59,6 @@ void check_size(const Plan& plan, const Limits& limits);
 double working_bytes(const Plan& plan, std::int64_t batch_size, const Limits& limits);
 /// Of one copy of the weights that training changes.
 double trained_bytes(const Plan& plan);
-inline double stored_bytes(const Plan& plan) {
-  return trained_bytes(plan);
-}
 /// Of its instructions, and of the values that have come with it: frozen weights and constants.
 std::uint64_t footprint_of(const Plan& plan);
 
