@@ -64,9 +64,9 @@ Preparation fit_likeliest(const Recipe& recipe, const RawData& rows) {
 }
 
 Draft draft_table(const InitArguments& arguments) {
-  if (!arguments.label) throw Error("a table needs --label, with a column's name or its number");
   const RawFile file{DataKind::table, arguments.file, arguments.format};
   const RawData rows = file.load();
+  if (!arguments.label) throw Error("a table needs --label, with a column's name or its number");
   Recipe recipe{.label = column_of(*arguments.label)};
   for (const std::string& word : arguments.ignore) recipe.ignore.push_back(column_of(word));
   for (const std::string& word : arguments.categories) recipe.categories.push_back(column_of(word));

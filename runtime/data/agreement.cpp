@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 
 #include "runtime/core/text.hpp"
 #include "runtime/data/input.hpp"
@@ -28,45 +29,48 @@ bool is_concentrated(const Column& column) {
   return std::abs(column.mean) >= 0.7 * column.deviation;
 }
 
-std::string describe(const std::pair<std::string, const Column*>& site) {
-  return fmt::format("a mean of {:.4g} and a deviation of {:.4g} at {}", site.second->mean,
-                     site.second->deviation, site.first);
+using Site = std::pair<std::string, const Column*>;
+
+/// Two sites that are `apart`, and next to each other in the order of `key`. The extremes would not
+/// do: among many small sites they differ widely by chance.
+template <class Key, class Apart>
+std::optional<std::string> find_gap(std::vector<Site> sites, const Key& key, const Apart& apart) {
+  std::ranges::stable_sort(sites, {}, [&](const Site& site) { return key(*site.second); });
+  const auto low = std::ranges::adjacent_find(
+      sites, [&](const Site& a, const Site& b) { return apart(*a.second, *b.second); });
+  if (low == sites.end()) return {};
+  const auto describe = [](const Site& site) {
+    return fmt::format("a mean of {:.4g} and a deviation of {:.4g} at {}", site.second->mean,
+                       site.second->deviation, site.first);
+  };
+  return fmt::format("column {} has {}, but {}", quote(low->second->name), describe(low[0]),
+                     describe(low[1]));
 }
 
 std::optional<std::string> check_numbers(const ColumnBySite& all) {
-  std::vector<std::pair<std::string, const Column*>> sites;
+  std::vector<Site> sites;
   for (const auto& [site, own] : all) {
     if (own->count >= least_rows_compared && own->deviation > 0) sites.emplace_back(site, own);
   }
-  if (sites.size() < 2) return {};
-  const auto by_size = [](const auto& site) { return root_mean_square(*site.second); };
-  const auto by_mean = [](const auto& site) { return site.second->mean; };
-  const auto contrast = [](const auto& low, const auto& high) {
-    return fmt::format("column {} has {}, but {}", quote(low.second->name), describe(low),
-                       describe(high));
+  const auto is_scaled = [](const Column& small, const Column& large, double ratio, double spread) {
+    return is_concentrated(small) && is_concentrated(large) &&
+           root_mean_square(large) >= ratio * root_mean_square(small) &&
+           large.deviation >= spread * small.deviation;
   };
-
-  auto concentrated = sites;
-  std::erase_if(concentrated, [](const auto& site) { return !is_concentrated(*site.second); });
-  if (concentrated.size() >= 2) {
-    const auto [small, large] = std::ranges::minmax(concentrated, {}, by_size);
-    const double ratio = by_size(large) / by_size(small);
-    const double spread = large.second->deviation / small.second->deviation;
-    if (ratio >= unit_ratio && spread >= 10) {
-      throw Error(detail::printable(
-          contrast(small, large) +
-          ", as if in another unit; convert one, or list the column in varies_by_site"));
-    }
-    if (ratio >= 8 && spread >= 4) return contrast(small, large);
+  const auto plain = find_gap(sites, root_mean_square, [&](const Column& a, const Column& b) {
+    return is_scaled(a, b, unit_ratio, 10);
+  });
+  if (plain) {
+    throw Error(detail::printable(
+        *plain + ", as if in another unit; convert one, or list the column in varies_by_site"));
   }
-  if (const auto [small, large] = std::ranges::minmax(sites, {}, by_size);
-      by_size(large) >= unit_ratio * by_size(small)) {
-    return contrast(small, large);
-  }
-  const auto [low, high] = std::ranges::minmax(sites, {}, by_mean);
-  const double reach = 4 * (low.second->deviation + high.second->deviation);
-  if (by_mean(high) - by_mean(low) > reach) return contrast(low, high);
-  return {};
+  auto doubt = find_gap(sites, root_mean_square, [&](const Column& a, const Column& b) {
+    return is_scaled(a, b, 8, 4) || root_mean_square(b) >= unit_ratio * root_mean_square(a);
+  });
+  if (doubt) return doubt;
+  return find_gap(sites, std::mem_fn(&Column::mean), [](const Column& a, const Column& b) {
+    return b.mean - a.mean > 4 * (a.deviation + b.deviation);
+  });
 }
 
 std::optional<std::string> check_categories(const ColumnBySite& sites, bool is_label) {
@@ -85,7 +89,13 @@ std::optional<std::string> check_categories(const ColumnBySite& sites, bool is_l
 
   std::optional<std::string> doubt;
   for (const auto& [site, own] : sites) {
-    if (const auto pair = respelled(own->categories, usual->categories)) {
+    const auto pair = respelled(own->categories, usual->categories);
+    // Two categories that some site has side by side are not one.
+    const auto has_both = [&](const auto& list) {
+      return std::ranges::count(list.first, pair->first) > 0 &&
+             std::ranges::count(list.first, pair->second) > 0;
+    };
+    if (pair && std::ranges::none_of(lists, has_both)) {
       throw Error(detail::printable(fmt::format(
           "column {} has {} at {}, but {} at {}; rename one, or list the column in varies_by_site",
           quote(own->name), quote(pair->first), site, quote(pair->second), usual_site)));

@@ -41,7 +41,7 @@ constexpr std::string_view categorical =
     "district city town zip zipcode postcode postal language diagnosis diagnoses diag dx icd "
     "disease condition procedure drug medication atc snomed loinc cpt drg gene species breed "
     "occupation job industry hospital site clinic ward department specialty product brand category "
-    "type class kind label group ";
+    "type class kind label group target outcome topic intent ";
 
 bool is_in(std::string_view list, std::string_view word) {
   return list.find(" " + std::string(word) + " ") != std::string_view::npos;
@@ -125,6 +125,11 @@ bool is_like_serial(std::string_view value) {
                          value.find('.') == std::string_view::npos);
 }
 
+/// With a digit, and without the point of a diagnosis such as "E11.9".
+bool is_like_code(std::string_view value) {
+  return std::ranges::any_of(value, is_digit) && value.find('.') == std::string_view::npos;
+}
+
 bool most_are(const ValueCounts& values, bool (*test)(std::string_view)) {
   const auto passing =
       std::ranges::count_if(values, [&](const auto& entry) { return test(entry.first); });
@@ -180,15 +185,15 @@ bool looks_like_ids(std::string_view name, const ValueCounts& values) {
 
   const std::vector<std::string> words = words_of(name);
   if (has_word(words, categorical)) return false;
-  // There are many people, and none has much of the data. A few categories usually have.
-  if (values.size() < 16 || 5 * commonest > cells) return false;
+  // Among many people, none has much of the data. Among categories, one usually has.
+  const bool is_even = 5 * commonest <= cells;
+  const std::size_t count = values.size();
+  if (count < (is_even ? 16 : 64)) return false;
   const bool is_id = !words.empty() && words.back() == "id";
   if (is_id || most_are(values, is_like_full_name) || most_are(values, is_like_serial)) return true;
-  return values.size() > 250 || (values.size() > 64 && cells <= 20 * std::ssize(values) &&
-                                 most_are(values, [](std::string_view value) {
-                                   return std::ranges::any_of(value, is_digit) &&
-                                          value.find('.') == std::string_view::npos;
-                                 }));
+  if (!is_even) return false;
+  return count > 250 ||
+         (count > 64 && cells <= 20 * std::ssize(values) && most_are(values, is_like_code));
 }
 
 bool are_too_many_categories(std::size_t distinct, std::size_t cells) {

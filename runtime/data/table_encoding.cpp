@@ -58,6 +58,7 @@ Coded code_column(const TableView& view, const Column& known, std::size_t first)
       unseen.push_back(row);
     }
   }
+  if (view.reader() == Reader::owner) warn_of_other_unit(view, known);
   if (unseen.empty()) return coded;
   detail::log(LogLevel::warning,
               fmt::format("{}: {}: {} was not seen in training, and counts as missing ({} such)",

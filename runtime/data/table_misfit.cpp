@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/core/text.hpp"
 #include "runtime/data/agreement.hpp"
 #include "runtime/data/table_view.hpp"
 
@@ -20,26 +21,23 @@ class Inspection {
         least_(std::max(min_rows, least_rows_compared)),
         groups_(group_numbers(view.grid(), holdout.group, view.reader())) {}
 
-  /// What is wrong with a column, or nothing.
-  std::string fault(const Column& known) const {
+  std::optional<std::string> misfit(const Column& known) const {
+    if (known.width() == 0) return {};
     const std::size_t column = view_.column(known.name);
     Tally all(groups_);
     for (std::size_t row = 0; row < view_.rows(); ++row) all.add(row);
     if (all.people() < least_) return {};
     if (has_marks() && is_unexpectedly_empty(view_, column, known)) {
-      return "has no value in any row";
+      return fmt::format("column {} has no value in any row", quote(known.name));
     }
     if (view_.is_among(column, view_.recipe().varies_by_site)) return {};
     const std::string_view cause =
         known.categories.empty() ? number_fault(column, known) : category_fault(column, known);
     if (cause.empty()) return {};
-    return fmt::format("{}; if that is right, start a new run with the column in varies_by_site",
-                       cause);
+    return fmt::format(
+        "column {} {}; if that is right, start a new run with the column in varies_by_site",
+        quote(known.name), cause);
   }
-
- private:
-  /// A preparation of Weft 0.1 does not tell what its survey saw.
-  bool has_marks() const { return !holdout_.by_position; }
 
   std::string_view number_fault(std::size_t column, const Column& known) const {
     constexpr double far = 20;  // Deviations.
@@ -72,6 +70,10 @@ class Inspection {
     }
     return {};
   }
+
+ private:
+  /// A preparation of Weft 0.1 does not tell what its survey saw.
+  bool has_marks() const { return !holdout_.by_position; }
 
   /// One new category alone is ordinary, as is a new site's own name.
   std::string_view category_fault(std::size_t column, const Column& known) const {
@@ -122,15 +124,21 @@ bool is_unexpectedly_empty(const TableView& view, std::size_t column, const Colu
 std::optional<std::string> table_misfit(const TableView& view, const Fitted& fitted,
                                         const Holdout& holdout, std::int64_t min_rows) {
   const Inspection inspection(view, holdout, min_rows);
-  std::vector<const Column*> columns;
-  for (const Column& known : fitted.summary.features) columns.push_back(&known);
-  if (fitted.recipe.task == Task::regression) columns.push_back(&fitted.summary.label);
-  for (const Column* known : columns) {
-    if (known->width() == 0) continue;
-    const std::string fault = inspection.fault(*known);
-    if (!fault.empty()) return fmt::format("column {} {}", quote(known->name), fault);
+  for (const Column& known : fitted.summary.features) {
+    if (auto cause = inspection.misfit(known)) return cause;
   }
-  return {};
+  if (fitted.recipe.task != Task::regression) return {};
+  return inspection.misfit(fitted.summary.label);
+}
+
+void warn_of_other_unit(const TableView& view, const Column& known) {
+  const std::size_t column = view.column(known.name);
+  if (!known.categories.empty() || view.is_among(column, view.recipe().varies_by_site)) return;
+  const Holdout none;
+  const std::string_view cause = Inspection(view, none, 1).number_fault(column, known);
+  if (cause.empty()) return;
+  detail::log(LogLevel::warning,
+              fmt::format("{}: column {} {}", view.grid().file, quote(known.name), cause));
 }
 
 }  // namespace weft::data

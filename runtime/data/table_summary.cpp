@@ -40,7 +40,8 @@ class Summarizer {
       view_.check_rename(column);
       return marked(numbers(column, {}), column);
     }
-    if (withholds_ids && holds_ids(column, true)) {
+    // A few classes are no list of people, even in a column called "name".
+    if (withholds_ids && values(column).size() > 4 && holds_ids(column, true)) {
       view_.fail(fmt::format(
           "the label {} looks like names or ids, which stay at the site unless its owner sets "
           "min_rows = 1",

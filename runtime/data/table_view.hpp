@@ -115,6 +115,8 @@ Summary summarize_table(const TableView& view, const std::vector<bool>& held,
 RowSource encode_table(const TableView& view, const Fitted& fitted, bool with_labels);
 std::optional<std::string> table_misfit(const TableView& view, const Fitted& fitted,
                                         const Holdout& holdout, std::int64_t min_rows);
+/// For rows to predict or test on, which may lie far from the training data on purpose.
+void warn_of_other_unit(const TableView& view, const Column& known);
 /// Whether a column has no value, although the training data makes that unlikely.
 bool is_unexpectedly_empty(const TableView& view, std::size_t column, const Column& known);
 

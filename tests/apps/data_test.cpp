@@ -86,10 +86,10 @@ struct Tables : Workspace {
 BOOST_FIXTURE_TEST_SUITE(raw_data, Tables)
 
 BOOST_AUTO_TEST_CASE(a_table_goes_from_a_job_file_to_predictions) {
-  BOOST_TEST(mentions(trained(table_job), {"3 inputs", "2 classes: \"no\", \"yes\"", "holdout_auc",
-                                           "site-1", "20 rows held out"}));
+  BOOST_TEST(mentions(trained(table_job), {"3 inputs", "2 classes: \"no\", \"yes\"",
+                                           "holdout_mean_site_auc", "site-1", "27 rows held out"}));
   const auto last = metrics().back();
-  BOOST_TEST(last.at("samples") == 3 * 120);
+  BOOST_TEST(last.at("samples") == 3 * (160 - 29 - 27));
   BOOST_TEST(last.at("holdout_sites") == 2);
   BOOST_TEST(last.at("holdout_accuracy") > 0.85);
   BOOST_TEST(last.at("test_auc") > 0.97);
@@ -130,7 +130,7 @@ BOOST_AUTO_TEST_CASE(a_regression_reports_and_predicts_in_the_labels_unit) {
 BOOST_AUTO_TEST_CASE(a_binary_task_takes_one_logit) {
   trained(edited(table_job, {{"out = 2", "out = 1"}, {"cross_entropy", "bce_with_logits"}}));
   BOOST_TEST(metrics().back().at("test_accuracy") > 0.85);
-  BOOST_TEST(metrics().back().at("holdout_auc") > 0.95);
+  BOOST_TEST(metrics().back().at("holdout_mean_site_auc") > 0.95);
   BOOST_TEST(mentions(predicted("days,town\n1099,Oslo\n"), {"\n1,\"yes\","}));
 }
 
@@ -228,7 +228,7 @@ BOOST_AUTO_TEST_CASE(real_sites_agree_on_categories_or_are_named) {
 BOOST_AUTO_TEST_CASE(arrays_are_evaluated_at_the_sites_too) {
   const Outcome outcome = train({{"[evaluate]", "[evaluate]\nholdout = 0.2"}});
   BOOST_TEST_REQUIRE(outcome.status == 0, outcome.err);
-  BOOST_TEST(metrics().back().at("samples") == 2 * 79);
+  BOOST_TEST(metrics().back().at("samples") == 2 * 76);
   BOOST_TEST(metrics().back().at("holdout_sites") == 3);
   BOOST_TEST(metrics().back().at("holdout_accuracy") > 0.8);
 }
@@ -251,7 +251,8 @@ BOOST_AUTO_TEST_CASE(init_writes_jobs_that_train) {
     return trained(edited(outcome.out, {{"rounds = 10", "rounds = 1"}}));
   };
   const std::string rows = path("rows.csv");
-  BOOST_TEST(mentions(first_job({rows, "--label", "sick", "--ignore", "1"}), {"holdout_auc"}));
+  BOOST_TEST(
+      mentions(first_job({rows, "--label", "sick", "--ignore", "1"}), {"holdout_mean_site_auc"}));
   BOOST_TEST(mentions(first_job({rows, "--label", "4", "--ignore", "patient", "--delimiter", ","}),
                       {"holdout_rmse"}));
   BOOST_TEST(mentions(first_job({path("x.npy"), "--label", path("y.npy")}), {"holdout_accuracy"}));

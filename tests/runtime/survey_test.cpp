@@ -184,6 +184,15 @@ BOOST_AUTO_TEST_CASE(sites_that_plainly_disagree_are_named) {
   BOOST_TEST(logged() == "");
 }
 
+BOOST_AUTO_TEST_CASE(sites_that_differ_by_degrees_agree) {
+  std::map<std::string, std::string> sites;
+  for (int site = 0; site < 10; ++site) {
+    sites[word(site)] = table_with("v", spread(1 << site, 0.02 * (1 << site)));
+  }
+  BOOST_TEST(surveyed(sites).input().shape == (Shape{batch, 2}));
+  BOOST_TEST(logged() == "");
+}
+
 BOOST_AUTO_TEST_CASE(a_site_refuses_data_that_no_longer_fits) {
   const Preparation towns = pair(cycling({"Oslo", "Rome"}), cycling({"Oslo", "Rome"}));
   const std::string cause = misfit(towns, cycling({"Bern", "Lima"}));
@@ -198,6 +207,8 @@ BOOST_AUTO_TEST_CASE(a_site_refuses_data_that_no_longer_fits) {
   BOOST_TEST(mentions(misfit(weights, spread(0.05, 0.001)), {"\"v\"", "another unit"}));
   BOOST_TEST(mentions(misfit(weights, cycling({"NA"})), {"\"v\" has no value"}));
   BOOST_TEST(misfit(weights, spread(3, 0.03)) == "");
+  weights.features(table(table_with("v", spread(50'000, 1000))));
+  BOOST_TEST(mentions(logged(), {"t.csv: column \"v\"", "another unit"}));
   BOOST_TEST(misfit(weights, [](int row) { return row == 0 ? "1e9" : "70"; }) == "");
 }
 
