@@ -2,6 +2,8 @@
 //
 //   {"__metadata__": {"format": "pt"}, "w": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}}
 
+#include "runtime/data/safetensors.hpp"
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -12,7 +14,9 @@
 #include <utility>
 #include <weft/error.hpp>
 
-#include "runtime/data/formats.hpp"
+#include "runtime/core/access.hpp"
+#include "runtime/core/file.hpp"
+#include "runtime/core/text.hpp"
 
 namespace weft::data {
 namespace {
@@ -23,6 +27,7 @@ constexpr std::uint64_t longest_header = 100'000'000;  // The format's own limit
 constexpr const char* metadata_key = "__metadata__";
 constexpr const char* version_key = "weft_format";
 constexpr const char* format_version = "1";
+constexpr const char* preparation_key = "weft.preparation";
 
 struct Type {
   std::string_view code;
@@ -55,9 +60,20 @@ struct Entry {
 /// vast JSON is never built in memory.
 class Header final : public nlohmann::json_sax<Json> {
  public:
-  explicit Header(const Input& input) : input_(input) {}
+  explicit Header(Input& input) : input_(input) {}
+
+  /// Leaves the input at the first tensor.
+  void read() {
+    const std::uint64_t length = read_unsigned(input_, 8);
+    if (length > longest_header) {
+      input_.fail(fmt::format("its safetensors header claims {} bytes, over the limit of {}",
+                              length, longest_header));
+    }
+    Json::sax_parse(input_.read_text(length), this);
+  }
 
   std::vector<Entry> take_entries() { return std::move(entries_); }
+  const std::string& preparation() const { return preparation_; }
 
   bool start_object(std::size_t /*size*/) override { return ++depth_ <= 2 || misplaced(); }
   bool end_object() override {
@@ -84,6 +100,7 @@ class Header final : public nlohmann::json_sax<Json> {
         input_.fail(fmt::format("it is in Weft's format {}, and this version reads only format {}",
                                 quote(value), format_version));
       }
+      if (field_ == preparation_key) preparation_ = value;
       return true;
     }
     if (field_ != "dtype" || entries_.back().number) return misplaced();
@@ -137,7 +154,8 @@ class Header final : public nlohmann::json_sax<Json> {
                             field_.empty() ? "value" : quote(field_), quote(name_)));
   }
 
-  const Input& input_;
+  Input& input_;
+  std::string preparation_;
   std::vector<Entry> entries_;
   std::set<std::string> names_;
   int depth_ = 0;  // Of objects.
@@ -166,6 +184,31 @@ Stored check(const Entry& entry, const Input& input) {
   return stored;
 }
 
+std::string header_for(const std::vector<std::pair<std::string, detail::Array>>& arrays,
+                       const std::string& preparation) {
+  // "pt" tells loaders that the layouts are PyTorch's.
+  Json header{{metadata_key, {{"format", "pt"}, {version_key, format_version}}}};
+  if (!preparation.empty()) header[metadata_key][preparation_key] = preparation;
+  std::size_t end = 0;
+  for (const auto& [name, array] : arrays) {
+    if (name == metadata_key) throw Error("safetensors keeps the name __metadata__ for itself");
+    const detail::Spec& spec = array.spec;
+    header[name] = {{"dtype", std::ranges::find(types, number_of(spec.dtype), &Type::number)->code},
+                    {"shape", std::vector<std::int64_t>(spec.shape.begin(), spec.shape.end())},
+                    {"data_offsets", {end, end + spec.bytes()}}};
+    end += spec.bytes();
+  }
+  std::string text;
+  try {
+    text = header.dump();
+  } catch (const Json::type_error&) {
+    throw Error("the name of a tensor is not UTF-8");
+  }
+  text.append(7 - (text.size() + 7) % 8, ' ');  // So that the elements are aligned.
+  const auto length = std::bit_cast<std::array<char, 8>>(std::uint64_t{text.size()});
+  return text.insert(0, length.data(), length.size());
+}
+
 }  // namespace
 
 bool is_safetensors(std::string_view start) {
@@ -174,13 +217,8 @@ bool is_safetensors(std::string_view start) {
 }
 
 std::vector<Stored> read_safetensors_header(Input& input) {
-  const std::uint64_t length = read_unsigned(input, 8);
-  if (length > longest_header) {
-    input.fail(fmt::format("its safetensors header claims {} bytes, over the limit of {}", length,
-                           longest_header));
-  }
   Header header(input);
-  Json::sax_parse(input.read_text(length), &header);
+  header.read();
 
   std::vector<Stored> arrays;
   for (const Entry& entry : header.take_entries()) arrays.push_back(check(entry, input));
@@ -202,27 +240,32 @@ std::vector<Stored> read_safetensors_header(Input& input) {
   return arrays;
 }
 
+std::string read_safetensors_preparation(Input& input) {
+  Header header(input);
+  header.read();
+  return header.preparation();
+}
+
 std::string safetensors_header(const std::vector<std::pair<std::string, detail::Array>>& arrays) {
-  // "pt" tells loaders that the layouts are PyTorch's.
-  Json header{{metadata_key, {{"format", "pt"}, {version_key, format_version}}}};
-  std::size_t end = 0;
-  for (const auto& [name, array] : arrays) {
-    if (name == metadata_key) throw Error("safetensors keeps the name __metadata__ for itself");
-    const detail::Spec& spec = array.spec;
-    header[name] = {{"dtype", std::ranges::find(types, number_of(spec.dtype), &Type::number)->code},
-                    {"shape", std::vector<std::int64_t>(spec.shape.begin(), spec.shape.end())},
-                    {"data_offsets", {end, end + spec.bytes()}}};
-    end += spec.bytes();
-  }
-  std::string text;
+  return header_for(arrays, {});
+}
+
+void write_safetensors(const std::filesystem::path& file, const Weights& weights,
+                       const std::string& preparation) {
+  std::vector<std::pair<std::string, detail::Array>> arrays;
+  for (const auto& [name, tensor] : weights) arrays.emplace_back(name, detail::fetch(tensor));
+  // Widest first, so that every tensor is aligned for a reader that maps the file.
+  std::ranges::stable_sort(arrays, std::greater(),
+                           [](const auto& named) { return size_of(named.second.spec.dtype); });
+  std::string header;
   try {
-    text = header.dump();
-  } catch (const Json::type_error&) {
-    throw Error("the name of a tensor is not UTF-8");
+    header = header_for(arrays, preparation);
+  } catch (const Error& error) {
+    throw Error(detail::printable(fmt::format("cannot write {}: {}", file.string(), error.what())));
   }
-  text.append(7 - (text.size() + 7) % 8, ' ');  // So that the elements are aligned.
-  const auto length = std::bit_cast<std::array<char, 8>>(std::uint64_t{text.size()});
-  return text.insert(0, length.data(), length.size());
+  std::vector<std::span<const std::byte>> parts{std::as_bytes(std::span(header))};
+  for (const auto& [name, array] : arrays) parts.emplace_back(array.bytes());
+  detail::replace_file(file, parts);
 }
 
 }  // namespace weft::data

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <weft/model_info.hpp>
 #include <weft/onnx.hpp>
 
 #include "runtime/core/access.hpp"
@@ -336,6 +337,13 @@ void weft::save_onnx(const std::filesystem::path& file, const Plan& model,
     const detail::Untracked untracked;
     onnx::Graph graph = onnx::Exporter(model).graph();
     if (preparation) graph.preparation = data::to_json(*preparation);
+    if (const auto info = info_of(model); info && info->preparation) {
+      const std::string own = data::to_json(*info->preparation);
+      if (preparation && graph.preparation != own) {
+        throw Error("it was trained with another preparation");
+      }
+      graph.preparation = own;
+    }
     onnx::write_graph(file, graph);
   } catch (const Error& error) {
     throw Error(fmt::format("cannot export the model: {}", error.what()));

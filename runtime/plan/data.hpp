@@ -10,6 +10,10 @@
 #include "runtime/core/cell.hpp"
 #include "runtime/core/program.hpp"
 
+namespace weft {
+struct ModelInfo;
+}
+
 namespace weft::detail {
 
 /// What a Plan is made of.
@@ -29,6 +33,7 @@ struct PlanData {
   std::vector<Array> constants;
   Program training;
   Program evaluation;
+  std::shared_ptr<const ModelInfo> info;  ///< Or null. It is in files, and in no message.
 
   std::size_t output_count() const { return evaluation.outputs.size(); }
   const Spec& input(std::size_t i) const { return evaluation.specs[evaluation.inputs[i]]; }

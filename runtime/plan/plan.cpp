@@ -184,6 +184,7 @@ Weights Plan::weights() const {
 
 Plan Plan::with_weights(const Weights& weights) const {
   PlanData copy = data();
+  copy.info.reset();
   const Weights fitted = Layout::of(copy).fit(weights);
   for (auto& weight : copy.weights) weight.value = fetch(fitted.at(weight.name));
   return Plan(std::make_shared<const PlanData>(std::move(copy)));

@@ -19,7 +19,8 @@ namespace weft {
 Plan load_onnx(const std::filesystem::path& file);
 
 /// Writes what `model` computes in evaluation, with its weights, and replaces the file in one step.
-/// A preparation goes into the file's metadata. The graph still takes prepared rows.
+/// The preparation, by default that of the model's ModelInfo, goes into the file's metadata. Throws
+/// if the two differ. The graph still takes prepared rows.
 void save_onnx(const std::filesystem::path& file, const Plan& model,
                const std::optional<Preparation>& preparation = {});
 
