@@ -7,6 +7,7 @@
 #include <random>
 #include <ranges>
 #include <utility>
+#include <weft/model_info.hpp>
 #include <weft/ops.hpp>
 
 #include "actors/driver/round_metrics.hpp"
@@ -23,8 +24,7 @@ namespace weft::actors {
 namespace {
 
 constexpr std::int64_t most_summed = detail::most_summed_sites;
-// In a checkpoint's settings and in its state.
-constexpr std::string_view rows_setting = "number of rows at ";
+// In a checkpoint's state.
 constexpr const char* controls_after_entry = "weft/controls_after";
 
 std::shared_ptr<Strategy> strategy_of(const FederationOptions& options) {
@@ -52,29 +52,6 @@ std::vector<std::string> personal_weights(const Plan& model, const FederationOpt
 std::string new_job_id() {
   std::random_device random;
   return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
-}
-
-/// All that the epsilon of a job's rounds depends on.
-std::string privacy_of(const Install& install) {
-  const auto& privacy = install.method.privacy;
-  if (!privacy) return "";
-  const Schedule& schedule = install.config.schedule;
-  return fmt::format("noise {}, epsilon {} over {} rounds, delta {}, batch {}, epochs {}, steps {}",
-                     privacy->noise.value_or(0), privacy->epsilon.value_or(0),
-                     install.method.private_rounds, privacy->delta, schedule.batch, schedule.epochs,
-                     schedule.steps.value_or(0));
-}
-
-/// What a checkpoint's weights, and the sites' own state, would be meaningless without.
-std::map<std::string, std::string> settings_of(const Install& install, const Strategy& strategy,
-                                               std::uint64_t seed) {
-  return {{"model", install.config.model.fingerprint()},
-          {"loss", install.config.loss.fingerprint()},
-          {"dataset", install.config.dataset},
-          {"seed", std::to_string(seed)},
-          {"strategy", strategy.name()},
-          {"privacy setting", privacy_of(install)},
-          {"list of personal weights", fmt::format("{}", fmt::join(install.method.personal, " "))}};
 }
 
 RoundResult::Work work_of(const Activity& activity, Time start) {
@@ -138,11 +115,12 @@ Rounds::Rounds(Install& install, const FederationOptions& options, Membership me
       strategy_(strategy_of(options)),
       quorum_(std::max({options.quorum, strategy_->needs().least_sites,
                         options.secure_aggregation ? options.secure_aggregation->threshold : 0})),
+      start_quorum_(std::max(quorum_, options.start_quorum)),
       buffer_(std::max<std::int64_t>(0, strategy_->needs().buffer)),
       notice_(std::move(notice)),
       method_(install.method),
       job_(new_job_id()),
-      settings_(settings_of(install, *strategy_, seed_)),
+      identity_(install, options, strategy_->name()),
       members_(std::move(members)),
       aggregation_(install.config.model, install.method, strategy_, options.compressor) {
   if (const auto& secure = method_.secure_aggregation) {
@@ -160,6 +138,10 @@ Rounds::Rounds(Install& install, const FederationOptions& options, Membership me
                             quorum_ > options.quorum ? strategy_->name() : "the quorum", quorum_,
                             members_.known()));
   }
+  if (members_.known() < start_quorum_) {
+    throw Error(fmt::format("the job starts with {} sites, and there are {}", start_quorum_,
+                            members_.known()));
+  }
   if (members_.known() < buffer_ && !members_.is_open()) {
     throw Error(fmt::format("a buffer of {} needs as many sites, and there are {}", buffer_,
                             members_.known()));
@@ -174,12 +156,6 @@ Rounds::Rounds(Install& install, const FederationOptions& options, Membership me
 }
 
 void Rounds::resume(const Checkpoint& checkpoint) {
-  for (const auto& [name, value] : checkpoint.settings) {
-    if (settings_.contains(name) && settings_.at(name) != value) {
-      throw Error(fmt::format("cannot resume: the checkpoint is of a job with another {}", name));
-    }
-    if (name.starts_with(rows_setting)) settings_[name] = value;
-  }
   Weights state = checkpoint.state;
   if (const auto entry = state.extract(controls_after_entry)) {
     controls_after_ = entry.mapped().item<std::int64_t>();
@@ -224,6 +200,7 @@ std::future<RoundResult> Rounds::start_round(const Peers& living, const Post& po
   advanced(0);
   notice_->post([&](JobStatus& status) { status.round = round; });
   auto future = tally_.emplace(std::move(tally)).promise.get_future();
+  phase_ = Phase::running;
   lock.unlock();
   post(std::move(request));
   return future;
@@ -239,21 +216,20 @@ std::future<SiteEvaluations> Rounds::start_evaluation(Task task, const Peers& li
   lineup_ = members_.lineup(members_.living(), 0);
   lineup_->deadline = deadline_;
   auto future = trial_.emplace().promise.get_future();
+  phase_ = Phase::running;
   lock.unlock();
   post(std::move(request));
   return future;
 }
 
 void Rounds::cancel(const Post& post) {
-  std::unique_lock lock(mutex_);
-  cancelled_ = tally_ || trial_;
-  lock.unlock();
-  post(pack(0, Nudge{}));
+  Phase running = Phase::running;
+  if (phase_.compare_exchange_strong(running, Phase::cancelled)) post(pack(0, Nudge{}));
 }
 
 Plan Rounds::model() const {
   const std::lock_guard lock(mutex_);
-  return aggregation_.model();
+  return with_info(aggregation_.model(), {identity_.preparation(), method_.personal});
 }
 
 Checkpoint Rounds::checkpoint() {
@@ -262,8 +238,14 @@ Checkpoint Rounds::checkpoint() {
   members_.pin(rounds_);
   Weights state = aggregation_.state();
   if (controls_after_ > 0) state[controls_after_entry] = tensor(std::vector{controls_after_});
-  return {job_, rounds_, settings_, aggregation_.trained(), std::move(state), members_.bases(),
-          {},   epsilon_};
+  Checkpoint checkpoint{.job = job_,
+                        .round = rounds_,
+                        .model = aggregation_.trained(),
+                        .state = std::move(state),
+                        .sites = members_.bases(),
+                        .epsilon = epsilon_};
+  identity_.record_in(checkpoint);
+  return checkpoint;
 }
 
 void Rounds::confirm(std::int64_t round) {
@@ -273,7 +255,7 @@ void Rounds::confirm(std::int64_t round) {
 
 bool Rounds::can_start_without(const Dropouts& dropped) {
   const std::lock_guard lock(mutex_);
-  return members_.is_open() && members_.living() - std::ssize(dropped) >= quorum_;
+  return members_.is_open() && members_.living() - std::ssize(dropped) >= start_quorum_;
 }
 
 void Rounds::installed() {
@@ -295,13 +277,14 @@ void Rounds::advanced(double fraction) {
 
 void Rounds::take(const std::string& site, const Outcome& update, std::int64_t round) {
   const std::lock_guard lock(mutex_);
+  identity_.note_data(site, update.data_digest);
   if (trial_) {
     if (!update.evaluation || update.evaluation->rows == 0) throw Error("it evaluated no row");
     trial_->result.sites[site] = *update.evaluation;
     return;
   }
   Tally& tally = tally_.value();
-  if (method_.privacy && update.rows > 0) check_rows(site, update.rows);
+  if (method_.privacy && update.rows > 0) identity_.check_rows(site, update.rows);
   tally.epsilon = std::max(tally.epsilon, update.epsilon.value_or(0));
   if (tally.sum) return tally.sum->take(site, update.parcels, detail::words_of(update.weights));
   if (update.rows == 0) throw Error("it has no rows");
@@ -318,15 +301,8 @@ void Rounds::take(const std::string& site, const Outcome& update, std::int64_t r
   tally.bases[site] = round;
   if (update.lost_controls && method_.controls) tally.lost_controls = site;
   tally.result.samples += update.samples;
-  tally.loss += update.loss * static_cast<double>(update.samples);
-}
-
-void Rounds::check_rows(const std::string& site, std::int64_t rows) {
-  const std::string& first =
-      settings_.try_emplace(std::string(rows_setting) + site, std::to_string(rows)).first->second;
-  if (first == std::to_string(rows)) return;
-  throw Error(fmt::format("it has {} rows, and the epsilon of this job rests on the {} that it had",
-                          rows, first));
+  tally.loss_sum += update.loss * update.loss_weight;
+  tally.loss_weight += update.loss_weight;
 }
 
 void Rounds::settled(const std::string& site, const Activity& activity) {
@@ -358,7 +334,7 @@ Recall Rounds::recall() {
 // A promise is kept last, since whoever waits may start the next round at once.
 bool Rounds::finish(Dropouts dropped) {
   const std::lock_guard lock(mutex_);
-  cancelled_ = false;  // Too late for this round, and not meant for the next.
+  phase_ = Phase::idle;  // A cancel is too late for this round, and not meant for the next.
   if (trial_) {
     Trial trial = *std::exchange(trial_, {});
     trial.result.all = detail::combine(trial.result.sites);
@@ -390,7 +366,7 @@ bool Rounds::finish(Dropouts dropped) {
 
 void Rounds::cancelled() {
   const std::lock_guard lock(mutex_);
-  cancelled_ = false;
+  phase_ = Phase::idle;
   const auto error = [](const std::string& what) {
     return std::make_exception_ptr(RoundError(what + " was cancelled", {}));
   };
@@ -413,7 +389,8 @@ void Rounds::add_sum(Tally& tally) {
     aggregation_.add({.site = "the secure sum", .rows = mean.rows}, mean.weights);
     result.samples = mean.samples;
     result.clipped = mean.clipped;
-    tally.loss = mean.loss * static_cast<double>(mean.samples);
+    tally.loss_weight = mean.loss_weight;
+    tally.loss_sum = mean.loss * tally.loss_weight;
   } catch (const Error& error) {
     throw Error(fmt::format("gave no sum: {}", error.what()));
   }
@@ -450,12 +427,13 @@ void Rounds::complete(Tally& tally) {
   for (const auto& [site, round] : tally.bases) {
     members_.counted(site, round);
     result.sites.push_back(site);
+    if (identity_.take_change(site)) result.changed_data.push_back(site);
   }
   result.weights = aggregation_.model().weights();
   if (method_.privacy) {
     result.epsilon = epsilon_ = std::max(epsilon_, tally.epsilon);
-  } else {
-    result.train_loss = tally.loss / static_cast<double>(std::max<std::int64_t>(result.samples, 1));
+  } else if (tally.loss_weight > 0) {
+    result.train_loss = tally.loss_sum / tally.loss_weight;
   }
   result.seconds = seconds(Clock::now() - tally.started);
   record_round(result, change);
@@ -475,6 +453,7 @@ void Rounds::post_outcomes(const RoundResult& result) {
 void Rounds::ended(const std::string& reason) {
   const std::lock_guard lock(mutex_);
   ended_ = reason;
+  phase_ = Phase::idle;
   running_.set(0);
   if (!installed_) break_promise(opening_, reason);
   if (auto trial = std::exchange(trial_, {})) {

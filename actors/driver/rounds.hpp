@@ -10,6 +10,7 @@
 
 #include "actors/driver/board.hpp"
 #include "actors/driver/membership.hpp"
+#include "actors/driver/run_identity.hpp"
 #include "monitoring/instruments.hpp"
 #include "runtime/federated/aggregation.hpp"
 
@@ -26,7 +27,8 @@ class Rounds final : public Client {
   /// Hands a Run to the scheduler.
   using Post = std::function<void(Packet)>;
 
-  /// `install` is the options' installation(). This gives it its job's id.
+  /// `install` is the options' installation(). This gives it its job's id and, on a resume,
+  /// the checkpoint's preparation and rule for the holdout.
   Rounds(Install& install, const FederationOptions& options, Membership members,
          std::shared_ptr<Board::Notice> notice);
 
@@ -46,7 +48,7 @@ class Rounds final : public Client {
   void advanced(double fraction) override;
   void take(const std::string& site, const Outcome& update, std::int64_t round) override;
   void settled(const std::string& site, const Activity& activity) override;
-  bool is_cancelled() const override { return cancelled_; }
+  bool is_cancelled() const override { return phase_ == Phase::cancelled; }
   void cancelled() override;
   Fetch request(const std::string& site) override;
   Recall recall() override;
@@ -56,11 +58,14 @@ class Rounds final : public Client {
  private:
   using Clock = std::chrono::steady_clock;
 
+  enum class Phase : std::uint8_t { idle, running, cancelled };
+
   struct Tally {
     RoundResult result;
     std::int64_t living = 0;
     Membership::Bases bases;  ///< Of the sites in the result.
-    double loss = 0;          ///< Summed over the samples.
+    double loss_sum = 0;      ///< Of the sites' losses, each times its denominator.
+    double loss_weight = 0;   ///< The sum of those denominators.
     double epsilon = 0;
     std::optional<std::string> lost_controls;  ///< A site that has.
     std::optional<detail::SumServer> sum;
@@ -77,8 +82,6 @@ class Rounds final : public Client {
   // These need the lock.
   void require_idle() const;
   void resume(const Checkpoint& checkpoint);
-  /// Throws if a site of a private job has had another number of rows.
-  void check_rows(const std::string& site, std::int64_t rows);
   /// Throws if the round cannot count.
   void complete(Tally& tally);
   /// Hands the strategy a finished secure sum, as one update.
@@ -90,16 +93,18 @@ class Rounds final : public Client {
   const std::optional<Duration> deadline_;
   const std::shared_ptr<Strategy> strategy_;
   const std::int64_t quorum_;
+  const std::int64_t start_quorum_;
   const std::int64_t buffer_;
   const std::shared_ptr<Board::Notice> notice_;
   const detail::Method method_;
   std::atomic<double> progress_ = 0;
-  std::atomic<bool> cancelled_ = false;
+  /// Not under the lock, so that cancel() does not wait for a strategy.
+  std::atomic<Phase> phase_ = Phase::idle;
 
   mutable std::mutex mutex_;
   monitoring::Portion running_{series(monitoring::Metric::federations), 1};
   std::string job_;
-  std::map<std::string, std::string> settings_;
+  RunIdentity identity_;
   Membership members_;
   detail::Aggregation aggregation_;
   std::int64_t rounds_ = 0;     ///< That have succeeded.

@@ -5,6 +5,7 @@
 #include "checkpoint_generated.h"
 #include "runtime/core/access.hpp"
 #include "runtime/core/ranges.hpp"
+#include "runtime/data/summary.hpp"
 #include "runtime/plan/container.hpp"
 
 namespace weft {
@@ -64,9 +65,12 @@ void Checkpoint::save(const std::filesystem::path& file) const {
   const auto site_list = encode_list(builder, sites, [&](const auto& entry) {
     return schema::CreateNamedNumber(builder, builder.CreateString(entry.first), entry.second);
   });
+  const auto note_list = encode_texts(builder, notes);
+  const auto json = preparation ? builder.CreateString(data::to_json(*preparation)) : 0;
+  const auto digest_list = encode_texts(builder, data_digests);
   builder.Finish(schema::CreateCheckpointFile(builder, id, round, setting_list, model_list,
-                                              state_list, site_list, encode_texts(builder, notes),
-                                              epsilon));
+                                              state_list, site_list, note_list, epsilon, json,
+                                              digest_list, holdout_by_position));
   write_container(file, checkpoint_kind, builder, arrays);
 }
 
@@ -83,6 +87,11 @@ Checkpoint Checkpoint::load(const std::filesystem::path& file) {
     checkpoint.settings = decode_texts(*root.settings());
     checkpoint.notes = decode_texts(*root.notes());
     checkpoint.epsilon = not_negative(root.epsilon(), "its epsilon");
+    if (const auto* json = root.preparation()) {
+      checkpoint.preparation = data::read_preparation(json->string_view());
+    }
+    if (const auto* digests = root.data_digests()) checkpoint.data_digests = decode_texts(*digests);
+    checkpoint.holdout_by_position = root.holdout_by_position();
     for (const auto* site : *root.sites()) {
       checkpoint.sites[site->name()->str()] = checked_round(site->number(), checkpoint.round);
     }

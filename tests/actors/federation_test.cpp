@@ -1,6 +1,8 @@
 // Training on nodes, as a program sees it.
 
 #include <csignal>
+#include <latch>
+#include <weft/model_info.hpp>
 #include <weft/weft.hpp>
 
 #include "tests/actors/examples.hpp"
@@ -331,6 +333,98 @@ WEFT_NODES_TEST(gradients_on_several_nodes_are_clipped_by_their_joint_norm) {
     BOOST_TEST((gradient.place() == w.place()));
     BOOST_TEST(amax(abs(gradient - detach(w) / 5)).item() < 1e-6);
   }
+}
+
+BOOST_AUTO_TEST_CASE(cancel_returns_while_a_strategy_aggregates) {
+  struct Slow : FedAvg {
+    void add(const Contribution& update) override {
+      if (!std::exchange(has_waited, true)) {
+        entered.count_down();
+        released.wait();
+      }
+      FedAvg::add(update);
+    }
+    std::latch entered{1};
+    std::latch released{1};
+    bool has_waited = false;
+  };
+  Nodes nodes(Where::in_process);
+  const auto strategy = std::make_shared<Slow>();
+  Federation federation({nodes.start("north", published(9))}, small_job(), {.strategy = strategy});
+  auto round = federation.start_round();
+  strategy->entered.wait();
+  auto cancelling = std::async(std::launch::async, [&] { federation.cancel(); });
+  BOOST_TEST((cancelling.wait_for(patience) == std::future_status::ready));
+  strategy->released.count_down();
+  round.wait();
+  BOOST_TEST(federation.round().sites == Names{"north"});
+}
+
+BOOST_AUTO_TEST_CASE(a_change_of_a_sites_rows_is_named_once_also_across_a_resume) {
+  Nodes nodes(Where::in_process);
+  const std::vector<Node> sites{nodes.start("north", published(20)),
+                                nodes.start("south", published(20, 1))};
+  Federation first(sites, small_job());
+  BOOST_TEST(first.round().changed_data.empty());
+  nodes.cluster().site(sites[1]).replace("rows", small_rows(20, 2));
+  BOOST_TEST(first.round().changed_data == Names{"south"});
+  BOOST_TEST(first.round().changed_data.empty());
+  BOOST_TEST(mentions(nodes.log(), {"the data at south has changed"}));
+
+  const Scratch scratch;
+  first.checkpoint().save(scratch / "checkpoint");
+  nodes.cluster().site(sites[0]).replace("rows", small_rows(19));
+  Federation second(sites, small_job(), {.resume = Checkpoint::load(scratch / "checkpoint")});
+  BOOST_TEST(second.round().changed_data == Names{"north"});
+}
+
+BOOST_AUTO_TEST_CASE(the_training_loss_is_over_the_labels_that_count) {
+  // At the rate 0 the logits stay (1, 0), so a label's loss is log(1 + e) - 1 or log(1 + e).
+  const Tensor w = parameter("w", tensor<float>({1, 0}, {1, 2}));
+  const auto loss = [](const Tensor& out, const Tensor& y) { return cross_entropy(out, y); };
+  const TrainingConfig config{
+      .model = trace([&](const Tensor& x) { return matmul(x, w); }, {"x", {batch, 1}}),
+      .loss = trace(loss, {"out", {batch, 2}}, {"y", {batch}, DType::int64}),
+      .optimizer = optim::SGDOptions{.lr = 0},
+      .dataset = "rows"};
+  Nodes nodes(Where::in_process);
+  const auto site = [&](const std::string& name, const std::vector<std::int64_t>& labels) {
+    return nodes.start(name, {{"rows", {Dataset(ones({4, 1}), tensor(labels))}}});
+  };
+  const Node none = site("none", {-100, -100, -100, -100});
+  Federation all({site("all", {0, 0, 0, 0}), site("one", {1, -100, -100, -100}), none}, config);
+  BOOST_TEST(all.round().train_loss.value() == std::log1p(std::exp(1.0)) - 4.0 / 5,
+             boost::test_tools::tolerance(1e-6));
+  BOOST_TEST(!Federation({none}, config).round().train_loss.has_value());
+}
+
+BOOST_AUTO_TEST_CASE(a_resume_takes_the_checkpoints_preparation_and_refuses_another) {
+  const Scratch scratch;
+  const auto table = [&](int step) {
+    std::string text = "x,y\n";
+    for (int row = 0; row < 40; ++row)
+      text += std::to_string(row * step) + (row < 20 ? ",a\n" : ",b\n");
+    return RawData::load(DataKind::table, scratch.write("rows.csv", text));
+  };
+  const Preparation own = Preparation::fit({.label = "y"}, table(1));
+  nn::Linear net(1, 2);
+  const auto loss = [](const Tensor& out, const Tensor& y) { return cross_entropy(out, y); };
+  const TrainingConfig config{
+      .model = trace(net, own.input()),
+      .loss = trace(loss, {"out", {batch, 2}}, {"y", {batch}, DType::int64}),
+      .dataset = "rows"};
+  Nodes nodes(Where::in_process);
+  const Node site = nodes.start("north", {{"rows", {table(1)}}});
+  Federation first({site}, config, {.preparation = own});
+  first.round();
+  const Checkpoint checkpoint = first.checkpoint();
+
+  Federation second({site}, config, {.resume = checkpoint});
+  BOOST_TEST(same_bits(second.round().weights, first.round().weights));
+  BOOST_TEST(info_of(second.model()).value().preparation.value().classes() == own.classes());
+  const FederationOptions other{.preparation = Preparation::fit({.label = "y"}, table(2)),
+                                .resume = checkpoint};
+  BOOST_TEST(fails([&] { return Federation({site}, config, other); }, {"another preparation"}));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

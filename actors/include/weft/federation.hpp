@@ -61,7 +61,8 @@ struct FederationOptions {
   /// only a quorum need accept the job at the start.
   bool open = false;
 
-  /// Go on after this checkpoint's round, and not from the weights in the config's plan.
+  /// Go on after this checkpoint's round, and not from the weights in the config's plan. The frozen
+  /// weights, the holdout and the preparation, if one is given, must be the checkpoint's.
   std::optional<Checkpoint> resume;
   /// How many are planned, for ask_status. It limits only a job with a target epsilon.
   std::int64_t rounds = 0;
@@ -71,6 +72,9 @@ struct FederationOptions {
   /// After this long, an open federation starts without the sites that have not approved it, if it
   /// has a quorum. They take part once they have. By default, `patience`.
   std::optional<std::chrono::milliseconds> quorum_patience;
+  /// The fewest sites that must accept an open federation's job, or answer its survey, at the
+  /// start, if that is more than the quorum.
+  std::int64_t start_quorum = 0;
 
   /// Throws if these or the config are unsound, or do not fit each other. A Federation calls it.
   void check(const TrainingConfig& config) const;
@@ -117,13 +121,17 @@ struct RoundResult {
   std::vector<std::string> sites;  ///< Those whose updates are in it, by name.
   std::vector<Dropout> dropped;
   std::int64_t samples = 0;
-  /// The sites' losses, weighted by their samples. None under differential privacy.
+  /// The sites' losses, each weighted by its denominator: its samples, or its labels that count.
+  /// None under differential privacy, or if no site gave a loss.
   std::optional<double> train_loss;
   double seconds = 0;
   /// Under differential privacy: what the models so far reveal of a row, at the job's delta.
   std::optional<double> epsilon;
   std::int64_t clipped = 0;  ///< How many of the sites' values were beyond a secure sum's range.
   std::map<std::string, Work> work;  ///< By site.
+  /// The sites whose rows have changed since their last update, also across a resume. A private
+  /// job's sites do not tell.
+  std::vector<std::string> changed_data;
 };
 
 /// "lost", "late", "refused" or "unfit".
@@ -143,8 +151,8 @@ class RoundError : public Error {
 
 /// How a model does on the sites' held-out rows.
 struct SiteEvaluations {
-  /// Over the rows of all `sites`. No score of a row leaves its site, so `auc` is the mean of the
-  /// sites' own, weighted by rows.
+  /// Over the rows of all `sites`. No score of a row leaves its site, so with several sites it has
+  /// `mean_site_auc` and no `auc`.
   Evaluation all;
   std::map<std::string, Evaluation> sites;
   std::vector<RoundResult::Dropout> dropped;
@@ -185,7 +193,7 @@ class Federation {
 
   /// How far the running round has come, from 0 to 1.
   double progress() const;
-  /// The model after the last round that succeeded.
+  /// The model after the last round that succeeded, with its preparation as its ModelInfo.
   Plan model() const;
 
   /// The state after that round. Throws while a round is running. Sites keep what they need to go

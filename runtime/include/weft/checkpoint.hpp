@@ -6,7 +6,9 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
+#include <weft/preparation.hpp>
 #include <weft/tensor.hpp>
 
 namespace weft {
@@ -23,6 +25,15 @@ struct Checkpoint {
   std::map<std::string, std::int64_t> sites;
   std::map<std::string, std::string> notes;  ///< The caller's own.
   double epsilon = 0;                        ///< As in RoundResult, under differential privacy.
+  /// The one that the weights were trained with. A checkpoint of Weft 0.1 lacks it.
+  std::optional<Preparation> preparation;
+  /// By site, a digest of the rows that it last used, if it has sent one.
+  std::map<std::string, std::string> data_digests;
+  bool holdout_by_position = false;  ///< As Holdout::by_position: the run began in Weft 0.1.
+
+  /// Whether Weft 0.1 wrote it. Such a checkpoint does not record its preparation, its holdout or
+  /// its frozen weights, so a Federation cannot check them.
+  bool is_from_0_1() const { return settings.contains("model") && !settings.contains("holdout"); }
 
   /// Replaces the file in one step, and waits until that is on the disk. If it throws, as on a full
   /// disk, the old file is whole.

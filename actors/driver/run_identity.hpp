@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <weft/federation.hpp>
+
+#include "actors/messages/training.hpp"
+
+namespace weft::actors {
+
+/// What makes a federation's rounds one run, also across resumes: the settings that may not change,
+/// the preparation, and a digest of each site's rows.
+class RunIdentity {
+ public:
+  /// On a resume, throws unless the job is the checkpoint's, and gives `install` the checkpoint's
+  /// preparation and its rule for the holdout.
+  RunIdentity(Install& install, const FederationOptions& options, const std::string& strategy);
+
+  const std::optional<Preparation>& preparation() const { return preparation_; }
+  void record_in(Checkpoint& checkpoint) const;
+
+  /// Throws if a site of a private job has had another number of rows.
+  void check_rows(const std::string& site, std::int64_t rows);
+  /// Takes the digest that came with a site's update or evaluation, or an empty one. Throws if the
+  /// rows have changed and are held out by position, since training rows would then be held out.
+  void note_data(const std::string& site, const std::string& digest);
+  /// For a site whose update has counted: whether its rows have changed since the last that did.
+  /// Logs a change.
+  bool take_change(const std::string& site);
+
+ private:
+  using Texts = std::map<std::string, std::string>;
+
+  void resume(const Checkpoint& checkpoint);
+
+  Texts settings_;
+  std::optional<Preparation> preparation_;
+  Holdout holdout_;
+  Texts counted_digests_;  ///< By site, of its last update that counted.
+  Texts latest_digests_;
+};
+
+}  // namespace weft::actors
