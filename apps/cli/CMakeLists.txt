@@ -2,6 +2,8 @@ find_package(CLI11 2.1 REQUIRED)
 find_package(tomlplusplus 3.3 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
+target_sources(weft_actors PRIVATE ${PROJECT_SOURCE_DIR}/actors/driver/run_identity.cpp)
+
 add_executable(weft_cli
   certs.cpp
   child.cpp
@@ -12,6 +14,7 @@ add_executable(weft_cli
   evaluations.cpp
   export.cpp
   federation.cpp
+  folder_lock.cpp
   init.cpp
   inspect.cpp
   job.cpp
@@ -19,6 +22,7 @@ add_executable(weft_cli
   layers.cpp
   loss.cpp
   main.cpp
+  metrics_file.cpp
   model.cpp
   node.cpp
   optimizer.cpp
@@ -32,11 +36,14 @@ add_executable(weft_cli
   report/history.cpp
   report/keeper.cpp
   report/page.cpp
+  resume.cpp
   review.cpp
   run_folder.cpp
+  saved_model.cpp
   settings.cpp
   signals.cpp
   site.cpp
+  site_states.cpp
   status.cpp
   text.cpp
   trace.cpp

@@ -4,8 +4,7 @@
 
 #include "apps/cli/commands.hpp"
 #include "apps/cli/console.hpp"
-#include "apps/cli/raw.hpp"
-#include "apps/cli/run_folder.hpp"
+#include "apps/cli/saved_model.hpp"
 
 namespace weft::cli {
 
@@ -17,8 +16,8 @@ void run_export(const ExportArguments& arguments) {
     throw Error(
         fmt::format("--out would replace {}; choose another file", arguments.model.string()));
   }
-  const Plan model = load_model(arguments.model);
-  save_onnx(arguments.out, model, preparation_of(arguments.model));
+  const auto [model, info] = load_usable_model(arguments.model);
+  save_onnx(arguments.out, model, info.preparation);
   say(fmt::format("wrote {}", arguments.out.string()));
 }
 

@@ -165,6 +165,7 @@ void read_federation(const Setting& table, Job& job) {
   }
 
   if (const auto quorum = keys.find("quorum")) options.quorum = quorum->integer(1, max_count);
+  job.gives_quorum = keys.find("quorum").has_value();
   if (const auto fraction = keys.find("fraction")) {
     options.fraction = fraction->positive_number();
     if (options.fraction > 1) fraction->fail("must be at most 1: it is a share of the sites");

@@ -11,6 +11,7 @@
 #include "apps/cli/optimizer.hpp"
 #include "apps/cli/settings.hpp"
 #include "apps/cli/site.hpp"
+#include "apps/cli/text.hpp"
 
 namespace weft::cli {
 namespace {
@@ -115,13 +116,25 @@ void read_evaluate(const Setting& table, Job& job) {
     job.evaluation = read_data_files(keys, job);
 }
 
-Job build_job(const Setting& top, const std::optional<Preparation>& preparation,
-              std::optional<Port> input = {}) {
+/// Real sites have no column that says which site a row is at, so a model must not learn from it.
+void ignore_partition_column(const Cut& cut, Recipe& recipe) {
+  const auto is_it = [&](const std::string& name) {
+    return lower_case(name) == lower_case(cut.column);
+  };
+  if (recipe.kind != DataKind::table || cut.column.empty() || !recipe.features.empty()) return;
+  if (!is_it(recipe.label) && std::ranges::none_of(recipe.ignore, is_it)) {
+    recipe.ignore.push_back(cut.column);
+  }
+}
+
+Job build_job(const Setting& top, const std::optional<std::string>& listen,
+              const std::optional<Preparation>& preparation, std::optional<Port> input = {}) {
   if (preparation) input = preparation->input();
   Job job{.preparation = preparation, .source = top};
   if (const auto seed = top.find("seed")) job.seed = static_cast<std::uint64_t>(seed->integer(0));
   const auto data = top.find("data");
-  if (!data || input) job.training.model = read_model(top["model"], job.seed, {}, input);
+  if (!data || input)
+    job.training.model = read_model(top["model"], job.seed, {"keep_preparation"}, input);
   job.task = read_task(top["train"]);
   if (data) job.recipe = read_recipe(*data, job.task);
   if (!data || input) {
@@ -133,6 +146,9 @@ Job build_job(const Setting& top, const std::optional<Preparation>& preparation,
   read_federation(top["federation"], job);
   if (!data || input) read_descent(top["train"], job.rounds(), job.training);
   if (const auto coordinator = top.find("coordinator")) read_coordinator(*coordinator, job);
+  if (listen) job.listen = listen;
+  if (job.listen) job.simulation.reset();
+  if (job.simulation && job.recipe) ignore_partition_column(job.simulation->cut, *job.recipe);
   if (const auto evaluate = top.find("evaluate")) read_evaluate(*evaluate, job);
   if (const auto privacy = top.find("privacy")) read_privacy(*privacy, job);
   // A private job on raw data needs the files all the same, to fit its preparation to.
@@ -151,31 +167,46 @@ std::int64_t Job::quorum() const {
                    federation.strategy ? federation.strategy->needs().least_sites : 1});
 }
 
+std::int64_t Job::start_quorum() const {
+  return gives_quorum ? quorum() : std::max(quorum(), sites);
+}
+
 FederationOptions Job::options() const {
   FederationOptions options = federation;
   options.seed = seed;
   options.preparation = preparation;
   options.holdout = holdout;
   options.open = listen.has_value();
+  options.patience = patience;
+  options.start_quorum = start_quorum();
   return options;
 }
 
-Job read_job(const std::filesystem::path& file) {
-  return build_job(
+Job read_job(const std::filesystem::path& file, const std::optional<std::string>& listen) {
+  const Setting top =
       Setting::load(file).with_keys({"seed", "data", "model", "train", "federation", "coordinator",
-                                     "simulate", "evaluate", "privacy"}),
-      {});
+                                     "simulate", "evaluate", "privacy"});
+  Job job = build_job(top, listen, {});
+  if (!job.recipe) return job;
+  job.kept = read_kept_preparation(top["model"], read_recipe(top["data"], job.task));
+  if (!job.kept || !job.kept->features || !job.kept->label) return job;
+  return with_preparation(
+      job, in_context(top["data"].label(), [&] { return job.kept->with_recipe(*job.recipe); }));
 }
 
 TrainingConfig training_for(const Job& job, const Port& input) {
-  return build_job(job.source.value(), {}, input).training;
+  // Kept features fix the input, whatever the data gives.
+  const bool is_fixed = job.kept && job.kept->features;
+  return build_job(job.source.value(), job.listen, {},
+                   is_fixed ? job.kept->preparation.input() : input)
+      .training;
 }
 
 Job with_preparation(const Job& job, const Preparation& preparation) {
-  Job built = build_job(job.source.value(), preparation);
-  // The command line may have changed these.
-  built.listen = job.listen;
-  built.simulation = job.simulation;
+  Job built = build_job(job.source.value(), job.listen,
+                        job.kept ? job.kept->merged_into(preparation) : preparation);
+  built.kept = job.kept;
+  built.cluster = job.cluster;  // The command line may have changed it.
   return built;
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 #include <weft/federation.hpp>
+#include <weft/model_info.hpp>
 
 #include "apps/cli/cut.hpp"
 #include "apps/cli/raw.hpp"
@@ -35,6 +36,7 @@ struct Job {
   std::optional<std::int64_t> ignored_label;
   FederationOptions federation;  ///< options() has the rest.
   std::int64_t sites = 0;        ///< How many to await before round 1. 0 if the job does not say.
+  bool gives_quorum = false;
   std::vector<std::string> addresses;  ///< Of listening sites.
   /// How long to wait for sites, and to try a round again that failed for lack of them.
   std::chrono::milliseconds patience = std::chrono::hours(1);
@@ -48,22 +50,29 @@ struct Job {
   /// its dataset's name until with_preparation().
   std::optional<Recipe> recipe;
   std::optional<Preparation> preparation;
+  std::optional<KeptPreparation> kept;  ///< If the starting weights were trained on raw data.
   std::optional<Setting> source;
 
   std::int64_t rounds() const { return federation.rounds; }
+  /// Whether the model is still to be built, by with_preparation().
+  bool needs_survey() const { return recipe && !preparation; }
   bool has_personal() const {
     return !federation.personal.empty() || federation.personal_batch_norm;
   }
   /// The fewest updates with which a round counts.
   std::int64_t quorum() const;
+  /// The fewest sites with which a new run starts: all of `sites`, unless the job gives a quorum.
+  std::int64_t start_quorum() const;
   FederationOptions options() const;
 };
 
-/// Checks every key, and builds the model. Opens no data file.
-Job read_job(const std::filesystem::path& file);
+/// Checks every key and, unless the job needs a survey, builds the model. Opens no data file. With
+/// an address to `listen` on, here or in the file, real sites take the place of simulated ones.
+Job read_job(const std::filesystem::path& file, const std::optional<std::string>& listen = {});
 /// What a job that has a recipe would train, if its data gave this input.
 TrainingConfig training_for(const Job& job, const Port& input);
-/// Builds the model of a job that has a recipe.
+/// Builds the model of a job that has a recipe. What the job keeps of an earlier preparation takes
+/// the place of that part of this one.
 Job with_preparation(const Job& job, const Preparation& preparation);
 
 }  // namespace weft::cli

@@ -7,7 +7,7 @@
 
 #include "apps/cli/errors.hpp"
 #include "apps/cli/layers.hpp"
-#include "apps/cli/run_folder.hpp"
+#include "apps/cli/saved_model.hpp"
 
 namespace weft::cli {
 namespace {
@@ -116,6 +116,43 @@ Plan read_model(const Setting& table, std::uint64_t seed, std::vector<std::strin
     plan = in_context(freeze->label(), [&] { return plan.freeze(patterns); });
   }
   return plan;
+}
+
+std::optional<KeptPreparation> read_kept_preparation(const Setting& table, const Recipe& recipe) {
+  if (const auto keep = table.find("keep_preparation"); keep && !keep->boolean()) return {};
+  const auto weights = table.find("weights");
+  const auto file = table.find("file");
+  std::optional<KeptPreparation> kept;
+  if (weights) {
+    const std::filesystem::path path = weights->path();
+    if (const auto own =
+            in_context(weights->label(), [&] { return preparation_of_weights(path); })) {
+      kept = KeptPreparation{*own};
+    }
+  }
+  const bool is_of_weights = kept.has_value();
+  if (const auto except = table.find("weights_except"); kept && except) {
+    const Plan plan =
+        file ? load_plan(table, false) : trace_layers(table, 0, kept->preparation.input());
+    const auto fresh = read_patterns(except);
+    kept = in_context(except->label(),
+                      [&] { return KeptPreparation::of(kept->preparation, plan, fresh); });
+  }
+  if (!kept && file) {
+    const std::filesystem::path path = file->path();
+    const ModelInfo info = in_context(file->label(), [&] { return load_saved_model(path).info; });
+    if (info.preparation) kept = KeptPreparation{*info.preparation};
+  }
+  if (!kept || !(kept->features || kept->label)) return {};
+  try {
+    kept->check(recipe);
+  } catch (const Error& error) {
+    (is_of_weights ? *weights : *file)
+        .fail(fmt::format("has a preparation that [data] does not fit: {}. To fit a new one, which "
+                          "the weights were not trained for, set model.keep_preparation = false",
+                          error.what()));
+  }
+  return kept;
 }
 
 }  // namespace weft::cli

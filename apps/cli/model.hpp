@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 #include <vector>
-#include <weft/plan.hpp>
+#include <weft/model_info.hpp>
 
 #include "apps/cli/settings.hpp"
 
@@ -15,5 +15,9 @@ namespace weft::cli {
 Plan read_model(const Setting& table, std::uint64_t seed,
                 std::vector<std::string_view> other_keys = {},
                 const std::optional<Port>& input = {}, bool may_take_labels = false);
+
+/// What a job with `recipe` keeps of the preparation that its starting weights were trained with.
+/// Throws if the recipe does not fit that.
+std::optional<KeptPreparation> read_kept_preparation(const Setting& table, const Recipe& recipe);
 
 }  // namespace weft::cli

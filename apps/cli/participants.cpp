@@ -1,7 +1,6 @@
 #include "apps/cli/participants.hpp"
 
 #include <fmt/format.h>
-#include <sys/resource.h>
 
 #include <algorithm>
 #include <thread>
@@ -9,6 +8,7 @@
 #include "apps/cli/commands.hpp"
 #include "apps/cli/console.hpp"
 #include "apps/cli/data.hpp"
+#include "apps/cli/errors.hpp"
 #include "apps/cli/signals.hpp"
 #include "apps/cli/site.hpp"
 #include "apps/cli/text.hpp"
@@ -34,16 +34,13 @@ void require_a_row_each(std::int64_t rows, const Simulation& simulation) {
 RawData load_raw(const Job& job, const Simulation& simulation) {
   RawData all = simulation.data.raw.value().load();
   require_a_row_each(all.size(), simulation);
-  Preparation::fit(job.recipe.value(), all, job.holdout);
+  if (job.preparation) {
+    in_context("the data does not fit the model's preparation",
+               [&] { return job.preparation->source(all); });
+  } else {
+    Preparation::fit(job.recipe.value(), all, job.holdout);
+  }
   return all;
-}
-
-/// Each site takes a socket and a pipe, and the usual soft limit is 1024.
-void raise_open_file_limit() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 /// Logs a line of a site's own log, which starts with its level.
@@ -69,11 +66,9 @@ std::string wait_for_address(Child& child, const std::string& name) {
 
 }  // namespace
 
-Participants::Participants(const Job& job, Device device, std::filesystem::path sites_folder,
+Participants::Participants(const Job& job, Device device, SiteStates& states,
                            const std::optional<Checkpoint>& resume)
-    : sites_folder_(std::move(sites_folder)),
-      cluster_(job.simulation ? ClusterOptions() : job.cluster) {
-  raise_open_file_limit();
+    : states_(states), cluster_(job.simulation ? ClusterOptions() : job.cluster) {
   if (!job.simulation) {
     gather(job, resume);
   } else if (job.simulation->in_process) {
@@ -108,9 +103,19 @@ void Participants::gather(const Job& job, const std::optional<Checkpoint>& resum
   // the rest.
   const std::chrono::milliseconds grace = std::chrono::minutes(1);
   wait_for(wanted, start + (resume ? std::min(grace, job.patience) : job.patience));
-  if (!wait_for(job.quorum(), start + job.patience)) {
-    throw Error(fmt::format("the job needs {}, and {} came within federation.patience",
-                            counted(job.quorum(), "site"), nodes().size()));
+  const std::int64_t needed = resume ? job.quorum() : job.start_quorum();
+  const bool is_enough = wait_for(needed, start + job.patience);
+  std::vector<std::string> names;
+  for (const Node& node : nodes()) names.push_back(node.name());
+  const std::string came = fmt::format("{} came within federation.patience{}{}", names.size(),
+                                       names.empty() ? "" : ": ", fmt::join(names, ", "));
+  if (!is_enough) {
+    throw Error(
+        fmt::format("the job needs {}, and {}{}", counted(needed, "site"), came,
+                    needed > job.quorum() ? "; to start with fewer, set federation.quorum" : ""));
+  }
+  if (!resume && std::ssize(names) < wanted) {
+    warn(fmt::format("the job starts without some of its {} sites, as {}", wanted, came));
   }
 }
 
@@ -119,7 +124,7 @@ std::filesystem::path Participants::state_dir(const Job& job, const std::string&
   const bool keeps_state = job.has_personal() ||
                            (options.strategy && options.strategy->needs().controls) ||
                            (options.compressor && options.compressor->feeds_back());
-  return keeps_state ? std::filesystem::absolute(sites_folder_ / site) : std::filesystem::path();
+  return keeps_state ? states_.state_dir(site) : std::filesystem::path();
 }
 
 void Participants::relay_logs() {
@@ -166,7 +171,7 @@ void Participants::start_processes(const Job& job, const Simulation& simulation,
     const std::string folder = state_dir(job, site_name(index));
     const std::string state = folder.empty() ? "" : "state_dir = " + to_toml(folder) + "\n";
     children_.emplace_back(
-        std::vector<std::string>{"node", "--name", site_name(index), "--listen", "127.0.0.1:0",
+        std::vector<std::string>{"node", "--name", site_name(index), "--listen", "same-user:0",
                                  "--threads", "1", "--device", to_string(device), "--config",
                                  "/dev/stdin"},
         state + dataset_to_toml(job.training.dataset, files) + simulation.cut.to_toml(index));

@@ -8,6 +8,7 @@
 
 #include "apps/cli/child.hpp"
 #include "apps/cli/job.hpp"
+#include "apps/cli/site_states.hpp"
 
 namespace weft::cli {
 
@@ -17,9 +18,9 @@ class Participants {
  public:
   using Clock = std::chrono::steady_clock;
 
-  /// Waits for them. Throws if one cannot be started or reached, with its own message, or if no
-  /// quorum comes. Simulated sites train on `device`, and keep any state under `sites_folder`.
-  Participants(const Job& job, Device device, std::filesystem::path sites_folder,
+  /// Waits for them. Throws if one cannot be started or reached, with its own message, or if too
+  /// few come. Simulated sites train on `device`, and keep any state in `states`.
+  Participants(const Job& job, Device device, SiteStates& states,
                const std::optional<Checkpoint>& resume);
 
   /// Those that are connected.
@@ -37,7 +38,7 @@ class Participants {
   void spawn_in_process(const Job& job, const Simulation& simulation, Device device);
   void start_processes(const Job& job, const Simulation& simulation, Device device);
 
-  std::filesystem::path sites_folder_;
+  SiteStates& states_;
   std::deque<Child> children_;
   Cluster cluster_;  // After the children, so that it hangs up before they are killed.
 };

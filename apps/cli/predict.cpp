@@ -7,7 +7,7 @@
 #include "apps/cli/console.hpp"
 #include "apps/cli/errors.hpp"
 #include "apps/cli/raw.hpp"
-#include "apps/cli/run_folder.hpp"
+#include "apps/cli/saved_model.hpp"
 #include "apps/cli/text.hpp"
 
 namespace weft::cli {
@@ -48,7 +48,7 @@ void predict_raw(const Plan& model, const Preparation& preparation,
     save_scores(arguments.out, output);
     return;
   }
-  preparation.save_predictions(arguments.out, output, raw.files());
+  preparation.save_predictions(arguments.out, output, raw);
   say(fmt::format("wrote {} to {}", counted(output.size(0), "prediction"), arguments.out.string()));
 }
 
@@ -76,10 +76,9 @@ void run_predict(const PredictArguments& arguments) {
       throw Error(fmt::format("--out would replace {}; choose another file", source.string()));
     }
   }
-  const Plan model = load_model(arguments.model);
-  const auto preparation = is_npy(arguments.input) ? std::nullopt : preparation_of(arguments.model);
-  if (preparation) {
-    predict_raw(model, *preparation, arguments);
+  const auto [model, info] = load_usable_model(arguments.model);
+  if (info.preparation && !is_npy(arguments.input)) {
+    predict_raw(model, *info.preparation, arguments);
   } else {
     predict_array(model, arguments);
   }

@@ -2,143 +2,81 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/file.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
-#include <fstream>
-#include <nlohmann/json.hpp>
-#include <weft/files.hpp>
-#include <weft/onnx.hpp>
 
+#include "apps/cli/metrics_file.hpp"
 #include "apps/cli/report/history.hpp"
-#include "apps/cli/text.hpp"
+#include "apps/cli/run_files.hpp"
 
 namespace weft::cli {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* weights_name = "model.safetensors";
-constexpr const char* plan_name = "model.plan";
-constexpr const char* best_weights_name = "best.safetensors";
-constexpr const char* best_plan_name = "best.plan";
-constexpr const char* preparation_name = "preparation.json";
-constexpr const char* checkpoint_name = "checkpoint";
-constexpr const char* spare_name = "checkpoint.previous";
 constexpr std::array run_files{weights_name,   plan_name,        metrics_name,    best_weights_name,
                                best_plan_name, preparation_name, checkpoint_name, spare_name,
                                summary_name,   report_name};
+constexpr const char* staged_suffix = ".next";
 
 constexpr const char* best_round_note = "best_round";
 constexpr std::string_view best_loss_note = "best_loss/";
-
-using Json = nlohmann::ordered_json;
-
-void add_figures(Json& object, const std::string& prefix, const Evaluation& evaluation) {
-  for (const auto& [name, value] : figures_of(evaluation))
-    object[prefix + std::string(name)] = value;
-}
-
-std::string metrics_line(const RoundResult& round, const Evaluations& evaluations,
-                         std::int64_t best_round) {
-  Json line;
-  line["round"] = round.round;
-  line["seconds"] = round.seconds;
-  line["sites"] = round.sites.size();
-  line["samples"] = round.samples;
-  line["train_loss"] = round.train_loss ? Json(*round.train_loss) : Json();
-  if (round.epsilon) line["epsilon"] = *round.epsilon;
-  if (round.clipped > 0) line["clipped"] = round.clipped;
-  if (evaluations.test) add_figures(line, "test_", *evaluations.test);
-  if (const auto& holdout = evaluations.holdout) {
-    add_figures(line, "holdout_", holdout->all);
-    Json& sites = line["holdout_sites"] = Json::array();
-    for (const auto& [site, evaluation] : holdout->sites) {
-      sites.push_back({{"site", site}, {"rows", evaluation.rows}});
-      add_figures(sites.back(), "", evaluation);
-    }
-  }
-  if (best_round > 0) line["best_round"] = best_round;
-  line["dropped"] = Json::array();
-  for (const auto& [site, reason, cause] : round.dropped) {
-    line["dropped"].push_back({{"site", site}, {"cause", to_string(cause)}, {"reason", reason}});
-  }
-  line["work"] = Json::array();
-  for (const auto& [site, work] : round.work) {
-    const auto& [begin, end] = work.training.end > work.training.begin ? work.training : work.whole;
-    line["work"].push_back({{"site", site},
-                            {"seconds", std::round((end - begin) * 1e6) / 1e6},
-                            {"sent_bytes", work.sent_bytes},
-                            {"received_bytes", work.received_bytes}});
-  }
-  return line.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
-}
-
-/// The length in bytes of a file's first `count` lines, or of all that are whole if there are
-/// fewer.
-std::size_t length_of_lines(const fs::path& file, std::int64_t count) {
-  std::ifstream in(file, std::ios::binary);
-  std::size_t length = 0;
-  for (std::string line; count > 0 && std::getline(in, line) && !in.eof(); --count) {
-    length += line.size() + 1;
-  }
-  return length;
-}
 
 template <class Number>
 void read_number(std::string_view text, Number& number) {
   std::from_chars(text.data(), text.data() + text.size(), number);
 }
 
+/// The name of one of a run's files that is in the folder, or null.
+const char* file_of_run(const fs::path& folder) {
+  const auto* const found = std::ranges::find_if(
+      run_files, [&](const char* name) { return fs::exists(fs::symlink_status(folder / name)); });
+  return found == run_files.end() ? nullptr : *found;
+}
+
+/// Whether the file is a draft of one of a run's, such as model.plan.next.0badcafe.part.
+bool is_draft(fs::path name) {
+  if (name.extension() == ".part") {
+    name = name.stem().stem();
+  } else if (name.extension() != staged_suffix) {
+    return false;
+  }
+  if (name.extension() == staged_suffix) name = name.stem();
+  return std::ranges::count(run_files, name) > 0;
+}
+
+/// Replaces what the file holds from `offset` on, and waits until that is on the disk.
+void write_from(const fs::path& file, std::size_t offset, const std::string& text) {
+  const std::string failure = "cannot write " + file.string();
+  const Descriptor out(open(file.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666),
+                       failure);
+  if (ftruncate(out.get(), static_cast<off_t>(offset)) != 0) fail_with_errno(failure);
+  out.write(text, failure);
+  if (fdatasync(out.get()) != 0) fail_with_errno(failure);
+}
+
 }  // namespace
 
-RunFolder::RunFolder(fs::path folder, OldRun old) : folder_(std::move(folder)) {
-  create();
-  lock();
+RunFolder::RunFolder(fs::path folder, OldRun old) : folder_(std::move(folder)), lock_(folder_) {
+  if (fs::exists(staged(checkpoint_name))) commit();
+  discard_staged();
+  if (const char* name = file_of_run(folder_); name != nullptr && old == OldRun::refuse) {
+    throw Error(folder_.string() + " already holds a run (" + name +
+                "); choose another --out, or add --resume to go on with it, or --overwrite to "
+                "replace it");
+  }
+  // Found only after a round, this would stop the renaming half way.
   for (const char* name : run_files) {
-    if (old == OldRun::refuse && fs::exists(fs::symlink_status(folder_ / name))) {
-      throw Error(folder_.string() + " already holds a run (" + name +
-                  "); choose another --out, or add --resume to go on with it, or --overwrite to "
-                  "replace it");
+    if (fs::is_directory(folder_ / name) || fs::is_other(folder_ / name)) {
+      throw Error(
+          fmt::format("cannot write {}: it is not a regular file", (folder_ / name).string()));
     }
   }
-  if (access(folder_.c_str(), W_OK) != 0) fail_with_errno("cannot write to " + folder_.string());
   if (old == OldRun::resume) read_checkpoint();
-}
-
-RunFolder::~RunFolder() {
-  for (const fs::path& folder : created_) rmdir(folder.c_str());  // Only if it is empty.
-}
-
-void RunFolder::create() {
-  fs::path part;
-  for (const fs::path& name : folder_) {
-    part /= name;
-    std::error_code ignored;
-    if (fs::exists(part, ignored)) continue;
-    if (mkdir(part.c_str(), 0777) == 0) {
-      created_.insert(created_.begin(), part);
-    } else if (errno != EEXIST) {
-      fail_with_errno("cannot make the folder " + part.string());
-    }
-  }
-}
-
-void RunFolder::lock() {
-  // The lock is on the folder itself, and ends with the process: no stale lock file is ever left.
-  lock_ = Descriptor(open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC),
-                     "cannot use " + folder_.string() + " as the run's folder");
-  const bool locked = flock(lock_.get(), LOCK_EX | LOCK_NB) == 0;
-  if (!locked && errno != EWOULDBLOCK) fail_with_errno("cannot lock " + folder_.string());
-  // A failing run may have removed the folder since it was opened here.
-  struct stat status{};
-  if (!locked || (fstat(lock_.get(), &status) == 0 && status.st_nlink == 0)) {
-    throw Error(folder_.string() + " is in use by another run; choose another --out");
-  }
+  site_states_.emplace(folder_ / sites_name, !checkpoint_);
 }
 
 void RunFolder::read_checkpoint() {
@@ -154,9 +92,7 @@ void RunFolder::read_checkpoint() {
   } else if (has_spare) {
     checkpoint_ = Checkpoint::load(folder_ / spare_name);
   } else {
-    // A run that was killed in the middle of saving round 1 has a line, and no checkpoint.
-    const fs::path metrics = folder_ / metrics_name;
-    if (length_of_lines(metrics, 2) == length_of_lines(metrics, 1)) return;
+    if (file_of_run(folder_) == nullptr) return;
     throw Error(folder_.string() + " holds a run, but no checkpoint to resume it from");
   }
   for (const auto& [name, text] : checkpoint_->notes) {
@@ -164,28 +100,9 @@ void RunFolder::read_checkpoint() {
     if (name.starts_with(best_loss_note))
       read_number(text, best_losses_[name.substr(best_loss_note.size())]);
   }
-}
-
-void RunFolder::begin(const std::optional<Preparation>& preparation, std::int64_t round) {
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
-    // What a killed run was writing, such as model.plan.0badcafe.part.
-    const fs::path draft = entry.path().stem();
-    if (entry.path().extension() == ".part" && std::ranges::count(run_files, draft.stem()) > 0) {
-      fs::remove(entry);
-    }
-  }
-  if (round == 1) {
-    for (const char* name : {spare_name, checkpoint_name, best_weights_name, best_plan_name,
-                             preparation_name, summary_name, report_name}) {
-      fs::remove(folder_ / name);
-    }
-    if (preparation) preparation->save(folder_ / preparation_name);
-  }
-  const fs::path file = folder_ / metrics_name;
-  const std::string failure = "cannot write " + file.string();
-  metrics_.emplace(open(file.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666), failure);
-  if (ftruncate(metrics_->get(), static_cast<off_t>(length_of_lines(file, round - 1))) != 0) {
-    fail_with_errno(failure);
+  metrics_bytes_ = length_of_lines(folder_ / metrics_name, checkpoint_->round);
+  if (checkpoint_->preparation && !fs::exists(folder_ / preparation_name)) {
+    checkpoint_->preparation->save(folder_ / preparation_name);
   }
 }
 
@@ -201,10 +118,11 @@ bool RunFolder::compete(std::int64_t round, const Evaluations& evaluations) {
   double gain = 0;
   std::map<std::string, double> losses;
   for (const auto& [site, evaluation] : judges) {
+    if (evaluation.loss_weight == 0) continue;
     if (!std::isfinite(evaluation.loss)) return false;
     losses[site] = evaluation.loss;
     if (const auto best = best_losses_.find(site); best != best_losses_.end()) {
-      gain += (best->second - evaluation.loss) * static_cast<double>(evaluation.rows);
+      gain += (best->second - evaluation.loss) * evaluation.loss_weight;
     }
   }
   if (losses.empty() || (best_round_ > 0 && gain <= 0)) return false;
@@ -213,53 +131,96 @@ bool RunFolder::compete(std::int64_t round, const Evaluations& evaluations) {
   return true;
 }
 
-void RunFolder::write_checkpoint(Checkpoint checkpoint) const {
+void RunFolder::save(const Plan& model, const RoundResult& round, const Evaluations& evaluations,
+                     Checkpoint checkpoint) {
+  const std::size_t metrics_bytes = metrics_bytes_;
+  try {
+    stage(model, round, evaluations, std::move(checkpoint));
+  } catch (const std::exception&) {
+    std::error_code ignored;
+    fs::remove(staged(checkpoint_name),
+               ignored);  // First, since it says that the others are whole.
+    if (round.round > 1) fs::resize_file(folder_ / metrics_name, metrics_bytes, ignored);
+    discard_staged();
+    throw;
+  }
+  saved_round_ = round.round;
+  site_states().drop_old_run();
+  commit();
+}
+
+void RunFolder::note_overflow() {
+  const fs::path metrics = folder_ / metrics_name;
+  if (saved_round_ == 0 || has_diverged_) return;
+  if (!has_risen(read_metrics_line(metrics, saved_round_), read_metrics_line(metrics, 1))) return;
+  const Plan model = Plan::load(folder_ / plan_name);
+  ModelInfo info = info_of(model).value();
+  info.diverged = has_diverged_ = true;
+  with_info(model, info).save(folder_ / plan_name);
+}
+
+fs::path RunFolder::staged(const char* name) const {
+  return folder_ / (std::string(name) + staged_suffix);
+}
+
+void RunFolder::stage(const Plan& model, const RoundResult& round, const Evaluations& evaluations,
+                      Checkpoint checkpoint) {
+  const bool is_best = compete(round.round, evaluations);
+  const MetricsLine line = metrics_line(round, evaluations, best_round_);
+  ModelInfo info = info_of(model).value();
+  if (saved_round_ == 0 && info.preparation) info.preparation->save(staged(preparation_name));
+  if (saved_round_ == 0 && !is_best && best_round_ > 0 && fs::exists(folder_ / best_plan_name)) {
+    // That of a run which began in Weft 0.1 has no info yet.
+    const Plan best = Plan::load(folder_ / best_plan_name);
+    if (!info_of(best)) stage_model(with_info(best, info), best_weights_name, best_plan_name);
+  }
+  const bool is_first = round.round == 1;
+  info.diverged = has_diverged_ =
+      cli::has_diverged(line, is_first ? line : read_metrics_line(folder_ / metrics_name, 1),
+                        info.preparation.has_value());
+  const Plan labelled = with_info(model, info);
+  stage_model(labelled, weights_name, plan_name);
+  if (is_best) stage_model(labelled, best_weights_name, best_plan_name);
+
+  // A resume drops a line whose checkpoint is missing, so later rounds can append theirs in place.
+  const std::string text = line.dump(-1, ' ', false, MetricsLine::error_handler_t::replace) + '\n';
+  write_from(is_first ? staged(metrics_name) : folder_ / metrics_name, metrics_bytes_, text);
+  metrics_bytes_ += text.size();
+
   checkpoint.notes[best_round_note] = std::to_string(best_round_);
   for (const auto& [site, loss] : best_losses_) {
     checkpoint.notes[std::string(best_loss_note) + site] = fmt::format("{}", loss);
   }
-  const fs::path file = folder_ / checkpoint_name;
-  // Until the new one is whole, a resume finds the spare.
-  if (fs::exists(file)) fs::rename(file, folder_ / spare_name);
-  checkpoint.save(file);
+  checkpoint.save(staged(checkpoint_name));
 }
 
-void RunFolder::save(const Plan& model, const std::optional<Preparation>& preparation,
-                     const RoundResult& round, const Evaluations& evaluations,
-                     Checkpoint checkpoint) {
-  if (!metrics_) begin(preparation, round.round);
-  save_weights(folder_ / weights_name, model.weights());
-  model.save(folder_ / plan_name);
-  if (compete(round.round, evaluations)) {
-    save_weights(folder_ / best_weights_name, model.weights());
-    model.save(folder_ / best_plan_name);
+void RunFolder::stage_model(const Plan& model, const char* weights, const char* plan) const {
+  save_model_weights(staged(weights), model);
+  model.save(staged(plan));
+}
+
+// After a kill at any point, calling this again finishes it.
+void RunFolder::commit() const {
+  // Only a run's first round stages the metrics. An older run's plan stays until it is replaced,
+  // so that the folder always has a model.
+  if (fs::exists(staged(metrics_name))) {
+    for (const std::string_view name : run_files) {
+      if (name != plan_name) fs::remove(folder_ / name);
+    }
   }
-
-  const std::string failure = "cannot write " + (folder_ / metrics_name).string();
-  metrics_->write(metrics_line(round, evaluations, best_round_), failure);
-  if (fdatasync(metrics_->get()) != 0) fail_with_errno(failure);
-  write_checkpoint(std::move(checkpoint));
-}
-
-bool is_onnx(const fs::path& path) {
-  return lower_case(path.extension().string()) == ".onnx";
-}
-
-Plan load_model(const fs::path& path) {
-  if (path.extension() == ".safetensors") {
-    throw Error(path.string() + " holds only weights; give the run's folder, or its " + plan_name);
+  for (const char* name : {metrics_name, plan_name, weights_name, best_plan_name, best_weights_name,
+                           preparation_name}) {
+    if (fs::exists(staged(name))) fs::rename(staged(name), folder_ / name);
   }
-  std::error_code ignored;
-  if (fs::is_directory(path, ignored)) return Plan::load(path / plan_name);
-  return is_onnx(path) ? load_onnx(path) : Plan::load(path);
+  const fs::path checkpoint = folder_ / checkpoint_name;
+  if (fs::exists(checkpoint)) fs::rename(checkpoint, folder_ / spare_name);
+  fs::rename(staged(checkpoint_name), checkpoint);
 }
 
-std::optional<Preparation> load_preparation(const fs::path& path) {
-  std::error_code ignored;
-  const fs::path file =
-      (fs::is_directory(path, ignored) ? path : path.parent_path()) / preparation_name;
-  if (!fs::exists(file, ignored)) return {};
-  return Preparation::load(file);
+void RunFolder::discard_staged() const {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
+    if (is_draft(entry.path().filename())) fs::remove(entry);
+  }
 }
 
 }  // namespace weft::cli

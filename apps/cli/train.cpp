@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <thread>
-#include <weft/approval.hpp>
 #include <weft/federation.hpp>
 #include <weft/metrics.hpp>
 
@@ -14,6 +13,7 @@
 #include "apps/cli/job_survey.hpp"
 #include "apps/cli/participants.hpp"
 #include "apps/cli/report/keeper.hpp"
+#include "apps/cli/resume.hpp"
 #include "apps/cli/run_folder.hpp"
 #include "apps/cli/signals.hpp"
 #include "apps/cli/text.hpp"
@@ -55,6 +55,12 @@ std::string opening_line(const Job& job, const Participants& participants) {
       "training {} over {} for {}", counted(weights, "weight"),
       counted(std::ssize(participants.nodes()), job.simulation ? "simulated site" : "site"),
       counted(job.rounds(), "round"));
+}
+
+std::string kept_line(const KeptPreparation& kept) {
+  if (!kept.features) return "the label keeps the preparation of the starting weights";
+  if (!kept.label) return "the features keep the preparation of the starting weights";
+  return "the preparation is that of the starting weights";
 }
 
 void say_each_site(const SiteEvaluations& holdout) {
@@ -111,15 +117,17 @@ auto interruptibly(std::jthread& thread, Call call) {
   return result.get();
 }
 
-/// Tells one job's [data] from another's.
-std::string data_fingerprint(const Job& job) {
-  return job.recipe ? proposal(*job.recipe, {}).fingerprint : "";
+void sleep_until(Clock::time_point end) {
+  for (; Clock::now() < end; std::this_thread::sleep_for(poll_interval)) throw_if_interrupted();
 }
 
 /// Waits for a round, and starts it again for as long as it fails for lack of sites.
 RoundResult finish_round(Running<RoundResult>& running, const std::string& label, const Job& job,
                          Federation& federation, Participants& participants, Trace& trace) {
+  constexpr std::chrono::milliseconds longest_pause = std::chrono::seconds(5);
   std::optional<Clock::time_point> give_up;
+  std::chrono::milliseconds pause = poll_interval;
+  std::string last_warning;
   for (;;) {
     try {
       return wait_for(running, label, federation, participants);
@@ -132,13 +140,17 @@ RoundResult finish_round(Running<RoundResult>& running, const std::string& label
       if (!give_up) give_up = Clock::now() + job.patience;
       if (job.simulation || faulty == std::ssize(error.dropped()) || Clock::now() >= *give_up)
         throw;
-      warn(fmt::format("{}; it will be tried again", error.what()));
+      if (std::exchange(last_warning, error.what()) != error.what()) {
+        warn(last_warning + "; it will be tried again");
+      }
       // The faulty sites are connected, and likely to fail again. Their owners may mend that,
       // though.
       participants.wait_for(job.quorum() + faulty,
                             std::min(*give_up, Clock::now() + std::chrono::minutes(1)));
       if (!participants.wait_for(job.quorum(), *give_up)) throw;
-      std::this_thread::sleep_for(poll_interval);
+      // A site that awaits its owner's approval is connected, and drops out at once.
+      sleep_until(std::min(*give_up, Clock::now() + pause));
+      pause = std::min(2 * pause, longest_pause);
       running = {Clock::now(), federation.start_round()};
     }
   }
@@ -168,7 +180,6 @@ struct Records {
 void train_rounds(const Job& job, Federation& federation, std::int64_t first,
                   const std::optional<RowSource>& test_rows, Participants& participants,
                   Records& records) {
-  const std::string data = data_fingerprint(job);
   say(opening_line(job, participants));
   if (first > 1) say(fmt::format("resuming after round {}", first - 1));
 
@@ -189,18 +200,18 @@ void train_rounds(const Job& job, Federation& federation, std::int64_t first,
       records.trace.add_chore("evaluate at the sites", trial.start);
     }
     Checkpoint checkpoint = federation.checkpoint();
-    checkpoint.notes["data"] = data;
+    note_data_table(job, checkpoint);
+    const Plan model = federation.model();
     // The sites need not idle while this round is evaluated and saved.
     if (number < job.rounds()) running = {Clock::now(), federation.start_round()};
 
-    const Plan model = job.training.model.with_weights(round.weights);
     if (const Clock::time_point start = Clock::now(); test_rows) {
       evaluations.test = evaluate(model, job.training.loss, *test_rows, job.task);
       records.trace.add_chore("evaluate", start);
     }
     restore_unit(evaluations, job);
     const Clock::time_point saving = Clock::now();
-    records.folder.save(model, job.preparation, round, evaluations, std::move(checkpoint));
+    records.folder.save(model, round, evaluations, std::move(checkpoint));
     federation.confirm(number - 1);  // That one is now the spare.
     records.report.round_saved(number, evaluations);
     records.trace.add_chore("save", saving);
@@ -208,13 +219,25 @@ void train_rounds(const Job& job, Federation& federation, std::int64_t first,
   }
 }
 
+/// Whether a round failed because no site's update could be used, as when each holds NaN.
+bool is_overflow(const std::exception& error) {
+  const auto* round = dynamic_cast<const RoundError*>(&error);
+  return round != nullptr && std::ranges::all_of(round->dropped(), [](const auto& dropout) {
+           using enum RoundResult::Dropout::Cause;
+           return dropout.cause == unfit || dropout.cause == refused;
+         });
+}
+
+void warn_if_diverged(const RunFolder& folder) {
+  if (!folder.has_diverged()) return;
+  warn("the run has diverged, so its last model cannot be used; try a lower learning rate");
+}
+
 /// The job, with what the command line changes of it.
 Job job_of(const TrainArguments& arguments) {
-  Job job = read_job(arguments.job);
-  if (arguments.listen) job.listen = arguments.listen;
+  Job job = read_job(arguments.job, arguments.listen);
   job.cluster.tls = with_tls_flags(job.cluster.tls, arguments.tls);
   if (arguments.insecure) job.cluster.insecure = true;
-  if (job.listen) job.simulation.reset();
   if (!job.simulation && !job.listen && job.addresses.empty()) {
     job.source.value()["federation"].fail(
         R"(needs sites = ["HOST:PORT", ...], or --listen for sites that dial in, or a [simulate] table)");
@@ -225,6 +248,21 @@ Job job_of(const TrainArguments& arguments) {
   return job;
 }
 
+FederationOptions starting_options(const Job& job, std::optional<Checkpoint> resume,
+                                   bool surveyed) {
+  FederationOptions options = job.options();
+  // The survey has waited for the owners already.
+  if (surveyed) options.quorum_patience = std::chrono::milliseconds(0);
+  if (!resume) return options;
+  options.resume = std::move(resume);
+  // A listed site may be away when a run is resumed, and must not hold up the rest.
+  options.open = !job.simulation;
+  options.start_quorum = 0;
+  options.quorum_patience =
+      std::min<std::chrono::milliseconds>(job.patience, std::chrono::minutes(1));
+  return options;
+}
+
 }  // namespace
 
 void run_train(const TrainArguments& arguments) {
@@ -232,7 +270,7 @@ void run_train(const TrainArguments& arguments) {
   const auto check = [&] {
     in_context(arguments.job.string(), [&] { job.options().check(job.training); });
   };
-  if (!job.recipe) check();
+  if (!job.needs_survey()) check();
 
   catch_stop_signals();
   RunFolder folder(arguments.out, arguments.old_run);
@@ -240,8 +278,9 @@ void run_train(const TrainArguments& arguments) {
   if (resume && resume->round >= job.rounds()) {
     return say(fmt::format("{} is at round {} already", arguments.out.string(), resume->round));
   }
-  if (resume && resume->notes.contains("data") && resume->notes["data"] != data_fingerprint(job)) {
-    throw Error("cannot resume: the checkpoint is of a job with another [data]");
+  if (resume) {
+    job = resumed_job(job, *resume, arguments.out);
+    check();
   }
   std::atomic<bool> is_ready = false;
   std::optional<metrics::Server> server;
@@ -254,34 +293,42 @@ void run_train(const TrainArguments& arguments) {
   std::jthread waiter;  // Before the participants, whose end frees it.
 
   std::optional<RowSource> test_rows;
-  if (job.evaluation && !job.recipe) test_rows = load_rows(*job.evaluation, job);
-  Participants participants(job, arguments.device.value_or(cpu()), folder.sites_folder(), resume);
-  if (job.recipe) {
-    // Other sites might give other statistics, which the weights would not fit.
-    std::optional<Preparation> preparation =
-        resume ? load_preparation(arguments.out) : std::nullopt;
-    if (!preparation && job.federation.privacy) {
-      preparation = Preparation::fit(*job.recipe, job.evaluation->raw->load());
-    } else if (!preparation) {
-      preparation = interruptibly(
-          waiter, [job, sites = participants.nodes()] { return survey_for(job, sites); });
-    }
-    job = with_preparation(job, *preparation);
-    check();
+  const auto load_test_rows = [&] {
     if (job.evaluation && !job.has_personal()) test_rows = load_rows(*job.evaluation, job);
-    say("the data has " + describe(*preparation));
+  };
+  if (!job.needs_survey()) load_test_rows();
+  Participants participants(job, arguments.device.value_or(cpu()), folder.site_states(), resume);
+  const bool surveys = job.needs_survey() && !job.federation.privacy;
+  if (job.needs_survey()) {
+    Job asking = job;
+    asking.federation.quorum = job.start_quorum();
+    const auto ask = [asking, sites = participants.nodes()] { return survey_for(asking, sites); };
+    job =
+        with_preparation(job, surveys ? interruptibly(waiter, ask)
+                                      : Preparation::fit(*job.recipe, job.evaluation->raw->load()));
+    check();
+    load_test_rows();
   }
+  if (job.preparation) {
+    // A run that began in Weft 0.1 could neither go on without `positive` nor add it.
+    if (!resume) check_positive(job.source.value()["train"], *job.preparation);
+    say("the data has " + describe(*job.preparation));
+  }
+  if (job.kept) say(kept_line(*job.kept));
 
   const std::int64_t first = resume ? resume->round + 1 : 1;
-  FederationOptions options = job.options();
-  // A listed site may be away when a run is resumed.
-  if (resume && !job.simulation) options.open = true;
-  options.resume = std::move(resume);
+  const bool checks_holdout = resume && needs_holdout_check(job, *resume);
+  FederationOptions options = starting_options(job, std::move(resume), surveys);
   Federation federation = interruptibly(
       waiter,
       [sites = participants.nodes(), config = job.training, own = std::move(options)]() mutable {
         return Federation(sites, config, std::exchange(own, {}));
       });
+  if (checks_holdout) {
+    Running<SiteEvaluations> trial{Clock::now(), federation.start_evaluation(job.task)};
+    check_held_out_rows(wait_for(trial, "checking the holdout", federation, participants), job,
+                        first - 1, arguments.out);
+  }
   is_ready = true;
   Records records{folder, trace, {arguments.out, job}};
   try {
@@ -291,11 +338,18 @@ void run_train(const TrainArguments& arguments) {
     throw;
   } catch (const std::exception& error) {
     records.report.end(fmt::format("failed: {}", error.what()));
+    if (is_overflow(error)) folder.note_overflow();
+    warn_if_diverged(folder);
     throw;
   }
   records.report.end("finished");
   if (const std::int64_t best = folder.best_round(); best > 0 && best < job.rounds()) {
     say(fmt::format("round {} had the least loss, and is kept as best.plan", best));
+  }
+  warn_if_diverged(folder);
+  if (job.has_personal()) {
+    say("each site has its whole model, with its personal weights, as jobs/ID/model.plan in its "
+        "state_dir");
   }
   say(fmt::format("the model is in {}, with a {}", arguments.out.string(), report_name));
 }

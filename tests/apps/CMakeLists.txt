@@ -7,7 +7,8 @@ target_link_libraries(weft_test_workspace
   PUBLIC weft_test_main weft_test_process PRIVATE nlohmann_json::nlohmann_json)
 
 weft_test(cli train_test.cpp node_test.cpp bad_input_test.cpp layers_test.cpp
-  data_test.cpp images_test.cpp privacy_test.cpp report_test.cpp resume_test.cpp)
+  data_test.cpp images_test.cpp privacy_test.cpp report_test.cpp resume_test.cpp
+  run_folder_test.cpp)
 target_link_libraries(cli_test PRIVATE weft_test_workspace nlohmann_json::nlohmann_json PNG::PNG
   JPEG::JPEG)
 target_compile_definitions(cli_test PRIVATE WEFT_EXAMPLES="${PROJECT_SOURCE_DIR}/apps/examples")

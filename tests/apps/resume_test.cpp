@@ -46,10 +46,11 @@ struct ResumeWorkspace : Workspace {
                                         const std::string& flag = "--join") const {
     const std::string name = "site-" + std::to_string(index);
     const std::string config = scratch.write(
-        name + ".toml", "state_dir = '" + name +
-                            "'\n[datasets.bands]\nfeatures = 'x.npy'\nlabels = 'y.npy'\n"
-                            "shard = { count = 3, seed = 7, index = " +
-                            std::to_string(index) + " }\n");
+        name + ".toml",
+        "state_dir = '" + name +
+            "'\n[datasets.bands]\ntrust = ['home']\nfeatures = 'x.npy'\nlabels = 'y.npy'\n"
+            "shard = { count = 3, seed = 7, index = " +
+            std::to_string(index) + " }\n");
     return weft_command({"node", "--name", name, "--config", config, flag, address});
   }
 };
@@ -174,7 +175,7 @@ BOOST_AUTO_TEST_CASE(a_table_job_starts_with_a_quorum_and_stops_on_a_signal_whil
     data = { label = "y" }
     model = { layers = [{ type = "linear", out = 2 }] }
     train = { dataset = "rows", loss = "cross_entropy", optimizer = { type = "sgd" } }
-    federation = { rounds = 1, sites = 2 }
+    federation = { rounds = 1, sites = 2, quorum = 1 }
     coordinator = { heartbeat_timeout = 1000 })";
   const auto command = [&](const Edits& edits, const std::string& address,
                            const std::string& flag) {
@@ -188,7 +189,7 @@ BOOST_AUTO_TEST_CASE(a_table_job_starts_with_a_quorum_and_stops_on_a_signal_whil
         scratch.write(name + ".toml", "[datasets.rows]\ntable = 'rows.csv'\n" + terms);
     return weft_command({"node", "--name", name, "--config", config, "--join", address});
   };
-  Process willing(site("willing", ""));
+  Process willing(site("willing", "trust = ['home']"));
   std::optional<Process> wary(site("wary", "approved = []"));
   const Outcome outcome = first.wait();
   BOOST_TEST_REQUIRE(outcome.status == 0, outcome.err);
@@ -205,7 +206,7 @@ BOOST_AUTO_TEST_CASE(a_table_job_starts_with_a_quorum_and_stops_on_a_signal_whil
   BOOST_TEST_REQUIRE(
       eventually([&] { return mentions(run_weft({"status", address}).out, {"willing"}); }));
   willing.signal(SIGSTOP);
-  wary.emplace(site("wary", ""));
+  wary.emplace(site("wary", "trust = ['home']"));
   wary->wait_for_line("linked to ");
   second.signal(SIGTERM);
   BOOST_TEST(second.wait().status == 128 + SIGTERM);
@@ -215,7 +216,30 @@ BOOST_AUTO_TEST_CASE(a_coordinator_gives_up_on_sites_that_never_come) {
   const Outcome outcome =
       train({{"rounds = 3", "rounds = 3\npatience = 0.1"}}, "run", {"--listen", "127.0.0.1:0"});
   BOOST_TEST(outcome.status == 1);
-  BOOST_TEST(mentions(outcome.err, {"needs 1 site, and 0 came", "patience"}));
+  BOOST_TEST(mentions(outcome.err, {"needs 3 sites, and 0 came", "patience"}));
+}
+
+BOOST_AUTO_TEST_CASE(a_job_starts_with_all_its_sites_unless_it_gives_a_lower_quorum) {
+  const auto command = [&](const std::string& keys, const std::string& address) {
+    return train_command({{small_simulate, "sites = 2\n" + keys + "\n"}}, "run",
+                         {"--listen", address, "--overwrite"});
+  };
+  Process first(command("", "127.0.0.1:0"));
+  const std::string address = first.wait_for_line("listening on ");
+  Process willing(site_command(0, address));
+  {
+    const std::string config = scratch.write(
+        "other.toml", "[datasets.other]\ntrust = ['home']\nfeatures = 'x.npy'\nlabels = 'y.npy'\n");
+    Process other(weft_command({"node", "--name", "other", "--config", config, "--join", address}));
+    const Outcome refused = first.wait();
+    BOOST_TEST(refused.status == 1);
+    BOOST_TEST(mentions(refused.err, {"cannot start", "other: "}));
+  }
+
+  const Outcome absent = Process(command("patience = 0.5", address)).wait();
+  BOOST_TEST(absent.status == 1);
+  BOOST_TEST(mentions(absent.err, {"needs 2 sites", "federation.quorum"}));
+  BOOST_TEST(!fs::exists(path("run")));
 }
 
 BOOST_AUTO_TEST_CASE(every_method_has_its_keys) {

@@ -61,6 +61,8 @@ struct Released {
   Scratch scratch;
 };
 
+const Edits without_first_row{{"76,80.9,Lima,ill\n", ""}};
+
 }  // namespace
 
 BOOST_FIXTURE_TEST_SUITE(released_3ace08c, Released)
@@ -75,6 +77,49 @@ BOOST_AUTO_TEST_CASE(its_models_predict) {
 BOOST_AUTO_TEST_CASE(its_runs_resume) {
   check_resumes("table");
   check_resumes("arrays");
+}
+
+BOOST_AUTO_TEST_CASE(its_holdout_lasts_through_later_checkpoints) {
+  edit("table.toml", {{"rounds = 6", "rounds = 4"}});
+  succeed(resume("table"));
+  edit("table.toml", {{"rounds = 4", "rounds = 6"}});
+  const std::string table = scratch.read("table.csv");
+  edit("table.csv", without_first_row);
+  check_refused("its rows have changed");
+  scratch.write("table.csv", table);
+  check_resumes("table");
+}
+
+BOOST_AUTO_TEST_CASE(its_run_does_not_resume_on_other_held_out_rows) {
+  const std::string table = scratch.read("table.csv");
+  edit("table.csv", without_first_row);
+  check_refused("the held-out rows have changed");
+  // As many rows as before, in another order.
+  scratch.write("table.csv", scratch.read("table.csv") + without_first_row[0].first);
+  check_refused("the held-out rows have changed");
+
+  scratch.write("table.csv", table);
+  edit("table.toml", {{"holdout = 0.25", "holdout = 0.4"}});
+  check_refused("another holdout");
+  fs::remove(path("table-run/run.json"));
+  check_refused("the held-out rows have changed");
+  fs::remove(path("table-run/preparation.json"));
+  check_refused("preparation.json");
+}
+
+BOOST_AUTO_TEST_CASE(its_plan_does_not_take_a_later_runs_preparation) {
+  succeed(run_weft({"train", path("table.toml"), "--out", path("new")}));
+  fs::copy(path("table-run/model.plan"), path("new/old.plan"));
+  BOOST_TEST(mentions(predict("new/old.plan", "table.csv").err, {"no preparation"}));
+}
+
+BOOST_AUTO_TEST_CASE(training_on_from_its_weights_keeps_their_preparation) {
+  edit("table.csv", without_first_row);
+  edit("table.toml", {{"[model]", "[model]\nweights = 'table-run/model.safetensors'"},
+                      {"lr = 0.1", "lr = 1e-9"},
+                      {"\"scaffold\"", "'fedavg'"}});
+  succeed(run_weft({"train", path("table.toml"), "--out", path("new")}));
+  check_predicts("new", WEFT_RELEASED "/table.csv", "expected/table.npy");
 }
 
 BOOST_AUTO_TEST_CASE(its_run_makes_a_report) {
