@@ -1,5 +1,6 @@
 // Training on nodes, as a program sees it.
 
+#include <cmath>
 #include <csignal>
 #include <latch>
 #include <weft/model_info.hpp>
