@@ -17,7 +17,7 @@ weft_layer(weft_actors
   node/quota.cpp node/review.cpp
   driver/backward.cpp driver/dispatcher.cpp driver/driver.cpp driver/introductions.cpp
   driver/membership.cpp driver/numbers.cpp driver/reporter.cpp driver/roster.cpp driver/round_metrics.cpp
-  driver/rounds.cpp driver/scheduler.cpp
+  driver/rounds.cpp driver/run_identity.cpp driver/scheduler.cpp
   link/address.cpp link/credentials.cpp link/frames.cpp link/link.cpp link/security.cpp
   link/socket.cpp link/tls.cpp link/x509.cpp
   hosting/brokers.cpp hosting/dialler.cpp hosting/system.cpp

@@ -131,8 +131,10 @@ Preparation survey(const std::vector<Node>& sites, const TrainingConfig& config,
   actors::Install job = actors::installation(config, options);
   job.preparation.clear();
   job.rounds = std::max<std::int64_t>(options.rounds, 0);
+  std::optional<std::int64_t> quorum;
+  if (options.open) quorum = std::max(options.quorum, options.start_quorum);
   return run_survey(sites, {config.dataset, data::to_json(recipe), options.holdout, std::move(job)},
-                    recipe, options.open ? std::optional(options.quorum) : std::nullopt, options);
+                    recipe, quorum, options);
 }
 
 }  // namespace weft

@@ -42,7 +42,7 @@ std::string_view layer_name(Op op) {
 std::string size_of_row(const Shape& shape) {
   std::vector<std::int64_t> lengths;
   for (const Dim length : shape) {
-    if (length == Dim(any_width)) return "the inputs that the columns give";
+    if (length == Dim(any_width)) return "as many values as the columns give";
     if (length.is_fixed()) lengths.push_back(length.factor());
   }
   if (lengths.empty() || lengths == std::vector<std::int64_t>{1}) return "1 value a row";

@@ -2,8 +2,6 @@ find_package(CLI11 2.1 REQUIRED)
 find_package(tomlplusplus 3.3 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-target_sources(weft_actors PRIVATE ${PROJECT_SOURCE_DIR}/actors/driver/run_identity.cpp)
-
 add_executable(weft_cli
   certs.cpp
   child.cpp

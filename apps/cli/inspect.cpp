@@ -59,19 +59,21 @@ Proposal proposal_of(const Job& job) {
 }
 
 void inspect_job(const std::filesystem::path& file) {
-  Job job = read_job(file);
-  const Proposal approved = proposal_of(job);
+  // As real sites would get it, in place of any simulated ones.
+  const Job real = read_job(file, "");
+  const Proposal approved = proposal_of(real);
   print_section(
       "the job's fingerprint",
       fmt::format("{}\n\nThis is the one hash that a site's owner approves{}. weft review "
                   "shows it\nat the site, and `approved` may list it. It is made of these "
                   "lines:\n\n{}",
-                  approved.fingerprint, job.recipe ? ", for survey and training" : "",
+                  approved.fingerprint, real.recipe ? ", for survey and training" : "",
                   approved.text));
-  if (job.recipe) {
+  Job job = read_job(file);
+  if (job.needs_survey()) {
     print_section(
         "the survey's fingerprint",
-        proposal(*job.recipe, job.holdout).fingerprint +
+        proposal(real.recipe.value(), real.holdout).fingerprint +
             "\n\nThis one in `approved` would allow the statistics alone, and no training.\n");
     if (!job.simulation) {
       std::cout

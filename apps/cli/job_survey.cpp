@@ -47,9 +47,7 @@ Preparation survey_for(const Job& job, const std::vector<Node>& sites) {
   const Recipe& recipe = job.recipe.value();
   // Simulated sites need no approval.
   if (job.simulation) return survey(sites, job.training.dataset, recipe, job.holdout);
-  FederationOptions options = job.options();
-  options.quorum = job.quorum();
-  return survey(sites, training_before_survey(job), recipe, options);
+  return survey(sites, training_before_survey(job), recipe, job.options());
 }
 
 }  // namespace weft::cli

@@ -5,9 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
-#include <weft/onnx.hpp>
 
-#include "apps/cli/run_folder.hpp"
 #include "apps/cli/text.hpp"
 
 namespace weft::cli {
@@ -192,10 +190,6 @@ std::string read_column(const Setting& column) {
 std::string column_of(const std::string& word) {
   const bool is_number = !word.empty() && word.find_first_not_of("0123456789") == std::string::npos;
   return is_number ? "#" + word : word;
-}
-
-std::optional<Preparation> preparation_of(const std::filesystem::path& model) {
-  return is_onnx(model) ? load_onnx_preparation(model) : load_preparation(model);
 }
 
 std::string describe(const Preparation& preparation) {

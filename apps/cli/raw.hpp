@@ -35,9 +35,6 @@ std::string read_column(const Setting& column);
 /// The same from the command line, where digits are a number.
 std::string column_of(const std::string& word);
 
-/// The one in a run's folder, beside a plan, or in an ONNX file, if any.
-std::optional<Preparation> preparation_of(const std::filesystem::path& model);
-
 /// "108 inputs, with 8 columns of categories; 2 classes: ...".
 std::string describe(const Preparation& preparation);
 

@@ -300,9 +300,7 @@ void run_train(const TrainArguments& arguments) {
   Participants participants(job, arguments.device.value_or(cpu()), folder.site_states(), resume);
   const bool surveys = job.needs_survey() && !job.federation.privacy;
   if (job.needs_survey()) {
-    Job asking = job;
-    asking.federation.quorum = job.start_quorum();
-    const auto ask = [asking, sites = participants.nodes()] { return survey_for(asking, sites); };
+    const auto ask = [job, sites = participants.nodes()] { return survey_for(job, sites); };
     job =
         with_preparation(job, surveys ? interruptibly(waiter, ask)
                                       : Preparation::fit(*job.recipe, job.evaluation->raw->load()));

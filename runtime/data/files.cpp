@@ -1,7 +1,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <functional>
 #include <weft/files.hpp>
 
 #include "runtime/core/access.hpp"
@@ -9,6 +8,7 @@
 #include "runtime/core/text.hpp"
 #include "runtime/data/elements.hpp"
 #include "runtime/data/formats.hpp"
+#include "runtime/data/safetensors.hpp"
 
 namespace weft {
 namespace {
@@ -84,20 +84,7 @@ Weights load_weights(const fs::path& file) {
 }
 
 void save_weights(const fs::path& file, const Weights& weights) {
-  std::vector<std::pair<std::string, detail::Array>> arrays;
-  for (const auto& [name, tensor] : weights) arrays.emplace_back(name, detail::fetch(tensor));
-  // Widest first, so that every tensor is aligned for a reader that maps the file.
-  std::ranges::stable_sort(arrays, std::greater(),
-                           [](const auto& named) { return size_of(named.second.spec.dtype); });
-  std::string header;
-  try {
-    header = data::safetensors_header(arrays);
-  } catch (const Error& error) {
-    throw Error(detail::printable(fmt::format("cannot write {}: {}", file.string(), error.what())));
-  }
-  std::vector<std::span<const std::byte>> parts{std::as_bytes(std::span(header))};
-  for (const auto& [name, array] : arrays) parts.emplace_back(array.bytes());
-  detail::replace_file(file, parts);
+  data::write_safetensors(file, weights);
 }
 
 std::int64_t count_rows(const fs::path& file) {

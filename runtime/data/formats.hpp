@@ -37,8 +37,6 @@ std::string npy_header(const detail::Spec& spec);
 bool is_safetensors(std::string_view start);
 /// In the order of the file.
 std::vector<Stored> read_safetensors_header(Input& input);
-/// For arrays that follow it in this order. Throws if the format cannot hold one of the names.
-std::string safetensors_header(const std::vector<std::pair<std::string, detail::Array>>& arrays);
 
 /// Such as "a Parquet file", for errors about a file that is not of the format wanted. Empty if the
 /// format is not known.

@@ -246,10 +246,6 @@ std::string read_safetensors_preparation(Input& input) {
   return header.preparation();
 }
 
-std::string safetensors_header(const std::vector<std::pair<std::string, detail::Array>>& arrays) {
-  return header_for(arrays, {});
-}
-
 void write_safetensors(const std::filesystem::path& file, const Weights& weights,
                        const std::string& preparation) {
   std::vector<std::pair<std::string, detail::Array>> arrays;

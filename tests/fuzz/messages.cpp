@@ -10,6 +10,7 @@
 #include <weft/interceptor.hpp>
 #include <weft/nn.hpp>
 
+#include "actors/core/intake.hpp"
 #include "actors/driver/rounds.hpp"
 #include "actors/link/frames.hpp"
 #include "actors/messages/status.hpp"
@@ -60,6 +61,8 @@ std::string to_stream(const Packets& packets) {
 /// Up to the first fault, as on a link. The bytes arrive in small pieces.
 Packets from_stream(std::span<const char> stream) {
   FrameReader reader;
+  reader.set_intake(std::make_shared<Intake>(Role::driver, Intake::small_bytes,
+                                             std::make_shared<Intake::Backlog>(0)));
   Packets packets;
   succeeds([&] {
     while (!stream.empty()) {
