@@ -5,7 +5,9 @@
 
 #include <cmath>
 #include <deque>
+#include <nlohmann/json.hpp>
 #include <set>
+#include <sstream>
 #include <weft/files.hpp>
 #include <weft/nn.hpp>
 #include <weft/onnx.hpp>
@@ -465,7 +467,12 @@ BOOST_AUTO_TEST_CASE(no_name_leads_out_of_the_published_folder) {
 BOOST_AUTO_TEST_CASE(a_folder_goes_from_a_job_file_to_predictions) {
   paint("all", {"red", "green", "blue"});
   BOOST_TEST(mentions(trained({}), {"colour images of 6 x 6", R"("blue", "green", "red")"}));
-  BOOST_TEST(metrics().back().at("samples") == 36);
+  nlohmann::json first;
+  std::istringstream(scratch.read("run/metrics.jsonl")) >> first;
+  int held = 0;
+  for (const auto& site : first.at("holdout_sites")) held += site.at("rows").get<int>();
+  BOOST_TEST(held > 0);
+  BOOST_TEST(metrics().back().at("samples") == 48 - held);
   BOOST_TEST(metrics().back().at("holdout_accuracy") > 0.9);
   BOOST_TEST(metrics().back().at("test_accuracy") > 0.9);
 

@@ -269,7 +269,8 @@ BOOST_AUTO_TEST_CASE(one_that_is_damaged_or_cannot_be_written_refuses) {
   std::filesystem::remove(own.file());
   std::filesystem::create_symlink("unmounted/rows.json", own.file());
   BOOST_TEST(fails([&] { own.charge(some); }, {"rows.json"}));
-  BOOST_TEST(fails([&] { Ledger(write("file", ""), "rows", {100}).check(some); }, {"cannot keep"}));
+  BOOST_TEST(fails([&] { Ledger(write("file", ""), "rows", {100}).check(some); },
+                   {"cannot make the folder", "Not a directory"}));
 }
 
 BOOST_AUTO_TEST_SUITE_END()
