@@ -6,6 +6,7 @@
 #include <exception>
 #include <fstream>
 #include <utility>
+#include <weft/model_info.hpp>
 
 #include "actors/node/lent.hpp"
 #include "actors/node/staff.hpp"
@@ -13,6 +14,7 @@
 #include "runtime/core/digest.hpp"
 #include "runtime/core/file.hpp"
 #include "runtime/core/text.hpp"
+#include "runtime/data/summary.hpp"
 #include "runtime/privacy/crypto.hpp"
 #include "runtime/train/figures.hpp"
 
@@ -119,6 +121,10 @@ void Worker::work_on_job(Envelope& envelope, Outbox& out) {
 void Worker::install(Conversation job, Install request, const Loans& loans, Outbox& out) {
   check_wanted(loans);
   data::Split rows = rows_of(request, loans);
+  // So that the site's own model.plan can read raw data.
+  ModelInfo info;
+  if (!request.preparation.empty()) info.preparation = data::read_preparation(request.preparation);
+  request.config.model = with_info(request.config.model, std::move(info));
   const auto ledger = ledgers_.find(request.config.dataset);
   detail::SiteJob work(node_, request.config, request.method, backend_, compressors_, memories_,
                        ledger == ledgers_.end() ? std::nullopt : std::optional(ledger->second));
