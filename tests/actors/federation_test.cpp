@@ -382,7 +382,9 @@ BOOST_AUTO_TEST_CASE(a_change_of_a_sites_rows_is_named_once_also_across_a_resume
 BOOST_AUTO_TEST_CASE(the_training_loss_is_over_the_labels_that_count) {
   // At the rate 0 the logits stay (1, 0), so a label's loss is log(1 + e) - 1 or log(1 + e).
   const Tensor w = parameter("w", tensor<float>({1, 0}, {1, 2}));
-  const auto loss = [](const Tensor& out, const Tensor& y) { return cross_entropy(out, y); };
+  const auto loss = [](const Tensor& out, const Tensor& y) {
+    return cross_entropy(out, y, {.ignore_index = -100});
+  };
   const TrainingConfig config{
       .model = trace([&](const Tensor& x) { return matmul(x, w); }, {"x", {batch, 1}}),
       .loss = trace(loss, {"out", {batch, 2}}, {"y", {batch}, DType::int64}),
