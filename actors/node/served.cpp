@@ -7,8 +7,10 @@
 #include <weft/files.hpp>
 
 #include "runtime/core/access.hpp"
+#include "runtime/core/digest.hpp"
 #include "runtime/core/file.hpp"
 #include "runtime/core/text.hpp"
+#include "runtime/data/safetensors.hpp"
 #include "runtime/ops/definition.hpp"
 
 namespace weft::actors {
@@ -18,8 +20,20 @@ using detail::Slot;
 
 namespace {
 
+/// The SHA-256 of each tensor's SHA-256, in the order of their names.
+std::string checksum_of(const Weights& weights) {
+  std::string digests;
+  for (const auto& [name, value] : weights) digests += detail::sha256(detail::fetch(value).bytes());
+  return detail::sha256_hex(std::as_bytes(std::span(digests)));
+}
+
 Plan reload(const Plan& plan, const std::filesystem::path& file) {
   const Weights saved = load_weights(file);
+  data::Input input(file);
+  const std::string checksum = data::read_safetensors_metadata(input).checksum;
+  if (!checksum.empty() && checksum != checksum_of(saved)) {
+    input.fail("it is damaged: its weights do not match their checksum");
+  }
   try {
     Plan reloaded = plan.with_weights(saved);
     // No step makes such a value, but a mask may start with one.
@@ -36,7 +50,7 @@ Plan reload(const Plan& plan, const std::filesystem::path& file) {
 
 void save_privately(const std::filesystem::path& file, const Weights& weights) {
   const detail::PrivateFiles private_files;
-  save_weights(file, weights);
+  data::write_safetensors(file, weights, {.checksum = checksum_of(weights)});
 }
 
 }  // namespace

@@ -28,6 +28,7 @@ constexpr const char* metadata_key = "__metadata__";
 constexpr const char* version_key = "weft_format";
 constexpr const char* format_version = "1";
 constexpr const char* preparation_key = "weft.preparation";
+constexpr const char* checksum_key = "weft.sha256";
 
 struct Type {
   std::string_view code;
@@ -73,7 +74,7 @@ class Header final : public nlohmann::json_sax<Json> {
   }
 
   std::vector<Entry> take_entries() { return std::move(entries_); }
-  const std::string& preparation() const { return preparation_; }
+  const Metadata& metadata() const { return metadata_; }
 
   bool start_object(std::size_t /*size*/) override { return ++depth_ <= 2 || misplaced(); }
   bool end_object() override {
@@ -100,7 +101,8 @@ class Header final : public nlohmann::json_sax<Json> {
         input_.fail(fmt::format("it is in Weft's format {}, and this version reads only format {}",
                                 quote(value), format_version));
       }
-      if (field_ == preparation_key) preparation_ = value;
+      if (field_ == preparation_key) metadata_.preparation = value;
+      if (field_ == checksum_key) metadata_.checksum = value;
       return true;
     }
     if (field_ != "dtype" || entries_.back().number) return misplaced();
@@ -155,7 +157,7 @@ class Header final : public nlohmann::json_sax<Json> {
   }
 
   Input& input_;
-  std::string preparation_;
+  Metadata metadata_;
   std::vector<Entry> entries_;
   std::set<std::string> names_;
   int depth_ = 0;  // Of objects.
@@ -185,10 +187,11 @@ Stored check(const Entry& entry, const Input& input) {
 }
 
 std::string header_for(const std::vector<std::pair<std::string, detail::Array>>& arrays,
-                       const std::string& preparation) {
+                       const Metadata& metadata) {
   // "pt" tells loaders that the layouts are PyTorch's.
   Json header{{metadata_key, {{"format", "pt"}, {version_key, format_version}}}};
-  if (!preparation.empty()) header[metadata_key][preparation_key] = preparation;
+  if (!metadata.preparation.empty()) header[metadata_key][preparation_key] = metadata.preparation;
+  if (!metadata.checksum.empty()) header[metadata_key][checksum_key] = metadata.checksum;
   std::size_t end = 0;
   for (const auto& [name, array] : arrays) {
     if (name == metadata_key) throw Error("safetensors keeps the name __metadata__ for itself");
@@ -240,14 +243,14 @@ std::vector<Stored> read_safetensors_header(Input& input) {
   return arrays;
 }
 
-std::string read_safetensors_preparation(Input& input) {
+Metadata read_safetensors_metadata(Input& input) {
   Header header(input);
   header.read();
-  return header.preparation();
+  return header.metadata();
 }
 
 void write_safetensors(const std::filesystem::path& file, const Weights& weights,
-                       const std::string& preparation) {
+                       const Metadata& metadata) {
   std::vector<std::pair<std::string, detail::Array>> arrays;
   for (const auto& [name, tensor] : weights) arrays.emplace_back(name, detail::fetch(tensor));
   // Widest first, so that every tensor is aligned for a reader that maps the file.
@@ -255,7 +258,7 @@ void write_safetensors(const std::filesystem::path& file, const Weights& weights
                            [](const auto& named) { return size_of(named.second.spec.dtype); });
   std::string header;
   try {
-    header = header_for(arrays, preparation);
+    header = header_for(arrays, metadata);
   } catch (const Error& error) {
     throw Error(detail::printable(fmt::format("cannot write {}: {}", file.string(), error.what())));
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-// Whole safetensors files, which may hold a preparation as JSON in their metadata.
+// Whole safetensors files, with the metadata that Weft adds.
 
 #include <filesystem>
 #include <string>
@@ -10,10 +10,15 @@
 
 namespace weft::data {
 
+/// Each is empty if the file has none.
+struct Metadata {
+  std::string preparation;  ///< As JSON.
+  std::string checksum;     ///< Of a served model's weights.
+};
+
 /// Replaces the file in one step.
 void write_safetensors(const std::filesystem::path& file, const Weights& weights,
-                       const std::string& preparation = {});
-/// Empty if the file has none.
-std::string read_safetensors_preparation(Input& input);
+                       const Metadata& metadata = {});
+Metadata read_safetensors_metadata(Input& input);
 
 }  // namespace weft::data

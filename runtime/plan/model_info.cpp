@@ -20,13 +20,13 @@ std::optional<ModelInfo> info_of(const Plan& model) {
 void save_model_weights(const std::filesystem::path& file, const Plan& model) {
   const auto& info = model.data().info;
   data::write_safetensors(file, model.weights(),
-                          info && info->preparation ? data::to_json(*info->preparation) : "");
+                          {info && info->preparation ? data::to_json(*info->preparation) : ""});
 }
 
 std::optional<Preparation> load_weights_preparation(const std::filesystem::path& file) {
   data::Input input(file);
   if (!data::is_safetensors(input.start())) return {};
-  const std::string json = data::read_safetensors_preparation(input);
+  const std::string json = data::read_safetensors_metadata(input).preparation;
   try {
     return json.empty() ? std::nullopt : std::optional(data::read_preparation(json));
   } catch (const Error& error) {

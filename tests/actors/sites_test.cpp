@@ -359,6 +359,11 @@ WEFT_NODES_TEST(a_served_model_keeps_its_weights_across_a_restart) {
   RemoteModule frozen(nodes.restart(config), "secret");
   BOOST_TEST(near(probe(frozen), trained));
   nodes.stop("north");
+
+  std::string bytes = scratch.read("state/secret.safetensors");
+  bytes[bytes.size() - 4] ^= 1;  // The last bit of one weight.
+  scratch.write("state/secret.safetensors", bytes);
+  BOOST_TEST(refuses(nodes, config, {"secret.safetensors", "checksum"}));
 }
 
 WEFT_NODES_TEST(a_saved_file_that_is_no_use_is_an_error_and_stays_as_it_is) {
