@@ -32,20 +32,34 @@ std::vector<ApprovalRequest> read_requests(const fs::path& state_dir,
   return requests;
 }
 
+/// Two requests of one job differ in the columns that they read.
+bool is_same_job(const ApprovalRequest& a, const ApprovalRequest& b) {
+  return a.driver == b.driver && a.authenticated == b.authenticated && a.dataset == b.dataset &&
+         a.fingerprint == b.fingerprint;
+}
+
 ApprovalRequest find_request(const Approvals& approvals, const actors::ApprovalFiles& files,
-                             const std::string& id) {
+                             const std::string& id, State decision) {
   if (!id.empty() && id.find_first_not_of("0123456789abcdef") == std::string::npos) {
     if (const auto state = files.state(id)) return files.read(id, *state);
   }
   std::vector<ApprovalRequest> matches = approvals.all();
   std::erase_if(matches, [&](const ApprovalRequest& other) { return other.fingerprint != id; });
-  if (matches.size() == 1) return matches[0];
+  const auto is_first_job = [&](const ApprovalRequest& other) {
+    return is_same_job(other, matches[0]);
+  };
+  const auto pending = std::ranges::count(matches, State::pending, &ApprovalRequest::state);
+  // Those that are pending come first.
+  if (matches.size() == 1 || (!matches.empty() && std::ranges::all_of(matches, is_first_job) &&
+                              (decision == State::rejected || pending == 1))) {
+    return matches[0];
+  }
   if (matches.empty()) {
     throw Error(detail::printable(fmt::format(
         R"(this site has no request "{:.80}"; weft review lists those that it has)", id)));
   }
-  throw Error(fmt::format("{} requests have that fingerprint; give the id of one, such as {}",
-                          matches.size(), matches[0].id));
+  throw Error(fmt::format("{} requests have that fingerprint; weft review --all lists their ids",
+                          matches.size()));
 }
 
 /// The site could not read the files that another user writes, not even root's.
@@ -62,7 +76,7 @@ ApprovalRequest decide(const fs::path& state_dir, const std::string& id, State s
   if (state_dir.empty()) throw Error("a site without a state_dir has no job to approve or reject");
   check_user(state_dir);
   const actors::ApprovalFiles files(state_dir);
-  ApprovalRequest request = find_request(Approvals(state_dir), files, id);
+  ApprovalRequest request = find_request(Approvals(state_dir), files, id, state);
   const actors::Identity driver{request.driver, actors::Role::driver, request.authenticated};
   actors::append_to_audit_log(state_dir, &driver,
                               {.event = state == State::approved ? "approved" : "rejected",
@@ -72,6 +86,12 @@ ApprovalRequest decide(const fs::path& state_dir, const std::string& id, State s
                                .request = request.id});
   request.state = state;
   files.write(request);
+  if (state == State::approved) return request;
+  for (ApprovalRequest other : Approvals(state_dir).all()) {
+    if (!is_same_job(other, request) || other.state == State::rejected) continue;
+    other.state = State::rejected;
+    files.write(other);
+  }
   return request;
 }
 

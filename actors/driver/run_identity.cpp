@@ -75,6 +75,11 @@ void RunIdentity::resume(const Checkpoint& checkpoint) {
            settings_.at(name) != checkpoint.settings.at(name);
   };
   for (const auto& [name, value] : checkpoint.settings) {
+    if (name == "privacy setting" && differs(name)) {
+      refuse(name +
+             ", which covers the noise, the batch, the steps and, with a target epsilon, the "
+             "rounds; put them back, or start a new run");
+    }
     if (name != holdout_setting && differs(name)) refuse(name);
     if (name.starts_with(rows_setting)) settings_[name] = value;
   }

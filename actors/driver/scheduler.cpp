@@ -53,7 +53,9 @@ void Scheduler::tick(Outbox& out) {
       Member& site = *deadlines_.begin()->second;
       fail(site, Cause::late,
            awaiting_.contains(site.name)
-               ? unapproved(site).reason
+               ? unapproved(site).reason +
+                     " (the job's patience is over, but the request stays: "
+                     "run the job again once it is approved)"
                : fmt::format("it did not answer within {} s", seconds(site.patience)),
            out);
     }

@@ -10,6 +10,7 @@
 #include <utility>
 #include <weft/error.hpp>
 
+#include "runtime/core/digest.hpp"
 #include "runtime/core/file.hpp"
 #include "runtime/core/text.hpp"
 #include "runtime/data/input.hpp"
@@ -84,6 +85,11 @@ std::optional<State> ApprovalFiles::state(const std::string& id) const {
   return {};
 }
 
+bool ApprovalFiles::is_rejected(const ApprovalRequest& request) const {
+  std::error_code ignored;
+  return fs::exists(rejection_file(request), ignored);
+}
+
 std::vector<std::string> ApprovalFiles::ids(State state) const {
   std::vector<std::pair<fs::file_time_type, std::string>> found;
   std::error_code error;
@@ -118,6 +124,9 @@ ApprovalRequest ApprovalFiles::read(const std::string& id, State state) const {
 
 void ApprovalFiles::write(const ApprovalRequest& request) const {
   detail::make_private_folder(folder_);
+  if (request.state == State::rejected) {
+    detail::replace_file(rejection_file(request), {}, detail::Readers::owner);
+  }
   const std::string text = to_json(request);
   detail::replace_file(file(request.id, request.state), {std::as_bytes(std::span(text))},
                        detail::Readers::owner);
@@ -131,6 +140,14 @@ void ApprovalFiles::write(const ApprovalRequest& request) const {
   for (const State other : by_precedence) {
     if (other != request.state) remove_file(file(request.id, other));
   }
+  if (request.state == State::approved) remove_file(rejection_file(request));
+}
+
+fs::path ApprovalFiles::rejection_file(const ApprovalRequest& request) const {
+  const std::string job =
+      Json{request.driver, request.authenticated, request.dataset, request.fingerprint}.dump(
+          -1, ' ', true, Json::error_handler_t::replace);
+  return folder_ / (detail::sha256_hex(std::as_bytes(std::span(job))) + ".rejected-job");
 }
 
 fs::path ApprovalFiles::file(const std::string& id, State state) const {

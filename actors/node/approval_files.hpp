@@ -26,6 +26,9 @@ class ApprovalFiles {
 
   /// None if there is no such request.
   std::optional<State> state(const std::string& id) const;
+  /// Whether the owner's last decision on this driver's job was to reject it. That holds for every
+  /// request of the job, whatever columns it reads.
+  bool is_rejected(const ApprovalRequest& request) const;
   /// The ids in one state, the last that was written first.
   std::vector<std::string> ids(State state) const;
   /// Throws, naming the file, if it is damaged or of a later version.
@@ -36,6 +39,7 @@ class ApprovalFiles {
 
  private:
   std::filesystem::path file(const std::string& id, State state) const;
+  std::filesystem::path rejection_file(const ApprovalRequest& request) const;
 
   std::filesystem::path folder_;
 };
@@ -43,6 +47,6 @@ class ApprovalFiles {
 /// The text of a request's file. The id and the state are in the file's name.
 std::string to_json(const ApprovalRequest& request);
 /// Throws an Error if the text is unsound.
-ApprovalRequest read_approval_request(std::string_view json);
+ApprovalRequest read_approval_request(std::string_view text);
 
 }  // namespace weft::actors

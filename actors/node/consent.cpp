@@ -104,7 +104,8 @@ Consent::Consent(const Application& application, const std::string& name,
   }
   const std::string reason = reason_for_review(application, dataset, driver);
   needs_review_ = !reason.empty();
-  if (needs_review_ && !files_) {
+  // A driver must not wait for the owner of its own node, which is the same program.
+  if (needs_review_ && (!files_ || driver.in_process)) {
     throw Unapproved(
         fmt::format("{} its owner must approve the fingerprint {}", reason, request_.fingerprint));
   }
@@ -121,7 +122,8 @@ bool Consent::is_pending() const {
 void Consent::require() const {
   const std::optional<State> now = state();
   if (now == State::rejected) {
-    throw Error(fmt::format("its owner has rejected the job (request {})", id()));
+    throw Error(fmt::format("its owner has rejected the job, whose fingerprint is {}",
+                            request_.fingerprint));
   }
   if (needs_review_ && now != State::approved) {
     throw Error(fmt::format("its owner has not approved the job (request {})", id()));
@@ -142,7 +144,8 @@ void Consent::ask(const Application& application, const PublishedDataset& datase
 }
 
 std::optional<State> Consent::state() const {
-  return files_ ? files_->state(id()) : std::nullopt;
+  if (!files_) return {};
+  return files_->is_rejected(request_) ? State::rejected : files_->state(id());
 }
 
 }  // namespace weft::actors

@@ -150,7 +150,8 @@ class Review {
             fmt::format("{}, in {} of up to {}.", made_of, counted(steps(), "step", "steps"),
                         rows_text(batch_size())),
             "An approval lasts until you reject it. Until then the coordinator may run this job "
-            "for more rounds, or again, also on rows that you add."};
+            "for more rounds, or again, also on rows that you add. To reject it later does not "
+            "take back what has left."};
   }
 
   Lines leaves() const {
@@ -181,7 +182,8 @@ class Review {
       return "Before training: the names of the classes, and the mean and spread of the pixels.";
     }
     return "Before training: the names of those columns; for each column of numbers, their count, "
-           "mean and spread; and for each other column, the different values that it has.";
+           "mean and spread; and for each other column, the different values that it has. These "
+           "become a part of the finished model's files.";
   }
 
   /// What the planned rounds reveal of one row. None if that cannot be said.
@@ -198,6 +200,31 @@ class Review {
     } catch (const Error&) {
       return {};  // The job is then refused when it is installed.
     }
+  }
+
+  void add_withholding(Lines& lines) const {
+    const std::int64_t least = dataset_.min_rows.value_or(PublishedDataset::default_min_rows);
+    if (least <= 1) {
+      lines.emplace_back("With min_rows = 1, a value or statistic may be that of one row.");
+    } else if (const std::string& group = application_.holdout.group; !group.empty()) {
+      lines.push_back(fmt::format(
+          "Values and statistics of fewer than {} people stay here. The column {} says who is who.",
+          least, data::quote(group)));
+    } else {
+      lines.push_back(fmt::format(
+          "Values and statistics of fewer than {0} rows stay here. This counts rows, and not "
+          "people: "
+          "a rare value of one person with {0} rows does leave. If people have several rows, ask "
+          "for a job whose `group` names the column of their ids.",
+          least));
+    }
+    if (least <= 1 || !recipe_ || recipe_->kind != DataKind::table) return;
+    lines.emplace_back(
+        "A column that looks like names or ids stays here too, although it is listed above. That "
+        "is "
+        "a guess, which can miss one: if the list has a column that must not leave, reject the "
+        "job, "
+        "and ask for one that ignores it.");
   }
 
   Lines protection() const {
@@ -221,12 +248,7 @@ class Review {
     } else if (job_ != nullptr) {
       lines.emplace_back("No secure aggregation: the coordinator sees this site's own update.");
     }
-    const std::int64_t least = dataset_.min_rows.value_or(PublishedDataset::default_min_rows);
-    lines.push_back(least > 1 ? fmt::format("Values and statistics that fewer than {} rows stand "
-                                            "behind stay here, and so do columns that look like "
-                                            "names or ids.",
-                                            least)
-                              : "With min_rows = 1, a value or statistic may be that of one row.");
+    add_withholding(lines);
     lines.emplace_back(request_.authenticated ? "The link is encrypted."
                                               : "The link is not encrypted.");
     return lines;
@@ -241,7 +263,13 @@ class Review {
                       weak_epsilon));
     }
     lines.emplace_back(
-        "Only differential privacy (DP) bounds what a dishonest coordinator learns.");
+        "Only differential privacy (DP) bounds what a dishonest coordinator learns. Its epsilon is "
+        "for one row: a person with k rows is protected at about k times that.");
+    if (const double delta = job_->method.privacy.value().delta; delta * rows_ >= 1) {
+      lines.push_back(
+          fmt::format("WARNING: a delta of {:g} is large for {}: it allows a whole row to leak.",
+                      delta, rows_text(rows_)));
+    }
     lines.push_back(dataset_.privacy
                         ? fmt::format("Your budget keeps all jobs together within epsilon {:g}.",
                                       dataset_.privacy->epsilon)

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <iostream>
 #include <nlohmann/json.hpp>
 #include <sstream>
@@ -23,6 +24,22 @@ Approvals approvals_of(const std::filesystem::path& config) {
     throw Error(config.string() + " has no state_dir, in which a site keeps the jobs to review");
   }
   return Approvals(folder->path());
+}
+
+/// A dataset with `approved` runs only the jobs in that list, so an approval would do nothing.
+void check_not_listed(const std::string& id, const std::filesystem::path& config) {
+  const auto datasets = Setting::load(config).find("datasets");
+  for (const ApprovalRequest& request : approvals_of(config).all()) {
+    if (!datasets || (request.id != id && request.fingerprint != id)) continue;
+    const auto dataset = datasets->find(request.dataset);
+    const auto list = dataset ? dataset->find("approved") : std::nullopt;
+    if (!list) continue;
+    const auto is_it = [&](const Setting& entry) { return entry.text() == request.fingerprint; };
+    if (std::ranges::any_of(list->list(), is_it)) continue;
+    list->fail(
+        fmt::format("allows no other job; add \"{}\" to it or remove it, and restart the site",
+                    request.fingerprint));
+  }
 }
 
 std::string_view name_of(State state) {
@@ -96,6 +113,7 @@ void run_review(const ReviewArguments& arguments) {
 }
 
 void run_approve(const std::string& id, const std::filesystem::path& config) {
+  check_not_listed(id, config);
   const ApprovalRequest request = approvals_of(config).approve(id);
   say(fmt::format("approved {}: {} may run this job on {}, until you reject it", request.id,
                   request.driver, quote(request.dataset)));

@@ -97,7 +97,11 @@ PrivateFiles::~PrivateFiles() {
 }
 
 void make_private_folder(const fs::path& folder) {
-  make_folders(folder, S_IRWXU);
+  try {
+    make_folders(folder, S_IRWXU);
+  } catch (const Error& error) {
+    throw Error(fmt::format("cannot use {}: {}", folder.string(), error.what()));
+  }
   struct stat status{};
   if (::stat(folder.c_str(), &status) != 0) fail_to("use the folder", folder, errno);
   if ((status.st_mode & S_ISVTX) == 0) close_to_others(folder, status);

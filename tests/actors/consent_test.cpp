@@ -185,7 +185,7 @@ BOOST_AUTO_TEST_CASE(a_rejection_ends_the_wait_and_lasts_and_also_stops_a_runnin
   auto starting = start(line_job());
   const std::string id = request_at(north).id;
   north.reject(id);
-  BOOST_TEST(fails([&] { starting.get(); }, {"north: its owner has rejected the job", id}));
+  BOOST_TEST(fails([&] { starting.get(); }, {"north: its owner has rejected the job"}));
 
   north = join("north");
   const std::vector<Node> alone{hub.nodes().front()};
@@ -246,6 +246,15 @@ BOOST_AUTO_TEST_CASE(one_approval_covers_survey_and_training_and_outlasts_new_ro
   north = join("north", {table(patients({"Bern", "Oslo"}, ",hiv"))});
   BOOST_TEST(fails([&] { train(impatient); }, {"approval"}));
   BOOST_TEST(mentions(request_at(north).review, {R"("hiv")"}));
+
+  // To reject one request of a job is to reject them all, also one for columns yet to come.
+  north.approve(request_at(north).id);
+  north.reject(request.id);
+  BOOST_TEST(fails([&] { train(impatient); }, {"has rejected"}));
+  north = join("north", {.rows = table(patients({"Bern", "Oslo"}, ",bmi")), .trust = {"home"}});
+  BOOST_TEST(fails([&] { train(impatient); }, {"has rejected"}));
+  north.approve(request.id);
+  BOOST_TEST(train(impatient) == 4);
 }
 
 BOOST_AUTO_TEST_CASE(an_approved_survey_allows_no_other_training) {
@@ -373,7 +382,11 @@ BOOST_AUTO_TEST_CASE(an_owner_decides_with_the_command_on_a_running_site) {
   waiting_id(impatient_user);
   impatient_user.signal(SIGINT);
   BOOST_TEST(impatient_user.wait().status == 130);
-  BOOST_TEST(approvals.pending().size() == 1U);
+  BOOST_TEST_REQUIRE(approvals.pending().size() == 1U);
+
+  scratch.write("site.toml", scratch.read("site.toml") + "\ndatasets.rows.approved = []");
+  BOOST_TEST(mentions(run_weft({"approve", approvals.pending()[0].id, "--config", site}).err,
+                      {"datasets.rows.approved allows no other job"}));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

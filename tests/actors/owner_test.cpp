@@ -7,7 +7,7 @@
 #include <weft/weft.hpp>
 
 #include "runtime/core/access.hpp"
-#include "runtime/data/summary.hpp"
+#include "runtime/data/raw.hpp"
 #include "tests/actors/examples.hpp"
 #include "tests/actors/wire.hpp"
 #include "tests/support/errors.hpp"
@@ -22,6 +22,20 @@ using Names = std::vector<std::string>;
 constexpr std::string_view only_activations = "\"rows\" releases only activations";
 
 /// The site "north", which publishes "rows". Its terms are those of `dataset`.
+/// A holdout's fraction is each row's chance, so the one that gives an exact count is searched for.
+template <class Count>
+double fraction_that_holds(std::int64_t wanted, const Count& count_held) {
+  double low = 0;
+  double high = 1;
+  for (int step = 0; step < 40; ++step) {
+    const double middle = (low + high) / 2;
+    const std::int64_t held = count_held(Holdout{middle});
+    if (held == wanted) return middle;
+    (held < wanted ? low : high) = middle;
+  }
+  throw std::runtime_error("no fraction holds out that many rows");
+}
+
 SiteConfig north_with(PublishedDataset dataset, const std::filesystem::path& state_dir = {}) {
   return {.name = "north", .datasets = {{"rows", std::move(dataset)}}, .state_dir = state_dir};
 }
@@ -383,10 +397,15 @@ WEFT_NODES_TEST(too_few_rows_are_refused_wherever_they_would_be) {
     return Federation({north}, job, {.holdout = {held}});
   };
   TrainingConfig job = small_job();
-  BOOST_TEST(federate(job, 0.75).round().samples == 5);
-  BOOST_TEST(federate(job, 0.25).start_evaluation().get().all.rows == 5);
-  BOOST_TEST(fails([&] { federate(job, 0.2); }, {"north", "held out", "min_rows of 5"}));
-  BOOST_TEST(fails([&] { federate(job, 0.8); }, {"left to train on", "min_rows of 5"}));
+  const auto holding = [](std::int64_t count) {
+    return fraction_that_holds(count, [](const Holdout& holdout) {
+      return data::split(small_rows(20), holdout).held.value().size();
+    });
+  };
+  BOOST_TEST(federate(job, holding(15)).round().samples == 5);
+  BOOST_TEST(federate(job, holding(5)).start_evaluation().get().all.rows == 5);
+  BOOST_TEST(fails([&] { federate(job, holding(4)); }, {"north", "held out", "min_rows of 5"}));
+  BOOST_TEST(fails([&] { federate(job, holding(16)); }, {"left to train on", "min_rows of 5"}));
   job.schedule = {.batch = 2, .steps = 2};
   BOOST_TEST(fails([&] { federate(job, 0); }, {"would use 4 rows", "min_rows of 5"}));
   job.dataset = "few";
@@ -412,8 +431,15 @@ BOOST_AUTO_TEST_CASE(a_survey_tells_nothing_of_fewer_rows_than_the_least) {
   for (const char* rare : {"Zermatt", "4711", "\"b\"", "\"37\""}) {
     BOOST_TEST(all.find(rare) == std::string::npos, rare);
   }
-  BOOST_TEST(fails([&] { told(recipe, {0.95}); }, {"left to train on", "min_rows of 3"}));
-  BOOST_TEST(fails([&] { told(recipe, {0.05}); }, {"held out", "min_rows of 3"}));
+  const auto holding = [&](std::int64_t count) {
+    return fraction_that_holds(count, [&](const Holdout& holdout) {
+      return std::ranges::count(data::held_out(holdout, table.raw(), recipe, data::Reader::owner),
+                                true);
+    });
+  };
+  BOOST_TEST(fails([&] { told(recipe, {holding(table.size() - 2)}); },
+                   {"left to train on", "min_rows of 3"}));
+  BOOST_TEST(fails([&] { told(recipe, {holding(2)}); }, {"held out", "min_rows of 3"}));
   // Whichever side the small ward falls on, alone it is too small.
   std::set<std::string> answers;
   for (std::uint64_t seed = 0; seed < 20; ++seed) {

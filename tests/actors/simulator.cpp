@@ -142,7 +142,9 @@ Simulator::~Simulator() {
 
 std::shared_ptr<NodeCounters> Simulator::add_node(const SiteConfig& config) {
   auto counters = std::make_shared<NodeCounters>();
-  parties_[config.name] = assemble_node(config, counters, *this).party;
+  SiteConfig trusting = config;
+  trusting.trust.emplace_back("home");
+  parties_[config.name] = assemble_node(trusting, counters, *this).party;
   return counters;
 }
 

@@ -158,7 +158,7 @@ BOOST_AUTO_TEST_CASE(later_rounds_only_replay_and_wait_only_for_their_result) {
   gpu->waits = gpu->launches = 0;
   BOOST_TEST(near(round(trainer), first));
   BOOST_TEST(gpu->launches == 0);
-  BOOST_TEST(gpu->waits == std::ssize(first) + 1);  // Each weight, and the loss.
+  BOOST_TEST(gpu->waits == std::ssize(first) + 2);  // Each weight, and the loss's two sums.
   BOOST_TEST(first_upload - gpu->uploaded >= detail::spec_of(data.features()).bytes());
   BOOST_TEST(near(round(trainer, 2), round_on_cpu(2), 1e-4));
 

@@ -105,13 +105,14 @@ const SiteConfig& site() {
   static const SiteConfig config = [] {
     const Dataset rows(tensor<float>({1, 2, 3, 5, 0, 1, 4, 4}, {4, 2}),
                        tensor<std::int64_t>({0, 1, 0, 1}));
-    return SiteConfig{.name = "a",
-                      .datasets = {{"rows", {rows, Release::activations}},
-                                   {"open", {rows, Release::anything}},
-                                   {"table", {table()}}},
-                      .tensors = {{"scale", {ones({2})}}},
-                      .models = {{"body", {job().model, optim::SGDOptions()}}},
-                      .trust = {"home"}};
+    return SiteConfig{
+        .name = "a",
+        .datasets = {{"rows", {.rows = rows, .release = Release::activations, .min_rows = 1}},
+                     {"open", {.rows = rows, .release = Release::anything, .min_rows = 1}},
+                     {"table", {.rows = table(), .min_rows = 1}}},
+        .tensors = {{"scale", {ones({2})}}},
+        .models = {{"body", {job().model, optim::SGDOptions()}}},
+        .trust = {"home"}};
   }();
   return config;
 }
