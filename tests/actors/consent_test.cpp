@@ -38,7 +38,8 @@ struct Consortium {
     return site;
   }
 
-  std::future<Federation> start(const TrainingConfig& job, const FederationOptions& options = {}) {
+  std::future<Federation> start(const TrainingConfig& job,
+                                const FederationOptions& options = {}) const {
     return std::async(std::launch::async,
                       [=, nodes = hub.nodes()] { return Federation(nodes, job, options); });
   }
