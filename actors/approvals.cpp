@@ -45,19 +45,17 @@ ApprovalRequest find_request(const Approvals& approvals, const actors::ApprovalF
   }
   std::vector<ApprovalRequest> matches = approvals.all();
   std::erase_if(matches, [&](const ApprovalRequest& other) { return other.fingerprint != id; });
-  const auto is_first_job = [&](const ApprovalRequest& other) {
-    return is_same_job(other, matches[0]);
-  };
-  const auto pending = std::ranges::count(matches, State::pending, &ApprovalRequest::state);
-  // Those that are pending come first.
-  if (matches.size() == 1 || (!matches.empty() && std::ranges::all_of(matches, is_first_job) &&
-                              (decision == State::rejected || pending == 1))) {
-    return matches[0];
-  }
   if (matches.empty()) {
     throw Error(detail::printable(fmt::format(
         R"(this site has no request "{:.80}"; weft review lists those that it has)", id)));
   }
+  const ApprovalRequest& first = matches.front();  // Pending requests come first.
+  if (matches.size() == 1) return first;
+  // A rejection covers every request of a job, and an approval only the one that is pending.
+  const bool is_one_job = std::ranges::all_of(
+      matches, [&](const ApprovalRequest& other) { return is_same_job(other, first); });
+  const auto pending = std::ranges::count(matches, State::pending, &ApprovalRequest::state);
+  if (is_one_job && (decision == State::rejected || pending == 1)) return first;
   throw Error(fmt::format("{} requests have that fingerprint; weft review --all lists their ids",
                           matches.size()));
 }

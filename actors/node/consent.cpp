@@ -70,8 +70,7 @@ void check_owner_can_decide(const SiteConfig& config) {
     if (!dataset.trust.empty() || dataset.approved || has_standing_decision(dataset)) continue;
     throw Error(fmt::format(
         "no job may run on the dataset \"{}\" until its owner has decided, and this site has no "
-        "way "
-        "to decide.\n"
+        "way to decide.\n"
         "To review each job with `weft review` and `weft approve`, add at the top of the site's "
         "file:\n"
         "  state_dir = \"state\"\n"
@@ -104,7 +103,7 @@ Consent::Consent(const Application& application, const std::string& name,
   }
   const std::string reason = reason_for_review(application, dataset, driver);
   needs_review_ = !reason.empty();
-  // A driver must not wait for the owner of its own node, which is the same program.
+  // A spawned node's driver is also its owner, and would wait for itself.
   if (needs_review_ && (!files_ || driver.in_process)) {
     throw Unapproved(
         fmt::format("{} its owner must approve the fingerprint {}", reason, request_.fingerprint));

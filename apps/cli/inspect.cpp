@@ -59,8 +59,9 @@ Proposal proposal_of(const Job& job) {
 }
 
 void inspect_job(const std::filesystem::path& file) {
+  Job job = read_job(file);
   // As real sites would get it, in place of any simulated ones.
-  const Job real = read_job(file, "");
+  const Job real = job.simulation ? read_job(file, "") : job;
   const Proposal approved = proposal_of(real);
   print_section(
       "the job's fingerprint",
@@ -69,7 +70,6 @@ void inspect_job(const std::filesystem::path& file) {
                   "lines:\n\n{}",
                   approved.fingerprint, real.recipe ? ", for survey and training" : "",
                   approved.text));
-  Job job = read_job(file);
   if (job.needs_survey()) {
     print_section(
         "the survey's fingerprint",
