@@ -11,10 +11,10 @@
 
 #include "runtime/autograd/account.hpp"
 #include "runtime/autograd/differentiate.hpp"
+#include "runtime/autograd/report.hpp"
 #include "runtime/autograd/watcher.hpp"
 #include "runtime/core/access.hpp"
 #include "runtime/core/context.hpp"
-#include "runtime/core/text.hpp"
 
 namespace weft {
 namespace {
@@ -168,34 +168,32 @@ void drop_kept_values(const Walk& walk) {
   }
 }
 
-/// Computes every sum before it changes any gradient, so that an error leaves them all as they
-/// were. A parameter's node that was lost after the decision is no error here, but at its next use.
-void add_gradients(const Walk& walk, const Division& division) {
-  std::vector<std::pair<std::shared_ptr<Cell>, Tensor>> staged;
+Tensor add_even_if_lost(const Tensor& sum, const Tensor& gradient) {
+  return even_if_lost(sum, [&] { return sum + gradient; });
+}
+
+/// A parameter's node that was lost after the decision is no error here, but at its next use.
+ParameterGradients staged_gradients(const Division& division) {
+  ParameterGradients gradients;
+  std::map<const Cell*, std::size_t> positions;
   for (const Division::Part& part : division.parts) {
     for (std::size_t i = 0; i < part.parameters.size(); ++i) {
       if (part.parameters[i]->leaf->stands_in) continue;
       // The parameter may have moved or changed its type since forward.
       const Tensor parameter(part.parameters[i]);
-      const auto fitted = [&] {
+      const Tensor gradient = even_if_lost(parameter, [&] {
         return handle_to(part.staged[i]).to(parameter.dtype()).to(parameter.place());
-      };
-      staged.emplace_back(part.parameters[i], even_if_lost(parameter, fitted));
+      });
+      const auto [entry, added] = positions.try_emplace(parameter.cell().get(), gradients.size());
+      if (added) {
+        gradients.emplace_back(parameter.cell(), gradient);
+      } else {
+        Tensor& sum = gradients[entry->second].second;
+        sum = add_even_if_lost(sum, gradient);
+      }
     }
   }
-  const std::scoped_lock lock(gradient_mutex());
-  std::map<Leaf*, Tensor> sums;
-  for (const auto& [cell, gradient] : staged) {
-    Tensor& sum = sums[cell->leaf.get()];
-    if (!sum.defined()) sum = Tensor(cell->leaf->gradient);
-    sum = sum.defined() ? even_if_lost(sum, [&] { return sum + gradient; }) : gradient;
-  }
-  for (const auto& [leaf, sum] : sums) {
-    if (!leaf->gradient) leaf->gradient = std::make_shared<Cell>();
-    leaf->gradient->value = sum.cell()->value;
-  }
-  const Id now = next_id();
-  for (const auto& [serial, cell] : walk.parameters) cell->leaf->reached_at = now;
+  return gradients;
 }
 
 std::vector<std::string> lost_nodes(const Division& division) {
@@ -206,20 +204,10 @@ std::vector<std::string> lost_nodes(const Division& division) {
   return lost;
 }
 
-void log_missing(const Account& account) {
-  for (std::size_t i = 0; i < account.missing.size(); ++i) {
-    const MissingGradient& missing = account.report.missing[i];
-    const unsigned bit = 1U << static_cast<unsigned>(missing.cause);
-    if ((account.missing[i]->leaf->logged.fetch_or(bit) & bit) == 0) {
-      log(LogLevel::warning, describe(missing));
-    }
-  }
-}
-
 [[noreturn]] void abandon(std::string_view cause, const BackwardReport& report, Caller at) {
   std::string message =
       fmt::format("backward at {} changed no gradient: {}", to_string(*source_at(at)), cause);
-  for (const auto& missing : report.missing) message += "\n  " + describe(missing);
+  for (const auto& line : describe(report.missing)) message += "\n  " + line;
   throw BackwardError(message, report);
 }
 
@@ -237,14 +225,16 @@ BackwardReport run_pass(const std::vector<Tensor>& roots, const BackwardOptions&
   const Walk reached = walk(roots);
   Division division = divide(reached, roots, gradients, at);
   lock.unlock();
-  const Accountant accountant(reached, roots, options.parameters);
+  Accountant accountant(reached, roots, options);
   Account account = accountant.account();
   if (reached.parameters.empty() && account.report.ok()) {
     fail("backward: no trainable parameter leads to the root", at);
   }
-  if (options.strict && !account.report.ok()) {
-    abandon("it is strict, and some parameters would get none", account.report, at);
-  }
+  const auto stop_if_strict = [&] {
+    if (!options.strict || account.report.ok()) return;
+    abandon("it is strict, and some parameters would not learn", account.report, at);
+  };
+  stop_if_strict();
 
   HomeShares home(division);
   const std::unique_ptr<Pass> pass = start_nodes(division, at);
@@ -254,18 +244,28 @@ BackwardReport run_pass(const std::vector<Tensor>& roots, const BackwardOptions&
   }
   if (fault) abandon(*fault, account.report, at);
 
-  try {
-    add_gradients(reached, division);
-  } catch (const Error& error) {
-    abandon(error.what(), accountant.account(lost_nodes(division)).report, at);
+  const auto or_abandon = [&](const auto& action) {
+    try {
+      action();
+    } catch (const Error& error) {
+      abandon(error.what(), accountant.account(lost_nodes(division)).report, at);
+    }
+  };
+  ParameterGradients staged;
+  or_abandon([&] { staged = staged_gradients(division); });
+  if (options.check_values) {
+    or_abandon([&] { accountant.check_values(staged, at); });
+    account = accountant.account();
+    stop_if_strict();
   }
+  or_abandon([&] { accumulate(staged, options.strict, add_even_if_lost); });
   if (pass) pass->commit();
   if (!options.retain_graph) {
     lock.lock();
     drop_kept_values(reached);
     lock.unlock();
   }
-  log_missing(account);
+  accountant.committed(account);
   return std::move(account.report);
 }
 

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <ostream>
 
-#include "runtime/autograd/account.hpp"
+#include "runtime/autograd/report.hpp"
 #include "runtime/core/text.hpp"
 
 namespace weft {
@@ -29,6 +29,7 @@ std::string_view in_words(Cause cause) {
     case Cause::not_differentiable: return "no derivative leads back";
     case Cause::detached: return "detached";
     case Cause::node_lost: return "cut off by a lost node";
+    default: return to_string(cause);
   }
   return "";
 }
@@ -62,6 +63,12 @@ std::string_view to_string(Cause cause) {
     case Cause::not_differentiable: return "not_differentiable";
     case Cause::detached: return "detached";
     case Cause::node_lost: return "node_lost";
+    case Cause::left_graph: return "left_graph";
+    case Cause::stale: return "stale";
+    case Cause::not_optimized: return "not_optimized";
+    case Cause::not_cleared: return "not_cleared";
+    case Cause::all_zero: return "all_zero";
+    case Cause::not_finite: return "not_finite";
   }
   return "";
 }
@@ -70,7 +77,7 @@ std::ostream& operator<<(std::ostream& out, Cause cause) {
   return out << to_string(cause);
 }
 
-std::string detail::describe(const MissingGradient& missing) {
+static std::string describe_one(const MissingGradient& missing) {
   const std::string where = to_string(missing.location);
   const std::string op = fmt::format("{} on {}, {}", missing.op, missing.op_node, where);
   std::string why = "its only path ends at " + op;
@@ -87,13 +94,18 @@ std::string detail::describe(const MissingGradient& missing) {
   return printable(fmt::format("{} ({}): no gradient; {}", missing.name, missing.node, why));
 }
 
+std::vector<std::string> detail::describe(std::span<const MissingGradient> missing) {
+  std::vector<std::string> lines;
+  for (const auto& one : missing) lines.push_back(describe_one(one));
+  return lines;
+}
+
 std::string to_string(const BackwardReport& report) {
   const std::size_t reached = report.parameters.size();
   std::string text = fmt::format("backward reached {} of {}, over {}\n", reached,
                                  count_of(reached + report.missing.size(), "parameter"),
                                  count_of(report.nodes.size(), "node"));
-  for (const auto& missing : report.missing)
-    text += fmt::format("  {}\n", detail::describe(missing));
+  for (const auto& line : detail::describe(report.missing)) text += fmt::format("  {}\n", line);
   if (!report.frozen.empty()) {
     text += fmt::format("  note: {} frozen\n", count_of(report.frozen.size(), "parameter"));
   }

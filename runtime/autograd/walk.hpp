@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "runtime/autograd/graph.hpp"
+#include "runtime/autograd/function.hpp"
 #include "runtime/core/network.hpp"
 
 namespace weft::detail {

@@ -42,7 +42,13 @@ struct History {
   std::shared_ptr<Function> producer;
   std::size_t output = 0;
   Cuts cuts;
+  /// The parameters behind a value that left the graph and came back, if that value should have
+  /// carried a gradient to them even though other paths may do so too.
+  Cuts returned;
 };
+
+struct GradientUse;
+struct Owner;
 
 /// What a parameter or buffer has that other tensors lack.
 struct Leaf {
@@ -52,9 +58,15 @@ struct Leaf {
   Role role = Role::buffer;
   Id serial = 0;
   SourceRef declared;
+  std::shared_ptr<const Owner> owner;  ///< The outermost module that holds it, if any.
   /// It stands for weights that a node keeps to itself, and has no gradient of its own.
   bool stands_in = false;
-  std::shared_ptr<Cell> gradient;    ///< Guarded by gradient_mutex().
+  std::shared_ptr<Cell> gradient;    ///< Guarded by gradient_mutex(), as is the next.
+  std::vector<Id> optimizers;        ///< Those that hold it.
+  std::atomic<Id> changed_at = 0;    ///< When it was last changed in place.
+  std::atomic<Id> skipped_at = 0;    ///< When an optimiser last found it without a gradient.
+  std::atomic<Id> pending_at = 0;    ///< When a pass last left it to a live result.
+  std::atomic<Id> queried_at = 0;    ///< When weft::grad last gave its gradient.
   std::atomic<Id> reached_at = 0;    ///< When a pass last gave it a gradient.
   std::atomic<unsigned> logged = 0;  ///< A bit for each Cause that has been logged.
 };
@@ -63,6 +75,7 @@ struct Cell {
   ValueRef value;
   History history;
   std::unique_ptr<Leaf> leaf;
+  std::shared_ptr<GradientUse> gradient_use;  ///< Set if this cell holds a parameter's gradient.
 
   bool is_parameter() const { return leaf && leaf->role != Leaf::Role::buffer; }
   bool is_trainable() const { return leaf && leaf->role == Leaf::Role::parameter; }

@@ -5,6 +5,7 @@
 #include <set>
 #include <weft/module.hpp>
 
+#include "runtime/autograd/gradients.hpp"
 #include "runtime/autograd/usage.hpp"
 #include "runtime/core/access.hpp"
 #include "runtime/core/recorder.hpp"
@@ -97,7 +98,7 @@ struct Module::State {
     for (const Tensor& tensor : distinct()) {
       if (tensor.cell()->leaf->stands_in) continue;
       changes.emplace_back(tensor, converted(tensor));
-      if (const auto gradient = tensor.grad())
+      if (const auto gradient = gradient_of(tensor))
         changes.emplace_back(*gradient, converted(*gradient));
     }
     for (const auto& [tensor, value] : changes) tensor.cell()->value = value.cell()->value;
@@ -166,7 +167,10 @@ void Module::load_state_dict(const Weights& weights) {
   for (const auto& [name, tensor] : state_->named()) {
     if (fitted.contains(name)) changes.emplace_back(tensor, fitted.at(name).to(tensor.place()));
   }
-  for (const auto& [tensor, value] : changes) tensor.cell()->value = value.cell()->value;
+  for (const auto& [tensor, value] : changes) {
+    tensor.cell()->value = value.cell()->value;
+    note_change(*tensor.cell());
+  }
 }
 
 Module& Module::to(const Place& place, Caller at) {

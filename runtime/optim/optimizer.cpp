@@ -5,6 +5,7 @@
 #include <weft/ops.hpp>
 #include <weft/optim.hpp>
 
+#include "runtime/autograd/gradients.hpp"
 #include "runtime/core/access.hpp"
 #include "runtime/core/frame.hpp"
 #include "runtime/core/text.hpp"
@@ -18,7 +19,6 @@ struct Slot {
   Tensor parameter;
   std::vector<Tensor> state;  ///< Empty until the first step.
   std::int64_t steps = 0;
-  bool warned = false;
 };
 
 void update(Slot& slot, const Tensor& gradient, const Options& options) {
@@ -38,14 +38,6 @@ void update(Slot& slot, const Tensor& gradient, const Options& options) {
   ++slot.steps;
 }
 
-void warn_once(Slot& slot, Caller at) {
-  if (std::exchange(slot.warned, true)) return;
-  detail::log(LogLevel::warning,
-              fmt::format("{} ({}) has no gradient, so the optimiser leaves it as it is, at {}",
-                          slot.parameter.name(), to_string(slot.parameter.place()),
-                          to_string(*detail::source_at(at))));
-}
-
 std::optional<Tensor> clip_in_place(const std::vector<Tensor>& parameters, const Clipping& clipping,
                                     Caller at) {
   const detail::Frame frame(at);
@@ -54,7 +46,7 @@ std::optional<Tensor> clip_in_place(const std::vector<Tensor>& parameters, const
   std::vector<Tensor> gradients;
   std::unordered_set<const detail::Cell*> seen;
   for (const Tensor& parameter : parameters) {
-    const std::optional<Tensor> gradient = parameter.grad();
+    const std::optional<Tensor> gradient = detail::gradient_of(parameter);
     if (gradient && seen.insert(parameter.cell().get()).second) gradients.push_back(*gradient);
   }
   std::vector<Tensor> clipped = gradients;
@@ -68,21 +60,23 @@ std::optional<Tensor> clip_in_place(const std::vector<Tensor>& parameters, const
 struct Optimizer::State {
   Options options;
   std::vector<Slot> slots;
+  std::optional<detail::Steps> steps;
 };
 
 Optimizer::Optimizer(std::vector<Tensor> parameters, const Options& options)
-    : state_(std::make_unique<State>(State{options})) {
+    : state_(std::make_unique<State>(options)) {
   detail::check_options(options);
   std::unordered_set<const detail::Cell*> seen;
-  for (Tensor& parameter : parameters) {
+  for (const Tensor& parameter : parameters) {
     if (!detail::is_parameter(parameter)) {
       throw Error(fmt::format("optimiser: tensor {} of the list is not a parameter", seen.size()));
     }
     if (!seen.insert(parameter.cell().get()).second) {
       throw Error(fmt::format("optimiser: the parameter {} is given twice", parameter.name()));
     }
-    state_->slots.push_back({std::move(parameter)});
+    state_->slots.push_back({parameter});
   }
+  state_->steps.emplace(std::move(parameters));
 }
 
 Optimizer::Optimizer(Optimizer&&) noexcept = default;
@@ -91,14 +85,14 @@ Optimizer::~Optimizer() = default;
 
 void Optimizer::step(Caller at) {
   const detail::Frame frame(at);
+  state_->steps->check(at);
   for (Slot& slot : state_->slots) {
-    if (const std::optional<Tensor> gradient = slot.parameter.grad()) {
+    if (const std::optional<Tensor> gradient = detail::gradient_of(slot.parameter)) {
       const detail::Untracked untracked;
       update(slot, *gradient, state_->options);
-    } else if (slot.parameter.requires_grad()) {
-      warn_once(slot, at);
     }
   }
+  state_->steps->done(at);
 }
 
 void Optimizer::zero_grad() {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "runtime/autograd/account.hpp"
+#include "runtime/autograd/report.hpp"
 #include "runtime/core/access.hpp"
 #include "runtime/core/text.hpp"
 #include "runtime/optim/rule.hpp"
@@ -76,7 +76,7 @@ void TrainingConfig::check() const {
     std::string message =
         "some trainable parameters can get no gradient; mend the model, freeze them, or set "
         "allow_missing_gradients";
-    for (const auto& missing : report.missing) message += "\n  " + describe(missing);
+    for (const auto& line : describe(report.missing)) message += "\n  " + line;
     throw BackwardError(message, report);
   }
   if (report.parameters.empty())

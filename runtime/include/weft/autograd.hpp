@@ -12,11 +12,15 @@ struct BackwardOptions {
   std::vector<Tensor> gradients;
   /// Keep the values that the pass needed, so that another can cross the same graph.
   bool retain_graph = false;
-  /// Throw a BackwardError, and change nothing, if a parameter would get no gradient.
+  /// Throw a BackwardError, and change nothing, if the report would list a parameter as missing.
+  /// An optimiser then also refuses to apply these gradients twice.
   bool strict = false;
   /// The parameters that the report answers for, where losses alternate as in a GAN. Gradients
   /// still flow to all that the roots reach.
   std::optional<std::vector<Tensor>> parameters;
+  /// Also list as missing the parameters whose gradient from this pass is all zero, or holds a NaN
+  /// or an infinity. This costs a reduction of each gradient, and a wait for each node.
+  bool check_values = false;
 };
 
 /// Adds to each parameter's gradient that of the roots, over any number of nodes, and reports what

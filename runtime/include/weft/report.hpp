@@ -14,23 +14,30 @@
 
 namespace weft {
 
-/// Why backward did not get somewhere.
+/// Why backward did not get somewhere, or why a parameter does not learn from its gradient.
 enum class Cause : std::uint8_t {
   unused,              ///< Nothing leads from there to a root.
-  not_differentiable,  ///< The path ends at an op such as argmax, a comparison or an integer cast.
+  not_differentiable,  ///< The path ends at an op such as argmax, sign or a comparison.
   detached,            ///< The path ends at `detach`, or in a NoGrad region.
   node_lost,           ///< A node on the path went away during the pass.
+  left_graph,          ///< The path ends where item(), values() or grad() read a value.
+  stale,               ///< The graph was built from an older value of the parameter.
+  not_optimized,       ///< Optimisers step, but nothing applies, reads or clears this gradient.
+  not_cleared,         ///< A step applies a gradient that an earlier step has applied.
+  all_zero,            ///< With BackwardOptions::check_values, as is the next.
+  not_finite,
 };
 
 std::string_view to_string(Cause cause);
 std::ostream& operator<<(std::ostream& out, Cause cause);
 
-/// A parameter that a pass answers for, and left without a gradient.
+/// A parameter that a pass answers for, and that gets no gradient or does not learn from it.
 struct MissingGradient {
   std::string name;
   std::string node;  ///< Where the parameter lives.
   Cause cause = Cause::unused;
-  /// The op that cut its path or, if unused, the first that took it. Empty if no op did.
+  /// The op that cut its path, the call that read the value, or else the first op that took the
+  /// parameter. Empty if no op did.
   std::string op;
   std::string op_node;  ///< Where that op ran, or the node that was lost.
   Source location;      ///< Of that op, or of the call to the parameter's module.
@@ -49,7 +56,7 @@ struct Unreachable {
 ///
 /// A pass answers for the parameters and modules in its roots' ancestry, across cuts too, and for
 /// those used on its thread since the previous pass. Use under NoGrad counts only if its result
-/// feeds a root.
+/// feeds a root. docs/gradient-checks.md has the rules.
 struct BackwardReport {
   /// Functions that the pass reached, grouped as in Unreachable.
   struct Reached {
@@ -72,10 +79,13 @@ struct BackwardReport {
   std::vector<MissingGradient> missing;  ///< By name.
   std::vector<Unreachable> unreachable;  ///< Information: a dead end may lie beside a live path.
   std::vector<Parameter> frozen;         ///< Information: these asked for no gradient.
-  std::vector<Parameter> parameters;     ///< Those that got a gradient.
+  std::vector<Parameter> parameters;     ///< Those that got a gradient, and are not missing.
   std::vector<Reached> functions;
   std::vector<Edge> edges;
   std::vector<std::string> nodes;  ///< Those that hold a function or parameter above.
+
+  /// Information: the pass did not reach these, but a result that is still alive leads to them.
+  std::vector<Parameter> pending;
 
   /// Whether every parameter got a gradient.
   bool ok() const { return missing.empty(); }

@@ -42,6 +42,12 @@ class Tensor {
  public:
   /// No tensor. Everything but defined() throws.
   Tensor() = default;
+  Tensor(const Tensor&) = default;
+  Tensor(Tensor&&) noexcept = default;
+  /// Makes this handle refer to another tensor. To change the value, see assign().
+  Tensor& operator=(const Tensor&) & = default;
+  Tensor& operator=(Tensor&&) & noexcept = default;
+  ~Tensor() = default;
 
   bool defined() const { return cell_ != nullptr; }
   DType dtype() const;
@@ -78,12 +84,16 @@ class Tensor {
   }
 
   /// In place. The tensor keeps its identity, place, type and shape, to which `value` is broadcast.
-  /// A trainable parameter may be changed only under NoGrad.
-  Tensor& assign(const Operand& value);
-  Tensor& operator+=(const Operand& value);
-  Tensor& operator-=(const Operand& value);
-  Tensor& operator*=(const Operand& value);
-  Tensor& operator/=(const Operand& value);
+  /// A trainable parameter may be changed only under NoGrad. If the op fails, at home or on a node,
+  /// the tensor keeps its old value.
+  ///
+  /// These do not compile for a temporary, as in `slice(w, 0, 0, 1) += 1`: a slice is a copy, so
+  /// the write would be lost. Build the new value with `cat` or `where`, and assign that to `w`.
+  Tensor& assign(const Operand& value) &;
+  Tensor& operator+=(const Operand& value) &;
+  Tensor& operator-=(const Operand& value) &;
+  Tensor& operator*=(const Operand& value) &;
+  Tensor& operator/=(const Operand& value) &;
 
   /// A parameter's or buffer's name; otherwise empty.
   std::string name() const;
@@ -95,7 +105,12 @@ class Tensor {
   std::optional<std::string_view> grad_fn() const;
   /// A parameter's gradient, where the parameter lives. Later passes add to it, and the handle
   /// shows the sum. No gradient is not a zero gradient.
-  std::optional<Tensor> grad() const;
+  ///
+  /// Backward cannot pass through the result. For a gradient that is part of a loss, see weft::grad.
+  std::optional<Tensor> grad(Caller at = Caller()) const;
+  /// Makes backward keep the gradient of this activation too, for grad(). Throws unless
+  /// requires_grad().
+  void retain_grad(Caller at = Caller()) const;
   /// Forgets the gradient.
   void zero_grad();
 

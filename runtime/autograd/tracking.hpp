@@ -1,0 +1,64 @@
+#pragma once
+
+// What the gradient report needs to know of a function, beyond what its derivative needs.
+
+#include <atomic>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "runtime/core/cell.hpp"
+
+namespace weft::detail {
+
+/// An op, its node and its line: what a report groups functions by.
+struct Origin {
+  Op op;
+  std::string node;
+  SourceRef source;
+  std::string_view reader;  ///< In place of the op: "item()", "values()" or "grad()".
+};
+
+using OriginRef = std::shared_ptr<const Origin>;
+
+/// Orders origins by what they say.
+struct ByOrigin {
+  bool operator()(const OriginRef& a, const OriginRef& b) const;
+};
+
+/// An op's name for users, who know a send and its receive as one move.
+std::string_view label(Op op);
+std::string_view label(const Origin& origin);
+
+/// What has become of a function. It may outlive the function, and keeps no graph alive.
+struct Fate {
+  std::atomic<bool> reached = false;  ///< By a backward pass.
+  std::atomic<bool> destroyed = false;
+};
+
+class Usage;
+
+struct Tracking {
+  std::shared_ptr<Fate> fate;  ///< Only a function that takes a parameter has one.
+  Cuts cuts;                   ///< Those of its inputs.
+  std::shared_ptr<const Roster> roster;
+  std::shared_ptr<Usage> usage;  ///< The log that counted it.
+
+  // Guarded by graph_mutex().
+  Cuts summary;           ///< Every parameter in its ancestry, once a cut has asked.
+  bool reached = false;   ///< By a backward pass.
+  bool detached = false;  ///< Its result, or a later one, went into `detach` or the like.
+  bool consumed = false;  ///< The same for argmax, values() or the like.
+
+  // Its place in the list of all functions, which has a mutex of its own.
+  bool listed = false;
+  Function* previous = nullptr;
+  Function* next = nullptr;
+};
+
+/// Adds a complete function to the list of those that are alive.
+void enlist(Function& function);
+/// Takes it off again, before it lets go of its inputs.
+void delist(Function& function);
+
+}  // namespace weft::detail
