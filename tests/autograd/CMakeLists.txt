@@ -1,0 +1,4 @@
+add_subdirectory(checks)
+add_subdirectory(extend)
+add_subdirectory(report)
+add_subdirectory(oracle)
