@@ -100,7 +100,7 @@ std::vector<std::string> detail::describe(std::span<const MissingGradient> missi
   return lines;
 }
 
-std::string to_string(const BackwardReport& report) {
+std::string to_string(const BackwardReport& report, const ReportOptions& /*options*/) {
   const std::size_t reached = report.parameters.size();
   std::string text = fmt::format("backward reached {} of {}, over {}\n", reached,
                                  count_of(reached + report.missing.size(), "parameter"),

@@ -11,8 +11,9 @@
 namespace weft {
 
 std::string to_string(const Source& source) {
-  const char* in = source.module.empty() ? "" : ", in ";
-  return detail::printable(fmt::format("{}:{}{}{}", source.file, source.line, in, source.module));
+  const std::string line =
+      source.file.empty() ? "an unknown line" : fmt::format("{}:{}", source.file, source.line);
+  return detail::printable(source.module.empty() ? line : line + ", in " + source.module);
 }
 
 std::ostream& operator<<(std::ostream& out, const Source& source) {
@@ -23,17 +24,43 @@ std::ostream& operator<<(std::ostream& out, const Source& source) {
 
 namespace weft::detail {
 
+bool is_users(Caller at) {
+  constexpr std::string_view here = __FILE__;
+  constexpr std::string_view tree = here.substr(0, here.rfind("runtime/core/"));
+  const std::string_view path = at.file;
+  if (path.starts_with(tree)) {
+    for (const char* folder : {"runtime/", "actors/", "monitoring/", "apps/cli/"}) {
+      if (path.substr(tree.size()).starts_with(folder)) return false;
+    }
+  }
+  if (path.ends_with(".cpp")) return true;
+  // Installed headers, such as those of add() and of the std::make_shared that it calls.
+  return !path.empty() && path.find("include/weft/") == std::string_view::npos &&
+         path.find("include/c++/") == std::string_view::npos;
+}
+
 SourceRef source_at(Caller at) {
   const Frame* frame = context().frame;
   if (frame != nullptr && frame->source_) return frame->source_;
-  const std::string_view path = at.file;
-  const bool in_module = frame != nullptr && frame->module_ != nullptr;
-  return std::make_shared<const Source>(Source{std::string(path.substr(path.rfind('/') + 1)),
-                                               at.line, in_module ? *frame->module_ : ""});
+  Source source = frame != nullptr && frame->module_call_ ? *frame->module_call_ : Source();
+  if (is_users(at)) {
+    const std::string_view path = at.file;
+    source.file = path.substr(path.rfind('/') + 1);
+    source.line = at.line;
+  }
+  for (; frame != nullptr && source.file.empty(); frame = frame->outer_) {
+    if (const SourceRef& outer = frame->source_ ? frame->source_ : frame->module_call_) {
+      source.file = outer->file;
+      source.line = outer->line;
+    }
+  }
+  return std::make_shared<const Source>(std::move(source));
 }
 
 void fail(std::string_view message, Caller at) {
-  throw Error(fmt::format("{} ({})", message, to_string(*source_at(at))));
+  const SourceRef source = source_at(at);
+  if (*source == Source()) throw Error(std::string(message));
+  throw Error(fmt::format("{} ({})", message, to_string(*source)));
 }
 
 Frame::Frame(Caller at) : Frame(source_at(at)) {}
@@ -43,9 +70,9 @@ Frame::Frame(SourceRef source)
   context().frame = this;
 }
 
-Frame::Frame(SourceRef source, const std::string& module, std::shared_ptr<const Roster> roster)
-    : Frame(std::move(source)) {
-  module_ = &module;
+Frame::Frame(SourceRef call, bool is_layer, std::shared_ptr<const Roster> roster)
+    : Frame(is_layer ? call : nullptr) {
+  module_call_ = std::move(call);
   if (!roster_) roster_ = std::move(roster);
 }
 

@@ -12,10 +12,14 @@ namespace weft::detail {
 using SourceRef = std::shared_ptr<const Source>;
 struct Roster;
 
-/// The source of an op called from `at`, given the frames that are open.
+/// Whether a line is the program's: not one of Weft's own, nor of the standard library's.
+bool is_users(Caller at);
+
+/// The source of an op called from `at`, given the frames that are open. A line that is not the
+/// program's gives way to the innermost frame that has one, or else to a Source without a file.
 SourceRef source_at(Caller at);
 
-/// Throws an Error: `message`, and the line that `at` is attributed to.
+/// Throws an Error: `message`, and the line that `at` is attributed to, if there is one.
 [[noreturn]] void fail(std::string_view message, Caller at);
 
 /// While one lives, this thread's ops carry its line and not their own. A library function that is
@@ -26,8 +30,8 @@ class Frame {
   explicit Frame(Caller at);
   /// For instructions that are replayed, differentiated or decomposed.
   explicit Frame(SourceRef source);
-  /// For the call of a module. Without a `source`, the ops inside keep their own lines.
-  Frame(SourceRef source, const std::string& module, std::shared_ptr<const Roster> roster);
+  /// For the call of a module. The ops inside a layer carry that line, and others keep their own.
+  Frame(SourceRef call, bool is_layer, std::shared_ptr<const Roster> roster);
   Frame(const Frame&) = delete;
   Frame& operator=(const Frame&) = delete;
   ~Frame();
@@ -40,7 +44,7 @@ class Frame {
 
   const Frame* outer_;
   SourceRef source_;
-  const std::string* module_ = nullptr;
+  SourceRef module_call_;
   std::shared_ptr<const Roster> roster_;
 };
 

@@ -35,7 +35,7 @@ Shape filter_shape(std::string_view layer, std::int64_t in, std::int64_t out, co
 
 }  // namespace
 
-Linear::Linear(std::int64_t in, std::int64_t out, bool with_bias) {
+Linear::Linear(std::int64_t in, std::int64_t out, bool with_bias, Caller at) : Layer(at) {
   check_size("Linear", "in", in);
   check_size("Linear", "out", out);
   weight = add_parameter("weight", starting_values({out, in}, in));
@@ -47,8 +47,8 @@ Tensor Linear::forward(const Tensor& x) {
 }
 
 Conv1d::Conv1d(std::int64_t in, std::int64_t out, std::int64_t kernel, const Conv1dOptions& options,
-               bool with_bias)
-    : options_(options) {
+               bool with_bias, Caller at)
+    : Layer(at), options_(options) {
   const Shape shape = filter_shape("Conv1d", in, out, {kernel}, options.groups);
   const std::int64_t fan_in = shape.numel() / out;
   weight = add_parameter("weight", starting_values(shape, fan_in));
@@ -60,8 +60,8 @@ Tensor Conv1d::forward(const Tensor& x) {
 }
 
 Conv2d::Conv2d(std::int64_t in, std::int64_t out, Size2d kernel, const Conv2dOptions& options,
-               bool with_bias)
-    : options_(options) {
+               bool with_bias, Caller at)
+    : Layer(at), options_(options) {
   const Shape shape =
       filter_shape("Conv2d", in, out, {kernel.height, kernel.width}, options.groups);
   const std::int64_t fan_in = shape.numel() / out;
@@ -73,7 +73,7 @@ Tensor Conv2d::forward(const Tensor& x) {
   return conv2d(x, weight, bias, options_);
 }
 
-Embedding::Embedding(std::int64_t count, std::int64_t width) {
+Embedding::Embedding(std::int64_t count, std::int64_t width, Caller at) : Layer(at) {
   check_size("Embedding", "count", count);
   check_size("Embedding", "width", width);
   const detail::Untracked untracked;
@@ -84,7 +84,7 @@ Tensor Embedding::forward(const Tensor& indices) {
   return embedding(indices, weight);
 }
 
-RNNCell::RNNCell(std::int64_t in, std::int64_t hidden) {
+RNNCell::RNNCell(std::int64_t in, std::int64_t hidden, Caller at) : Layer(at) {
   check_size("RNNCell", "in", in);
   check_size("RNNCell", "hidden", hidden);
   weight_ih = add_parameter("weight_ih", starting_values({hidden, in}, hidden));
@@ -119,7 +119,8 @@ Tensor Dropout::forward(const Tensor& x) {
   return dropout(x, p_, is_training());
 }
 
-Norm::Norm(const Shape& shape, const NormOptions& settings) : options(settings) {
+Norm::Norm(const Shape& shape, const NormOptions& settings, Caller at)
+    : Layer(at), options(settings) {
   for (const Dim length : shape) check_size("a norm", "the size", length);
   if (!options.affine) return;
   const detail::Untracked untracked;
@@ -127,8 +128,8 @@ Norm::Norm(const Shape& shape, const NormOptions& settings) : options(settings) 
   bias = add_parameter("bias", zeros(shape));
 }
 
-BatchNorm::BatchNorm(std::int64_t channels, const NormOptions& settings)
-    : Norm({channels}, settings) {
+BatchNorm::BatchNorm(std::int64_t channels, const NormOptions& settings, Caller at)
+    : Norm({channels}, settings, at) {
   const detail::Untracked untracked;
   running_mean = add_buffer("running_mean", zeros({channels}));
   running_var = add_buffer("running_var", ones({channels}));
@@ -143,15 +144,16 @@ Tensor BatchNorm::forward(const Tensor& x) {
   return y;
 }
 
-LayerNorm::LayerNorm(const Shape& shape, const NormOptions& settings)
-    : Norm(shape, settings), shape_(shape) {}
+LayerNorm::LayerNorm(const Shape& shape, const NormOptions& settings, Caller at)
+    : Norm(shape, settings, at), shape_(shape) {}
 
 Tensor LayerNorm::forward(const Tensor& x) {
   return layer_norm(x, shape_, weight, bias, options.eps);
 }
 
-GroupNorm::GroupNorm(std::int64_t groups, std::int64_t channels, const NormOptions& settings)
-    : Norm({channels}, settings), groups_(groups) {
+GroupNorm::GroupNorm(std::int64_t groups, std::int64_t channels, const NormOptions& settings,
+                     Caller at)
+    : Norm({channels}, settings, at), groups_(groups) {
   detail::check_parts("GroupNorm", channels, groups, "groups");
 }
 
@@ -159,8 +161,8 @@ Tensor GroupNorm::forward(const Tensor& x) {
   return group_norm(x, groups_, weight, bias, options.eps);
 }
 
-Sequential& Sequential::push_back(std::shared_ptr<Module> module) {
-  modules_.push_back(&add_module(std::to_string(modules_.size()), std::move(module)));
+Sequential& Sequential::push_back(std::shared_ptr<Module> module, Caller at) {
+  modules_.push_back(&add_module(std::to_string(modules_.size()), std::move(module), at));
   return *this;
 }
 

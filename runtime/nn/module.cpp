@@ -6,6 +6,7 @@
 #include <weft/module.hpp>
 
 #include "runtime/autograd/gradients.hpp"
+#include "runtime/autograd/names.hpp"
 #include "runtime/autograd/usage.hpp"
 #include "runtime/core/access.hpp"
 #include "runtime/core/recorder.hpp"
@@ -18,10 +19,17 @@ using namespace detail;
 struct Module::State {
   using Named = std::pair<std::string, Tensor>;
 
+  explicit State(const Module& its) : module(its) {}
+
+  const Module& module;
   std::vector<Named> tensors;
+  std::set<std::string> tied;  ///< Those of `tensors` that have their name from elsewhere.
   std::vector<std::pair<std::string, std::shared_ptr<Module>>> children;
   State* parent = nullptr;  ///< The first module that took this one, which gives it its path.
   std::string path;
+  std::shared_ptr<Owner> owner = std::make_shared<Owner>();  ///< That of the outermost module.
+  std::uint32_t depth_in_layer = 0;
+  SourceRef made;  ///< The line that made it, if that is known.
   bool training = true;
   bool is_layer = false;
   std::optional<Source> declared;
@@ -60,22 +68,62 @@ struct Module::State {
            });
   }
 
-  void set_path(std::string new_path) {
-    path = std::move(new_path);
-    for (const auto& [name, tensor] : tensors) tensor.cell()->leaf->name = join(path, name);
+  /// Gives a tensor its name and owner, and this module's line if it has none of its own.
+  void label(const std::string& name, const Tensor& tensor) const {
+    Leaf& leaf = *tensor.cell()->leaf;
+    leaf.name = join(path, name);
+    leaf.owner = owner;
+    if (made && leaf.declared->file.empty()) leaf.declared = made;
+  }
+
+  /// Takes the path, the owner and, if it has none, the line from the parent, as do those inside.
+  void follow_parent(const std::string& own_name) {
+    path = join(parent->path, own_name);
+    owner = parent->owner;
+    if (!made) made = parent->made;
+    // The numbered modules of a Sequential are the user's, and not the inside of a layer.
+    const bool is_inner = parent->is_layer && !std::ranges::all_of(own_name, [](char c) {
+                            return c >= '0' && c <= '9';
+                          });
+    depth_in_layer = is_inner || parent->depth_in_layer > 0 ? parent->depth_in_layer + 1 : 0;
+    for (const auto& [name, tensor] : tensors) {
+      if (!tied.contains(name)) label(name, tensor);
+    }
+    std::set<const Module*> seen;
     for (const auto& [name, child] : children) {
-      if (child->state_->parent == this) child->state_->set_path(join(path, name));
+      if (child->state_->parent == this && seen.insert(child.get()).second) {
+        child->state_->follow_parent(name);
+      }
     }
   }
 
-  void claim(const std::string& name) {
+  /// A parameter or buffer that another module holds already keeps the name that it has there.
+  Tensor hold(const std::string& name, const Tensor& tensor, Caller at) {
+    claim(name, at);
+    if (is_in_module(*tensor.cell()->leaf)) {
+      tied.insert(name);
+    } else {
+      label(name, tensor);
+    }
+    return tensors.emplace_back(name, tensor).second;
+  }
+
+  /// A constructor cannot know the type that derives from it, so the owner learns it from its use.
+  void introduce(const SourceRef& call) const {
+    if (owner->is_called()) return;
+    const State* outermost = this;
+    while (outermost->parent != nullptr) outermost = outermost->parent;
+    if (outermost->owner == owner) owner->note(typeid(outermost->module), outermost->made, call);
+  }
+
+  void claim(const std::string& name, Caller at) {
     const auto same = [&](const auto& entry) { return entry.first == name; };
     if (name.empty() || name.find('.') != std::string::npos) {
-      throw Error(
-          fmt::format("\"{}\" cannot name a part of a module: it is empty or has a dot", name));
+      fail(fmt::format("\"{}\" cannot name a part of a module: it is empty or has a dot", name),
+           at);
     }
     if (std::ranges::any_of(tensors, same) || std::ranges::any_of(children, same)) {
-      throw Error(fmt::format("the module already has a part named \"{}\"", name));
+      fail(fmt::format("the module already has a part named \"{}\"", name), at);
     }
     for (State* state = this; state != nullptr; state = state->parent) state->cached_roster.reset();
   }
@@ -105,7 +153,7 @@ struct Module::State {
   }
 };
 
-Module::Module() : state_(std::make_unique<State>()) {}
+Module::Module() : state_(std::make_unique<State>(*this)) {}
 
 Module::~Module() {
   for (const auto& [name, child] : state_->children) {
@@ -117,16 +165,23 @@ Layer::Layer() {
   state_->is_layer = true;
 }
 
+Layer::Layer(Caller at) : Layer() {
+  if (is_users(at)) state_->made = source_at(at);
+}
+
 Module::Scope::Scope(const Module& module, Caller at) {
   State& state = *module.state_;
   Source line = state.declared ? *state.declared : *source_at(at);
   line.module = state.path;
+  line.model = state.owner->number();
+  line.depth_in_layer = state.depth_in_layer;
   const auto call = std::make_shared<const Source>(std::move(line));
+  state.introduce(call);
   const auto roster = state.roster();
   const Context& here = context();
   if (here.recorder != nullptr) here.recorder->enter_module(*roster, at);
   if (here.recording && !here.untracked) Usage::current()->note_module(*roster, call);
-  frame_ = std::make_unique<Frame>(state.is_layer ? call : nullptr, state.path, roster);
+  frame_ = std::make_unique<Frame>(call, state.is_layer, roster);
 }
 
 Module::Scope::~Scope() = default;
@@ -137,10 +192,11 @@ Tensor Module::operator()(const Tensor& x, Caller at) {
 }
 
 Tensor Module::forward(const Tensor& /*x*/) {
-  throw Error("this module has no forward() that takes one tensor");
+  fail("this module has no forward() that takes one tensor", Caller());
 }
 
 std::vector<Tensor> Module::parameters() const {
+  state_->introduce(nullptr);
   std::vector<Tensor> all = state_->distinct();
   std::erase_if(all, [](const Tensor& t) { return !is_parameter(t) || t.cell()->leaf->stands_in; });
   return all;
@@ -161,10 +217,20 @@ Weights Module::state_dict() const {
 }
 
 void Module::load_state_dict(const Weights& weights) {
-  const Weights fitted = Layout::of(state_dict()).fit(weights);
+  // A plan, and a file from safetensors' save_model, hold a tied tensor under one name only.
+  const std::vector<State::Named> named = state_->named();
+  std::set<const Cell*> given;
+  for (const auto& [name, tensor] : named) {
+    if (weights.contains(name)) given.insert(tensor.cell().get());
+  }
+  Weights wanted = state_dict();
+  for (const auto& [name, tensor] : named) {
+    if (!weights.contains(name) && given.contains(tensor.cell().get())) wanted.erase(name);
+  }
+  const Weights fitted = Layout::of(wanted).fit(weights);
   const Untracked untracked;
   std::vector<std::pair<Tensor, Tensor>> changes;
-  for (const auto& [name, tensor] : state_->named()) {
+  for (const auto& [name, tensor] : named) {
     if (fitted.contains(name)) changes.emplace_back(tensor, fitted.at(name).to(tensor.place()));
   }
   for (const auto& [tensor, value] : changes) {
@@ -206,27 +272,27 @@ void Module::declared_at(std::string file, int line) {
   state_->declared = Source{std::move(file), line};
 }
 
-Tensor Module::add_parameter(const std::string& name, const Tensor& value) {
-  state_->claim(name);
-  return state_->tensors.emplace_back(name, parameter(State::join(state_->path, name), value))
-      .second;
+Tensor Module::add_parameter(const std::string& name, const Tensor& value, Caller at) {
+  if (is_parameter(value)) return state_->hold(name, value, at);
+  return state_->hold(name, parameter(State::join(state_->path, name), value, at), at);
 }
 
-Tensor Module::add_buffer(const std::string& name, const Tensor& value) {
-  state_->claim(name);
-  return state_->tensors.emplace_back(name, buffer(State::join(state_->path, name), value)).second;
+Tensor Module::add_buffer(const std::string& name, const Tensor& value, Caller at) {
+  const bool is_buffer = value.cell()->leaf && !is_parameter(value);
+  const Frame frame(at);
+  return state_->hold(name, is_buffer ? value : buffer(name, value), at);
 }
 
-Module& Module::add_module(const std::string& name, std::shared_ptr<Module> module) {
+Module& Module::add_module(const std::string& name, std::shared_ptr<Module> module, Caller at) {
   if (!module || module->state_->contains(*state_)) {
-    throw Error(
-        fmt::format("the module for \"{}\" is null, or holds the one it would go in", name));
+    fail(fmt::format("the module for \"{}\" is null, or holds the one it would go in", name), at);
   }
-  state_->claim(name);
+  state_->claim(name, at);
   State& child = *module->state_;
   if (child.parent == nullptr) {
     child.parent = state_.get();
-    child.set_path(State::join(state_->path, name));
+    if (!child.made && is_users(at)) child.made = source_at(at);
+    child.follow_parent(name);
   }
   return *state_->children.emplace_back(name, std::move(module)).second;
 }

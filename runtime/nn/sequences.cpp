@@ -49,8 +49,8 @@ std::optional<Tensor> joined(const Check& check, const AttentionMasks& masks, co
 }  // namespace
 
 Recurrent::Recurrent(std::int64_t gates, std::int64_t in, std::int64_t hidden,
-                     const RecurrentOptions& options)
-    : options_(options) {
+                     const RecurrentOptions& options, Caller at)
+    : Layer(at), options_(options) {
   constexpr std::string_view name = "a recurrent layer";
   check_size(name, "in", in);
   check_size(name, "hidden", hidden);
@@ -110,24 +110,24 @@ Tensor Recurrent::forward(const Tensor& x) {
 }
 
 RNN::RNN(std::int64_t in, std::int64_t hidden, const RecurrentOptions& options,
-         Nonlinearity nonlinearity)
-    : Recurrent(1, in, hidden, options), nonlinearity_(nonlinearity) {}
+         Nonlinearity nonlinearity, Caller at)
+    : Recurrent(1, in, hidden, options, at), nonlinearity_(nonlinearity) {}
 
 Recurrence RNN::pass(const Tensor& x, const RecurrentWeights& weights, const RecurrentState& start,
                      Direction direction) const {
   return rnn(x, weights, start, direction, nonlinearity_);
 }
 
-GRU::GRU(std::int64_t in, std::int64_t hidden, const RecurrentOptions& options)
-    : Recurrent(3, in, hidden, options) {}
+GRU::GRU(std::int64_t in, std::int64_t hidden, const RecurrentOptions& options, Caller at)
+    : Recurrent(3, in, hidden, options, at) {}
 
 Recurrence GRU::pass(const Tensor& x, const RecurrentWeights& weights, const RecurrentState& start,
                      Direction direction) const {
   return gru(x, weights, start, direction);
 }
 
-LSTM::LSTM(std::int64_t in, std::int64_t hidden, const RecurrentOptions& options)
-    : Recurrent(4, in, hidden, options) {}
+LSTM::LSTM(std::int64_t in, std::int64_t hidden, const RecurrentOptions& options, Caller at)
+    : Recurrent(4, in, hidden, options, at) {}
 
 Recurrence LSTM::pass(const Tensor& x, const RecurrentWeights& weights, const RecurrentState& start,
                       Direction direction) const {
@@ -135,8 +135,9 @@ Recurrence LSTM::pass(const Tensor& x, const RecurrentWeights& weights, const Re
 }
 
 MultiheadAttention::MultiheadAttention(std::int64_t width, std::int64_t heads,
-                                       const MultiheadOptions& options)
-    : out_proj(add<Linear>("out_proj", width, width, options.bias)),
+                                       const MultiheadOptions& options, Caller at)
+    : Layer(at),
+      out_proj(add<Linear>("out_proj", width, width, options.bias)),
       heads_(heads),
       options_(options) {
   detail::check_parts("MultiheadAttention", width, heads, "heads");
@@ -189,8 +190,9 @@ Tensor MultiheadAttention::forward(const Tensor& x) {
 }
 
 TransformerEncoderLayer::TransformerEncoderLayer(std::int64_t width, std::int64_t heads,
-                                                 const TransformerOptions& options)
-    : self_attn(add<MultiheadAttention>(
+                                                 const TransformerOptions& options, Caller at)
+    : Layer(at),
+      self_attn(add<MultiheadAttention>(
           "self_attn", width, heads,
           MultiheadOptions{options.dropout, true, options.batch_first, options.causal})),
       linear1(add<Linear>("linear1", width, options.dim_feedforward)),

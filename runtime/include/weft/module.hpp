@@ -2,6 +2,7 @@
 
 // Nothing here waits, except a move home. A mistake throws an Error.
 
+#include <concepts>
 #include <memory>
 #include <optional>
 #include <string>
@@ -41,7 +42,7 @@ class Module {
   /// The values of both as they are now, where they are, by their names within this module.
   Weights state_dict() const;
   /// Takes values for exactly the names of state_dict(), from any place. If a name, shape or kind
-  /// of type differs, throws and changes nothing.
+  /// of type differs, throws and changes nothing. A tied tensor needs only one of its names.
   void load_state_dict(const Weights& weights);
 
   /// Moves the parameters, their gradients and the buffers. Handles to them follow.
@@ -75,14 +76,28 @@ class Module {
   };
 
   /// A name must be new in this module, not empty, and without a dot.
-  Tensor add_parameter(const std::string& name, const Tensor& value);
-  Tensor add_buffer(const std::string& name, const Tensor& value);
-  Module& add_module(const std::string& name, std::shared_ptr<Module> module);
+  ///
+  /// If `value` is a parameter already, it is tied and not copied: parameters() has it once, and
+  /// state_dict() under both names. Its own name stays the one that the first module gave it.
+  Tensor add_parameter(const std::string& name, const Tensor& value, Caller at = Caller());
+  /// The same for a buffer, which is tied if `value` is a buffer already.
+  Tensor add_buffer(const std::string& name, const Tensor& value, Caller at = Caller());
+  Module& add_module(const std::string& name, std::shared_ptr<Module> module, Caller at = Caller());
+
+  /// A name, and the line that passed it, which add() cannot take as a last argument.
+  struct Name {
+    template <std::convertible_to<std::string> Text>
+    Name(const Text& name, Caller caller = Caller()) : text(name), at(caller) {}
+
+    std::string text;
+    Caller at;
+  };
 
   /// Makes a module inside this one, which owns it.
   template <class M, class... Args>
-  M& add(const std::string& name, Args&&... args) {
-    return static_cast<M&>(add_module(name, std::make_shared<M>(std::forward<Args>(args)...)));
+  M& add(const Name& name, Args&&... args) {
+    auto module = std::make_shared<M>(std::forward<Args>(args)...);
+    return static_cast<M&>(add_module(name.text, std::move(module), name.at));
   }
 
  private:
@@ -96,6 +111,8 @@ class Module {
 class Layer : public Module {
  public:
   Layer();
+  /// `at` is the line that makes the layer, by which reports tell it from others.
+  explicit Layer(Caller at);
 };
 
 }  // namespace weft::nn

@@ -19,7 +19,7 @@ namespace weft::nn {
 
 class Linear : public Layer {
  public:
-  Linear(std::int64_t in, std::int64_t out, bool with_bias = true);
+  Linear(std::int64_t in, std::int64_t out, bool with_bias = true, Caller at = Caller());
 
   Tensor weight;
   std::optional<Tensor> bias;
@@ -31,7 +31,7 @@ class Linear : public Layer {
 class Conv1d : public Layer {
  public:
   Conv1d(std::int64_t in, std::int64_t out, std::int64_t kernel, const Conv1dOptions& options = {},
-         bool with_bias = true);
+         bool with_bias = true, Caller at = Caller());
 
   Tensor weight;
   std::optional<Tensor> bias;
@@ -46,7 +46,7 @@ class Conv1d : public Layer {
 class Conv2d : public Layer {
  public:
   Conv2d(std::int64_t in, std::int64_t out, Size2d kernel, const Conv2dOptions& options = {},
-         bool with_bias = true);
+         bool with_bias = true, Caller at = Caller());
 
   Tensor weight;
   std::optional<Tensor> bias;
@@ -60,7 +60,7 @@ class Conv2d : public Layer {
 
 class Embedding : public Layer {
  public:
-  Embedding(std::int64_t count, std::int64_t width);
+  Embedding(std::int64_t count, std::int64_t width, Caller at = Caller());
 
   Tensor weight;
 
@@ -71,7 +71,7 @@ class Embedding : public Layer {
 /// One step of a plain RNN: tanh(W_ih x + b_ih + W_hh h + b_hh).
 class RNNCell : public Layer {
  public:
-  RNNCell(std::int64_t in, std::int64_t hidden);
+  RNNCell(std::int64_t in, std::int64_t hidden, Caller at = Caller());
 
   /// With one argument, the hidden state starts at zero.
   using Layer::operator();
@@ -154,7 +154,7 @@ class Norm : public Layer {
   std::optional<Tensor> bias;
 
  protected:
-  Norm(const Shape& shape, const NormOptions& settings);
+  Norm(const Shape& shape, const NormOptions& settings, Caller at);
 
   const NormOptions options;
 };
@@ -162,7 +162,7 @@ class Norm : public Layer {
 /// For [batch, channels, ...], with any number of further axes.
 class BatchNorm : public Norm {
  public:
-  explicit BatchNorm(std::int64_t channels, const NormOptions& settings = {});
+  explicit BatchNorm(std::int64_t channels, const NormOptions& settings = {}, Caller at = Caller());
 
   Tensor running_mean;
   Tensor running_var;
@@ -177,7 +177,7 @@ using BatchNorm2d = BatchNorm;
 
 class LayerNorm : public Norm {
  public:
-  explicit LayerNorm(const Shape& shape, const NormOptions& settings = {});
+  explicit LayerNorm(const Shape& shape, const NormOptions& settings = {}, Caller at = Caller());
 
  protected:
   Tensor forward(const Tensor& x) override;
@@ -188,7 +188,8 @@ class LayerNorm : public Norm {
 
 class GroupNorm : public Norm {
  public:
-  GroupNorm(std::int64_t groups, std::int64_t channels, const NormOptions& settings = {});
+  GroupNorm(std::int64_t groups, std::int64_t channels, const NormOptions& settings = {},
+            Caller at = Caller());
 
  protected:
   Tensor forward(const Tensor& x) override;
@@ -213,7 +214,7 @@ class Recurrent : public Layer {
 
  protected:
   Recurrent(std::int64_t gates, std::int64_t in, std::int64_t hidden,
-            const RecurrentOptions& options);
+            const RecurrentOptions& options, Caller at);
   Tensor forward(const Tensor& x) override;
 
  private:
@@ -228,7 +229,7 @@ class Recurrent : public Layer {
 class RNN : public Recurrent {
  public:
   RNN(std::int64_t in, std::int64_t hidden, const RecurrentOptions& options = {},
-      Nonlinearity nonlinearity = Nonlinearity::tanh);
+      Nonlinearity nonlinearity = Nonlinearity::tanh, Caller at = Caller());
 
  private:
   Recurrence pass(const Tensor& x, const RecurrentWeights& weights, const RecurrentState& start,
@@ -239,7 +240,8 @@ class RNN : public Recurrent {
 
 class GRU : public Recurrent {
  public:
-  GRU(std::int64_t in, std::int64_t hidden, const RecurrentOptions& options = {});
+  GRU(std::int64_t in, std::int64_t hidden, const RecurrentOptions& options = {},
+      Caller at = Caller());
 
  private:
   Recurrence pass(const Tensor& x, const RecurrentWeights& weights, const RecurrentState& start,
@@ -248,7 +250,8 @@ class GRU : public Recurrent {
 
 class LSTM : public Recurrent {
  public:
-  LSTM(std::int64_t in, std::int64_t hidden, const RecurrentOptions& options = {});
+  LSTM(std::int64_t in, std::int64_t hidden, const RecurrentOptions& options = {},
+       Caller at = Caller());
 
  private:
   Recurrence pass(const Tensor& x, const RecurrentWeights& weights, const RecurrentState& start,
@@ -272,7 +275,8 @@ struct MultiheadOptions {
 /// Called with one tensor, that attends to itself.
 class MultiheadAttention : public Layer {
  public:
-  MultiheadAttention(std::int64_t width, std::int64_t heads, const MultiheadOptions& options = {});
+  MultiheadAttention(std::int64_t width, std::int64_t heads, const MultiheadOptions& options = {},
+                     Caller at = Caller());
 
   Tensor run(const Tensor& query, const Tensor& key, const Tensor& value,
              const AttentionMasks& masks = {}, Caller at = Caller());
@@ -304,7 +308,7 @@ struct TransformerOptions {
 class TransformerEncoderLayer : public Layer {
  public:
   TransformerEncoderLayer(std::int64_t width, std::int64_t heads,
-                          const TransformerOptions& options = {});
+                          const TransformerOptions& options = {}, Caller at = Caller());
 
   Tensor run(const Tensor& x, const AttentionMasks& masks = {}, Caller at = Caller());
 
@@ -324,12 +328,14 @@ class TransformerEncoderLayer : public Layer {
 /// Runs its modules, named "0", "1" and so on, one after another.
 class Sequential : public Layer {
  public:
+  Sequential(Caller at = Caller()) : Layer(at) {}
+
   /// Makes a module at the end, and returns this Sequential: `net.then<Linear>(4, 2).then<ReLU>()`.
   template <class M, class... Args>
   Sequential& then(Args&&... args) {
     return push_back(std::make_shared<M>(std::forward<Args>(args)...));
   }
-  Sequential& push_back(std::shared_ptr<Module> module);
+  Sequential& push_back(std::shared_ptr<Module> module, Caller at = Caller());
 
   std::size_t size() const { return modules_.size(); }
   Module& operator[](std::size_t index) const;

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <iosfwd>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,6 +14,10 @@
 #include <weft/source.hpp>
 
 namespace weft {
+
+namespace detail {
+struct Cell;
+}
 
 /// Why backward did not get somewhere, or why a parameter does not learn from its gradient.
 enum class Cause : std::uint8_t {
@@ -33,6 +38,8 @@ std::ostream& operator<<(std::ostream& out, Cause cause);
 
 /// A parameter that a pass answers for, and that gets no gradient or does not learn from it.
 struct MissingGradient {
+  /// If two parameters of a report share a name and a node, each name starts with the parameter's
+  /// `model`, as in "Linear@main.cpp:12/weight".
   std::string name;
   std::string node;  ///< Where the parameter lives.
   Cause cause = Cause::unused;
@@ -41,6 +48,10 @@ struct MissingGradient {
   std::string op;
   std::string op_node;  ///< Where that op ran, or the node that was lost.
   Source location;      ///< Of that op, or of the call to the parameter's module.
+  /// The type of the outermost module that holds the parameter, and the line that made or first
+  /// called that module: "Linear@main.cpp:12". Empty if no module holds it.
+  std::string model;
+  std::weak_ptr<const detail::Cell> cell;  ///< For Weft's own use.
 };
 
 /// Functions that a pass did not reach: all the calls of one op, from one line, on one node.
@@ -91,11 +102,19 @@ struct BackwardReport {
   bool ok() const { return missing.empty(); }
 };
 
-/// For people: a line of totals, then one for each missing parameter and each dead end.
-std::string to_string(const BackwardReport& report);
+struct ReportOptions {
+  /// Also list what is no fault: frozen and pending parameters, and functions that were not
+  /// reached.
+  bool notes = false;
+  /// Name every parameter, where the default is to count those of each module.
+  bool all_names = false;
+};
+
+/// For people: a line of totals, and then each fault, with its parameters and what to change.
+std::string to_string(const BackwardReport& report, const ReportOptions& options = {});
 std::ostream& operator<<(std::ostream& out, const BackwardReport& report);
 std::string to_json(const BackwardReport& report);
-/// A Graphviz picture of the graph, grouped by node, with the unreached part marked.
+/// A Graphviz picture with a box for each module, grouped by node. What does not learn is marked.
 std::string to_dot(const BackwardReport& report);
 
 /// A pass was abandoned, and changed no gradient.

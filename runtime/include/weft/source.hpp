@@ -2,6 +2,7 @@
 
 // Plain values. Nothing here waits or throws, and threads may share what none of them changes.
 
+#include <cstdint>
 #include <iosfwd>
 #include <string>
 
@@ -19,11 +20,19 @@ struct Caller {
 
 /// Where an op came from.
 struct Source {
-  std::string file;  ///< Without its folders, which are nobody else's business.
+  /// Without its folders, which are nobody else's business. It is never one of Weft's own files,
+  /// and is empty if no line of the program is known.
+  std::string file;
   int line = 0;
   std::string module;  ///< The path in the model of the module that ran it, if any.
 
-  friend bool operator==(const Source&, const Source&) = default;
+  // These two only lay out the picture of a report. They are not compared, saved or sent.
+  std::uint32_t model = 0;           ///< Differs between outermost modules that are alive together.
+  std::uint32_t depth_in_layer = 0;  ///< How many of the path's last names are inside an nn::Layer.
+
+  friend bool operator==(const Source& a, const Source& b) {
+    return a.line == b.line && a.file == b.file && a.module == b.module;
+  }
 };
 
 /// "main.cpp:11", or "main.cpp:11, in encoder.0".
