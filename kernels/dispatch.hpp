@@ -52,6 +52,7 @@ void with_type_and_kind(DType dtype, Unary::Kind kind, const Body& body) {
     if constexpr (std::floating_point<T>) {
       if (with_kind<T, K::exp, K::log, K::sqrt, K::tanh, K::sigmoid>(kind, body)) return;
       if (with_kind<T, K::sin, K::cos, K::erf, K::log1p>(kind, body)) return;
+      if (with_kind<T, K::floor, K::ceil, K::round, K::trunc>(kind, body)) return;
     }
     unsupported(dtype);
   });

@@ -76,6 +76,10 @@ constexpr T unary(T x) {
   if constexpr (Op == Kind::cos) return std::cos(x);
   if constexpr (Op == Kind::erf) return std::erf(x);
   if constexpr (Op == Kind::log1p) return std::log1p(x);
+  if constexpr (Op == Kind::floor) return std::floor(x);
+  if constexpr (Op == Kind::ceil) return std::ceil(x);
+  if constexpr (Op == Kind::round) return std::rint(x);
+  if constexpr (Op == Kind::trunc) return std::trunc(x);
 }
 
 /// One element of Binary: a T, or a bool for comparisons.

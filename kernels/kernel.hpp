@@ -88,6 +88,10 @@ struct Unary {
     cos,
     erf,
     log1p,
+    floor,
+    ceil,
+    round,  ///< Halves go to the even neighbour.
+    trunc,
   };
   Kind kind;
   DType dtype;

@@ -114,7 +114,8 @@ bool passes_gradient(Op op, std::size_t input) {
   if (op == Op::receive || op == Op::call) return input < 2;
   const Definition& rules = definition(op);
   const bool constant = input < 64 && ((rules.constant_inputs >> input) & 1U) != 0;
-  return (rules.derive != nullptr || rules.decompose != nullptr) && !constant;
+  return (rules.derive != nullptr || rules.derive_all != nullptr || rules.decompose != nullptr) &&
+         !constant;
 }
 
 std::vector<std::optional<Id>> differentiate(Program& program, std::span<const Seed> seeds,

@@ -59,8 +59,30 @@ std::shared_ptr<Function> make_function(const Call& call, std::span<const Tensor
   return function;
 }
 
-std::optional<Tensor> retained_gradient(const Cell& /*activation*/) {
-  return {};
+std::optional<Tensor> retained_gradient(const Cell& activation) {
+  const History& history = activation.history;
+  if (!history.producer) return {};
+  const std::scoped_lock lock(graph_mutex());
+  const auto& gradient = history.producer->outputs[history.output].gradient;
+  return gradient ? std::optional(Tensor(gradient)) : std::nullopt;
+}
+
+void clear_retained_gradient(const Cell& activation) {
+  const History& history = activation.history;
+  if (!history.producer) return;
+  const std::scoped_lock lock(graph_mutex());
+  history.producer->outputs[history.output].gradient = nullptr;
 }
 
 }  // namespace weft::detail
+
+void weft::Tensor::retain_grad(Caller at) const {
+  if (detail::context().recorder != nullptr) return;  // Nothing can read a gradient of a plan.
+  if (!requires_grad()) {
+    detail::fail("retain_grad: no gradient can reach this tensor; see weft::track_grad", at);
+  }
+  const detail::History& history = cell_->history;
+  if (!history.producer) return;  // A parameter keeps its gradient anyway.
+  const std::scoped_lock lock(detail::graph_mutex());
+  history.producer->outputs[history.output].retains_gradient = true;
+}

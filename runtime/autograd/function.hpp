@@ -13,6 +13,14 @@
 
 namespace weft::detail {
 
+class CheckpointedBlock;
+
+/// In place of a kept value: how to compute it again.
+struct Recipe {
+  std::shared_ptr<CheckpointedBlock> block;  ///< Null if there is no recipe.
+  Id value = 0;                              ///< In the block's program.
+};
+
 /// A call of a differentiable op. A move is a `receive` whose input is at another place.
 struct Function {
   struct Input {
@@ -22,10 +30,15 @@ struct Function {
     std::shared_ptr<Function> producer;
     std::size_t output = 0;
     std::shared_ptr<Cell> parameter;
+    Recipe recipe;
   };
   struct Output {
     Spec spec;
     ValueRef kept;
+    Recipe recipe;
+    // For Tensor::retain_grad. Guarded by graph_mutex().
+    bool retains_gradient = false;
+    std::shared_ptr<Cell> gradient;
   };
 
   Function() = default;
@@ -58,5 +71,7 @@ std::shared_ptr<Function> make_function(const Call& call, std::span<const Tensor
 
 /// The gradient that Tensor::retain_grad has kept for an activation, if any.
 std::optional<Tensor> retained_gradient(const Cell& activation);
+/// Forgets that gradient, if there is one.
+void clear_retained_gradient(const Cell& activation);
 
 }  // namespace weft::detail

@@ -9,6 +9,7 @@ class Interceptor;
 
 namespace weft::detail {
 
+class CheckpointedBlock;
 class Frame;
 class Recorder;
 
@@ -20,6 +21,7 @@ struct Context {
   const Interceptor* interceptor = nullptr;
   const Frame* frame = nullptr;
   Recorder* recorder = nullptr;
+  CheckpointedBlock* checkpointed = nullptr;  ///< The outermost, outside a plan.
   /// A conversion cannot learn its caller, so a misused Dim blames the line that asked for it.
   Caller last_size_query;
 };

@@ -247,13 +247,16 @@ Tensor minimum(const Operand& a, const Operand& b) {
   return apply_as(type_of_choice("minimum", a, b), Op::minimum, a, b);
 }
 
-// Only gradients use it, so it has no derivative.
+// The derivative of relu.
 Definition detail::define_gate() {
   return {
       .name = "gate",
       .min_inputs = 2,
       .infer = of_reals,
       .run = launch<Kernel::gate>,
+      .derive = [](const Derivation& d, std::size_t) { return gate(d.grad(), d.in(1)); },
+      .keeps = Keeps::inputs,
+      .constant_inputs = 0b10,
   };
 }
 

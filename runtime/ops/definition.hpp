@@ -26,6 +26,7 @@ struct Settings {
   const std::vector<std::int64_t>& integers(std::size_t i) const {
     return std::get<std::vector<std::int64_t>>(attributes[i]);
   }
+  const Program& program(std::size_t i) const { return *std::get<Subprogram>(attributes[i]); }
 };
 
 /// What a rule for shapes and types sees. Lengths may depend on the batch size.
@@ -54,8 +55,9 @@ struct Run : Settings {
   void alias() const { outputs[0].memory = in(0).memory; }
 };
 
-/// What a derivative sees. Its tensors are symbolic, with fixed lengths; the ops that it calls on
-/// them become the gradient's instructions.
+/// What a derivative sees. Its tensors have fixed lengths. For backward they are symbolic, and the
+/// ops that it calls on them become the gradient's instructions. For weft::grad they are real, but
+/// those that the op does not keep have only a type and a shape.
 struct Derivation : Settings {
   std::span<const Tensor> inputs;
   std::span<const Tensor> outputs;
@@ -68,7 +70,7 @@ struct Derivation : Settings {
 
 struct Definition {
   /// In the order of Attribute's alternatives.
-  enum class Kind : std::uint8_t { integer, real, dtype, shape, integers };
+  enum class Kind : std::uint8_t { integer, real, dtype, shape, integers, program };
   struct Field {
     std::string_view name;
     Kind kind;
@@ -90,8 +92,11 @@ struct Definition {
   void (*run)(const Run&) = nullptr;
 
   /// The gradient for one floating input, which is asked for only if it is needed. It may still be
-  /// broadcast: the caller sums it to the input's shape. Null if the op cuts the path.
+  /// broadcast: the caller sums it to the input's shape. Null if the op cuts the path. The ops that
+  /// it calls must have derivatives too, for weft::grad.
   Tensor (*derive)(const Derivation&, std::size_t input) = nullptr;
+  /// In place of `derive`: every input's gradient at once. One that has none is undefined.
+  std::vector<Tensor> (*derive_all)(const Derivation&) = nullptr;
   Keeps keeps = Keeps::nothing;
   /// Bit i: input i gives the op its shape or its branches only, so no gradient is asked for it.
   std::uint64_t constant_inputs = 0;

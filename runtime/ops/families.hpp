@@ -33,6 +33,10 @@ Definition define_sin();
 Definition define_cos();
 Definition define_erf();
 Definition define_log1p();
+Definition define_floor();
+Definition define_ceil();
+Definition define_round();
+Definition define_trunc();
 
 // binary.cpp
 Definition define_add();
@@ -90,5 +94,10 @@ Definition define_group_norm();
 Definition define_rnn();
 Definition define_gru();
 Definition define_lstm();
+
+// autograd.cpp
+Definition define_grad();
+Definition define_custom_function();
+Definition define_checkpoint();
 
 }  // namespace weft::detail

@@ -100,7 +100,7 @@ Definition detail::define_pick_label() {
   };
 }
 
-// Adds values back where a gather read them. Only gradients use it, so it has no derivative.
+// Adds values back where a gather read them: the derivative of gather.
 Definition detail::define_scatter_add() {
   return {
       .name = "scatter_add",
@@ -122,6 +122,10 @@ Definition detail::define_scatter_add() {
                 kernels::ScatterAdd{r.out().dtype, axis_of(r.out().shape, axis, axis + 1),
                                     indices_of(r.in(1), axis), r.in(0).data(), r.allocate()});
           },
+      .derive = [](const Derivation& d,
+                   std::size_t) { return apply(Op::gather, {d.grad(), d.in(1)}, {d.integer(0)}); },
+      .keeps = Keeps::inputs,
+      .constant_inputs = 0b10,
   };
 }
 

@@ -231,7 +231,7 @@ Tensor select(const Tensor& x, std::int64_t axis, std::int64_t index, Caller at)
   return squeeze(slice(x, axis, index, index + 1, at), axis, at);
 }
 
-// Puts a slice back among zeros. Only gradients use it, so it has no derivative.
+// Puts a slice back among zeros: the derivative of slice.
 Definition detail::define_unslice() {
   return {
       .name = "unslice",
@@ -250,6 +250,11 @@ Definition detail::define_unslice() {
           [](const Run& r) {
             r.backend.launch(kernels::Fill{r.out().dtype, r.out().count(), 0, 0, r.allocate()});
             paste(r, r.in(0), r.integer(0), r.integer(1));
+          },
+      .derive =
+          [](const Derivation& d, std::size_t) {
+            const std::int64_t axis = d.integer(0);
+            return slice(d.grad(), axis, d.integer(1), d.integer(1) + d.in(0).size(axis));
           },
   };
 }

@@ -74,6 +74,13 @@ std::optional<Definition> define(Op op) {
     case Op::erf: return define_erf();
     case Op::log1p: return define_log1p();
     case Op::split: return define_split();
+    case Op::floor: return define_floor();
+    case Op::ceil: return define_ceil();
+    case Op::round: return define_round();
+    case Op::trunc: return define_trunc();
+    case Op::grad: return define_grad();
+    case Op::custom_function: return define_custom_function();
+    case Op::checkpoint: return define_checkpoint();
   }
   return std::nullopt;
 }

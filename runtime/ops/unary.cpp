@@ -34,6 +34,12 @@ Tensor apply_to_reals(Op op, const Tensor& x, Caller at) {
   return apply(op, {is_floating(x.dtype()) ? x : x.to(DType::float32, at)}, {}, at);
 }
 
+/// An integer is whole already.
+Tensor apply_rounding(Op op, const Tensor& x, Caller at) {
+  Check{to_string(op), at}(x.dtype() != DType::boolean, "is not defined for bool");
+  return is_floating(x.dtype()) ? apply(op, {x}, {}, at) : reshape(x, x.shape(), at);
+}
+
 }  // namespace
 
 Definition detail::define_detach() {
@@ -94,17 +100,49 @@ Tensor abs(const Tensor& x, Caller at) {
   return apply(Op::abs, {x}, {}, at);
 }
 
+// Its derivative is zero everywhere, so it cuts the path. So do the four kinds of rounding.
 Definition detail::define_sign() {
   return {
       .name = "sign",
       .infer = of_numbers,
       .run = launch<Kernel::sign>,
-      .derive = [](const Derivation& d, std::size_t) { return zeros_like(d.grad()); },
   };
 }
 
 Tensor sign(const Tensor& x, Caller at) {
   return apply(Op::sign, {x}, {}, at);
+}
+
+Definition detail::define_floor() {
+  return {.name = "floor", .infer = of_reals, .run = launch<Kernel::floor>};
+}
+
+Tensor floor(const Tensor& x, Caller at) {
+  return apply_rounding(Op::floor, x, at);
+}
+
+Definition detail::define_ceil() {
+  return {.name = "ceil", .infer = of_reals, .run = launch<Kernel::ceil>};
+}
+
+Tensor ceil(const Tensor& x, Caller at) {
+  return apply_rounding(Op::ceil, x, at);
+}
+
+Definition detail::define_round() {
+  return {.name = "round", .infer = of_reals, .run = launch<Kernel::round>};
+}
+
+Tensor round(const Tensor& x, Caller at) {
+  return apply_rounding(Op::round, x, at);
+}
+
+Definition detail::define_trunc() {
+  return {.name = "trunc", .infer = of_reals, .run = launch<Kernel::trunc>};
+}
+
+Tensor trunc(const Tensor& x, Caller at) {
+  return apply_rounding(Op::trunc, x, at);
 }
 
 Definition detail::define_relu() {

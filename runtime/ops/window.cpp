@@ -2,6 +2,9 @@
 
 #include "runtime/ops/window.hpp"
 
+#include <weft/functional.hpp>
+
+#include "runtime/core/access.hpp"
 #include "runtime/ops/toolkit.hpp"
 
 namespace weft {
@@ -73,6 +76,20 @@ Spec convolved(const Settings& s, const Spec& x, const Spec& weight) {
   return {x.dtype, {x.shape[0], conv.out_channels, conv.window.out[0], conv.window.out[1]}};
 }
 
+// A convolution is linear in each input. So it and its two gradients are each other's derivatives.
+// `s` holds the settings of any of the three.
+
+Attributes convolution_settings(const Settings& s) {
+  return {s.attributes.begin(), s.attributes.begin() + 4};
+}
+
+Tensor convolution_gradient(Op op, const Settings& s, const Tensor& gradient, const Tensor& other,
+                            const Shape& shape) {
+  Attributes attributes = convolution_settings(s);
+  attributes.emplace_back(shape);
+  return apply(op, {gradient, other}, std::move(attributes));
+}
+
 void require_gradient(const Spec& gradient, const Spec& output) {
   require(gradient == output, "the gradient {} does not fit the output {}", gradient, output);
 }
@@ -94,6 +111,25 @@ kernels::Window pooling(const Settings& s, const Spec& x) {
 Spec pooled(const Settings& s, const Spec& x) {
   const Pair out = pooling(s, x).out;
   return {x.dtype, {x.shape[0], x.shape[1], out[0], out[1]}};
+}
+
+/// For each window of a max pool over `x`, the element of `values` at the position that wins it.
+Tensor at_maxima(const Settings& s, const Tensor& values, const Tensor& x) {
+  const kernels::Window window = pooling(s, spec_of(x));
+  // [windows, kernel]. A position in the padding repeats the nearest one, which is in the window.
+  const auto positions = [&](std::size_t axis) {
+    const Tensor starts = arange(window.out[axis], x.place()) * window.stride[axis];
+    const Tensor offsets = arange(window.kernel[axis], x.place()) - window.padding[axis];
+    return clamp(unsqueeze(starts, 1) + offsets, 0, window.in[axis] - 1);
+  };
+  const Tensor rows = reshape(positions(0), {window.out[0], 1, window.kernel[0], 1});
+  const Tensor index = flatten(rows * window.in[1] + unsqueeze(positions(1), 1));
+  const Shape out = pooled(s, spec_of(x)).shape;
+  const auto windows_of = [&](const Tensor& images) {
+    return reshape(index_select(flatten(images, 2), 2, index),
+                   {out.numel(), window.kernel[0] * window.kernel[1]});
+  };
+  return reshape(gather(windows_of(values), 1, argmax(windows_of(x), 1, true)), out);
 }
 
 }  // namespace
@@ -141,10 +177,8 @@ Definition detail::define_conv2d() {
       .derive =
           [](const Derivation& d, std::size_t input) {
             if (input == 2) return flatten(sum_to(d.grad(), {d.in(2).size(0), 1, 1}));
-            Attributes attributes = d.attributes;
-            attributes.emplace_back(d.in(input).shape());
-            return apply(input == 0 ? Op::conv2d_input_grad : Op::conv2d_weight_grad,
-                         {d.grad(), d.in(1 - input)}, std::move(attributes));
+            return convolution_gradient(input == 0 ? Op::conv2d_input_grad : Op::conv2d_weight_grad,
+                                        d, d.grad(), d.in(1 - input), d.in(input).shape());
           },
       .keeps = Keeps::inputs,
   };
@@ -160,7 +194,7 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const std::optional<Tensor>
                at);
 }
 
-// Inputs: the output's gradient, and the weight. Only gradients use it, so it has no derivative.
+// Inputs: the output's gradient, and the weight.
 Definition detail::define_conv2d_input_grad() {
   return {
       .name = "conv2d_input_grad",
@@ -178,10 +212,17 @@ Definition detail::define_conv2d_input_grad() {
                                                       r.in(0).data(), r.in(1).data(),
                                                       r.allocate()});
           },
+      .derive =
+          [](const Derivation& d, std::size_t input) {
+            if (input == 0) return apply(Op::conv2d, {d.grad(), d.in(1)}, convolution_settings(d));
+            return convolution_gradient(Op::conv2d_weight_grad, d, d.in(0), d.grad(),
+                                        d.in(1).shape());
+          },
+      .keeps = Keeps::inputs,
   };
 }
 
-// Inputs: the output's gradient, and x. Only gradients use it, so it has no derivative.
+// Inputs: the output's gradient, and x.
 Definition detail::define_conv2d_weight_grad() {
   return {
       .name = "conv2d_weight_grad",
@@ -199,6 +240,13 @@ Definition detail::define_conv2d_weight_grad() {
                                                        r.in(0).data(), r.in(1).data(),
                                                        r.allocate()});
           },
+      .derive =
+          [](const Derivation& d, std::size_t input) {
+            if (input == 0) return apply(Op::conv2d, {d.in(1), d.grad()}, convolution_settings(d));
+            return convolution_gradient(Op::conv2d_input_grad, d, d.in(0), d.grad(),
+                                        d.in(1).shape());
+          },
+      .keeps = Keeps::inputs,
   };
 }
 
@@ -228,7 +276,7 @@ Tensor max_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options, 
       at);
 }
 
-// Inputs: the output's gradient, and x. Only gradients use it, so it has no derivative.
+// Inputs: the output's gradient, and x.
 Definition detail::define_max_pool2d_grad() {
   return {
       .name = "max_pool2d_grad",
@@ -244,6 +292,9 @@ Definition detail::define_max_pool2d_grad() {
             r.backend.launch(kernels::MaxPool2dGrad{x.dtype, x.shape[0] * x.shape[1], pooling(r, x),
                                                     r.in(0).data(), r.in(1).data(), r.allocate()});
           },
+      .derive = [](const Derivation& d, std::size_t) { return at_maxima(d, d.grad(), d.in(1)); },
+      .keeps = Keeps::inputs,
+      .constant_inputs = 0b10,
   };
 }
 

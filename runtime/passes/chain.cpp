@@ -34,6 +34,10 @@ std::optional<Link> link_of(Op op) {
     case Op::cos: return unary(U::cos);
     case Op::erf: return unary(U::erf);
     case Op::log1p: return unary(U::log1p);
+    case Op::floor: return unary(U::floor);
+    case Op::ceil: return unary(U::ceil);
+    case Op::round: return unary(U::round);
+    case Op::trunc: return unary(U::trunc);
     case Op::add: return binary(B::add);
     case Op::sub: return binary(B::sub);
     case Op::mul: return binary(B::mul);

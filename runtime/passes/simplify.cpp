@@ -31,6 +31,8 @@ class Key {
   void add(const T& value) {
     if constexpr (std::is_scalar_v<T>) {
       bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+    } else if constexpr (std::same_as<T, Subprogram>) {
+      add(reinterpret_cast<std::uintptr_t>(value.get()));
     } else {
       add(value.end() - value.begin());
       for (const std::int64_t element : value) add(element);

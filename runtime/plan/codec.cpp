@@ -5,6 +5,7 @@
 #include <set>
 #include <weft/version.hpp>
 
+#include "runtime/core/subprogram.hpp"
 #include "runtime/core/text.hpp"
 #include "runtime/ops/definition.hpp"
 #include "runtime/plan/data.hpp"
@@ -60,6 +61,9 @@ Offset<schema::Attribute> encode_attribute(Builder& builder, const Attribute& at
   if (const auto* integers = std::get_if<std::vector<std::int64_t>>(&attribute)) {
     return schema::CreateAttribute(builder, kind, 0, {}, 0, builder.CreateVector(*integers));
   }
+  if (const auto* program = std::get_if<Subprogram>(&attribute)) {
+    return schema::CreateAttribute(builder, kind, 0, {}, 0, 0, encode(builder, **program));
+  }
   if (const auto* real = std::get_if<double>(&attribute)) {
     return schema::CreateAttribute(builder, kind, 0, *real);
   }
@@ -76,6 +80,7 @@ Attribute decode_attribute(const schema::Attribute& attribute) {
     case schema::AttributeKind::shape: return decode_shape(attribute.shape());
     case schema::AttributeKind::integers:
       return elements<std::int64_t>(attribute.integers(), max_integers);
+    case schema::AttributeKind::program: break;  // The instruction's decoder reads it.
   }
   throw Error("an attribute is of an unknown kind");
 }
@@ -213,15 +218,48 @@ Instruction InstructionDecoder::operator()(const schema::Instruction& instructio
                      elements<Id>(instruction.outputs(), Definition::any_number),
                      sources_[instruction.source()],
                      instruction.check_finite()};
-  operands_ += result.inputs.size() + result.outputs.size();
-  require(operands_ <= max_operands, "the instructions have too many operands");
+  count_operands(result.inputs.size() + result.outputs.size());
   if (const auto forward = instruction.derived_from()) result.derived_from = decode_op(*forward);
   if (const auto* attributes = instruction.attributes()) {
     require(attributes->size() <= max_attributes, "an instruction has too many attributes");
     for (const auto* attribute : *attributes) {
-      result.attributes.push_back(decode_attribute(*attribute));
+      result.attributes.push_back(attribute->kind() == schema::AttributeKind::program
+                                      ? subprogram(attribute->program())
+                                      : decode_attribute(*attribute));
     }
   }
+  return result;
+}
+
+Program InstructionDecoder::operator()(const schema::Program& program) {
+  Program result;
+  for (const schema::Spec* spec : *program.inputs()) result.add_input(decode(*spec));
+  for (const schema::Instruction* stored : *program.instructions()) {
+    Instruction instruction = (*this)(*stored);
+    const std::vector<Id> claimed = instruction.outputs;
+    require(result.append(std::move(instruction)).outputs == claimed,
+            "a program's values are not numbered in order");
+  }
+  result.outputs = elements<Id>(program.outputs(), max_operands);
+  count_operands(result.outputs.size());
+  for (const Id id : result.outputs)
+    require(id < result.specs.size(), "an output is never written");
+  return result;
+}
+
+void InstructionDecoder::count_operands(std::size_t count) {
+  operands_ += count;
+  require(operands_ <= max_operands, "the instructions have too many operands");
+}
+
+Subprogram InstructionDecoder::subprogram(const schema::Program* program) {
+  if (program == nullptr) throw Error("an attribute lacks its program");
+  require(depth_ < max_subprogram_depth, "programs are nested too deeply");
+  InstructionDecoder inner(*program->sources());
+  inner.operands_ = operands_;
+  inner.depth_ = depth_ + 1;
+  auto result = std::make_shared<const Program>(inner(*program));
+  operands_ = inner.operands_;
   return result;
 }
 
@@ -235,19 +273,7 @@ Offset<schema::Program> encode(Builder& builder, const Program& program) {
 }
 
 Program decode(const schema::Program& program) {
-  Program result;
-  for (const schema::Spec* spec : *program.inputs()) result.add_input(decode(*spec));
-  InstructionDecoder decoder(*program.sources());
-  for (const schema::Instruction* stored : *program.instructions()) {
-    Instruction instruction = decoder(*stored);
-    const std::vector<Id> claimed = instruction.outputs;
-    require(result.append(std::move(instruction)).outputs == claimed,
-            "a program's values are not numbered in order");
-  }
-  result.outputs = elements<Id>(program.outputs(), max_operands);
-  for (const Id id : result.outputs)
-    require(id < result.specs.size(), "an output is never written");
-  return result;
+  return InstructionDecoder(*program.sources())(program);
 }
 
 Offset<schema::Plan> encode(Builder& builder, const Plan& plan, std::vector<Array>& arrays,
@@ -258,8 +284,10 @@ Offset<schema::Plan> encode(Builder& builder, const Plan& plan, std::vector<Arra
     return static_cast<std::uint32_t>(arrays.size() - 1);
   };
   std::set<Op> used;
-  for (const Program* program : {&data.training, &data.evaluation}) {
-    for (const Instruction& instruction : program->instructions) used.insert(instruction.op);
+  for (const Program* mode : {&data.training, &data.evaluation}) {
+    for (const Program* program : with_subprograms(*mode)) {
+      for (const Instruction& instruction : program->instructions) used.insert(instruction.op);
+    }
   }
   const auto writer = builder.CreateString(version());
   const auto ops = encode_list(builder, used, [&](Op op) {

@@ -66,10 +66,16 @@ class InstructionDecoder {
   explicit InstructionDecoder(const List<schema::Source>& sources);
 
   Instruction operator()(const schema::Instruction& instruction);
+  /// A program whose sources this decoder was made of.
+  Program operator()(const schema::Program& program);
 
  private:
+  void count_operands(std::size_t count);
+  Subprogram subprogram(const schema::Program* program);
+
   std::vector<SourceRef> sources_;
   std::size_t operands_ = 0;
+  std::size_t depth_ = 0;  ///< How many programs are around this one.
 };
 
 /// The program's values must be numbered in order.

@@ -32,6 +32,7 @@ struct Canonical {
   void add(const std::string& text) { add(std::as_bytes(std::span(text))); }
   void add(const Array& constant) { add(constant.bytes()); }
   void add(const PlanData::Weight& weight) { add_all(weight.name, weight.role); }
+  void add(const Subprogram& program) { add(*program); }
   void add(const Attribute& attribute) {
     add(attribute.index());
     std::visit([this](const auto& value) { add(value); }, attribute);

@@ -2,6 +2,7 @@
 
 #include <ostream>
 
+#include "runtime/core/subprogram.hpp"
 #include "runtime/core/text.hpp"
 #include "runtime/ops/definition.hpp"
 #include "runtime/plan/data.hpp"
@@ -21,6 +22,7 @@ struct Spell {
     for (const std::int64_t n : numbers) text += fmt::format("{}{}", text.empty() ? "" : ", ", n);
     return fmt::format("[{}]", text);
   }
+  std::string operator()(const Subprogram& /*program*/) const { return "below"; }
 };
 
 /// The names of the programs' inputs. Later values go by their numbers.
@@ -35,7 +37,18 @@ std::vector<std::string> input_names(const PlanData& plan) {
   return names;
 }
 
-std::string listing(const Program& program, const std::vector<std::string>& names) {
+/// The same for the derivative of a custom function: the op's inputs, then the outputs' gradients.
+std::vector<std::string> input_names(const Instruction& instruction, const Program& derivative) {
+  std::vector<std::string> names;
+  const std::size_t count = instruction.inputs.size();
+  for (std::size_t i = 0; i < derivative.inputs.size(); ++i) {
+    names.push_back(i < count ? fmt::format("in{}", i) : fmt::format("gradient{}", i - count));
+  }
+  return names;
+}
+
+std::string listing(const Program& program, const std::vector<std::string>& names,
+                    const std::string& indent = "  ") {
   const auto spell = [&](const std::vector<Id>& ids) {
     std::string text;
     for (const Id id : ids) {
@@ -56,10 +69,13 @@ std::string listing(const Program& program, const std::vector<std::string>& name
     for (const Id id : instruction.outputs) {
       specs += (specs.empty() ? "" : ", ") + to_string(program.specs[id]);
     }
-    text += fmt::format("  {:>4}: {:<28} = {}({})  # {}\n", spell(instruction.outputs), specs,
-                        op.name, arguments, to_string(*instruction.source));
+    text += fmt::format("{}{:>4}: {:<28} = {}({})  # {}\n", indent, spell(instruction.outputs),
+                        specs, op.name, arguments, to_string(*instruction.source));
+    if (const Program* inner = subprogram_of(instruction)) {
+      text += listing(*inner, input_names(instruction, *inner), indent + "    ");
+    }
   }
-  return text + fmt::format("  return {}\n", spell(program.outputs));
+  return text + fmt::format("{}return {}\n", indent, spell(program.outputs));
 }
 
 std::string_view to_string(Leaf::Role role) {

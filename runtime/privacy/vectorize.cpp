@@ -60,6 +60,10 @@ class Batcher {
       case Op::cos:
       case Op::erf:
       case Op::log1p:
+      case Op::floor:
+      case Op::ceil:
+      case Op::round:
+      case Op::trunc:
       case Op::add:
       case Op::sub:
       case Op::mul:

@@ -76,6 +76,10 @@ Number reference(U kind, Number x) {
     case U::cos: return std::cos(x);
     case U::erf: return std::erf(x);
     case U::log1p: return std::log1p(x);
+    case U::floor: return std::floor(x);
+    case U::ceil: return std::ceil(x);
+    case U::round: return std::nearbyint(x);
+    case U::trunc: return std::trunc(x);
   }
   return nan;
 }
@@ -157,6 +161,16 @@ BOOST_AUTO_TEST_CASE(exact_unary_functions) {
   for (const DType dtype : number_types) {
     for (const U kind : {U::neg, U::abs, U::sign, U::relu}) {
       const Numbers x = awkward(dtype, 333);
+      BOOST_TEST(holds(apply(kind, dtype, x), expect(kind, dtype, x)));
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(rounding_is_exact) {
+  for (const DType dtype : floating_types) {
+    for (const U kind : {U::floor, U::ceil, U::round, U::trunc}) {
+      Numbers x = awkward(dtype, 333);
+      x.insert(x.end(), {-2.5, -1.5, -0.5, 0.5, 1.5, 2.5, 0x1p23 - 0.5, 0x1p70, -0x1p70});
       BOOST_TEST(holds(apply(kind, dtype, x), expect(kind, dtype, x)));
     }
   }

@@ -86,6 +86,8 @@ std::string describe(const Request& request) {
         text += fmt::format(" {}", value);
       } else if constexpr (std::same_as<T, std::vector<std::int64_t>>) {
         for (const std::int64_t number : value) text += fmt::format(" {}", number);
+      } else if constexpr (std::same_as<T, Subprogram>) {
+        text += " a program";
       } else {
         text += fmt::format(" {}", to_string(value));
       }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <concepts>
+#include <functional>
 #include <optional>
 #include <vector>
 #include <weft/report.hpp>
@@ -30,6 +32,85 @@ struct BackwardOptions {
 /// BackwardError. A missing parameter is logged once for each cause.
 BackwardReport backward(const std::vector<Tensor>& roots, const BackwardOptions& options = {},
                         Caller at = Caller());
+
+struct GradOptions {
+  /// One for each output, of its shape. Left empty, every output must have one element, and gets 1.
+  std::vector<Tensor> gradients;
+  /// Whether the result can be differentiated again. If not, it is computed under NoGrad.
+  bool create_graph = true;
+};
+
+/// The gradient of the sum of `outputs` with respect to each of `inputs`, where that input is. An
+/// input is a parameter, an activation or, while a plan is traced, any floating tensor.
+///
+/// Unlike backward, this changes no grad() and drops no value of the graph. It computes with
+/// ordinary ops, so it waits for no node, except to move a gradient home. Throws if the outputs do
+/// not depend on an input, or if an op between them has no derivative that can be differentiated.
+std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
+                         const GradOptions& options = {}, Caller at = Caller());
+
+// These two are templates so that `grad({y}, {x})` means the function above.
+
+template <std::same_as<Tensor> Output>
+std::vector<Tensor> grad(const Output& output, const std::vector<Tensor>& inputs,
+                         const GradOptions& options = {}, Caller at = Caller()) {
+  return grad(std::vector{output}, inputs, options, at);
+}
+
+template <std::same_as<Tensor> Output, std::same_as<Tensor> Input>
+Tensor grad(const Output& output, const Input& input, const GradOptions& options = {},
+            Caller at = Caller()) {
+  return grad(std::vector{output}, std::vector{input}, options, at)[0];
+}
+
+/// The value of `x`, in a tensor that can be an input of grad: PyTorch's `x.requires_grad_()`.
+/// Compute the outputs from the result. It is `x` itself if that requires a gradient already.
+Tensor track_grad(const Tensor& x, Caller at = Caller());
+
+/// A function with a derivative of its own, as torch.autograd.Function. Both are written in ops.
+///
+/// Each call runs `forward`, and then records `backward` as instructions, as tracing would. Those
+/// run later, where the inputs are. So `backward` cannot read a value or move a tensor, and may
+/// capture local variables by reference.
+class CustomFunction {
+ public:
+  using Tensors = std::vector<Tensor>;
+  using Forward = std::function<Tensors(const Tensors& inputs)>;
+  /// From the outputs' gradients, one gradient for each input. An undefined one cuts that path.
+  using Backward = std::function<Tensors(const Tensors& inputs, const Tensors& outputs,
+                                         const Tensors& gradients)>;
+
+  CustomFunction(Forward forward, Backward backward);
+  /// For one input `x` and one output `y`.
+  CustomFunction(
+      std::function<Tensor(const Tensor& x)> forward,
+      std::function<Tensor(const Tensor& x, const Tensor& y, const Tensor& gradient)> backward);
+
+  Tensors run(const Tensors& inputs, Caller at = Caller()) const;
+  /// The same, for one input and one output.
+  Tensor operator()(const Tensor& input, Caller at = Caller()) const;
+
+ private:
+  Forward forward_;
+  Backward backward_;
+};
+
+/// Activation checkpointing: calls `block` once, and keeps none of the values that it computes for
+/// backward. A pass computes them again when it gets there, with the same random numbers, and
+/// changes no buffer a second time. The block may capture any tensors and parameters.
+std::vector<Tensor> checkpoint(const std::function<std::vector<Tensor>()>& block,
+                               Caller at = Caller());
+Tensor checkpoint(const std::function<Tensor()>& block, Caller at = Caller());
+
+/// The same for `block(x)`, where the block is a module or a function.
+template <std::invocable<const Tensor&> Block>
+auto checkpoint(Block&& block, const Tensor& x, Caller at = Caller()) {
+  if constexpr (std::invocable<Block&, const Tensor&, Caller>) {
+    return checkpoint([&] { return block(x, at); }, at);
+  } else {
+    return checkpoint([&] { return block(x); }, at);
+  }
+}
 
 /// While one lives, this thread's ops record nothing for backward.
 class NoGrad {

@@ -3,6 +3,7 @@
 // Plain values. Nothing here waits or throws, and threads may share them.
 
 #include <cstdint>
+#include <memory>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -10,6 +11,10 @@
 #include <weft/shape.hpp>
 
 namespace weft {
+
+namespace detail {
+struct Program;
+}
 
 /// The instruction set. A node runs nothing else. The numbers are stored in plans and sent to
 /// nodes, so ops are only ever appended.
@@ -84,13 +89,25 @@ enum class Op : std::uint16_t {
   erf,
   log1p,
   split,
+  floor,
+  ceil,
+  round,
+  trunc,
+  // For autograd.
+  grad,
+  custom_function,
+  checkpoint,
 };
 
 std::string_view to_string(Op op);
 
+/// A list of instructions that an op carries: the derivative of a CustomFunction. Opaque.
+using Subprogram = std::shared_ptr<const detail::Program>;
+
 /// A setting of an op that is not a tensor, such as an axis or a stride. A length that may depend
 /// on the batch size travels as a Shape.
-using Attribute = std::variant<std::int64_t, double, DType, Shape, std::vector<std::int64_t>>;
+using Attribute =
+    std::variant<std::int64_t, double, DType, Shape, std::vector<std::int64_t>, Subprogram>;
 using Attributes = std::vector<Attribute>;
 
 }  // namespace weft

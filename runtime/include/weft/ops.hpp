@@ -42,7 +42,13 @@ Tensor randn(const Shape& shape, DType dtype = DType::float32, const Place& plac
 /// The same value, through which no gradient flows.
 Tensor detach(const Tensor& x, Caller at = Caller());
 Tensor abs(const Tensor& x, Caller at = Caller());
+/// No gradient flows through these five, whose derivative is zero everywhere.
 Tensor sign(const Tensor& x, Caller at = Caller());
+Tensor floor(const Tensor& x, Caller at = Caller());
+Tensor ceil(const Tensor& x, Caller at = Caller());
+Tensor trunc(const Tensor& x, Caller at = Caller());
+/// Halves go to the even neighbour.
+Tensor round(const Tensor& x, Caller at = Caller());
 Tensor relu(const Tensor& x, Caller at = Caller());
 Tensor exp(const Tensor& x, Caller at = Caller());
 Tensor log(const Tensor& x, Caller at = Caller());
