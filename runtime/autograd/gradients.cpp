@@ -1,0 +1,1 @@
+#include "runtime/autograd/tracking.hpp"
