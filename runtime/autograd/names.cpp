@@ -132,6 +132,7 @@ void identify(MissingGradient& missing, const std::shared_ptr<Cell>& parameter) 
   if (missing.location.file.empty()) missing.location = *leaf.declared;
   if (!is_in_module(leaf)) return;
   missing.model = title_of(leaf);
+  missing.depth_in_layer = leaf.depth_in_layer;
   if (missing.location.file.empty()) missing.location = *leaf.owner->line(leaf.declared);
 }
 

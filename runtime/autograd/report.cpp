@@ -148,7 +148,7 @@ std::string to_json(const BackwardReport& report) {
   return all.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-std::string to_dot(const BackwardReport& report) {
+std::string to_dot(const BackwardReport& report, const ReportOptions& /*options*/) {
   std::map<std::string, std::string> clusters;
   std::vector<bool> reached;
   const auto add = [&](const std::string& node, const std::string& label, std::string_view shape,

@@ -59,6 +59,7 @@ struct Leaf {
   Id serial = 0;
   SourceRef declared;
   std::shared_ptr<const Owner> owner;  ///< The outermost module that holds it, if any.
+  std::uint32_t depth_in_layer = 0;    ///< That of the module that holds it, as in a Source.
   /// It stands for weights that a node keeps to itself, and has no gradient of its own.
   bool stands_in = false;
   std::shared_ptr<Cell> gradient;    ///< Guarded by gradient_mutex(), as is the next.

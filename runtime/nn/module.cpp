@@ -73,6 +73,7 @@ struct Module::State {
     Leaf& leaf = *tensor.cell()->leaf;
     leaf.name = join(path, name);
     leaf.owner = owner;
+    leaf.depth_in_layer = depth_in_layer;
     if (made && leaf.declared->file.empty()) leaf.declared = made;
   }
 

@@ -42,7 +42,8 @@ class Module {
   /// The values of both as they are now, where they are, by their names within this module.
   Weights state_dict() const;
   /// Takes values for exactly the names of state_dict(), from any place. If a name, shape or kind
-  /// of type differs, throws and changes nothing. A tied tensor needs only one of its names.
+  /// of type differs, throws and changes nothing. A tied tensor needs only one of its names,
+  /// and of several values it takes the last.
   void load_state_dict(const Weights& weights);
 
   /// Moves the parameters, their gradients and the buffers. Handles to them follow.

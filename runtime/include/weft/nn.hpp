@@ -154,7 +154,7 @@ class Norm : public Layer {
   std::optional<Tensor> bias;
 
  protected:
-  Norm(const Shape& shape, const NormOptions& settings, Caller at);
+  Norm(const Shape& shape, const NormOptions& settings, Caller at = Caller());
 
   const NormOptions options;
 };
@@ -214,7 +214,7 @@ class Recurrent : public Layer {
 
  protected:
   Recurrent(std::int64_t gates, std::int64_t in, std::int64_t hidden,
-            const RecurrentOptions& options, Caller at);
+            const RecurrentOptions& options, Caller at = Caller());
   Tensor forward(const Tensor& x) override;
 
  private:

@@ -51,6 +51,8 @@ struct MissingGradient {
   /// The type of the outermost module that holds the parameter, and the line that made or first
   /// called that module: "Linear@main.cpp:12". Empty if no module holds it.
   std::string model;
+  /// How many names of the parameter's path, before its own, are inside an nn::Layer.
+  std::uint32_t depth_in_layer = 0;
   std::weak_ptr<const detail::Cell> cell;  ///< For Weft's own use.
 };
 
@@ -106,7 +108,8 @@ struct ReportOptions {
   /// Also list what is no fault: frozen and pending parameters, and functions that were not
   /// reached.
   bool notes = false;
-  /// Name every parameter, where the default is to count those of each module.
+  /// Name every parameter and draw every module. The default counts the parameters of each module,
+  /// and folds the inside of layers and of large models.
   bool all_names = false;
 };
 
@@ -115,7 +118,7 @@ std::string to_string(const BackwardReport& report, const ReportOptions& options
 std::ostream& operator<<(std::ostream& out, const BackwardReport& report);
 std::string to_json(const BackwardReport& report);
 /// A Graphviz picture with a box for each module, grouped by node. What does not learn is marked.
-std::string to_dot(const BackwardReport& report);
+std::string to_dot(const BackwardReport& report, const ReportOptions& options = {});
 
 /// A pass was abandoned, and changed no gradient.
 class BackwardError : public Error {
