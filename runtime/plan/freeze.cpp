@@ -104,6 +104,15 @@ std::vector<bool> detail::PlanData::frozen() const {
   return flags;
 }
 
+std::vector<std::string> Plan::frozen_weights() const {
+  const std::vector<bool> frozen = data().frozen();
+  std::vector<std::string> found;
+  for (std::size_t i = 0; i < frozen.size(); ++i) {
+    if (frozen[i]) found.push_back(data().weights[i].name);
+  }
+  return found;
+}
+
 Plan Plan::with_weights(const Weights& weights, const std::vector<std::string>& except) const {
   Weights chosen = weights;
   std::erase_if(chosen, [&](const auto& entry) {

@@ -52,6 +52,9 @@ class Plan {
   /// A frozen parameter gets no gradient, and a frozen buffer keeps its value. A batch norm with
   /// a frozen weight or statistic stays in evaluation mode. Throws if a pattern names nothing.
   [[nodiscard]] Plan freeze(const std::vector<std::string>& patterns) const;
+  /// The names of the weights that training leaves as they are, in order: the frozen parameters,
+  /// and the buffers that nothing changes.
+  std::vector<std::string> frozen_weights() const;
 
   /// Evaluates the plan where the inputs are. Gradients flow to the inputs, and not to the weights.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs, Caller at = Caller()) const;
