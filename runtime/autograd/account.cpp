@@ -1,24 +1,23 @@
 #include "runtime/autograd/account.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <ranges>
 #include <set>
 #include <unordered_map>
+#include <weft/ops.hpp>
 
-#include "runtime/autograd/usage.hpp"
+#include "runtime/autograd/alarms.hpp"
+#include "runtime/autograd/names.hpp"
+#include "runtime/autograd/verdicts.hpp"
 
 namespace weft::detail {
 namespace {
 
-/// A parameter that the pass answers for, and the best explanation should it get no gradient.
-struct Candidate {
-  std::shared_ptr<Cell> cell;
-  Cause cause = Cause::unused;
-  OriginRef origin;
-  SourceRef module_call;
-  std::set<OriginRef, ByOrigin> takers;
-};
+using Kind = Verdict::Kind;
 
 /// Calls of one origin that lead nowhere.
 struct DeadEnd {
@@ -76,74 +75,135 @@ struct Stranded {
   }
 };
 
-MissingGradient explain(const Candidate& candidate) {
-  const Leaf& leaf = *candidate.cell->leaf;
-  MissingGradient missing{leaf.name, candidate.cell->value->place.node(), candidate.cause};
-  if (const OriginRef& origin = candidate.origin) {
-    missing.op = label(origin->op);
+MissingGradient explain(const Verdict& verdict, std::string name) {
+  const Leaf& leaf = *verdict.cell->leaf;
+  MissingGradient missing{std::move(name), verdict.cell->value->place.node(), verdict.cause};
+  if (const OriginRef& origin = verdict.origin) {
+    missing.op = label(*origin);
     missing.op_node = origin->node;
     missing.location = *origin->source;
   } else {
-    missing.location = candidate.module_call ? *candidate.module_call : *leaf.declared;
-    if (candidate.cause == Cause::node_lost) missing.op_node = missing.node;
+    missing.location = verdict.module_call ? *verdict.module_call : *leaf.declared;
+    if (verdict.cause == Cause::node_lost) missing.op_node = missing.node;
   }
+  identify(missing, verdict.cell);
   return missing;
+}
+
+bool is_cut(Cause cause) {
+  return cause == Cause::not_differentiable || cause == Cause::detached ||
+         cause == Cause::left_graph;
+}
+
+/// Fills in a report's `functions`, `unreachable` and `edges`, after its parameters.
+class Outline {
+ public:
+  /// `parameters` has the vertex of each, by its serial number.
+  Outline(BackwardReport& report, std::map<Id, std::size_t> parameters, DeadEnds dead_ends)
+      : report_(report), parameters_(std::move(parameters)), dead_ends_(std::move(dead_ends)) {}
+
+  void fill(const Walk& walk, const Stranded& stranded, const Verdicts& verdicts) {
+    for (const Function* function : walk.functions) {
+      stranded.functions.contains(function) ? add_stranded(*function) : add_reached(*function);
+    }
+    for (const auto& [origin, end] : dead_ends_) {
+      unreached_[origin] = parameters_.size() + reached_.size() + report_.unreachable.size();
+      report_.unreachable.push_back(
+          {std::string(label(*origin)), origin->node, end.cause, *origin->source, end.count});
+    }
+    for (const Function* function : walk.functions) {
+      if (!stranded.functions.contains(function)) connect_inputs(*function);
+    }
+    for (const auto& [origin, end] : dead_ends_) {
+      const std::size_t to = unreached_.at(origin);
+      for (const OriginRef& producer : end.producers) {
+        if (!connect(unreached_, producer, to)) connect(reached_, producer, to);
+      }
+    }
+    for (const auto& [serial, verdict] : verdicts) {
+      for (const OriginRef& taker : verdict.takers) {
+        if (unreached_.contains(taker)) connect(parameters_, serial, unreached_.at(taker));
+      }
+    }
+    for (const auto& [from, to] : edges_) report_.edges.push_back({from, to});
+  }
+
+ private:
+  using Vertices = std::map<OriginRef, std::size_t, ByOrigin>;
+
+  void add_stranded(const Function& function) {
+    DeadEnd& end = dead_ends_[function.origin];
+    ++end.count;
+    end.cause = Cause::node_lost;
+    for (const auto& input : function.inputs) {
+      if (input.producer) end.producers.insert(input.producer->origin);
+    }
+  }
+
+  void add_reached(const Function& function) {
+    const Origin& origin = *function.origin;
+    const auto [entry, added] =
+        reached_.try_emplace(function.origin, parameters_.size() + reached_.size());
+    if (added) {
+      report_.functions.push_back({std::string(label(origin)), origin.node, *origin.source});
+    }
+    ++report_.functions[entry->second - parameters_.size()].count;
+  }
+
+  void connect_inputs(const Function& function) {
+    const std::size_t to = reached_.at(function.origin);
+    for (const auto& input : function.inputs) {
+      if (input.parameter) connect(parameters_, input.parameter->leaf->serial, to);
+      if (input.producer && !connect(reached_, input.producer->origin, to)) {
+        connect(unreached_, input.producer->origin, to);
+      }
+    }
+  }
+
+  template <class Map>
+  bool connect(const Map& vertices, const typename Map::key_type& key, std::size_t to) {
+    const auto from = vertices.find(key);
+    if (from != vertices.end()) edges_.emplace(from->second, to);
+    return from != vertices.end();
+  }
+
+  BackwardReport& report_;
+  std::map<Id, std::size_t> parameters_;
+  DeadEnds dead_ends_;
+  Vertices reached_;
+  Vertices unreached_;
+  std::set<std::pair<std::size_t, std::size_t>> edges_;
+};
+
+std::vector<std::string> nodes_of(const BackwardReport& report) {
+  std::set<std::string> nodes;
+  const auto add = [&](const auto& list) {
+    for (const auto& entry : list) nodes.insert(entry.node);
+  };
+  add(report.parameters);
+  add(report.missing);
+  add(report.pending);
+  add(report.frozen);
+  add(report.functions);
+  add(report.unreachable);
+  return {nodes.begin(), nodes.end()};
 }
 
 }  // namespace
 
 struct Accountant::State {
   const Walk& walk;
-  std::map<Id, Candidate> candidates;
+  std::vector<Usage::Log> logs;
+  Verdicts verdicts;
   DeadEnds dead_ends;
-
-  Candidate& candidate(const std::shared_ptr<Cell>& cell) {
-    return candidates.try_emplace(cell->leaf->serial, Candidate{cell}).first->second;
-  }
-
-  void add_cuts(const Cuts& cuts) {
-    for (const Behind& behind : *cuts) {
-      const auto cell = behind.open();
-      if (!cell || candidate(cell).origin) continue;
-      candidate(cell).origin = behind.cut;
-      candidate(cell).cause = behind.cause;
-    }
-  }
-
-  void add_ancestry(std::span<const Tensor> roots) {
-    std::set<const void*> seen{nullptr};
-    for (const Tensor& root : roots) {
-      const Cuts& cuts = root.cell()->history.cuts;
-      if (seen.insert(cuts.get()).second) add_cuts(cuts);
-    }
-    for (const Function* function : walk.functions) {
-      if (seen.insert(function->cuts.get()).second) add_cuts(function->cuts);
-      if (!seen.insert(function->roster.get()).second) continue;
-      for (const auto& weak : function->roster->cells) {
-        const auto cell = weak.lock();
-        if (cell && cell->is_parameter()) candidate(cell);
-      }
-    }
-    for (const auto& [serial, cell] : walk.parameters) candidate(cell);
-  }
 
   /// Another thread may be well into its next forward pass, so of its log only what began before
   /// `until` counts, and a line that was reached at all is taken as wholly reached.
-  void add_log(Usage& usage, Id until, bool own) {
-    Usage::Log log = usage.take(until);
-    for (auto& [serial, use] : log.uses) {
-      const auto cell = use.parameter.lock();
-      if (!cell) continue;
-      Candidate& entry = candidate(cell);
-      entry.module_call = use.module_call;
-      entry.takers.merge(use.takers);
-      if (entry.cause != Cause::unused) continue;
-      entry.origin = use.cut ? use.cut : use.first;
-      entry.cause = use.cause;
-    }
+  void take_log(Usage& usage, Id until, bool own) {
+    Usage::Log& log = logs.emplace_back(usage.take(until));
     for (const Function* function : walk.functions) {
       const auto group = log.groups.find(function->origin);
-      if (group == log.groups.end() || function->usage.get() != &usage) continue;
+      if (group == log.groups.end() || function->tracking.usage.get() != &usage) continue;
       std::size_t& left = group->second.functions;
       if (left > 0 && function->sequence > group->second.first_at) left = own ? left - 1 : 0;
     }
@@ -155,125 +215,138 @@ struct Accountant::State {
       end.producers.merge(group.producers);
     }
   }
+
+  /// A read is a dead end only if it is blamed, since most only print a loss. A cut that is blamed
+  /// is one even if it came before the last pass, or on another thread.
+  void settle_dead_ends() {
+    std::set<OriginRef, ByOrigin> blamed;
+    for (const auto& [serial, verdict] : verdicts) {
+      if (verdict.kind != Kind::missing || !is_cut(verdict.cause)) continue;
+      blamed.insert(verdict.origin);
+      dead_ends.try_emplace(verdict.origin, DeadEnd{1, verdict.cause});
+    }
+    std::erase_if(dead_ends, [&](const auto& entry) {
+      return !entry.first->reader.empty() && !blamed.contains(entry.first);
+    });
+    spread_causes(dead_ends);
+  }
+
+  /// A name that the report has already starts with the line that called the plan.
+  void list_plans(BackwardReport& report) const {
+    for (const Usage::Log& log : logs) {
+      for (const auto& [call, names] : log.plans) {
+        std::set<std::string> taken;
+        const auto add = [&](const auto& list) {
+          for (const auto& entry : list) {
+            if (entry.node == call->node) taken.insert(entry.name);
+          }
+        };
+        add(report.parameters);
+        add(report.missing);
+        add(report.pending);
+        add(report.frozen);
+        const bool clashes =
+            std::ranges::any_of(names, [&](const auto& name) { return taken.contains(name); });
+        const std::string title =
+            clashes ? fmt::format("Plan@{}:{}/", call->source->file, call->source->line) : "";
+        for (const std::string& name : names) report.frozen.push_back({title + name, call->node});
+      }
+    }
+  }
 };
 
 Accountant::Accountant(const Walk& walk, std::span<const Tensor> roots,
-                       const std::optional<std::vector<Tensor>>& only)
+                       const BackwardOptions& options)
     : state_(std::make_unique<State>(walk)) {
-  state_->add_ancestry(roots);
   Usage& own = *Usage::current();
-  state_->add_log(own, std::numeric_limits<Id>::max(), true);
+  state_->take_log(own, std::numeric_limits<Id>::max(), true);
   for (const Tensor& root : roots) {
     const auto& producer = root.cell()->history.producer;
-    if (producer && producer->usage.get() != &own) {
-      state_->add_log(*producer->usage, producer->sequence, false);
+    if (producer && producer->tracking.usage.get() != &own) {
+      state_->take_log(*producer->tracking.usage, producer->sequence, false);
     }
   }
-  spread_causes(state_->dead_ends);
-  if (!only) return;
-  std::map<Id, Candidate> chosen;
-  for (const Tensor& tensor : *only) {
-    chosen.try_emplace(tensor.cell()->leaf->serial, state_->candidate(tensor.cell()));
-  }
-  state_->candidates = std::move(chosen);
+  state_->verdicts = judge(walk, roots, options, state_->logs);
+  if (options.parameters) state_->logs.clear();
+  state_->settle_dead_ends();
 }
 
 Accountant::~Accountant() = default;
 
-Account Accountant::account(std::span<const std::string> lost) const {
-  const Walk& walk = state_->walk;
-  const Stranded stranded(walk, lost);
-  Account account;
-  BackwardReport& report = account.report;
-  std::set<std::string> nodes;
+void Accountant::check_values(const ParameterGradients& gradients, Caller at) {
+  struct Batch {
+    std::vector<Verdict*> verdicts;
+    std::vector<Tensor> sizes;
+  };
+  std::map<std::string, Batch> batches;  // One for each place, so that each costs one wait.
+  for (const auto& [cell, gradient] : gradients) {
+    const auto verdict = state_->verdicts.find(cell->leaf->serial);
+    if (verdict == state_->verdicts.end() || verdict->second.kind != Kind::learns) continue;
+    if (gradient.numel() == 0) continue;
+    Batch& batch = batches[to_string(gradient.place())];
+    batch.verdicts.push_back(&verdict->second);
+    // The second term is NaN if any element is not finite, and otherwise 0.
+    const Tensor size = amax(abs(gradient)) + sum(gradient * 0);
+    batch.sizes.push_back(reshape(size, {1}).to(DType::float64));
+  }
+  std::map<Id, OriginRef> calls = first_calls(state_->walk);
+  for (const auto& [place, batch] : batches) {
+    const std::vector<double> sizes = cat(batch.sizes, 0).values<double>(at);
+    for (std::size_t i = 0; i < sizes.size(); ++i) {
+      if (sizes[i] > 0 && std::isfinite(sizes[i])) continue;
+      Verdict& verdict = *batch.verdicts[i];
+      verdict.kind = Kind::missing;
+      verdict.cause = sizes[i] == 0 ? Cause::all_zero : Cause::not_finite;
+      verdict.origin = calls[verdict.cell->leaf->serial];
+    }
+  }
+}
+
+BackwardReport Accountant::report(std::span<const std::string> lost) const {
+  const Stranded stranded(state_->walk, lost);
+  std::vector<const Cell*> cells;
+  cells.reserve(state_->verdicts.size());
+  for (const auto& [serial, verdict] : state_->verdicts) cells.push_back(verdict.cell.get());
+  std::vector<std::string> names = unique_names(cells);
 
   // Vertices are numbered through the report's lists, so those are filled in their order.
-  std::map<Id, std::size_t> parameter_vertices;
-  std::vector<Candidate> missing;
-  for (const auto& [serial, candidate] : state_->candidates) {
-    const Cell& cell = *candidate.cell;
-    const std::string& node = cell.value->place.node();
-    nodes.insert(node);
+  BackwardReport report;
+  std::map<Id, std::size_t> vertices;
+  std::vector<std::pair<Id, MissingGradient>> missing;
+  auto next_name = names.begin();
+  for (const auto& [serial, verdict] : state_->verdicts) {
+    std::string name = std::move(*next_name++);
     if (const auto blame = stranded.parameters.find(serial); blame != stranded.parameters.end()) {
-      missing.push_back({candidate.cell, Cause::node_lost, blame->second, {}, candidate.takers});
-    } else if (walk.parameters.contains(serial)) {
-      parameter_vertices[serial] = report.parameters.size();
-      report.parameters.push_back({cell.leaf->name, node});
-    } else if (cell.is_trainable()) {
-      missing.push_back(candidate);
+      const Verdict lost_one{verdict.cell, Kind::missing, Cause::node_lost, blame->second};
+      missing.emplace_back(serial, explain(lost_one, std::move(name)));
+    } else if (verdict.kind == Kind::missing) {
+      missing.emplace_back(serial, explain(verdict, std::move(name)));
     } else {
-      report.frozen.push_back({cell.leaf->name, node});
+      if (verdict.kind == Kind::learns) vertices[serial] = report.parameters.size();
+      auto& information = verdict.kind == Kind::pending ? report.pending : report.frozen;
+      auto& list = verdict.kind == Kind::learns ? report.parameters : information;
+      list.push_back({std::move(name), verdict.cell->value->place.node()});
     }
   }
-  std::ranges::stable_sort(missing, {}, [](const Candidate& c) { return c.cell->leaf->name; });
-  std::size_t vertex_count = report.parameters.size();
-  for (const Candidate& candidate : missing) {
-    parameter_vertices[candidate.cell->leaf->serial] = vertex_count++;
-    report.missing.push_back(explain(candidate));
-    account.missing.push_back(candidate.cell);
+  std::ranges::stable_sort(missing, {}, [](const auto& m) -> auto& { return m.second.name; });
+  for (auto& [serial, one] : missing) {
+    vertices[serial] = report.parameters.size() + report.missing.size();
+    report.missing.push_back(std::move(one));
   }
+  state_->list_plans(report);
+  Outline(report, std::move(vertices), state_->dead_ends)
+      .fill(state_->walk, stranded, state_->verdicts);
+  report.nodes = nodes_of(report);
+  return report;
+}
 
-  using Vertices = std::map<OriginRef, std::size_t, ByOrigin>;
-  Vertices reached;
-  DeadEnds dead_ends = state_->dead_ends;
-  const std::size_t first_function = vertex_count;
-  for (const Function* function : walk.functions) {
-    const Origin& origin = *function->origin;
-    nodes.insert(origin.node);
-    if (stranded.functions.contains(function)) {
-      DeadEnd& end = dead_ends[function->origin];
-      ++end.count;
-      end.cause = Cause::node_lost;
-      for (const auto& input : function->inputs) {
-        if (input.producer) end.producers.insert(input.producer->origin);
-      }
-      continue;
-    }
-    const auto [entry, added] = reached.try_emplace(function->origin, vertex_count);
-    if (added) {
-      report.functions.push_back({std::string(label(origin.op)), origin.node, *origin.source});
-      ++vertex_count;
-    }
-    ++report.functions[entry->second - first_function].count;
+void Accountant::committed(const BackwardReport& report) const {
+  for (const Function* function : state_->walk.functions) {
+    if (function->tracking.fate) function->tracking.fate->reached = true;
   }
-  Vertices unreached;
-  for (const auto& [origin, end] : dead_ends) {
-    unreached[origin] = vertex_count++;
-    nodes.insert(origin->node);
-    report.unreachable.push_back(
-        {std::string(label(origin->op)), origin->node, end.cause, *origin->source, end.count});
-  }
-
-  std::set<std::pair<std::size_t, std::size_t>> edges;
-  const auto connect = [&](const auto& vertices, const auto& key, std::size_t to) {
-    const auto from = vertices.find(key);
-    if (from != vertices.end()) edges.emplace(from->second, to);
-    return from != vertices.end();
-  };
-  for (const Function* function : walk.functions) {
-    if (stranded.functions.contains(function)) continue;
-    const std::size_t to = reached.at(function->origin);
-    for (const auto& input : function->inputs) {
-      if (input.parameter) connect(parameter_vertices, input.parameter->leaf->serial, to);
-      if (input.producer && !connect(reached, input.producer->origin, to)) {
-        connect(unreached, input.producer->origin, to);
-      }
-    }
-  }
-  for (const auto& [origin, end] : dead_ends) {
-    const std::size_t to = unreached.at(origin);
-    for (const OriginRef& producer : end.producers) {
-      if (!connect(unreached, producer, to)) connect(reached, producer, to);
-    }
-  }
-  for (const auto& [serial, candidate] : state_->candidates) {
-    for (const OriginRef& taker : candidate.takers) {
-      if (unreached.contains(taker)) connect(parameter_vertices, serial, unreached.at(taker));
-    }
-  }
-  for (const auto& [from, to] : edges) report.edges.push_back({from, to});
-  report.nodes.assign(nodes.begin(), nodes.end());
-  return account;
+  const Id now = next_id();
+  for (const auto& [serial, cell] : state_->walk.parameters) cell->leaf->reached_at = now;
+  log_once(report.missing);
 }
 
 }  // namespace weft::detail

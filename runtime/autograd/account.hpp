@@ -1,8 +1,8 @@
 #pragma once
 
-#include <optional>
+#include <memory>
 #include <span>
-#include <vector>
+#include <string>
 #include <weft/autograd.hpp>
 
 #include "runtime/autograd/gradients.hpp"
@@ -10,14 +10,8 @@
 
 namespace weft::detail {
 
-/// What a pass will reach and what it will not.
-struct Account {
-  BackwardReport report;
-  std::vector<std::shared_ptr<Cell>> missing;  ///< In the order of the report's list.
-};
-
-/// Builds the gradient report: compares the parameters that a walk reaches with those in the roots'
-/// ancestry, and with those that were used since the last pass. Clears the usage log.
+/// Builds the gradient report of a pass, from its verdicts on parameters and from the functions
+/// that it reaches or misses. Clears the usage log.
 class Accountant {
  public:
   Accountant(const Walk& walk, std::span<const Tensor> roots, const BackwardOptions& options);
@@ -29,10 +23,10 @@ class Accountant {
   void check_values(const ParameterGradients& gradients, Caller at);
 
   /// The functions and parameters that depend on `lost` nodes count as not reached.
-  Account account(std::span<const std::string> lost = {}) const;
+  BackwardReport report(std::span<const std::string> lost = {}) const;
 
   /// The pass has added its gradients. Marks what it reached, and logs what is missing.
-  void committed(const Account& account) const;
+  void committed(const BackwardReport& report) const;
 
  private:
   struct State;

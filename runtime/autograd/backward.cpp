@@ -226,13 +226,13 @@ BackwardReport run_pass(const std::vector<Tensor>& roots, const BackwardOptions&
   Division division = divide(reached, roots, gradients, at);
   lock.unlock();
   Accountant accountant(reached, roots, options);
-  Account account = accountant.account();
-  if (reached.parameters.empty() && account.report.ok()) {
+  BackwardReport report = accountant.report();
+  if (reached.parameters.empty() && report.ok()) {
     fail("backward: no trainable parameter leads to the root", at);
   }
   const auto stop_if_strict = [&] {
-    if (!options.strict || account.report.ok()) return;
-    abandon("it is strict, and some parameters would not learn", account.report, at);
+    if (!options.strict || report.ok()) return;
+    abandon("it is strict, and some parameters would not learn", report, at);
   };
   stop_if_strict();
 
@@ -240,22 +240,22 @@ BackwardReport run_pass(const std::vector<Tensor>& roots, const BackwardOptions&
   const std::unique_ptr<Pass> pass = start_nodes(division, at);
   const Fault fault = home.run(pass.get());
   if (const auto failure = pass ? pass->finish() : std::nullopt) {
-    abandon(failure->message, accountant.account(failure->lost).report, at);
+    abandon(failure->message, accountant.report(failure->lost), at);
   }
-  if (fault) abandon(*fault, account.report, at);
+  if (fault) abandon(*fault, report, at);
 
   const auto or_abandon = [&](const auto& action) {
     try {
       action();
     } catch (const Error& error) {
-      abandon(error.what(), accountant.account(lost_nodes(division)).report, at);
+      abandon(error.what(), accountant.report(lost_nodes(division)), at);
     }
   };
   ParameterGradients staged;
   or_abandon([&] { staged = staged_gradients(division); });
   if (options.check_values) {
     or_abandon([&] { accountant.check_values(staged, at); });
-    account = accountant.account();
+    report = accountant.report();
     stop_if_strict();
   }
   or_abandon([&] { accumulate(staged, options.strict, add_even_if_lost); });
@@ -265,8 +265,8 @@ BackwardReport run_pass(const std::vector<Tensor>& roots, const BackwardOptions&
     drop_kept_values(reached);
     lock.unlock();
   }
-  accountant.committed(account);
-  return std::move(account.report);
+  accountant.committed(report);
+  return report;
 }
 
 }  // namespace

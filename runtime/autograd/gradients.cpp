@@ -1,1 +1,217 @@
-#include "runtime/autograd/tracking.hpp"
+#include "runtime/autograd/gradients.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <mutex>
+
+#include "runtime/autograd/alarms.hpp"
+#include "runtime/autograd/function.hpp"
+#include "runtime/autograd/names.hpp"
+#include "runtime/autograd/reads.hpp"
+#include "runtime/autograd/report.hpp"
+#include "runtime/autograd/usage.hpp"
+#include "runtime/autograd/watcher.hpp"
+#include "runtime/core/context.hpp"
+#include "runtime/core/network.hpp"
+
+namespace weft::detail {
+
+/// What has happened to a gradient since it was made. Guarded by gradient_mutex().
+struct GradientUse {
+  // The last pass that added to it.
+  Cuts parameters;
+  std::shared_ptr<Usage> thread;
+  Id added_at = 0;
+  bool is_strict = false;
+
+  OriginRef read;        ///< The last call of grad().
+  bool is_read = false;  ///< Since that pass, as is the next.
+  bool is_changed = false;
+
+  Id applied_at = 0;           ///< By any optimiser.
+  std::vector<Id> applied_by;  ///< The optimisers that have applied it since it was cleared.
+  bool has_old_part = false;   ///< A pass has added to what an optimiser had applied.
+};
+
+namespace {
+
+std::mutex& gradient_mutex() {
+  static std::mutex mutex;
+  return mutex;
+}
+
+Cuts parameters_of(const ParameterGradients& gradients) {
+  std::vector<Behind> list;
+  list.reserve(gradients.size());
+  for (const auto& [cell, gradient] : gradients) list.push_back({cell->leaf->serial, cell});
+  std::ranges::sort(list, {}, &Behind::serial);
+  return std::make_shared<const std::vector<Behind>>(std::move(list));
+}
+
+bool is_pending(const Leaf& parameter) {
+  return parameter.pending_at > parameter.reached_at;
+}
+
+}  // namespace
+
+void note_change(Cell& cell) {
+  if (cell.leaf) cell.leaf->changed_at = next_id();
+  if (!cell.gradient_use || context().untracked) return;
+  const std::scoped_lock lock(gradient_mutex());
+  GradientUse& use = *cell.gradient_use;
+  use.is_changed = true;
+  if (use.applied_at < use.added_at) return;
+  use.applied_by.clear();
+  use.has_old_part = false;
+}
+
+std::optional<Tensor> gradient_of(const Tensor& parameter) {
+  const auto& leaf = parameter.cell()->leaf;
+  const std::scoped_lock lock(gradient_mutex());
+  return leaf && leaf->gradient ? std::optional(Tensor(leaf->gradient)) : std::nullopt;
+}
+
+void note_query(const Tensor& input) {
+  if (const auto& leaf = input.cell()->leaf) leaf->queried = true;
+}
+
+void accumulate(const ParameterGradients& gradients, bool strict,
+                const std::function<Tensor(const Tensor&, const Tensor&)>& add) {
+  const Cuts parameters = parameters_of(gradients);
+  std::vector<ValueRef> sums;
+  sums.reserve(gradients.size());
+  const std::scoped_lock lock(gradient_mutex());
+  for (const auto& [cell, gradient] : gradients) {
+    const auto& old = cell->leaf->gradient;
+    sums.push_back((old ? add(Tensor(old), gradient) : gradient).cell()->value);
+  }
+  const Id now = next_id();
+  for (std::size_t i = 0; i < sums.size(); ++i) {
+    auto& gradient = gradients[i].first->leaf->gradient;
+    if (!gradient) {
+      gradient = std::make_shared<Cell>();
+      gradient->gradient_use = std::make_shared<GradientUse>();
+    }
+    gradient->value = std::move(sums[i]);
+    GradientUse& use = *gradient->gradient_use;
+    use.parameters = parameters;
+    use.thread = Usage::current();
+    use.added_at = now;
+    use.is_strict = strict;
+    use.is_read = use.is_changed = false;
+    use.has_old_part = !use.applied_by.empty();
+  }
+}
+
+Returned as_returned(const GradientUse& use) {
+  const std::scoped_lock lock(gradient_mutex());
+  return {use.read, use.parameters, true};
+}
+
+bool is_not_optimized(const Leaf& parameter) {
+  const std::scoped_lock lock(gradient_mutex());
+  if (!parameter.gradient || !parameter.optimizers.empty() || parameter.queried) return false;
+  const GradientUse& use = *parameter.gradient->gradient_use;
+  if (use.thread->stepped_at < use.added_at) return false;
+  if (use.applied_at != 0 || use.is_changed || parameter.changed_at > use.added_at) return false;
+  return parameter.unregistered || (!use.is_read && parameter.gradient.use_count() == 1);
+}
+
+std::vector<Id> optimizers_of(const Leaf& parameter) {
+  const std::scoped_lock lock(gradient_mutex());
+  return parameter.optimizers;
+}
+
+Steps::Steps(std::vector<Tensor> parameters) : parameters_(std::move(parameters)), id_(next_id()) {
+  const std::scoped_lock lock(gradient_mutex());
+  for (const Tensor& parameter : parameters_) parameter.cell()->leaf->optimizers.push_back(id_);
+}
+
+Steps::~Steps() {
+  const std::scoped_lock lock(gradient_mutex());
+  for (const Tensor& parameter : parameters_) std::erase(parameter.cell()->leaf->optimizers, id_);
+}
+
+void Steps::check(Caller at) const {
+  std::vector<std::pair<std::size_t, Cause>> faults;
+  bool is_strict = false;
+  std::unique_lock lock(gradient_mutex());
+  for (std::size_t i = 0; i < parameters_.size(); ++i) {
+    const Cell& cell = *parameters_[i].cell();
+    Leaf& leaf = *cell.leaf;
+    if (leaf.gradient) {
+      const GradientUse& use = *leaf.gradient->gradient_use;
+      if (!use.has_old_part && std::ranges::count(use.applied_by, id_) == 0) continue;
+      faults.emplace_back(i, Cause::not_cleared);
+      is_strict |= use.is_strict;
+    } else if (cell.is_trainable() && !is_pending(leaf)) {
+      faults.emplace_back(i, Cause::unused);
+    }
+  }
+  lock.unlock();
+  if (faults.empty()) return;
+
+  std::vector<const Cell*> cells;
+  cells.reserve(parameters_.size());
+  for (const Tensor& parameter : parameters_) cells.push_back(parameter.cell().get());
+  const std::vector<std::string> names = unique_names(cells);
+  const SourceRef line = source_at(at);
+  BackwardReport report;
+  for (const auto& [i, cause] : faults) {
+    const std::string& node = cells[i]->value->place.node();
+    report.missing.push_back({names[i], node, cause, "step", node, *line});
+    identify(report.missing.back(), parameters_[i].cell());
+  }
+  std::ranges::stable_sort(report.missing, {}, &MissingGradient::name);
+  if (const StepWatcher watcher = step_watcher) watcher(report.missing);
+  if (!is_strict) return log_once(report.missing);
+
+  std::erase_if(report.missing, [](const auto& m) { return m.cause != Cause::not_cleared; });
+  std::string message =
+      fmt::format("the step at {} changed no parameter: its gradients come from a strict pass",
+                  to_string(*line));
+  for (const std::string& text : describe(report.missing)) message += "\n  " + text;
+  throw BackwardError(message, std::move(report));
+}
+
+void Steps::done(Caller /*at*/) {
+  const Id now = next_id();
+  Usage::current()->stepped_at = now;
+  const std::scoped_lock lock(gradient_mutex());
+  for (const Tensor& parameter : parameters_) {
+    Leaf& leaf = *parameter.cell()->leaf;
+    if (!leaf.gradient) {
+      if (leaf.skipped_at < leaf.pending_at) leaf.skipped_at = now;
+      continue;
+    }
+    GradientUse& use = *leaf.gradient->gradient_use;
+    use.thread->stepped_at = use.applied_at = now;
+    if (std::ranges::count(use.applied_by, id_) == 0) use.applied_by.push_back(id_);
+  }
+}
+
+}  // namespace weft::detail
+
+namespace weft {
+
+std::optional<Tensor> Tensor::grad(Caller at) const {
+  using namespace detail;
+  std::optional<Tensor> gradient = cell()->leaf ? gradient_of(*this) : retained_gradient(*cell_);
+  if (!gradient || !gradient->cell_->gradient_use || context().untracked) return gradient;
+  auto read = std::make_shared<const Origin>(
+      Origin{Op::detach, gradient->place().node(), source_at(at), "grad()"});
+  const std::scoped_lock lock(gradient_mutex());
+  GradientUse& use = *gradient->cell_->gradient_use;
+  use.read = std::move(read);
+  use.is_read = true;
+  return gradient;
+}
+
+void Tensor::zero_grad() {
+  if (!cell()->leaf) return detail::clear_retained_gradient(*cell_);
+  const std::scoped_lock lock(detail::gradient_mutex());
+  cell_->leaf->gradient.reset();
+}
+
+}  // namespace weft

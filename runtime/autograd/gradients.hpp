@@ -29,6 +29,15 @@ using ParameterGradients = std::vector<std::pair<std::shared_ptr<Cell>, Tensor>>
 void accumulate(const ParameterGradients& gradients, bool strict,
                 const std::function<Tensor(const Tensor&, const Tensor&)>& add);
 
+/// A gradient as an op's input: the line that last asked for it, and the parameters of its pass.
+Returned as_returned(const GradientUse& use);
+
+/// Whether optimisers have stepped while nothing applied, read or changed a parameter's gradient.
+bool is_not_optimized(const Leaf& parameter);
+
+/// The optimisers that hold a parameter.
+std::vector<Id> optimizers_of(const Leaf& parameter);
+
 /// Stands for one optimiser, for as long as that lives.
 class Steps {
  public:

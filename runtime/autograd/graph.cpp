@@ -1,111 +1,49 @@
 #include "runtime/autograd/graph.hpp"
 
 #include <algorithm>
-#include <tuple>
 
+#include "runtime/autograd/cuts.hpp"
 #include "runtime/autograd/differentiate.hpp"
+#include "runtime/autograd/reads.hpp"
 #include "runtime/autograd/usage.hpp"
 #include "runtime/core/access.hpp"
 #include "runtime/core/context.hpp"
-#include "runtime/core/network.hpp"
-#include "runtime/ops/definition.hpp"
 
 namespace weft::detail {
 namespace {
 
-Cuts make_cuts(std::vector<Behind> list) {
-  return std::make_shared<const std::vector<Behind>>(std::move(list));
+/// Cuts the path from an input that requires a gradient.
+Cuts cut_input(const Tensor& input, const OriginRef& origin, Cause cause) {
+  const Shape& shape = spec_of(input).shape;
+  const bool consumes = cause == Cause::not_differentiable && shape.numel() != Dim(1);
+  mark_ancestry(*input.cell(), consumes ? &Tracking::consumed : &Tracking::detached);
+  return cut_off(input.cell(), origin, cause);
 }
 
-/// Both lists in one. Of two paths from a parameter a whole one is kept, or else the later.
-Cuts merge(const Cuts& a, const Cuts& b) {
-  if (!a || a == b) return b;
-  if (!b) return a;
-  std::vector<Behind> all;
-  all.reserve(a->size() + b->size());
-  std::ranges::merge(*a, *b, std::back_inserter(all), {}, &Behind::serial, &Behind::serial);
-  std::vector<Behind> merged;
-  for (Behind& next : all) {
-    if (!next.open()) continue;
-    if (merged.empty() || merged.back().serial != next.serial) {
-      merged.push_back(std::move(next));
-    } else if (std::pair(!next.cut, next.used_at) >
-               std::pair(!merged.back().cut, merged.back().used_at)) {
-      merged.back() = std::move(next);
-    }
+std::shared_ptr<Function> tracked_function(const Call& call, std::span<const Tensor> outputs,
+                                           OriginRef origin, Cuts cuts) {
+  std::shared_ptr<Function> function = make_function(call, outputs);
+  function->origin = std::move(origin);
+  Tracking& tracking = function->tracking;
+  tracking.cuts = std::move(cuts);
+  tracking.roster = Frame::roster();
+  tracking.usage = Usage::current();
+  if (std::ranges::any_of(function->inputs, [](const auto& i) { return i.parameter != nullptr; })) {
+    tracking.fate = std::make_shared<Fate>();
   }
-  return make_cuts(std::move(merged));
-}
-
-Cuts only(const std::shared_ptr<Cell>& parameter, Id used_at) {
-  return make_cuts({{parameter->leaf->serial, parameter, used_at}});
-}
-
-/// The parameters in a function's ancestry. Summaries are remembered where paths fork, so a cut at
-/// each step of a long sequence does not walk the sequence each time.
-Cuts summarize(Function& last) {
-  const std::scoped_lock lock(graph_mutex());
-  std::vector<Function*> stack{&last};
-  while (!stack.empty()) {
-    Function& function = *stack.back();
-    const std::size_t depth = stack.size();
-    for (const auto& input : function.inputs) {
-      if (function.summary) break;
-      if (input.producer && !input.producer->summary) stack.push_back(input.producer.get());
-    }
-    if (stack.size() > depth) continue;
-    stack.pop_back();
-    if (function.summary) continue;
-    Cuts summary = function.cuts;
-    for (const auto& input : function.inputs) {
-      if (input.parameter) summary = merge(summary, only(input.parameter, function.sequence));
-      if (!input.producer) continue;
-      summary = merge(summary, input.producer->summary);
-      if (input.producer.use_count() == 1) input.producer->summary.reset();
-    }
-    function.summary = std::move(summary);
-  }
-  return last.summary;
-}
-
-/// What lies behind a tensor that carries a gradient, once `origin` has cut the path.
-Cuts cut_off(const std::shared_ptr<Cell>& cell, const OriginRef& origin, Cause cause) {
-  const Cuts whole = cell->leaf ? only(cell, next_id()) : summarize(*cell->history.producer);
-  std::vector<Behind> list;
-  for (Behind behind : *whole) {
-    if (!behind.open()) continue;
-    if (!behind.cut) std::tie(behind.cut, behind.cause) = std::pair(origin, cause);
-    list.push_back(std::move(behind));
-  }
-  return list.empty() ? nullptr : make_cuts(std::move(list));
+  enlist(*function);
+  return function;
 }
 
 }  // namespace
 
-bool ByOrigin::operator()(const OriginRef& a, const OriginRef& b) const {
-  const auto key = [](const Origin& o) {
-    return std::tie(o.source->line, o.op, o.source->module, o.source->file, o.node);
-  };
-  return key(*a) < key(*b);
-}
-
-std::string_view label(Op op) {
-  return op == Op::receive ? "move" : to_string(op);
-}
-
-std::shared_ptr<Cell> Behind::open() const {
-  std::shared_ptr<Cell> cell = parameter.lock();
-  return cell && cell->leaf->reached_at < used_at ? cell : nullptr;
-}
-
-std::mutex& gradient_mutex() {
-  static std::mutex mutex;
-  return mutex;
-}
-
 void record(const Call& call, std::span<const Tensor> outputs) {
   const Context& here = context();
   if (here.untracked) return;
+  if (call.op == Op::full) {
+    outputs[0].cell()->history = history_of_number(std::get<double>(call.attributes[2]));
+    return;
+  }
   const bool floats = std::ranges::any_of(outputs, is_floating, &Tensor::dtype);
   const Cause cause =
       here.recording && call.op != Op::detach ? Cause::not_differentiable : Cause::detached;
@@ -128,7 +66,7 @@ void record(const Call& call, std::span<const Tensor> outputs) {
     if (here.recording && floats && passes_gradient(call.op, i)) {
       live = true;
     } else {
-      fresh = merge(fresh, cut_off(cell, origin, cause));
+      fresh = merge(fresh, cut_input(call.inputs[i], origin, cause));
     }
   }
   cuts = merge(cuts, fresh);
@@ -136,16 +74,12 @@ void record(const Call& call, std::span<const Tensor> outputs) {
     origin = Usage::current()->note_call(origin, call.inputs, fresh, live ? Cause::unused : cause);
   }
 
-  std::shared_ptr<Function> function;
-  if (live) {
-    function = make_function(call, outputs);
-    function->origin = origin;
-    function->cuts = cuts;
-    function->usage = Usage::current();
-  }
+  const ReturnedValues returned = pass_on_returned(call, floats);
+  const auto function = live ? tracked_function(call, outputs, origin, cuts) : nullptr;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const bool carries = live && is_floating(outputs[i].dtype());
-    outputs[i].cell()->history = carries ? History{function, i} : History{nullptr, 0, cuts};
+    outputs[i].cell()->history =
+        carries ? History{function, i, nullptr, returned} : History{nullptr, 0, cuts, returned};
   }
 }
 

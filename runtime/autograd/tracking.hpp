@@ -3,7 +3,9 @@
 // What the gradient report needs to know of a function, beyond what its derivative needs.
 
 #include <atomic>
+#include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -39,16 +41,22 @@ struct Fate {
 class Usage;
 
 struct Tracking {
+  Tracking() = default;
+  Tracking(const Tracking&) = delete;
+  Tracking& operator=(const Tracking&) = delete;
+  ~Tracking();
+
   std::shared_ptr<Fate> fate;  ///< Only a function that takes a parameter has one.
   Cuts cuts;                   ///< Those of its inputs.
   std::shared_ptr<const Roster> roster;
   std::shared_ptr<Usage> usage;  ///< The log that counted it.
 
   // Guarded by graph_mutex().
-  Cuts summary;           ///< Every parameter in its ancestry, once a cut has asked.
-  bool reached = false;   ///< By a backward pass.
-  bool detached = false;  ///< Its result, or a later one, went into `detach` or the like.
-  bool consumed = false;  ///< The same for argmax, values() or the like.
+  Cuts summary;              ///< Every parameter in its ancestry, once a cut has asked.
+  Id visited_at = 0;         ///< The last search for such a summary that came here.
+  std::size_t position = 0;  ///< In the list that for_all_functions() gives.
+  bool detached = false;     ///< Its result, or a later one, went into `detach` or the like.
+  bool consumed = false;     ///< The same for argmax, values() or the like, of several elements.
 
   // Its place in the list of all functions, which has a mutex of its own.
   bool listed = false;
@@ -60,5 +68,9 @@ struct Tracking {
 void enlist(Function& function);
 /// Takes it off again, before it lets go of its inputs.
 void delist(Function& function);
+
+/// Shows `examine` the functions that are alive in the process, each after its ancestors. None can
+/// come or go meanwhile. Hold graph_mutex().
+void for_all_functions(const std::function<void(std::span<Function* const>)>& examine);
 
 }  // namespace weft::detail

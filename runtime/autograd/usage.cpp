@@ -1,5 +1,9 @@
 #include "runtime/autograd/usage.hpp"
 
+#include <algorithm>
+#include <utility>
+
+#include "runtime/autograd/function.hpp"
 #include "runtime/core/network.hpp"
 
 namespace weft::detail {
@@ -32,12 +36,29 @@ Usage::Use& Usage::use_of(const std::shared_ptr<Cell>& parameter) {
   return entry->second;
 }
 
+/// Replaces `origin` with the equal one that the log has.
+Usage::Group& Usage::group_of(OriginRef& origin) {
+  const auto [entry, added] = log_.groups.try_emplace(origin);
+  if (added) entry->second.first_at = next_id();
+  origin = entry->first;
+  return entry->second;
+}
+
+void Usage::note_cuts(const Cuts& cuts) {
+  for (const Behind& behind : *cuts) {
+    // A parameter that is not in the log was used before the last pass, which answered for it.
+    const auto use = log_.uses.find(behind.serial);
+    if (use == log_.uses.end() || use->second.cut) continue;
+    use->second.cut = behind.cut;
+    use->second.cause = behind.cause;
+  }
+}
+
 OriginRef Usage::note_call(const OriginRef& origin, std::span<const Tensor> inputs,
                            const Cuts& cuts, Cause cause) {
   const std::scoped_lock lock(mutex_);
-  const auto [entry, added] = log_.groups.try_emplace(origin);
-  auto& [shared, group] = *entry;
-  if (added) group.first_at = next_id();
+  OriginRef shared = origin;
+  Group& group = group_of(shared);
   if (cause == Cause::unused) {
     ++group.functions;
   } else {
@@ -49,26 +70,41 @@ OriginRef Usage::note_call(const OriginRef& origin, std::span<const Tensor> inpu
     if (cell->history.producer) group.producers.insert(cell->history.producer->origin);
     if (!cell->is_trainable()) continue;
     Use& use = use_of(cell);
+    use.last_at = use.called_at = next_id();
     if (!use.first) use.first = shared;
     use.takers.insert(shared);
   }
-  if (!cuts) return shared;
-  for (const Behind& behind : *cuts) {
-    // A parameter that is not in the log was used before the last pass, which answered for it.
-    const auto use = log_.uses.find(behind.serial);
-    if (use == log_.uses.end() || use->second.cut) continue;
-    use->second.cut = behind.cut;
-    use->second.cause = behind.cause;
-  }
+  if (cuts) note_cuts(cuts);
   return shared;
 }
 
+void Usage::note_read(const OriginRef& origin, const Function& producer, const Cuts& cuts) {
+  const std::scoped_lock lock(mutex_);
+  OriginRef shared = origin;
+  Group& group = group_of(shared);
+  ++group.cuts;
+  group.cause = Cause::left_graph;
+  group.producers.insert(producer.origin);
+  // The thread that computed the value may never have a pass of its own to answer for it.
+  if (producer.tracking.usage.get() != this) {
+    for (const Behind& behind : *cuts) {
+      const auto cell = behind.cut == origin ? behind.parameter.lock() : nullptr;
+      if (!cell) continue;
+      Use& use = use_of(cell);
+      use.last_at = std::max(use.last_at, behind.called_at);
+    }
+  }
+  note_cuts(cuts);
+}
+
 void Usage::note_module(const Roster& roster, const SourceRef& call) {
+  const Id now = next_id();
   const std::scoped_lock lock(mutex_);
   for (const auto& weak : roster.cells) {
     const auto cell = weak.lock();
     if (!cell || !cell->is_parameter()) continue;
     Use& use = use_of(cell);
+    use.last_at = now;
     if (!use.module_call) use.module_call = call;
   }
 }
@@ -78,9 +114,22 @@ void Usage::note_frozen(const std::shared_ptr<Cell>& parameter) {
   use_of(parameter);
 }
 
+void Usage::note_plan(const OriginRef& call, const std::vector<std::string>& parameters) {
+  const std::scoped_lock lock(mutex_);
+  log_.plans[call].insert(parameters.begin(), parameters.end());
+}
+
+void Usage::put_back(Use use) {
+  const std::shared_ptr<Cell> parameter = use.parameter.lock();
+  if (!parameter) return;
+  const std::scoped_lock lock(mutex_);
+  use_of(parameter) = std::move(use);
+}
+
 Usage::Log Usage::take(Id until) {
   const std::scoped_lock lock(mutex_);
-  return {extract_until(log_.uses, until), extract_until(log_.groups, until)};
+  return {extract_until(log_.uses, until), extract_until(log_.groups, until),
+          std::exchange(log_.plans, {})};
 }
 
 }  // namespace weft::detail

@@ -37,14 +37,17 @@ struct Behind;
 /// The parameters behind the cuts in a tensor's ancestry, in the order they were made. May be null.
 using Cuts = std::shared_ptr<const std::vector<Behind>>;
 
+struct Returned;
+/// The values in a tensor's ancestry that left the graph and came back, and that should have
+/// carried a gradient whatever other paths do. May be null.
+using ReturnedValues = std::shared_ptr<const std::vector<Returned>>;
+
 /// How a tensor came about, as far as backward cares. With a producer, the cuts are in there.
 struct History {
   std::shared_ptr<Function> producer;
   std::size_t output = 0;
   Cuts cuts;
-  /// The parameters behind a value that left the graph and came back, if that value should have
-  /// carried a gradient to them even though other paths may do so too.
-  Cuts returned;
+  ReturnedValues returned;
 };
 
 struct GradientUse;
@@ -62,14 +65,15 @@ struct Leaf {
   std::uint32_t depth_in_layer = 0;    ///< That of the module that holds it, as in a Source.
   /// It stands for weights that a node keeps to itself, and has no gradient of its own.
   bool stands_in = false;
-  std::shared_ptr<Cell> gradient;    ///< Guarded by gradient_mutex(), as is the next.
-  std::vector<Id> optimizers;        ///< Those that hold it.
-  std::atomic<Id> changed_at = 0;    ///< When it was last changed in place.
-  std::atomic<Id> skipped_at = 0;    ///< When an optimiser last found it without a gradient.
-  std::atomic<Id> pending_at = 0;    ///< When a pass last left it to a live result.
-  std::atomic<Id> queried_at = 0;    ///< When weft::grad last gave its gradient.
-  std::atomic<Id> reached_at = 0;    ///< When a pass last gave it a gradient.
-  std::atomic<unsigned> logged = 0;  ///< A bit for each Cause that has been logged.
+  std::shared_ptr<Cell> gradient;     ///< Guarded by gradient_mutex(), as is the next.
+  std::vector<Id> optimizers;         ///< Those that hold it.
+  std::atomic<Id> changed_at = 0;     ///< When it was last changed in place.
+  std::atomic<Id> skipped_at = 0;     ///< When a step first found it pending, with no gradient.
+  std::atomic<Id> pending_at = 0;     ///< When a pass left it to a live result, if one has.
+  std::atomic<Id> reached_at = 0;     ///< When a pass last gave it a gradient.
+  std::atomic<unsigned> logged = 0;   ///< A bit for each Cause that has been logged.
+  std::atomic<bool> queried = false;  ///< It has been an input of weft::grad.
+  std::atomic<bool> unregistered = false;  ///< Its module ran inside one that does not hold it.
 };
 
 struct Cell {

@@ -1,13 +1,13 @@
 #include <fmt/core.h>
 
 #include <cstring>
-#include <mutex>
 #include <ostream>
 #include <weft/autograd.hpp>
 #include <weft/interceptor.hpp>
 #include <weft/ops.hpp>
 
-#include "runtime/autograd/graph.hpp"
+#include "runtime/autograd/function.hpp"
+#include "runtime/autograd/reads.hpp"
 #include "runtime/core/access.hpp"
 #include "runtime/core/network.hpp"
 #include "runtime/core/recorder.hpp"
@@ -91,6 +91,7 @@ void Tensor::read(DType dtype, void* out, std::size_t count, Caller at) const {
   if (count == 0) return;
   kernels::cpu_backend().launch(
       kernels::Cast{array.spec.dtype, dtype, array.spec.count(), array.data(), out});
+  note_read(*this, count == 1 ? "item()" : "values()", dtype, out, count, at);
 }
 
 std::string Tensor::name() const {
@@ -160,7 +161,9 @@ Tensor from_bytes(std::span<const std::byte> bytes, DType dtype, const Shape& sh
   const Array array = Array::allocate(spec);
   std::ranges::copy(bytes, array.bytes().begin());
   normalize_bools(array);
-  return wrap(array);
+  Tensor tensor = wrap(array);
+  tensor.cell()->history = history_of_elements(array);
+  return tensor;
 }
 
 namespace {

@@ -173,12 +173,18 @@ Layer::Layer(Caller at) : Layer() {
 Module::Scope::Scope(const Module& module, Caller at) {
   State& state = *module.state_;
   Source line = state.declared ? *state.declared : *source_at(at);
+  const bool is_unregistered = line.model != 0 && line.model != state.owner->number();
   line.module = state.path;
   line.model = state.owner->number();
   line.depth_in_layer = state.depth_in_layer;
   const auto call = std::make_shared<const Source>(std::move(line));
   state.introduce(call);
   const auto roster = state.roster();
+  if (is_unregistered) {
+    for (const auto& weak : roster->cells) {
+      if (const auto cell = weak.lock()) cell->leaf->unregistered = true;
+    }
+  }
   const Context& here = context();
   if (here.recorder != nullptr) here.recorder->enter_module(*roster, at);
   if (here.recording && !here.untracked) Usage::current()->note_module(*roster, call);

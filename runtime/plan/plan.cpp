@@ -55,6 +55,18 @@ const Array& value_of(const PlanData::Weight& weight) {
   return weight.value;
 }
 
+/// A plan that is called as a function does not train, and the next pass says so.
+void note_frozen_weights(const PlanData& plan, const Place& place, Caller at) {
+  const Context& here = context();
+  if (!here.recording || here.untracked) return;
+  std::vector<std::string> names;
+  for (const auto& weight : plan.weights) {
+    if (weight.role != Leaf::Role::buffer) names.push_back(weight.name);
+  }
+  Usage::current()->note_plan(
+      std::make_shared<const Origin>(Origin{Op::call, place.node(), source_at(at)}), names);
+}
+
 }  // namespace
 
 void PlanData::check() const {
@@ -146,7 +158,7 @@ BackwardReport analyze(const PlanData& model, const PlanData* loss) {
     roots.resize(1);
   }
   const Walk reached = walk(roots);
-  return Accountant(reached, roots, {}).account().report;
+  return Accountant(reached, roots, {}).report();
 }
 
 }  // namespace detail
@@ -196,6 +208,7 @@ std::vector<Tensor> Plan::run(const std::vector<Tensor>& inputs, Caller at) cons
   const auto constant = [&](const Array& array) { return wrap(array).to(place); };
   const auto weight = [&](const PlanData::Weight& entry) { return constant(value_of(entry)); };
   const Program& program = data().evaluation;
+  note_frozen_weights(*data_, place, at);
   const bool is_random = std::ranges::any_of(program.instructions, [&](const Instruction& i) {
     return std::ranges::count(i.inputs, program.inputs.back()) > 0;
   });
