@@ -7,7 +7,9 @@
 
 #include "actors/messages/directory.hpp"
 #include "kernels/resources.hpp"
+#include "runtime/core/subprogram.hpp"
 #include "runtime/plan/data.hpp"
+#include "runtime/plan/expansion.hpp"
 
 namespace weft::actors {
 namespace {
@@ -96,28 +98,36 @@ void Quota::count(std::atomic<std::uint64_t>& counter, std::int64_t bytes) {
 }
 
 void check_size(const Plan& plan, const Limits& limits) {
-  const std::size_t size = std::max(plan.data().training.instructions.size(),
-                                    plan.data().evaluation.instructions.size());
-  if (size <= limits.plan_instructions) return;
-  throw Error(fmt::format("a plan of {} instructions is over the node's limit of {}", size,
+  const double size = std::max(detail::expanded_length(plan.data().training),
+                               detail::expanded_length(plan.data().evaluation));
+  if (size <= static_cast<double>(limits.plan_instructions)) return;
+  throw Error(fmt::format("a plan of {:.0f} instructions is over the node's limit of {}", size,
                           limits.plan_instructions));
 }
 
 double working_bytes(const Plan& plan, std::int64_t batch_size, const Limits& limits) {
+  const auto bytes_of = [&](const detail::Spec& spec) {
+    const double bytes = std::abs(bytes_at(spec, batch_size));
+    if (bytes <= static_cast<double>(limits.tensor_bytes)) return bytes;
+    throw Error(
+        fmt::format("at a batch of {}, the plan makes a tensor of {:.0f} bytes, over the "
+                    "node's limit of {}",
+                    batch_size, bytes, limits.tensor_bytes));
+  };
+  const auto written = [&](const detail::Program& program, const detail::Instruction& step) {
+    double sum = 0;
+    for (const detail::Id id : step.outputs) sum += bytes_of(program.specs[id]);
+    return sum;
+  };
   double most = 0;
   for (const detail::Program* program : {&plan.data().training, &plan.data().evaluation}) {
     double sum = 0;
     const std::vector<bool> fixed = fixed_values(plan.data(), *program);
-    for (std::size_t id = 0; id < program->specs.size(); ++id) {
-      const double bytes = std::abs(bytes_at(program->specs[id], batch_size));
-      if (bytes > static_cast<double>(limits.tensor_bytes)) {
-        throw Error(
-            fmt::format("at a batch of {}, the plan makes a tensor of {:.0f} bytes, over the "
-                        "node's limit of {}",
-                        batch_size, bytes, limits.tensor_bytes));
-      }
+    for (const detail::Id id : program->inputs) {
+      const double bytes = bytes_of(program->specs[id]);
       if (!fixed[id]) sum += bytes;
     }
+    sum += detail::expanded_cost(*program, written);
     most = std::max(most, sum);
   }
   return 2 * most;
@@ -135,7 +145,7 @@ double trained_bytes(const Plan& plan) {
 std::uint64_t footprint_of(const Plan& plan) {
   const detail::PlanData& data = plan.data();
   std::uint64_t bytes =
-      Quota::overhead * (data.training.specs.size() + data.evaluation.specs.size());
+      Quota::overhead * (value_count(data.training) + value_count(data.evaluation));
   for (const auto& weight : data.weights)
     bytes += weight.value.memory ? weight.value.spec.bytes() : 0;
   for (const detail::Array& constant : data.constants) bytes += constant.spec.bytes();

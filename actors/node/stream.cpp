@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "actors/node/staff.hpp"
+#include "runtime/core/subprogram.hpp"
 #include "runtime/ops/definition.hpp"
 
 namespace weft::actors {
@@ -63,8 +64,13 @@ std::vector<Spec> checked_outputs(const Instruction& instruction,
 std::uint64_t footprint(const Step& step) {
   constexpr std::uint64_t per_operand = sizeof(Id);
   if (const auto* instruction = std::get_if<Instruction>(&step)) {
-    return per_operand * (instruction->inputs.size() + instruction->outputs.size()) +
-           sizeof(Attribute) * instruction->attributes.size();
+    std::uint64_t bytes = per_operand * (instruction->inputs.size() + instruction->outputs.size());
+    for (const Attribute& attribute : instruction->attributes) {
+      const auto* program = std::get_if<Subprogram>(&attribute);
+      bytes +=
+          sizeof(Attribute) + (program != nullptr ? Quota::overhead * value_count(**program) : 0);
+    }
+    return bytes;
   }
   if (const auto* free = std::get_if<Free>(&step)) return per_operand * free->values.size();
   if (const auto* open = std::get_if<Open>(&step)) return open->name.size() + open->part.size();

@@ -160,11 +160,13 @@ class HomeShares {
 
 void drop_kept_values(const Walk& walk) {
   for (Function* function : walk.functions) {
-    const auto drop = [&](ValueRef& kept) {
-      function->spent |= std::exchange(kept, {}) != nullptr;
+    function->spent = function->spent || function->keeps_values();
+    const auto drop = [](auto& value) {
+      value.kept = nullptr;
+      value.recipe = {};
     };
-    for (auto& input : function->inputs) drop(input.kept);
-    for (auto& output : function->outputs) drop(output.kept);
+    std::ranges::for_each(function->inputs, drop);
+    std::ranges::for_each(function->outputs, drop);
   }
 }
 
@@ -194,6 +196,35 @@ ParameterGradients staged_gradients(const Division& division) {
     }
   }
   return gradients;
+}
+
+using ActivationGradients = std::vector<std::pair<Function::Output*, Tensor>>;
+
+/// For each activation that retains its gradient, the sum of this pass's and the earlier ones.
+ActivationGradients retained_sums(const Division& division) {
+  ActivationGradients sums;
+  for (const Division::Part& part : division.parts) {
+    auto staged = part.staged.begin() + std::ssize(part.parameters);
+    for (Function::Output* output : part.activations) {
+      std::unique_lock lock(graph_mutex());
+      const Tensor earlier = output->gradient ? handle_to(output->gradient->value) : Tensor();
+      lock.unlock();
+      const Tensor own = handle_to(*staged++);
+      sums.emplace_back(output, earlier.defined() ? add_even_if_lost(earlier, own) : own);
+    }
+  }
+  return sums;
+}
+
+void retain(const ActivationGradients& sums, const ParameterGradients& of_parameters) {
+  for (const auto& [output, sum] : sums) {
+    std::unique_lock lock(graph_mutex());
+    if (!output->gradient) output->gradient = std::make_shared<Cell>();
+    const std::shared_ptr<Cell> gradient = output->gradient;
+    gradient->value = sum.cell()->value;
+    lock.unlock();
+    note_retained(*gradient, of_parameters);
+  }
 }
 
 std::vector<std::string> lost_nodes(const Division& division) {
@@ -227,7 +258,8 @@ BackwardReport run_pass(const std::vector<Tensor>& roots, const BackwardOptions&
   lock.unlock();
   Accountant accountant(reached, roots, options);
   BackwardReport report = accountant.report();
-  if (reached.parameters.empty() && report.ok()) {
+  const auto wants_nothing = [](const Division::Part& part) { return part.staged.empty(); };
+  if (std::ranges::all_of(division.parts, wants_nothing) && report.ok()) {
     fail("backward: no trainable parameter leads to the root", at);
   }
   const auto stop_if_strict = [&] {
@@ -252,13 +284,18 @@ BackwardReport run_pass(const std::vector<Tensor>& roots, const BackwardOptions&
     }
   };
   ParameterGradients staged;
-  or_abandon([&] { staged = staged_gradients(division); });
+  ActivationGradients retained;
+  or_abandon([&] {
+    staged = staged_gradients(division);
+    retained = retained_sums(division);
+  });
   if (options.check_values) {
     or_abandon([&] { accountant.check_values(staged, at); });
     report = accountant.report();
     stop_if_strict();
   }
   or_abandon([&] { accumulate(staged, options.strict, add_even_if_lost); });
+  retain(retained, staged);
   if (pass) pass->commit();
   if (!options.retain_graph) {
     lock.lock();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/autograd/checkpointed_block.hpp"
 #include "runtime/autograd/differentiate.hpp"
 #include "runtime/core/access.hpp"
 #include "runtime/core/context.hpp"
@@ -30,7 +31,7 @@ std::mutex& graph_mutex() {
 }
 
 bool Function::keeps_values() const {
-  const auto is_kept = [](const auto& value) { return value.kept != nullptr; };
+  const auto is_kept = [](const auto& value) { return value.kept || value.recipe.block; };
   return std::ranges::any_of(inputs, is_kept) || std::ranges::any_of(outputs, is_kept);
 }
 
@@ -56,6 +57,7 @@ std::shared_ptr<Function> make_function(const Call& call, std::span<const Tensor
     Function::Output& output = function->outputs.emplace_back(spec_of(tensor));
     if (keeps == Keeps::outputs || keeps == Keeps::both) output.kept = tensor.cell()->value;
   }
+  if (auto* block = CheckpointedBlock::of(call.op)) block->give_recipes(*function, call, outputs);
   return function;
 }
 

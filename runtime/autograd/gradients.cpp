@@ -104,6 +104,12 @@ void accumulate(const ParameterGradients& gradients, bool strict,
   }
 }
 
+void note_retained(Cell& gradient, const ParameterGradients& gradients) {
+  const std::scoped_lock lock(gradient_mutex());
+  if (!gradient.gradient_use) gradient.gradient_use = std::make_shared<GradientUse>();
+  gradient.gradient_use->parameters = parameters_of(gradients);
+}
+
 Returned as_returned(const GradientUse& use) {
   const std::scoped_lock lock(gradient_mutex());
   return {use.read, use.parameters, true};

@@ -29,6 +29,9 @@ using ParameterGradients = std::vector<std::pair<std::shared_ptr<Cell>, Tensor>>
 void accumulate(const ParameterGradients& gradients, bool strict,
                 const std::function<Tensor(const Tensor&, const Tensor&)>& add);
 
+/// The pass that computed `gradients` has also added to this gradient of an activation.
+void note_retained(Cell& gradient, const ParameterGradients& gradients);
+
 /// A gradient as an op's input: the line that last asked for it, and the parameters of its pass.
 Returned as_returned(const GradientUse& use);
 

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "runtime/autograd/checkpointed_block.hpp"
 #include "runtime/core/access.hpp"
 #include "runtime/core/context.hpp"
 
@@ -39,7 +40,9 @@ class Divider {
     Program& program = there.part.share.forward;
     first_outputs_[&function] = program.specs.size();
     for (const Function::Output& output : function.outputs) {
-      keep(there, instruction.outputs.emplace_back(program.add_value(output.spec)), output.kept);
+      const Id value = instruction.outputs.emplace_back(program.add_value(output.spec));
+      keep(there, value, output.kept);
+      if (output.recipe.block) outputs_[{output.recipe.block.get(), output.recipe.value}] = value;
     }
     program.instructions.push_back(std::move(instruction));
   }
@@ -59,6 +62,10 @@ class Divider {
     Division division{{}, std::move(crossings_)};
     for (Draft& draft : drafts_) {
       draft.part.inputs.insert(draft.part.inputs.end(), draft.seeds.begin(), draft.seeds.end());
+      for (const auto& [value, output] : draft.activations) {
+        draft.part.activations.push_back(output);
+        want(draft.part, value);
+      }
       division.parts.push_back(std::move(draft.part));
     }
     return division;
@@ -70,6 +77,8 @@ class Divider {
     std::map<std::pair<Id, DType>, Id> parameters;
     std::unordered_set<Id> kept;
     std::vector<ValueRef> seeds;
+    std::map<Id, Function::Output*> activations;
+    std::map<const CheckpointedBlock*, Recomputation> blocks;
   };
 
   Draft& draft_at(const Place& place) {
@@ -84,7 +93,13 @@ class Divider {
 
   /// The value in the share that an input's gradient belongs to.
   Id value_for(Draft& draft, const Function::Input& input) {
-    if (input.producer) return first_outputs_.at(input.producer.get()) + input.output;
+    if (input.producer) {
+      const Id value = first_outputs_.at(input.producer.get()) + input.output;
+      Function::Output& output = input.producer->outputs[input.output];
+      if (output.retains_gradient) draft.activations.emplace(value, &output);
+      return value;
+    }
+    if (input.recipe.block) return value_for(draft, input.recipe);
     Division::Part& part = draft.part;
     if (!input.parameter) return part.share.forward.add_input(input.spec);
 
@@ -100,9 +115,35 @@ class Divider {
     const Id value = draft.parameters[key] = part.share.forward.add_input(input.spec);
     if (input.kept) held_[{&draft, value}] = input.kept.get();
     part.parameters.push_back(input.parameter);
-    part.staged.push_back(part.place.is_home() ? nullptr : remote_value(input.spec, part.place));
-    part.share.wanted.push_back({value, part.staged.back() ? part.staged.back()->id : 0});
+    want(part, value);
     return value;
+  }
+
+  /// For a value of a checkpointed block that no gradient passes, such as a dropout's mask: adds
+  /// the instructions that computed it. Those of the block's functions are in the share anyway.
+  Id value_for(Draft& draft, const Recipe& recipe) {
+    const CheckpointedBlock& block = *recipe.block;
+    Program& program = draft.part.share.forward;
+    const auto given = [this, &draft, &block, &program](Id id) -> std::optional<Id> {
+      if (const ValueRef outside = block.outside_value(id)) {
+        const Id value = program.add_input(outside->array.spec);
+        keep(draft, value, outside);
+        return value;
+      }
+      const auto output = outputs_.find({&block, id});
+      if (output == outputs_.end()) return {};
+      const SourceRef source = program.instructions.back().source;
+      return program.append({Op::detach, {}, {output->second}, {}, source}).outputs[0];
+    };
+    const auto entry =
+        draft.blocks.try_emplace(&block, block.program(), block.writers(), program, given).first;
+    return entry->second(recipe.value);
+  }
+
+  static void want(Division::Part& part, Id value) {
+    const Spec& spec = part.share.forward.specs[value];
+    part.staged.push_back(part.place.is_home() ? nullptr : remote_value(spec, part.place));
+    part.share.wanted.push_back({value, part.staged.back() ? part.staged.back()->id : 0});
   }
 
   static void keep(Draft& draft, Id value, const ValueRef& kept) {
@@ -114,6 +155,8 @@ class Divider {
   std::deque<Draft> drafts_;
   std::map<std::pair<const Host*, Device>, Draft*> by_place_;
   std::unordered_map<const Function*, Id> first_outputs_;
+  /// The shares' values for the outputs of checkpointed functions, by their recipes.
+  std::map<std::pair<const CheckpointedBlock*, Id>, Id> outputs_;
   std::map<std::pair<const Draft*, Id>, const Value*> held_;
   std::vector<Crossing> crossings_;
 };
@@ -140,16 +183,19 @@ Walk walk(std::span<const Tensor> roots) {
   return result;
 }
 
+void fail_spent(std::string_view caller, const Function& function, Caller at) {
+  fail(fmt::format("{}: an earlier pass has dropped the values of {} at {}. The usual cause is a "
+                   "value that was computed from a parameter outside the loop: compute it inside. "
+                   "To cross one graph twice, give the earlier pass retain_graph",
+                   caller, label(function.origin->op), to_string(*function.origin->source)),
+       at);
+}
+
 Division divide(const Walk& walk, std::span<const Tensor> roots, std::span<const Tensor> gradients,
                 Caller at) {
   Divider divider;
   for (const Function* function : walk.functions) {
-    if (function->spent) {
-      fail(fmt::format("backward: an earlier pass has dropped the values of {} at {}; give that "
-                       "pass retain_graph",
-                       label(function->origin->op), to_string(*function->origin->source)),
-           at);
-    }
+    if (function->spent) fail_spent("backward", *function, at);
     divider.add(*function);
   }
   for (std::size_t i = 0; i < roots.size(); ++i) divider.seed(roots[i], gradients[i]);

@@ -5,6 +5,7 @@
 
 #include <map>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "runtime/autograd/function.hpp"
@@ -28,12 +29,17 @@ struct Division {
     /// In the order of the share's lists.
     std::vector<ValueRef> inputs;  ///< The kept values, then the seeds.
     std::vector<std::shared_ptr<Cell>> parameters;
-    std::vector<ValueRef> staged;  ///< On a node these exist from the start, so that none can leak.
+    std::vector<Function::Output*> activations;  ///< Those that retain their gradients.
+    /// The gradients of both, in that order. On a node they exist from the start, so none can leak.
+    std::vector<ValueRef> staged;
   };
 
   std::vector<Part> parts;
   std::vector<Crossing> crossings;
 };
+
+/// Throws the Error for a function whose values an earlier pass has dropped.
+[[noreturn]] void fail_spent(std::string_view caller, const Function& function, Caller at);
 
 /// Each gradient is at its root's place. Throws if an earlier pass has spent a function.
 Division divide(const Walk& walk, std::span<const Tensor> roots, std::span<const Tensor> gradients,

@@ -5,6 +5,7 @@
 
 #include <weft/interceptor.hpp>
 
+#include "runtime/autograd/checkpointed_block.hpp"
 #include "runtime/autograd/graph.hpp"
 #include "runtime/core/access.hpp"
 #include "runtime/core/network.hpp"
@@ -139,6 +140,7 @@ std::vector<Tensor> dispatch(const Call& call) {
       throw Error(describe_failure(instruction_for(call), error.what(), to_string(place)));
     }
   }
+  if (auto* block = CheckpointedBlock::of(call.op)) block->add(call, outputs);
   record(call, outputs);
   return outputs;
 }

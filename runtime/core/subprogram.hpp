@@ -2,6 +2,7 @@
 
 // The programs that instructions carry as attributes. Only custom_function has one.
 
+#include <algorithm>
 #include <vector>
 
 #include "runtime/core/program.hpp"
@@ -30,11 +31,22 @@ inline std::vector<const Program*> with_subprograms(const Program& program) {
   return all;
 }
 
-/// The number of instructions, with those of the subprograms.
-inline std::size_t instruction_count(const Program& program) {
+/// The number of values, with those of the subprograms.
+inline std::size_t value_count(const Program& program) {
   std::size_t count = 0;
-  for (const Program* part : with_subprograms(program)) count += part->instructions.size();
+  for (const Program* part : with_subprograms(program)) count += part->specs.size();
   return count;
+}
+
+/// 1, and 1 more for each level of subprograms in it.
+inline std::size_t depth_of(const Program& program) {
+  std::size_t deepest = 0;
+  for (const Instruction& instruction : program.instructions) {
+    if (const Program* inner = subprogram_of(instruction)) {
+      deepest = std::max(deepest, depth_of(*inner));
+    }
+  }
+  return deepest + 1;
 }
 
 }  // namespace weft::detail

@@ -2,11 +2,12 @@
 
 #include "runtime/ops/autograd.hpp"
 
-#include <algorithm>
+#include <utility>
 
 #include "runtime/autograd/differentiate.hpp"
 #include "runtime/core/access.hpp"
 #include "runtime/core/recorder.hpp"
+#include "runtime/core/subprogram.hpp"
 #include "runtime/ops/toolkit.hpp"
 
 namespace weft::detail {
@@ -26,15 +27,13 @@ std::vector<Spec> specs_of(std::span<const Spec* const> inputs) {
   return specs;
 }
 
-template <Op op>
 void pass_on(const Run& r) {
-  for (std::size_t i = 0; i < r.outputs.size(); ++i) {
-    r.outputs[i].memory = r.in(first_passed_input(op) + i).memory;
-  }
+  for (std::size_t i = 0; i < r.outputs.size(); ++i) r.outputs[i].memory = r.in(i).memory;
 }
 
 std::vector<Spec> infer_grad(const Signature& s) {
   const std::size_t roots = require_count(s.integer(0), (s.inputs.size() - 1) / 2);
+  require_flag(s.integer(1));
   for (const Spec* input : s.inputs) require_floating(*input);
   for (std::size_t i = 0; i < roots; ++i) {
     require(s.in(i) == s.in(roots + i), "the gradient {} does not fit the output {}",
@@ -46,6 +45,11 @@ std::vector<Spec> infer_grad(const Signature& s) {
 std::vector<Tensor> expand_grad(const Settings& s, std::span<const Tensor> inputs) {
   Recorder* recorder = context().recorder;
   require(recorder != nullptr, "grad: this op belongs in a plan; call weft::grad");
+  // Each derivative may be several times as long as all that came before it.
+  constexpr std::size_t most = std::size_t{1} << 18U;
+  require(recorder->program.instructions.size() <= most,
+          "grad: in a plan it may follow at most {} instructions, with those of earlier ones",
+          most);
   const auto roots = static_cast<std::size_t>(s.integer(0));
   std::vector<Seed> seeds;
   seeds.reserve(roots);
@@ -56,11 +60,10 @@ std::vector<Tensor> expand_grad(const Settings& s, std::span<const Tensor> input
   for (const Tensor& input : inputs.subspan(2 * roots)) wanted.push_back(recorder->id_of(input));
 
   std::vector<Tensor> results;
-  for (const std::optional<Id> gradient : differentiate(recorder->program, seeds, wanted)) {
-    if (!gradient) {
-      fail(fmt::format("grad: the outputs do not depend on input {}", results.size()), Caller());
-    }
-    results.push_back(recorder->symbol(*gradient));
+  for (const auto gradient : differentiate(recorder->program, seeds, wanted, s.integer(1) != 0)) {
+    const Tensor& input = inputs[2 * roots + results.size()];
+    results.push_back(gradient ? reshape(recorder->symbol(*gradient), input.shape())
+                               : zeros_like(input));
   }
   return results;
 }
@@ -71,6 +74,7 @@ std::vector<Spec> infer_custom(const Signature& s) {
           s.integer(1));
   require(std::get<Subprogram>(s.attributes[2]) != nullptr, "it has no derivative");
   const Program& derivative = s.program(2);
+  require(depth_of(derivative) <= max_subprogram_depth, "its derivatives are nested too deeply");
   const auto takes = [&](std::size_t i) -> const Spec& {
     return s.in(i < s.inputs.size() ? i : i - s.inputs.size());
   };
@@ -91,7 +95,7 @@ std::vector<Spec> infer_custom(const Signature& s) {
     const Op op = instruction.op;
     require(
         !crosses_places(op) && op != Op::grad && op != Op::rnn && op != Op::gru && op != Op::lstm,
-        "a derivative in a plan cannot use {}", op);
+        "a derivative cannot use {}", op);
   }
   return specs_of(s.inputs.first(count));
 }
@@ -104,8 +108,14 @@ std::vector<Tensor> derive_custom(const Derivation& d) {
   inputs.insert(inputs.end(), d.inputs.begin() + std::ssize(d.outputs), d.inputs.end());
   inputs.insert(inputs.end(), d.gradients.begin(), d.gradients.end());
   std::vector<Tensor> gradients(d.inputs.size());
-  std::ranges::move(replay(s.derivative(), std::move(inputs), 1, d.grad().place()),
-                    gradients.begin() + std::ssize(d.outputs));
+  const Program& derivative = s.derivative();
+  const std::vector<Tensor> results = replay(derivative, std::move(inputs), 1, d.grad().place());
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    // Callers find the forward values that a derivative needs by the instructions that read them.
+    const bool is_forward_value = derivative.outputs[i] < d.inputs.size();
+    gradients[d.outputs.size() + i] =
+        is_forward_value ? reshape(results[i], results[i].shape()) : results[i];
+  }
   return gradients;
 }
 
@@ -119,7 +129,7 @@ Definition define_grad() {
       .name = "grad",
       .min_inputs = 3,
       .max_inputs = Definition::any_number,
-      .fields = {{"outputs", Kind::integer}},
+      .fields = {{"outputs", Kind::integer}, {"create_graph", Kind::integer}},
       .infer = infer_grad,
       .decompose = expand_grad,
   };
@@ -134,24 +144,38 @@ Definition define_custom_function() {
                  {"order", Kind::integer},
                  {"derivative", Kind::program}},
       .infer = infer_custom,
-      .run = pass_on<Op::custom_function>,
+      .run = pass_on,
       .derive_all = derive_custom,
       .keeps = Keeps::both,
   };
 }
 
-// Ends a checkpointed block of a plan, which began with the instruction that made its first input.
-// The other inputs are the block's results. See differentiate().
+// Passes on a result of a checkpointed block of a plan. The block began with the instruction that
+// made the second input. Without that input, the op only keeps the instructions that read it from
+// being merged with others. See differentiate().
 Definition define_checkpoint() {
   return {
       .name = "checkpoint",
-      .min_inputs = 2,
-      .max_inputs = Definition::any_number,
-      .infer = [](const Signature& s) { return specs_of(s.inputs.subspan(1)); },
-      .run = pass_on<Op::checkpoint>,
-      .derive = [](const Derivation& d, std::size_t input) { return d.grad(input - 1); },
-      .constant_inputs = 0b1,
+      .max_inputs = 2,
+      .infer = [](const Signature& s) { return std::vector{s.in(0)}; },
+      .run = pass_on,
+      .derive = [](const Derivation& d, std::size_t) { return d.grad(); },
+      .constant_inputs = 0b10,
   };
+}
+
+void require_second_derivative(Op op, const Attributes& attributes, const Source& source,
+                               Caller at) {
+  if (op != Op::custom_function) return;
+  const CustomSettings::Order order = CustomSettings{{attributes}}.order();
+  if (order == CustomSettings::Order::any) return;
+  fail(fmt::format("grad: custom_function at {} has no second derivative, since {}",
+                   to_string(source),
+                   order == CustomSettings::Order::first
+                       ? "its backward reads a floating tensor that it has captured; make that "
+                         "tensor an input, or compute it in backward"
+                       : "it lies too deep in the derivatives of others"),
+       at);
 }
 
 }  // namespace weft::detail

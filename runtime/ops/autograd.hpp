@@ -24,14 +24,13 @@ struct CustomSettings : Settings {
   const Program& derivative() const { return program(2); }
 };
 
-/// How many of the first inputs of a custom_function or a checkpoint are not among its outputs.
-constexpr std::size_t first_passed_input(Op op) {
-  return op == Op::checkpoint ? 1 : 0;
-}
-
-/// Whether each output of the op is one of its inputs, in order from first_passed_input().
+/// Whether the op's outputs are its first inputs, unchanged.
 constexpr bool passes_values_on(Op op) {
   return op == Op::custom_function || op == Op::checkpoint;
 }
+
+/// Throws unless the derivative of this call of an op can be differentiated again.
+void require_second_derivative(Op op, const Attributes& attributes, const Source& source,
+                               Caller at = Caller());
 
 }  // namespace weft::detail

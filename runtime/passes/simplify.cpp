@@ -13,13 +13,13 @@ constexpr std::size_t most_parts = 256;
 /// 0 is not -0.
 class Key {
  public:
-  Key(const Graph& graph, const Instruction& instruction) {
+  Key(const Graph& graph, const std::vector<Id>& identity, const Instruction& instruction) {
     add(instruction.op);
     for (const Attribute& attribute : instruction.attributes) {
       std::visit([&](const auto& value) { add(value); }, attribute);
     }
     for (const Id id : instruction.inputs) {
-      add(graph.owner[id]);
+      add(identity[id]);
       add(graph.specs[id].shape);
     }
   }
@@ -52,6 +52,7 @@ bool moves_nothing(const Shape& shape, const std::vector<std::int64_t>& axes) {
 bool only_renames(const Graph& graph, const Task& task) {
   switch (task.instruction.op) {
     case Op::reshape:
+    case Op::custom_function:
     case Op::detach: return true;
     case Op::broadcast:
     case Op::slice:
@@ -117,14 +118,23 @@ void skip_stages(Graph& graph) {
 void simplify(Graph& graph) {
   turn_splits_into_slices(graph);
   std::unordered_map<std::string, const Task*> seen;
+  // As `owner`, but a `checkpoint` gives a value of its own: what reads it is repeated on purpose.
+  std::vector<Id> identity = graph.owner;
+  const auto rename = [&](Id value, Id original) {
+    graph.owner[value] = graph.owner[original];
+    identity[value] = identity[original];
+  };
   for (Task& task : graph.tasks) {
     std::vector<Id>& outputs = task.instruction.outputs;
-    if (only_renames(graph, task)) {
+    if (task.is(Op::checkpoint)) {
       graph.owner[outputs[0]] = graph.owner[task.in(0)];
+    } else if (only_renames(graph, task)) {
+      for (std::size_t i = 0; i < outputs.size(); ++i) rename(outputs[i], task.in(i));
     } else {
-      const Task* first = seen.emplace(Key(graph, task.instruction).bytes, &task).first->second;
+      const Key key(graph, identity, task.instruction);
+      const Task* first = seen.emplace(key.bytes, &task).first->second;
       if (first == &task) continue;
-      for (std::size_t i = 0; i < outputs.size(); ++i) graph.owner[outputs[i]] = first->out(i);
+      for (std::size_t i = 0; i < outputs.size(); ++i) rename(outputs[i], first->out(i));
     }
     outputs.clear();
   }

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 #include <weft/ops.hpp>
 
 #include "runtime/autograd/account.hpp"
@@ -8,6 +9,7 @@
 #include "runtime/core/access.hpp"
 #include "runtime/core/recorder.hpp"
 #include "runtime/plan/data.hpp"
+#include "runtime/plan/expansion.hpp"
 #include "runtime/train/average.hpp"
 
 namespace weft {
@@ -37,6 +39,12 @@ void check_unrolling(const Program& program) {
   if (steps <= most) return;
   throw Error(fmt::format("the recurrent layers have {} steps in all, and a plan's limit is {}",
                           steps, most));
+}
+
+void check_grads(const Program& program) {
+  const auto count = std::ranges::count(program.instructions, Op::grad, &Instruction::op);
+  if (std::cmp_less_equal(count, max_grads)) return;
+  throw Error(fmt::format("it calls grad {} times, and a plan's limit is {}", count, max_grads));
 }
 
 Dim batch_size_of(const PlanData& plan, const std::vector<Tensor>& inputs) {
@@ -97,6 +105,7 @@ void PlanData::check() const {
     require(std::ranges::none_of(program->instructions, crosses_places, &Instruction::op),
             "it reaches for another place");
     check_unrolling(*program);
+    check_grads(*program);
   }
 }
 

@@ -105,6 +105,9 @@ class Tracer final : public Recorder {
   }
 
   Id capture(const Tensor& tensor, Caller at) override {
+    if (tensor.cell()->value->recording != 0) {
+      fail("this tensor belongs to the tracing of another plan", at);
+    }
     const auto value_for = [&](auto& ids, const auto& name) {
       const auto [entry, added] = ids.try_emplace(name);
       if (added) entry->second = program.add_value(spec_of(tensor));
@@ -166,6 +169,10 @@ Plan trace(const TensorFunction& function, const std::vector<Port>& inputs, Call
     plan.constants.push_back(fetch(handle_to(value), at));
   }
   checked([&] { plan.check(); });
+  // A `grad` that cannot be carried out is refused now, and not where the plan runs.
+  if (std::ranges::count(plan.training.instructions, Op::grad, &Instruction::op) > 0) {
+    checked([&] { analyze(plan, nullptr); });
+  }
   return Plan(std::make_shared<const PlanData>(std::move(plan)));
 }
 

@@ -4,6 +4,7 @@
 #include <weft/functional.hpp>
 #include <weft/interceptor.hpp>
 
+#include "runtime/ops/autograd.hpp"
 #include "runtime/ops/toolkit.hpp"
 
 namespace weft::detail {
@@ -240,6 +241,12 @@ Vectorized vectorize(const Program& program, const std::vector<PerExample>& inpu
   std::vector<PerExample> values(program.specs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) values[program.inputs[i]] = inputs[i];
   for (const Instruction& instruction : program.instructions) {
+    if (passes_values_on(instruction.op)) {
+      for (std::size_t i = 0; i < instruction.outputs.size(); ++i) {
+        values[instruction.outputs[i]] = values[instruction.inputs[i]];
+      }
+      continue;
+    }
     const Frame frame(instruction.source);
     std::vector<PerExample> operands;
     Tensors outputs;
