@@ -179,6 +179,20 @@ void compute(Stage& stage) {
   w.grad().value().values<float>();
 }
 
+/// Its instructions and its share carry programs, and leave values to be computed again.
+void extend_autograd(Stage& stage) {
+  const Place a = stage.place("a");
+  const CustomFunction reversal([](const Tensor& x) { return x; },
+                                [](const Tensor&, const Tensor&, const Tensor& g) { return -g; });
+  const CustomFunction twice(
+      [](const Tensor& x) { return x; },
+      [&](const Tensor&, const Tensor&, const Tensor& g) { return reversal(g); });
+  const Tensor w = parameter("w", ones({2, 2}).to(a));
+  const Tensor y = checkpoint([&] { return dropout(twice(tanh(w))) * w; });
+  y.retain_grad();
+  sum(y).backward();
+}
+
 /// As RemoteModule does it, on rows that stay private.
 void call_model(Stage& stage, bool brought) {
   const Place a = stage.place("a");
@@ -219,6 +233,7 @@ const auto scenes = std::to_array<void (*)(Stage&)>({
       federate(stage,
                {.strategy = make_shared<Median>(), .compressor = make_shared<Float16Compressor>()});
     },
+    extend_autograd,
 });
 
 // The sides.

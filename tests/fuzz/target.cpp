@@ -15,6 +15,7 @@
 #include "runtime/autograd/usage.hpp"
 #include "runtime/core/context.hpp"
 #include "runtime/plan/data.hpp"
+#include "runtime/plan/expansion.hpp"
 
 namespace weft::fuzz {
 namespace {
@@ -91,6 +92,8 @@ std::filesystem::path file_of(std::string_view bytes) {
 
 bool is_long(const Plan& plan) {
   const auto unrolls = [](const detail::Program& program) {
+    const auto length = static_cast<double>(program.instructions.size());
+    if (detail::expanded_length(program) > length + 2000) return true;
     return std::ranges::any_of(program.instructions, [&](const detail::Instruction& i) {
       return (i.op == Op::rnn || i.op == Op::gru || i.op == Op::lstm) &&
              program.specs[i.inputs[0]].shape[0].factor() > 32;

@@ -158,7 +158,7 @@ BOOST_AUTO_TEST_CASE(kinks_and_poles) {
   const double n = undefined;
   BOOST_TEST(gives([](X x) { return relu(x[0]); }, {{-1, 0, 2, n}}, {0, 0, 2, n}, {{0, 0, 1, 1}}));
   BOOST_TEST(gives([](X x) { return abs(x[0]); }, {{-1, 0, 2}}, {1, 0, 2}, {{-1, 0, 1}}));
-  BOOST_TEST(gives([](X x) { return sign(x[0]); }, {{-3, 0, 2, n}}, {-1, 0, 1, 0}, {{0, 0, 0, 0}}));
+  BOOST_TEST(gives([](X x) { return sign(x[0]); }, {{-3, 0, 2, n}}, {-1, 0, 1, 0}, {}));
   BOOST_TEST(gives([](X x) { return sqrt(x[0]); }, {{0, 4, -1}}, {0, 2, n}, {{inf, 0.25, n}}));
   BOOST_TEST(
       gives([](X x) { return log(x[0]); }, {{0, 2, -1}}, {-inf, 0.6931472, n}, {{inf, 0.5, -1}}));

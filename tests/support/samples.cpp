@@ -61,10 +61,21 @@ void add_creation(List& list) {
 void add_unary(List& list) {
   const DType real = list.real;
   const std::vector<Named> of_numbers{
-      {"neg", [](X x) { return -x[0]; }},           {"abs", [](X x) { return abs(x[0]); }},
-      {"sign", [](X x) { return sign(x[0]); }},     {"relu", [](X x) { return relu(x[0]); }},
-      {"square", [](X x) { return pow(x[0], 2); }}, {"cube", [](X x) { return pow(x[0], 3); }},
+      {"neg", [](X x) { return -x[0]; }},         {"abs", [](X x) { return abs(x[0]); }},
+      {"relu", [](X x) { return relu(x[0]); }},   {"square", [](X x) { return pow(x[0], 2); }},
+      {"cube", [](X x) { return pow(x[0], 3); }},
   };
+  const std::vector<Named> with_no_derivative{
+      {"sign", [](X x) { return sign(x[0]); }},   {"floor", [](X x) { return floor(x[0]); }},
+      {"ceil", [](X x) { return ceil(x[0]); }},   {"round", [](X x) { return round(x[0]); }},
+      {"trunc", [](X x) { return trunc(x[0]); }},
+  };
+  for (const Draw& x :
+       {Draw{real, {rows, 7}}, {real, {}}, {real, {0, 3}}, {int64, {9}}, {uint8, {9}}}) {
+    for (const auto& [name, function] : with_no_derivative) {
+      list.add(name, {x}, x, function, Trait::detached);
+    }
+  }
   const std::vector<Named> of_reals{
       {"exp", [](X x) { return exp(x[0]); }},         {"tanh", [](X x) { return tanh(x[0]); }},
       {"sigmoid", [](X x) { return sigmoid(x[0]); }}, {"sin", [](X x) { return sin(x[0]); }},
@@ -308,6 +319,24 @@ void add_windows(List& list) {
              [](X x) { return max_pool2d(x[0], {1, 2}, {.stride = Size2d(3, 1)}); });
 }
 
+void add_autograd(List& list) {
+  list.reals("grad", {{rows, 3}, {3}}, {rows, 3}, [](X x) {
+    const Tensor point = track_grad(x[0]);
+    return grad(sum(tanh(point * x[1])), point);
+  });
+  list.reals("checkpoint", {{rows, 3}, {3}}, {rows, 3},
+             [](X x) { return checkpoint([&] { return sin(tanh(x[0]) * x[1]); }); });
+  list.reals("custom function", {{rows, 3}, {3}}, {3}, [](X x) {
+    const CustomFunction scaled_mean(
+        [](X in) { return std::vector{mean(in[0] * in[0], 0) * exp(in[1])}; },
+        [](X in, X out, X gradient) {
+          return std::vector{gradient[0] * exp(in[1]) * in[0] * 2 / in[0].size(0),
+                             gradient[0] * out[0]};
+        });
+    return scaled_mean.run(x)[0];
+  });
+}
+
 void add_losses(List& list) {
   const DType real = list.real;
   for (const std::int64_t count : {rows, std::int64_t{1}}) {
@@ -368,6 +397,7 @@ std::vector<Sample> samples(DType real) {
   add_products(list);
   add_windows(list);
   add_losses(list);
+  add_autograd(list);
   add_functional(list);
   return std::move(list.all);
 }

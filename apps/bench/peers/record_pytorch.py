@@ -66,7 +66,7 @@ def elementwise() -> Iterator[Op]:
         {
             "neg": torch.neg,
             "abs": torch.abs,
-            "sign": torch.sign,
+            "sign": lambda x: x.detach().sign(),  # PyTorch gives zeros, and Weft no gradient.
             "relu": torch.relu,
             "tanh": torch.tanh,
             "sigmoid": torch.sigmoid,
@@ -137,6 +137,23 @@ def elementwise() -> Iterator[Op]:
     yield "mul, promoting", torch.mul, [[index(9, 3), real(3)]]
     yield "where", torch.where, [[flags(2, 3), real(3), real(2, 1)]]
     yield "clamp by tensors", torch.clamp, [[real(4, 3), -positive(3), positive()]]
+    yield from each(
+        {
+            "floor": lambda x: x.detach().floor(),
+            "ceil": lambda x: x.detach().ceil(),
+            "round": lambda x: x.detach().round(),
+            "trunc": lambda x: x.detach().trunc(),
+        },
+        [torch.cat([real(4), exactly(-2.5, -1.5, -0.5, 0, 0.5, 1.5, 2.5), unbounded])],
+    )
+    yield from each(
+        {
+            "grad": lambda x, w: torch.autograd.grad((x * w).tanh().sum(), x, create_graph=True)[0],
+            "checkpoint": lambda x, w: (x.tanh() * w).sin(),
+            "custom function": lambda x, w: (x * x).mean(0) * w.exp(),
+        },
+        [real(2, 3), real(3)],
+    )
 
 
 def layout() -> Iterator[Op]:
