@@ -46,15 +46,40 @@ std::string round_line(const RoundResult& round, const Evaluations& evaluations,
   return line;
 }
 
-std::string opening_line(const Job& job, const Participants& participants) {
-  std::int64_t weights = 0;
-  for (const auto& [name, value] : job.training.model.weights()) {
-    weights += std::int64_t{value.numel()};
+/// Moves the named weights out of `weights`, and says how many they are and which.
+std::string take_weights(Weights& weights, const std::vector<std::string>& names,
+                         std::string_view state) {
+  constexpr std::size_t most_named = 4;
+  std::int64_t count = 0;
+  std::string list;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (const auto taken = weights.extract(names[i])) count += std::int64_t{taken.mapped().numel()};
+    if (i < most_named) list += (i == 0 ? ": " : ", ") + printable(names[i]);
   }
-  return fmt::format(
-      "training {} over {} for {}", counted(weights, "weight"),
+  if (names.size() > most_named) {
+    list += " and " + counted(static_cast<std::int64_t>(names.size() - most_named), "more tensor");
+  }
+  return fmt::format("{} {} {}{}", counted(count, "weight"), count == 1 ? "is" : "are", state,
+                     list);
+}
+
+void say_opening_lines(const Job& job, const Participants& participants) {
+  Weights weights = job.training.model.weights();
+  const std::string frozen = take_weights(weights, job.training.model.frozen_weights(), "frozen");
+  std::vector<std::string> missing;
+  if (job.training.allow_missing_gradients) {
+    const BackwardReport report = job.training.gradient_report();
+    for (const MissingGradient& parameter : report.missing) missing.push_back(parameter.name);
+  }
+  const std::string unreached = take_weights(weights, missing, "without a gradient");
+  std::int64_t count = 0;
+  for (const auto& [name, value] : weights) count += std::int64_t{value.numel()};
+  say(fmt::format(
+      "training {} over {} for {}", counted(count, "weight"),
       counted(std::ssize(participants.nodes()), job.simulation ? "simulated site" : "site"),
-      counted(job.rounds(), "round"));
+      counted(job.rounds(), "round")));
+  say(frozen);
+  if (!missing.empty()) say(unreached);
 }
 
 std::string kept_line(const KeptPreparation& kept) {
@@ -180,7 +205,7 @@ struct Records {
 void train_rounds(const Job& job, Federation& federation, std::int64_t first,
                   const std::optional<RowSource>& test_rows, Participants& participants,
                   Records& records) {
-  say(opening_line(job, participants));
+  say_opening_lines(job, participants);
   if (first > 1) say(fmt::format("resuming after round {}", first - 1));
 
   Running<RoundResult> running{Clock::now(), federation.start_round()};

@@ -7,6 +7,8 @@
 namespace weft::onnx {
 namespace {
 
+using Rule = Training::Rule;
+
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
 template <Tensor (*function)(const Tensor&, Caller)>
@@ -14,61 +16,147 @@ Tensor unary(Step& s) {
   return function(s.in(), Caller());
 }
 
+/// `x` with its first axis at that axis of a tensor with `rank` axes.
+Tensor aligned(const Tensor& x, std::int64_t axis, std::int64_t rank) {
+  Shape shape = x.shape();
+  while (axis + rank_of(shape) < rank) shape.push_back(1);
+  return shaped(x, shape);
+}
+
+/// The second input. Before opset 7, attributes say how it broadcasts to the first.
+Tensor second(Step& s) {
+  s.ignore_before(7, "broadcast");
+  if (s.graph.opset >= 7 || !s.node.attributes.contains("axis")) return s.in(1);
+  return aligned(s.in(1), s.axis({}), rank_of(s.value(0).tensor.shape()));
+}
+
 /// For an op of two inputs, or of any number.
 template <Tensor (*function)(const Operand&, const Operand&)>
 Tensor joined(Step& s) {
   Tensor result = s.in();
-  for (std::size_t i = 1; i < s.inputs.size(); ++i) result = function(result, s.in(i));
+  for (std::size_t i = 1; i < s.inputs.size(); ++i) {
+    result = function(result, i == 1 ? second(s) : s.in(i));
+  }
   return result;
 }
 
-/// Rounds towards zero. A larger number is whole already, and might not fit in an integer.
-Tensor truncated(const Tensor& x) {
-  const Tensor is_small = lt(abs(x), 0x1p53);
-  return where(is_small, where(is_small, x, 0).to(DType::int64).to(x.dtype()), x);
+Tensor largest(Step& s) {
+  const bool clamps = s.follows(Rule::clamp) && s.inputs.size() == 2;
+  return clamps ? clamp(s.in(0), s.in(1), {}) : joined<maximum>(s);
 }
 
-Tensor floor_of(const Tensor& x) {
-  const Tensor whole = truncated(x);
-  return where(gt(whole, x), whole - 1, whole);
+Tensor smallest(Step& s) {
+  const bool clamps = s.follows(Rule::clamp) && s.inputs.size() == 2;
+  return clamps ? clamp(s.in(0), {}, s.in(1)) : joined<minimum>(s);
 }
 
 /// Weft divides only floating types, so this is exact up to 2^53.
 Tensor whole_quotient(const Tensor& a, const Tensor& b) {
-  return truncated(a.to(DType::float64) / b.to(DType::float64)).to(a.dtype());
+  return trunc(a.to(DType::float64) / b.to(DType::float64)).to(a.dtype());
 }
 
 Tensor divide(Step& s) {
-  return is_floating(s.in().dtype()) ? s.in(0) / s.in(1) : whole_quotient(s.in(0), s.in(1));
+  const Tensor a = s.in(0);
+  return is_floating(a.dtype()) ? a / second(s) : whole_quotient(a, second(s));
+}
+
+/// What rounding takes from the product of two float64s, by Dekker's method. 0 on an overflow.
+Tensor product_error(const Tensor& a, const Tensor& b) {
+  const auto high_bits = [](const Tensor& x) {
+    const Tensor scaled = x * (0x1p27 + 1);
+    return scaled - (scaled - x);
+  };
+  const Tensor a_high = high_bits(a);
+  const Tensor b_high = high_bits(b);
+  const Tensor a_low = a - a_high;
+  const Tensor b_low = b - b_high;
+  const Tensor error = a_high * b_high - a * b + a_high * b_low + a_low * b_high + a_low * b_low;
+  return where(lt(abs(error), infinity), error, 0);
+}
+
+Tensor differ_in_sign(const Tensor& a, const Tensor& b) {
+  return lt(sign(a) * sign(b), 0);
+}
+
+/// C's fmod of two float64s. It is exact for a quotient up to 2^53.
+Tensor real_remainder(const Tensor& a, const Tensor& b) {
+  const Tensor quotient = trunc(a / b);
+  const Tensor rest = a - quotient * b - product_error(quotient, detach(b));
+  // A quotient just short of a whole number may have been rounded up to it.
+  const Tensor mended = where(differ_in_sign(rest, a), rest + sign(a) * abs(b), rest);
+  return where(lt(abs(a), abs(b)), a, mended);
 }
 
 Tensor modulo(Step& s) {
-  const Tensor a = s.in(0);
-  const Tensor b = s.in(1);
-  Tensor rest = a - whole_quotient(a, b) * b;
-  if (s.flag("fmod")) return rest;
-  return where(lt(sign(rest) * sign(b), 0), rest + b, rest);
+  const bool has_sign_of_a = s.flag("fmod");
+  const DType dtype = s.in().dtype();
+  const bool is_real = is_floating(dtype);
+  const Tensor a = is_real ? s.in(0).to(DType::float64) : s.in(0);
+  const Tensor b = is_real ? s.in(1).to(DType::float64) : s.in(1);
+  Tensor rest = is_real ? real_remainder(a, b) : a - whole_quotient(a, b) * b;
+  if (!has_sign_of_a) rest = where(differ_in_sign(rest, b), rest + b, rest);
+  if (!is_real) return rest;
+  // A zero has a sign too. Subtracting +0 keeps that sign, and the gradient.
+  const Tensor zero = detach(clamp(has_sign_of_a ? a : b, -1, 1)) * 0;
+  return where(eq(rest, 0), zero - (detach(rest) - rest), rest).to(dtype);
+}
+
+/// `root(x)`, with a gradient of 0 where x is 0. PyTorch's norms have that, in place of infinity.
+template <class Root>
+Tensor flat_at_zero(const Tensor& x, const Root& root) {
+  const Tensor is_zero = eq(x, 0);
+  return where(is_zero, 0, root(where(is_zero, 1, x)));
+}
+
+Tensor norm_from_squares(const Tensor& sum) {
+  return flat_at_zero(sum, [](const Tensor& x) { return sqrt(x); });
+}
+
+Tensor square_root(Step& s) {
+  return s.follows(Rule::norm_root) ? norm_from_squares(s.in()) : sqrt(s.in());
+}
+
+/// Whether the exponent of a Pow is one constant between 0 and 1.
+bool is_root(const Step& s) {
+  const Value& exponent = s.value(1);
+  if (exponent.kind != Value::Kind::constant || exponent.tensor.numel() != one) return false;
+  return s.number(1) > 0 && s.number(1) < 1;
 }
 
 Tensor power(Step& s) {
   const Tensor base = s.in(0);
   const DType dtype = base.dtype();
-  if (is_floating(dtype)) return pow(base, s.in(1).to(dtype));
-  const Tensor real = pow(base.to(DType::float64), s.in(1).to(DType::float64));
+  if (is_floating(dtype)) {
+    const auto raised = [exponent = second(s).to(dtype)](const Tensor& x) {
+      return pow(x, exponent);
+    };
+    return s.follows(Rule::norm_root) && is_root(s) ? flat_at_zero(base, raised) : raised(base);
+  }
+  const Tensor real = pow(base.to(DType::float64), second(s).to(DType::float64));
   // A whole result may come out a rounding error too small.
   return (real * (1 + 0x1p-50)).to(dtype);
+}
+
+Tensor logarithm(Step& s) {
+  return s.follows(Rule::log_sigmoid) ? -softplus(-s.in()) : log(s.in());
+}
+
+/// These attributes concern only types of 8 bits or fewer.
+void ignore_rounding(Step& s) {
+  s.ignore("saturate");
+  s.ignore("round_mode");
 }
 
 Tensor cast(Step& s) {
   const std::int64_t to = s.integer("to");
   const auto dtype = dtype_from_number(to);
   support(dtype.has_value(), fmt::format("a cast to type {}", to));
-  s.ignore("saturate");
+  ignore_rounding(s);
   return s.in().to(*dtype);
 }
 
 Tensor cast_like(Step& s) {
-  s.ignore("saturate");
+  ignore_rounding(s);
   return s.in(0).to(s.value(1).tensor.dtype());
 }
 
@@ -79,6 +167,10 @@ Tensor clip(Step& s) {
   };
   const auto least = bound(1, "min");
   const auto most = bound(2, "max");
+  if (s.follows(Rule::hardtanh) && least && most) {
+    const Tensor raised = where(le(s.in(), *least), *least, s.in());
+    return where(ge(raised, *most), *most, raised);
+  }
   return least || most ? clamp(s.in(), least, most) : s.in();
 }
 
@@ -94,6 +186,7 @@ Tensor gelu_node(Step& s) {
 }
 
 Tensor selu(Step& s) {
+  if (s.graph.opset < 6) return elu(s.in(), s.real("alpha", 1.6732)) * s.real("gamma", 1.0507);
   return elu(s.in(), s.real("alpha", 1.6732632423543772)) * s.real("gamma", 1.0507009873554805);
 }
 
@@ -106,16 +199,56 @@ Tensor hard_sigmoid(Step& s) {
   return hardtanh(s.in() * s.real("alpha", 0.2) + s.real("beta", 0.5), 0, 1);
 }
 
+/// Before opset 7, a list of slopes has one for each channel.
 Tensor prelu(Step& s) {
-  const Tensor leaked = s.in(0) * s.in(1);
+  const bool by_channel = s.graph.opset < 7 && s.value(1).tensor.rank() == 1;
+  const Tensor leaked =
+      s.in(0) * (by_channel ? aligned(s.in(1), 1, rank_of(s.in().shape())) : s.in(1));
   return where(gt(s.in(0), 0), s.in(0), leaked);
 }
 
-/// Before opset 13, all the axes from the given one on count as one.
-template <Tensor (*function)(const Tensor&, std::int64_t, Caller)>
-Tensor normalized(Step& s) {
-  if (s.graph.opset >= 13) return function(s.in(), s.axis(-1), Caller());
-  return shaped(function(flatten(s.in(), s.axis(1)), -1, Caller()), s.in().shape());
+/// Calls `function(x, axis)`. Before opset 13, all the axes from the given one on count as one.
+template <class Function>
+Tensor normalized(Step& s, const Function& function) {
+  if (s.graph.opset >= 13) return function(s.in(), s.axis(-1));
+  return shaped(function(flatten(s.in(), s.axis(1)), -1), s.in().shape());
+}
+
+Tensor log_softmax_node(Step& s) {
+  return normalized(s, [](const Tensor& x, std::int64_t axis) { return log_softmax(x, axis); });
+}
+
+/// Whether all along the axis is minus infinity.
+Tensor is_masked(const Tensor& x, std::int64_t axis) {
+  return eq(amax(detach(x), axis, true), -infinity);
+}
+
+/// The mask of an attention tells the same as its scores, and is smaller.
+const Value* mask_of(const Step& s, const Tensor& scores, std::int64_t axis) {
+  const bool is_last = axis == -1 || axis == rank_of(scores.shape()) - 1;
+  const bool fits = s.follows(Rule::attention) && is_last && scores.shape() == s.in().shape() &&
+                    s.value(1).tensor.rank() > 0 && is_floating(s.value(1).tensor.dtype());
+  return fits ? &s.value(1) : nullptr;
+}
+
+Tensor softmax_node(Step& s) {
+  return normalized(s, [&](const Tensor& x, std::int64_t axis) {
+    const bool is_attention = s.follows(Rule::attention);
+    if ((!is_attention && !s.follows(Rule::checked_softmax)) || x.numel() == Dim(0)) {
+      return softmax(x, axis);
+    }
+    const Value* mask = mask_of(s, x, axis);
+    const auto masks_no_row = [&] {
+      const Eagerly eagerly;
+      return !amax(is_masked(mask->tensor, -1)).item<bool>();
+    };
+    if (mask != nullptr && mask->kind == Value::Kind::constant && masks_no_row()) {
+      return softmax(x, axis);
+    }
+    const Tensor masked = mask != nullptr ? is_masked(mask->tensor, -1) : is_masked(x, axis);
+    const double result = is_attention ? 0 : std::numeric_limits<double>::quiet_NaN();
+    return where(masked, result, softmax(where(masked, 0, x), axis));
+  });
 }
 
 template <Tensor (*function)(const Tensor&, std::int64_t, bool, Caller)>
@@ -134,14 +267,17 @@ class Reduction {
   explicit Reduction(Step& s)
       : axes_(from_front(s.integers(1, "axes"), rank_of(s.in().shape()))),
         keepdim_(s.flag("keepdims", true)),
-        idle_(s.flag("noop_with_empty_axes") && axes_.empty()) {}
+        idle_(s.flag("noop_with_empty_axes") && axes_.empty()),
+        takes_first_(s.follows(Rule::first_extreme) && axes_.size() == 1) {}
 
   Tensor sum(const Tensor& x) const { return idle_ ? x : weft::sum(x, axes_, keepdim_); }
   Tensor mean(const Tensor& x) const { return idle_ ? x : weft::mean(x, axes_, keepdim_); }
   Tensor max(const Tensor& x) const {
+    if (takes_first_) return picked(x, argmax(detach(x), axes_[0], true));
     return idle_ ? x : amax(or_only(x, -infinity), axes_, keepdim_);
   }
   Tensor min(const Tensor& x) const {
+    if (takes_first_) return picked(x, argmin(detach(x), axes_[0], true));
     return idle_ ? x : amin(or_only(x, infinity), axes_, keepdim_);
   }
 
@@ -175,12 +311,18 @@ class Reduction {
     return axes_.empty() || std::ranges::binary_search(axes_, axis);
   }
 
+  Tensor picked(const Tensor& x, const Tensor& positions) const {
+    const Tensor kept = gather(x, axes_[0], positions);
+    return keepdim_ ? kept : squeeze(kept, axes_[0]);
+  }
+
   /// Gives each empty axis that is reduced one element, which ONNX takes as the result.
   Tensor or_only(Tensor x, double element) const {
     for (std::int64_t axis = 0; axis < rank_of(x.shape()); ++axis) {
-      if (reduces(axis) && x.shape()[axis] == Dim(0) && is_floating(x.dtype())) {
-        x = full(with_length(x.shape(), axis, 1), element, x.dtype());
-      }
+      if (!reduces(axis) || x.shape()[axis] != Dim(0)) continue;
+      const Shape shape = with_length(x.shape(), axis, 1);
+      if (is_floating(x.dtype())) x = full(shape, element, x.dtype());
+      if (x.dtype() == DType::boolean) x = full(shape, element > 0, x.dtype());
     }
     return x;
   }
@@ -188,6 +330,7 @@ class Reduction {
   Integers axes_;
   bool keepdim_;
   bool idle_;
+  bool takes_first_;
 };
 
 }  // namespace
@@ -202,7 +345,7 @@ Converters arithmetic_ops() {
       {"ArgMin", {position_of<argmin>}},
       {"Cast", {cast}},
       {"CastLike", {cast_like}},
-      {"Ceil", {[](Step& s) { return -floor_of(-s.in()); }}},
+      {"Ceil", {unary<ceil>}},
       {"Celu", {celu}},
       {"Clip", {clip}},
       {"Cos", {unary<cos>}},
@@ -211,7 +354,7 @@ Converters arithmetic_ops() {
       {"Equal", {joined<eq>}},
       {"Erf", {unary<erf>}},
       {"Exp", {unary<exp>}},
-      {"Floor", {[](Step& s) { return floor_of(s.in()); }}},
+      {"Floor", {unary<floor>}},
       {"Gelu", {gelu_node}},
       {"Greater", {joined<gt>}},
       {"GreaterOrEqual", {joined<ge>}},
@@ -222,11 +365,11 @@ Converters arithmetic_ops() {
       {"LeakyRelu", {[](Step& s) { return leaky_relu(s.in(), s.real("alpha", 0.01)); }}},
       {"Less", {joined<lt>}},
       {"LessOrEqual", {joined<le>}},
-      {"Log", {unary<log>}},
-      {"LogSoftmax", {normalized<log_softmax>}},
-      {"Max", {joined<maximum>}},
+      {"Log", {logarithm}},
+      {"LogSoftmax", {log_softmax_node}},
+      {"Max", {largest}},
       {"Mean", {[](Step& s) { return joined<(weft::operator+)>(s) / s.inputs.size(); }}},
-      {"Min", {joined<minimum>}},
+      {"Min", {smallest}},
       {"Mish", {[](Step& s) { return s.in() * tanh(softplus(s.in())); }}},
       {"Mod", {modulo}},
       {"Mul", {joined<(weft::operator*)>}},
@@ -237,7 +380,8 @@ Converters arithmetic_ops() {
       {"Pow", {power}},
       {"Reciprocal", {[](Step& s) { return 1 / s.in(); }}},
       {"ReduceL1", {[](Step& s) { return Reduction(s).sum(abs(s.in())); }, axes}},
-      {"ReduceL2", {[](Step& s) { return sqrt(Reduction(s).sum(pow(s.in(), 2))); }, axes}},
+      {"ReduceL2",
+       {[](Step& s) { return norm_from_squares(Reduction(s).sum(pow(s.in(), 2))); }, axes}},
       {"ReduceLogSum", {[](Step& s) { return log(Reduction(s).sum(s.in())); }, axes}},
       {"ReduceLogSumExp", {[](Step& s) { return Reduction(s).log_sum_exp(s.in()); }, axes}},
       {"ReduceMax", {[](Step& s) { return Reduction(s).max(s.in()); }, axes}},
@@ -247,14 +391,15 @@ Converters arithmetic_ops() {
       {"ReduceSum", {[](Step& s) { return Reduction(s).sum(s.in()); }, axes}},
       {"ReduceSumSquare", {[](Step& s) { return Reduction(s).sum(pow(s.in(), 2)); }, axes}},
       {"Relu", {unary<relu>}},
+      {"Round", {unary<round>}},
       {"Selu", {selu}},
       {"Sigmoid", {unary<sigmoid>}},
       {"Sign", {unary<sign>}},
       {"Sin", {unary<sin>}},
-      {"Softmax", {normalized<softmax>}},
+      {"Softmax", {softmax_node}},
       {"Softplus", {[](Step& s) { return softplus(s.in()); }}},
       {"Softsign", {[](Step& s) { return s.in() / (abs(s.in()) + 1); }}},
-      {"Sqrt", {unary<sqrt>}},
+      {"Sqrt", {square_root}},
       {"Sub", {joined<(weft::operator-)>}},
       {"Sum", {joined<(weft::operator+)>}},
       {"Tanh", {unary<tanh>}},

@@ -8,6 +8,7 @@
 #include "runtime/core/access.hpp"
 #include "runtime/data/summary.hpp"
 #include "runtime/onnx/gates.hpp"
+#include "runtime/onnx/notes.hpp"
 #include "runtime/ops/toolkit.hpp"
 #include "runtime/plan/data.hpp"
 
@@ -32,7 +33,8 @@ const std::map<Op, const char*> twins{
     {Op::add, "Add"},     {Op::sub, "Sub"},     {Op::mul, "Mul"},
     {Op::div, "Div"},     {Op::pow, "Pow"},     {Op::maximum, "Max"},
     {Op::minimum, "Min"}, {Op::equal, "Equal"}, {Op::less_equal, "LessOrEqual"},
-    {Op::less, "Less"},   {Op::where, "Where"},
+    {Op::less, "Less"},   {Op::where, "Where"}, {Op::floor, "Floor"},
+    {Op::ceil, "Ceil"},   {Op::round, "Round"},
 };
 
 Integers counting(std::int64_t first, std::int64_t stop) {
@@ -44,6 +46,11 @@ Integers counting(std::int64_t first, std::int64_t stop) {
 /// ONNX lists the padding before each axis, and then that after each.
 Integers on_both_sides(const Integers& padding) {
   return {padding[0], padding[1], padding[0], padding[1]};
+}
+
+Role role_of(detail::Leaf::Role role) {
+  if (role == detail::Leaf::Role::buffer) return Role::buffer;
+  return role == detail::Leaf::Role::frozen ? Role::frozen : Role::parameter;
 }
 
 class Exporter {
@@ -58,10 +65,9 @@ class Exporter {
       graph_.inputs.push_back(input);
     }
     const Weights values = plan.weights();
+    for (std::string& name : plan.frozen_weights()) frozen_.insert(std::move(name));
     for (const auto& weight : data.weights) {
-      const bool is_buffer = weight.role == detail::Leaf::Role::buffer;
-      graph_.initializers[weight.name] = {values.at(weight.name),
-                                          is_buffer ? Role::buffer : Role::parameter};
+      graph_.initializers[weight.name] = {values.at(weight.name), role_of(weight.role)};
       names_.push_back(weight.name);
     }
     for (const auto& array : data.constants) names_.push_back(constant(detail::wrap(array)));
@@ -103,6 +109,13 @@ class Exporter {
 
   std::string add(const std::string& op, Names inputs, Options options = {}) {
     return add_several(op, std::move(inputs), std::move(options), 1)[0];
+  }
+
+  /// The same value, from a node that tells Weft's importer how it trains.
+  std::string noted(const std::string& x, const char* training) {
+    std::string name = add("Identity", {x});
+    graph_.nodes.back().metadata[training_key] = training;
+    return name;
   }
 
   std::string constant(const Tensor& value) {
@@ -200,7 +213,11 @@ class Exporter {
 
   Names batch_norm_layer(const Names& in, const Settings& s) {
     Options options{{"momentum", 1 - s.real(1)}, {"epsilon", s.real(2)}};
-    if (s.integer(0) == 0) return {add("BatchNormalization", in, options), in[3], in[4]};
+    if (s.integer(0) == 0) {
+      const std::string y = add("BatchNormalization", in, options);
+      if (frozen_.contains(in[3])) graph_.nodes.back().metadata[training_key] = evaluation_note;
+      return {y, in[3], in[4]};
+    }
     options["training_mode"] = std::int64_t{1};
     // ONNX's running variance is another than Weft's, so the new statistics get no names.
     return {add_several("BatchNormalization", in, options, 3)[0]};
@@ -262,7 +279,16 @@ class Exporter {
         const std::string count = reshaped(lengths({out.shape.numel()}), {});
         return {reshaped(add("Range", {number(0), count, number(1)}), out.shape)};
       }
-      case Op::detach: return in;
+      case Op::detach: return {noted(in[0], detach_note)};
+      case Op::custom_function:
+        in.resize(instruction.outputs.size());
+        for (std::string& name : in) name = noted(name, custom_function_note);
+        return in;
+      case Op::checkpoint: return {in[0]};
+      case Op::trunc: {
+        const std::string is_negative = add("Less", {in[0], constant(zeros({}, out.dtype))});
+        return {add("Where", {is_negative, add("Ceil", in), add("Floor", in)})};
+      }
       case Op::cast: return {cast(in[0], out.dtype)};
       case Op::log1p: return {add("Log", {add("Add", {in[0], constant(ones({}, out.dtype))})})};
       case Op::not_equal: return {add("Not", {elementwise("Equal", in, spec(0), out)})};
@@ -325,6 +351,7 @@ class Exporter {
   Graph graph_;
   Names names_;  ///< Of the program's values, by id.
   std::set<std::string> taken_;
+  std::set<std::string> frozen_;
   std::string batch_size_;
 };
 

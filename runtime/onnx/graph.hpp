@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -12,6 +13,7 @@
 #include <variant>
 #include <vector>
 #include <weft/plan.hpp>
+#include <weft/source.hpp>
 
 namespace weft::onnx {
 
@@ -22,6 +24,34 @@ using Names = std::vector<std::string>;
 using Attribute = std::variant<std::monostate, std::int64_t, double, std::string, Tensor, Integers,
                                std::vector<double>, Names>;
 
+/// ONNX's `metadata_props`. notes.hpp reads those of PyTorch and of Weft.
+using Metadata = std::map<std::string, std::string, std::less<>>;
+
+/// How a node trains, where ONNX's op does not tell it. The file's notes or its nodes do.
+struct Training {
+  enum class Rule : std::uint8_t {
+    plain,
+    evaluation_mode,  ///< A BatchNormalization or Dropout that stays in that mode.
+    norm_root,        ///< A Sqrt or Pow of a norm. Its gradient at 0 is 0.
+    checked_softmax,  ///< A Softmax whose NaNs are replaced later. Those rows pass no gradient.
+    attention,        ///< A Softmax that gives zeros where its second input masks a whole row.
+    attention_mask,   ///< A Where whose lowest finite number stands for minus infinity.
+    hardtanh,         ///< A Clip whose gradient is 0 at a bound.
+    clamp,            ///< A Max or Min whose first input gets all the gradient at a tie.
+    first_extreme,    ///< A ReduceMax or ReduceMin whose gradient goes to the first of equals.
+    log_sigmoid,      ///< A Log whose input is that of the Sigmoid which came before it.
+  };
+
+  Rule rule = Rule::plain;
+  bool detaches_outputs = false;
+  std::set<std::size_t> detached_inputs;
+  std::optional<Source> detached_at;  ///< The line of Python that called detach.
+
+  // For a Gather, as in PyTorch's embedding.
+  std::optional<std::int64_t> padding_index;
+  bool scales_by_frequency = false;
+};
+
 struct Node {
   std::string op;  ///< With its domain in front, unless that is ONNX's own.
   Names inputs;    ///< An empty name stands for one that is left out.
@@ -29,15 +59,22 @@ struct Node {
   std::map<std::string, Attribute> attributes;
   std::string name;
   int number = 0;  ///< Its position in the file, from 1.
+  Metadata metadata;
+  Training training;
 };
 
 struct Initializer {
   /// ONNX has no such notion, but PyTorch's newer exporter makes a note of it, and so does Weft.
-  enum class Role : std::uint8_t { unknown, parameter, buffer, constant };
+  enum class Role : std::uint8_t { unknown, parameter, frozen, buffer, constant };
 
   Tensor value;
   Role role = Role::unknown;
+  Metadata metadata;  ///< Only read.
 };
+
+/// That of ONNX 1.24. A newer opset may give an op another meaning, so it is refused.
+inline constexpr std::int64_t newest_opset = 29;
+inline constexpr std::size_t max_name = 512;
 
 struct Graph {
   std::int64_t opset = 0;
@@ -49,8 +86,10 @@ struct Graph {
   std::vector<Node> nodes;
   /// What was left out because Weft lacks it, such as "the type FLOAT16".
   std::set<std::string> unsupported;
-  /// The names of the weights before the export, if PyTorch's newer exporter has noted them.
-  std::set<std::string> state_dict;
+  std::string producer;  ///< Only read.
+  Metadata metadata;     ///< Only read.
+  /// The new value of each buffer that a step of training changes, other than batch norm's.
+  std::map<std::string, std::string> buffer_updates;
   /// As JSON, to be written with a model of raw data.
   std::string preparation;
 };

@@ -83,17 +83,33 @@ std::vector<Value> evaluate(Step& step) {
   return convert(step, converter, Kind::computed);
 }
 
+/// Stops the gradient at a value.
+void cut(Value& value) {
+  if (value.kind != Kind::computed) return;
+  const auto detached = [](const Tensor& x) {
+    return x.defined() && is_floating(x.dtype()) ? detach(x) : x;
+  };
+  value.tensor = detached(value.tensor);
+  value.unexpanded = detached(value.unexpanded);
+  if (value.sequence == nullptr) return;
+  std::vector<Tensor> parts = *value.sequence;
+  for (Tensor& part : parts) part = detached(part);
+  value.sequence = std::make_shared<const std::vector<Tensor>>(std::move(parts));
+}
+
 class Importer {
  public:
   Importer(const Graph& graph, std::string file) : graph_(graph), file_(std::move(file)) {
     const Caller at(file_.c_str(), 0);
     for (const auto& [name, initializer] : graph.initializers) {
-      const auto& [value, role] = initializer;
+      const Tensor& value = initializer.value;
+      const Role role = initializer.role;
       if (role == Role::constant) {
         start_[name] = {value, Kind::constant};
         continue;
       }
-      const Tensor weight = role == Role::buffer ? buffer(name, value) : parameter(name, value, at);
+      Tensor weight = role == Role::buffer ? buffer(name, value) : parameter(name, value, at);
+      if (role == Role::frozen) weight.set_requires_grad(false);
       start_[name] = {weight};
       roster_.cells.emplace_back(weight.cell());
     }
@@ -106,7 +122,8 @@ class Importer {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       define(graph_.inputs[i].name, {.tensor = inputs[i], .row_length = 1});
     }
-    for (const Node& node : graph_.nodes) run(node, recorder.traces_training().value_or(false));
+    const bool training = recorder.traces_training().value_or(false);
+    for (const Node& node : graph_.nodes) run(node, training);
 
     const Node none;
     Step outputs(graph_, none, false);
@@ -114,7 +131,13 @@ class Importer {
       require(find(output.name).sequence == nullptr, "a sequence as an output is not supported");
       outputs.inputs.push_back(find(output.name));
     }
-    return outputs.all();
+    std::vector<Tensor> results = outputs.all();
+    if (training && !graph_.buffer_updates.empty()) {
+      // An output may be a buffer itself, whose old value is meant.
+      for (Tensor& result : results) result = reshape(result, result.shape());
+      update_buffers();
+    }
+    return results;
   }
 
  private:
@@ -126,6 +149,18 @@ class Importer {
 
   void define(const std::string& name, const Value& value) {
     require(values_.emplace(name, value).second, "\"{}\" is defined twice", name);
+  }
+
+  void update_buffers() {
+    std::map<std::string, Tensor> updates;
+    for (const auto& [name, update] : graph_.buffer_updates) {
+      const Value& value = find(update);
+      require(value.kind != Kind::lengths && value.tensor.defined() &&
+                  detail::spec_of(value.tensor) == detail::spec_of(start_.at(name).tensor),
+              "\"{}\" does not fit the buffer \"{}\", whose new value it is", update, name);
+      updates[name] = detach(value.tensor);
+    }
+    for (const auto& [name, value] : updates) start_.at(name).tensor.assign(value);
   }
 
   void run(const Node& node, bool training) {
@@ -150,10 +185,11 @@ class Importer {
   }
 
   std::vector<Value> outputs_of(const Node& node, bool training) const {
-    Step step(graph_, node, training);
+    Step step(graph_, node, training && node.training.rule != Training::Rule::evaluation_mode);
     for (const std::string& name : node.inputs) {
       step.inputs.push_back(name.empty() ? Value{{}, Kind::constant} : find(name));
     }
+    for (const std::size_t input : node.training.detached_inputs) cut(step.inputs.at(input));
     // CastLike reads only the type of its second input.
     if (node.op == "CastLike") {
       const Eagerly eagerly;
@@ -163,7 +199,15 @@ class Importer {
     if (graph_.exported_batch) spread_over_rows(step);
     std::vector<Value> outputs = evaluate(step);
     if (graph_.exported_batch) follow_rows(step, outputs);
+    step.ignore_before(6, "consumed_inputs");
     step.check_attributes();
+    if (node.training.detaches_outputs) {
+      std::optional<detail::Frame> frame;
+      if (const auto& line = node.training.detached_at) {
+        frame.emplace(std::make_shared<const Source>(*line));
+      }
+      for (Value& output : outputs) cut(output);
+    }
     return outputs;
   }
 
@@ -205,9 +249,17 @@ Plan load(const std::filesystem::path& path) {
   require(graph.opset > 0 || !unsupported(graph).empty(), "it names no version of ONNX's ops");
   require(!graph.outputs.empty(), "it has no output");
   join_masks(graph);
+  Names warnings;
+  const auto warn = [&](const Names& more) {
+    warnings.insert(warnings.end(), more.begin(), more.end());
+  };
+  warn(keep_modes(graph));
+  warn(follow_calls(graph));
+  guard_gradients(graph);
   prune(graph);
   refuse_unsupported(graph);
-  Names warnings = assign_roles(graph);
+  warn(assign_roles(graph));
+  warn(find_omissions(graph));
 
   const std::string file = path.filename();
   const bool is_fixed = std::ranges::all_of(graph.inputs, &Shape::is_fixed, &Port::shape);
@@ -220,8 +272,8 @@ Plan load(const std::filesystem::path& path) {
   }
   if (!plan) plan = trace_graph(graph, file);
   for (const std::string& warning : warnings) {
-    detail::log(LogLevel::warning,
-                fmt::format("{}: {}; docs/onnx.md shows how to export it", path.string(), warning));
+    detail::log(LogLevel::warning, fmt::format("{}: {}; docs/onnx.md shows how to export it",
+                                               path.string(), detail::printable(warning)));
   }
   return *plan;
 }

@@ -5,18 +5,23 @@
 #include <limits>
 
 #include "runtime/onnx/gates.hpp"
+#include "runtime/onnx/import.hpp"
 #include "runtime/onnx/step.hpp"
 
 namespace weft::onnx {
 namespace {
 
 Tensor gemm(Step& s) {
-  require(s.in(0).rank() == 2 && s.in(1).rank() == 2, "needs two matrices");
-  const Tensor a = s.flag("transA") ? transpose(s.in(0), 0, 1) : s.in(0);
+  const std::size_t rank = s.in(0).rank();
+  // From opset 29 on, the first input may have other numbers of axes.
+  const bool is_general = s.graph.opset >= 29;
+  require((is_general ? rank > 0 : rank == 2) && s.in(1).rank() == 2, "needs two matrices");
+  s.ignore_before(7, "broadcast");
+  const Tensor a = s.flag("transA") && rank > 1 ? transpose(s.in(0), -2, -1) : s.in(0);
   const Tensor b = s.in(1);
-  const std::optional<Tensor> c = s.maybe(2);
   const double alpha = s.real("alpha", 1);
   const double beta = s.real("beta", 1);
+  const std::optional<Tensor> c = is_general && beta == 0 ? std::nullopt : s.maybe(2);
   const bool transposed = s.flag("transB");
   if (transposed && alpha == 1 && beta == 1 && c && c->shape() == Shape{b.size(0)}) {
     return linear(a, b, c);
@@ -158,16 +163,18 @@ Tensor global_pool(Step& s) {
   return axes.empty() ? s.in() : reduce(s.in(), axes, true, Caller());
 }
 
-// Norms and dropout. The plan's mode decides what they do, and not the mode of the export.
+// Norms and dropout. Step::training decides what they do, and not the mode of the export.
 
 Tensor batch_norm_node(Step& s) {
   BatchNormOptions options{s.training, 1 - s.real("momentum", 0.9), s.real("epsilon", 1e-5)};
   Tensor mean = s.in(3);
   Tensor variance = s.in(4);
-  const bool exported_training = s.flag("training_mode");
+  s.flag("training_mode");  // Checks its kind.
+  s.ignore_before(7, "is_test");
+  support(s.graph.opset >= 9 || s.flag("spatial", true), "spatial = 0");
   // Only buffers can follow the batches. Without them there is one mode, the file's.
   if (mean.name().empty() || variance.name().empty()) {
-    options.training = exported_training;
+    options.training = uses_batch_statistics(s.node, s.graph.opset);
     mean = reshape(mean, mean.shape());
     variance = reshape(variance, variance.shape());
   }
@@ -200,9 +207,11 @@ Tensor instance_norm(Step& s) {
 Tensor dropout_node(Step& s) {
   const double ratio = s.has(1) ? s.number(1) : s.real("ratio", 0.5);
   s.ignore("seed");
+  s.ignore_before(7, "is_test");
   if (!s.wants(1)) return dropout(s.in(), ratio, s.training);
   const Tensor scale = dropout(ones_like(s.in()), ratio, s.training);
-  s.more.push_back(ne(scale, 0));
+  const Tensor kept = ne(scale, 0);
+  s.more.push_back(s.graph.opset < 10 ? kept.to(scale.dtype()) : kept);
   return s.in() * scale;
 }
 
@@ -292,6 +301,7 @@ Tensor recurrent(Step& s) {
   const std::string way = s.text("direction", "forward");
   support(way == "forward" || way == "reverse" || way == "bidirectional", "the direction " + way);
   const bool batch_first = s.flag("layout");
+  s.ignore_before(7, "output_sequence");
   s.ignore("hidden_size");  // The weights tell it.
   const Tensor x = batch_first ? transpose(s.in(), 0, 1) : s.in();
   const std::int64_t state_axis = batch_first ? 1 : 0;

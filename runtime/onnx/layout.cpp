@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
+#include <utility>
 
 #include "runtime/onnx/rows.hpp"
 #include "runtime/onnx/step.hpp"
@@ -35,6 +37,7 @@ Tensor constant_of_shape(Step& s) {
 }
 
 Tensor range(Step& s) {
+  s.ignore("stash_type");  // It concerns only floats of 16 bits.
   const double start = s.number(0);
   const double delta = s.number(2);
   if (s.setting(1).kind == Value::Kind::lengths) {
@@ -48,9 +51,28 @@ Tensor range(Step& s) {
   return steps.to(s.in(0).dtype()) * reshape(s.in(2), {}) + reshape(s.in(0), {});
 }
 
+/// A list that is an attribute before `opset`, and an input from then on.
+Dims list_of(Step& s, std::int64_t opset, std::size_t input, const std::string& attribute) {
+  if (s.graph.opset >= opset || s.has(input)) return s.dims(input);
+  const auto numbers = s.find<Integers>(attribute);
+  require(numbers.has_value(), "the attribute {} is missing", attribute);
+  return {numbers->begin(), numbers->end()};
+}
+
+/// The same for one that may not depend on the batch size.
+Integers integers_of(Step& s, std::int64_t opset, std::size_t input, const std::string& attribute) {
+  if (s.graph.opset >= opset || s.has(input)) return s.integers(input);
+  const Dims numbers = list_of(s, opset, input, attribute);
+  return {numbers.begin(), numbers.end()};
+}
+
+Tensor concat(Step& s) {
+  return cat(s.all(), s.axis(s.graph.opset < 4 ? std::optional(1) : std::nullopt));
+}
+
 Tensor reshape_node(Step& s) {
   const Tensor x = s.in();
-  Shape shape = shape_from(s.dims(1));
+  Shape shape = shape_from(list_of(s, 5, 1, "shape"));
   const bool copies = !s.flag("allowzero");
   for (std::size_t i = 0; i < std::min(shape.rank(), x.rank()); ++i) {
     if (copies && shape[i] == Dim(0)) shape[i] = x.shape()[i];
@@ -101,6 +123,7 @@ Tensor expand(Step& s) {
 }
 
 Tensor tile(Step& s) {
+  support(s.graph.opset >= 6, "its form before opset 6");
   Tensor x = s.in();
   const Dims repeats = s.dims(1);
   require(repeats.size() == x.rank(), "needs a count for each axis of {}", x.shape());
@@ -139,9 +162,10 @@ Tensor slice_axis(const Tensor& x, std::int64_t axis, std::int64_t start, Dim en
 
 Tensor slice_node(Step& s) {
   Tensor x = s.in();
-  const Integers starts = s.integers(1);
-  const Dims ends = s.dims(2);
-  const Integers axes = s.has(3) ? s.integers(3) : first_axes(std::ssize(starts));
+  const Integers starts = integers_of(s, 10, 1, "starts");
+  const Dims ends = list_of(s, 10, 2, "ends");
+  const bool has_axes = s.has(3) || (s.graph.opset < 10 && s.node.attributes.contains("axes"));
+  const Integers axes = has_axes ? integers_of(s, 10, 3, "axes") : first_axes(std::ssize(starts));
   const Integers steps = s.has(4) ? s.integers(4) : Integers(starts.size(), 1);
   require(
       ends.size() == starts.size() && axes.size() == starts.size() && steps.size() == starts.size(),
@@ -200,16 +224,41 @@ Tensor positions(const Step& s, std::int64_t axis) {
   return where(lt(index, 0), index + s.in().size(axis), index);
 }
 
+/// How often each of the indices, which are less than `length`, occurs among them.
+Tensor frequencies(const Tensor& index, std::int64_t length, DType dtype) {
+  const Tensor list = shaped(index, {index.numel()});
+  const Tensor counts =
+      detail::apply(Op::scatter_add, {ones(list.shape(), dtype), list}, {std::int64_t{0}, length});
+  return shaped(index_select(counts, 0, list), index.shape());
+}
+
+/// PyTorch's embedding, whose options change only the gradient.
+Tensor look_up(const Step& s, const Tensor& index) {
+  const Tensor table = s.in();
+  const Training& options = s.node.training;
+  Tensor rows = embedding(index, table);
+  if (!is_floating(rows.dtype())) return rows;
+  if (options.scales_by_frequency && s.training) {
+    const Tensor counts = frequencies(index, table.size(0), rows.dtype());
+    const Tensor fixed = detach(rows);
+    rows = fixed + (rows - fixed) / unsqueeze(counts, -1);
+  }
+  if (!options.padding_index) return rows;
+  return where(unsqueeze(eq(index, *options.padding_index), -1), detach(rows), rows);
+}
+
 Tensor gather_node(Step& s) {
   const Tensor x = s.in();
   const std::int64_t axis = s.axis(0);
+  const bool is_table = axis == 0 && x.rank() == 2;
+  if (is_table && s.node.training.padding_index) return look_up(s, positions(s, axis));
   const Shape shape = spliced(x.shape(), axis, axis + 1, s.value(1).tensor.shape());
   if (s.value(1).kind == Value::Kind::constant && s.in(1).numel() == one &&
       x.size(axis).is_fixed()) {
     return shaped(select(x, axis, s.integers(1)[0]), shape);
   }
   const Tensor index = positions(s, axis);
-  if (axis == 0 && x.rank() == 2) return embedding(index, x);
+  if (is_table) return look_up(s, index);
   return shaped(index_select(x, axis, shaped(index, {index.numel()})), shape);
 }
 
@@ -224,6 +273,25 @@ Tensor gather_elements(Step& s) {
   return gather(x, axis, index);
 }
 
+/// Takes the negative paddings off an axis, and leaves in `before` and `after` what is to be added.
+Tensor cropped(const Tensor& x, std::int64_t axis, std::int64_t& before, std::int64_t& after) {
+  constexpr std::int64_t most = std::int64_t{1} << 44U;
+  support(x.size(axis).is_fixed(), "cropping an axis that depends on the batch size");
+  const std::int64_t length = x.size(axis);
+  require(std::min(before, after) >= -most && std::max(before, after) <= most &&
+              length + before + after >= 0,
+          "axis {} of {} cannot be padded by {} and {}", axis, x.shape(), before, after);
+  const std::int64_t start = std::max<std::int64_t>(-before, 0);
+  const std::int64_t stop = length + std::min<std::int64_t>(after, 0);
+  if (start > stop) {
+    after += length + std::exchange(before, 0);
+    return slice(x, axis, 0, 0);
+  }
+  before = std::max<std::int64_t>(before, 0);
+  after = std::max<std::int64_t>(after, 0);
+  return slice(x, axis, start, stop);
+}
+
 Tensor pad_node(Step& s) {
   using enum PadOptions::Mode;
   const std::map<std::string, PadOptions::Mode> modes{
@@ -232,15 +300,35 @@ Tensor pad_node(Step& s) {
   support(modes.contains(mode), "the mode " + mode);
   const std::int64_t rank = rank_of(s.in().shape());
   const Integers axes = s.has(3) ? s.integers(3) : first_axes(rank);
-  const Integers pads = s.integers(1);
+  const Integers pads = integers_of(s, 11, 1, s.graph.opset < 2 ? "paddings" : "pads");
   require(pads.size() == 2 * axes.size(), "needs two paddings for each axis");
+  const double value = s.has(2) ? s.number(2) : s.graph.opset < 11 ? s.real("value", 0) : 0;
+
+  // Unlike Weft's pad, ONNX's crops first, and then reflects or wraps what is left.
+  Tensor x = s.in();
   Integers amounts(2 * rank);
   for (std::size_t i = 0; i < axes.size(); ++i) {
-    const std::int64_t from_back = rank - 1 - from_front(axes[i], rank);
-    amounts[2 * from_back] = pads[i];
-    amounts[2 * from_back + 1] = pads[i + axes.size()];
+    const std::int64_t axis = from_front(axes[i], rank);
+    std::int64_t& before = amounts[2 * (rank - 1 - axis)];
+    std::int64_t& after = amounts[2 * (rank - 1 - axis) + 1];
+    before = pads[i];
+    after = pads[i + axes.size()];
+    if (before < 0 || after < 0) x = cropped(x, axis, before, after);
   }
-  return pad(s.in(), amounts, {modes.at(mode), s.has(2) ? s.number(2) : 0});
+  return pad(x, amounts, {modes.at(mode), value});
+}
+
+/// The newer exporter masks an attention with the lowest finite number, which unlike PyTorch's
+/// minus infinity lets a fully masked query attend to every key.
+Tensor where_node(Step& s) {
+  const Value& other = s.value(2);
+  const bool masks = s.follows(Training::Rule::attention_mask) &&
+                     other.kind == Value::Kind::constant && other.tensor.numel() == one &&
+                     s.number(2) <= std::numeric_limits<float>::lowest() &&
+                     is_floating(other.tensor.dtype());
+  if (!masks) return where(s.in(0), s.in(1), s.in(2));
+  const double lowest = -std::numeric_limits<double>::infinity();
+  return where(s.in(0), s.in(1), full(other.tensor.shape(), lowest, other.tensor.dtype()));
 }
 
 Tensor trilu(Step& s) {
@@ -254,7 +342,7 @@ Tensor trilu(Step& s) {
 
 Converters layout_ops() {
   return {
-      {"Concat", {[](Step& s) { return cat(s.all(), s.axis({})); }, 0, Converter::every}},
+      {"Concat", {concat, 0, Converter::every}},
       {"Constant", {constant_node}},
       {"ConstantOfShape", {constant_of_shape, 0b1}},
       {"Expand", {expand, 0b10, 0b1}},
@@ -276,7 +364,7 @@ Converters layout_ops() {
       {"Transpose", {transpose_node, 0, 0b1}},
       {"Trilu", {trilu}},
       {"Unsqueeze", {unsqueeze_node, 0b10, 0b1}},
-      {"Where", {[](Step& s) { return where(s.in(0), s.in(1), s.in(2)); }, 0, 0b110}},
+      {"Where", {where_node, 0, 0b110}},
   };
 }
 

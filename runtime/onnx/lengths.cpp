@@ -101,6 +101,7 @@ std::vector<Value> resolve_lengths(Step& s, const Converter& converter) {
     const auto to = op == "Cast" ? dtype_from_number(s.integer("to")) : s.value(1).tensor.dtype();
     if (to != DType::int64) return {};
     s.ignore("saturate");
+    s.ignore("round_mode");
     return {first};
   }
   if (op == "Abs" || op == "Neg") {
@@ -113,6 +114,7 @@ std::vector<Value> resolve_lengths(Step& s, const Converter& converter) {
     const Dim product = shape_from(first.dims()).numel();
     return {Value::of({product}, s.flag("keepdims", true) ? Shape{1} : Shape())};
   }
+  s.ignore_before(7, "broadcast");
   return s.inputs.size() == 2 && s.has(1) ? combine(s) : std::vector<Value>();
 }
 

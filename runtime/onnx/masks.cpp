@@ -2,6 +2,7 @@
 // arithmetic that would be random in evaluation too, so it becomes one node with two modes.
 
 #include "runtime/onnx/import.hpp"
+#include "runtime/onnx/producers.hpp"
 
 namespace weft::onnx {
 namespace {
@@ -21,23 +22,19 @@ bool is_random(const Node& node) {
 }  // namespace
 
 void join_masks(Graph& graph) {
-  std::map<std::string, const Node*> makers;
+  const Producers producers(graph);
   /// The node that makes the first input of `user`, if it is such an op.
   const auto maker = [&](const Node* user, std::string_view op, std::size_t inputs) -> const Node* {
-    if (user == nullptr || user->inputs.empty()) return nullptr;
-    const auto found = makers.find(user->inputs[0]);
-    if (found == makers.end()) return nullptr;
-    const Node* node = found->second;
-    return node->op == op && node->inputs.size() == inputs ? node : nullptr;
+    const Node* node = producers.of(user, 0, op);
+    return node != nullptr && node->inputs.size() == inputs ? node : nullptr;
   };
 
   for (Node& node : graph.nodes) {
     if (node.op == "CastLike" && node.inputs.size() == 2) {
       // It needs only the type of the random numbers, and must not keep them alive.
-      const auto like = makers.find(node.inputs[1]);
-      if (like != makers.end() && is_random(*like->second) &&
-          !like->second->attributes.contains("dtype")) {
-        node.inputs[1] = like->second->inputs[0];
+      const Node* like = producers.of(node.inputs[1]);
+      if (like != nullptr && is_random(*like) && !like->attributes.contains("dtype")) {
+        node.inputs[1] = like->inputs[0];
       }
     }
     if (node.op == "Div" && node.inputs.size() == 2) {
@@ -49,7 +46,6 @@ void join_masks(Graph& graph) {
         node.inputs = {random->inputs[0], less->inputs[1], node.inputs[1]};
       }
     }
-    if (node.outputs.size() == 1) makers[node.outputs[0]] = &node;
   }
 }
 

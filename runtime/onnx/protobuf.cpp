@@ -10,7 +10,6 @@
 #include <algorithm>
 #include <charconv>
 #include <fstream>
-#include <sstream>
 #include <weft/version.hpp>
 
 #include "runtime/core/access.hpp"
@@ -30,7 +29,6 @@ using Role = Initializer::Role;
 constexpr std::uint64_t max_file_size = (std::uint64_t{1} << 31U) - 1;  // Protobuf's own limit.
 constexpr std::int64_t max_fields = 2'000'000;
 constexpr int max_depth = 32;
-constexpr std::size_t max_name = 512;
 constexpr std::int64_t written_ir_version = 8;
 constexpr const char* preparation_key = "weft.preparation";
 
@@ -93,51 +91,50 @@ std::string checked_name(const std::string& name) {
   return name;
 }
 
-/// The value of a key in `metadata_props`. Older versions of libonnx do not know that field, so it
-/// is read by its number.
-std::string metadata(const pb::Message& message, int metadata_props, std::string_view key) {
-  pb::UnknownFieldSet fields;
-  if (!fields.ParseFromString(message.SerializeAsString())) return {};
-  for (int i = 0; i < fields.field_count(); ++i) {
-    const pb::UnknownField& field = fields.field(i);
-    ::onnx::StringStringEntryProto entry;
-    if (field.number() == metadata_props &&
-        field.type() == pb::UnknownField::TYPE_LENGTH_DELIMITED &&
-        entry.ParseFromString(field.length_delimited()) && entry.key() == key) {
-      return entry.value();
+// The numbers of `metadata_props`. Older versions of libonnx do not know these fields.
+constexpr int value_metadata = 4;
+constexpr int node_metadata = 9;
+constexpr int graph_metadata = 16;
+
+/// Calls `visit` with the number and the bytes of each string or message in a message.
+template <class Visit>
+void for_each_string(std::string_view message, const Visit& visit) {
+  using Wire = pb::internal::WireFormatLite;
+  pb::io::CodedInputStream in(reinterpret_cast<const std::uint8_t*>(message.data()),
+                              static_cast<int>(message.size()));
+  while (in.BytesUntilLimit() > 0) {
+    const std::uint32_t tag = in.ReadTag();
+    const Wire::WireType wire = Wire::GetTagWireType(tag);
+    const bool is_string = wire == Wire::WIRETYPE_LENGTH_DELIMITED;
+    int size = 0;
+    if (is_string ? !in.ReadVarintSizeAsInt(&size) || !in.Skip(size)
+                  : wire == Wire::WIRETYPE_START_GROUP || !Wire::SkipField(&in, tag)) {
+      throw Error("its metadata is damaged");
+    }
+    if (is_string) {
+      visit(Wire::GetTagFieldNumber(tag), message.substr(in.CurrentPosition() - size, size));
     }
   }
-  return {};
 }
 
-Role role_noted_by_pytorch(const ValueInfoProto& info) {
-  const std::string prefix = "pkg.torch.export.graph_signature.InputSpec.";
-  constexpr int field = 4;
-  const std::string kind = metadata(info, field, prefix + "kind");
-  if (kind.empty()) return Role::unknown;
-  if (kind == "PARAMETER") return Role::parameter;
-  const bool saved = kind == "BUFFER" && metadata(info, field, prefix + "persistent") != "False";
-  return saved ? Role::buffer : Role::constant;
-}
-
-/// PyTorch's note has a line for each input, such as "p_fc_bias: PARAMETER target='fc.bias'".
-std::set<std::string> state_dict_noted_by_pytorch(const ::onnx::GraphProto& graph) {
-  constexpr int field = 16;
-  std::istringstream lines(
-      metadata(graph, field, "pkg.torch.export.ExportedProgram.graph_signature"));
-  std::set<std::string> names;
-  for (std::string line; std::getline(lines, line);) {
-    const bool saved =
-        line.find(": PARAMETER ") != std::string::npos || line.ends_with("persistent=True");
-    const std::size_t start = line.find('\'') + 1;
-    if (saved) names.insert(checked_name(line.substr(start, line.rfind('\'') - start)));
-    if (std::ssize(names) > max_fields) throw Error("it names too many weights");
-  }
-  return names;
+Metadata read_metadata(const pb::Message& message, int metadata_props) {
+  Metadata metadata;
+  for_each_string(message.SerializeAsString(), [&](int field, std::string_view entry) {
+    if (field != metadata_props) return;
+    std::string_view key;
+    std::string_view value;
+    for_each_string(entry, [&](int part, std::string_view text) {
+      if (part == ::onnx::StringStringEntryProto::kKeyFieldNumber) key = text;
+      if (part == ::onnx::StringStringEntryProto::kValueFieldNumber) value = text;
+    });
+    metadata.emplace(key, value);
+  });
+  return metadata;
 }
 
 /// How Weft notes a role, as an initialiser's doc_string.
 const std::map<Role, std::string> role_notes{{Role::parameter, "weft: parameter"},
+                                             {Role::frozen, "weft: frozen"},
                                              {Role::buffer, "weft: buffer"},
                                              {Role::constant, "weft: constant"}};
 
@@ -162,19 +159,26 @@ class Reader {
 
   Graph read(::onnx::ModelProto& model) && {
     for (const auto& opset : model.opset_import()) {
-      if (is_own(opset.domain())) graph_.opset = opset.version();
+      if (is_own(opset.domain())) graph_.opset = std::max(graph_.opset, opset.version());
     }
     if (!model.has_graph() || model.opset_import().empty()) {
       throw Error("it has no graph or no opset, so it is truncated, or is not an ONNX model");
     }
+    if (graph_.opset > newest_opset) {
+      throw Error(
+          fmt::format("it has opset {}, and the newest that Weft knows is {}; export it "
+                      "with an older opset_version",
+                      graph_.opset, newest_opset));
+    }
+    graph_.producer = model.producer_name().substr(0, max_name);
     ::onnx::GraphProto& graph = *model.mutable_graph();
     if (!graph.sparse_initializer().empty()) graph_.unsupported.insert("sparse initialisers");
     for (const TensorProto& stored : graph.initializer()) add_initializer(stored);
     for (const auto* infos : {&graph.input(), &graph.value_info()}) {
       for (const ValueInfoProto& info : *infos) {
         const auto found = graph_.initializers.find(info.name());
-        if (found == graph_.initializers.end() || found->second.role != Role::unknown) continue;
-        found->second.role = role_noted_by_pytorch(info);
+        if (found == graph_.initializers.end()) continue;
+        found->second.metadata.merge(read_metadata(info, value_metadata));
       }
     }
     for (const ValueInfoProto& input : graph.input()) {
@@ -184,8 +188,10 @@ class Reader {
       graph_.outputs.push_back({checked_name(output.name())});
     }
     for (const auto& node : graph.node()) add_node(node);
-    graph.clear_initializer();  // Or the search for a note would copy them.
-    graph_.state_dict = state_dict_noted_by_pytorch(graph);
+    // Or reading the metadata would copy them.
+    graph.clear_initializer();
+    graph.clear_node();
+    graph_.metadata = read_metadata(graph, graph_metadata);
     return std::move(graph_);
   }
 
@@ -326,6 +332,7 @@ class Reader {
         checked_name((is_own(stored.domain()) ? "" : stored.domain() + ".") + stored.op_type());
     node.name = stored.name().substr(0, max_name);
     node.number = static_cast<int>(graph_.nodes.size());
+    node.metadata = read_metadata(stored, node_metadata);
     for (const auto& name : stored.input()) node.inputs.push_back(checked_name(name));
     for (const auto& name : stored.output()) node.outputs.push_back(checked_name(name));
     for (const auto& entry : stored.attribute()) {
@@ -403,6 +410,12 @@ void write(const Node& node, ::onnx::NodeProto& out) {
     AttributeProto& attribute = *out.add_attribute();
     attribute.set_name(name);
     std::visit(AttributeWriter{attribute}, value);
+  }
+  for (const auto& [key, value] : node.metadata) {
+    ::onnx::StringStringEntryProto entry;
+    entry.set_key(key);
+    entry.set_value(value);
+    *out.mutable_unknown_fields()->AddLengthDelimited(node_metadata) = entry.SerializeAsString();
   }
 }
 

@@ -8,6 +8,7 @@
 
 #include "runtime/core/access.hpp"
 #include "runtime/onnx/import.hpp"
+#include "runtime/onnx/notes.hpp"
 
 namespace weft::onnx {
 namespace {
@@ -18,14 +19,17 @@ using Role = Initializer::Role;
 /// "/fc/Constant_output_0", "val_7" or "12".
 bool is_made_up(const std::string& name) {
   const auto is_digit = [](unsigned char c) { return std::isdigit(c) != 0; };
-  return name.starts_with("onnx::") || name.starts_with('/') || name.starts_with("val_") ||
-         std::ranges::all_of(name, is_digit);
+  return name.starts_with("onnx::") || name.starts_with('/') ||
+         (name != "val" && is_result_of("val", name)) || std::ranges::all_of(name, is_digit);
 }
 
-/// "2 weights, such as "a"".
-std::string some(const Names& names, std::string_view noun) {
-  if (names.size() == 1) return fmt::format("the {} \"{}\"", noun, names[0]);
-  return fmt::format("{} {}s, such as \"{}\"", names.size(), noun, names[0]);
+/// Whether PyTorch's own layers name a parameter so, as in "weight_ih_l0" and "in_proj_bias".
+bool is_usual_parameter(const std::string& name) {
+  return name.find("weight") != std::string::npos || name.find("bias") != std::string::npos;
+}
+
+bool is_finite(const Tensor& x) {
+  return detail::all_finite(detail::fetch(x));
 }
 
 /// The older exporter stores equal weights once, and makes the others by Identity. Those that are
@@ -36,6 +40,7 @@ Names part_duplicates(Graph& graph) {
   Names tied;
   std::erase_if(graph.nodes, [&](const Node& node) {
     if (node.op != "Identity" || node.inputs.size() != 1 || node.outputs.size() != 1) return false;
+    if (node.training.detaches_outputs) return false;
     const std::string& name = node.outputs[0];
     const auto original = graph.initializers.find(node.inputs[0]);
     if (original == graph.initializers.end() || original->second.role != Role::unknown ||
@@ -54,11 +59,20 @@ Names part_duplicates(Graph& graph) {
 
 }  // namespace
 
+std::string some(const Names& names, std::string_view noun) {
+  if (names.size() == 1) return fmt::format("the {} \"{}\"", noun, names[0]);
+  return fmt::format("{} {}s, such as \"{}\"", names.size(), noun, names[0]);
+}
+
 bool is_uniform(const Tensor& x) {
   return x.numel() == 0 || !amax(ne(x, amax(x))).item<bool>();
 }
 
 Names assign_roles(Graph& graph) {
+  const TorchModule module = torch_module(graph);
+  for (auto& [name, initializer] : graph.initializers) {
+    if (initializer.role == Role::unknown) initializer.role = noted_role(initializer);
+  }
   const Names tied = part_duplicates(graph);
   const std::set<std::string> settings = settings_of(graph);
   std::set<std::string> used;
@@ -76,28 +90,40 @@ Names assign_roles(Graph& graph) {
   }
 
   Names nameless;
+  Names unmarked;
   for (auto& [name, initializer] : graph.initializers) {
-    auto& [value, role] = initializer;
-    const bool floats = is_floating(value.dtype());
-    const bool made_up =
-        graph.state_dict.empty() ? is_made_up(name) : !graph.state_dict.contains(name);
+    const Tensor& value = initializer.value;
+    Role& role = initializer.role;
+    const bool can_train = is_floating(value.dtype()) && used.contains(name);
+    const bool is_noted = !module.state_dict.empty();
+    const bool made_up = is_noted ? !module.state_dict.contains(name) : is_made_up(name);
     if (settings.contains(name)) {
       role = Role::constant;
     } else if (role == Role::unknown && statistics.contains(name)) {
       role = Role::buffer;
     } else if (role == Role::unknown && made_up) {
-      const bool is_weight = floats && used.contains(name) && value.numel() > 1 &&
-                             detail::all_finite(detail::fetch(value)) &&
-                             !(first_states.contains(name) && is_uniform(value));
+      const auto looks_like_weight = [&, is_state = first_states.contains(name)] {
+        return value.numel() > 1 && !(is_state && is_uniform(value));
+      };
+      const std::optional<bool> folded = is_folded_from(initializer, module.parameters);
+      const bool is_weight = can_train && !is_result_of("detach", name) && is_finite(value) &&
+                             (folded ? *folded : looks_like_weight());
       role = is_weight ? Role::parameter : Role::constant;
       if (is_weight) nameless.push_back(name);
-    } else if (role == Role::unknown || role == Role::parameter) {
-      role = floats && used.contains(name) ? Role::parameter : Role::buffer;
+    } else if (role == Role::unknown) {
+      // No gradient changes an infinity, as in a mask, and weight decay would make a NaN of it.
+      const bool is_parameter =
+          can_train && (is_noted ? module.parameters.contains(name) : is_finite(value));
+      role = is_parameter ? Role::parameter : Role::buffer;
+      if (is_parameter && !is_noted && !is_usual_parameter(name)) unmarked.push_back(name);
+    } else if ((role == Role::parameter && !can_train) ||
+               (role == Role::frozen && !is_floating(value.dtype()))) {
+      role = Role::buffer;
     }
   }
 
   Names lost;
-  for (const std::string& name : graph.state_dict) {
+  for (const std::string& name : module.state_dict) {
     // PyTorch's load_state_dict does without the counters.
     if (!graph.initializers.contains(name) && !name.ends_with("num_batches_tracked"))
       lost.push_back(name);
@@ -116,6 +142,12 @@ Names assign_roles(Graph& graph) {
         "them. Weft trains them as they are, but PyTorch's load_state_dict will not take the "
         "result",
         some(nameless, "tensor")));
+  }
+  if (!unmarked.empty() && graph.producer == "pytorch") {
+    warnings.push_back(fmt::format(
+        "the older exporter does not tell buffers from parameters, and Weft trains {}. Put each "
+        "buffer in freeze, with each parameter that had requires_grad=False",
+        some(unmarked, "tensor")));
   }
   if (!tied.empty()) {
     warnings.push_back(fmt::format(

@@ -80,6 +80,7 @@ class Step {
   std::optional<Tensor> maybe(std::size_t i) const;
   std::vector<Tensor> all() const;
   bool wants(std::size_t output) const;
+  bool follows(Training::Rule rule) const { return node.training.rule == rule; }
 
   // Inputs that are settings, and so may not be computed.
   const Value& setting(std::size_t i) const;
@@ -107,6 +108,10 @@ class Step {
   std::int64_t axis(std::optional<std::int64_t> otherwise);
   /// For an attribute that makes no difference here.
   void ignore(const std::string& name) { seen_.insert(name); }
+  /// For one that only opsets before `opset` have.
+  void ignore_before(std::int64_t opset, const std::string& name) {
+    if (graph.opset < opset) ignore(name);
+  }
   /// Throws if the node has an attribute that nothing asked for: it might change the result.
   void check_attributes() const;
 

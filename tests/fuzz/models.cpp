@@ -15,6 +15,7 @@
 #include <weft/privacy.hpp>
 
 #include "runtime/onnx/import.hpp"
+#include "runtime/onnx/notes.hpp"
 #include "runtime/privacy/ledger.hpp"
 #include "tests/fuzz/target.hpp"
 #include "tests/support/samples.hpp"
@@ -192,6 +193,61 @@ void write_node_test(const fs::path& folder, const fs::path& file) {
   onnx::write_graph(file, graph);
 }
 
+/// A model with each kind of note that PyTorch's newer exporter writes.
+std::string noted_model(const fs::path& file) {
+  const auto called = [](onnx::Node node, const std::string& call, const std::string& trace = "") {
+    node.metadata = {{onnx::call_key,
+                      "%" + node.outputs[0] +
+                          " : [num_users=1] = call_function[target=torch.ops.aten." + call + "})"},
+                     {onnx::stack_trace_key, trace}};
+    return node;
+  };
+  const std::string frames =
+      "File \"/a/net.py\", line 2, in forward\n  F.apply(h)\n  File \"net.py\", line 7, in forward";
+  onnx::write_graph(
+      file,
+      {.opset = 20,
+       .inputs = {{"x", {batch}, DType::int64}},
+       .outputs = {{"y"}},
+       .initializers =
+           {{"w", {ones({2, 2})}}, {"b", {ones({2})}}, {"v", {ones({2})}}, {"u", {ones({2})}}},
+       .nodes = {called({"Gather", {"w", "x"}, {"e"}},
+                        "embedding.default](args = (%w, %x, 1), kwargs = {scale_grad_by_freq: True",
+                        frames),
+                 called({"Identity", {"e"}, {"detach"}}, "detach.default](args = (%e,), kwargs = {",
+                        frames),
+                 called({"Add", {"u", "v"}, {"t"}}, "add.Tensor](args = (%u, %v), kwargs = {",
+                        "File \"<eval_with_key>.4\", line 5, in forward"),
+                 called({"Add", {"e", "detach"}, {"a"}},
+                        "add.Tensor](args = (%e, %detach_1), kwargs = {"),
+                 called({"Softmax", {"a"}, {"s"}},
+                        "scaled_dot_product_attention.default](args = (%a, [%e, %e]), kwargs = {"),
+                 called({"BatchNormalization", {"s", "t", "v", "b", "b"}, {"y"}},
+                        "batch_norm.default](args = (%s, %t, %v, %b, %b, False), kwargs = {")}});
+
+  // What is appended to a message is merged with it.
+  const auto field = [](int number, const std::string& bytes) {
+    google::protobuf::UnknownFieldSet fields;
+    *fields.AddLengthDelimited(number) = bytes;
+    std::string message;
+    require(fields.SerializeToString(&message), "a field can be written");
+    return message;
+  };
+  const auto entry = [&](int number, const std::string& key, const std::string& value) {
+    return field(number, field(1, "pkg." + key) + field(2, value));
+  };
+  const std::string signature =
+      "p_w: PARAMETER target='w'\nb_u: BUFFER target='u' persistent=True\n"
+      "t: BUFFER_MUTATION target='u'";
+  return scratch().read(file) + field(2, "pytorch") +
+         field(7,
+               entry(16, "torch.export.ExportedProgram.graph_signature", signature) +
+                   field(13, field(1, "w") + entry(4, "torch.export.graph_signature.InputSpec.kind",
+                                                   "PARAMETER")) +
+                   field(13, field(1, "v") +
+                                 entry(4, "onnxscript.optimizer.folded_from", "['w', 'a']")));
+}
+
 Seeds onnx_seeds() {
   using namespace std::string_literals;
   Seeds seeds;
@@ -205,6 +261,7 @@ Seeds onnx_seeds() {
   std::set<fs::path> folders{fs::directory_iterator(WEFT_ONNX_NODE_TESTS), {}};
   for (const fs::path& folder : folders) add_if_usable([&] { write_node_test(folder, file); });
   require(seeds.size() > 400, "most samples and node tests give a seed");
+  seeds.push_back(five_rows + noted_model(file));
 
   // What is appended to a message is merged with it: here, w as two floats of external data.
   onnx::write_graph(file, {.opset = 18,

@@ -1,12 +1,14 @@
 // Whole models: their weights, their two modes, their shapes, and files that are not sound.
 
 #include <boost/test/unit_test.hpp>
+#include <cmath>
+#include <limits>
 #include <sstream>
 #include <weft/functional.hpp>
 #include <weft/onnx.hpp>
-#include <weft/training.hpp>
 
 #include "runtime/onnx/graph.hpp"
+#include "tests/onnx/model.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/scratch.hpp"
 #include "tests/support/tensors.hpp"
@@ -16,51 +18,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using onnx::Integers;
-
-/// A model from "x" to "y", which a test fills in.
-struct Model : FreshThread {
-  Plan load() const {
-    onnx::write_graph(file, graph);
-    return load_onnx(file);
-  }
-  Plan load(std::string_view bytes) const { return load_onnx(scratch.write(file, bytes)); }
-
-  void set(const std::string& name, const Tensor& value) { graph.initializers[name] = {value}; }
-
-  Scratch scratch;
-  fs::path file = scratch / "net.onnx";
-  onnx::Graph graph{.opset = 18, .inputs = {{"x", {batch, 2}}}, .outputs = {{"y"}}};
-};
-
-/// One step of SGD on the mean of the outputs.
-Update step(const Plan& model, const Tensor& x) {
-  const Plan loss = trace([](const Tensor& y, const Tensor&) { return mean(y); },
-                          model.outputs()[0], {"labels", {batch}});
-  TrainingConfig config{model, loss, optim::SGDOptions{.lr = 1}};
-  config.dataset = "rows";
-  config.schedule.batch = x.size(0);
-  return train(config, Dataset(x, zeros({x.size(0)})), model.weights());
-}
-
-// Protobuf by hand, for what Weft does not write.
-
-std::string varint(std::uint64_t n) {
-  std::string bytes;
-  for (; n >= 128; n /= 128) bytes += static_cast<char>(n % 128 + 128);
-  return bytes + static_cast<char>(n);
-}
-
-std::string field(int number, std::uint64_t value) {
-  return varint(number * 8) + varint(value);
-}
-
-std::string field(int number, const std::string& bytes) {
-  return varint(number * 8 + 2) + varint(bytes.size()) + bytes;
-}
-
-std::string entry(int number, const std::string& key, const std::string& value) {
-  return field(number, field(1, key) + field(2, value));
-}
 
 /// What adds a float32 initialiser with one axis to a model, if it is appended to its file.
 std::string initializer(const std::string& name, std::uint64_t length, const std::string& rest) {
@@ -174,6 +131,90 @@ BOOST_AUTO_TEST_CASE(the_ops_without_a_node_test_give_pytorch_s_values) {
                  {"Concat", {"exact", "rough", "mish"}, {"y"}, {{"axis", 1}}}};
   BOOST_TEST(near(load()(tensor<float>({-1, 2, 1}, {1, 3})),
                   tensor<float>({-0.158655F, 1.9545F, 0.841192F, 0.865098F}, {1, 4}), 2e-6));
+}
+
+BOOST_AUTO_TEST_CASE(a_negative_padding_crops_before_the_rest_is_filled) {
+  graph.inputs[0].shape = {batch, 4};
+  set("value", full({}, -1));
+  const auto padded = [&](const std::string& mode, std::int64_t before, std::int64_t after) {
+    set("pads", tensor(Integers{0, before, 0, after}));
+    graph.nodes = {{"Pad", {"x", "pads", "value"}, {"y"}, {{"mode", mode}}}};
+    return load()(tensor<float>({0, 1, 2, 3}, {1, 4})).values<float>();
+  };
+  BOOST_TEST(padded("wrap", -1, 2) == (Floats{1, 2, 3, 1, 2}));
+  BOOST_TEST(padded("wrap", 2, -1) == (Floats{1, 2, 0, 1, 2}));
+  BOOST_TEST(padded("reflect", -1, 2) == (Floats{1, 2, 3, 2, 1}));
+  BOOST_TEST(padded("edge", -1, 2) == (Floats{1, 2, 3, 3, 3}));
+  BOOST_TEST(padded("constant", -5, 2) == (Floats{-1}));
+  BOOST_TEST(padded("constant", -4, 0).empty());
+  BOOST_TEST(fails([&] { padded("reflect", -2, 2); }, {"cannot be padded"}));
+  BOOST_TEST(fails([&] { padded("constant", -3, -2); }, {"cannot be padded by -3 and -2"}));
+  BOOST_TEST(fails([&] { padded("constant", INT64_MIN, INT64_MAX); }, {"cannot be padded"}));
+}
+
+BOOST_AUTO_TEST_CASE(mod_of_floats_is_c_s_fmod_or_python_s_remainder) {
+  constexpr double inf = std::numeric_limits<double>::infinity();
+  const std::vector<double> numbers{0,    -0.0, 0.1,     -0.1, 1,    -3,          4.3,
+                                    -7.2, 1e-4, 12345e5, inf,  -inf, std::nan("")};
+  const auto count = std::ssize(numbers);
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    const Tensor a = tensor(numbers, {count, 1}).to(dtype);
+    const Tensor b = tensor(numbers).to(dtype);
+    graph.inputs = {{"x", {batch, 1}, dtype}, {"b", {count}, dtype}};
+    for (const std::int64_t fmod : {0, 1}) {
+      std::vector<double> expected;
+      for (const double x : a.values<double>()) {
+        for (const double y : b.values<double>()) {
+          double rest = std::fmod(x, y);
+          if (fmod == 0 && rest != 0 && (rest < 0) != (y < 0)) rest += y;
+          expected.push_back(fmod == 0 && rest == 0 ? std::copysign(0, y) : rest);
+        }
+      }
+      expected = tensor(expected).to(dtype).values<double>();
+      graph.nodes = {{"Mod", {"x", "b"}, {"y"}, {{"fmod", fmod}}}};
+      const std::vector<double> got = load().run({a, b})[0].values<double>();
+      for (std::size_t i = 0; i < got.size(); ++i) {
+        const bool same =
+            got[i] == expected[i] && std::signbit(got[i]) == std::signbit(expected[i]);
+        BOOST_TEST((std::isnan(expected[i]) ? std::isnan(got[i]) : same),
+                   numbers[i / count] << " mod " << numbers[i % count] << " gives " << got[i]);
+      }
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_node_means_what_the_file_s_opset_says) {
+  graph.inputs[0].shape = {batch, 2, 2};
+  set("pair", tensor<float>({10, 100}));
+  const Tensor x = tensor<float>({-1, -2, -3, -4}, {1, 2, 2});
+  const auto at_opset = [&](std::int64_t opset, const onnx::Node& node) {
+    graph.opset = opset;
+    graph.nodes = {node};
+    return load()(x).values<float>();
+  };
+  const onnx::Node prelu{"PRelu", {"x", "pair"}, {"y"}};
+  BOOST_TEST(at_opset(6, prelu) == (Floats{-10, -20, -300, -400}));
+  BOOST_TEST(at_opset(7, prelu) == (Floats{-10, -200, -30, -400}));
+
+  const onnx::Node add{"Add", {"x", "pair"}, {"y"}, {{"broadcast", 1}, {"axis", 1}}};
+  BOOST_TEST(at_opset(6, add) == (Floats{9, 8, 97, 96}));
+  BOOST_TEST(fails([&] { at_opset(7, add); }, {"the attribute axis is not supported"}));
+
+  const onnx::Node slice{"Slice",
+                         {"x"},
+                         {"y"},
+                         {{"starts", Integers{1}}, {"ends", Integers{2}}, {"axes", Integers{2}}}};
+  BOOST_TEST(at_opset(9, slice) == (Floats{-2, -4}));
+  BOOST_TEST(fails([&] { at_opset(10, slice); }, {"input 2 is missing"}));
+
+  const onnx::Node pad{"Pad", {"x"}, {"y"}, {{"pads", Integers{0, 0, 1, 0, 0, 0}}, {"value", 7.0}}};
+  BOOST_TEST(at_opset(10, pad) == (Floats{7, -1, -2, 7, -3, -4}));
+
+  set("matrix", tensor<float>({1, 10}, {2, 1}));
+  const onnx::Node gemm{"Gemm", {"x", "matrix"}, {"y"}, {{"transA", 1}}};
+  BOOST_TEST(at_opset(29, gemm) == (Floats{-31, -42}));
+  BOOST_TEST(fails([&] { at_opset(28, gemm); }, {"needs two matrices"}));
+  BOOST_TEST(fails([&] { at_opset(30, gemm); }, {"net.onnx", "opset 30", "knows is 29"}));
 }
 
 BOOST_AUTO_TEST_CASE(a_fixed_batch_size_is_freed_if_the_graph_allows) {
