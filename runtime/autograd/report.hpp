@@ -7,7 +7,8 @@
 
 namespace weft::detail {
 
-/// The lines of a report, a log or an error that are about missing parameters.
+/// For a log or an error: one printable line for each fault, with its parameters and what to
+/// change.
 std::vector<std::string> describe(std::span<const MissingGradient> missing);
 
 }  // namespace weft::detail

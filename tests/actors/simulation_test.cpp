@@ -210,7 +210,8 @@ BOOST_AUTO_TEST_CASE(a_lost_parameter_that_is_its_own_root_is_reported) {
   TwoNodes world;
   const Tensor w = parameter("w", ones({}).to(world.bob));
   world.simulator.kill("bob");
-  BOOST_TEST(fails([&] { w.backward(); }, {"w (bob): no gradient; bob was lost"}));
+  BOOST_TEST(
+      fails([&] { w.backward(); }, {"bob was lost, so no gradient reaches 1 parameter: w (bob)"}));
 }
 
 BOOST_AUTO_TEST_CASE(a_broken_link_blames_no_node_and_is_made_again) {

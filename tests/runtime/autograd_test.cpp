@@ -99,7 +99,7 @@ BOOST_AUTO_TEST_CASE(a_missing_parameter_is_logged_once_for_each_cause) {
   for (int i = 0; i < 3; ++i) (w * detach(v)).backward();
   for (int i = 0; i < 3; ++i) (w * gt(v, 0)).backward();
   BOOST_REQUIRE(warnings().size() == 2);
-  BOOST_TEST(mentions(warnings()[1], {"v (home): no gradient", "less"}));
+  BOOST_TEST(mentions(warnings()[1], {"no gradient reaches 1 parameter: v (home)", "less"}));
 }
 
 BOOST_AUTO_TEST_CASE(frozen_parameters_are_information) {
@@ -133,16 +133,16 @@ BOOST_AUTO_TEST_CASE(the_report_as_text_json_and_picture) {
   const Tensor choice = argmax(odd * 2, 0);
   const BackwardReport report = (w * w).backward();
   const std::string at = "autograd_test.cpp:" + line;
-  BOOST_TEST(to_string(report) ==
-             "backward reached 1 of 2 parameters, over 1 node\n"
-             "  a \"b\"\\x0a (home): no gradient; its only path ends at argmax on home, " +
-                 at +
-                 "\n"
-                 "  note: did not reach mul on home, " +
-                 at +
-                 " (no derivative leads back)\n"
-                 "  note: did not reach argmax on home, " +
-                 at + " (no derivative leads back)\n");
+  const std::string fault =
+      "backward reached 1 of 2 parameters, over 1 node\n  argmax on home, " + at +
+      ", has no useful derivative, so no gradient reaches 1 parameter:\n"
+      "    a \"b\"\\x0a (home)\n"
+      "    Use a smooth op, or a straight-through estimator: x + detach(f(x) - x).\n";
+  const auto note = [&](const std::string& op) {
+    return "  note: did not reach " + op + " on home, " + at + " (no derivative leads back)\n";
+  };
+  BOOST_TEST(to_string(report) == fault);
+  BOOST_TEST(to_string(report, {.notes = true}) == fault + note("mul") + note("argmax"));
   BOOST_TEST(mentions(to_json(report),
                       {R"("ok":false)", R"("name":"a \"b\"\n","node":"home")",
                        R"("cause":"not_differentiable","op":"argmax")", "\"line\":" + line}));

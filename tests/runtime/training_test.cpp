@@ -256,7 +256,7 @@ BOOST_AUTO_TEST_CASE(a_loss_may_use_the_models_parameters) {
       trace([&](const Tensor&, const Tensor&) { return sum(weight * weight); }, logits, labels);
   config.schedule.steps = 1;
   BOOST_TEST(
-      fails([&] { config.check(); }, {"0.bias (home): no gradient", "allow_missing_gradients"}));
+      fails([&] { config.check(); }, {"no gradient reaches", "0.bias", "allow_missing_gradients"}));
   config.allow_missing_gradients = true;
   Weights expected = net.state_dict();
   expected["0.weight"] = expected["0.weight"] * 0.8;
