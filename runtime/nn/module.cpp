@@ -6,6 +6,7 @@
 #include <weft/module.hpp>
 
 #include "runtime/autograd/gradients.hpp"
+#include "runtime/autograd/module_path.hpp"
 #include "runtime/autograd/names.hpp"
 #include "runtime/autograd/usage.hpp"
 #include "runtime/core/access.hpp"
@@ -83,9 +84,7 @@ struct Module::State {
     owner = parent->owner;
     if (!made) made = parent->made;
     // The numbered modules of a Sequential are the user's, and not the inside of a layer.
-    const bool is_inner = parent->is_layer && !std::ranges::all_of(own_name, [](char c) {
-                            return c >= '0' && c <= '9';
-                          });
+    const bool is_inner = parent->is_layer && !is_index(own_name);
     depth_in_layer = is_inner || parent->depth_in_layer > 0 ? parent->depth_in_layer + 1 : 0;
     for (const auto& [name, tensor] : tensors) {
       if (!tied.contains(name)) label(name, tensor);
@@ -224,17 +223,25 @@ Weights Module::state_dict() const {
 }
 
 void Module::load_state_dict(const Weights& weights) {
-  // A plan, and a file from safetensors' save_model, hold a tied tensor under one name only.
+  // A plan, and a file from safetensors' save_model, hold a tied tensor under one name only. In a
+  // plan that is the tensor's own name, which a module outside this one may have given it.
   const std::vector<State::Named> named = state_->named();
+  Weights wanted = state_dict();
+  Weights renamed = weights;
   std::set<const Cell*> given;
   for (const auto& [name, tensor] : named) {
-    if (weights.contains(name)) given.insert(tensor.cell().get());
+    const Leaf& leaf = *tensor.cell()->leaf;
+    const std::string& own = leaf.name;
+    if (leaf.owner != state_->owner && !renamed.contains(name) && !wanted.contains(own) &&
+        renamed.contains(own)) {
+      renamed.emplace(name, renamed.extract(own).mapped());
+    }
+    if (renamed.contains(name)) given.insert(tensor.cell().get());
   }
-  Weights wanted = state_dict();
   for (const auto& [name, tensor] : named) {
-    if (!weights.contains(name) && given.contains(tensor.cell().get())) wanted.erase(name);
+    if (!renamed.contains(name) && given.contains(tensor.cell().get())) wanted.erase(name);
   }
-  const Weights fitted = Layout::of(wanted).fit(weights);
+  const Weights fitted = Layout::of(wanted).fit(renamed);
   const Untracked untracked;
   std::vector<std::pair<Tensor, Tensor>> changes;
   for (const auto& [name, tensor] : named) {

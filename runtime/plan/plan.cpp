@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 #include <utility>
 #include <weft/ops.hpp>
 
@@ -206,7 +207,18 @@ Weights Plan::weights() const {
 Plan Plan::with_weights(const Weights& weights) const {
   PlanData copy = data();
   copy.info.reset();
-  const Weights fitted = Layout::of(copy).fit(weights);
+  // A module's state_dict() has a tied tensor under each of its names, and a plan under one.
+  const Layout layout = Layout::of(copy);
+  std::set<const Value*> taken;
+  for (const std::string& name : layout.names) {
+    if (weights.contains(name)) taken.insert(weights.at(name).cell()->value.get());
+  }
+  Weights distinct = weights;
+  std::erase_if(distinct, [&](const auto& entry) {
+    return !std::ranges::binary_search(layout.names, entry.first) &&
+           taken.contains(entry.second.cell()->value.get());
+  });
+  const Weights fitted = layout.fit(distinct);
   for (auto& weight : copy.weights) weight.value = fetch(fitted.at(weight.name));
   return Plan(std::make_shared<const PlanData>(std::move(copy)));
 }
