@@ -3,10 +3,11 @@
 groups:
   - name: weft
     rules:
-      # The counter catches a pass that lacks gradients between two scrapes.
+      # The counters catch a pass between two scrapes, and what an optimiser's step finds.
       - alert: WeftGradientsMissing
         expr: >
           weft_parameters_without_gradient > 0
+          or on (job, instance) increase(weft_gradient_missing_total[5m]) > 0
           or on (job, instance) increase(weft_backward_passes_total{outcome="incomplete"}[5m]) > 0
         labels: { severity: warning }
         annotations:

@@ -11,6 +11,9 @@ tests:
       - { series: 'weft_backward_passes_total{instance="always", outcome="incomplete"}', values: 0+5x9 }
       - { series: 'weft_parameters_without_gradient{instance="once", cause="unused"}', values: 0x9 }
       - { series: 'weft_backward_passes_total{instance="once", outcome="incomplete"}', values: 0 1x8 }
+      - { series: 'weft_gradient_missing_total{instance="always", cause="detached"}', values: 0+10x9 }
+      - { series: 'weft_gradient_missing_total{instance="step", cause="not_cleared"}', values: 0 4x8 }
+      - { series: 'weft_gradient_missing_total{instance="never", cause="not_cleared"}', values: 0x9 }
       - { series: 'weft_parameters_without_gradient{instance="never", cause="unused"}', values: 0x9 }
       - { series: 'weft_backward_passes_total{instance="never", outcome="complete"}', values: 0+5x9 }
     alert_rule_test:
@@ -22,6 +25,8 @@ tests:
             exp_annotations: { summary: Parameters get no gradient at always }
           - exp_labels: { severity: warning, instance: once, outcome: incomplete }
             exp_annotations: { summary: Parameters get no gradient at once }
+          - exp_labels: { severity: warning, instance: step, cause: not_cleared }
+            exp_annotations: { summary: Parameters get no gradient at step }
       - { eval_time: 9m, alertname: WeftGradientsMissing, exp_alerts: [*always] }
 
   - name: node down

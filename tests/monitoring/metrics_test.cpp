@@ -179,6 +179,24 @@ BOOST_AUTO_TEST_CASE(passes_count_what_they_cannot_reach) {
     BOOST_TEST(now("weft_backward_passes_total{outcome=\"" + outcome + "\"}") == 1);
   }
   BOOST_TEST(now("weft_backward_duration_seconds_count") == 3);
+  BOOST_TEST(now("weft_gradient_missing_total{cause=\"not_differentiable\"}") == 2);
+  BOOST_TEST(now("weft_gradient_missing_total") == 2);
+}
+
+BOOST_AUTO_TEST_CASE(steps_count_gradients_that_are_absent_or_were_applied) {
+  const auto counted = [](const std::string& cause) {
+    return now("weft_gradient_missing_total{cause=\"" + cause + "\"}");
+  };
+  const Tensor w = parameter("w", ones({2}));
+  optim::SGD sgd({w, parameter("idle", ones({2}))}, {.lr = 0.1});
+  sum(w * w).backward();
+  const double absent = counted("unused");
+  sgd.step();
+  BOOST_TEST(counted("not_cleared") == 0);
+  sgd.step();
+  sgd.step();
+  BOOST_TEST(counted("not_cleared") == 2);
+  BOOST_TEST(counted("unused") == absent + 3);
 }
 
 BOOST_AUTO_TEST_CASE(memory_and_links_are_counted) {
