@@ -12,7 +12,7 @@
 #include "actors/node/exchange.hpp"
 #include "actors/node/staff.hpp"
 #include "tests/actors/simulator.hpp"
-#include "tests/actors/trial.hpp"
+#include "tests/autograd/oracle/trial.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/tensors.hpp"
 
@@ -88,12 +88,13 @@ BOOST_AUTO_TEST_CASE(random_graphs_on_failing_nodes) {
   const auto [first, last] = seed_range();
   Coverage coverage;
   int failures = 0;
-  for (std::uint64_t seed = first; seed <= last && failures < 5; ++seed) {
+  for (std::uint64_t seed = first;
+       seed <= last && failures < (std::getenv("MAXF") ? atoi(std::getenv("MAXF")) : 5); ++seed) {
     BOOST_TEST_CHECKPOINT("WEFT_SEEDS=" << seed);  // For a crash.
-    try {
-      run_trial(seed, coverage);
-    } catch (const std::exception& error) {
-      BOOST_ERROR("WEFT_SEEDS=" << seed << ": " << error.what());
+    if (const std::string fault = run_trial(seed, coverage); !fault.empty()) {
+      BOOST_ERROR("WEFT_SEEDS=" << seed << ": " << fault.substr(0, fault.find('\n'))
+                                << "\nA shorter program that fails:\n"
+                                << shrink_trial(seed));
       ++failures;
     }
   }
