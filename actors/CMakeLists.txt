@@ -14,10 +14,10 @@ weft_layer(weft_actors
   node/store.cpp node/stream.cpp node/streams.cpp node/worker.cpp
   node/admission.cpp node/audit.cpp node/guard.cpp node/lent.cpp node/premises.cpp node/proposal.cpp
   node/any_width.cpp node/approval_files.cpp node/consent.cpp node/model_summary.cpp
-  node/quota.cpp node/review.cpp
+  node/failures.cpp node/quota.cpp node/review.cpp node/served_files.cpp
   driver/backward.cpp driver/dispatcher.cpp driver/driver.cpp driver/introductions.cpp
   driver/membership.cpp driver/numbers.cpp driver/reporter.cpp driver/roster.cpp driver/round_metrics.cpp
-  driver/rounds.cpp driver/run_identity.cpp driver/scheduler.cpp
+  driver/rounds.cpp driver/run_identity.cpp driver/scheduler.cpp driver/step_log.cpp
   link/address.cpp link/credentials.cpp link/frames.cpp link/link.cpp link/security.cpp
   link/socket.cpp link/tls.cpp link/x509.cpp
   hosting/brokers.cpp hosting/dialler.cpp hosting/system.cpp

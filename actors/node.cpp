@@ -61,7 +61,7 @@ Place Node::cuda(int index) const {
   const std::scoped_lock lock(state_->mutex);
   if (state_->devices.contains(place.device())) return place;
   try {
-    driver_of(*this).sync(place);
+    driver_of(*this).probe(place);
   } catch (const Error& error) {
     throw Error(
         fmt::format("{} has no {} to offer: {}", name(), to_string(place.device()), error.what()));

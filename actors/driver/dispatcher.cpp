@@ -90,14 +90,14 @@ void Dispatcher::push(Lock& /*lock*/, const Place& place, Step step, std::size_t
   if (weight >= batch_weight) flush(contact_of(place).peer, place.device(), *lane);
   lane->steps.push_back(std::move(step));
   lane->busy = true;
-  added(place, *lane, weight);
+  added(stream_at(place), *lane, weight);
 }
 
 void Dispatcher::free(Lock& /*lock*/, const Place& place, Id value) {
   Lane* lane = lane_of(place);
   if (lane == nullptr) return;
   append_free(lane->steps, value);
-  added(place, *lane, 1);
+  added(stream_at(place), *lane, 1);
 }
 
 void Dispatcher::make_room(Lock& lock, const Place& place) {
@@ -123,6 +123,42 @@ std::vector<Device> Dispatcher::devices(Lock& /*lock*/, const Contact& node, boo
     if (std::exchange(lane.busy, false) || !busy) found.push_back(device);
   }
   return found;
+}
+
+void Dispatcher::close(Lock& /*lock*/, const Place& place) {
+  const auto member = members_.find(contact_of(place).peer);
+  if (member != members_.end()) member->second.lanes.erase(place.device());
+}
+
+std::map<StreamKey, Reviewed> Dispatcher::review(Lock& lock, const std::string& error,
+                                                 const std::set<StreamKey>& asked, Time deadline) {
+  std::map<StreamKey, Id> requests;
+  for (auto& [peer, member] : members_) {
+    if (member.lost) continue;
+    for (auto& [device, lane] : member.lanes) {
+      const StreamKey stream(peer, device);
+      Id request = 0;
+      if (asked.contains(stream)) {
+        request = requests[stream] = detail::next_id();
+        expected_[request].from = peer;
+      }
+      lane.steps.emplace_back(Review{error, request});
+      added(stream, lane, 1);
+    }
+  }
+  std::map<StreamKey, Reviewed> answers;
+  for (const auto& [stream, request] : requests) {
+    const std::optional<Message>& slot = expected_[request].answer;
+    wait(lock, deadline, [&, peer = stream.first] {
+      const auto member = members_.find(peer);
+      return slot || member == members_.end() || member->second.lost;
+    });
+    if (const auto* answer = slot ? std::get_if<Reviewed>(&*slot) : nullptr) {
+      answers[stream] = *answer;
+    }
+    expected_.erase(request);
+  }
+  return answers;
 }
 
 void Dispatcher::send(Peer to, const Message& message) {
@@ -185,11 +221,11 @@ Dispatcher::Lane* Dispatcher::lane_of(const Place& place) {
   return member.lost ? nullptr : &member.lanes[place.device()];
 }
 
-void Dispatcher::added(const Place& place, Lane& lane, std::size_t weight) {
-  const Peer peer = contact_of(place).peer;
+void Dispatcher::added(const StreamKey& stream, Lane& lane, std::size_t weight) {
+  const auto& [peer, device] = stream;
   lane.unmarked += weight;
   lane.weight += weight;
-  if (lane.weight >= batch_weight) return flush(peer, place.device(), lane);
+  if (lane.weight >= batch_weight) return flush(peer, device, lane);
   unflushed_.insert(peer);
   if (flush_at_ != never) return;
   flush_at_ = surroundings_.now() + linger;
@@ -221,6 +257,8 @@ void Dispatcher::receive(Envelope& envelope) {
     send(relays_.extract(relay).mapped().to, envelope.message);
   } else if (const auto* catalogue = envelope.as<Catalogue>()) {
     answer(catalogue->request, envelope);
+  } else if (const auto* reviewed = envelope.as<Reviewed>()) {
+    answer(reviewed->request, envelope);
   } else if (const auto* introduced = envelope.as<Introduced>()) {
     introductions_.introduced(envelope.from, introduced->ticket);
   } else if (const auto* parted = envelope.as<Parted>()) {

@@ -13,6 +13,7 @@
 
 #include "actors/core/surroundings.hpp"
 #include "actors/driver/introductions.hpp"
+#include "actors/driver/step_log.hpp"
 
 namespace weft::actors {
 
@@ -65,6 +66,12 @@ class Dispatcher {
   /// The devices that a node has streams on. With `busy`, only those that have been given work
   /// since the last call.
   std::vector<Device> devices(Lock& lock, const Contact& node, bool busy);
+  /// Forgets the stream of a device that its node does not have, so that no sync waits for it.
+  void close(Lock& lock, const Place& place);
+  /// Tells every stream of an error that will be thrown, and waits for the answers of those that
+  /// are `asked`. One that is lost or late has none.
+  std::map<StreamKey, Reviewed> review(Lock& lock, const std::string& error,
+                                       const std::set<StreamKey>& asked, Time deadline);
   /// Past the batches.
   void send(Peer to, const Message& message);
 
@@ -73,7 +80,7 @@ class Dispatcher {
   /// Passes a transfer of so many bytes on when it comes, or a fault if its sender is lost first.
   void relay(Lock& lock, Id transfer, const Contact& from, const Contact& to, std::size_t bytes);
 
-  /// Keeps the Transfer or Catalogue with this number. Any other is dropped. `bytes` is the size
+  /// Keeps the answer with this number. Any other is dropped. `bytes` is the size
   /// of a Transfer's tensor.
   void expect(Lock& lock, const Contact& from, Id number, std::size_t bytes = 0);
   void abandon(Lock& lock, Id number);
@@ -116,7 +123,7 @@ class Dispatcher {
   void allow(Peer from, Id transfer, std::size_t bytes);
   /// Null if the node is gone.
   Lane* lane_of(const Place& place);
-  void added(const Place& place, Lane& lane, std::size_t weight);
+  void added(const StreamKey& stream, Lane& lane, std::size_t weight);
   void flush(Peer peer, Device device, Lane& lane);
   void receive(Envelope& envelope);
   void answer(Id number, Envelope& envelope);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "actors/driver/backward.hpp"
+#include "runtime/core/access.hpp"
 #include "runtime/core/cell.hpp"
 #include "runtime/ops/definition.hpp"
 
@@ -19,6 +20,11 @@ template <class T>
 T answer_as(Message answer, const Contact& node) {
   if (auto* wanted = std::get_if<T>(&answer)) return std::move(*wanted);
   throw Error(node.name + " gave the wrong kind of answer");
+}
+
+/// An op with very many inputs counts for more, which keeps a batch within a message's limit.
+std::size_t bytes_counted(const detail::Instruction& instruction) {
+  return 128 * instruction.inputs.size();
 }
 
 bool calls_a_model(const detail::Share& share) {
@@ -43,7 +49,9 @@ class Driver::Pass final : public detail::Pass {
  public:
   Pass(Driver& driver, std::vector<std::pair<Place, detail::Share>> shares,
        const std::vector<detail::Crossing>& crossings)
-      : dispatcher_(driver.dispatcher_), conversation_(driver.party_->new_actor()) {
+      : driver_(driver),
+        dispatcher_(driver.dispatcher_),
+        conversation_(driver.party_->new_actor()) {
     if (crossings.size() > Assignment::max_edges) {
       throw Error(fmt::format("backward: the graph has over {} moves", Assignment::max_edges));
     }
@@ -79,7 +87,11 @@ class Driver::Pass final : public detail::Pass {
       if (!to.is_home()) assignment_at(to).receives.push_back({transfer, route});
     }
     // All at once, so that the passes of two threads are in the same order on every node.
-    for (const auto& [place, share] : shares) dispatcher_.push(lock, place, Await{conversation_});
+    number_ = detail::next_id();
+    for (const auto& [place, share] : shares) {
+      dispatcher_.push(lock, place, Await{conversation_});
+      streams_.push_back(stream_at(place));
+    }
     dispatcher_.flush(lock);
     lock.unlock();
 
@@ -133,7 +145,13 @@ class Driver::Pass final : public detail::Pass {
     Lock lock = dispatcher_.lock();
     // The actor has the deadline, and always decides.
     dispatcher_.wait(lock, never, [&] { return verdict_->decided; });
-    return verdict_->failure;
+    std::optional<Failure> failure = verdict_->failure;
+    if (failure) {
+      failure->message = driver_.review(lock, failure->message, deadline_);
+    } else {
+      for (const StreamKey& stream : streams_) driver_.steps_.confirm(stream, number_);
+    }
+    return failure;
   }
 
   void commit() override { settle(true); }
@@ -150,8 +168,11 @@ class Driver::Pass final : public detail::Pass {
     for (const Place& place : places) dispatcher_.push(lock, place, Settle{conversation_, commit});
   }
 
+  Driver& driver_;
   Dispatcher& dispatcher_;
   Conversation conversation_;
+  Id number_ = 0;  ///< Above those of the optimisers' steps before it in its streams.
+  std::vector<StreamKey> streams_;
   Time deadline_;
   std::shared_ptr<Verdict> verdict_ =
       std::make_shared<Verdict>();  ///< Under the dispatcher's lock.
@@ -168,8 +189,7 @@ Driver::Driver(std::shared_ptr<Party> party, Surroundings& surroundings, DriverT
 }
 
 void Driver::run(const Place& place, detail::Instruction instruction) {
-  // An op with very many inputs counts for more, which keeps a batch within a message's limit.
-  const std::size_t bytes = 128 * instruction.inputs.size();
+  const std::size_t bytes = bytes_counted(instruction);
   queue(place, std::move(instruction), bytes);
 }
 
@@ -197,6 +217,28 @@ void Driver::move(const Place& from, Id source, const detail::Spec& spec, const 
   dispatcher_.make_room(lock, to);
 }
 
+void Driver::commit(std::vector<std::pair<Place, detail::Instruction>> commits,
+                    const std::optional<detail::OptimizerStep>& step) {
+  std::vector<Place> places;
+  places.reserve(commits.size());
+  for (const auto& [place, instruction] : commits) places.push_back(place);
+  Lock lock = dispatcher_.lock();
+  for (const Place& place : places) {
+    try {
+      dispatcher_.make_room(lock, place);
+    } catch (const Error&) {
+      if (!dispatcher_.loss(lock, contact_of(place))) throw;
+    }
+  }
+  const Id number = step ? detail::next_id() : 0;
+  if (step) steps_.add(number, *step, places);
+  for (auto& [place, instruction] : commits) {
+    instruction.attributes[1] = static_cast<std::int64_t>(number);
+    const std::size_t bytes = bytes_counted(instruction);
+    dispatcher_.push(lock, place, std::move(instruction), bytes);
+  }
+}
+
 void Driver::release(const Place& place, Id id) noexcept {
   Lock lock = dispatcher_.lock();
   dispatcher_.free(lock, place, id);
@@ -204,6 +246,16 @@ void Driver::release(const Place& place, Id id) noexcept {
 
 detail::Array Driver::get(const Place& place, Id id, const detail::Spec& spec) {
   return expect(read(place, id, spec.bytes()), spec).value();
+}
+
+bool Driver::has_failed(const Place& place, Id id) {
+  const Contact& node = contact_of(place);
+  const Id transfer = detail::next_id();
+  Lock lock = dispatcher_.lock();
+  dispatcher_.expect(lock, node, transfer);
+  dispatcher_.push(lock, place, Send{id, transfer});
+  Message answer = dispatcher_.await(lock, node, transfer, dispatcher_.deadline());
+  return answer_as<Transfer>(std::move(answer), node).slot.fault != nullptr;
 }
 
 bool Driver::is_lost(const Place& place) {
@@ -228,7 +280,7 @@ Tensor Driver::bring(const Place& node, const Plan& plan) {
   // A batch that is over a limit would end the link, so try this one first.
   check_fits(node, 0, bytes_of(pack(gate, Steps{cpu(), {Bring{0, plan}}}).arrays));
   detail::ValueRef value = detail::remote_value({DType::uint8, {0}}, node);
-  queue(node, Bring{value->id, plan}, alone);
+  queue(node, Bring{value->id, plan, detail::current_seed()}, alone);
   return handle_to(std::move(value));
 }
 
@@ -244,6 +296,16 @@ Catalogue Driver::describe(const Place& node) {
 
 void Driver::sync(const Place& place) {
   read(place, 0).value();
+}
+
+void Driver::probe(const Place& place) {
+  try {
+    sync(place);
+  } catch (const Error&) {
+    Lock lock = dispatcher_.lock();
+    dispatcher_.close(lock, place);
+    throw;
+  }
 }
 
 void Driver::sync_node(const Place& node, bool busy) {
@@ -283,12 +345,21 @@ void Driver::queue(const Place& place, Step step, std::size_t bytes) {
 
 Slot Driver::read(const Place& place, Id value, std::size_t bytes) {
   const Contact& node = contact_of(place);
-  const Id transfer = detail::next_id();
   Lock lock = dispatcher_.lock();
+  const Id transfer = detail::next_id();
+  const Time deadline = dispatcher_.deadline();
   dispatcher_.expect(lock, node, transfer, bytes);
   dispatcher_.push(lock, place, Send{value, transfer, via_driver, true});
-  return answer_as<Transfer>(dispatcher_.await(lock, node, transfer, dispatcher_.deadline()), node)
-      .slot;
+  Slot slot = answer_as<Transfer>(dispatcher_.await(lock, node, transfer, deadline), node).slot;
+  if (slot.fault) return {{}, detail::make_fault(review(lock, *slot.fault, deadline))};
+  steps_.confirm(stream_at(place), transfer);
+  return slot;
+}
+
+std::string Driver::review(Lock& lock, const std::string& error, Time deadline) {
+  const Id number = detail::next_id();
+  const std::set<StreamKey> asked = steps_.take_unconfirmed();
+  return steps_.explain(error, number, asked, dispatcher_.review(lock, error, asked, deadline));
 }
 
 }  // namespace weft::actors

@@ -20,8 +20,11 @@ class Driver final : public detail::Network {
   void put(const Place& place, Id id, detail::Array array) override;
   void move(const Place& from, Id source, const detail::Spec& spec, const Place& to,
             Id copy) override;
+  void commit(std::vector<std::pair<Place, detail::Instruction>> commits,
+              const std::optional<detail::OptimizerStep>& step) override;
   void release(const Place& place, Id id) noexcept override;
   detail::Array get(const Place& place, Id id, const detail::Spec& spec) override;
+  bool has_failed(const Place& place, Id id) override;
   bool is_lost(const Place& place) override;
   std::unique_ptr<detail::Pass> start(std::vector<std::pair<Place, detail::Share>> shares,
                                       const std::vector<detail::Crossing>& crossings) override;
@@ -34,7 +37,9 @@ class Driver final : public detail::Network {
   Catalogue describe(const Place& node);
   /// Waits for one device's stream, and throws a failure that it has not reported yet.
   void sync(const Place& place);
-  /// The same for all the node's streams or, with `busy`, those with work since the last time.
+  /// Throws if the node cannot open the device, and then leaves nothing behind.
+  void probe(const Place& place);
+  /// Like sync(), for all the node's streams or, with `busy`, those with work since the last time.
   void sync_node(const Place& node, bool busy);
 
   Dispatcher& dispatcher() { return dispatcher_; }
@@ -47,12 +52,16 @@ class Driver final : public detail::Network {
   void check_fits(const Place& place, std::size_t largest, std::size_t total);
   void queue(const Place& place, Step step, std::size_t bytes = 0);
   detail::Slot read(const Place& place, Id value, std::size_t bytes = 0);
+  /// Before an error from a node is thrown: has the streams forget it, and adds what became of the
+  /// optimisers' steps that are not confirmed.
+  std::string review(Dispatcher::Lock& lock, const std::string& error, Time deadline);
 
   std::shared_ptr<Party> party_;
   Surroundings& surroundings_;
   Dispatcher dispatcher_;
   /// Each node's limits for a tensor and for a driver. Under the dispatcher's lock.
   std::map<Peer, std::pair<std::uint64_t, std::uint64_t>> limits_;
+  StepLog steps_;  ///< Under the dispatcher's lock.
 };
 
 }  // namespace weft::actors

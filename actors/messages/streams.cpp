@@ -80,7 +80,10 @@ struct StepEncoder {
   auto operator()(const Bring& step) {
     return schema::CreateBring(
         builder, step.value,
-        detail::encode(builder, step.plan, draft.arrays, detail::Values::frozen));
+        detail::encode(builder, step.plan, draft.arrays, detail::Values::frozen), step.seed);
+  }
+  auto operator()(const Review& step) {
+    return schema::CreateReview(builder, encode_text(draft, step.error), step.request);
   }
 };
 
@@ -118,7 +121,11 @@ Step decode_step(schema::Step kind, const void* table, Arrays arrays,
     }
     case schema::Step::Bring: {
       const auto& step = *static_cast<const schema::Bring*>(table);
-      return Bring{step.value(), detail::decode(*step.plan(), arrays)};
+      return Bring{step.value(), detail::decode(*step.plan(), arrays), step.seed()};
+    }
+    case schema::Step::Review: {
+      const auto& step = *static_cast<const schema::Review*>(table);
+      return Review{decode_text(*step.error()), step.request()};
     }
     case schema::Step::NONE: break;
   }
@@ -241,6 +248,15 @@ Transfer decode(const schema::Transfer& table, Arrays arrays) {
     message.audience->push_back(name->str());
   }
   return message;
+}
+
+Offset<schema::Reviewed> encode(Draft& draft, const Reviewed& message) {
+  return schema::CreateReviewed(draft.builder, message.request, message.first_skipped,
+                                encode_fault(draft, message.cause));
+}
+
+Reviewed decode(const schema::Reviewed& table, Arrays /*arrays*/) {
+  return {table.request(), table.first_skipped(), decode_fault(table.cause())};
 }
 
 Offset<schema::Assignment> encode(Draft& draft, const Assignment& message) {

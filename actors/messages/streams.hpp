@@ -79,11 +79,18 @@ struct Settle {
 struct Bring {
   Id value = 0;
   Plan plan;  ///< The values of its parameters stay behind: each call has them as an input.
+  std::uint64_t seed = 0;  ///< For its random numbers.
 };
 inline constexpr std::int64_t brought_plan = -1;
 
+/// The driver has thrown an error, so the stream need not report a failure that the error names.
+struct Review {
+  std::string error;
+  Id request = 0;  ///< Unless it is 0, the stream answers with Reviewed, and takes steps again.
+};
+
 using Step = std::variant<detail::Instruction, Free, Put, Open, Send, Receive, Await, Confirm,
-                          Settle, Bring>;
+                          Settle, Bring, Review>;
 
 /// Appends a Free, or adds to the one that is last.
 void append_free(std::vector<Step>& steps, Id value);
@@ -106,6 +113,13 @@ struct Transfer {
   detail::Slot slot;
   /// The only drivers and nodes that the receiver may pass it to, unless that is all.
   std::optional<std::vector<std::string>> audience;
+};
+
+/// A stream has skipped every optimiser's step from `first_skipped` up to the Review, or none.
+struct Reviewed {
+  Id request = 0;
+  Id first_skipped = 0;
+  detail::Fault cause;
 };
 
 /// A place's share of the pass whose conversation this is.

@@ -66,6 +66,8 @@ Offset<schema::Steps> encode(Draft& draft, const Steps& message);
 Steps decode(const schema::Steps& table, Arrays arrays);
 Offset<schema::Transfer> encode(Draft& draft, const Transfer& message);
 Transfer decode(const schema::Transfer& table, Arrays arrays);
+Offset<schema::Reviewed> encode(Draft& draft, const Reviewed& message);
+Reviewed decode(const schema::Reviewed& table, Arrays arrays);
 Offset<schema::Assignment> encode(Draft& draft, const Assignment& message);
 Assignment decode(const schema::Assignment& table, Arrays arrays);
 Offset<schema::Staged> encode(Draft& draft, const Staged& message);

@@ -148,7 +148,7 @@ Computed Engine::serve(Envelope& envelope, Time now) {
   try {
     if (call != nullptr) return {models_.invoke(envelope.conversation, *call, now)};
     if (const auto* steps = envelope.as<Steps>()) {
-      return {{{models_.bring(envelope.conversation, std::get<Bring>(steps->list.at(0)).plan)}}};
+      return {{{models_.bring(envelope.conversation, std::get<Bring>(steps->list.at(0)))}}};
     }
     models_.settle(envelope.conversation, std::get<Decision>(envelope.message).settle, now);
     return {};

@@ -4,56 +4,16 @@
 
 #include <algorithm>
 #include <utility>
-#include <weft/files.hpp>
 
 #include "runtime/core/access.hpp"
-#include "runtime/core/digest.hpp"
 #include "runtime/core/file.hpp"
 #include "runtime/core/text.hpp"
-#include "runtime/data/safetensors.hpp"
 #include "runtime/ops/definition.hpp"
 
 namespace weft::actors {
 
 using detail::Array;
 using detail::Slot;
-
-namespace {
-
-/// The SHA-256 of each tensor's SHA-256, in the order of their names.
-std::string checksum_of(const Weights& weights) {
-  std::string digests;
-  for (const auto& [name, value] : weights) digests += detail::sha256(detail::fetch(value).bytes());
-  return detail::sha256_hex(std::as_bytes(std::span(digests)));
-}
-
-Plan reload(const Plan& plan, const std::filesystem::path& file) {
-  const Weights saved = load_weights(file);
-  data::Input input(file);
-  const std::string checksum = data::read_safetensors_metadata(input).checksum;
-  if (!checksum.empty() && checksum != checksum_of(saved)) {
-    input.fail("it is damaged: its weights do not match their checksum");
-  }
-  try {
-    Plan reloaded = plan.with_weights(saved);
-    // No step makes such a value, but a mask may start with one.
-    for (const auto& [name, start] : plan.weights()) {
-      if (all_finite(detail::fetch(start)) && !all_finite(detail::fetch(saved.at(name)))) {
-        throw Error(fmt::format("{} is not finite", name));
-      }
-    }
-    return reloaded;
-  } catch (const Error& error) {
-    throw Error(fmt::format("{} does not fit it: {}", file.string(), error.what()));
-  }
-}
-
-void save_privately(const std::filesystem::path& file, const Weights& weights) {
-  const detail::PrivateFiles private_files;
-  data::write_safetensors(file, weights, {.checksum = checksum_of(weights)});
-}
-
-}  // namespace
 
 template <class Action>
 auto ServedModels::inside(const Model& model, const Action& action) const {
@@ -77,8 +37,9 @@ ServedModels::ServedModels(const SiteConfig& config) : node_(config.name), devic
   }
 }
 
-Array ServedModels::bring(Conversation stream, const Plan& plan) {
-  Model model{{}, detail::PrivateModel::borrowing(plan, device_)};
+Array ServedModels::bring(Conversation stream, const Bring& request) {
+  Model model{{}, detail::PrivateModel::borrowing(request.plan, device_)};
+  model.model.seed(request.seed, node_);
   return token_for({.stream = stream, .brought = std::make_shared<Model>(std::move(model))});
 }
 
@@ -95,10 +56,15 @@ std::vector<Slot> ServedModels::invoke(Conversation stream, const Invoke& reques
 void ServedModels::settle(Conversation stream, const Settle& decision, Time now) {
   const auto staged = staged_.extract({stream, decision.pass});
   if (!staged || !decision.commit) return;
+  std::vector<std::pair<Model*, detail::PrivateModel::Stepped>> steps;
   for (const auto& entry : staged.mapped()) {
     Model& model = models_[entry.first];
-    inside(model, [&] { model.model.step(entry.second); });
-    touch(model, now);
+    steps.emplace_back(&model,
+                       inside(model, [&] { return model.model.compute_step(entry.second); }));
+  }
+  for (auto& [model, stepped] : steps) {
+    model->model.take_step(std::move(stepped));
+    touch(*model, now);
   }
 }
 
@@ -110,7 +76,7 @@ void ServedModels::save(Time now) {
   save_due_ = never;
   for (Model& model : models_) {
     try {
-      if (std::exchange(model.changed, false)) save_privately(model.file, model.model.weights());
+      if (model.files && std::exchange(model.changed, false)) model.files->save(model.model);
     } catch (const Error& error) {
       detail::log(LogLevel::error, fmt::format("{}: {}", node_, error.what()));
       touch(model, now);
@@ -121,18 +87,25 @@ void ServedModels::save(Time now) {
 void ServedModels::add(const std::string& name, const ServedModel& served,
                        const SiteConfig& config) {
   check_name(name, Role::driver);  // It becomes the name of a file.
-  Plan plan = served.plan;
-  std::filesystem::path file;
-  if (!config.state_dir.empty()) file = config.state_dir / (name + ".safetensors");
-  const bool reloads = !file.empty() && exists(file);
-  if (reloads) plan = reload(plan, file);
+  std::optional<ServedFiles> files;
+  if (!config.state_dir.empty()) files.emplace(config.state_dir, name);
+  const bool reloads = files && files->has_weights();
+  const Plan plan = reloads ? files->load_weights(served.plan) : served.plan;
   // Taking its optimiser away freezes a model as it was saved.
-  if (!served.optimizer) file.clear();
-  Model& model = models_.emplace_back(Model{name, {plan, served.optimizer, config.device}, file});
-  // A folder that cannot be written should be known before any training is lost to it.
-  if (!file.empty() && !reloads) {
+  if (!served.optimizer) files.reset();
+  Model& model = models_.emplace_back(Model{name, {plan, served.optimizer, config.device}, files});
+  model.model.seed(served.seed, name);
+  if (files && reloads) {
+    if (const auto progress = files->load_progress(); !progress || !model.model.resume(*progress)) {
+      detail::log(LogLevel::warning,
+                  fmt::format("{}: the optimiser of \"{}\" starts afresh: no state was saved for "
+                              "these weights and this kind of optimiser",
+                              node_, name));
+    }
+  } else if (files) {
+    // A folder that cannot be written should be known before any training is lost to it.
     detail::make_private_folder(config.state_dir);
-    save_privately(file, plan.weights());
+    files->save(model.model);
   }
   std::vector<Port> parts{plan.inputs()[0], plan.outputs()[0]};
   parts[0].name = "input";
@@ -207,7 +180,7 @@ Array ServedModels::token_for(Call call) {
 }
 
 void ServedModels::touch(Model& model, Time now) {
-  if (model.file.empty()) return;
+  if (!model.files) return;
   model.changed = true;
   save_due_ = std::min(save_due_, now + save_interval);
 }

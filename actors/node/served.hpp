@@ -1,15 +1,16 @@
 #pragma once
 
 #include <deque>
-#include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 #include <weft/site.hpp>
 
 #include "actors/core/time.hpp"
 #include "actors/messages/directory.hpp"
+#include "actors/node/served_files.hpp"
 #include "runtime/train/private_model.hpp"
 
 namespace weft::actors {
@@ -22,15 +23,16 @@ class ServedModels {
   /// The longest that a step stays unsaved.
   static constexpr Duration save_interval{10'000};
 
-  /// Reloads the weights that were saved. Throws, naming the model, if one cannot be served.
+  /// Reloads what was saved. Throws, naming the model, if one cannot be served.
   explicit ServedModels(const SiteConfig& config);
 
   const std::vector<Offer>& offers() const { return offers_; }
 
   /// The value of a Bring, which owns the plan. Throws if a `call` could not run that.
-  detail::Array bring(Conversation stream, const Plan& plan);
+  detail::Array bring(Conversation stream, const Bring& request);
   /// The outputs of a `call` or `call_grad` that the op table has accepted.
   std::vector<detail::Slot> invoke(Conversation stream, const Invoke& request, Time now);
+  /// All the models that the pass went through step, or none.
   void settle(Conversation stream, const Settle& decision, Time now);
   /// Drops the gradients of a stream's undecided passes.
   void forget(Conversation stream);
@@ -43,7 +45,7 @@ class ServedModels {
   struct Model {
     std::string name;  ///< Empty if a driver has brought it.
     detail::PrivateModel model;
-    std::filesystem::path file;  ///< Empty if it is not saved.
+    std::optional<ServedFiles> files;  ///< If it is saved.
     bool changed = false;
   };
   /// A call of a served model or of a brought one; or, with nothing kept, the brought one itself.

@@ -15,6 +15,7 @@ namespace weft::actors {
 namespace {
 
 using detail::Array;
+using detail::Commit;
 using detail::Fault;
 using detail::Instruction;
 using detail::make_fault;
@@ -75,6 +76,7 @@ std::uint64_t footprint(const Step& step) {
   if (const auto* free = std::get_if<Free>(&step)) return per_operand * free->values.size();
   if (const auto* open = std::get_if<Open>(&step)) return open->name.size() + open->part.size();
   if (const auto* bring = std::get_if<Bring>(&step)) return footprint_of(bring->plan);
+  if (const auto* review = std::get_if<Review>(&step)) return review->error.size();
   return 0;
 }
 
@@ -138,6 +140,7 @@ void Stream::count(Holdings& holdings) const {
 }
 
 bool Stream::take(Instruction& step, Outbox& out) {
+  if (step.op == Op::commit) return take_commit(step, out);
   const bool for_engine = step.op == Op::call || step.op == Op::call_grad;
   if (drafting() && (for_engine || draft_.operands > max_draft_operands)) return false;
   Fault fault;
@@ -200,9 +203,14 @@ bool Stream::take(const Send& step, Outbox& out) {
     sent.fault = fault_here(error.what());
   }
   const auto deliver = [this, step, mark](Slot slot, Outbox& outbox) {
-    if (step.reports && !slot.fault && unreported_) slot = {{}, unreported_};
-    // A failure is reported once, by whoever gets its poison.
-    if (slot.fault && unreported_ && *slot.fault == *unreported_) unreported_.reset();
+    if (slot.fault) {
+      failures_.sent(slot.fault, step.reports);
+    } else if (step.reports) {
+      if (const Fault fault = failures_.report()) slot = {{}, fault};
+    } else if (failures_.failed_update() && slot.array.spec.count() > 0) {
+      // It may have been computed from an old value, so no other node may go on with it unawares.
+      slot = {{}, failures_.failed_update()};
+    }
     exchange_.send(driver_, {step.route, step.transfer, std::move(slot)}, mark, outbox);
   };
   retrieve(std::move(sent), deliver, out);
@@ -231,7 +239,7 @@ bool Stream::take(const Await& step, Outbox& /*out*/) {
 bool Stream::take(const Confirm& step, Outbox& out) {
   if (drafting()) return false;
   const auto report = [this, step](const Slot& device, Outbox& outbox) {
-    Fault fault = std::exchange(unreported_, {});
+    Fault fault = failures_.report();
     if (!fault) fault = pass_fault_ ? pass_fault_ : device.fault;
     pass_ = 0;
     pass_fault_.reset();
@@ -263,6 +271,43 @@ bool Stream::take(const Bring& step, Outbox& out) {
   return true;
 }
 
+bool Stream::take(const Review& step, Outbox& out) {
+  if (drafting()) return false;
+  const Reviewed answer = failures_.review(step);
+  if (step.request != 0) out.send(driver_, gate, answer);
+  return true;
+}
+
+bool Stream::take_commit(Instruction& step, Outbox& out) {
+  try {
+    const Commit commit(step);
+    if (commit.results.size() != step.outputs.size()) throw Error("it has too many outputs");
+    for (const Id id : step.inputs) {
+      if (!draft_.values.contains(id)) value(id);
+    }
+    for (const Id id : step.outputs) check_free(id);
+    if (drafting()) return draft_commit(step);
+    if (unchecked_.empty()) {
+      decide(commit);
+      return true;
+    }
+  } catch (const Error& error) {
+    // The worker must not be given an id that this changes.
+    if (drafting()) return false;
+    const Fault fault = make_fault(describe_failure(step, error.what(), place_));
+    note(fault);
+    for (const Id id : step.outputs) keep(id, {{}, fault});
+    return true;
+  }
+  // Only a wait for a GPU shows whether the new values are sound.
+  const auto checked = [this, step](const Slot& device, Outbox&) {
+    if (device.fault) note(device.fault);
+    decide(Commit(step));
+  };
+  retrieve({}, checked, out);
+  return true;
+}
+
 void Stream::append(std::deque<Queued>& queue, std::vector<Step> steps) {
   std::uint64_t bytes = 0;
   for (const Step& step : steps) bytes += footprint(step) + Quota::overhead;
@@ -280,9 +325,7 @@ std::vector<Spec> Stream::accept(Instruction& instruction) {
   inputs.reserve(instruction.inputs.size());
   marks.reserve(instruction.inputs.size());
   for (const Id id : instruction.inputs) {
-    const auto drafted = draft_.values.find(id);
-    inputs.push_back(drafted != draft_.values.end() ? &draft_.program.specs[drafted->second]
-                                                    : &value(id).array.spec);
+    inputs.push_back(&spec_of(id));
     marks.push_back(labels_.at(id).mark);
     if (guard_.hides(marks.back())) instruction.check_finite = false;
   }
@@ -330,6 +373,10 @@ std::vector<Stream::Label> Stream::accept_call(const Instruction& call, std::spa
 void Stream::draft(Instruction& instruction) {
   if (detail::definition(instruction.op).run == nullptr) throw Error("a stream cannot run this op");
   const std::vector<Spec> outputs = accept(instruction);
+  draft_.work += work_of(add_to_draft(instruction, outputs), draft_.program);
+}
+
+Instruction& Stream::add_to_draft(Instruction& instruction, const std::vector<Spec>& outputs) {
   detail::Program& program = draft_.program;
   Instruction& added = program.instructions.emplace_back(std::move(instruction));
   for (Id& id : added.inputs) {
@@ -342,7 +389,53 @@ void Stream::draft(Instruction& instruction) {
     id = draft_.values[id] = program.add_value(outputs[i]);
   }
   draft_.operands += added.inputs.size() + outputs.size();
-  draft_.work += work_of(added, program);
+  return added;
+}
+
+bool Stream::draft_commit(Instruction& instruction) {
+  const Commit commit(instruction);
+  const auto has_failed = [&](Id id) { return !labels_.contains(id); };
+  if (device_ != cpu() || commit.fresh.empty() || failures_.failed_update() ||
+      draft_.operands > max_draft_operands || std::ranges::any_of(instruction.inputs, has_failed)) {
+    return false;
+  }
+  std::vector<Spec> specs;
+  std::vector<Label> labels;
+  specs.reserve(commit.fresh.size());
+  labels.reserve(commit.fresh.size());
+  for (std::size_t i = 0; i < commit.fresh.size(); ++i) {
+    const Spec& spec = specs.emplace_back(spec_of(commit.fresh[i]));
+    const Label& fresh = labels_.at(commit.fresh[i]);
+    const Mark& old = labels_.at(commit.old[i]).mark;
+    const bool same_mark = fresh.mark && old ? *fresh.mark == *old : fresh.mark == old;
+    // The new value's charge pays for the old value, should that stay. An empty value may stand for
+    // a plan or a call, whose charge is not that of its spec.
+    const bool pays = fresh.is_charged && fresh.charge.use_count() == 1 && spec.count() > 0;
+    if (!same_mark || !pays || spec != spec_of(commit.old[i])) return false;
+    labels.push_back(fresh);
+  }
+  for (std::size_t i = 0; i < labels.size(); ++i) labels_[commit.results[i]] = std::move(labels[i]);
+  Instruction& added = add_to_draft(instruction, specs);
+  const Id outcome = added.outputs.emplace_back(draft_.program.add_value(Commit::token_spec()));
+  draft_.commits.emplace_back(outcome, commit.step);
+  return true;
+}
+
+void Stream::decide(const Commit& commit) {
+  const Fault fault =
+      commit.failure([this](Id id) -> const Slot& { return value(id); }, failures_.failed_update());
+  if (commit.fresh.empty()) {
+    // A token needs no room, so that a full quota does not pass for a condition that has failed.
+    labels_[commit.results[0]] = {};
+    return keep(commit.results[0],
+                fault ? Slot{{}, fault} : Slot{Array::allocate(Commit::token_spec())});
+  }
+  if (fault) failures_.note_update(fault, commit.step);
+  for (std::size_t i = 0; i < commit.results.size(); ++i) {
+    const Id chosen = fault ? commit.old[i] : commit.fresh[i];
+    if (labels_.contains(chosen)) labels_[commit.results[i]] = labels_.at(chosen);
+    keep(commit.results[i], value(chosen));
+  }
 }
 
 void Stream::invoke(Instruction& instruction, Outbox& out) {
@@ -362,7 +455,17 @@ void Stream::launch(Outbox& out) {
     draft.program.outputs.push_back(number);
   }
   if (device_ != cpu()) unchecked_.insert(results.begin(), results.end());
-  ask(worker_of(device_), Compute{std::move(draft.inputs)}, keeping(std::move(results)), out,
+  for (const auto& [outcome, step] : draft.commits) draft.program.outputs.push_back(outcome);
+  auto computed = [this, count = results.size(), commits = std::move(draft.commits),
+                   keep_results = keeping(results)](Computed answer, Outbox& outbox) {
+    answer.outputs.resize(count + commits.size(), {{}, answer.first_fault});
+    for (std::size_t i = 0; i < commits.size(); ++i) {
+      const Fault& fault = answer.outputs[count + i].fault;
+      if (fault) failures_.note_update(fault, commits[i].second);
+    }
+    keep_results(std::move(answer), outbox);
+  };
+  ask(worker_of(device_), Compute{std::move(draft.inputs)}, std::move(computed), out,
       {.program = std::make_shared<detail::Program>(std::move(draft.program)),
        .is_brief = device_ == cpu() && draft.work <= brief_work});
 }
@@ -371,8 +474,10 @@ void Stream::admit(Id id, Slot slot, Mark mark, bool published, Outbox& out) {
   try {
     check_free(id);
     if (!slot.fault) {
-      labels_[id] = {std::move(mark), published && device_ == cpu() ? quota_.hold(0, "a handle")
-                                                                    : quota_.hold(slot.array.spec)};
+      const bool is_charged = !published || device_ != cpu();
+      labels_[id] = {std::move(mark),
+                     is_charged ? quota_.hold(slot.array.spec) : quota_.hold(0, "a handle"),
+                     nullptr, is_charged};
     }
   } catch (const Error& error) {
     slot = {{}, fault_here(error.what())};
@@ -422,6 +527,12 @@ const detail::Slot& Stream::value(Id id) const {
   return entry->second;
 }
 
+const Spec& Stream::spec_of(Id id) const {
+  const auto drafted = draft_.values.find(id);
+  return drafted != draft_.values.end() ? draft_.program.specs[drafted->second]
+                                        : value(id).array.spec;
+}
+
 void Stream::check_free(Id id) const {
   if (values_.contains(id) || draft_.values.contains(id)) {
     throw Error(fmt::format("the id {} is taken", id));
@@ -429,7 +540,7 @@ void Stream::check_free(Id id) const {
 }
 
 void Stream::note(const Fault& fault) {
-  if (!unreported_) unreported_ = fault;
+  failures_.note(fault);
   if (pass_ != 0 && !pass_fault_) pass_fault_ = fault;
 }
 

@@ -7,10 +7,13 @@
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
 #include "actors/node/exchange.hpp"
+#include "actors/node/failures.hpp"
 #include "actors/node/guard.hpp"
+#include "runtime/core/commit.hpp"
 
 namespace weft::actors {
 
@@ -18,7 +21,7 @@ namespace weft::actors {
 /// to the first that must wait. Runs of instructions go to the worker as one program.
 ///
 /// A step that is wrong or refused poisons its results, as does an op that fails, and the stream
-/// goes on.
+/// goes on. A `commit` gives old values in place of poisoned ones.
 class Stream {
  public:
   static constexpr std::size_t max_queued = std::size_t{1} << 20;
@@ -55,6 +58,7 @@ class Stream {
     Mark mark;
     Charge charge;
     std::shared_ptr<const Brought> plan;  ///< If it stands for one.
+    bool is_charged = true;  ///< False if the charge leaves out its bytes, as they are published.
   };
 
   /// The instructions that have been taken, but not yet given to the worker.
@@ -62,6 +66,8 @@ class Stream {
     detail::Program program;
     std::vector<detail::Array> inputs;
     std::unordered_map<Id, Id> values;  ///< The program's number for each id that is not freed.
+    /// For each commit, the program's number for its outcome, and its number as a step.
+    std::vector<std::pair<Id, Id>> commits;
     std::size_t operands = 0;
     double work = 0;
   };
@@ -77,6 +83,8 @@ class Stream {
   bool take(const Confirm& step, Outbox& out);
   bool take(const Settle& step, Outbox& out);
   bool take(const Bring& step, Outbox& out);
+  bool take(const Review& step, Outbox& out);
+  bool take_commit(detail::Instruction& step, Outbox& out);
 
   void append(std::deque<Queued>& queue, std::vector<Step> steps);
   /// Has the op table, the guard and the quota accept an instruction, and labels its outputs.
@@ -85,6 +93,14 @@ class Stream {
   std::vector<Label> accept_call(const detail::Instruction& call, std::span<const Mark> marks,
                                  std::span<const detail::Spec* const> inputs);
   void draft(detail::Instruction& instruction);
+  /// Moves an accepted instruction into the draft, with the program's numbers for its values.
+  detail::Instruction& add_to_draft(detail::Instruction& instruction,
+                                    const std::vector<detail::Spec>& outputs);
+  /// Leaves a commit to the worker, so that the draft need not end there. Returns false, and
+  /// changes nothing, unless the results' specs and labels are the same whichever way it goes.
+  bool draft_commit(detail::Instruction& instruction);
+  /// Carries out a commit whose inputs have all been computed.
+  void decide(const detail::Commit& commit);
   void invoke(detail::Instruction& instruction, Outbox& out);
   void launch(Outbox& out);
   bool drafting() const { return !draft_.program.instructions.empty(); }
@@ -101,6 +117,8 @@ class Stream {
   void keep(Id id, Slot slot);
   /// Throws if it is unknown.
   const Slot& value(Id id) const;
+  /// Of a value that may be in the draft, and has not failed.
+  const detail::Spec& spec_of(Id id) const;
   /// Throws if it is in use.
   void check_free(Id id) const;
   /// A failure that begins here, or arrives.
@@ -128,7 +146,7 @@ class Stream {
   std::unordered_map<Id, Label> labels_;
   /// On a GPU, the ids of living values that were computed since the last wait for it.
   std::unordered_set<Id> unchecked_;
-  detail::Fault unreported_;
+  Failures failures_;
   Conversation pass_ = 0;
   detail::Fault pass_fault_;
 };

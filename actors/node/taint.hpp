@@ -13,11 +13,15 @@ struct Taint {
   struct Rows {
     std::string dataset;
     bool labels = false;
+
+    bool operator==(const Rows&) const = default;
   };
 
   std::set<std::string> datasets;                 ///< Of this node. None if it came from another.
   std::optional<std::set<std::string>> audience;  ///< Who may receive it, unless all may.
   std::optional<Rows> rows;
+
+  bool operator==(const Taint&) const = default;
 
   bool may_reach(const std::string& name) const {
     return !rows && (!audience || audience->contains(name));

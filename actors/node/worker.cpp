@@ -11,6 +11,7 @@
 #include "actors/node/lent.hpp"
 #include "actors/node/staff.hpp"
 #include "monitoring/instruments.hpp"
+#include "runtime/core/commit.hpp"
 #include "runtime/core/digest.hpp"
 #include "runtime/core/file.hpp"
 #include "runtime/core/text.hpp"
@@ -87,7 +88,7 @@ Computed Worker::work_on_stream(Envelope& envelope) {
     for (detail::Array& array : arrays) inputs.push_back({std::move(array)});
     const detail::Executable executable(std::move(*envelope.loans.program));
     detail::Interpreter interpreter(executable, *backend, std::move(inputs), place);
-    interpreter.advance();
+    detail::run_with_commits(interpreter);
     return {interpreter.outputs(), interpreter.first_fault()};
   } catch (const std::exception& error) {
     return {{}, detail::make_fault(fmt::format("{} (on {})", error.what(), place))};

@@ -215,9 +215,10 @@ ServedModel read_served(const std::string& name, const Setting& table) {
     table.fail(fmt::format("must have a name of at most {} letters, digits, '-', '_' or '.'",
                            max_model_name));
   }
-  const auto seed = table.find("seed");
-  ServedModel model{read_model(table, seed ? static_cast<std::uint64_t>(seed->integer(0)) : 0,
-                               {"seed", "optimizer", "tags"}, {}, true)};
+  const auto given = table.find("seed");
+  const std::uint64_t seed = given ? static_cast<std::uint64_t>(given->integer(0)) : 0;
+  ServedModel model{.plan = read_model(table, seed, {"seed", "optimizer", "tags"}, {}, true),
+                    .seed = seed};
   model.tags = read_tags(table);
   if (const auto optimizer = table.find("optimizer")) {
     model.optimizer = read_optimizer(*optimizer);

@@ -35,6 +35,9 @@ class Untracked {
   bool was_;
 };
 
+/// The seed that manual_seed() last set.
+std::uint64_t current_seed();
+
 /// The key and stream for one random op at `place`: an int64 scalar, and a number.
 std::pair<Tensor, std::int64_t> next_random(const Place& place, Caller at);
 

@@ -53,6 +53,10 @@ void manual_seed(std::uint64_t seed) {
   random_draws = 0;
 }
 
+std::uint64_t detail::current_seed() {
+  return random_seed;
+}
+
 std::pair<Tensor, std::int64_t> detail::next_random(const Place& place, Caller at) {
   if (Recorder* recorder = context().recorder) return recorder->next_random(at);
   const Operand seed(static_cast<std::int64_t>(random_seed.load()), at);

@@ -58,6 +58,15 @@ class Pass {
   virtual void commit() = 0;
 };
 
+class SkippedSteps;
+
+/// An optimiser's step, as an error must describe it.
+struct OptimizerStep {
+  SourceRef source;
+  bool at_home = false;                   ///< Whether parameters at home step too.
+  std::shared_ptr<SkippedSteps> skipped;  ///< Where to record the places that skip it.
+};
+
 /// A driver's streams of instructions to its nodes. Thread-safe. Each call takes effect in order at
 /// its place, and throws if that node is known to be lost.
 class Network {
@@ -68,11 +77,16 @@ class Network {
   virtual void run(const Place& place, Instruction instruction) = 0;
   virtual void put(const Place& place, Id id, Array array) = 0;
   virtual void move(const Place& from, Id source, const Spec& spec, const Place& to, Id copy) = 0;
+  /// Queues `commit` instructions, all or none. One for a lost node is dropped, and is no error.
+  virtual void commit(std::vector<std::pair<Place, Instruction>> commits,
+                      const std::optional<OptimizerStep>& step) = 0;
   /// Never waits.
   virtual void release(const Place& place, Id id) noexcept = 0;
 
   /// Waits for a value, and checks that it has the spec.
   virtual Array get(const Place& place, Id id, const Spec& spec) = 0;
+  /// Waits for an empty value, and says whether it has failed. No other failure is thrown.
+  virtual bool has_failed(const Place& place, Id id) = 0;
 
   virtual bool is_lost(const Place& place) = 0;
 

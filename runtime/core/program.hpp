@@ -30,7 +30,8 @@ std::string describe_failure(const Instruction& instruction, std::string_view ca
 
 /// Whether an op reaches outside its program: it is never dropped, and no plan holds it.
 constexpr bool crosses_places(Op op) {
-  return op == Op::send || op == Op::receive || op == Op::call || op == Op::call_grad;
+  return op == Op::send || op == Op::receive || op == Op::call || op == Op::call_grad ||
+         op == Op::commit;
 }
 
 /// A function as a list of instructions. Each value is written once, before it is read.

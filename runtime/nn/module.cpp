@@ -11,6 +11,7 @@
 #include "runtime/autograd/usage.hpp"
 #include "runtime/core/access.hpp"
 #include "runtime/core/recorder.hpp"
+#include "runtime/core/update.hpp"
 #include "runtime/train/average.hpp"
 
 namespace weft::nn {
@@ -140,7 +141,7 @@ struct Module::State {
 
   /// Converts every tensor and gradient before it changes any, so that an error changes none.
   template <class Convert>
-  void convert(const Convert& converted) const {
+  void convert(const Convert& converted, Caller at) const {
     const Untracked untracked;
     std::vector<std::pair<Tensor, Tensor>> changes;
     for (const Tensor& tensor : distinct()) {
@@ -148,6 +149,15 @@ struct Module::State {
       changes.emplace_back(tensor, converted(tensor));
       if (const auto gradient = gradient_of(tensor))
         changes.emplace_back(*gradient, converted(*gradient));
+    }
+    std::vector<Tensor> fresh;
+    for (const auto& [tensor, value] : changes) {
+      if (value.cell() != tensor.cell()) fresh.push_back(value);
+    }
+    try {
+      await_values(fresh, at);
+    } catch (const Error& error) {
+      fail(fmt::format("to: the module stays as it was: {}", error.what()), at);
     }
     for (const auto& [tensor, value] : changes) tensor.cell()->value = value.cell()->value;
   }
@@ -243,18 +253,15 @@ void Module::load_state_dict(const Weights& weights) {
   }
   const Weights fitted = Layout::of(wanted).fit(renamed);
   const Untracked untracked;
-  std::vector<std::pair<Tensor, Tensor>> changes;
+  Update update;
   for (const auto& [name, tensor] : named) {
-    if (fitted.contains(name)) changes.emplace_back(tensor, fitted.at(name).to(tensor.place()));
+    if (fitted.contains(name)) update.assign(tensor, fitted.at(name).to(tensor.place()));
   }
-  for (const auto& [tensor, value] : changes) {
-    tensor.cell()->value = value.cell()->value;
-    note_change(*tensor.cell());
-  }
+  update.commit();
 }
 
 Module& Module::to(const Place& place, Caller at) {
-  state_->convert([&](const Tensor& tensor) { return tensor.to(place, at); });
+  state_->convert([&](const Tensor& tensor) { return tensor.to(place, at); }, at);
   return *this;
 }
 
@@ -262,7 +269,8 @@ Module& Module::to(DType dtype, Caller at) {
   if (!is_floating(dtype)) {
     fail(fmt::format("a module's type must be a floating one, not {}", to_string(dtype)), at);
   }
-  state_->convert([&](const Tensor& t) { return is_floating(t.dtype()) ? t.to(dtype, at) : t; });
+  state_->convert([&](const Tensor& t) { return is_floating(t.dtype()) ? t.to(dtype, at) : t; },
+                  at);
   return *this;
 }
 

@@ -11,6 +11,7 @@ Definition define_send();
 Definition define_receive();
 Definition define_call();
 Definition define_call_grad();
+Definition define_commit();
 
 // create.cpp
 Definition define_full();

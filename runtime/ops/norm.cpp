@@ -5,6 +5,7 @@
 #include <weft/interceptor.hpp>
 
 #include "runtime/core/access.hpp"
+#include "runtime/core/update.hpp"
 #include "runtime/ops/toolkit.hpp"
 
 namespace weft {
@@ -120,8 +121,11 @@ Tensor batch_norm(const Tensor& x, Tensor running_mean, Tensor running_var,
                               options.eps};
   const std::vector<Tensor> outputs = dispatch({Op::batch_norm, std::move(inputs), attributes});
   if (options.training) {
-    running_mean.assign(outputs[1]);
-    running_var.assign(outputs[2]);
+    Update update;
+    update.assign(running_mean, outputs[1]);
+    update.assign(running_var, outputs[2]);
+    update.require(outputs[0]);
+    update.commit();
   }
   return outputs[0];
 }

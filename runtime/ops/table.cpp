@@ -15,6 +15,7 @@ std::optional<Definition> define(Op op) {
     case Op::receive: return define_receive();
     case Op::call: return define_call();
     case Op::call_grad: return define_call_grad();
+    case Op::commit: return define_commit();
     case Op::full: return define_full();
     case Op::arange: return define_arange();
     case Op::uniform: return define_uniform();

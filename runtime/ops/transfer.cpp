@@ -1,5 +1,6 @@
 // Ops between places. No kernel computes them: whoever runs the program carries them out.
 
+#include "runtime/core/commit.hpp"
 #include "runtime/ops/toolkit.hpp"
 
 namespace weft::detail {
@@ -60,6 +61,26 @@ Definition define_call_grad() {
       .infer =
           [](const Signature& s) {
             return std::vector<Spec>{{s.dtype(0), s.shape(1)}, {DType::float32, s.shape(4)}};
+          },
+  };
+}
+
+// commit(new values, old values, conditions) gives the new values, or the old ones if a new value
+// or a condition has failed. See Commit.
+Definition define_commit() {
+  return {
+      .name = "commit",
+      .max_inputs = Definition::any_number,
+      .fields = {{"count", Kind::integer}, {"step", Kind::integer}},
+      .infer =
+          [](const Signature& s) {
+            const auto count = static_cast<std::size_t>(s.integer(0));
+            require(count <= s.inputs.size() / 2, "{} inputs are too few for {} pairs",
+                    s.inputs.size(), s.integer(0));
+            std::vector<Spec> outputs;
+            outputs.reserve(count);
+            for (std::size_t i = 0; i < count; ++i) outputs.push_back(s.in(i));
+            return count > 0 ? outputs : std::vector{Commit::token_spec()};
           },
   };
 }

@@ -1,5 +1,10 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <iterator>
+#include <map>
+#include <set>
+#include <tuple>
 #include <unordered_set>
 #include <utility>
 #include <weft/ops.hpp>
@@ -8,7 +13,7 @@
 #include "runtime/autograd/gradients.hpp"
 #include "runtime/core/access.hpp"
 #include "runtime/core/frame.hpp"
-#include "runtime/core/text.hpp"
+#include "runtime/core/update.hpp"
 #include "runtime/optim/rule.hpp"
 
 namespace weft::optim {
@@ -18,25 +23,105 @@ namespace {
 struct Slot {
   Tensor parameter;
   std::vector<Tensor> state;  ///< Empty until the first step.
-  std::int64_t steps = 0;
+  /// How many steps it has taken, if the rule needs that. It is a tensor at the parameter's place,
+  /// since only that place knows whether a step has succeeded. Slots may share one.
+  Tensor steps;
 };
 
-void update(Slot& slot, const Tensor& gradient, const Options& options) {
-  const Tensor value = detail::snapshot(slot.parameter);
-  const Place place = value.place();
-
-  // The slot changes only once everything has succeeded.
-  std::vector<Tensor> state = slot.state;
-  for (Tensor& part : state) part = part.to(place).to(value.dtype());
-  while (state.size() < detail::state_count(options)) state.push_back(zeros_like(value));
-
-  const Tensor lr = full({}, detail::learning_rate(options), DType::float64, place);
-  const Tensor step = full({}, slot.steps + 1, DType::float64, place);
-  slot.parameter.assign(
-      detail::apply_rule(options, value, detail::snapshot(gradient), state, lr, step));
-  slot.state = std::move(state);
-  ++slot.steps;
+/// All the tensors that the optimiser keeps for the parameter.
+std::vector<Tensor> memory_of(const Slot& slot) {
+  std::vector<Tensor> tensors = slot.state;
+  if (slot.steps.defined()) tensors.push_back(slot.steps);
+  return tensors;
 }
+
+/// If a node had no room for the zeros that a first step starts from, the next step starts afresh.
+void drop_failed_state(const std::vector<Slot*>& slots, Caller at) {
+  std::vector<Tensor> all;
+  for (const Slot* slot : slots) std::ranges::copy(memory_of(*slot), std::back_inserter(all));
+  if (!detail::any_has_failed(all, at)) return;
+  for (Slot* slot : slots) {
+    if (detail::any_has_failed(memory_of(*slot), at)) *slot = {slot->parameter};
+  }
+}
+
+/// Gives each slot's state the place and type of its parameter. Waits only if either has changed.
+void follow_parameters(const std::vector<Slot*>& slots, Caller at) {
+  std::vector<std::pair<Slot*, Slot>> changes;
+  std::vector<Tensor> moved;
+  for (Slot* slot : slots) {
+    const Place place = slot->parameter.place();
+    const DType dtype = slot->parameter.dtype();
+    if (slot->state.empty()) continue;
+    if (slot->state[0].place() == place && slot->state[0].dtype() == dtype) continue;
+    Slot& copy = changes.emplace_back(slot, *slot).second;
+    for (Tensor& part : copy.state) part = part.to(place).to(dtype);
+    if (copy.steps.defined()) copy.steps = copy.steps.to(place);
+    std::ranges::copy(memory_of(copy), std::back_inserter(moved));
+  }
+  detail::await_values(moved, at);
+  for (auto& [slot, copy] : changes) *slot = std::move(copy);
+}
+
+/// One step: first the new values of all the parameters and their state, and then one commit.
+class Step {
+ public:
+  Step(const Options& options, Caller at) : options_(options), update_(at) {}
+
+  void add(Slot& slot, const Tensor& gradient) {
+    const Tensor value = detail::snapshot(slot.parameter);
+    if (slot.state.empty()) {
+      std::vector<Tensor> zeros(detail::state_count(options_));
+      for (Tensor& part : zeros) part = zeros_like(value);
+      slot.state = std::move(zeros);
+    }
+    std::vector<Tensor> state = slot.state;
+    const Tensor lr = rate_at(value.place());
+    const Tensor step = detail::counts_steps(options_) ? next_count(slot) : Tensor();
+    update_.assign(slot.parameter, detail::apply_rule(options_, value, detail::snapshot(gradient),
+                                                      state, lr, step));
+    for (std::size_t i = 0; i < state.size(); ++i) update_.replace(slot.state[i], state[i]);
+  }
+
+  void commit(std::shared_ptr<detail::SkippedSteps> skipped) {
+    update_.commit_step(std::move(skipped));
+  }
+
+ private:
+  /// The slots of one place that had the same count before this step share the next.
+  struct Count {
+    Tensor before;  ///< Undefined for a first step.
+    Tensor shared;  ///< What the commit changes.
+    Tensor next;
+  };
+
+  Tensor rate_at(const Place& place) {
+    const auto known = std::ranges::find(rates_, place, &Tensor::place);
+    if (known != rates_.end()) return *known;
+    return rates_.emplace_back(full({}, detail::learning_rate(options_), DType::float64, place));
+  }
+
+  Tensor next_count(Slot& slot) {
+    const Place place = slot.parameter.place();
+    const detail::Cell* before = slot.steps.defined() ? slot.steps.cell().get() : nullptr;
+    Count& count = counts_[{before, place.host().get(), place.device()}];
+    if (!count.next.defined()) {
+      count.before = slot.steps;
+      // A handle of its own, since a slot that does not step must keep the old count.
+      count.shared =
+          before != nullptr ? detail::snapshot(slot.steps) : zeros({}, DType::float64, place);
+      count.next = count.shared + 1;
+      update_.replace(count.shared, count.next);
+    }
+    slot.steps = count.shared;
+    return count.next;
+  }
+
+  const Options& options_;
+  detail::Update update_;
+  std::vector<Tensor> rates_;
+  std::map<std::tuple<const detail::Cell*, const detail::Host*, Device>, Count> counts_;
+};
 
 std::optional<Tensor> clip_in_place(const std::vector<Tensor>& parameters, const Clipping& clipping,
                                     Caller at) {
@@ -51,7 +136,9 @@ std::optional<Tensor> clip_in_place(const std::vector<Tensor>& parameters, const
   }
   std::vector<Tensor> clipped = gradients;
   std::optional<Tensor> norm = detail::clip(clipping, clipped);
-  for (std::size_t i = 0; i < gradients.size(); ++i) gradients[i].assign(clipped[i]);
+  detail::Update update(at);
+  for (std::size_t i = 0; i < gradients.size(); ++i) update.assign(gradients[i], clipped[i]);
+  update.commit();
   return norm;
 }
 
@@ -61,6 +148,7 @@ struct Optimizer::State {
   Options options;
   std::vector<Slot> slots;
   std::optional<detail::Steps> steps;
+  std::shared_ptr<detail::SkippedSteps> skipped = std::make_shared<detail::SkippedSteps>();
 };
 
 Optimizer::Optimizer(std::vector<Tensor> parameters, const Options& options)
@@ -85,12 +173,32 @@ Optimizer::~Optimizer() = default;
 
 void Optimizer::step(Caller at) {
   const detail::Frame frame(at);
-  state_->steps->check(at);
-  for (Slot& slot : state_->slots) {
-    if (const std::optional<Tensor> gradient = detail::gradient_of(slot.parameter)) {
-      const detail::Untracked untracked;
-      update(slot, *gradient, state_->options);
+  std::vector<Slot*> skipped;
+  if (const std::set<std::string> places = state_->skipped->take(); !places.empty()) {
+    for (Slot& slot : state_->slots) {
+      const Tensor& stepped = slot.state.empty() ? slot.parameter : slot.state[0];
+      if (places.contains(to_string(stepped.place()))) skipped.push_back(&slot);
     }
+  }
+  state_->steps->check(at);
+
+  std::vector<Slot*> slots;
+  std::vector<Tensor> gradients;
+  for (Slot& slot : state_->slots) {
+    if (std::optional<Tensor> gradient = detail::gradient_of(slot.parameter)) {
+      slots.push_back(&slot);
+      gradients.push_back(std::move(*gradient));
+    }
+  }
+  try {
+    const detail::Untracked untracked;
+    drop_failed_state(skipped, at);
+    follow_parameters(slots, at);
+    Step step(state_->options, at);
+    for (std::size_t i = 0; i < slots.size(); ++i) step.add(*slots[i], gradients[i]);
+    step.commit(state_->skipped);
+  } catch (const Error& error) {
+    throw Error(fmt::format("{}; no node stepped", error.what()));
   }
   state_->steps->done(at);
 }

@@ -116,8 +116,18 @@ double learning_rate(const optim::Options& options) {
 }
 
 std::size_t state_count(const optim::Options& options) {
-  if (const auto* sgd = std::get_if<SGDOptions>(&options)) return sgd->momentum == 0 ? 0 : 1;
-  return 2;
+  return state_names(options).size();
+}
+
+std::vector<std::string_view> state_names(const optim::Options& options) {
+  const auto* sgd = std::get_if<SGDOptions>(&options);
+  if (sgd == nullptr) return {"mean", "square"};
+  if (sgd->momentum != 0) return {"velocity"};
+  return {};
+}
+
+bool counts_steps(const optim::Options& options) {
+  return !std::holds_alternative<SGDOptions>(options);
 }
 
 Tensor apply_rule(const optim::Options& options, const Tensor& parameter, const Tensor& gradient,

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <string_view>
 #include <vector>
 #include <weft/optim.hpp>
 
@@ -20,6 +21,11 @@ double learning_rate(const optim::Options& options);
 
 /// How many tensors of state each parameter has. They have its spec, and start at zero.
 std::size_t state_count(const optim::Options& options);
+/// What each of those is called in a file.
+std::vector<std::string_view> state_names(const optim::Options& options);
+
+/// Whether the rule reads the number of the step.
+bool counts_steps(const optim::Options& options);
 
 /// Returns the parameter after one step, and replaces the handles in `state`. `lr` and `step`,
 /// which counts from 1, are float64 scalars at the parameter's place, so that a plan takes them as

@@ -6,6 +6,7 @@
 #include <set>
 #include <weft/ops.hpp>
 
+#include "kernels/philox.hpp"
 #include "runtime/autograd/differentiate.hpp"
 #include "runtime/core/access.hpp"
 #include "runtime/core/recorder.hpp"
@@ -82,6 +83,11 @@ PrivateModel PrivateModel::borrowing(Plan plan, Device device) {
   return {std::move(plan), true, device};
 }
 
+void PrivateModel::seed(std::uint64_t seed, std::string_view name) {
+  key_ = kernels::random_bits(seed, name.size(), 0);
+  for (const char c : name) key_ = kernels::random_bits(key_, 0, static_cast<unsigned char>(c));
+}
+
 bool PrivateModel::passes_gradient() {
   std::vector<Spec> inputs;
   for (const Port& port : plan_.inputs()) inputs.push_back({port.dtype, port.shape.at(2)});
@@ -105,7 +111,11 @@ std::pair<Array, PrivateModel::Kept> PrivateModel::forward(std::span<const Array
   }
   const auto halves = halves_for(specs, training);
   inputs.insert(inputs.end(), weights_.begin(), weights_.end());
-  inputs.push_back(full({}, ++calls_, DType::int64, place_));
+  // Evaluation counts apart, so that it does not change the masks of training.
+  std::int64_t& count = training ? calls_ : evaluations_;
+  const std::uint64_t key =
+      kernels::random_bits(key_, training ? 1 : 2, static_cast<std::uint64_t>(count));
+  inputs.push_back(full({}, static_cast<std::int64_t>(key), DType::int64, place_));
   inputs.insert(inputs.end(), constants_.begin(), constants_.end());
   const std::vector<Tensor> results = replay(halves->forward, std::move(inputs), 1, place_);
   Array output = fetch(results[0]);
@@ -118,6 +128,7 @@ std::pair<Array, PrivateModel::Kept> PrivateModel::forward(std::span<const Array
       if (plan_.data().weights[i].role == Leaf::Role::buffer) weights_[i] = *buffer++;
     }
   }
+  ++count;
   return {output, {halves, {kept, results.end()}}};
 }
 
@@ -138,23 +149,29 @@ PrivateModel::Gradients PrivateModel::backward(const Kept& kept, const Array& gr
   return gradients;
 }
 
-void PrivateModel::step(const std::vector<std::vector<Tensor>>& gradients) {
-  if (!optimizer_) return;
+PrivateModel::Stepped PrivateModel::compute_step(
+    const std::vector<std::vector<Tensor>>& gradients) const {
   const Untracked untracked;
-  const Tensor lr = full({}, learning_rate(*optimizer_), DType::float64, place_);
+  const optim::Options& options = optimizer_.value();
+  const Tensor lr = full({}, learning_rate(options), DType::float64, place_);
   const Tensor step = full({}, steps_ + 1, DType::float64, place_);
-  // The model changes only once everything has succeeded.
-  auto weights = weights_;
-  auto states = states_;
+  Stepped stepped{weights_, states_};
   for (std::size_t i = 0; i < trainable_.size(); ++i) {
     Tensor sum;
     for (const auto& call : gradients) sum = sum.defined() ? sum + call[i] : call[i];
-    Tensor& weight = weights[trainable_[i]];
-    weight = apply_rule(*optimizer_, weight, sum, states[i], lr, step);
+    Tensor& weight = stepped.weights[trainable_[i]];
+    weight = apply_rule(options, weight, sum, stepped.states[i], lr, step);
     if (!is_finite(weight)) throw Error("a step would make a weight not finite");
+    if (!std::ranges::all_of(stepped.states[i], is_finite)) {
+      throw Error("a step would make the optimiser's state not finite");
+    }
   }
-  weights_ = std::move(weights);
-  states_ = std::move(states);
+  return stepped;
+}
+
+void PrivateModel::take_step(Stepped stepped) noexcept {
+  weights_ = std::move(stepped.weights);
+  states_ = std::move(stepped.states);
   ++steps_;
 }
 
@@ -164,6 +181,41 @@ Weights PrivateModel::weights() const {
     weights.emplace(entry.name, wrap(fetch(weights_[weights.size()])));
   }
   return weights;
+}
+
+PrivateModel::Progress PrivateModel::progress() const {
+  Progress progress{steps_, calls_};
+  for (std::size_t i = 0; i < states_.size(); ++i) {
+    for (std::size_t k = 0; k < states_[i].size(); ++k) {
+      progress.optimizer.emplace(state_name(i, k), wrap(fetch(states_[i][k])));
+    }
+  }
+  return progress;
+}
+
+bool PrivateModel::resume(const Progress& progress) {
+  const Untracked untracked;
+  calls_ = progress.calls;
+  auto states = states_;
+  std::size_t count = 0;
+  for (std::size_t i = 0; i < states.size(); ++i) {
+    for (std::size_t k = 0; k < states[i].size(); ++k, ++count) {
+      const auto saved = progress.optimizer.find(state_name(i, k));
+      if (saved == progress.optimizer.end() || spec_of(saved->second) != spec_of(states[i][k])) {
+        return false;
+      }
+      states[i][k] = saved->second.to(place_);
+    }
+  }
+  if (count != progress.optimizer.size()) return false;
+  states_ = std::move(states);
+  steps_ = progress.steps;
+  return true;
+}
+
+std::string PrivateModel::state_name(std::size_t parameter, std::size_t part) const {
+  return fmt::format("{}/{}", state_names(optimizer_.value())[part],
+                     plan_.data().weights[trainable_[parameter]].name);
 }
 
 std::shared_ptr<const PrivateModel::Halves> PrivateModel::halves_for(

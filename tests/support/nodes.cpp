@@ -79,6 +79,7 @@ std::filesystem::path write_site(const SiteConfig& site, const Scratch& scratch)
   }
   for (const auto& [name, model] : site.models) {
     text += fmt::format("[models.'{}']\n{}", name, tags_key(model.tags));
+    text += fmt::format("seed = {}\n", model.seed);
     model.plan.save(file_for("file"));
     if (!model.optimizer) continue;
     text += std::visit([](const auto& rule) { return optimizer_key(rule); }, *model.optimizer);

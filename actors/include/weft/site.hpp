@@ -84,6 +84,7 @@ struct ServedModel {
   /// The site steps once for each backward pass through the model. Without one it never changes.
   std::optional<optim::Options> optimizer;
   std::vector<std::string> tags;
+  std::uint64_t seed = 0;  ///< With the model's name, it fixes the masks of dropout.
 };
 
 /// What a node refuses to do for a driver.

@@ -46,9 +46,10 @@ class Module {
   /// and of several values it takes the last.
   void load_state_dict(const Weights& weights);
 
-  /// Moves the parameters, their gradients and the buffers. Handles to them follow.
+  /// Moves the parameters, their gradients and the buffers. Handles to them follow. Waits until a
+  /// node has them all; if it throws, none has moved.
   Module& to(const Place& place, Caller at = Caller());
-  /// Converts those of a floating type to another.
+  /// Converts those of a floating type to another. It waits and throws in the same way.
   Module& to(DType dtype, Caller at = Caller());
   void zero_grad();
 

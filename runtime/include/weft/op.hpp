@@ -97,6 +97,8 @@ enum class Op : std::uint16_t {
   grad,
   custom_function,
   checkpoint,
+  // Between a driver and its node.
+  commit,
 };
 
 std::string_view to_string(Op op);

@@ -35,7 +35,8 @@ struct AdamWOptions {
 using Options = std::variant<SGDOptions, AdamOptions, AdamWOptions>;
 
 /// Updates parameters from their gradients, by PyTorch's formulas. Each parameter steps where it
-/// lives, and its state follows it when it moves. Nothing here waits. Not thread-safe.
+/// lives, and its state follows it when it moves; only a step that moves state waits. Not
+/// thread-safe.
 class Optimizer {
  public:
   /// Throws if an option is out of range, or a tensor is not a parameter or is given twice.
@@ -46,6 +47,10 @@ class Optimizer {
 
   /// A parameter without a gradient keeps every bit, and so does its state. Unless it is frozen,
   /// that is logged once.
+  ///
+  /// Each node changes all of its parameters and their state, or none, so it needs room for the old
+  /// and the new values at once. If this throws, no node has stepped. If a node fails later, the
+  /// next wait throws, and says which nodes stepped.
   void step(Caller at = Caller());
   void zero_grad();
 

@@ -86,6 +86,7 @@ class Tensor {
   /// In place. The tensor keeps its identity, place, type and shape, to which `value` is broadcast.
   /// A trainable parameter may be changed only under NoGrad. If the op fails, at home or on a node,
   /// the tensor keeps its old value.
+  /// If the new value fails, the tensor keeps its old one. On a node, the next wait then throws.
   ///
   /// These do not compile for a temporary, as in `slice(w, 0, 0, 1) += 1`: a slice is a copy, so
   /// the write would be lost. Build the new value with `cat` or `where`, and assign that to `w`.
@@ -106,7 +107,8 @@ class Tensor {
   /// A parameter's gradient, where the parameter lives. Later passes add to it, and the handle
   /// shows the sum. No gradient is not a zero gradient.
   ///
-  /// Backward cannot pass through the result. For a gradient that is part of a loss, see weft::grad.
+  /// Backward cannot pass through the result. For a gradient that is part of a loss, see
+  /// weft::grad.
   std::optional<Tensor> grad(Caller at = Caller()) const;
   /// Makes backward keep the gradient of this activation too, for grad(). Throws unless
   /// requires_grad().

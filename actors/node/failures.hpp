@@ -1,0 +1,31 @@
+#pragma once
+
+#include "actors/messages/streams.hpp"
+
+namespace weft::actors {
+
+/// The failures of one stream that its driver has not been told of.
+class Failures {
+ public:
+  /// A failure that begins on the stream, or arrives there. Only the first is kept.
+  void note(const detail::Fault& fault);
+  /// A `commit` has kept its old values. `step` is its number as an optimiser's step, or 0.
+  void note_update(const detail::Fault& cause, Id step);
+
+  /// The cause of the first such commit. While there is one, the stream skips optimisers' steps.
+  const detail::Fault& failed_update() const { return update_; }
+
+  /// All that the driver must be told at a wait, as one fault, or null.
+  detail::Fault report();
+  /// A fault has left in a value's place: to a wait of the driver if `reports`, or else to a stream
+  /// that will report it.
+  void sent(const detail::Fault& fault, bool reports);
+  Reviewed review(const Review& review);
+
+ private:
+  detail::Fault first_;
+  detail::Fault update_;
+  Id first_skipped_ = 0;  ///< While this is set, only a Review that asks for it clears `update_`.
+};
+
+}  // namespace weft::actors
