@@ -1,4 +1,7 @@
-add_subdirectory(checks)
-add_subdirectory(extend)
-add_subdirectory(report)
+weft_test(autograd report_test.cpp)
+target_link_libraries(autograd_test PRIVATE weft_test_nodes)
+
+weft_test(autograd_extend checkpoint_test.cpp custom_function_test.cpp grad_test.cpp plans_test.cpp)
+target_link_libraries(autograd_extend_test PRIVATE weft_test_nodes weft_test_samples)
+
 add_subdirectory(oracle)
