@@ -7,7 +7,7 @@ groups:
       - alert: WeftGradientsMissing
         expr: >
           weft_parameters_without_gradient > 0
-          or on (job, instance) increase(weft_gradient_missing_total[5m]) > 0
+          or on (job, instance) increase(weft_gradient_faults_total[5m]) > 0
           or on (job, instance) increase(weft_backward_passes_total{outcome="incomplete"}[5m]) > 0
         labels: { severity: warning }
         annotations:

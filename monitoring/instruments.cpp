@@ -50,7 +50,7 @@ Description describe(Metric metric) {
     case backward_passes: return {"weft_backward_passes_total", Counter, "Backward passes that have ended.", "outcome"};
     case backward_duration: return {"weft_backward_duration_seconds", Histogram, "How long backward passes took."};
     case parameters_without_gradient: return {"weft_parameters_without_gradient", Gauge, "Parameters that the last pass or job left without a gradient.", "cause"};
-    case gradient_missing: return {"weft_gradient_missing_total", Counter, "Times that a pass, a step or a job found a parameter that does not learn.", "cause"};
+    case gradient_faults: return {"weft_gradient_faults_total", Counter, "Times that a pass, a step or a job found a parameter that does not learn.", "cause"};
     case unreachable_functions: return {"weft_unreachable_functions", Gauge, "Functions that the last pass or job did not reach.", "cause"};
     case step_duration: return {"weft_step_duration_seconds", Histogram, "How long the training steps of this process's sites took."};
     case trained_samples: return {"weft_trained_samples_total", Counter, "Rows that this process's sites have trained on."};

@@ -31,7 +31,7 @@ enum class Metric : std::uint8_t {
   backward_passes,
   backward_duration,
   parameters_without_gradient,
-  gradient_missing,
+  gradient_faults,
   unreachable_functions,
   step_duration,
   trained_samples,

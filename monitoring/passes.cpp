@@ -24,7 +24,7 @@ const std::vector<CauseSeries>& series_by_cause() {
     auto* const list = new std::vector<CauseSeries>;
     for (int i = 0; i <= static_cast<int>(Cause::not_finite); ++i) {
       const auto cause = static_cast<Cause>(i);
-      list->push_back({cause, series(Metric::gradient_missing, to_string(cause)),
+      list->push_back({cause, series(Metric::gradient_faults, to_string(cause)),
                        series(Metric::parameters_without_gradient, to_string(cause)),
                        series(Metric::unreachable_functions, to_string(cause))});
     }

@@ -130,8 +130,9 @@ void Dispatcher::close(Lock& /*lock*/, const Place& place) {
   if (member != members_.end()) member->second.lanes.erase(place.device());
 }
 
-std::map<StreamKey, Reviewed> Dispatcher::review(Lock& lock, const std::string& error,
-                                                 const std::set<StreamKey>& asked, Time deadline) {
+std::map<StreamKey, Acknowledged> Dispatcher::acknowledge(Lock& lock, const std::string& error,
+                                                          const std::set<StreamKey>& asked,
+                                                          Time deadline) {
   std::map<StreamKey, Id> requests;
   for (auto& [peer, member] : members_) {
     if (member.lost) continue;
@@ -142,18 +143,18 @@ std::map<StreamKey, Reviewed> Dispatcher::review(Lock& lock, const std::string& 
         request = requests[stream] = detail::next_id();
         expected_[request].from = peer;
       }
-      lane.steps.emplace_back(Review{error, request});
+      lane.steps.emplace_back(Acknowledge{error, request});
       added(stream, lane, 1);
     }
   }
-  std::map<StreamKey, Reviewed> answers;
+  std::map<StreamKey, Acknowledged> answers;
   for (const auto& [stream, request] : requests) {
     const std::optional<Message>& slot = expected_[request].answer;
     wait(lock, deadline, [&, peer = stream.first] {
       const auto member = members_.find(peer);
       return slot || member == members_.end() || member->second.lost;
     });
-    if (const auto* answer = slot ? std::get_if<Reviewed>(&*slot) : nullptr) {
+    if (const auto* answer = slot ? std::get_if<Acknowledged>(&*slot) : nullptr) {
       answers[stream] = *answer;
     }
     expected_.erase(request);
@@ -257,8 +258,8 @@ void Dispatcher::receive(Envelope& envelope) {
     send(relays_.extract(relay).mapped().to, envelope.message);
   } else if (const auto* catalogue = envelope.as<Catalogue>()) {
     answer(catalogue->request, envelope);
-  } else if (const auto* reviewed = envelope.as<Reviewed>()) {
-    answer(reviewed->request, envelope);
+  } else if (const auto* acknowledged = envelope.as<Acknowledged>()) {
+    answer(acknowledged->request, envelope);
   } else if (const auto* introduced = envelope.as<Introduced>()) {
     introductions_.introduced(envelope.from, introduced->ticket);
   } else if (const auto* parted = envelope.as<Parted>()) {

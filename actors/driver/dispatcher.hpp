@@ -70,8 +70,8 @@ class Dispatcher {
   void close(Lock& lock, const Place& place);
   /// Tells every stream of an error that will be thrown, and waits for the answers of those that
   /// are `asked`. One that is lost or late has none.
-  std::map<StreamKey, Reviewed> review(Lock& lock, const std::string& error,
-                                       const std::set<StreamKey>& asked, Time deadline);
+  std::map<StreamKey, Acknowledged> acknowledge(Lock& lock, const std::string& error,
+                                                const std::set<StreamKey>& asked, Time deadline);
   /// Past the batches.
   void send(Peer to, const Message& message);
 

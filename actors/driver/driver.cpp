@@ -147,7 +147,7 @@ class Driver::Pass final : public detail::Pass {
     dispatcher_.wait(lock, never, [&] { return verdict_->decided; });
     std::optional<Failure> failure = verdict_->failure;
     if (failure) {
-      failure->message = driver_.review(lock, failure->message, deadline_);
+      failure->message = driver_.acknowledge(lock, failure->message, deadline_);
     } else {
       for (const StreamKey& stream : streams_) driver_.steps_.confirm(stream, number_);
     }
@@ -351,15 +351,16 @@ Slot Driver::read(const Place& place, Id value, std::size_t bytes) {
   dispatcher_.expect(lock, node, transfer, bytes);
   dispatcher_.push(lock, place, Send{value, transfer, via_driver, true});
   Slot slot = answer_as<Transfer>(dispatcher_.await(lock, node, transfer, deadline), node).slot;
-  if (slot.fault) return {{}, detail::make_fault(review(lock, *slot.fault, deadline))};
+  if (slot.fault) return {{}, detail::make_fault(acknowledge(lock, *slot.fault, deadline))};
   steps_.confirm(stream_at(place), transfer);
   return slot;
 }
 
-std::string Driver::review(Lock& lock, const std::string& error, Time deadline) {
+std::string Driver::acknowledge(Lock& lock, const std::string& error, Time deadline) {
   const Id number = detail::next_id();
   const std::set<StreamKey> asked = steps_.take_unconfirmed();
-  return steps_.explain(error, number, asked, dispatcher_.review(lock, error, asked, deadline));
+  return steps_.explain(error, number, asked,
+                        dispatcher_.acknowledge(lock, error, asked, deadline));
 }
 
 }  // namespace weft::actors

@@ -54,7 +54,7 @@ class Driver final : public detail::Network {
   detail::Slot read(const Place& place, Id value, std::size_t bytes = 0);
   /// Before an error from a node is thrown: has the streams forget it, and adds what became of the
   /// optimisers' steps that are not confirmed.
-  std::string review(Dispatcher::Lock& lock, const std::string& error, Time deadline);
+  std::string acknowledge(Dispatcher::Lock& lock, const std::string& error, Time deadline);
 
   std::shared_ptr<Party> party_;
   Surroundings& surroundings_;

@@ -55,7 +55,7 @@ std::set<StreamKey> StepLog::take_unconfirmed() {
 }
 
 std::string StepLog::explain(std::string error, Id number, const std::set<StreamKey>& asked,
-                             const std::map<StreamKey, Reviewed>& answers) const {
+                             const std::map<StreamKey, Acknowledged>& answers) const {
   for (const auto& [stream, answer] : answers) {
     if (!answer.cause || error.find(*answer.cause) != std::string::npos) continue;
     error += "; an update failed too: " + *answer.cause;

@@ -28,11 +28,11 @@ class StepLog {
   /// The stream has got to a wait with this number, and had no failure to report.
   void confirm(const StreamKey& stream, Id number);
 
-  /// The streams with a step that is not confirmed, which the caller must now review.
+  /// The streams with a step that is not confirmed, which the caller must now ask.
   std::set<StreamKey> take_unconfirmed();
-  /// Adds to an error what the review with this number has found, and tells the optimisers.
+  /// Adds to an error the answers to the Acknowledge with this number, and tells the optimisers.
   std::string explain(std::string error, Id number, const std::set<StreamKey>& asked,
-                      const std::map<StreamKey, Reviewed>& answers) const;
+                      const std::map<StreamKey, Acknowledged>& answers) const;
 
  private:
   struct Entry {

@@ -17,7 +17,7 @@ using Message = std::variant<
     Install, Installed, Run, Progress, Trained, Fetch, Outcome, Cancel, Forget, Refusal,      //
     Survey, Surveyed, AwaitingApproval,                                                       //
     Steps, Transfer, Assignment, Staged, Describe, Catalogue, Introduce, Introduced, Parted,  //
-    Reviewed,                                                                                 //
+    Acknowledged,                                                                             //
     Compute, Copy, Invoke, Computed, Differentiate, Expansion, Decision, Nudge, Dialled>;
 
 /// Throws if the packet would be over a limit. Internal messages have none.

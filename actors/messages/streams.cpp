@@ -82,7 +82,7 @@ struct StepEncoder {
         builder, step.value,
         detail::encode(builder, step.plan, draft.arrays, detail::Values::frozen), step.seed);
   }
-  auto operator()(const Review& step) {
+  auto operator()(const Acknowledge& step) {
     return schema::CreateReview(builder, encode_text(draft, step.error), step.request);
   }
 };
@@ -123,9 +123,9 @@ Step decode_step(schema::Step kind, const void* table, Arrays arrays,
       const auto& step = *static_cast<const schema::Bring*>(table);
       return Bring{step.value(), detail::decode(*step.plan(), arrays), step.seed()};
     }
-    case schema::Step::Review: {
-      const auto& step = *static_cast<const schema::Review*>(table);
-      return Review{decode_text(*step.error()), step.request()};
+    case schema::Step::Acknowledge: {
+      const auto& step = *static_cast<const schema::Acknowledge*>(table);
+      return Acknowledge{decode_text(*step.error()), step.request()};
     }
     case schema::Step::NONE: break;
   }
@@ -250,12 +250,12 @@ Transfer decode(const schema::Transfer& table, Arrays arrays) {
   return message;
 }
 
-Offset<schema::Reviewed> encode(Draft& draft, const Reviewed& message) {
+Offset<schema::Acknowledged> encode(Draft& draft, const Acknowledged& message) {
   return schema::CreateReviewed(draft.builder, message.request, message.first_skipped,
                                 encode_fault(draft, message.cause));
 }
 
-Reviewed decode(const schema::Reviewed& table, Arrays /*arrays*/) {
+Acknowledged decode(const schema::Acknowledged& table, Arrays /*arrays*/) {
   return {table.request(), table.first_skipped(), decode_fault(table.cause())};
 }
 

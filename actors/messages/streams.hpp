@@ -84,13 +84,13 @@ struct Bring {
 inline constexpr std::int64_t brought_plan = -1;
 
 /// The driver has thrown an error, so the stream need not report a failure that the error names.
-struct Review {
+struct Acknowledge {
   std::string error;
-  Id request = 0;  ///< Unless it is 0, the stream answers with Reviewed, and takes steps again.
+  Id request = 0;  ///< Unless it is 0, the stream answers with Acknowledged, and takes steps again.
 };
 
 using Step = std::variant<detail::Instruction, Free, Put, Open, Send, Receive, Await, Confirm,
-                          Settle, Bring, Review>;
+                          Settle, Bring, Acknowledge>;
 
 /// Appends a Free, or adds to the one that is last.
 void append_free(std::vector<Step>& steps, Id value);
@@ -115,8 +115,8 @@ struct Transfer {
   std::optional<std::vector<std::string>> audience;
 };
 
-/// A stream has skipped every optimiser's step from `first_skipped` up to the Review, or none.
-struct Reviewed {
+/// A stream has skipped every optimiser's step from `first_skipped` up to the Acknowledge, or none.
+struct Acknowledged {
   Id request = 0;
   Id first_skipped = 0;
   detail::Fault cause;

@@ -41,12 +41,12 @@ void Failures::sent(const Fault& fault, bool reports) {
   if (reports && first_skipped_ == 0 && same(fault, update_)) update_.reset();
 }
 
-Reviewed Failures::review(const Review& review) {
+Acknowledged Failures::acknowledge(const Acknowledge& step) {
   const auto is_thrown = [&](const Fault& fault) {
-    return fault && review.error.find(*fault) != std::string::npos;
+    return fault && step.error.find(*fault) != std::string::npos;
   };
-  Reviewed answer{review.request};
-  if (review.request != 0 && first_skipped_ != 0) {
+  Acknowledged answer{step.request};
+  if (step.request != 0 && first_skipped_ != 0) {
     answer.first_skipped = std::exchange(first_skipped_, 0);
     answer.cause = std::exchange(update_, {});
   }

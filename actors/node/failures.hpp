@@ -20,12 +20,13 @@ class Failures {
   /// A fault has left in a value's place: to a wait of the driver if `reports`, or else to a stream
   /// that will report it.
   void sent(const detail::Fault& fault, bool reports);
-  Reviewed review(const Review& review);
+  Acknowledged acknowledge(const Acknowledge& step);
 
  private:
   detail::Fault first_;
   detail::Fault update_;
-  Id first_skipped_ = 0;  ///< While this is set, only a Review that asks for it clears `update_`.
+  Id first_skipped_ =
+      0;  ///< While this is set, only an Acknowledge that asks for it clears `update_`.
 };
 
 }  // namespace weft::actors

@@ -76,7 +76,7 @@ std::uint64_t footprint(const Step& step) {
   if (const auto* free = std::get_if<Free>(&step)) return per_operand * free->values.size();
   if (const auto* open = std::get_if<Open>(&step)) return open->name.size() + open->part.size();
   if (const auto* bring = std::get_if<Bring>(&step)) return footprint_of(bring->plan);
-  if (const auto* review = std::get_if<Review>(&step)) return review->error.size();
+  if (const auto* thrown = std::get_if<Acknowledge>(&step)) return thrown->error.size();
   return 0;
 }
 
@@ -271,9 +271,9 @@ bool Stream::take(const Bring& step, Outbox& out) {
   return true;
 }
 
-bool Stream::take(const Review& step, Outbox& out) {
+bool Stream::take(const Acknowledge& step, Outbox& out) {
   if (drafting()) return false;
-  const Reviewed answer = failures_.review(step);
+  const Acknowledged answer = failures_.acknowledge(step);
   if (step.request != 0) out.send(driver_, gate, answer);
   return true;
 }

@@ -83,7 +83,7 @@ class Stream {
   bool take(const Confirm& step, Outbox& out);
   bool take(const Settle& step, Outbox& out);
   bool take(const Bring& step, Outbox& out);
-  bool take(const Review& step, Outbox& out);
+  bool take(const Acknowledge& step, Outbox& out);
   bool take_commit(detail::Instruction& step, Outbox& out);
 
   void append(std::deque<Queued>& queue, std::vector<Step> steps);

@@ -13,7 +13,7 @@
 #include "runtime/autograd/usage.hpp"
 #include "runtime/autograd/watcher.hpp"
 #include "runtime/core/context.hpp"
-#include "runtime/core/network.hpp"
+#include "runtime/core/update.hpp"
 
 namespace weft::detail {
 
@@ -29,9 +29,21 @@ struct GradientUse {
   bool is_read = false;  ///< Since that pass, as is the next.
   bool is_changed = false;
 
-  Id applied_at = 0;           ///< By any optimiser.
-  std::vector<Id> applied_by;  ///< The optimisers that have applied it since it was cleared.
-  bool has_old_part = false;   ///< A pass has added to what an optimiser had applied.
+  struct Application {
+    Id optimizer = 0;
+    Id at = 0;
+    Place place;
+    std::shared_ptr<const SkippedPlaces> skipped;
+  };
+  /// The steps that have applied it since it was cleared: the first, and the last few.
+  std::vector<Application> applications;
+  bool was_cleared_in_place = false;
+
+  /// Those, without the steps that have failed on its node.
+  std::vector<Application>& applied() {
+    std::erase_if(applications, [](const auto& one) { return one.skipped->contains(one.place); });
+    return applications;
+  }
 };
 
 namespace {
@@ -61,9 +73,9 @@ void note_change(Cell& cell) {
   const std::scoped_lock lock(gradient_mutex());
   GradientUse& use = *cell.gradient_use;
   use.is_changed = true;
-  if (use.applied_at < use.added_at) return;
-  use.applied_by.clear();
-  use.has_old_part = false;
+  if (use.applied().empty() || use.applications.back().at < use.added_at) return;
+  use.applications.clear();
+  use.was_cleared_in_place = true;
 }
 
 std::optional<Tensor> gradient_of(const Tensor& parameter) {
@@ -79,28 +91,27 @@ void note_query(const Tensor& input) {
 void accumulate(const ParameterGradients& gradients, bool strict,
                 const std::function<Tensor(const Tensor&, const Tensor&)>& add) {
   const Cuts parameters = parameters_of(gradients);
-  std::vector<ValueRef> sums;
-  sums.reserve(gradients.size());
   const std::scoped_lock lock(gradient_mutex());
+  Update sums;
   for (const auto& [cell, gradient] : gradients) {
-    const auto& old = cell->leaf->gradient;
-    sums.push_back((old ? add(Tensor(old), gradient) : gradient).cell()->value);
+    if (const auto& old = cell->leaf->gradient)
+      sums.replace(Tensor(old), add(Tensor(old), gradient));
   }
+  sums.commit();
   const Id now = next_id();
-  for (std::size_t i = 0; i < sums.size(); ++i) {
-    auto& gradient = gradients[i].first->leaf->gradient;
+  for (const auto& [cell, first] : gradients) {
+    auto& gradient = cell->leaf->gradient;
     if (!gradient) {
       gradient = std::make_shared<Cell>();
+      gradient->value = first.cell()->value;
       gradient->gradient_use = std::make_shared<GradientUse>();
     }
-    gradient->value = std::move(sums[i]);
     GradientUse& use = *gradient->gradient_use;
     use.parameters = parameters;
     use.thread = Usage::current();
     use.added_at = now;
     use.is_strict = strict;
     use.is_read = use.is_changed = false;
-    use.has_old_part = !use.applied_by.empty();
   }
 }
 
@@ -118,9 +129,10 @@ Returned as_returned(const GradientUse& use) {
 bool is_not_optimized(const Leaf& parameter) {
   const std::scoped_lock lock(gradient_mutex());
   if (!parameter.gradient || !parameter.optimizers.empty() || parameter.queried) return false;
-  const GradientUse& use = *parameter.gradient->gradient_use;
+  GradientUse& use = *parameter.gradient->gradient_use;
   if (use.thread->stepped_at < use.added_at) return false;
-  if (use.applied_at != 0 || use.is_changed || parameter.changed_at > use.added_at) return false;
+  if (!use.applied().empty() || use.was_cleared_in_place) return false;
+  if (use.is_changed || parameter.changed_at > use.added_at) return false;
   return parameter.unregistered || (!use.is_read && parameter.gradient.use_count() == 1);
 }
 
@@ -147,8 +159,11 @@ void Steps::check(Caller at) const {
     const Cell& cell = *parameters_[i].cell();
     Leaf& leaf = *cell.leaf;
     if (leaf.gradient) {
-      const GradientUse& use = *leaf.gradient->gradient_use;
-      if (!use.has_old_part && std::ranges::count(use.applied_by, id_) == 0) continue;
+      GradientUse& use = *leaf.gradient->gradient_use;
+      const auto repeats = [&](const auto& step) {
+        return step.optimizer == id_ || step.at < use.added_at;
+      };
+      if (std::ranges::none_of(use.applied(), repeats)) continue;
       faults.emplace_back(i, Cause::not_cleared);
       is_strict |= use.is_strict;
     } else if (cell.is_trainable() && !is_pending(leaf)) {
@@ -181,7 +196,8 @@ void Steps::check(Caller at) const {
   throw BackwardError(message, std::move(report));
 }
 
-void Steps::done(Caller /*at*/) {
+void Steps::done(const std::shared_ptr<const SkippedPlaces>& skipped) {
+  constexpr std::size_t remembered_steps = 8;
   const Id now = next_id();
   Usage::current()->stepped_at = now;
   const std::scoped_lock lock(gradient_mutex());
@@ -192,8 +208,10 @@ void Steps::done(Caller /*at*/) {
       continue;
     }
     GradientUse& use = *leaf.gradient->gradient_use;
-    use.thread->stepped_at = use.applied_at = now;
-    if (std::ranges::count(use.applied_by, id_) == 0) use.applied_by.push_back(id_);
+    use.thread->stepped_at = now;
+    auto& steps = use.applied();
+    if (steps.size() == remembered_steps) steps.erase(steps.begin() + 1);
+    steps.push_back({id_, now, leaf.gradient->value->place, skipped});
   }
 }
 

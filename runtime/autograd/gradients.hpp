@@ -4,6 +4,7 @@
 // and applies them. Thread-safe.
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -12,6 +13,8 @@
 #include "runtime/core/cell.hpp"
 
 namespace weft::detail {
+
+class SkippedPlaces;
 
 /// A tensor has been given a new value in place. A move to another place is no such change.
 void note_change(Cell& cell);
@@ -25,7 +28,8 @@ void note_query(const Tensor& input);
 /// What one pass has computed: for each parameter one gradient, of its type and at its place.
 using ParameterGradients = std::vector<std::pair<std::shared_ptr<Cell>, Tensor>>;
 
-/// Adds them to the gradients that the parameters have, all or none. `add` computes each sum.
+/// Adds them to the gradients that the parameters have, all or none on each node. `add`
+/// computes each sum.
 void accumulate(const ParameterGradients& gradients, bool strict,
                 const std::function<Tensor(const Tensor&, const Tensor&)>& add);
 
@@ -52,8 +56,8 @@ class Steps {
   /// Before a step. Logs the parameters that have no gradient, or one that was applied before, and
   /// throws for the latter if a strict pass added to it.
   void check(Caller at) const;
-  /// After the step has been queued.
-  void done(Caller at);
+  /// After the step has been queued. A place that turns out to skip it has applied no gradient.
+  void done(const std::shared_ptr<const SkippedPlaces>& skipped);
 
  private:
   std::vector<Tensor> parameters_;

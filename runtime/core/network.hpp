@@ -58,13 +58,13 @@ class Pass {
   virtual void commit() = 0;
 };
 
-class SkippedSteps;
+class SkippedPlaces;
 
 /// An optimiser's step, as an error must describe it.
 struct OptimizerStep {
   SourceRef source;
-  bool at_home = false;                   ///< Whether parameters at home step too.
-  std::shared_ptr<SkippedSteps> skipped;  ///< Where to record the places that skip it.
+  bool at_home = false;                    ///< Whether parameters at home step too.
+  std::shared_ptr<SkippedPlaces> skipped;  ///< Where to record the places that skip it.
 };
 
 /// A driver's streams of instructions to its nodes. Thread-safe. Each call takes effect in order at

@@ -95,7 +95,7 @@ void Update::replace(const Tensor& target, const Tensor& value) {
   changes_.push_back({target, value});
 }
 
-void Update::commit_step(std::shared_ptr<SkippedSteps> skipped) {
+void Update::commit_step(std::shared_ptr<SkippedPlaces> skipped) {
   const bool at_home = std::ranges::any_of(
       changes_, [](const Change& change) { return change.target.cell()->value->place.is_home(); });
   apply(OptimizerStep{source_at(at_), at_home, std::move(skipped)});

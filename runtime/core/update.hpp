@@ -7,7 +7,6 @@
 #include <optional>
 #include <set>
 #include <string>
-#include <utility>
 #include <vector>
 #include <weft/tensor.hpp>
 
@@ -15,22 +14,22 @@
 
 namespace weft::detail {
 
-/// The places that have skipped a step of one optimiser, by name. A place is added when the error
-/// is thrown. Thread-safe.
-class SkippedSteps {
+/// The places that have skipped one step of an optimiser. A place is added when the error is
+/// thrown. Thread-safe.
+class SkippedPlaces {
  public:
   void add(const std::string& place) {
     const std::scoped_lock lock(mutex_);
     places_.insert(place);
   }
 
-  std::set<std::string> take() {
+  bool contains(const Place& place) const {
     const std::scoped_lock lock(mutex_);
-    return std::exchange(places_, {});
+    return !places_.empty() && places_.contains(to_string(place));
   }
 
  private:
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::set<std::string> places_;
 };
 
@@ -51,7 +50,7 @@ class Update {
   /// Neither waits. A node that is lost is no error here, but at the next use of its tensors.
   void commit() { apply({}); }
   /// As an optimiser's step: the error of a node that skips it says which nodes have stepped.
-  void commit_step(std::shared_ptr<SkippedSteps> skipped);
+  void commit_step(std::shared_ptr<SkippedPlaces> skipped);
 
  private:
   struct Change {

@@ -6,6 +6,7 @@
 
 #include "runtime/core/access.hpp"
 #include "runtime/core/frame.hpp"
+#include "runtime/core/update.hpp"
 #include "runtime/nn/setup.hpp"
 
 namespace weft::nn {
@@ -140,7 +141,12 @@ Tensor BatchNorm::forward(const Tensor& x) {
   const bool training = is_training();
   const Tensor y = batch_norm(x, running_mean, running_var, weight, bias,
                               {training, options.momentum, options.eps});
-  if (training) num_batches_tracked += 1;
+  if (training) {
+    detail::Update count;
+    count.assign(num_batches_tracked, num_batches_tracked + 1);
+    count.require(y);
+    count.commit();
+  }
   return y;
 }
 

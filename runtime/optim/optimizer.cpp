@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <iterator>
 #include <map>
-#include <set>
 #include <tuple>
 #include <unordered_set>
 #include <utility>
@@ -26,6 +25,8 @@ struct Slot {
   /// How many steps it has taken, if the rule needs that. It is a tensor at the parameter's place,
   /// since only that place knows whether a step has succeeded. Slots may share one.
   Tensor steps;
+  /// Of the step that made the state. If its place skipped that, the state may have failed.
+  std::shared_ptr<const detail::SkippedPlaces> first_step;
 };
 
 /// All the tensors that the optimiser keeps for the parameter.
@@ -37,11 +38,18 @@ std::vector<Tensor> memory_of(const Slot& slot) {
 
 /// If a node had no room for the zeros that a first step starts from, the next step starts afresh.
 void drop_failed_state(const std::vector<Slot*>& slots, Caller at) {
+  std::vector<Slot*> doubtful;
   std::vector<Tensor> all;
-  for (const Slot* slot : slots) std::ranges::copy(memory_of(*slot), std::back_inserter(all));
-  if (!detail::any_has_failed(all, at)) return;
   for (Slot* slot : slots) {
-    if (detail::any_has_failed(memory_of(*slot), at)) *slot = {slot->parameter};
+    if (slot->state.empty() || !slot->first_step) continue;
+    if (!slot->first_step->contains(slot->state[0].place())) continue;
+    doubtful.push_back(slot);
+    std::ranges::copy(memory_of(*slot), std::back_inserter(all));
+  }
+  const bool any_has_failed = detail::any_has_failed(all, at);
+  for (Slot* slot : doubtful) {
+    slot->first_step.reset();
+    if (any_has_failed && detail::any_has_failed(memory_of(*slot), at)) *slot = {slot->parameter};
   }
 }
 
@@ -66,7 +74,8 @@ void follow_parameters(const std::vector<Slot*>& slots, Caller at) {
 /// One step: first the new values of all the parameters and their state, and then one commit.
 class Step {
  public:
-  Step(const Options& options, Caller at) : options_(options), update_(at) {}
+  Step(const Options& options, std::shared_ptr<detail::SkippedPlaces> skipped, Caller at)
+      : options_(options), skipped_(std::move(skipped)), update_(at) {}
 
   void add(Slot& slot, const Tensor& gradient) {
     const Tensor value = detail::snapshot(slot.parameter);
@@ -74,6 +83,7 @@ class Step {
       std::vector<Tensor> zeros(detail::state_count(options_));
       for (Tensor& part : zeros) part = zeros_like(value);
       slot.state = std::move(zeros);
+      slot.first_step = skipped_;
     }
     std::vector<Tensor> state = slot.state;
     const Tensor lr = rate_at(value.place());
@@ -83,9 +93,7 @@ class Step {
     for (std::size_t i = 0; i < state.size(); ++i) update_.replace(slot.state[i], state[i]);
   }
 
-  void commit(std::shared_ptr<detail::SkippedSteps> skipped) {
-    update_.commit_step(std::move(skipped));
-  }
+  void commit() { update_.commit_step(skipped_); }
 
  private:
   /// The slots of one place that had the same count before this step share the next.
@@ -118,6 +126,7 @@ class Step {
   }
 
   const Options& options_;
+  std::shared_ptr<detail::SkippedPlaces> skipped_;
   detail::Update update_;
   std::vector<Tensor> rates_;
   std::map<std::tuple<const detail::Cell*, const detail::Host*, Device>, Count> counts_;
@@ -148,7 +157,6 @@ struct Optimizer::State {
   Options options;
   std::vector<Slot> slots;
   std::optional<detail::Steps> steps;
-  std::shared_ptr<detail::SkippedSteps> skipped = std::make_shared<detail::SkippedSteps>();
 };
 
 Optimizer::Optimizer(std::vector<Tensor> parameters, const Options& options)
@@ -173,13 +181,6 @@ Optimizer::~Optimizer() = default;
 
 void Optimizer::step(Caller at) {
   const detail::Frame frame(at);
-  std::vector<Slot*> skipped;
-  if (const std::set<std::string> places = state_->skipped->take(); !places.empty()) {
-    for (Slot& slot : state_->slots) {
-      const Tensor& stepped = slot.state.empty() ? slot.parameter : slot.state[0];
-      if (places.contains(to_string(stepped.place()))) skipped.push_back(&slot);
-    }
-  }
   state_->steps->check(at);
 
   std::vector<Slot*> slots;
@@ -190,17 +191,18 @@ void Optimizer::step(Caller at) {
       gradients.push_back(std::move(*gradient));
     }
   }
+  const auto skipped = std::make_shared<detail::SkippedPlaces>();
   try {
     const detail::Untracked untracked;
-    drop_failed_state(skipped, at);
+    drop_failed_state(slots, at);
     follow_parameters(slots, at);
-    Step step(state_->options, at);
+    Step step(state_->options, skipped, at);
     for (std::size_t i = 0; i < slots.size(); ++i) step.add(*slots[i], gradients[i]);
-    step.commit(state_->skipped);
+    step.commit();
   } catch (const Error& error) {
     throw Error(fmt::format("{}; no node stepped", error.what()));
   }
-  state_->steps->done(at);
+  state_->steps->done(skipped);
 }
 
 void Optimizer::zero_grad() {

@@ -74,7 +74,7 @@ std::vector<Message> every_message() {
       cuda(1),
       {program.instructions[0], Free{{1, 2}}, Put{3, {weights[0]}}, Open{4, "rows", "labels"},
        Send{5, 6, 7, true}, Receive{8, 9, 10, weights[1].spec}, Await{11}, Confirm{12},
-       Settle{13, true}, Review{"why", 14}}};
+       Settle{13, true}, Acknowledge{"why", 14}}};
   const Assignment assignment{cpu(), encode_share({program}), {{1, 2}}, {{3, 4}, {5, 6}}};
   const Offer offer{{Listing::Kind::model, "body", {"tag"}, {{"input", {batch, 4}}}}, true, true};
   return {PeerJoined{3, {"north", Role::node}},
@@ -96,7 +96,7 @@ std::vector<Message> every_message() {
           steps,
           Transfer{1, 2, {weights[0]}},
           assignment,
-          Reviewed{1, 2, fault},
+          Acknowledged{1, 2, fault},
           Staged{fault},
           Describe{1},
           Catalogue{1, {offer}, {2, 3}},

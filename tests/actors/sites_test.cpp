@@ -366,6 +366,65 @@ WEFT_NODES_TEST(a_served_model_keeps_its_weights_across_a_restart) {
   BOOST_TEST(refuses(nodes, config, {"secret.safetensors", "checksum"}));
 }
 
+WEFT_NODES_TEST(a_restart_changes_neither_a_served_models_dropout_nor_its_optimiser) {
+  nn::Sequential net;
+  net.then<nn::Linear>(4, 32).then<nn::Dropout>(0.5).then<nn::Linear>(32, 1);
+  const Plan plan = trace(net, {"x", {batch, 4}});
+  const auto train = [&](std::uint64_t seed, int restart_before) {
+    const Scratch scratch;
+    SiteConfig config{.name = "north"};
+    config.state_dir = scratch / "state";
+    config.models["net"] = {.plan = plan, .optimizer = optim::AdamOptions{.lr = 0.1}, .seed = seed};
+    Node north = nodes.start(config);
+    for (int step = 0; step < 4; ++step) {
+      if (step == restart_before) north = nodes.restart(config);
+      mean(pow(RemoteModule(north, "net")(ones({3, 4})), 2)).backward();
+    }
+    north.sync();
+    nodes.stop("north");
+    return load_weights(scratch / "state/net.safetensors");
+  };
+  const Weights unbroken = train(1, -1);
+  BOOST_TEST(near(train(1, 2), unbroken));
+  BOOST_TEST(!near(train(2, -1), unbroken, 1e-3));
+  BOOST_TEST(nodes.log().find("afresh") == std::string::npos);
+}
+
+WEFT_NODES_TEST(a_served_models_optimiser_state_is_used_only_with_its_own_weights) {
+  const Scratch scratch;
+  SiteConfig config = serving();
+  config.state_dir = scratch.path();
+  config.models.at("secret").optimizer = optim::AdamOptions();
+  loss_of(RemoteModule(nodes.start(config), "secret")(inputs(4))).backward();
+  nodes.cluster().sync();
+  nodes.stop("north");
+  const std::string state = scratch.read("secret.optimizer");
+  const auto starts_afresh = [&] {
+    const std::size_t before = nodes.where() == Where::in_process ? nodes.log().size() : 0;
+    nodes.start(config);
+    nodes.stop("north");
+    return nodes.log().find("starts afresh", before) != std::string::npos;
+  };
+
+  // A save that was cut short after it had replaced the weights.
+  std::filesystem::rename(scratch / "secret.optimizer", scratch / "secret.optimizer-next");
+  BOOST_TEST(!starts_afresh());
+  BOOST_TEST((scratch.read("secret.optimizer") == state));
+
+  std::string damaged = state;
+  damaged.back() ^= 1;
+  scratch.write("secret.optimizer", damaged);
+  BOOST_TEST(refuses(nodes, config, {"secret.optimizer", "checksum"}));
+  Weights newer = load_weights(scratch.write("secret.optimizer", state));
+  newer.at("version") = full({}, 2, DType::int64);
+  save_weights(scratch / "secret.optimizer", newer);
+  BOOST_TEST(refuses(nodes, config, {"secret.optimizer", "version is 2"}));
+
+  scratch.write("secret.optimizer", state);
+  save_weights(scratch / "secret.safetensors", Secret().state_dict());
+  BOOST_TEST(starts_afresh());
+}
+
 WEFT_NODES_TEST(a_saved_file_that_is_no_use_is_an_error_and_stays_as_it_is) {
   const Scratch scratch;
   SiteConfig config = serving();

@@ -11,9 +11,9 @@ tests:
       - { series: 'weft_backward_passes_total{instance="always", outcome="incomplete"}', values: 0+5x9 }
       - { series: 'weft_parameters_without_gradient{instance="once", cause="unused"}', values: 0x9 }
       - { series: 'weft_backward_passes_total{instance="once", outcome="incomplete"}', values: 0 1x8 }
-      - { series: 'weft_gradient_missing_total{instance="always", cause="detached"}', values: 0+10x9 }
-      - { series: 'weft_gradient_missing_total{instance="step", cause="not_cleared"}', values: 0 4x8 }
-      - { series: 'weft_gradient_missing_total{instance="never", cause="not_cleared"}', values: 0x9 }
+      - { series: 'weft_gradient_faults_total{instance="always", cause="detached"}', values: 0+10x9 }
+      - { series: 'weft_gradient_faults_total{instance="step", cause="not_cleared"}', values: 0 4x8 }
+      - { series: 'weft_gradient_faults_total{instance="never", cause="not_cleared"}', values: 0x9 }
       - { series: 'weft_parameters_without_gradient{instance="never", cause="unused"}', values: 0x9 }
       - { series: 'weft_backward_passes_total{instance="never", outcome="complete"}', values: 0+5x9 }
     alert_rule_test:

@@ -179,13 +179,13 @@ BOOST_AUTO_TEST_CASE(passes_count_what_they_cannot_reach) {
     BOOST_TEST(now("weft_backward_passes_total{outcome=\"" + outcome + "\"}") == 1);
   }
   BOOST_TEST(now("weft_backward_duration_seconds_count") == 3);
-  BOOST_TEST(now("weft_gradient_missing_total{cause=\"not_differentiable\"}") == 2);
-  BOOST_TEST(now("weft_gradient_missing_total") == 2);
+  BOOST_TEST(now("weft_gradient_faults_total{cause=\"not_differentiable\"}") == 2);
+  BOOST_TEST(now("weft_gradient_faults_total") == 2);
 }
 
 BOOST_AUTO_TEST_CASE(steps_count_gradients_that_are_absent_or_were_applied) {
   const auto counted = [](const std::string& cause) {
-    return now("weft_gradient_missing_total{cause=\"" + cause + "\"}");
+    return now("weft_gradient_faults_total{cause=\"" + cause + "\"}");
   };
   const Tensor w = parameter("w", ones({2}));
   optim::SGD sgd({w, parameter("idle", ones({2}))}, {.lr = 0.1});

@@ -85,8 +85,7 @@ class Tensor {
 
   /// In place. The tensor keeps its identity, place, type and shape, to which `value` is broadcast.
   /// A trainable parameter may be changed only under NoGrad. If the op fails, at home or on a node,
-  /// the tensor keeps its old value.
-  /// If the new value fails, the tensor keeps its old one. On a node, the next wait then throws.
+  /// the tensor keeps its old value. On a node, the next wait then throws.
   ///
   /// These do not compile for a temporary, as in `slice(w, 0, 0, 1) += 1`: a slice is a copy, so
   /// the write would be lost. Build the new value with `cat` or `where`, and assign that to `w`.
