@@ -83,7 +83,7 @@ struct StepEncoder {
         detail::encode(builder, step.plan, draft.arrays, detail::Values::frozen), step.seed);
   }
   auto operator()(const Acknowledge& step) {
-    return schema::CreateReview(builder, encode_text(draft, step.error), step.request);
+    return schema::CreateAcknowledge(builder, encode_text(draft, step.error), step.request);
   }
 };
 
@@ -251,8 +251,8 @@ Transfer decode(const schema::Transfer& table, Arrays arrays) {
 }
 
 Offset<schema::Acknowledged> encode(Draft& draft, const Acknowledged& message) {
-  return schema::CreateReviewed(draft.builder, message.request, message.first_skipped,
-                                encode_fault(draft, message.cause));
+  return schema::CreateAcknowledged(draft.builder, message.request, message.first_skipped,
+                                    encode_fault(draft, message.cause));
 }
 
 Acknowledged decode(const schema::Acknowledged& table, Arrays /*arrays*/) {

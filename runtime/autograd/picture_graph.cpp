@@ -162,7 +162,7 @@ Graph graph_of(const BackwardReport& report, const ReportOptions& options) {
   }
   graph.find_models();
   graph.find_paths(options);
-  return std::move(graph);
+  return static_cast<Graph&&>(graph);
 }
 
 }  // namespace weft::detail::picture

@@ -61,7 +61,8 @@ WEFT_NODES_TEST(a_bad_batch_is_skipped_as_at_home_wherever_the_loop_waits) {
     save_weights(scratch / "net.safetensors", net.state_dict());
     Weights outcome = load_weights(scratch / "net.safetensors");
     const NoGrad no_grad;
-    outcome["evaluated"] = net.eval()(arange(3, place)).to(Place());
+    net.eval();
+    outcome["evaluated"] = net(arange(3, place)).to(Place());
     return outcome;
   };
   const Node alice = nodes.start("alice");
