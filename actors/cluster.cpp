@@ -41,6 +41,7 @@ Cluster::Cluster(const ClusterOptions& options)
     : runtime_(std::make_shared<actors::Runtime>(options)) {}
 
 Cluster::~Cluster() {
+  runtime_->driver().await_served_steps();
   runtime_->stop();
 }
 

@@ -165,7 +165,10 @@ class Driver::Pass final : public detail::Pass {
   void settle(bool commit) {
     const std::vector<Place> places = std::exchange(undecided_, {});
     Lock lock = dispatcher_.lock();
-    for (const Place& place : places) dispatcher_.push(lock, place, Settle{conversation_, commit});
+    for (const Place& place : places) {
+      dispatcher_.push(lock, place, Settle{conversation_, commit});
+      if (commit) driver_.serving_.insert(stream_at(place));
+    }
   }
 
   Driver& driver_;
@@ -314,6 +317,13 @@ void Driver::sync_node(const Place& node, bool busy) {
   lock.unlock();
   if (devices.empty() && !busy) devices.push_back(cpu());
   for (const Device device : devices) sync({node.host(), device});
+}
+
+void Driver::await_served_steps() {
+  constexpr Duration longest{10'000};
+  Lock lock = dispatcher_.lock();
+  if (serving_.empty()) return;
+  dispatcher_.acknowledge(lock, "", std::exchange(serving_, {}), surroundings_.now() + longest);
 }
 
 void Driver::check_fits(const Place& place, std::size_t largest, std::size_t total) {

@@ -41,6 +41,8 @@ class Driver final : public detail::Network {
   void probe(const Place& place);
   /// Like sync(), for all the node's streams or, with `busy`, those with work since the last time.
   void sync_node(const Place& node, bool busy);
+  /// Before the driver ends: waits a while for the steps that served models owe to its passes.
+  void await_served_steps();
 
   Dispatcher& dispatcher() { return dispatcher_; }
 
@@ -61,7 +63,8 @@ class Driver final : public detail::Network {
   Dispatcher dispatcher_;
   /// Each node's limits for a tensor and for a driver. Under the dispatcher's lock.
   std::map<Peer, std::pair<std::uint64_t, std::uint64_t>> limits_;
-  StepLog steps_;  ///< Under the dispatcher's lock.
+  StepLog steps_;                ///< Under the dispatcher's lock, as is the next.
+  std::set<StreamKey> serving_;  ///< The streams on which a pass has gone through a model.
 };
 
 }  // namespace weft::actors

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <set>
 #include <weft/ops.hpp>
 
@@ -61,9 +60,10 @@ struct Accountant::State {
   DeadEnds dead_ends;
 
   /// Another thread may be well into its next forward pass, so of its log only what began before
-  /// `until` counts, and a line that was reached at all is taken as wholly reached.
-  void take_log(Usage& usage, Id until, bool own) {
-    Usage::Log& log = logs.emplace_back(usage.take(until));
+  /// its root counts, and a line that was reached at all is taken as wholly reached.
+  void add_log(const Usage& usage, Usage::Log taken) {
+    const bool own = &usage == Usage::current().get();
+    Usage::Log& log = logs.emplace_back(std::move(taken));
     for (const Function* function : walk.functions) {
       const auto group = log.groups.find(function->origin);
       if (group == log.groups.end() || function->tracking.usage.get() != &usage) continue;
@@ -88,10 +88,10 @@ struct Accountant::State {
       blamed.insert(verdict.origin);
       dead_ends.try_emplace(verdict.origin, DeadEnd{1, verdict.cause});
     }
+    spread_causes(dead_ends);
     std::erase_if(dead_ends, [&](const auto& entry) {
       return !entry.first->reader.empty() && !blamed.contains(entry.first);
     });
-    spread_causes(dead_ends);
   }
 
   /// A name that the report has already starts with the line that called the plan.
@@ -122,11 +122,12 @@ Accountant::Accountant(const Walk& walk, std::span<const Tensor> roots,
                        const BackwardOptions& options)
     : state_(std::make_unique<State>(walk)) {
   Usage& own = *Usage::current();
-  state_->take_log(own, std::numeric_limits<Id>::max(), true);
+  state_->add_log(own, own.take());
   for (const Tensor& root : roots) {
     const auto& producer = root.cell()->history.producer;
     if (producer && producer->tracking.usage.get() != &own) {
-      state_->take_log(*producer->tracking.usage, producer->sequence, false);
+      Usage& other = *producer->tracking.usage;
+      state_->add_log(other, other.take_until(producer->sequence));
     }
   }
   state_->verdicts = judge(walk, roots, options, state_->logs);

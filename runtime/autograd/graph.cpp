@@ -29,7 +29,7 @@ std::shared_ptr<Function> tracked_function(const Call& call, std::span<const Ten
   tracking.roster = Frame::roster();
   tracking.usage = Usage::current();
   if (std::ranges::any_of(function->inputs, [](const auto& i) { return i.parameter != nullptr; })) {
-    tracking.fate = std::make_shared<Fate>();
+    tracking.fate = std::make_shared<Fate>(function->origin);
   }
   enlist(*function);
   return function;

@@ -28,7 +28,10 @@ class Outline {
     for (const auto& [origin, end] : dead_ends_) {
       const std::size_t to = unreached_.at(origin);
       for (const OriginRef& producer : end.producers) {
-        if (!connect(unreached_, producer, to)) connect(reached_, producer, to);
+        if (connect(unreached_, producer, to)) continue;
+        // Calls from one line share their producers, and this one has fed a call that was reached.
+        if (end.producers.size() > 1 && feeds_reached(producer, origin)) continue;
+        connect(reached_, producer, to);
       }
     }
     for (const auto& [serial, verdict] : verdicts) {
@@ -69,6 +72,11 @@ class Outline {
         connect(unreached_, input.producer->origin, to);
       }
     }
+  }
+
+  bool feeds_reached(const OriginRef& producer, const OriginRef& consumer) const {
+    return reached_.contains(producer) && reached_.contains(consumer) &&
+           edges_.contains({reached_.at(producer), reached_.at(consumer)});
   }
 
   template <class Map>

@@ -34,6 +34,7 @@ std::string_view label(const Origin& origin);
 
 /// What has become of a function. It may outlive the function, and keeps no graph alive.
 struct Fate {
+  OriginRef origin;
   std::atomic<bool> reached = false;  ///< By a backward pass.
   std::atomic<bool> destroyed = false;
 };

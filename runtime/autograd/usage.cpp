@@ -32,8 +32,14 @@ Usage::Use& Usage::use_of(const std::shared_ptr<Cell>& parameter) {
     prune_at_ = 2 * log_.uses.size() + 64;
   }
   const auto [entry, added] = log_.uses.try_emplace(parameter->leaf->serial);
-  if (added) entry->second = {parameter, next_id()};
-  return entry->second;
+  Use& use = entry->second;
+  if (added) use = {parameter, next_id()};
+  // It was only pending, and a pass of another thread has reached it since.
+  if (use.last_at == 0 && use.deferral.since != 0 &&
+      use.deferral.since < parameter->leaf->reached_at) {
+    use = {parameter, use.first_at};
+  }
+  return use;
 }
 
 /// Replaces `origin` with the equal one that the log has.
@@ -126,10 +132,22 @@ void Usage::put_back(Use use) {
   use_of(parameter) = std::move(use);
 }
 
-Usage::Log Usage::take(Id until) {
+Usage::Log Usage::take() {
   const std::scoped_lock lock(mutex_);
-  return {extract_until(log_.uses, until), extract_until(log_.groups, until),
-          std::exchange(log_.plans, {})};
+  return std::exchange(log_, {});
+}
+
+Usage::Log Usage::take_until(Id until) {
+  const std::scoped_lock lock(mutex_);
+  Log taken{extract_until(log_.uses, until), extract_until(log_.groups, until),
+            std::exchange(log_.plans, {})};
+  for (auto& [serial, use] : taken.uses) {
+    if (use.deferral.since == 0) continue;
+    Use& left = log_.uses[serial] = use;
+    left.last_at = 0;
+    use.deferral = {};
+  }
+  return taken;
 }
 
 }  // namespace weft::detail

@@ -22,7 +22,6 @@ class Usage {
   struct Deferral {
     Id since = 0;                      ///< 0 if there is no such pass.
     std::shared_ptr<const Fate> call;  ///< The last call that a live result led to then.
-    bool is_overdue = false;           ///< A later pass has stopped waiting, and reported it.
   };
   struct Use {
     std::weak_ptr<Cell> parameter;
@@ -65,8 +64,11 @@ class Usage {
   /// Hands a use on to the next pass.
   void put_back(Use use);
 
-  /// Removes and returns what began no later than `until`.
-  Log take(Id until);
+  /// Empties the log, for a pass of its own thread.
+  Log take();
+  /// For a pass of another thread: removes and returns what began no later than `until`. The
+  /// pending parameters stay, since this thread's next pass answers for those.
+  Log take_until(Id until);
 
   /// When an optimiser last stepped on this thread, or with a gradient from one of its passes.
   std::atomic<Id> stepped_at = 0;

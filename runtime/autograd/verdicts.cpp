@@ -138,8 +138,7 @@ class Judge {
     if (known.is_asked_for) return true;
     // weft::grad has made it an input of the program, which is not meant to learn.
     if (leaf.queried && optimizers_of(leaf).empty()) return false;
-    const Usage::Deferral& deferral = known.use.deferral;
-    return known.read || !known.hidden.empty() || (deferral.since != 0 && !deferral.is_overdue) ||
+    return known.read || !known.hidden.empty() || known.use.deferral.since != 0 ||
            std::max(known.use.last_at, known.module_called_at) > leaf.reached_at;
   }
 
@@ -148,13 +147,16 @@ class Judge {
     if (!must_answer(known)) return {};
     if (known.read) return missing(known, Cause::left_graph, known.read);
 
+    Leaf& leaf = *known.cell->leaf;
+    if (has_waited_in_vain(known)) leaf.overdue_at = next_id();
     if (!live_) live_.emplace(walk_, options_.retain_graph);
     if (const Behind* call = call_without_live_result(known, *live_)) {
       return missing(known, call->cause, call->cut);
     }
+    const std::shared_ptr<const Fate> call = live_->last_call(leaf);
     Usage::Use use{.parameter = known.cell,
                    .first_at = next_id(),
-                   .first = known.use.first,
+                   .first = known.use.first || !call ? known.use.first : call->origin,
                    .module_call = known.use.module_call,
                    .cut = known.use.cut,
                    .cause = known.use.cause,
@@ -163,22 +165,21 @@ class Judge {
       use.cut = known.hidden[0]->cut;
       use.cause = known.hidden[0]->cause;
     }
-    Verdict verdict = missing(known, use.cause, use.cut ? use.cut : use.first);
-    Leaf& leaf = *known.cell->leaf;
-    const std::shared_ptr<const Fate> call = live_->last_call(leaf);
-    if (!call) return verdict;
-
-    Usage::Deferral& deferral = use.deferral;
-    if (deferral.since == 0) deferral = {use.first_at, call};
-    const bool was_skipped = leaf.skipped_at > deferral.since;
-    deferral.is_overdue |=
-        deferral.call->destroyed || (was_skipped && known.use.called_at > leaf.skipped_at);
-    if (!deferral.is_overdue) {
-      verdict.kind = Kind::pending;
-      leaf.pending_at = deferral.since;
+    if (!call || leaf.overdue_at > leaf.reached_at) {
+      return missing(known, use.cause, use.cut ? use.cut : use.first);
     }
+    if (use.deferral.since == 0) use.deferral = {use.first_at, call};
+    leaf.pending_at = use.deferral.since;
     Usage::current()->put_back(std::move(use));
-    return verdict;
+    return Verdict{known.cell, Kind::pending};
+  }
+
+  /// Whether it was pending, and the program has gone on without the pass that it was left to.
+  static bool has_waited_in_vain(const Evidence& known) {
+    const auto& [since, call] = known.use.deferral;
+    if (since == 0) return false;
+    const Id skipped_at = known.cell->leaf->skipped_at;
+    return call->destroyed || (skipped_at > since && known.use.called_at > skipped_at);
   }
 
   /// A call behind a cut that no later pass can be expected to reach, or null.

@@ -73,7 +73,7 @@ Frame::Frame(SourceRef source)
 Frame::Frame(SourceRef call, bool is_layer, std::shared_ptr<const Roster> roster)
     : Frame(is_layer ? call : nullptr) {
   module_call_ = std::move(call);
-  if (!roster_) roster_ = std::move(roster);
+  roster_ = std::move(roster);
 }
 
 Frame::~Frame() {

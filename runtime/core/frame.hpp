@@ -36,7 +36,7 @@ class Frame {
   Frame& operator=(const Frame&) = delete;
   ~Frame();
 
-  /// The parameters of the outermost module that is running, if any is.
+  /// The parameters of the modules that are running, if any is.
   static const std::shared_ptr<const Roster>& roster();
 
  private:

@@ -197,7 +197,13 @@ Module::Scope::Scope(const Module& module, Caller at) {
   const Context& here = context();
   if (here.recorder != nullptr) here.recorder->enter_module(*roster, at);
   if (here.recording && !here.untracked) Usage::current()->note_module(*roster, call);
-  frame_ = std::make_unique<Frame>(call, state.is_layer, roster);
+  std::shared_ptr<const Roster> running = Frame::roster() ? Frame::roster() : roster;
+  if (is_unregistered && running != roster) {
+    Roster both = *running;
+    both.cells.insert(both.cells.end(), roster->cells.begin(), roster->cells.end());
+    running = std::make_shared<const Roster>(std::move(both));
+  }
+  frame_ = std::make_unique<Frame>(call, state.is_layer, std::move(running));
 }
 
 Module::Scope::~Scope() = default;

@@ -100,7 +100,11 @@ WEFT_NODES_TEST(private_rows_cannot_be_read_nor_anything_that_ops_make_of_them) 
       {"a selection", [&] { return rows.select({3}).features(); }},
       {"converted", [&] { return reshape(detach(x).to(DType::float64), {9, 2, 2}); }},
       {"as indices", [&] { return index_select(mine({3}), 0, *rows.labels()); }},
-      {"added in place", [&] { return Tensor(mine({9, 4}) += x); }},
+      {"added in place",
+       [&] {
+         Tensor target = mine({9, 4});
+         return Tensor(target += x);
+       }},
       {"assigned",
        [&] {
          Tensor target = mine({9, 4});

@@ -380,7 +380,6 @@ WEFT_NODES_TEST(a_restart_changes_neither_a_served_models_dropout_nor_its_optimi
       if (step == restart_before) north = nodes.restart(config);
       mean(pow(RemoteModule(north, "net")(ones({3, 4})), 2)).backward();
     }
-    north.sync();
     nodes.stop("north");
     return load_weights(scratch / "state/net.safetensors");
   };
@@ -396,7 +395,6 @@ WEFT_NODES_TEST(a_served_models_optimiser_state_is_used_only_with_its_own_weight
   config.state_dir = scratch.path();
   config.models.at("secret").optimizer = optim::AdamOptions();
   loss_of(RemoteModule(nodes.start(config), "secret")(inputs(4))).backward();
-  nodes.cluster().sync();
   nodes.stop("north");
   const std::string state = scratch.read("secret.optimizer");
   const auto starts_afresh = [&] {

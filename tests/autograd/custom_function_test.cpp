@@ -95,8 +95,12 @@ WEFT_NODES_TEST(its_derivative_may_call_it) {
   BOOST_TEST(gradient(x) == Floats{81 * 12 * 4});
   const Tensor third = grad(grad(first, x), x);
   BOOST_TEST(third.item() == 81 * 24 * 2);
-  BOOST_TEST(fails([&] { grad(third, x); }, {"custom_function", "too deep"}));
-  BOOST_TEST(fails([&] { third.backward(); }, {"custom_function", "so high an order"}));
+
+  // Each of these has a call that lies one level deeper.
+  Tensor deep = triple(x);
+  for (int order = 0; order < 3; ++order) deep = grad(deep * deep, x);
+  BOOST_TEST(fails([&] { grad(deep, x); }, {"custom_function", "too deep"}));
+  BOOST_TEST(fails([&] { deep.backward(); }, {"custom_function", "so high an order"}));
 }
 
 BOOST_AUTO_TEST_CASE(a_captured_tensor_allows_only_a_first_derivative) {
@@ -130,7 +134,7 @@ BOOST_AUTO_TEST_CASE(mistakes_are_named_at_the_call) {
   BOOST_TEST(fails(call([](T, T, T g) { return sum(g); }),
                    {"float32[] for input 0", "float32[2]", "custom_function_test.cpp"}));
   BOOST_TEST(fails(call([](T, T, T g) { return g * sum(g).item(); }), {"cannot be read"}));
-  BOOST_TEST(fails(call([](T, T, T g) { return dropout(g); }), {"random numbers"}));
+  BOOST_TEST(fails(call([](T, T, T g) { return dropout(g, 0.5); }), {"random numbers"}));
   BOOST_TEST(fails(call([](T x, T, T) { return grad(sum(x * x), x); }), {"cannot use grad"}));
   const CustomFunction mute([](Ts x) { return x; }, [](Ts, Ts, Ts) { return Tensors(); });
   BOOST_TEST(fails([&] { mute(w); }, {"0 gradients for 1 inputs"}));

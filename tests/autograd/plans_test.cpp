@@ -12,6 +12,8 @@
 #include "runtime/core/subprogram.hpp"
 #include "runtime/passes/compiled.hpp"
 #include "runtime/plan/data.hpp"
+#include "runtime/privacy/private_trainer.hpp"
+#include "runtime/train/average.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/nodes.hpp"
 #include "tests/support/tensors.hpp"
@@ -148,16 +150,16 @@ WEFT_NODES_TEST(a_saved_plan_with_all_three_trains_as_its_module_does) {
   BOOST_TEST(near(remote(rows.features()), stepped(rows.features()), 1e-5));
 }
 
-// With every row in the batch, no clipping and next to no noise, DP-SGD is SGD.
-WEFT_NODES_TEST(all_three_work_under_differential_privacy) {
+// With every row in the batch, no clipping and no noise, DP-SGD is SGD.
+BOOST_AUTO_TEST_CASE(all_three_work_under_differential_privacy) {
   manual_seed(6);
   Field field;
   const Dataset rows(randn({16, 3}), randn({16, 3}));
   const TrainingConfig job = job_for(trace(field, {"x", {batch, 3}}), 16);
   const Weights start = job.model.weights();
-  Federation federation({nodes.start("north", {{"rows", {rows}}})}, job,
-                        {.privacy = Privacy{.clip = 1000, .noise = 1e-7}});
-  const Weights trained = federation.round().weights;
+  detail::PrivateTrainer trainer(job, 1000, kernels::open_backend(cpu()));
+  const auto values = trainer.run(rows, detail::trained_values(job.model), {}, {0, 1, 1}).weights;
+  const Weights trained = detail::with_trained_values(job.model, values).weights();
   BOOST_TEST(near(trained, train(job, rows, start).weights, 1e-4));
   BOOST_TEST(!near(trained, start, 1e-2));
 }

@@ -297,13 +297,14 @@ BOOST_AUTO_TEST_CASE(outermost_modules_have_names_and_boxes_of_their_own) {
 BOOST_AUTO_TEST_CASE(a_location_is_the_programs_also_for_a_layer_that_never_ran) {
   struct Net : nn::Module {
     int line = __LINE__ + 1;
-    nn::TransformerEncoderLayer& added = add<nn::TransformerEncoderLayer>("added", 4, 2);
+    Net() { add<nn::TransformerEncoderLayer>("added", 4, 2); }
   } net;
+  const int first = __LINE__ + 1;
   nn::LSTM plain(2, 2);
   nn::Sequential chain;
   chain.then<nn::BatchNorm>(2);
   const std::map<const nn::Module*, int> lines{
-      {&net, net.line}, {&plain, __LINE__ - 3}, {&chain, __LINE__ - 2}};
+      {&net, net.line}, {&plain, first}, {&chain, first + 1}};
   for (const auto& [module, line] : lines) {
     const BackwardReport report =
         sum(parameter("w", ones({1}))).backward({.parameters = module->parameters()});

@@ -188,7 +188,7 @@ void extend_autograd(Stage& stage) {
       [](const Tensor& x) { return x; },
       [&](const Tensor&, const Tensor&, const Tensor& g) { return reversal(g); });
   const Tensor w = parameter("w", ones({2, 2}).to(a));
-  const Tensor y = checkpoint([&] { return dropout(twice(tanh(w))) * w; });
+  const Tensor y = checkpoint([&] { return dropout(twice(tanh(w)), 0.5) * w; });
   y.retain_grad();
   sum(y).backward();
 }

@@ -134,6 +134,10 @@ BOOST_AUTO_TEST_CASE(every_op_survives_export_and_import) {
       return std::vector{sample.function(x)};
     };
     const Plan plan = trace(listed, ports);
+    if (sample.name.starts_with("grad(")) {
+      BOOST_TEST(fails([&] { save_onnx(scratch / "op.onnx", plan); }, {"has a grad", "ONNX"}));
+      continue;
+    }
     std::string found;
     try {
       save_onnx(scratch / "op.onnx", plan);

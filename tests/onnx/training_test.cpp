@@ -406,8 +406,8 @@ BOOST_AUTO_TEST_CASE(a_run_says_how_many_weights_train_and_how_many_are_frozen) 
   set("scale", tensor<float>({1, 2}));
   set("a.weight", ones({2, 2}));
   build({1, 2}, {{"Mul", {"h", "scale"}, {"scaled"}}, {"Gemm", {"scaled", "a.weight"}, {"y"}}});
-  save_tensor(scratch / "x.npy", tensor<float>({1, 2, 3, 4}, {2, 2}));
-  save_tensor(scratch / "y.npy", arange(2));
+  save_npy(scratch / "x.npy", tensor<float>({1, 2, 3, 4}, {2, 2}));
+  save_npy(scratch / "y.npy", arange(2));
   const auto run = [&](const std::string& more, const std::string& model_keys) {
     load_with(more);
     const std::string job = "model = { file = 'net.onnx'" + model_keys + R"( }
@@ -454,7 +454,7 @@ BOOST_AUTO_TEST_CASE(an_exported_plan_trains_the_same_when_it_is_read_again) {
     return [mean = buffer(name + ".mean", ones({2})),
             variance = buffer(name + ".variance", full({2}, 4))](const Tensor& x) {
       const bool training = detail::context().recorder->traces_training().value_or(false);
-      return batch_norm(x, mean, variance, {}, {}, {.training = training});
+      return weft::batch_norm(x, mean, variance, {}, {}, {.training = training});
     };
   };
   const auto model = [&, first = norm("first"), second = norm("second")](const Tensor& x) {

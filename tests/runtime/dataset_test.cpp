@@ -35,8 +35,10 @@ BOOST_AUTO_TEST_CASE(no_handle_can_change_a_dataset) {
   Tensor features = tensor<float>({1, 2});
   const Dataset dataset(features, features);
   features += 10;
-  dataset.features() += 20;
-  *dataset.labels() += 30;
+  Tensor its_features = dataset.features();
+  Tensor its_labels = dataset.labels().value();
+  its_features += 20;
+  its_labels += 30;
   BOOST_TEST(dataset.features().values<std::int64_t>() == (Rows{1, 2}));
   BOOST_TEST(dataset.labels()->values<std::int64_t>() == (Rows{1, 2}));
 }

@@ -59,7 +59,8 @@ class Cluster {
   Cluster(const Cluster&) = delete;
   Cluster& operator=(const Cluster&) = delete;
   /// Stops its nodes, after the step that each is in, and fails whatever still waits. Work that has
-  /// only been queued is dropped, so call sync() first if it matters.
+  /// only been queued is dropped, so call sync() first if it matters. Only the last steps of
+  /// served models are waited for, for up to 10 seconds.
   ~Cluster();
 
   /// Starts a node in this process, and drives it. Names within a cluster must differ.

@@ -18,6 +18,10 @@ std::string function_entry(std::string_view list, std::string_view where, std::s
   return fmt::format("{} {} x{}", list, where, count);
 }
 
+bool is_dead_end(const std::string& entry, const std::string& where) {
+  return entry.starts_with("unreached " + where + " x");
+}
+
 std::multimap<std::string, std::string> entries_of(const BackwardReport& report) {
   std::multimap<std::string, std::string> entries;
   for (const auto& [list, parameters] : {std::pair{"got", &report.parameters},
@@ -31,12 +35,20 @@ std::multimap<std::string, std::string> entries_of(const BackwardReport& report)
                                   : site(p.op, p.op.empty() ? "" : p.op_node, p.location.line);
     entries.emplace(parameter_entry("missing", p.name, p.node), explanation(p.cause, where));
   }
-  for (const auto& f : report.functions) {
-    entries.emplace(function_entry("reached", site(f.op, f.node, f.location.line), f.count), "");
-  }
+  // A line that has run both inside a module and outside it has two entries.
+  std::map<std::string, std::size_t> reached;
+  std::map<std::string, std::pair<std::size_t, Cause>> unreached;
+  for (const auto& f : report.functions) reached[site(f.op, f.node, f.location.line)] += f.count;
   for (const auto& f : report.unreachable) {
-    entries.emplace(function_entry("unreached", site(f.op, f.node, f.location.line), f.count),
-                    to_string(f.cause));
+    auto& [count, cause] = unreached[site(f.op, f.node, f.location.line)];
+    count += f.count;
+    if (cause != Cause::node_lost) cause = f.cause;
+  }
+  for (const auto& [where, count] : reached) {
+    entries.emplace(function_entry("reached", where, count), "");
+  }
+  for (const auto& [where, end] : unreached) {
+    entries.emplace(function_entry("unreached", where, end.first), to_string(end.second));
   }
   return entries;
 }
@@ -45,30 +57,31 @@ bool is_listed_as_frozen(const Record& record, const PassQuery& pass, Index froz
   for (std::size_t i = 0; i < record.module_calls().size(); ++i) {
     const ModuleCall& call = record.module_calls()[i];
     if (!call.parameters.contains(frozen)) continue;
-    if (record.is_recent(call, pass.roots) && !call.under_no_grad) return true;
+    if (record.is_recent_use(frozen, call.time, call.thread, pass.roots)) return true;
     for (const Index root : pass.roots) {
       if (record[root].module_calls.contains(i)) return true;
     }
   }
   return std::ranges::any_of(record.calls(frozen), [&](Index i) {
     const RecordedStep& call = record[i];
-    return record.is_recent(call, pass.roots) && call.kind != Kind::no_grad &&
-           call.kind != Kind::read;
+    return record.is_recent_use(frozen, call.time, call.thread, pass.roots);
   });
 }
 
-/// Whether it is a function or a cut that a report lists, if the pass does not reach it.
+/// Whether it is a function or a cut that a report lists, if the pass does not reach it. A read
+/// that is not blamed only gives its cause to the functions before it.
 bool is_listed_as_unreached(const Record& record, const PassQuery& pass, const RecordedStep& step) {
-  if (!record.is_recent(step, pass.roots)) return false;
+  if (!record.is_recent(step.time, step.thread, pass.roots)) return false;
   if (step.kind == Kind::function) return step.requires_grad;
-  return step.kind == Kind::cut && record[step.inputs[0]].requires_grad &&
+  if (step.kind != Kind::cut && (step.kind != Kind::read || step.under_no_grad)) return false;
+  return record[step.inputs[0]].requires_grad &&
          std::ranges::any_of(step.paths, [&](auto& path) { return !record[path.call].reached; });
 }
 
 }  // namespace
 
 Forecast::Forecast(const Record& record, const PassQuery& pass)
-    : reached(record.reach(pass.roots)) {
+    : roots(pass.roots), reached(record.reach(pass.roots)) {
   for (const Index i : reached) {
     nodes.insert(record[i].node);
     spent |= record[i].spent;
@@ -93,11 +106,26 @@ Indices Forecast::listed(List list) const {
 std::string Forecast::difference(const BackwardReport& report) const {
   const auto entries = entries_of(report);
   std::vector<std::string> differences;
+  // A cut that is blamed must be among the dead ends, however long ago it ran.
+  Names uncounted = of_other_threads_;
+  for (const MissingGradient& missing : report.missing) {
+    if (!is_cut(missing.cause)) continue;
+    const std::string where = site(missing.op, missing.op_node, missing.location.line);
+    uncounted.insert(where);
+    if (std::ranges::none_of(entries,
+                             [&](auto& entry) { return is_dead_end(entry.first, where); })) {
+      differences.push_back("the dead ends should have: " + where);
+    }
+  }
+  const auto is_uncounted = [&](const std::string& entry) {
+    return std::ranges::any_of(uncounted, [&](auto& where) { return is_dead_end(entry, where); });
+  };
   for (const auto& [entry, right] : entries_) {
-    if (entries.count(entry) == 1) continue;
+    if (entries.count(entry) == 1 || is_uncounted(entry)) continue;
     differences.push_back(fmt::format("the report should have, once: {} {}", entry, right));
   }
   for (const auto& [entry, why] : entries) {
+    if (is_uncounted(entry)) continue;
     const auto right = entries_.find(entry);
     if (right == entries_.end()) {
       differences.push_back(fmt::format("the report should not have: {} {}", entry, why));
@@ -133,7 +161,7 @@ void Forecast::list_parameters(const Record& record, const PassQuery& pass) {
       verdict = (reached.contains(i) ? judge_reached : judge_unreached)(record, pass, i);
     }
     if (verdict.list == List::none) continue;
-    aimless = false;
+    if (verdict.list != List::pending) aimless = false;
     entries_[parameter_entry(list_names[std::size_t(verdict.list)], step.op, step.node)] =
         verdict.explanations;
   }
@@ -149,16 +177,21 @@ void Forecast::list_functions(const Record& record, const PassQuery& pass) {
   std::map<std::string, Group> groups;
   std::map<Index, Names> fed;  // The causes of the cuts that each step leads to.
   std::size_t calls = 0;
+  const bool has_several_threads = std::ranges::any_of(
+      record.passes(), [&](const RecordedPass& other) { return other.thread != record.thread; });
   for (Index i = record.size(); i-- > 0;) {
     const RecordedStep& step = record[i];
     if (step.inputs.empty() || step.kind == Kind::returned) continue;
     ++calls;
+    if (step.thread != record.thread || has_several_threads) of_other_threads_.insert(site(step));
     Group& group = groups[site(step)];
     if (reached.contains(i)) {
       ++(stranded_.contains(i) ? group.unreached : group.reached);
       group.stranded |= stranded_.contains(i);
     } else if (step.kind == Kind::read) {
-      fed[step.inputs[0]].emplace(to_string(Cause::left_graph));
+      if (is_listed_as_unreached(record, pass, step)) {
+        fed[step.inputs[0]].emplace(to_string(Cause::left_graph));
+      }
     } else if (is_listed_as_unreached(record, pass, step)) {
       ++group.unreached;
       group.causes = step.is_cut() ? Names{std::string(to_string(cause_of(step)))} : fed[i];

@@ -15,12 +15,13 @@ class Forecast {
   /// The first way in which a report departs from this, or nothing.
   std::string difference(const BackwardReport& report) const;
 
+  Indices roots;
   Indices reached;
   Names nodes;                    ///< Those with a share.
   bool spent = false;             ///< It needs values that an earlier pass has dropped.
   bool poisoned = false;          ///< It needs the result of an op that has failed.
   bool derivative_fails = false;  ///< Under CheckFinite.
-  bool aimless = true;            ///< It has no parameter to answer for.
+  bool aimless = true;            ///< It reaches no parameter, and misses none.
   std::map<Index, Verdict> verdicts;
 
  private:
@@ -28,6 +29,9 @@ class Forecast {
   void list_functions(const Record& record, const PassQuery& pass);
 
   Indices stranded_;  ///< The steps on a lost node, and those behind them.
+  /// The ops that another thread has called, or that its passes may have taken.
+  /// No rule says how many of those are dead ends.
+  Names of_other_threads_;
   /// What the report must have. Each entry comes with its true explanations; none stands for any.
   std::map<std::string, Names> entries_;
 };

@@ -40,6 +40,7 @@ std::string site(const Step& step);
 /// "detached at detach on bob, line 7"
 std::string explanation(Cause cause, std::string_view where);
 Cause cause_of(const Step& cut);
+bool is_cut(Cause cause);
 
 /// For a trainable parameter that the pass reaches.
 Verdict judge_reached(const Record& record, const PassQuery& pass, Index parameter);

@@ -1,6 +1,7 @@
 // The rules of "Gradients and optimisers".
 
 #include <algorithm>
+#include <utility>
 
 #include "tests/autograd/oracle/oracle.hpp"
 
@@ -42,6 +43,19 @@ bool optimizer_has_stepped(const Record& record, const RecordedPass& since) {
   });
 }
 
+/// As the last pass has it that reached it, left it pending, or had to answer for that.
+bool is_pending(const Record& record, Index parameter) {
+  bool pending = false;
+  std::map<int, bool> by_thread;
+  for (const RecordedPass& pass : record.passes()) {
+    const bool now = pass.pending.contains(parameter);
+    if (std::exchange(by_thread[pass.thread], now) || now || pass.reached.contains(parameter)) {
+      pending = now;
+    }
+  }
+  return pending;
+}
+
 }  // namespace
 
 std::optional<std::string> excuse_for_gradient(const Record& record, Index parameter) {
@@ -71,7 +85,7 @@ std::optional<std::string> excuse_for_gradient(const Record& record, Index param
 StepVerdict judge_step(const Record& record, std::size_t optimizer, Index parameter) {
   if (record[parameter].kind == Kind::frozen) return {.rule = "frozen"};
   if (!record.has_gradient(parameter)) {
-    if (record.previous_pass().pending.contains(parameter)) return {.rule = "pending"};
+    if (is_pending(record, parameter)) return {.rule = "pending"};
     return {.cause = Cause::unused, .rule = "no gradient"};
   }
 

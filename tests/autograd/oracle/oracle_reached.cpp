@@ -69,6 +69,11 @@ Cause cause_of(const Step& cut) {
   return detaches ? Cause::detached : Cause::not_differentiable;
 }
 
+bool is_cut(Cause cause) {
+  return cause == Cause::not_differentiable || cause == Cause::detached ||
+         cause == Cause::left_graph;
+}
+
 Names dead_terms(const Record& record, const PassQuery& pass, Index parameter) {
   const auto is_linear = [](const std::string& op, bool beside_trained) {
     return op == "add" || op == "sub" || op == "sum" || op == "move" ||
@@ -119,7 +124,7 @@ Verdict judge_reached(const Record& record, const PassQuery& pass, Index paramet
     }
     calls.push_back(site(record[call]));
   }
-  if (calls.empty()) calls.push_back(site("", "", 0));
+  if (calls.empty()) calls.push_back(site("", "", record[parameter].line));
   const auto at_a_call = [&](Cause cause) {
     Verdict verdict{missing, std::string(to_string(cause))};
     for (const std::string& call : calls) verdict.explanations.insert(explanation(cause, call));

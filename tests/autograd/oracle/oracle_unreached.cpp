@@ -55,7 +55,7 @@ class Unreached {
  private:
   template <class Timed>
   bool is_recent(const Timed& thing) const {
-    return record_.is_recent(thing, pass_.roots);
+    return record_.is_recent_use(parameter_, thing.time, thing.thread, pass_.roots);
   }
   /// Whether the thread's previous pass listed it as pending, and no other has reached it since.
   bool was_pending() const {
@@ -93,13 +93,10 @@ class Unreached {
 
   bool has_read_another_threads_value() const {
     for (Index i = 0; i < record_.size(); ++i) {
-      const RecordedStep& read = record_[i];
-      if (read.kind != Kind::read || read.under_no_grad || !is_recent(read)) continue;
-      if (read.time < record_.last_pass_over(parameter_).time) continue;
-      if (record_[read.inputs[0]].thread == read.thread) continue;
-      if (any_of(read.paths, [&](const Path& path) {
-            return path.parameter == parameter_ && path.cut == i && path.call != i &&
-                   !record_[path.call].reached;
+      if (!record_.reads_from_another_thread(i, parameter_) || !is_recent(record_[i])) continue;
+      if (any_of(record_[i].paths, [&](const Path& path) {
+            return path.parameter == parameter_ && path.cut == i &&
+                   record_[path.call].time > record_.last_pass_over(parameter_).time;
           })) {
         return true;
       }
@@ -123,7 +120,9 @@ class Unreached {
 
   std::string reason_for_silence() const {
     if (is_in_ancestry_) return "a carried state";
-    const auto is_recent_step = [&](Index i) { return is_recent(record_[i]); };
+    const auto is_recent_step = [&](Index i) {
+      return record_.is_recent(record_[i].time, record_[i].thread, pass_.roots);
+    };
     return any_of(record_.calls(parameter_), is_recent_step) ? "only under NoGrad, or only printed"
                                                              : "not used";
   }
@@ -205,8 +204,8 @@ class Unreached {
     bool is_unbroken = true;
     for (const RecordedPass& pass : record_.passes() | std::views::reverse) {
       if (pass.time <= reached) break;
-      if (pass.thread != record_.thread) continue;
       if (pass.overdue.contains(parameter_)) return "pending in vain before";
+      if (pass.thread != record_.thread) continue;
       is_unbroken &= pass.pending.contains(parameter_);
       if (is_unbroken) since = pass.time;
     }
@@ -238,9 +237,10 @@ class Unreached {
       for (const Path& path : record_[i].paths) {
         if (path.parameter != parameter_ || path.cut != i) continue;
         all.insert(blame(i));
-        has_recent_cut |= use && is_recent(record_[path.call]) && is_recent(record_[i]) &&
-                          record_[i].kind != Kind::no_grad && path.call >= *use &&
-                          (path.call != i || record_[i].kind == Kind::cut);
+        has_recent_cut |= use && is_recent(record_[path.call]) &&
+                          record_[i].thread == record_[path.call].thread &&
+                          !record_[i].under_no_grad && record_[i].kind != Kind::no_grad &&
+                          path.call >= *use && (path.call != i || record_[i].kind == Kind::cut);
       }
     }
     if (has_recent_cut) return all;
@@ -252,7 +252,7 @@ class Unreached {
     for (const ModuleCall& call : record_.module_calls()) {
       if (call.parameters.contains(parameter_)) unused_at(site("", "", call.line));
     }
-    if (pass_.parameters) unused_at(site("", "", 0));
+    if (!use) unused_at(site("", "", record_[parameter_].line));
     return all;
   }
 

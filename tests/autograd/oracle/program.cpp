@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <ranges>
+#include <sstream>
 #include <utility>
 #include <weft/ops.hpp>
 
@@ -138,8 +139,9 @@ Program::Handle Program::new_parameter() {
   const Tensor values = random_values();
   const Place place = any_place();
   const Kind kind = dice_.one_in(8) ? Kind::frozen : Kind::parameter;
-  Handle made{parameter(name, values.to(place)), parameter("twin", values),
-              record_.add({kind, name, place.node()}), dice_.next()};
+  const Caller at = next_line();
+  Handle made{parameter(name, values.to(place), at), parameter("twin", values),
+              record_.add({kind, name, place.node(), at.line}), dice_.next()};
   made.placed.set_requires_grad(kind == Kind::parameter);
   made.twin.set_requires_grad(kind == Kind::parameter);
   return parameters_.emplace_back(std::move(made));
@@ -201,14 +203,22 @@ void Program::check_log(const std::vector<MissingGradient>& missing) {
   const std::string warnings = std::exchange(warnings_, {});
   Names news;
   for (const MissingGradient& fault : missing) {
-    if (logged_.emplace(fault.name, fault.cause, fault.op == "step").second)
+    if (logged_.emplace(fault.name, fault.cause, fault.op == "step").second) {
       news.insert(fault.name);
+    }
   }
+  // Each line counts its parameters, and names them all unless they are many.
+  std::size_t counted = 0;
+  std::istringstream lines(warnings);
+  for (std::string line; std::getline(lines, line);) {
+    counted += std::stoul(line.substr(line.rfind(' ', line.find(" parameter") - 1)));
+  }
+  require(counted == news.size(), "the log counts other faults than the new ones", warnings);
   for (const Handle& p : parameters_) {
     const std::string name = p.placed.name();
-    require(has(warnings, name) == news.contains(name),
-            news.contains(name) ? "a new fault was not logged" : "the log has no new fault to tell",
-            name + "\n" + warnings);
+    require(has(warnings, name) == news.contains(name) ||
+                (news.contains(name) && has(warnings, " more")),
+            "the log names other faults than the new ones", name + "\n" + warnings);
   }
 }
 

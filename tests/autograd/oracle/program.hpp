@@ -139,6 +139,7 @@ class Program {
   template <class Action>
   auto at_home(const Action& action) {
     const detail::Override usage(detail::Usage::current(), twin_usage_);
+    const detail::Override outside_modules(detail::context().frame, nullptr);
     const detail::Override quiet(is_at_home_, true);
     return action();
   }
@@ -179,6 +180,7 @@ class Program {
   /// Also records the pass. `committed` has its options, or is null if it threw.
   void check_report(const Forecast& forecast, const BackwardReport& report,
                     const BackwardOptions* committed);
+  void record_pass(const Forecast& forecast, const BackwardOptions* committed);
 
   // program_updates.cpp
   /// Calls step(), checks what it reports, and returns whether it did not throw.

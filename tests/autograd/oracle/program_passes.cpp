@@ -137,7 +137,7 @@ void Program::run_pass(Request& request) {
     const char* why = forecast.spent ? "retain_graph" : "no trainable parameter";
     require((forecast.spent || forecast.aimless) && has(error.what(), why),
             "a pass failed without a report", error.what());
-    if (!forecast.spent) record_.add(RecordedPass{});
+    if (!forecast.spent) record_pass(forecast, nullptr);
     record_.note("  refused");
     return count(fmt::format("pass refused: {}", why));
   }
@@ -191,10 +191,8 @@ void Program::check_report(const Forecast& forecast, const BackwardReport& repor
     count((verdict.list == List::missing ? "alarm: " : "silence: ") + verdict.rule);
   }
   for (const MissingGradient& missing : report.missing) {
-    const bool is_cut = missing.cause == Cause::not_differentiable ||
-                        missing.cause == Cause::detached || missing.cause == Cause::left_graph;
-    count(
-        fmt::format("missing: {}{}", to_string(missing.cause), is_cut ? " at " + missing.op : ""));
+    count(fmt::format("missing: {}{}", to_string(missing.cause),
+                      is_cut(missing.cause) ? " at " + missing.op : ""));
   }
   for (const Unreachable& end : report.unreachable) {
     count(fmt::format("unreached: {}", to_string(end.cause)));
@@ -202,7 +200,11 @@ void Program::check_report(const Forecast& forecast, const BackwardReport& repor
   }
   if (!report.frozen.empty()) count("frozen");
 
-  RecordedPass pass;
+  record_pass(forecast, committed);
+}
+
+void Program::record_pass(const Forecast& forecast, const BackwardOptions* committed) {
+  RecordedPass pass{.roots = forecast.roots};
   for (const auto& [parameter, verdict] : forecast.verdicts) {
     if (verdict.list == List::pending) pass.pending[parameter] = verdict.awaited_call;
     if (verdict.is_overdue) pass.overdue.insert(parameter);

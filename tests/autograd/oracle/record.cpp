@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <ranges>
+#include <utility>
 
 namespace weft::test {
 namespace {
@@ -31,10 +32,11 @@ Index Record::add(Step step) {
     made.requires_grad |= input.requires_grad && !made.is_cut();
     made.poisoned |= input.poisoned;
     made.module_calls.insert(input.module_calls.begin(), input.module_calls.end());
-    if (input.kind == Kind::parameter) made.paths.insert({from, index});
-    made.paths.insert(input.paths.begin(), input.paths.end());
+    std::set<Path> paths = input.paths;
+    if (input.kind == Kind::parameter) paths.insert({from, index});
+    made.paths.merge(made.is_cut() ? cut_at(index, paths) : paths);
   }
-  if (made.is_cut()) made.paths = cut_at(index, made.paths);
+  if (!made.requires_grad) made.module_calls.clear();
   note(fmt::format("t{} = {}{}{} on {}, line {}{}", index, kind_names[std::size_t(made.kind)],
                    made.op, made.inputs, made.node, made.line,
                    made.flaw != Flaw::none ? ", flawed"
@@ -64,7 +66,7 @@ void Record::add(RecordedPass pass) {
   pass.time = ++now_;
   pass.thread = thread;
   for (const Index i : pass.reached) {
-    steps_[i].reached = true;
+    if (!std::exchange(steps_[i].reached, true)) steps_[i].reached_at = pass.time;
     steps_[i].spent |= !pass.retain_graph && keeps_values(i);
   }
   passes_.push_back(std::move(pass));
@@ -147,6 +149,63 @@ const RecordedPass& Record::previous_pass(int of_thread) const {
     if (pass.thread == of_thread) return pass;
   }
   return no_pass;
+}
+
+bool Record::covers(const RecordedPass& pass, Moment time, int of_thread) const {
+  if (pass.time < time) return false;
+  return pass.thread == of_thread || std::ranges::any_of(pass.roots, [&](Index i) {
+           const RecordedStep& root = steps_[i];
+           return root.kind == Kind::function && root.requires_grad && root.thread == of_thread &&
+                  root.time >= time;
+         });
+}
+
+bool Record::is_recent(Moment time, int of_thread, const Indices& roots) const {
+  const auto counts_for = [&](const RecordedPass& pass) { return covers(pass, time, of_thread); };
+  return std::ranges::none_of(passes_, counts_for) &&
+         counts_for({.roots = roots, .time = now_ + 1, .thread = thread});
+}
+
+std::set<Moment> Record::uses(Index parameter, int of_thread) const {
+  std::set<Moment> times;
+  for (Index i = 0; i < size(); ++i) {
+    const RecordedStep& step = steps_[i];
+    if (step.thread != of_thread || step.kind == Kind::no_grad) continue;
+    const bool is_call = step.kind != Kind::read && std::ranges::count(step.inputs, parameter) > 0;
+    if (is_call || reads_from_another_thread(i, parameter)) times.insert(step.time);
+  }
+  for (const ModuleCall& call : module_calls_) {
+    if (call.thread == of_thread && !call.under_no_grad && call.parameters.contains(parameter)) {
+      times.insert(call.time);
+    }
+  }
+  return times;
+}
+
+bool Record::is_recent_use(Index parameter, Moment time, int of_thread,
+                           const Indices& roots) const {
+  std::set<Moment> open = uses(parameter, of_thread);
+  Moment pending_since = 0;  // The first use, for as long as that thread has it pending.
+  const auto takes = [&](const RecordedPass& pass) {
+    if (pending_since != 0 && covers(pass, pending_since, of_thread)) return true;
+    return !open.empty() && covers(pass, *open.begin(), of_thread);
+  };
+  for (const RecordedPass& pass : passes_) {
+    if (takes(pass)) open.erase(open.begin(), open.upper_bound(pass.time));
+    if (pass.thread == of_thread) pending_since = pass.pending.contains(parameter) ? pass.time : 0;
+  }
+  return open.contains(time) && takes({.roots = roots, .time = now_ + 1, .thread = thread});
+}
+
+bool Record::reads_from_another_thread(Index step, Index parameter) const {
+  const RecordedStep& read = steps_[step];
+  if (read.kind != Kind::read || read.under_no_grad) return false;
+  return steps_[read.inputs[0]].thread != read.thread &&
+         std::ranges::any_of(read.paths, [&](const Path& path) {
+           const Moment reached = steps_[path.call].reached_at;
+           return path.parameter == parameter && path.cut == step && path.call != step &&
+                  (reached == 0 || reached > read.time);
+         });
 }
 
 bool Record::has_gradient(Index parameter) const {

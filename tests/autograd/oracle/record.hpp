@@ -63,11 +63,12 @@ struct RecordedStep : Step {
   Moment time = 0;
   int thread = 0;
   std::set<Path> paths;
-  std::set<std::size_t> module_calls;  ///< Those in its ancestry.
+  std::set<std::size_t> module_calls;  ///< Those with an op that its gradient gets to.
   bool requires_grad = false;
   bool poisoned = false;
   bool reached = false;
-  bool spent = false;  ///< A pass has dropped the values that its derivative reads.
+  Moment reached_at = 0;  ///< First.
+  bool spent = false;     ///< A pass has dropped the values that its derivative reads.
 };
 
 struct ModuleCall {
@@ -84,6 +85,7 @@ struct RecordedPass {
   Indices reached;                 ///< Empty if it threw.
   std::map<Index, Index> pending;  ///< Each with the last of its calls that a live result led to.
   Indices overdue;                 ///< Those that it found to have been pending in vain.
+  Indices roots;
   bool strict = false;
   bool retain_graph = false;
   Moment time = 0;
@@ -155,16 +157,15 @@ class Record {
   /// The last pass of a thread, likewise.
   const RecordedPass& previous_pass(int of_thread) const;
   const RecordedPass& previous_pass() const { return previous_pass(thread); }
-  /// Whether a pass from these roots finds a step or a module's call among those that were made
-  /// since the previous pass: on the current thread, or before a root on that root's thread.
-  template <class Timed>
-  bool is_recent(const Timed& thing, const Indices& roots) const {
-    if (thing.time < previous_pass(thing.thread).time) return false;
-    return thing.thread == thread || std::ranges::any_of(roots, [&](Index i) {
-             const RecordedStep& root = steps_[i];
-             return root.thread == thing.thread && root.time >= thing.time;
-           });
-  }
+  /// What a thread did at a moment counts for one pass: the next of that thread or, if it is
+  /// sooner, one from a root that the thread has computed since. Whether that is a pass from
+  /// `roots`.
+  bool is_recent(Moment time, int of_thread, const Indices& roots) const;
+  /// The same for a use of a parameter. All the uses that a thread has made of it count together
+  /// with the first.
+  bool is_recent_use(Index parameter, Moment time, int of_thread, const Indices& roots) const;
+  /// Whether a step reads a value that another thread computed, from a call that was still open.
+  bool reads_from_another_thread(Index step, Index parameter) const;
   bool has_gradient(Index parameter) const;
   /// Whether a step's derivative reads values, which a pass drops unless it retains the graph.
   bool keeps_values(Index step) const;
@@ -177,6 +178,9 @@ class Record {
   int thread = 0;
 
  private:
+  bool covers(const RecordedPass& pass, Moment time, int of_thread) const;
+  /// When a thread has used a parameter, or left it pending, in order.
+  std::set<Moment> uses(Index parameter, int of_thread) const;
   /// The paths that a cut passes on, of those that come to it.
   std::set<Path> cut_at(Index cut, const std::set<Path>& paths) const;
 

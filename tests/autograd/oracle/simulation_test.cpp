@@ -92,8 +92,7 @@ BOOST_AUTO_TEST_CASE(random_graphs_on_failing_nodes) {
        seed <= last && failures < (std::getenv("MAXF") ? atoi(std::getenv("MAXF")) : 5); ++seed) {
     BOOST_TEST_CHECKPOINT("WEFT_SEEDS=" << seed);  // For a crash.
     if (const std::string fault = run_trial(seed, coverage); !fault.empty()) {
-      BOOST_ERROR("WEFT_SEEDS=" << seed << ": " << fault.substr(0, fault.find('\n'))
-                                << "\nA shorter program that fails:\n"
+      BOOST_ERROR("WEFT_SEEDS=" << seed << ": " << fault << "\nA shorter program that fails:\n"
                                 << shrink_trial(seed));
       ++failures;
     }
@@ -199,7 +198,7 @@ BOOST_AUTO_TEST_CASE(a_death_while_a_gradient_follows_its_parameter_gives_a_repo
       loss.backward();
       BOOST_TEST(gradient(layer.weight) == Floats{1});
     } catch (const BackwardError& error) {
-      BOOST_TEST(mentions(error.what(), {"bob was lost", "weight (home)", "bias (home)"}));
+      BOOST_TEST(mentions(error.what(), {"bob was lost", "bias, weight (home)"}));
       BOOST_TEST((!layer.weight.grad() && !layer.bias->grad()));
       if (mentions(error.what(), {"cannot move"})) ++late;
     }
