@@ -76,7 +76,7 @@ OriginRef Usage::note_call(const OriginRef& origin, std::span<const Tensor> inpu
     if (cell->history.producer) group.producers.insert(cell->history.producer->origin);
     if (!cell->is_trainable()) continue;
     Use& use = use_of(cell);
-    use.last_at = use.called_at = next_id();
+    cell->leaf->called_at = use.last_at = next_id();
     if (!use.first) use.first = shared;
     use.takers.insert(shared);
   }

@@ -27,7 +27,6 @@ class Usage {
     std::weak_ptr<Cell> parameter;
     Id first_at = 0;
     Id last_at = 0;         ///< When an op took it, or its module was called.
-    Id called_at = 0;       ///< When an op last took it.
     OriginRef first;        ///< The first op that took it.
     SourceRef module_call;  ///< The first call of a module that holds it.
     OriginRef cut;          ///< The first op that cut a path from it.

@@ -63,7 +63,6 @@ class Judge {
       Usage::Use& known = evidence_on(cell).use;
       if (known.first_at == 0 || (use.cut && !known.cut)) std::swap(known, use);
       known.last_at = std::max(known.last_at, use.last_at);
-      known.called_at = std::max(known.called_at, use.called_at);
       known.takers.merge(use.takers);
       if (known.deferral.since == 0) known.deferral = use.deferral;
     }
@@ -178,8 +177,8 @@ class Judge {
   static bool has_waited_in_vain(const Evidence& known) {
     const auto& [since, call] = known.use.deferral;
     if (since == 0) return false;
-    const Id skipped_at = known.cell->leaf->skipped_at;
-    return call->destroyed || (skipped_at > since && known.use.called_at > skipped_at);
+    const Leaf& leaf = *known.cell->leaf;
+    return call->destroyed || (leaf.skipped_at > since && leaf.called_at > leaf.skipped_at);
   }
 
   /// A call behind a cut that no later pass can be expected to reach, or null.

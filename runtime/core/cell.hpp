@@ -67,6 +67,7 @@ struct Leaf {
   bool stands_in = false;
   std::shared_ptr<Cell> gradient;    ///< Guarded by gradient_mutex(), as is the next.
   std::vector<Id> optimizers;        ///< Those that hold it.
+  std::atomic<Id> called_at = 0;     ///< When an op last took it, outside NoGrad.
   std::atomic<Id> changed_at = 0;    ///< When it was last changed in place.
   std::atomic<Id> skipped_at = 0;    ///< When a step first found it pending, with no gradient.
   std::atomic<Id> pending_at = 0;    ///< When a pass left it to a live result, if one has.

@@ -107,7 +107,7 @@ std::string Forecast::difference(const BackwardReport& report) const {
   const auto entries = entries_of(report);
   std::vector<std::string> differences;
   // A cut that is blamed must be among the dead ends, however long ago it ran.
-  Names uncounted = of_other_threads_;
+  Names uncounted = uncounted_;
   for (const MissingGradient& missing : report.missing) {
     if (!is_cut(missing.cause)) continue;
     const std::string where = site(missing.op, missing.op_node, missing.location.line);
@@ -153,6 +153,11 @@ void Forecast::list_parameters(const Record& record, const PassQuery& pass) {
     if (step.kind != Kind::parameter) continue;
     Verdict& verdict = verdicts[i];
     if (stranded_.contains(i)) {
+      // The read that it would otherwise be blamed on is still a dead end.
+      const std::string prefix = explanation(Cause::left_graph, "");
+      for (const std::string& why : judge_reached(record, pass, i).explanations) {
+        if (why.starts_with(prefix)) uncounted_.insert(why.substr(prefix.size()));
+      }
       verdict = {List::missing, "a node was lost"};
       for (const std::string& node : pass.lost_nodes) {
         verdict.explanations.insert(explanation(Cause::node_lost, node));
@@ -183,7 +188,7 @@ void Forecast::list_functions(const Record& record, const PassQuery& pass) {
     const RecordedStep& step = record[i];
     if (step.inputs.empty() || step.kind == Kind::returned) continue;
     ++calls;
-    if (step.thread != record.thread || has_several_threads) of_other_threads_.insert(site(step));
+    if (step.thread != record.thread || has_several_threads) uncounted_.insert(site(step));
     Group& group = groups[site(step)];
     if (reached.contains(i)) {
       ++(stranded_.contains(i) ? group.unreached : group.reached);

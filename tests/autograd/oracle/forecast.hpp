@@ -29,9 +29,8 @@ class Forecast {
   void list_functions(const Record& record, const PassQuery& pass);
 
   Indices stranded_;  ///< The steps on a lost node, and those behind them.
-  /// The ops that another thread has called, or that its passes may have taken.
-  /// No rule says how many of those are dead ends.
-  Names of_other_threads_;
+  /// The ops of which no rule says how many calls are dead ends, such as those of another thread.
+  Names uncounted_;
   /// What the report must have. Each entry comes with its true explanations; none stands for any.
   std::map<std::string, Names> entries_;
 };

@@ -247,7 +247,14 @@ class Unreached {
     const auto unused_at = [&](const std::string& where) {
       all.insert(explanation(Cause::unused, where));
     };
-    if (use && !was_pending()) return unused_at(site(record_[*use])), all;
+    if (use && !was_pending()) {
+      std::set<int> threads;
+      for (const Index call : uses_) {
+        const RecordedStep& step = record_[call];
+        if (is_recent(step) && threads.insert(step.thread).second) unused_at(site(step));
+      }
+      return all;
+    }
     for (const Index call : uses_) unused_at(site(record_[call]));
     for (const ModuleCall& call : record_.module_calls()) {
       if (call.parameters.contains(parameter_)) unused_at(site("", "", call.line));

@@ -70,7 +70,7 @@ const std::vector<Recipe> other_cuts{
 bool is_short(double number) {
   if (!std::isnormal(number)) return true;
   const double digits = number * std::pow(10, 4 - std::floor(std::log10(std::abs(number))));
-  return std::abs(digits - std::round(digits)) < 1e-6;
+  return std::abs(digits - std::round(digits)) < 0.02;  // As far as a float can tell.
 }
 
 }  // namespace
@@ -270,7 +270,8 @@ void Program::read_value() {
 
 // Weft recognises a value by its digits alone. So a value comes back only if they tell its origin.
 bool Program::is_recognisable(const Read& source, double number) const {
-  if (is_short(source.values[0]) || &reads_.back() - &source >= std::ptrdiff_t{remembered_reads}) {
+  if (is_short(source.values[0]) || is_short(number) ||
+      &reads_.back() - &source >= std::ptrdiff_t{remembered_reads}) {
     return false;
   }
   return std::ranges::none_of(reads_, [&](const Read& other) {

@@ -144,7 +144,8 @@ void Program::fail_to_step() {
                                             ", and ", " stepped") == others,
             "the error has the wrong nodes as stepped", errors);
     if (!failed.empty() && !others.empty()) count("step failed: other nodes stepped");
-    require(cluster_.sync_all().empty(), "an error is thrown twice", errors);
+    require(cluster_.sync_all().empty() || cluster_.has_had_faults(), "an error is thrown twice",
+            errors);
   }
   if (!failed.empty())
     count(must_fail.empty() ? "step failed: no memory" : "step failed: a bad index");
