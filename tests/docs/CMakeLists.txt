@@ -1,5 +1,6 @@
 add_test(NAME docs COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ${PROJECT_BINARY_DIR}
-  ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/tutorial.md)
+  ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/tutorial.md
+  ${PROJECT_SOURCE_DIR}/docs/extending-autograd.md)
 set_tests_properties(docs PROPERTIES TIMEOUT 600
   ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER};CXXFLAGS=${CMAKE_CXX_FLAGS}")
 # Both install the build, which writes a list of the files into it.
