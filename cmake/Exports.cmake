@@ -6,12 +6,12 @@ cmake_minimum_required(VERSION 3.25)
 function(symbols_of objects flag result)
   execute_process(COMMAND ${NM} ${flag} --extern-only --format=just-symbols ${objects}
                   OUTPUT_VARIABLE text COMMAND_ERROR_IS_FATAL ANY)
-  string(REGEX MATCHALL "_Z(T[VIS])?NK?4weft[A-Za-z0-9_]*" symbols "${text}")
+  string(REGEX MATCHALL "_Z(T[VIS])?NK?[RO]?4weft[A-Za-z0-9_]*" symbols "${text}")
   list(REMOVE_DUPLICATES symbols)
   set(${result} ${symbols} PARENT_SCOPE)
 endfunction()
 
-set(private "^_Z(T[VIS])?NK?4weft(6actors|4data|6detail|7kernels|10monitoring|4onnx|6schema|6crypto)")
+set(private "^_Z(T[VIS])?NK?[RO]?4weft(6actors|4data|6detail|7kernels|10monitoring|4onnx|6schema|6crypto)")
 
 symbols_of("${OWN}" --defined-only public)
 list(FILTER public EXCLUDE REGEX ${private})
