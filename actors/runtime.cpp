@@ -67,7 +67,9 @@ void make_state_private(const SiteConfig& config) {
     detail::make_private(config.state_dir / name);
   }
   for (const auto& [name, model] : config.models) {
-    detail::make_private(config.state_dir / (name + ".safetensors"));
+    for (const char* suffix : {".safetensors", ".optimizer"}) {
+      detail::make_private(config.state_dir / (name + suffix));
+    }
   }
 }
 

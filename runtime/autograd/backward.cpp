@@ -235,6 +235,15 @@ std::vector<std::string> lost_nodes(const Division& division) {
   return lost;
 }
 
+/// Adds to an error the lost nodes that it does not name.
+std::string with_losses(std::string error, const std::vector<std::string>& lost) {
+  for (const std::string& node : lost) {
+    const std::string loss = fmt::format(" {} was lost", node);
+    if (error.find(loss) == std::string::npos) error += ";" + loss;
+  }
+  return error;
+}
+
 [[noreturn]] void abandon(std::string_view cause, const BackwardReport& report, Caller at) {
   std::string message =
       fmt::format("backward at {} changed no gradient: {}", to_string(*source_at(at)), cause);
@@ -280,7 +289,8 @@ BackwardReport run_pass(const std::vector<Tensor>& roots, const BackwardOptions&
     try {
       action();
     } catch (const Error& error) {
-      abandon(error.what(), accountant.report(lost_nodes(division)), at);
+      const std::vector<std::string> lost = lost_nodes(division);
+      abandon(with_losses(error.what(), lost), accountant.report(lost), at);
     }
   };
   ParameterGradients staged;

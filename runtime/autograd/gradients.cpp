@@ -204,7 +204,7 @@ void Steps::done(const std::shared_ptr<const SkippedPlaces>& skipped) {
   for (const Tensor& parameter : parameters_) {
     Leaf& leaf = *parameter.cell()->leaf;
     if (!leaf.gradient) {
-      if (leaf.skipped_at < leaf.pending_at) leaf.skipped_at = now;
+      leaf.skipped_at = now;
       continue;
     }
     GradientUse& use = *leaf.gradient->gradient_use;

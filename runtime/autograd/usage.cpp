@@ -76,7 +76,8 @@ OriginRef Usage::note_call(const OriginRef& origin, std::span<const Tensor> inpu
     if (cell->history.producer) group.producers.insert(cell->history.producer->origin);
     if (!cell->is_trainable()) continue;
     Use& use = use_of(cell);
-    cell->leaf->called_at = use.last_at = next_id();
+    use.last_at = next_id();
+    cell->leaf->skipped_before_call_at = cell->leaf->skipped_at.load();
     if (!use.first) use.first = shared;
     use.takers.insert(shared);
   }

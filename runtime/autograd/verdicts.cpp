@@ -63,6 +63,7 @@ class Judge {
       Usage::Use& known = evidence_on(cell).use;
       if (known.first_at == 0 || (use.cut && !known.cut)) std::swap(known, use);
       known.last_at = std::max(known.last_at, use.last_at);
+      if (!known.first) known.first = use.first;
       known.takers.merge(use.takers);
       if (known.deferral.since == 0) known.deferral = use.deferral;
     }
@@ -177,8 +178,7 @@ class Judge {
   static bool has_waited_in_vain(const Evidence& known) {
     const auto& [since, call] = known.use.deferral;
     if (since == 0) return false;
-    const Leaf& leaf = *known.cell->leaf;
-    return call->destroyed || (leaf.skipped_at > since && leaf.called_at > leaf.skipped_at);
+    return call->destroyed || known.cell->leaf->skipped_before_call_at > since;
   }
 
   /// A call behind a cut that no later pass can be expected to reach, or null.

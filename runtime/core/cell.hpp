@@ -67,15 +67,16 @@ struct Leaf {
   bool stands_in = false;
   std::shared_ptr<Cell> gradient;    ///< Guarded by gradient_mutex(), as is the next.
   std::vector<Id> optimizers;        ///< Those that hold it.
-  std::atomic<Id> called_at = 0;     ///< When an op last took it, outside NoGrad.
   std::atomic<Id> changed_at = 0;    ///< When it was last changed in place.
-  std::atomic<Id> skipped_at = 0;    ///< When a step first found it pending, with no gradient.
+  std::atomic<Id> skipped_at = 0;    ///< When a step last found it with no gradient.
   std::atomic<Id> pending_at = 0;    ///< When a pass left it to a live result, if one has.
   std::atomic<Id> overdue_at = 0;    ///< When a pass stopped waiting for a live result to reach it.
   std::atomic<Id> reached_at = 0;    ///< When a pass last gave it a gradient.
   std::atomic<unsigned> logged = 0;  ///< A bit for each Cause that has been logged.
   std::atomic<bool> queried = false;       ///< It has been an input of weft::grad.
   std::atomic<bool> unregistered = false;  ///< Its module ran inside one that does not hold it.
+  /// What `skipped_at` was when an op last took it, outside NoGrad.
+  std::atomic<Id> skipped_before_call_at = 0;
 };
 
 struct Cell {

@@ -124,7 +124,12 @@ Verdict judge_reached(const Record& record, const PassQuery& pass, Index paramet
     }
     calls.push_back(site(record[call]));
   }
-  if (calls.empty()) calls.push_back(site("", "", record[parameter].line));
+  if (calls.empty()) {  // It is a root itself.
+    calls.push_back(site("", "", record[parameter].line));
+    for (const ModuleCall& call : record.module_calls()) {
+      if (call.parameters.contains(parameter)) calls.push_back(site("", "", call.line));
+    }
+  }
   const auto at_a_call = [&](Cause cause) {
     Verdict verdict{missing, std::string(to_string(cause))};
     for (const std::string& call : calls) verdict.explanations.insert(explanation(cause, call));

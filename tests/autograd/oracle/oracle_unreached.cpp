@@ -64,6 +64,13 @@ class Unreached {
            previous.time > record_.last_pass_over(parameter_).time;
   }
 
+  bool was_pending_on_any_thread() const {
+    return any_of(record_.passes(), [&](const RecordedPass& pass) {
+      return pass.pending.contains(parameter_) && &pass == &record_.previous_pass(pass.thread) &&
+             pass.time > record_.last_pass_over(parameter_).time;
+    });
+  }
+
   /// The calls of its modules that no pass has answered by reaching it.
   std::vector<ModuleCall> open_module_calls() const {
     std::vector<ModuleCall> open;
@@ -247,7 +254,7 @@ class Unreached {
     const auto unused_at = [&](const std::string& where) {
       all.insert(explanation(Cause::unused, where));
     };
-    if (use && !was_pending()) {
+    if (use && !was_pending_on_any_thread()) {
       std::set<int> threads;
       for (const Index call : uses_) {
         const RecordedStep& step = record_[call];

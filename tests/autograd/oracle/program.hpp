@@ -176,6 +176,9 @@ class Program {
   void choose_options(Request& request);
   std::map<Index, Tensor> twin_gradients(const Request& request);
   void run_pass(Request& request);
+  /// A pass that reaches a parameter in two places adds up its gradient in another order than the
+  /// twin's. Checks that only rounding differs, and goes on from the real gradient.
+  void adopt_rounding(Index parameter, const Indices& reached);
   void check_abort(const BackwardError& error, const Request& request);
   /// Also records the pass. `committed` has its options, or is null if it threw.
   void check_report(const Forecast& forecast, const BackwardReport& report,
@@ -188,6 +191,8 @@ class Program {
   /// Records the step, and steps the twins of the parameters that are not on `failed_nodes`.
   void follow_step(Optimizer& optimizer, const Names& failed_nodes);
   Tensor failing_values(const Place& node);
+  /// After an update that has failed: gives the twin a new value that equals its old one.
+  void renew_twin(Handle& parameter);
   void forget_gradient(Index parameter);
 
   Coverage& coverage_;

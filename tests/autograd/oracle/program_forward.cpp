@@ -69,6 +69,8 @@ const std::vector<Recipe> other_cuts{
 /// Whether a number has so few digits that a program might have it as a constant.
 bool is_short(double number) {
   if (!std::isnormal(number)) return true;
+  const double twelve_bits = std::ldexp(number, 11 - std::ilogb(number));
+  if (twelve_bits == std::round(twelve_bits)) return true;
   const double digits = number * std::pow(10, 4 - std::floor(std::log10(std::abs(number))));
   return std::abs(digits - std::round(digits)) < 0.02;  // As far as a float can tell.
 }

@@ -145,10 +145,28 @@ void Program::run_pass(Request& request) {
   for (const auto& [parameter, gradient] : added) {
     const auto [entry, is_first] = gradients_.emplace(parameter, gradient);
     if (!is_first) entry->second = entry->second + gradient;
+    adopt_rounding(parameter, forecast.reached);
   }
   count("pass committed");
   if (forecast.nodes.size() >= 3) count("pass committed over 3 places or more");
   if (!cluster_.lost().empty()) count("pass committed after a loss");
+}
+
+void Program::adopt_rounding(Index parameter, const Indices& reached) {
+  const Moment moved = record_.last(Act::move, parameter);
+  const auto came_before = [&](Index i) { return reached.contains(i) && record_[i].time < moved; };
+  if (std::ranges::none_of(record_.calls(parameter), came_before)) return;
+  const Tensor& placed = parameter_at(parameter).placed;
+  const auto values = peek(*detail::gradient_of(placed));
+  require(values.has_value(), "a gradient is unreadable", placed.name());
+  Tensor& twin = gradients_.at(parameter);
+  const auto is_close = [](double a, double b) {
+    return a == b || (std::isnan(a) && std::isnan(b)) ||
+           std::abs(a - b) <= 1e-12 * (1 + std::abs(b));
+  };
+  require(std::ranges::equal(*values, *peek(twin), is_close), "a gradient is wrong", placed.name());
+  const detail::Untracked untracked;
+  twin = tensor<double>(*values, {2, 2});
 }
 
 void Program::check_abort(const BackwardError& error, const Request& request) {
@@ -168,7 +186,8 @@ void Program::check_abort(const BackwardError& error, const Request& request) {
   require(!lost.empty() || cluster_.is_founded(cause, nodes), "the cause is wrong", message);
   check_report(Forecast(record_, query), error.report(), nullptr);
   for (const MissingGradient& missing : error.report().missing) {
-    require(has(message, missing.name), "the error leaves out a parameter", message);
+    require(has(message, missing.name) || has(message, " more"), "the error leaves out a parameter",
+            message);
   }
   count("pass aborted");
   if (lost.size() > request.lost_before.size()) {

@@ -201,6 +201,7 @@ void Program::follow_step(Optimizer& optimizer, const Names& failed_nodes) {
       continue;
     }
     if (failed_nodes.contains(p.placed.place().node())) {
+      renew_twin(p);
       record_.add(Act::step_that_failed, parameter, optimizer.id);
       record_.add(Act::change, parameter);
       continue;
@@ -214,6 +215,12 @@ void Program::follow_step(Optimizer& optimizer, const Names& failed_nodes) {
     record_.add(Act::change, parameter);
   }
   count("step");
+}
+
+// Backward sums the gradients of each value of a parameter apart, which decides the last bit.
+void Program::renew_twin(Handle& parameter) {
+  const NoGrad no_grad;
+  at_home([&] { parameter.twin *= 1; });
 }
 
 void Program::forget_gradient(Index parameter) {
@@ -260,6 +267,7 @@ void Program::fail_to_change_parameter() {
   if (p == nullptr) return;
   const NoGrad no_grad;
   p->placed += failing_values(p->placed.place());
+  renew_twin(*p);
   record_.add(Act::change, p->step);
   require(!cluster_.sync_all().empty(), "a failure in place was not thrown");
   count("failure in place: a parameter kept its value");

@@ -22,7 +22,7 @@ namespace {
 using namespace actors;
 using namespace std::chrono_literals;
 
-constexpr std::uint64_t usual_seeds = 600;
+constexpr std::uint64_t usual_seeds = 2'000;
 
 /// WEFT_SEEDS is one seed, or FIRST-LAST.
 std::pair<std::uint64_t, std::uint64_t> seed_range() {
