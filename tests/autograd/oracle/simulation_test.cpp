@@ -88,8 +88,7 @@ BOOST_AUTO_TEST_CASE(random_graphs_on_failing_nodes) {
   const auto [first, last] = seed_range();
   Coverage coverage;
   int failures = 0;
-  for (std::uint64_t seed = first;
-       seed <= last && failures < (std::getenv("MAXF") ? atoi(std::getenv("MAXF")) : 5); ++seed) {
+  for (std::uint64_t seed = first; seed <= last && failures < 5; ++seed) {
     BOOST_TEST_CHECKPOINT("WEFT_SEEDS=" << seed);  // For a crash.
     if (const std::string fault = run_trial(seed, coverage); !fault.empty()) {
       BOOST_ERROR("WEFT_SEEDS=" << seed << ": " << fault << "\nA shorter program that fails:\n"
@@ -99,21 +98,37 @@ BOOST_AUTO_TEST_CASE(random_graphs_on_failing_nodes) {
   }
   for (const auto& [event, count] : coverage) BOOST_TEST_MESSAGE(event << ": " << count);
   if (failures > 0 || last - first + 1 < usual_seeds) return;
-  for (const char* event : {"broken link between nodes",
+  for (const char* event : {"alarm at a step: a pass added to an applied gradient",
+                            "alarm at a step: applied twice",
+                            "alarm: a gradient in the loss",
+                            "alarm: a number as a term",
+                            "alarm: all_zero",
+                            "alarm: behind a cut on another thread",
+                            "alarm: behind a cut, though another call was reached",
+                            "alarm: not_optimized",
+                            "alarm: pending, and its last call was dropped",
+                            "alarm: pending, skipped by a step and called again",
+                            "alarm: stale after a change in place",
+                            "alarm: stale after a step",
+                            "broken link between nodes",
                             "broken link to the driver",
                             "death",
                             "direct transfer",
+                            "failure in place: a parameter kept its value",
                             "frozen",
                             "gradient compared",
                             "message lost",
                             "missing: detached at add",
                             "missing: detached at detach",
+                            "missing: left_graph at item()",
                             "missing: node_lost",
                             "missing: not_differentiable at argmax",
                             "missing: not_differentiable at cast",
                             "missing: not_differentiable at less",
+                            "missing: not_differentiable at sign",
                             "missing: unused",
                             "parameter changed in place",
+                            "parameter compared",
                             "pass aborted: a derivative failed",
                             "pass aborted: a link broke",
                             "pass aborted: a node was lost in its midst",
@@ -123,10 +138,25 @@ BOOST_AUTO_TEST_CASE(random_graphs_on_failing_nodes) {
                             "pass committed over a graph that was crossed before",
                             "pass refused: no trainable parameter",
                             "pass refused: retain_graph",
+                            "pass refused: strict",
                             "relay: did not meet in time",
                             "relay: no direct transfers",
                             "relay: was refused",
                             "result changed in place",
+                            "silence at a step: accumulated",
+                            "silence at a step: cleared in place",
+                            "silence: a GAN's generator",
+                            "silence: a carried state",
+                            "silence: a gradient as a constant",
+                            "silence: a live result",
+                            "silence: a value only printed",
+                            "silence: its gradient was read",
+                            "silence: only under NoGrad, or only printed",
+                            "silence: reached beside detach",
+                            "step failed: a bad index",
+                            "step failed: no memory",
+                            "step failed: other nodes stepped",
+                            "step refused: strict",
                             "unreached: detached",
                             "unreached: node_lost",
                             "unreached: not_differentiable",
