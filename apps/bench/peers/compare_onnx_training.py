@@ -1,4 +1,4 @@
-"""Compares one step of SGD in Weft with PyTorch's, for models whose training ONNX's ops do not tell.
+"""Compares one step of SGD with PyTorch's, for models whose gradients ONNX's ops do not decide.
 
 Each model is exported with the newer exporter, with that and its optimiser, and with the older one.
 A file that holds all that matters must give PyTorch's weights and buffers to 1e-5. For the others
@@ -138,10 +138,16 @@ EXAMPLES = {
     "padding_idx": Example(lambda: Tokens(lambda h, _: h, padding_idx=0), NEWER),
     "scale_grad_by_freq": Example(lambda: Tokens(lambda h, _: h, scale_grad_by_freq=True), NEWER),
     "frozen_norm": layer(frozen_norm, RECOMMENDED),
-    "mixed_norms": layer(lambda: nn.Sequential(frozen_norm(), nn.Tanh(), nn.BatchNorm1d(8)), UNOPTIMISED),
+    "mixed_norms": layer(
+        lambda: nn.Sequential(frozen_norm(), nn.Tanh(), nn.BatchNorm1d(8)), UNOPTIMISED
+    ),
     "norm_without_stats": layer(lambda: nn.BatchNorm1d(8, track_running_stats=False), NEWER),
-    "spectral_norm": layer(lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(8, 8)), RECOMMENDED),
-    "moving_average": Example(lambda: Between(with_average, average=nn.Buffer(torch.ones(8))), NEWER),
+    "spectral_norm": layer(
+        lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(8, 8)), RECOMMENDED
+    ),
+    "moving_average": Example(
+        lambda: Between(with_average, average=nn.Buffer(torch.ones(8))), NEWER
+    ),
     "buffer": Example(
         lambda: Between(lambda m, h: h * m.scale.exp(), scale=nn.Buffer(torch.rand(8))), NEWER
     ),
