@@ -94,7 +94,7 @@ struct Contents {
 
   /// "12 parameters", and what is wrong with them.
   std::string tally() const {
-    const std::string all = count_of(parameters.size(), "parameter");
+    std::string all = count_of(parameters.size(), "parameter");
     if (missing.empty()) return all;
     const std::string some =
         missing.size() < parameters.size() ? fmt::format("{} of ", missing.size()) : "";

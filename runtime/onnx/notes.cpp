@@ -32,6 +32,12 @@ Text take_until(Text& text, Text mark) {
   return taken;
 }
 
+std::size_t count(Text text, Text mark) {
+  std::size_t found = 0;
+  for (take_until(text, mark); !text.empty(); take_until(text, mark)) ++found;
+  return found;
+}
+
 /// What lies between the first `open` and the next `close`. Empty if there is no `open`.
 Text between(Text text, Text open, Text close) {
   take_until(text, open);
@@ -139,8 +145,14 @@ bool is_in_mode_block(const Node& node) {
   return note(node.metadata, stack_trace_key).starts_with("File \"<eval_with_key>");
 }
 
+// The trace has only the frames of functions that are named forward. Each module around the node
+// explains one of them, and so does each call of a forward by name.
 bool is_in_autograd_function(const Node& node) {
   Text trace = note(node.metadata, stack_trace_key);
+  const std::size_t modules = count(note(node.metadata, modules_key), ",");
+  if (modules > 0 && count(trace, ", in forward\n") > modules + count(trace, ".forward(")) {
+    return true;
+  }
   take_until(trace, ".apply(");
   take_until(trace, "File \"");
   return take_until(trace, "\n").ends_with(", in forward");

@@ -25,6 +25,8 @@ inline constexpr const char* custom_function_note = "custom_function";
 
 inline constexpr const char* call_key = "pkg.torch.onnx.fx_node";
 inline constexpr const char* stack_trace_key = "pkg.torch.onnx.stack_trace";
+/// A list of the classes of the modules around a node, and then its function.
+inline constexpr const char* modules_key = "pkg.torch.onnx.class_hierarchy";
 
 /// Empty if there is none.
 std::string_view note(const Metadata& metadata, std::string_view key);

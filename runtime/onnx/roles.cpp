@@ -97,9 +97,18 @@ Names assign_roles(Graph& graph) {
     const bool can_train = is_floating(value.dtype()) && used.contains(name);
     const bool is_noted = !module.state_dict.empty();
     const bool made_up = is_noted ? !module.state_dict.contains(name) : is_made_up(name);
+    if (role == Role::parameter && statistics.contains(name)) {
+      throw Error(fmt::format(
+          "the parameter \"{}\" is also a batch norm's running statistic, since the exporter's "
+          "optimiser has merged tensors with equal values. Export the model with optimize=False",
+          name));
+    }
+    const bool is_buffer = (role == Role::unknown && statistics.contains(name)) ||
+                           (role == Role::parameter && !can_train) ||
+                           (role == Role::frozen && !is_floating(value.dtype()));
     if (settings.contains(name)) {
       role = Role::constant;
-    } else if (role == Role::unknown && statistics.contains(name)) {
+    } else if (is_buffer) {
       role = Role::buffer;
     } else if (role == Role::unknown && made_up) {
       const auto looks_like_weight = [&, is_state = first_states.contains(name)] {
@@ -116,9 +125,6 @@ Names assign_roles(Graph& graph) {
           can_train && (is_noted ? module.parameters.contains(name) : is_finite(value));
       role = is_parameter ? Role::parameter : Role::buffer;
       if (is_parameter && !is_noted && !is_usual_parameter(name)) unmarked.push_back(name);
-    } else if ((role == Role::parameter && !can_train) ||
-               (role == Role::frozen && !is_floating(value.dtype()))) {
-      role = Role::buffer;
     }
   }
 

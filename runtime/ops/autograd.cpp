@@ -101,7 +101,7 @@ std::vector<Spec> infer_custom(const Signature& s) {
 }
 
 std::vector<Tensor> derive_custom(const Derivation& d) {
-  const CustomSettings s{d};
+  const CustomSettings s{{d.attributes}};
   require(s.order() != CustomSettings::Order::none,
           "custom_function has no derivative of so high an order");
   std::vector<Tensor> inputs(d.outputs.begin(), d.outputs.end());

@@ -111,7 +111,7 @@ Definition detail::define_batch_norm() {
   };
 }
 
-Tensor batch_norm(const Tensor& x, Tensor running_mean, Tensor running_var,
+Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
                   const std::optional<Tensor>& weight, const std::optional<Tensor>& bias,
                   const BatchNormOptions& options, Caller at) {
   const Frame frame(at);

@@ -40,6 +40,7 @@ std::vector<std::string> input_names(const PlanData& plan) {
 /// The same for the derivative of a custom function: the op's inputs, then the outputs' gradients.
 std::vector<std::string> input_names(const Instruction& instruction, const Program& derivative) {
   std::vector<std::string> names;
+  names.reserve(derivative.inputs.size());
   const std::size_t count = instruction.inputs.size();
   for (std::size_t i = 0; i < derivative.inputs.size(); ++i) {
     names.push_back(i < count ? fmt::format("in{}", i) : fmt::format("gradient{}", i - count));

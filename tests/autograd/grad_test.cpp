@@ -31,7 +31,7 @@ struct Curvature {
       if (!first.gradients[i]) continue;
       varied.push_back(i);
       directions.push_back(
-          round(wave(sample.inputs[i].shape(), i) * 2).to(sample.inputs[i].dtype()));
+          round(wave(sample.inputs[i].shape(), double(i)) * 2).to(sample.inputs[i].dtype()));
     }
   }
 
@@ -154,6 +154,7 @@ BOOST_AUTO_TEST_CASE(every_op_has_the_same_second_derivative_in_a_plan) {
     if (curvature.varied.empty() || sample.trait == Sample::Trait::random) continue;
     if (!seen.insert(function).second) continue;
     std::vector<Port> ports;
+    ports.reserve(sample.inputs.size());
     for (const Tensor& x : sample.inputs) ports.push_back({"x", x.shape(), x.dtype()});
     const Plan plan = trace([&](const Tensors& x) { return Tensors{curvature.slope(x)}; }, ports);
     const Tensors inputs = curvature.inputs_at(0);
@@ -191,7 +192,8 @@ WEFT_NODES_TEST(a_critic_on_two_nodes_gets_pytorchs_gradients_for_a_gradient_pen
   for (const DType type : {float32, float64}) {
     Tensors w;
     for (const Shape& shape : shapes) {
-      const Tensor value = wave(shape, w.size() + 1.0).to(type).to(w.size() < 2 ? alice : bob);
+      const Tensor value =
+          wave(shape, double(w.size() + 1)).to(type).to(w.size() < 2 ? alice : bob);
       w.push_back(parameter("w" + std::to_string(w.size()), value));
     }
     const auto critic = [&](const Tensor& x) {

@@ -23,6 +23,7 @@ namespace fs = std::filesystem;
 const std::map<std::string, std::string> refusals{
     {"test_averagepool_3d", "a window over other than one or two axes"},
     {"test_maxpool_3d", "a window over other than one or two axes"},
+    {"test_averagepool_1d_dilations", "dilation"},
     {"test_averagepool_2d_dilations", "dilation"},
     {"test_maxpool_2d_dilations", "dilation"},
     {"test_maxpool_with_argmax", "output 2"},

@@ -277,8 +277,9 @@ BOOST_AUTO_TEST_CASE(a_buffer_changes_as_in_pytorch_or_a_warning_says_that_it_do
 
 BOOST_AUTO_TEST_CASE(no_grad_and_autograd_functions_are_told_if_a_gradient_crosses_them) {
   const auto warnings_for = [&](const std::string& input, const std::string& stack_trace) {
-    build({1, 2}, {called({"Tanh", {input}, {"t"}}, "aten.tanh.default", "%h,", stack_trace),
-                   {"Add", {"h", "t"}, {"y"}}});
+    onnx::Node node = called({"Tanh", {input}, {"t"}}, "aten.tanh.default", "%h,", stack_trace);
+    node.metadata[onnx::modules_key] = "['net.Net', 'aten.tanh.default']";
+    build({1, 2}, {node, {"Add", {"h", "t"}, {"y"}}});
     const std::size_t before = warnings().size();
     load();
     return warnings().size() == before ? "" : warnings().back();
@@ -286,10 +287,23 @@ BOOST_AUTO_TEST_CASE(no_grad_and_autograd_functions_are_told_if_a_gradient_cross
   BOOST_TEST(mentions(warnings_for("h", mode_block), {"node 2", "no_grad", "detach()"}));
   BOOST_TEST(warnings_for("x", mode_block) == "");
   BOOST_TEST(warnings_for("h", line_18) == "");
-  const std::string applied =
-      "File \"net.py\", line 24, in forward\n    h = Reversal.apply(h)\n"
-      "  File \"net.py\", line 7, in forward\n    return x.tanh()";
-  BOOST_TEST(mentions(warnings_for("h", applied), {"net.py:7", "torch.autograd.Function"}));
+  const auto through = [&](std::string_view call) {
+    return warnings_for("h",
+                        fmt::format("File \"net.py\", line 24, in forward\n    h = {}(h)\n"
+                                    "  File \"net.py\", line 7, in forward\n    return x.tanh()",
+                                    call));
+  };
+  BOOST_TEST(mentions(through("Reversal.apply"), {"net.py:7", "torch.autograd.Function"}));
+  BOOST_TEST(mentions(through("reverse_gradient"), {"net.py:7", "torch.autograd.Function"}));
+  BOOST_TEST(through("super().forward") == "");
+}
+
+BOOST_AUTO_TEST_CASE(a_statistic_that_was_merged_with_a_parameter_is_refused) {
+  onnx::Node norm = batch_norm("h", "y", 1);
+  norm.inputs[3] = "y.bias";
+  build({1, 2}, {norm});
+  graph.initializers["y.bias"].role = onnx::Initializer::Role::parameter;
+  BOOST_TEST(fails([&] { load(); }, {"y.bias", "optimize=False"}));
 }
 
 BOOST_AUTO_TEST_CASE(ties_go_as_in_the_function_that_pytorch_called) {

@@ -200,10 +200,13 @@ def compare(weft: Path, example: Example, exporter: str, folder: Path) -> tuple[
     x, labels = model.rows(), torch.arange(ROWS) % 4
     numpy.save(folder / "x.npy", x.numpy())
     numpy.save(folder / "labels.npy", labels.numpy())
+    exported = copy.deepcopy(model)
     try:
-        torch.onnx.export(copy.deepcopy(model), (x,), folder / "model.onnx", **EXPORTERS[exporter])
+        torch.onnx.export(exported, (x,), folder / "model.onnx", **EXPORTERS[exporter])
     except (RuntimeError, AssertionError):
         return torch.inf, "no export"
+    if exporter == "older":  # It has run the model, which moves batch norm's statistics.
+        model.load_state_dict(exported.state_dict())
     job = folder / "job.toml"
     job.write_text("".join(f"{key} = {to_toml(value)}\n" for key, value in JOB.items()))
     command: list[str | Path] = [weft, "train", job, "--out", folder / "run"]

@@ -127,7 +127,7 @@ struct BatchNormOptions {
 /// x is [batch, channels, ...], and the others are [channels]. In training it normalises by the
 /// batch's statistics and changes the running ones in place, unless a channel has fewer than two
 /// values: such a batch is treated as in evaluation.
-Tensor batch_norm(const Tensor& x, Tensor running_mean, Tensor running_var,
+Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
                   const std::optional<Tensor>& weight = {}, const std::optional<Tensor>& bias = {},
                   const BatchNormOptions& options = {}, Caller at = Caller());
 /// Over the last axes of x, which have the given shape, as the weight and the bias do.
