@@ -269,7 +269,10 @@ BackwardReport run_pass(const std::vector<Tensor>& roots, const BackwardOptions&
   BackwardReport report = accountant.report();
   const auto wants_nothing = [](const Division::Part& part) { return part.staged.empty(); };
   if (std::ranges::all_of(division.parts, wants_nothing) && report.ok()) {
-    fail("backward: no trainable parameter leads to the root", at);
+    fail(
+        "backward: no trainable parameter leads to the root. Its inputs are frozen, or are plain "
+        "tensors, such as one that was computed from a parameter under NoGrad",
+        at);
   }
   const auto stop_if_strict = [&] {
     if (!options.strict || report.ok()) return;

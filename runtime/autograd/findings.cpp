@@ -7,6 +7,7 @@
 #include <tuple>
 #include <utility>
 
+#include "runtime/autograd/gradients.hpp"
 #include "runtime/autograd/module_path.hpp"
 #include "runtime/autograd/names.hpp"
 
@@ -187,24 +188,30 @@ Wording wording_of(const Finding& finding) {
     case Cause::not_differentiable:
       return {fmt::format("{}, has no useful derivative, {}", op, none),
               "Use a smooth op, or a straight-through estimator: x + detach(f(x) - x)."};
-    case Cause::detached:
-      if (is_under_no_grad(first)) {
-        return {fmt::format("{}, ran under NoGrad, {}", op, none),
-                fmt::format("Run it outside NoGrad, or freeze {} with set_requires_grad(false).",
-                            these)};
-      }
-      return {fmt::format("{}, cuts the path to the loss, {}", op, none),
-              fmt::format("Remove the detach, or freeze {} with set_requires_grad(false).", these)};
+    case Cause::detached: {
+      const bool no_grad = is_under_no_grad(first);
+      const std::string_view remedy = no_grad ? "Run it outside NoGrad" : "Remove the detach";
+      const auto cell = first.cell.lock();
+      return {
+          fmt::format("{}, {}, {}", op, no_grad ? "ran under NoGrad" : "cuts the path to the loss",
+                      none),
+          cell && has_own_optimizer(*cell->leaf)
+              ? fmt::format("{}. Or if another loss trains {}, as in a GAN, name the parameters "
+                            "that this loss trains: backward({{.parameters = ...}}).",
+                            remedy, them)
+              : fmt::format("{}, or freeze {} with set_requires_grad(false).", remedy, these)};
+    }
     case Cause::node_lost:
       return {fmt::format("{} was lost, {}", first.op_node, none),
               fmt::format("{}Run the step again without that node.",
                           first.op.empty() ? "" : fmt::format("The path runs through {}. ", op))};
     case Cause::left_graph:
-      return {fmt::format("{}, takes a value out of the graph, so no gradient flows from it to {}",
-                          op, count),
-              first.op == "grad()"
-                  ? "For a gradient that can be differentiated, use weft::grad."
-                  : "Compute with the tensor, and not with the numbers that were read from it."};
+      return {
+          fmt::format("{}, takes a value out of the graph, so no gradient flows from it to {}", op,
+                      count),
+          first.op == "grad()"
+              ? "For a gradient that can be differentiated, use weft::grad."
+              : "Put the tensor itself in the loss, and not the numbers that were read from it."};
     case Cause::stale:
       return {fmt::format("{}, used an older value of {}", op, count),
               "Run that line again after each change, inside the training loop."};

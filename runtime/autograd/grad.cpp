@@ -44,9 +44,11 @@ Vertex vertex_of(const Function::Input& input) {
 }
 
 [[noreturn]] void fail_unreached(std::size_t input, Caller at) {
-  fail(fmt::format("grad: no gradient flows from the outputs to input {}: they were not computed "
-                   "from it, or detach, NoGrad or an op with no derivative lies between",
-                   input),
+  fail(fmt::format(
+           "grad: no gradient flows from the outputs to input {}: they were not computed "
+           "from it, or detach, NoGrad or an op with no derivative lies between. That includes "
+           "the slope of relu, whose own derivative is zero",
+           input),
        at);
 }
 

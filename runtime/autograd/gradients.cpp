@@ -61,6 +61,8 @@ Cuts parameters_of(const ParameterGradients& gradients) {
   return std::make_shared<const std::vector<Behind>>(std::move(list));
 }
 
+std::size_t optimizer_count = 0;  ///< Of those that are alive. Guarded by gradient_mutex().
+
 bool is_pending(const Leaf& parameter) {
   return parameter.pending_at > parameter.reached_at;
 }
@@ -127,13 +129,20 @@ Returned as_returned(const GradientUse& use) {
 }
 
 bool is_not_optimized(const Leaf& parameter) {
+  const bool is_temporary = is_of_temporary_layer(parameter);
   const std::scoped_lock lock(gradient_mutex());
-  if (!parameter.gradient || !parameter.optimizers.empty() || parameter.queried) return false;
+  if (!parameter.optimizers.empty() || parameter.queried) return false;
+  if (!parameter.gradient) return is_temporary && Usage::current()->stepped_at != 0;
   GradientUse& use = *parameter.gradient->gradient_use;
   if (use.thread->stepped_at < use.added_at) return false;
   if (!use.applied().empty() || use.was_cleared_in_place) return false;
   if (use.is_changed || parameter.changed_at > use.added_at) return false;
   return parameter.unregistered || (!use.is_read && parameter.gradient.use_count() == 1);
+}
+
+bool has_own_optimizer(const Leaf& parameter) {
+  const std::scoped_lock lock(gradient_mutex());
+  return !parameter.optimizers.empty() && parameter.optimizers.size() < optimizer_count;
 }
 
 std::vector<Id> optimizers_of(const Leaf& parameter) {
@@ -143,11 +152,13 @@ std::vector<Id> optimizers_of(const Leaf& parameter) {
 
 Steps::Steps(std::vector<Tensor> parameters) : parameters_(std::move(parameters)), id_(next_id()) {
   const std::scoped_lock lock(gradient_mutex());
+  ++optimizer_count;
   for (const Tensor& parameter : parameters_) parameter.cell()->leaf->optimizers.push_back(id_);
 }
 
 Steps::~Steps() {
   const std::scoped_lock lock(gradient_mutex());
+  --optimizer_count;
   for (const Tensor& parameter : parameters_) std::erase(parameter.cell()->leaf->optimizers, id_);
 }
 

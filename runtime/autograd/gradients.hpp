@@ -42,6 +42,9 @@ Returned as_returned(const GradientUse& use);
 /// Whether optimisers have stepped while nothing applied, read or changed a parameter's gradient.
 bool is_not_optimized(const Leaf& parameter);
 
+/// Whether an optimiser holds the parameter, and another one exists that does not.
+bool has_own_optimizer(const Leaf& parameter);
+
 /// The optimisers that hold a parameter.
 std::vector<Id> optimizers_of(const Leaf& parameter);
 

@@ -96,6 +96,12 @@ bool is_in_module(const Leaf& leaf) {
   return leaf.owner && leaf.owner->is_module;
 }
 
+bool is_of_temporary_layer(const Leaf& leaf) {
+  if (!leaf.unregistered) return false;
+  const std::scoped_lock lock(registry().mutex);
+  return leaf.owner && leaf.owner->is_destroyed;
+}
+
 std::vector<std::string> unique_names(std::span<const Cell* const> parameters) {
   std::vector<std::string> names;
   names.reserve(parameters.size());

@@ -35,6 +35,8 @@ struct Owner {
   std::string title(const SourceRef& otherwise) const;
 
   const bool is_module;
+  std::atomic<bool> is_destroyed =
+      false;  ///< The module is, and only a graph holds its parameters.
 
  private:
   std::uint32_t number_;
@@ -46,6 +48,8 @@ struct Owner {
 
 /// Whether a module has registered the parameter or buffer.
 bool is_in_module(const Leaf& leaf);
+/// Whether its module ran inside another and is gone, as one that is made in forward() is.
+bool is_of_temporary_layer(const Leaf& leaf);
 
 /// The parameters' names, changed where needed so that no two on one node are the same: such a name
 /// starts with its owner's title, as in "Linear@main.cpp:12/weight".

@@ -148,7 +148,8 @@ class Judge {
     if (known.read) return missing(known, Cause::left_graph, known.read);
 
     Leaf& leaf = *known.cell->leaf;
-    if (has_waited_in_vain(known)) leaf.overdue_at = next_id();
+    const bool waited_in_vain = has_waited_in_vain(known);
+    if (waited_in_vain) leaf.overdue_at = next_id();
     if (!live_) live_.emplace(walk_, options_.retain_graph);
     if (const Behind* call = call_without_live_result(known, *live_)) {
       return missing(known, call->cause, call->cut);
@@ -161,7 +162,8 @@ class Judge {
                    .cut = known.use.cut,
                    .cause = known.use.cause,
                    .deferral = known.use.deferral};
-    if (!known.hidden.empty()) {
+    // After a wait in vain, the fault is in the last pass that it waited for, and not in this one.
+    if (!known.hidden.empty() && !(waited_in_vain && use.cut)) {
       use.cut = known.hidden[0]->cut;
       use.cause = known.hidden[0]->cause;
     }

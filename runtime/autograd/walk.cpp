@@ -186,7 +186,8 @@ Walk walk(std::span<const Tensor> roots) {
 void fail_spent(std::string_view caller, const Function& function, Caller at) {
   fail(fmt::format("{}: an earlier pass has dropped the values of {} at {}. The usual cause is a "
                    "value that was computed from a parameter outside the loop: compute it inside. "
-                   "To cross one graph twice, give the earlier pass retain_graph",
+                   "A state that is carried from step to step needs detach. To cross one graph "
+                   "twice, give the earlier pass retain_graph",
                    caller, label(function.origin->op), to_string(*function.origin->source)),
        at);
 }

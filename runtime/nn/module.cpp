@@ -166,6 +166,7 @@ struct Module::State {
 Module::Module() : state_(std::make_unique<State>(*this)) {}
 
 Module::~Module() {
+  if (state_->parent == nullptr) state_->owner->is_destroyed = true;
   for (const auto& [name, child] : state_->children) {
     if (child->state_->parent == state_.get()) child->state_->parent = nullptr;
   }

@@ -348,6 +348,52 @@ WEFT_NODES_TEST(a_gan_needs_no_option) {
   BOOST_TEST(nodes.log().find("parameter") == std::string::npos, nodes.log());
 }
 
+BOOST_AUTO_TEST_CASE(a_detach_in_the_generators_loss_is_blamed_and_not_the_discriminators) {
+  nn::Linear generator(4, 4);
+  TwoLayers discriminator({});
+  optim::Adam for_generator(generator.parameters());
+  const optim::Adam for_discriminator(discriminator.parameters());
+  for (int step = 0; step < 2; ++step) {
+    const Tensor fake = generator(rows_at({}));
+    const std::string found = refusal(sum(discriminator(detach(fake))));
+    const int line = __LINE__ + 3;
+    BOOST_TEST(found == (step == 0 ? "" : fault({"bias", "weight"}, "detached at detach", line)));
+    if (step == 1) break;
+    sum(discriminator(detach(fake))).backward(strict);
+    for_generator.step();
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_critic_with_fakes_of_its_own_is_told_to_name_its_parameters) {
+  nn::Linear generator(4, 4);
+  TwoLayers critic({});
+  const optim::Adam for_generator(generator.parameters());
+  const auto train_critic = [&](const BackwardOptions& options) {
+    const Tensor fake = detach(generator(rows_at({})));
+    sum(critic(fake)).backward(options);
+  };
+  BOOST_TEST(fails([&] { train_critic(strict); }, {"Remove the detach, or freeze"}));
+  const optim::Adam for_critic(critic.parameters());
+  BOOST_TEST(fails([&] { train_critic(strict); }, {"as in a GAN", ".parameters ="}));
+  BOOST_CHECK_NO_THROW(train_critic({.strict = true, .parameters = critic.parameters()}));
+}
+
+BOOST_AUTO_TEST_CASE(a_layer_that_is_made_in_forward_is_named_and_logged_once) {
+  struct Net : nn::Module {
+    nn::Linear& kept = add<nn::Linear>("kept", 4, 4);
+    int line = __LINE__ + 1;
+    Tensor forward(const Tensor& x) override { return nn::Linear(4, 1, false)(kept(x)); }
+  } net;
+  optim::SGD sgd(net.parameters(), {.lr = 0.1});
+  for (int step = 0; step < 4; ++step) {
+    sgd.zero_grad();
+    const std::string found = faults(sum(net(rows_at({}))).backward());
+    BOOST_TEST(found == (step == 0 ? "" : fault({"weight"}, "not_optimized at linear", net.line)));
+    sgd.step();
+  }
+  BOOST_TEST(warnings().size() == 1U);
+}
+
 WEFT_NODES_TEST(a_recurrent_state_may_be_carried_on_with_detach) {
   const Node alice = nodes.start("alice");
   TwoLayers net(alice);

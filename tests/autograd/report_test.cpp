@@ -220,7 +220,7 @@ BOOST_AUTO_TEST_CASE(each_cause_says_what_is_wrong_and_what_to_change) {
   BOOST_TEST(mentions(text_of(detached, "detach"), {"cuts the path", "Remove the detach"}));
   BOOST_TEST(mentions(text_of(detached, "mul"), {"ran under NoGrad", "outside NoGrad"}));
   BOOST_TEST(mentions(text_of(node_lost, "mul"), {"bob was lost", "without that node"}));
-  BOOST_TEST(mentions(text_of(left_graph, "item()"), {"item() on bob", "Compute with the tensor"}));
+  BOOST_TEST(mentions(text_of(left_graph, "item()"), {"item() on bob", "Put the tensor itself"}));
   BOOST_TEST(mentions(text_of(left_graph, "grad()"), {"out of the graph", "weft::grad"}));
   BOOST_TEST(mentions(text_of(stale, "move"),
                       {"without a fault", "older value", "inside the training loop"}));

@@ -112,7 +112,7 @@ def export_torchscript(model: nn.Module, x: Tensor, file: Path) -> None:
         (x,),
         file,
         dynamo=False,
-        training=torch.onnx.TrainingMode.TRAINING,
+        training=torch.onnx.TrainingMode.PRESERVE,
         do_constant_folding=False,
         input_names=["x"],
         dynamic_axes={"x": {0: "batch"}},

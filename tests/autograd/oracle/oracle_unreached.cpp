@@ -44,9 +44,11 @@ class Unreached {
     const std::string overdue = reason_to_stop_waiting();
     const std::string live = hidden_.empty() ? live_result() : live_results_behind_cuts();
     if (live.empty() || !overdue.empty()) {
+      Names why = explanations();
+      if (!overdue.empty() && was_pending_on_any_thread()) why.merge(all_cuts());
       return {.list = missing,
               .rule = live.empty() ? reason : overdue,
-              .explanations = explanations(),
+              .explanations = why,
               .is_overdue = !overdue.empty()};
     }
     return {.list = pending, .rule = live, .awaited_call = awaited_call()};
@@ -232,18 +234,28 @@ class Unreached {
     return explanation(cause_of(record_[cut]), site(record_[cut]));
   }
 
+  Names all_cuts() const {
+    Names all;
+    for (Index i = 0; i < record_.size(); ++i) {
+      for (const Path& path : record_[i].paths) {
+        if (path.parameter == parameter_ && path.cut == i) all.insert(blame(i));
+      }
+    }
+    return all;
+  }
+
   Names explanations() const {
     Names all;
     for (const Path& path : hidden_) all.insert(blame(path.cut));
     if (!all.empty()) return all;
 
     // No cut is in the roots' ancestry. A cut since the previous pass explains more than "unused".
+    all = all_cuts();
     const std::optional<Index> use = recent_use();
     bool has_recent_cut = false;
     for (Index i = 0; i < record_.size(); ++i) {
       for (const Path& path : record_[i].paths) {
         if (path.parameter != parameter_ || path.cut != i) continue;
-        all.insert(blame(i));
         has_recent_cut |= use && is_recent(record_[path.call]) &&
                           record_[i].thread == record_[path.call].thread &&
                           !record_[i].under_no_grad && record_[i].kind != Kind::no_grad &&
