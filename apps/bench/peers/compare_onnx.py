@@ -4,8 +4,8 @@ It compares the outputs, the weights after one step of SGD, and the outputs of `
 in onnxruntime. The exit status is 1 if a number differs by more than 1e-4, or if a strict
 load_state_dict refuses Weft's model.safetensors.
 
-The step must match PyTorch's in float64. Its distance from PyTorch's float32 step is only printed:
-on ResNet-18, rounding alone can set PyTorch's two more than 1e-4 apart.
+The step must match PyTorch's in float32 or in float64. On ResNet-18, rounding alone sets those two
+more than 1e-4 apart, and which of them Weft's is near depends on the processor.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from onnx_models import CLASSES, EXAMPLES, EXPORTERS
-from weft_job import add_weft_option, output_of, train
+from weft_job import add_weft_option, one_step_job, output_of, train
 
 TOLERANCE = 1e-4
 ROWS = 5  # The exporters see 2, so a batch size that stuck would show.
@@ -76,19 +76,7 @@ def compare(weft: Path, name: str, exporter: str, folder: Path) -> bool:
     EXPORTERS[exporter](model, example.rows(2), folder / "model.onnx")
 
     output_of([weft, "predict", folder / "model.onnx", folder / "x.npy", "--out", folder / "y.npy"])
-    job = {
-        "model": {"file": "model.onnx"},
-        "train": {
-            "dataset": "rows",
-            "loss": "cross_entropy",
-            "optimizer": {"type": "sgd", "lr": LEARNING_RATE},
-            "batch": ROWS,
-            "shuffle": False,
-        },
-        "federation": {"rounds": 1},
-        "simulate": {"sites": 1, "features": "x.npy", "labels": "labels.npy"},
-    }
-    run = train(weft, job, folder)
+    run = train(weft, one_step_job(ROWS, LEARNING_RATE), folder)
     trained = example.build()
     trained.load_state_dict(load_file(run / "model.safetensors"), strict=True)
     output_of([weft, "export", run, "--out", folder / "served.onnx"])
@@ -99,7 +87,7 @@ def compare(weft: Path, name: str, exporter: str, folder: Path) -> bool:
     moved = max(map(gap, model.parameters(), trained.parameters()))
     figures = "".join(f"{figure:10.1e}" for figure in [outputs, *steps, exported, moved])
     print(f"{name:12}{exporter:12}{figures}", flush=True)
-    return max(outputs, steps[PRECISIONS.index(torch.float64)], exported) <= TOLERANCE
+    return max(outputs, min(steps), exported) <= TOLERANCE
 
 
 def main() -> None:

@@ -22,7 +22,7 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from weft_job import add_weft_option, to_toml
+from weft_job import add_weft_option, one_step_job, write_job
 
 TOLERANCE = 1e-5
 LEARNING_RATE = 0.5
@@ -179,19 +179,6 @@ EXPORTERS: dict[str, dict[str, Any]] = {
     },
 }
 
-JOB = {
-    "model": {"file": "model.onnx"},
-    "train": {
-        "dataset": "rows",
-        "loss": "cross_entropy",
-        "optimizer": {"type": "sgd", "lr": LEARNING_RATE},
-        "batch": ROWS,
-        "shuffle": False,
-    },
-    "federation": {"rounds": 1},
-    "simulate": {"sites": 1, "in_process": True, "features": "x.npy", "labels": "labels.npy"},
-}
-
 
 def compare(weft: Path, example: Example, exporter: str, folder: Path) -> tuple[float, str]:
     """The largest difference from PyTorch, and what Weft has said."""
@@ -207,8 +194,7 @@ def compare(weft: Path, example: Example, exporter: str, folder: Path) -> tuple[
         return torch.inf, "no export"
     if exporter == "older":  # It has run the model, which moves batch norm's statistics.
         model.load_state_dict(exported.state_dict())
-    job = folder / "job.toml"
-    job.write_text("".join(f"{key} = {to_toml(value)}\n" for key, value in JOB.items()))
+    job = write_job(one_step_job(ROWS, LEARNING_RATE), folder)
     command: list[str | Path] = [weft, "train", job, "--out", folder / "run"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:

@@ -28,6 +28,22 @@ def demo_job(rounds: int, steps: int | None) -> Job:
     return job
 
 
+def one_step_job(rows: int, learning_rate: float) -> Job:
+    """One step of SGD for model.onnx, on all of x.npy and labels.npy."""
+    return {
+        "model": {"file": "model.onnx"},
+        "train": {
+            "dataset": "rows",
+            "loss": "cross_entropy",
+            "optimizer": {"type": "sgd", "lr": learning_rate},
+            "batch": rows,
+            "shuffle": False,
+        },
+        "federation": {"rounds": 1},
+        "simulate": {"sites": 1, "features": "x.npy", "labels": "labels.npy"},
+    }
+
+
 def to_toml(value: object) -> str:
     if isinstance(value, dict):
         return "{ " + ", ".join(f"{key} = {to_toml(item)}" for key, item in value.items()) + " }"
@@ -44,11 +60,16 @@ def output_of(command: list[str | Path]) -> str:
     return result.stdout
 
 
+def write_job(job: Job, folder: Path) -> Path:
+    file = folder / "job.toml"
+    file.write_text("".join(f"{key} = {to_toml(value)}\n" for key, value in job.items()))
+    return file
+
+
 def train(weft: Path, job: Job, folder: Path, *flags: str) -> Path:
     """Writes the job into `folder`, trains it, and returns the run's folder."""
-    file, run = folder / "job.toml", folder / "run"
-    file.write_text("".join(f"{key} = {to_toml(value)}\n" for key, value in job.items()))
-    output_of([weft, "train", file, "--out", run, *flags])
+    run = folder / "run"
+    output_of([weft, "train", write_job(job, folder), "--out", run, *flags])
     return run
 
 
