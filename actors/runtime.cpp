@@ -12,6 +12,7 @@
 #include "actors/messages/status.hpp"
 #include "actors/node/node.hpp"
 #include "actors/node/quota.hpp"
+#include "actors/node/served_files.hpp"
 #include "actors/node/shelf.hpp"
 #include "runtime/core/file.hpp"
 
@@ -67,9 +68,7 @@ void make_state_private(const SiteConfig& config) {
     detail::make_private(config.state_dir / name);
   }
   for (const auto& [name, model] : config.models) {
-    for (const char* suffix : {".safetensors", ".optimizer"}) {
-      detail::make_private(config.state_dir / (name + suffix));
-    }
+    ServedFiles(config.state_dir, name).make_private();
   }
 }
 

@@ -100,6 +100,10 @@ ServedFiles::ServedFiles(const Path& state_dir, const std::string& model)
       state_(state_dir / (model + ".optimizer")),
       next_state_(state_dir / (model + ".optimizer-next")) {}
 
+void ServedFiles::make_private() const {
+  for (const Path& file : {weights_, state_, next_state_}) detail::make_private(file);
+}
+
 Plan ServedFiles::load_weights(const Plan& plan) {
   auto [saved, checksum] = load_checked(weights_);
   loaded_checksum_ = std::move(checksum);

@@ -14,6 +14,9 @@ class ServedFiles {
  public:
   ServedFiles(const std::filesystem::path& state_dir, const std::string& model);
 
+  /// Lets only this user read the files that exist.
+  void make_private() const;
+
   bool has_weights() const { return exists(weights_); }
   /// The plan with the saved weights. Throws if they are damaged or do not fit it.
   Plan load_weights(const Plan& plan);
