@@ -276,9 +276,10 @@ BOOST_AUTO_TEST_CASE(a_buffer_changes_as_in_pytorch_or_a_warning_says_that_it_do
 }
 
 BOOST_AUTO_TEST_CASE(no_grad_and_autograd_functions_are_told_if_a_gradient_crosses_them) {
+  std::string modules;
   const auto warnings_for = [&](const std::string& input, const std::string& stack_trace) {
     onnx::Node node = called({"Tanh", {input}, {"t"}}, "aten.tanh.default", "%h,", stack_trace);
-    node.metadata[onnx::modules_key] = "['net.Net', 'aten.tanh.default']";
+    node.metadata[onnx::modules_key] = modules;
     build({1, 2}, {node, {"Add", {"h", "t"}, {"y"}}});
     const std::size_t before = warnings().size();
     load();
@@ -293,6 +294,9 @@ BOOST_AUTO_TEST_CASE(no_grad_and_autograd_functions_are_told_if_a_gradient_cross
                                     "  File \"net.py\", line 7, in forward\n    return x.tanh()",
                                     call));
   };
+  BOOST_TEST(mentions(through("Reversal.apply"), {"net.py:7", "torch.autograd.Function"}));
+  modules = "['net.Net', 'aten.tanh.default']";
+  BOOST_TEST(warnings_for("h", line_18) == "");
   BOOST_TEST(mentions(through("Reversal.apply"), {"net.py:7", "torch.autograd.Function"}));
   BOOST_TEST(mentions(through("reverse_gradient"), {"net.py:7", "torch.autograd.Function"}));
   BOOST_TEST(through("super().forward") == "");

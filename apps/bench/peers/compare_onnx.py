@@ -4,8 +4,8 @@ It compares the outputs, the weights after one step of SGD, and the outputs of `
 in onnxruntime. The exit status is 1 if a number differs by more than 1e-4, or if a strict
 load_state_dict refuses Weft's model.safetensors.
 
-The step must match PyTorch's in float32 or in float64. On ResNet-18, rounding alone sets those two
-more than 1e-4 apart, and which of them Weft's is near depends on the processor.
+The step must match PyTorch's in float64. Its distance from PyTorch's float32 step is only printed:
+on ResNet-18, rounding alone can set PyTorch's two more than 1e-4 apart.
 """
 
 import argparse
@@ -87,7 +87,7 @@ def compare(weft: Path, name: str, exporter: str, folder: Path) -> bool:
     moved = max(map(gap, model.parameters(), trained.parameters()))
     figures = "".join(f"{figure:10.1e}" for figure in [outputs, *steps, exported, moved])
     print(f"{name:12}{exporter:12}{figures}", flush=True)
-    return max(outputs, min(steps), exported) <= TOLERANCE
+    return max(outputs, steps[PRECISIONS.index(torch.float64)], exported) <= TOLERANCE
 
 
 def main() -> None:

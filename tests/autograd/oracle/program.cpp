@@ -207,18 +207,22 @@ void Program::check_log(const std::vector<MissingGradient>& missing) {
       news.insert(fault.name);
     }
   }
-  // Each line counts its parameters, and names them all unless they are many.
+  check_listed(warnings, news);
+}
+
+// Each line counts its parameters, and names them all unless they are many.
+void Program::check_listed(const std::string& text, const Names& expected) const {
   std::size_t counted = 0;
-  std::istringstream lines(warnings);
+  std::istringstream lines(text);
   for (std::string line; std::getline(lines, line);) {
     counted += std::stoul(line.substr(line.rfind(' ', line.find(" parameter") - 1)));
   }
-  require(counted == news.size(), "the log counts other faults than the new ones", warnings);
+  require(counted == expected.size(), "the wrong number of parameters is listed", text);
   for (const Handle& p : parameters_) {
     const std::string name = p.placed.name();
-    require(has(warnings, name) == news.contains(name) ||
-                (news.contains(name) && has(warnings, " more")),
-            "the log names other faults than the new ones", name + "\n" + warnings);
+    require(has(text, name) == expected.contains(name) ||
+                (expected.contains(name) && has(text, " more")),
+            "the wrong parameters are listed", name + "\n" + text);
   }
 }
 

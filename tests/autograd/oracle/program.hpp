@@ -160,6 +160,8 @@ class Program {
   bool equal(const std::vector<double>& values, const Tensor& twin);
   /// Checks the warnings since the last call: each new fault has one, and nothing else does.
   void check_log(const std::vector<MissingGradient>& missing);
+  /// Checks that the lines of a log or of an error list just these parameters.
+  void check_listed(const std::string& text, const Names& expected) const;
 
   // program_forward.cpp
   Handle moved(const Handle& x, const Place& to);

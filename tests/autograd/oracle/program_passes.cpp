@@ -185,10 +185,9 @@ void Program::check_abort(const BackwardError& error, const Request& request) {
   require(std::ranges::includes(lost, request.lost_before), "a lost node is not named", message);
   require(!lost.empty() || cluster_.is_founded(cause, nodes), "the cause is wrong", message);
   check_report(Forecast(record_, query), error.report(), nullptr);
-  for (const MissingGradient& missing : error.report().missing) {
-    require(has(message, missing.name) || has(message, " more"), "the error leaves out a parameter",
-            message);
-  }
+  Names missing;
+  for (const MissingGradient& one : error.report().missing) missing.insert(one.name);
+  check_listed(std::string(message.substr(std::min(cause.size() + 1, message.size()))), missing);
   count("pass aborted");
   if (lost.size() > request.lost_before.size()) {
     count("pass aborted: a node was lost in its midst");
