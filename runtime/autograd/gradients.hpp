@@ -39,7 +39,8 @@ void note_retained(Cell& gradient, const ParameterGradients& gradients);
 /// A gradient as an op's input: the line that last asked for it, and the parameters of its pass.
 Returned as_returned(const GradientUse& use);
 
-/// Whether optimisers have stepped while nothing applied, read or changed a parameter's gradient.
+/// Whether optimisers have stepped while nothing applied, read or changed a parameter's gradient,
+/// or nothing can, because the parameter's layer was a local variable of forward().
 bool is_not_optimized(const Leaf& parameter);
 
 /// Whether an optimiser holds the parameter, and another one exists that does not.

@@ -35,8 +35,7 @@ struct Owner {
   std::string title(const SourceRef& otherwise) const;
 
   const bool is_module;
-  std::atomic<bool> is_destroyed =
-      false;  ///< The module is, and only a graph holds its parameters.
+  std::atomic<bool> is_destroyed = false;  ///< Whether the module's destructor has run.
 
  private:
   std::uint32_t number_;
@@ -48,7 +47,8 @@ struct Owner {
 
 /// Whether a module has registered the parameter or buffer.
 bool is_in_module(const Leaf& leaf);
-/// Whether its module ran inside another and is gone, as one that is made in forward() is.
+/// Whether the parameter's module ran inside another module without being registered there, and has
+/// since been destroyed. That is so for a layer that is a local variable of forward().
 bool is_of_temporary_layer(const Leaf& leaf);
 
 /// The parameters' names, changed where needed so that no two on one node are the same: such a name

@@ -162,7 +162,7 @@ class Judge {
                    .cut = known.use.cut,
                    .cause = known.use.cause,
                    .deferral = known.use.deferral};
-    // After a wait in vain, the fault is in the last pass that it waited for, and not in this one.
+    // If the pass that should have reached the parameter did not, blame the cut in that pass.
     if (!known.hidden.empty() && !(waited_in_vain && use.cut)) {
       use.cut = known.hidden[0]->cut;
       use.cause = known.hidden[0]->cause;
