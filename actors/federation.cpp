@@ -3,6 +3,7 @@
 #include <utility>
 #include <weft/federation.hpp>
 
+#include "actors/core/installation.hpp"
 #include "actors/driver/rounds.hpp"
 #include "actors/job.hpp"
 

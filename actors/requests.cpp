@@ -4,11 +4,12 @@
 #include <utility>
 #include <weft/federation.hpp>
 
+#include "actors/core/installation.hpp"
 #include "actors/driver/rounds.hpp"
 #include "actors/job.hpp"
 #include "runtime/core/text.hpp"
 #include "runtime/data/summary.hpp"
-#include "runtime/train/average.hpp"
+#include "runtime/plan/plan_weights.hpp"
 
 namespace weft {
 namespace {

@@ -32,9 +32,18 @@ target_compile_options(weft_options INTERFACE
   $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${WEFT_WERROR}>>:-Werror>
   $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-semantic-interposition>)
 
-# weft_layer(NAME SOURCES...): a part of libweft, whose public headers are in ./include.
+# weft_sources(TARGET FOLDERS...): adds every .cpp file of the folders, without their subfolders.
+function(weft_sources target)
+  foreach(folder IN LISTS ARGN)
+    file(GLOB files CONFIGURE_DEPENDS ${folder}/*.cpp)
+    target_sources(${target} PRIVATE ${files})
+  endforeach()
+endfunction()
+
+# weft_layer(NAME FOLDERS...): a part of libweft, whose public headers are in ./include.
 function(weft_layer name)
-  add_library(${name} OBJECT ${ARGN})
+  add_library(${name} OBJECT)
+  weft_sources(${name} ${ARGN})
   target_include_directories(${name} PUBLIC include)
   target_link_libraries(${name} PRIVATE weft_options fmt::fmt Threads::Threads)
   set_property(GLOBAL APPEND PROPERTY WEFT_LAYERS ${name})

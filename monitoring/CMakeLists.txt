@@ -1,7 +1,7 @@
 find_package(prometheus-cpp REQUIRED)
 find_package(civetweb REQUIRED)
 
-weft_layer(weft_monitoring http_server.cpp instruments.cpp metrics.cpp passes.cpp)
+weft_layer(weft_monitoring .)
 target_link_libraries(weft_monitoring
   PUBLIC weft_runtime
   PRIVATE prometheus-cpp::core civetweb::civetweb)

@@ -16,10 +16,6 @@
 
 namespace weft::actors {
 
-/// What a federation asks of each site, without the job's id. Throws if the options are out of
-/// range, or do not fit the model.
-Install installation(const TrainingConfig& config, const FederationOptions& options);
-
 /// What a Federation is: the model, the members, and the round in progress. The calling program
 /// starts a round, and the scheduler fills it in. Thread-safe.
 class Rounds final : public Client {

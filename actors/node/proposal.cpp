@@ -9,7 +9,7 @@
 #include <iomanip>
 #include <sstream>
 
-#include "actors/driver/rounds.hpp"
+#include "actors/core/installation.hpp"
 #include "actors/node/any_width.hpp"
 #include "runtime/core/digest.hpp"
 #include "runtime/core/text.hpp"

@@ -1,6 +1,6 @@
 # build/bin/weft-bench. It sees only what an installed Weft has.
-add_executable(weft-bench fashion.cpp main.cpp methods.cpp models.cpp nodes.cpp relay.cpp remote.cpp
-  rounds.cpp scale.cpp steps.cpp timing.cpp)
+add_executable(weft-bench)
+weft_sources(weft-bench .)
 add_dependencies(weft-bench weft_cli)  # Its nodes are `weft node` processes.
 target_link_libraries(weft-bench PRIVATE weft::weft Threads::Threads)
 # It spends its time in the library; optimising it would only slow the build.

@@ -2,50 +2,8 @@ find_package(CLI11 2.1 REQUIRED)
 find_package(tomlplusplus 3.3 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-add_executable(weft_cli
-  certs.cpp
-  child.cpp
-  console.cpp
-  cut.cpp
-  data.cpp
-  devices.cpp
-  evaluations.cpp
-  export.cpp
-  federation.cpp
-  folder_lock.cpp
-  init.cpp
-  inspect.cpp
-  job.cpp
-  job_survey.cpp
-  layers.cpp
-  loss.cpp
-  main.cpp
-  metrics_file.cpp
-  model.cpp
-  node.cpp
-  optimizer.cpp
-  participants.cpp
-  predict.cpp
-  privacy.cpp
-  published.cpp
-  raw.cpp
-  report/command.cpp
-  report/drawing.cpp
-  report/history.cpp
-  report/keeper.cpp
-  report/page.cpp
-  resume.cpp
-  review.cpp
-  run_folder.cpp
-  saved_model.cpp
-  settings.cpp
-  signals.cpp
-  site.cpp
-  site_states.cpp
-  status.cpp
-  text.cpp
-  trace.cpp
-  train.cpp)
+add_executable(weft_cli)
+weft_sources(weft_cli . report)
 target_link_libraries(weft_cli PRIVATE weft::weft weft::onnx weft_options fmt::fmt Threads::Threads
   CLI11::CLI11 tomlplusplus::tomlplusplus nlohmann_json::nlohmann_json)
 # The command spends its time in the library; optimising it would only slow the build.

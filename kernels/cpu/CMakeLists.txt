@@ -7,9 +7,8 @@ option(WEFT_BASELINE_ONLY "Build the CPU kernels without their AVX2 and AVX-512 
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 
 function(weft_cpu_library name folder)
-  add_library(${name} SHARED
-    chain.cpp contraction.cpp conv.cpp elementwise.cpp entry.cpp gemm.cpp im2col.cpp indexing.cpp
-    lanes.cpp pooling.cpp reduce.cpp thin.cpp unary.cpp winners.cpp)
+  add_library(${name} SHARED)
+  weft_sources(${name} .)
   target_include_directories(${name} PRIVATE ../include)
   target_link_libraries(${name} PRIVATE weft_options Eigen3::Eigen)
   target_compile_options(${name} PRIVATE

@@ -15,6 +15,7 @@
 #include "runtime/autograd/watcher.hpp"
 #include "runtime/core/access.hpp"
 #include "runtime/core/context.hpp"
+#include "runtime/core/frame.hpp"
 
 namespace weft {
 namespace {

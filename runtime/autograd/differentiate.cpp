@@ -9,6 +9,7 @@
 
 #include "runtime/autograd/recompute.hpp"
 #include "runtime/core/access.hpp"
+#include "runtime/core/frame.hpp"
 #include "runtime/core/recorder.hpp"
 #include "runtime/ops/autograd.hpp"
 

@@ -6,6 +6,7 @@
 #include "runtime/autograd/differentiate.hpp"
 #include "runtime/core/access.hpp"
 #include "runtime/core/context.hpp"
+#include "runtime/core/frame.hpp"
 #include "runtime/core/network.hpp"
 #include "runtime/ops/definition.hpp"
 

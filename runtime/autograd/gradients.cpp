@@ -13,6 +13,7 @@
 #include "runtime/autograd/usage.hpp"
 #include "runtime/autograd/watcher.hpp"
 #include "runtime/core/context.hpp"
+#include "runtime/core/frame.hpp"
 #include "runtime/core/update.hpp"
 
 namespace weft::detail {

@@ -8,6 +8,7 @@
 #include "runtime/autograd/usage.hpp"
 #include "runtime/core/access.hpp"
 #include "runtime/core/context.hpp"
+#include "runtime/core/frame.hpp"
 
 namespace weft::detail {
 namespace {

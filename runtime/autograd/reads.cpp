@@ -12,6 +12,7 @@
 #include "runtime/autograd/gradients.hpp"
 #include "runtime/autograd/usage.hpp"
 #include "runtime/core/context.hpp"
+#include "runtime/core/frame.hpp"
 
 namespace weft::detail {
 namespace {

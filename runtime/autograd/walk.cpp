@@ -10,6 +10,7 @@
 #include "runtime/autograd/checkpointed_block.hpp"
 #include "runtime/core/access.hpp"
 #include "runtime/core/context.hpp"
+#include "runtime/core/frame.hpp"
 
 namespace weft::detail {
 namespace {

@@ -8,6 +8,7 @@
 #include "runtime/autograd/checkpointed_block.hpp"
 #include "runtime/autograd/graph.hpp"
 #include "runtime/core/access.hpp"
+#include "runtime/core/frame.hpp"
 #include "runtime/core/network.hpp"
 #include "runtime/core/recorder.hpp"
 #include "runtime/ops/definition.hpp"

@@ -6,10 +6,10 @@
 #include <string>
 #include <string_view>
 #include <weft/source.hpp>
+#include "runtime/core/program.hpp"
 
 namespace weft::detail {
 
-using SourceRef = std::shared_ptr<const Source>;
 struct Roster;
 
 /// Whether a line is the program's: not one of Weft's own, nor of the standard library's.

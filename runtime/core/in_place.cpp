@@ -6,6 +6,7 @@
 #include <weft/ops.hpp>
 
 #include "runtime/core/access.hpp"
+#include "runtime/core/frame.hpp"
 #include "runtime/core/recorder.hpp"
 #include "runtime/core/update.hpp"
 

@@ -8,6 +8,7 @@
 #include "runtime/core/access.hpp"
 #include "runtime/core/cell.hpp"
 #include "runtime/core/context.hpp"
+#include "runtime/core/frame.hpp"
 #include "runtime/core/network.hpp"
 
 namespace weft {

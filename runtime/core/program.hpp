@@ -6,13 +6,16 @@
 #include <vector>
 #include <weft/op.hpp>
 
+#include <memory>
+#include <weft/source.hpp>
 #include "runtime/core/array.hpp"
-#include "runtime/core/frame.hpp"
 
 namespace weft::detail {
 
 /// Names a value: by its position in a program, or by a number of its driver's on a node.
 using Id = std::uint64_t;
+
+using SourceRef = std::shared_ptr<const Source>;
 
 struct Instruction {
   Op op = Op::full;

@@ -5,6 +5,7 @@
 #include <weft/ops.hpp>
 
 #include "runtime/core/access.hpp"
+#include "runtime/core/frame.hpp"
 #include "runtime/core/network.hpp"
 
 namespace weft::detail {

@@ -9,6 +9,7 @@
 #include "runtime/autograd/function.hpp"
 #include "runtime/autograd/reads.hpp"
 #include "runtime/core/access.hpp"
+#include "runtime/core/frame.hpp"
 #include "runtime/core/network.hpp"
 #include "runtime/core/recorder.hpp"
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <fstream>
 
+#include "runtime/core/frame.hpp"
 #include "runtime/core/text.hpp"
 #include "runtime/data/input.hpp"
 #include "runtime/data/spelling.hpp"

@@ -13,6 +13,7 @@
 #include <vector>
 #include <weft/error.hpp>
 
+#include "runtime/core/frame.hpp"
 #include "runtime/core/text.hpp"
 #include "runtime/data/formats.hpp"
 

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "runtime/core/frame.hpp"
 #include "runtime/core/text.hpp"
 #include "runtime/data/spelling.hpp"
 

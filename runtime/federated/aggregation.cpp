@@ -47,7 +47,7 @@ Layout part_of(const Layout& layout, std::span<const Travel> travels, Travel way
 Aggregation::Aggregation(Plan model, const Method& method, std::shared_ptr<Strategy> strategy,
                          std::shared_ptr<const Compressor> compressor)
     : model_(std::move(model)),
-      layout_(Layout::trained(model_.data())),
+      layout_(trained_layout(model_.data())),
       travels_(travels(model_, method)),
       controls_(method.controls),
       sends_changes_(method.sends_changes),

@@ -11,7 +11,7 @@
 #include <weft/plan.hpp>
 #include <weft/privacy.hpp>
 
-#include "runtime/train/average.hpp"
+#include "runtime/plan/plan_weights.hpp"
 
 namespace weft::detail {
 
@@ -59,7 +59,7 @@ enum class Travel : std::uint8_t {
   counter,    ///< buffer of integers.
 };
 
-/// For each weight of Layout::trained. Throws if the method does not fit the model.
+/// For each weight of trained_layout. Throws if the method does not fit the model.
 std::vector<Travel> travels(const Plan& model, const Method& method);
 
 /// Those of such weights that are not personal.

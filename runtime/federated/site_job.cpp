@@ -63,7 +63,7 @@ SiteJob::SiteJob(std::string site, TrainingConfig config, Method method,
                  Memories& memories, std::optional<Ledger> ledger)
     : site_(std::move(site)),
       method_(std::move(method)),
-      layout_(Layout::trained(config.model.data())),
+      layout_(trained_layout(config.model.data())),
       travels_(travels(config.model, method_)),
       compressor_(find_compressor(method_, compressors)),
       memories_(memories),

@@ -10,9 +10,10 @@
 #include "runtime/autograd/names.hpp"
 #include "runtime/autograd/usage.hpp"
 #include "runtime/core/access.hpp"
+#include "runtime/core/frame.hpp"
 #include "runtime/core/recorder.hpp"
 #include "runtime/core/update.hpp"
-#include "runtime/train/average.hpp"
+#include "runtime/core/weight_layout.hpp"
 
 namespace weft::nn {
 

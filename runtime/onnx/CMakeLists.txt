@@ -7,9 +7,8 @@ if(TARGET onnx_proto) # As in Debian 12.
   set(onnx_proto onnx_proto)
 endif()
 
-add_library(weft_onnx_objects OBJECT
-  arithmetic.cpp calls.cpp export.cpp guards.cpp import.cpp layers.cpp layout.cpp lengths.cpp
-  masks.cpp modes.cpp notes.cpp omissions.cpp protobuf.cpp roles.cpp rows.cpp step.cpp)
+add_library(weft_onnx_objects OBJECT)
+weft_sources(weft_onnx_objects .)
 target_include_directories(weft_onnx_objects PUBLIC include
   PRIVATE $<TARGET_PROPERTY:weft,INTERFACE_INCLUDE_DIRECTORIES>)
 target_link_libraries(weft_onnx_objects PRIVATE weft_options fmt::fmt ${onnx_proto})

@@ -8,10 +8,11 @@
 #include "runtime/autograd/account.hpp"
 #include "runtime/autograd/usage.hpp"
 #include "runtime/core/access.hpp"
+#include "runtime/core/frame.hpp"
 #include "runtime/core/recorder.hpp"
 #include "runtime/plan/data.hpp"
 #include "runtime/plan/expansion.hpp"
-#include "runtime/train/average.hpp"
+#include "runtime/plan/plan_weights.hpp"
 
 namespace weft {
 namespace detail {
@@ -208,7 +209,7 @@ Plan Plan::with_weights(const Weights& weights) const {
   PlanData copy = data();
   copy.info.reset();
   // A module's state_dict() has a tied tensor under each of its names, and a plan under one.
-  const Layout layout = Layout::of(copy);
+  const Layout layout = layout_of(copy);
   std::set<const Value*> taken;
   for (const std::string& name : layout.names) {
     if (weights.contains(name)) taken.insert(weights.at(name).cell()->value.get());

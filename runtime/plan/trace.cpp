@@ -5,6 +5,7 @@
 
 #include "runtime/autograd/usage.hpp"
 #include "runtime/core/access.hpp"
+#include "runtime/core/frame.hpp"
 #include "runtime/core/recorder.hpp"
 #include "runtime/plan/data.hpp"
 

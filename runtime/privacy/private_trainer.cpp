@@ -13,9 +13,9 @@
 #include "runtime/core/text.hpp"
 #include "runtime/optim/rule.hpp"
 #include "runtime/plan/data.hpp"
+#include "runtime/plan/plan_weights.hpp"
 #include "runtime/privacy/clipping.hpp"
 #include "runtime/privacy/crypto.hpp"
-#include "runtime/train/average.hpp"
 #include "runtime/train/barrier.hpp"
 #include "runtime/train/feed.hpp"
 #include "runtime/train/step.hpp"
@@ -73,7 +73,7 @@ struct Carried {
   Carried(const Blueprint& blueprint, const Make& make) {
     const auto& [config, steering, clipped] = blueprint;
     const PlanData& model = config.model.data();
-    for (const Spec& spec : Layout::trained(model).specs) weights.push_back(make(spec));
+    for (const Spec& spec : trained_layout(model).specs) weights.push_back(make(spec));
     for (const std::size_t parameter : clipped.parameters()) {
       const Spec& spec = model.weights[parameter].value.spec;
       sums.push_back(make(spec));
@@ -262,7 +262,7 @@ struct PrivateTrainer::State {
   std::shared_ptr<kernels::Backend> backend;
   const TrainingConfig& config = blueprint.config;
   const ClippedSum& clipped = blueprint.clipped;
-  Layout layout = Layout::trained(config.model.data());
+  Layout layout = trained_layout(config.model.data());
   std::vector<Array> fixed = upload_fixed(config, *backend);
   Step update{make_update(blueprint), fixed, *backend};
   std::map<std::int64_t, Step> accumulations;  ///< By the size of their chunk.

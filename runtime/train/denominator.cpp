@@ -7,6 +7,7 @@
 #include <weft/functional.hpp>
 
 #include "runtime/core/access.hpp"
+#include "runtime/core/frame.hpp"
 #include "runtime/core/recorder.hpp"
 #include "runtime/ops/definition.hpp"
 #include "runtime/plan/data.hpp"

@@ -13,7 +13,7 @@
 #include "runtime/core/text.hpp"
 #include "runtime/optim/rule.hpp"
 #include "runtime/plan/data.hpp"
-#include "runtime/train/average.hpp"
+#include "runtime/plan/plan_weights.hpp"
 #include "runtime/train/barrier.hpp"
 #include "runtime/train/denominator.hpp"
 #include "runtime/train/feed.hpp"
@@ -268,7 +268,7 @@ Trainer::Trainer(TrainingConfig config, std::shared_ptr<kernels::Backend> backen
     if (weight.value.memory) return;
     throw Error("the frozen weight \"" + printable(weight.name) + "\" came without its value");
   });
-  Layout layout = Layout::trained(config.model.data());
+  Layout layout = trained_layout(config.model.data());
   state_ = std::make_unique<State>(std::move(config), std::move(backend), std::move(layout),
                                    std::move(steering));
 }

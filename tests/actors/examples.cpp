@@ -4,7 +4,7 @@
 #include <weft/nn.hpp>
 
 #include "actors/driver/scheduler.hpp"
-#include "runtime/train/average.hpp"
+#include "runtime/plan/plan_weights.hpp"
 
 namespace weft::test {
 

@@ -6,8 +6,8 @@
 
 #include "runtime/core/access.hpp"
 #include "runtime/plan/data.hpp"
+#include "runtime/plan/plan_weights.hpp"
 #include "runtime/privacy/private_trainer.hpp"
-#include "runtime/train/average.hpp"
 #include "runtime/train/trainer.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/tensors.hpp"
@@ -92,7 +92,7 @@ struct Job : FreshThread {
   /// One round from the model's own weights.
   Weights round(detail::Trainer& trainer, std::int64_t number = 1,
                 const detail::Trainer::Progress& progress = {}) const {
-    const auto layout = detail::Layout::of(config.model.data());
+    const auto layout = detail::layout_of(config.model.data());
     return layout.name(
         trainer.run(data, layout.flatten(config.model.weights()), {0, number}, "home", progress)
             .weights);

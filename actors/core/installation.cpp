@@ -1,0 +1,74 @@
+#include "actors/core/installation.hpp"
+
+#include <fmt/core.h>
+
+#include <set>
+
+#include "actors/core/time.hpp"
+#include "runtime/core/ranges.hpp"
+#include "runtime/data/summary.hpp"
+#include "runtime/plan/data.hpp"
+
+namespace weft::actors {
+namespace {
+
+std::vector<std::string> personal_weights(const Plan& model, const FederationOptions& options) {
+  std::set<std::string> names = detail::matches(model.data(), options.personal);
+  if (options.personal_batch_norm) {
+    constexpr std::string_view mark = "running_mean";
+    std::set<std::string> norms;
+    for (const auto& weight : model.data().weights) {
+      const std::string& name = weight.name;
+      if (name.ends_with(mark)) norms.insert(name.substr(0, name.size() - mark.size()));
+    }
+    if (norms.empty()) throw Error("personal_batch_norm: the model has no batch norm");
+    for (const auto& weight : model.data().weights) {
+      if (norms.contains(weight.name.substr(0, weight.name.rfind('.') + 1)))
+        names.insert(weight.name);
+    }
+  }
+  return {names.begin(), names.end()};
+}
+
+}  // namespace
+
+std::shared_ptr<Strategy> strategy_of(const FederationOptions& options) {
+  return options.strategy ? options.strategy : std::make_shared<FedAvg>();
+}
+
+Install installation(const TrainingConfig& config, const FederationOptions& options) {
+  detail::count_from(1, options.quorum, "quorum");
+  detail::share(options.fraction, "fraction");
+  if (options.deadline) detail::positive(seconds(*options.deadline), "deadline");
+  const Strategy::Needs needs = strategy_of(options)->needs();
+  if (needs.buffer > 0 && options.quorum > needs.buffer) {
+    throw Error(fmt::format("a round ends with a buffer of {}, so it cannot have a quorum of {}",
+                            needs.buffer, options.quorum));
+  }
+
+  if (options.secure_aggregation && needs.each_update) {
+    throw Error(
+        fmt::format("secure aggregation cannot go with {}, which needs each site's own update",
+                    strategy_of(options)->name()));
+  }
+
+  detail::Method method{
+      .proximal = needs.proximal,
+      .controls = needs.controls,
+      .sends_changes = options.compressor || needs.buffer > 0,
+      .personal = personal_weights(config.model, options),
+      .privacy = options.privacy,
+      .private_rounds = options.privacy && options.privacy->epsilon ? options.rounds : 0,
+      .secure_aggregation = options.secure_aggregation};
+  if (options.compressor) {
+    method.compressor = options.compressor->name();
+    method.compressor_setting = options.compressor->setting();
+  }
+  detail::travels(config.model, method);
+  Install install{config, options.preparation ? data::to_json(*options.preparation) : "",
+                  options.holdout, std::move(method)};
+  check_holdout(install);
+  return install;
+}
+
+}  // namespace weft::actors

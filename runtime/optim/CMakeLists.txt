@@ -1,1 +1,0 @@
-target_sources(weft_runtime PRIVATE optimizer.cpp rule.cpp)
