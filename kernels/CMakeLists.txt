@@ -5,6 +5,5 @@ add_subdirectory(cpu)
 add_subdirectory(cuda)
 
 weft_layer(weft_kernels .)
-target_sources(weft_kernels PRIVATE cuda/load.cpp)
 target_link_libraries(weft_kernels PRIVATE weft_cpu ${CMAKE_DL_LIBS})
 target_compile_definitions(weft_kernels PRIVATE WEFT_CUDA_MODULE_NAME="lib${cuda_module}.so")

@@ -5,11 +5,11 @@
 #include <utility>
 #include <weft/error.hpp>
 
-#include "kernels/cuda/module.hpp"
-#include "kernels/host.hpp"
-#include "kernels/pool.hpp"
+#include "kernels/cpu_host.hpp"
+#include "kernels/cuda_module.hpp"
+#include "kernels/memory_pool.hpp"
+#include "kernels/memory_usage.hpp"
 #include "kernels/resources.hpp"
-#include "kernels/usage.hpp"
 
 namespace weft::kernels {
 namespace {

@@ -4,7 +4,7 @@
 #include <weft/error.hpp>
 
 #include "kernels/backend.hpp"
-#include "kernels/cuda/module.hpp"
+#include "kernels/cuda_module.hpp"
 #include "kernels/resources.hpp"
 
 namespace weft {

@@ -13,7 +13,7 @@
 #include <thread>
 #include <weft/error.hpp>
 
-#include "runtime/core/text.hpp"
+#include "runtime/base/text.hpp"
 
 namespace weft::monitoring {
 namespace {

@@ -11,7 +11,7 @@
 #include <weft/prometheus.hpp>
 #include <weft/version.hpp>
 
-#include "kernels/usage.hpp"
+#include "kernels/memory_usage.hpp"
 
 namespace weft::monitoring {
 namespace {

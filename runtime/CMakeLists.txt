@@ -8,7 +8,8 @@ find_path(WEFT_CSV_INCLUDE_DIR csv.h REQUIRED)
 find_library(WEFT_CSV csv REQUIRED)
 find_library(WEFT_UTF8PROC utf8proc REQUIRED)
 
-weft_layer(weft_runtime core ops autograd nn optim plan passes data train privacy federated)
+weft_layer(weft_runtime base ir tensor ops transforms autograd autograd/diagram eager nn optim compile
+  data plan privacy train federated)
 target_link_libraries(weft_runtime
   PUBLIC weft_kernels
   PRIVATE weft_schema OpenSSL::Crypto ZLIB::ZLIB nlohmann_json::nlohmann_json ${WEFT_CSV}

@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "actors/core/party.hpp"
 #include "actors/core/protocol.hpp"
+#include "actors/core/router.hpp"
 
 namespace weft::actors {
 

@@ -5,9 +5,9 @@
 #include <set>
 
 #include "actors/core/time.hpp"
-#include "runtime/core/ranges.hpp"
+#include "runtime/base/range_checks.hpp"
 #include "runtime/data/summary.hpp"
-#include "runtime/plan/data.hpp"
+#include "runtime/plan/plan_data.hpp"
 
 namespace weft::actors {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "runtime/core/text.hpp"
+#include "runtime/base/text.hpp"
 
 namespace weft::actors {
 

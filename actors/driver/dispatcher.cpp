@@ -4,9 +4,9 @@
 
 #include <utility>
 
-#include "actors/core/intake.hpp"
-#include "actors/driver/numbers.hpp"
-#include "runtime/core/text.hpp"
+#include "actors/core/receive_limits.hpp"
+#include "actors/driver/constant_cache.hpp"
+#include "runtime/base/text.hpp"
 
 namespace weft::actors {
 namespace {

@@ -11,8 +11,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "actors/core/surroundings.hpp"
-#include "actors/driver/introductions.hpp"
+#include "actors/core/environment.hpp"
+#include "actors/driver/node_routes.hpp"
 #include "actors/driver/step_log.hpp"
 
 namespace weft::actors {

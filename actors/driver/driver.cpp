@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "actors/driver/backward.hpp"
-#include "runtime/core/access.hpp"
-#include "runtime/core/cell.hpp"
-#include "runtime/ops/definition.hpp"
+#include "runtime/ir/op_definition.hpp"
+#include "runtime/tensor/access.hpp"
+#include "runtime/tensor/cell.hpp"
 
 namespace weft::actors {
 namespace {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "actors/messages/packet.hpp"
-#include "runtime/core/network.hpp"
+#include "runtime/tensor/network.hpp"
 
 namespace weft::actors {
 

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "runtime/core/update.hpp"
+#include "runtime/tensor/atomic_update.hpp"
 
 namespace weft::actors {
 namespace {

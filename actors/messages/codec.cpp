@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "actors/messages/tables.hpp"
-#include "runtime/core/verify.hpp"
+#include "runtime/base/verify_flatbuffer.hpp"
 
 namespace weft::actors {
 namespace {

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "actors/messages/tables.hpp"
-#include "runtime/core/text.hpp"
+#include "runtime/base/text.hpp"
 
 namespace weft::actors {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "runtime/core/text.hpp"
+#include "runtime/base/text.hpp"
 
 namespace weft::actors {
 

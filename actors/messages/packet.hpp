@@ -12,7 +12,7 @@
 #include <weft/raw_data.hpp>
 #include <weft/row_source.hpp>
 
-#include "runtime/core/program.hpp"
+#include "runtime/ir/program.hpp"
 
 namespace weft::actors {
 

@@ -1,6 +1,6 @@
 #include "actors/messages/status.hpp"
 
-#include "runtime/core/verify.hpp"
+#include "runtime/base/verify_flatbuffer.hpp"
 #include "status_generated.h"
 
 namespace weft::actors {

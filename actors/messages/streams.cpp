@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "actors/messages/tables.hpp"
-#include "runtime/core/text.hpp"
-#include "runtime/core/verify.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/base/verify_flatbuffer.hpp"
 
 namespace weft::actors {
 namespace {

@@ -11,7 +11,7 @@
 #include <weft/plan.hpp>
 
 #include "actors/messages/packet.hpp"
-#include "runtime/core/network.hpp"
+#include "runtime/tensor/network.hpp"
 
 namespace weft::actors {
 

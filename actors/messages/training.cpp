@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "actors/messages/tables.hpp"
-#include "runtime/core/ranges.hpp"
+#include "runtime/base/range_checks.hpp"
 
 namespace weft::actors {
 namespace {

@@ -11,8 +11,8 @@
 #include <weft/raw_data.hpp>
 #include <weft/training.hpp>
 
-#include "runtime/core/array.hpp"
 #include "runtime/federated/method.hpp"
+#include "runtime/ir/array.hpp"
 #include "runtime/privacy/secure_sum.hpp"
 
 namespace weft::actors {

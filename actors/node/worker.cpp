@@ -8,16 +8,16 @@
 #include <utility>
 #include <weft/model_info.hpp>
 
-#include "actors/node/lent.hpp"
-#include "actors/node/staff.hpp"
+#include "actors/core/actor_ids.hpp"
+#include "actors/node/jobs/job_data.hpp"
 #include "monitoring/instruments.hpp"
-#include "runtime/core/commit.hpp"
-#include "runtime/core/digest.hpp"
-#include "runtime/core/file.hpp"
-#include "runtime/core/text.hpp"
+#include "runtime/base/digest.hpp"
+#include "runtime/base/file.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/data/summary.hpp"
+#include "runtime/ir/commit.hpp"
 #include "runtime/privacy/crypto.hpp"
-#include "runtime/train/figures.hpp"
+#include "runtime/train/metrics.hpp"
 
 namespace weft::actors {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "actors/core/protocol.hpp"
 #include "kernels/backend.hpp"
-#include "runtime/data/raw.hpp"
+#include "runtime/data/raw_data.hpp"
 #include "runtime/federated/site_job.hpp"
 
 namespace weft::actors {

@@ -2,7 +2,7 @@
 
 #include "kernels/cpu/conv.hpp"
 
-#include "kernels/cpu/contraction.hpp"
+#include "kernels/cpu/conv_direct.hpp"
 #include "kernels/cpu/run.hpp"
 
 namespace weft::kernels::cpu {

@@ -2,8 +2,8 @@
 
 // The methods of convolution, besides contraction.hpp, among which conv.cpp chooses.
 
-#include "kernels/cpu/entry.hpp"
-#include "kernels/cpu/lanes.hpp"
+#include "kernels/cpu/batch_layout.hpp"
+#include "kernels/cpu_library.hpp"
 
 namespace weft::kernels::cpu {
 

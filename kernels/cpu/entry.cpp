@@ -1,4 +1,4 @@
-#include "kernels/cpu/entry.hpp"
+#include "kernels/cpu_library.hpp"
 
 #include <exception>
 #include <string_view>

@@ -11,8 +11,8 @@
 #include <utility>
 
 #include "kernels/cpu/matrix.hpp"
+#include "kernels/cpu/parallel.hpp"
 #include "kernels/cpu/run.hpp"
-#include "kernels/cpu/tasks.hpp"
 #include "kernels/dispatch.hpp"
 
 namespace weft::kernels::cpu {

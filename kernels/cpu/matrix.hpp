@@ -7,7 +7,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "kernels/cpu/entry.hpp"
+#include "kernels/cpu_library.hpp"
 
 namespace weft::kernels::cpu {
 

@@ -6,12 +6,12 @@
 #include <limits>
 #include <utility>
 
-#include "kernels/cpu/lanes.hpp"
+#include "kernels/cpu/batch_layout.hpp"
 #include "kernels/cpu/matrix.hpp"
+#include "kernels/cpu/parallel.hpp"
 #include "kernels/cpu/run.hpp"
-#include "kernels/cpu/tasks.hpp"
 #include "kernels/dispatch.hpp"
-#include "kernels/elements.hpp"
+#include "kernels/element_math.hpp"
 
 namespace weft::kernels::cpu {
 namespace {

@@ -2,7 +2,7 @@
 
 // The CPU's kernels. A fault is an Error, which entry.cpp keeps inside the shared object.
 
-#include "kernels/cpu/entry.hpp"
+#include "kernels/cpu_library.hpp"
 
 namespace weft::kernels::cpu {
 

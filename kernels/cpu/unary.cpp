@@ -6,7 +6,7 @@
 
 #include "kernels/cpu/run.hpp"
 #include "kernels/dispatch.hpp"
-#include "kernels/elements.hpp"
+#include "kernels/element_math.hpp"
 
 namespace weft::kernels::cpu {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <variant>
 
-#include "kernels/cuda/module.hpp"
 #include "kernels/cuda/run.hpp"
+#include "kernels/cuda_module.hpp"
 
 namespace weft::kernels::cuda {
 namespace {

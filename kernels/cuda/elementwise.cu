@@ -4,7 +4,7 @@
 
 #include "kernels/cuda/for_each.cuh"
 #include "kernels/dispatch.hpp"
-#include "kernels/elements.hpp"
+#include "kernels/element_math.hpp"
 #include "kernels/geometry.hpp"
 #include "kernels/philox.hpp"
 

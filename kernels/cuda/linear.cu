@@ -10,7 +10,7 @@
 
 #include "kernels/cuda/for_each.cuh"
 #include "kernels/dispatch.hpp"
-#include "kernels/elements.hpp"
+#include "kernels/element_math.hpp"
 #include "kernels/geometry.hpp"
 
 namespace weft::kernels::cuda {

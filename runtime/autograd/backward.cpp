@@ -9,13 +9,13 @@
 #include <weft/autograd.hpp>
 #include <weft/ops.hpp>
 
-#include "runtime/autograd/account.hpp"
-#include "runtime/autograd/differentiate.hpp"
-#include "runtime/autograd/report.hpp"
-#include "runtime/autograd/watcher.hpp"
-#include "runtime/core/access.hpp"
-#include "runtime/core/context.hpp"
-#include "runtime/core/frame.hpp"
+#include "runtime/autograd/gradient_report.hpp"
+#include "runtime/autograd/observers.hpp"
+#include "runtime/autograd/report_text.hpp"
+#include "runtime/tensor/access.hpp"
+#include "runtime/tensor/context.hpp"
+#include "runtime/tensor/source_frame.hpp"
+#include "runtime/transforms/differentiate.hpp"
 
 namespace weft {
 namespace {

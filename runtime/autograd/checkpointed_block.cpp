@@ -2,9 +2,9 @@
 
 #include <weft/autograd.hpp>
 
-#include "runtime/core/access.hpp"
-#include "runtime/core/context.hpp"
-#include "runtime/ops/toolkit.hpp"
+#include "runtime/ops/helpers.hpp"
+#include "runtime/tensor/access.hpp"
+#include "runtime/tensor/context.hpp"
 
 namespace weft {
 namespace detail {

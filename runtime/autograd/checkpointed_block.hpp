@@ -9,7 +9,7 @@
 #include <weft/interceptor.hpp>
 
 #include "runtime/autograd/function.hpp"
-#include "runtime/autograd/recompute.hpp"
+#include "runtime/transforms/recompute.hpp"
 
 namespace weft::detail {
 

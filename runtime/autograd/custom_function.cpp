@@ -8,11 +8,11 @@
 #include <weft/autograd.hpp>
 #include <weft/interceptor.hpp>
 
-#include "runtime/core/access.hpp"
-#include "runtime/core/recorder.hpp"
-#include "runtime/core/subprogram.hpp"
-#include "runtime/ops/autograd.hpp"
-#include "runtime/ops/toolkit.hpp"
+#include "runtime/ir/subprogram.hpp"
+#include "runtime/ops/autograd_ops.hpp"
+#include "runtime/ops/helpers.hpp"
+#include "runtime/tensor/access.hpp"
+#include "runtime/tensor/recorder.hpp"
 
 namespace weft {
 namespace {

@@ -7,9 +7,9 @@
 #include <tuple>
 #include <utility>
 
-#include "runtime/autograd/gradients.hpp"
+#include "runtime/autograd/gradient_state.hpp"
 #include "runtime/autograd/module_path.hpp"
-#include "runtime/autograd/names.hpp"
+#include "runtime/autograd/parameter_names.hpp"
 
 namespace weft::detail {
 namespace {

@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "runtime/autograd/checkpointed_block.hpp"
-#include "runtime/autograd/differentiate.hpp"
-#include "runtime/core/access.hpp"
-#include "runtime/core/context.hpp"
-#include "runtime/core/frame.hpp"
-#include "runtime/core/network.hpp"
-#include "runtime/ops/definition.hpp"
+#include "runtime/ir/op_definition.hpp"
+#include "runtime/tensor/access.hpp"
+#include "runtime/tensor/context.hpp"
+#include "runtime/tensor/network.hpp"
+#include "runtime/tensor/source_frame.hpp"
+#include "runtime/transforms/differentiate.hpp"
 
 namespace weft::detail {
 

@@ -14,14 +14,14 @@
 #include <weft/interceptor.hpp>
 
 #include "runtime/autograd/checkpointed_block.hpp"
-#include "runtime/autograd/differentiate.hpp"
-#include "runtime/autograd/gradients.hpp"
-#include "runtime/autograd/usage.hpp"
-#include "runtime/autograd/walk.hpp"
-#include "runtime/core/access.hpp"
-#include "runtime/core/recorder.hpp"
-#include "runtime/ops/autograd.hpp"
-#include "runtime/ops/toolkit.hpp"
+#include "runtime/autograd/gradient_state.hpp"
+#include "runtime/autograd/graph_walk.hpp"
+#include "runtime/autograd/usage_log.hpp"
+#include "runtime/ops/autograd_ops.hpp"
+#include "runtime/ops/helpers.hpp"
+#include "runtime/tensor/access.hpp"
+#include "runtime/tensor/recorder.hpp"
+#include "runtime/transforms/differentiate.hpp"
 
 namespace weft {
 namespace {

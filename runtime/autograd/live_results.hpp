@@ -4,7 +4,7 @@
 #include <memory>
 #include <unordered_map>
 
-#include "runtime/autograd/walk.hpp"
+#include "runtime/autograd/graph_walk.hpp"
 
 namespace weft::detail {
 

@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/core/cell.hpp"
+#include "runtime/tensor/cell.hpp"
 
 namespace weft::detail {
 

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "runtime/data/formats.hpp"
-#include "runtime/data/spelling.hpp"
+#include "runtime/data/unicode.hpp"
 
 namespace weft::data {
 namespace {

@@ -12,7 +12,7 @@
 #include <utility>
 #include <weft/preparation.hpp>
 
-#include "runtime/data/input.hpp"
+#include "runtime/data/input_file.hpp"
 #include "runtime/data/summary.hpp"
 
 namespace weft::data {

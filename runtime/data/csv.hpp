@@ -10,7 +10,7 @@
 #include <vector>
 #include <weft/raw_data.hpp>
 
-#include "runtime/data/input.hpp"
+#include "runtime/data/input_file.hpp"
 
 namespace weft::data {
 

@@ -8,8 +8,8 @@
 #include <weft/ops.hpp>
 
 #include "kernels/philox.hpp"
-#include "runtime/core/access.hpp"
 #include "runtime/data/shuffle.hpp"
+#include "runtime/tensor/access.hpp"
 
 namespace weft {
 namespace {

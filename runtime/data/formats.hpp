@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/core/array.hpp"
 #include "runtime/data/encoding.hpp"
-#include "runtime/data/input.hpp"
+#include "runtime/data/input_file.hpp"
+#include "runtime/ir/array.hpp"
 
 namespace weft::data {
 

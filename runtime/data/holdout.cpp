@@ -14,9 +14,9 @@
 #include <utility>
 
 #include "kernels/philox.hpp"
-#include "runtime/core/access.hpp"
-#include "runtime/core/digest.hpp"
-#include "runtime/core/text.hpp"
+#include "runtime/base/digest.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/tensor/access.hpp"
 
 namespace weft::data {
 namespace {

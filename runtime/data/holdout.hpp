@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/data/raw.hpp"
+#include "runtime/data/raw_data.hpp"
 
 namespace weft::data {
 

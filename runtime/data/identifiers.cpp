@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "runtime/data/csv.hpp"
-#include "runtime/data/spelling.hpp"
 #include "runtime/data/summary.hpp"
+#include "runtime/data/unicode.hpp"
 
 namespace weft::data {
 namespace {

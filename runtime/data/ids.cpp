@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <weft/error.hpp>
 
-#include "runtime/core/text.hpp"
+#include "runtime/base/text.hpp"
 
 namespace weft::detail {
 

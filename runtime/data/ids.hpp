@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "runtime/core/array.hpp"
+#include "runtime/ir/array.hpp"
 
 namespace weft::detail {
 

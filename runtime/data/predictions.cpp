@@ -6,10 +6,10 @@
 #include <cmath>
 #include <weft/ops.hpp>
 
-#include "runtime/core/file.hpp"
+#include "runtime/base/file.hpp"
 #include "runtime/data/csv.hpp"
-#include "runtime/data/raw.hpp"
-#include "runtime/data/spelling.hpp"
+#include "runtime/data/raw_data.hpp"
+#include "runtime/data/unicode.hpp"
 
 namespace weft {
 namespace {

@@ -6,12 +6,12 @@
 #include <cmath>
 #include <set>
 
-#include "runtime/core/file.hpp"
-#include "runtime/core/text.hpp"
-#include "runtime/data/agreement.hpp"
+#include "runtime/base/file.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/data/column_agreement.hpp"
 #include "runtime/data/holdout.hpp"
-#include "runtime/data/input.hpp"
-#include "runtime/data/raw.hpp"
+#include "runtime/data/input_file.hpp"
+#include "runtime/data/raw_data.hpp"
 #include "runtime/data/table.hpp"
 
 namespace weft {

@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 
-#include "runtime/data/spelling.hpp"
+#include "runtime/data/unicode.hpp"
 
 namespace weft::data {
 namespace {

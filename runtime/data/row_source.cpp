@@ -6,7 +6,7 @@
 #include <weft/ops.hpp>
 #include <weft/row_source.hpp>
 
-#include "runtime/core/access.hpp"
+#include "runtime/tensor/access.hpp"
 
 namespace weft {
 namespace {

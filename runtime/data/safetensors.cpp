@@ -14,9 +14,9 @@
 #include <utility>
 #include <weft/error.hpp>
 
-#include "runtime/core/access.hpp"
-#include "runtime/core/file.hpp"
-#include "runtime/core/text.hpp"
+#include "runtime/base/file.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/tensor/access.hpp"
 
 namespace weft::data {
 namespace {

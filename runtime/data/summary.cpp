@@ -9,8 +9,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "runtime/core/text.hpp"
-#include "runtime/data/input.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/data/input_file.hpp"
 
 namespace weft::data {
 namespace {

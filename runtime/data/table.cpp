@@ -9,8 +9,8 @@
 
 #include "runtime/data/holdout.hpp"
 #include "runtime/data/identifiers.hpp"
-#include "runtime/data/spelling.hpp"
 #include "runtime/data/table_view.hpp"
+#include "runtime/data/unicode.hpp"
 
 namespace weft::data {
 namespace {

@@ -3,7 +3,7 @@
 // What a list of images has in common with any table: its shares, labels and groups.
 
 #include "runtime/data/csv.hpp"
-#include "runtime/data/raw.hpp"
+#include "runtime/data/raw_data.hpp"
 
 namespace weft::data {
 

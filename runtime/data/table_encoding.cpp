@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-#include "runtime/core/text.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/data/table.hpp"
 #include "runtime/data/table_view.hpp"
 

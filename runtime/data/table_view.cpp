@@ -6,9 +6,9 @@
 #include <charconv>
 #include <cmath>
 
-#include "runtime/core/frame.hpp"
-#include "runtime/core/text.hpp"
-#include "runtime/data/spelling.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/data/unicode.hpp"
+#include "runtime/tensor/source_frame.hpp"
 
 namespace weft::data {
 namespace {

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "runtime/data/csv.hpp"
-#include "runtime/data/raw.hpp"
+#include "runtime/data/raw_data.hpp"
 
 namespace weft::data {
 

@@ -7,8 +7,8 @@
 #include <utility>
 #include <weft/ops.hpp>
 
-#include "runtime/core/access.hpp"
-#include "runtime/core/text.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/tensor/access.hpp"
 
 namespace weft::detail {
 namespace {

@@ -3,10 +3,10 @@
 #include <weft/checkpoint.hpp>
 
 #include "checkpoint_generated.h"
-#include "runtime/core/access.hpp"
-#include "runtime/core/ranges.hpp"
+#include "runtime/base/range_checks.hpp"
 #include "runtime/data/summary.hpp"
 #include "runtime/plan/container.hpp"
+#include "runtime/tensor/access.hpp"
 
 namespace weft {
 namespace {

@@ -6,9 +6,9 @@
 #include <weft/compression.hpp>
 #include <weft/ops.hpp>
 
-#include "runtime/core/access.hpp"
-#include "runtime/core/ranges.hpp"
+#include "runtime/base/range_checks.hpp"
 #include "runtime/data/encoding.hpp"
+#include "runtime/tensor/access.hpp"
 
 namespace weft {
 namespace {

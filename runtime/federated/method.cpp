@@ -4,10 +4,10 @@
 #include <set>
 #include <weft/ops.hpp>
 
-#include "runtime/core/ranges.hpp"
-#include "runtime/core/text.hpp"
-#include "runtime/plan/data.hpp"
-#include "runtime/privacy/clipping.hpp"
+#include "runtime/base/range_checks.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/plan/plan_data.hpp"
+#include "runtime/train/per_example_clipping.hpp"
 
 namespace weft::detail {
 namespace {

@@ -5,7 +5,7 @@
 #include <weft/partition.hpp>
 
 #include "kernels/philox.hpp"
-#include "runtime/core/ranges.hpp"
+#include "runtime/base/range_checks.hpp"
 
 namespace weft {
 namespace {

@@ -6,11 +6,11 @@
 #include <utility>
 #include <weft/ops.hpp>
 
-#include "runtime/core/access.hpp"
-#include "runtime/core/digest.hpp"
-#include "runtime/core/text.hpp"
+#include "runtime/base/digest.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/privacy/fixed_point.hpp"
-#include "runtime/privacy/summand.hpp"
+#include "runtime/privacy/secure_sum_encoding.hpp"
+#include "runtime/tensor/access.hpp"
 
 namespace weft::detail {
 namespace {

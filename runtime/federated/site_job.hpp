@@ -7,8 +7,8 @@
 #include <variant>
 #include <vector>
 
-#include "runtime/federated/memories.hpp"
-#include "runtime/privacy/private_trainer.hpp"
+#include "runtime/federated/site_state_store.hpp"
+#include "runtime/train/dp_sgd.hpp"
 
 namespace weft::detail {
 

@@ -4,10 +4,10 @@
 #include <string_view>
 #include <weft/nn.hpp>
 
-#include "runtime/core/access.hpp"
-#include "runtime/core/frame.hpp"
-#include "runtime/core/update.hpp"
 #include "runtime/nn/setup.hpp"
+#include "runtime/tensor/access.hpp"
+#include "runtime/tensor/atomic_update.hpp"
+#include "runtime/tensor/source_frame.hpp"
 
 namespace weft::nn {
 

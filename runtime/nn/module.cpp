@@ -5,15 +5,15 @@
 #include <set>
 #include <weft/module.hpp>
 
-#include "runtime/autograd/gradients.hpp"
+#include "runtime/autograd/gradient_state.hpp"
 #include "runtime/autograd/module_path.hpp"
-#include "runtime/autograd/names.hpp"
-#include "runtime/autograd/usage.hpp"
-#include "runtime/core/access.hpp"
-#include "runtime/core/frame.hpp"
-#include "runtime/core/recorder.hpp"
-#include "runtime/core/update.hpp"
-#include "runtime/core/weight_layout.hpp"
+#include "runtime/autograd/parameter_names.hpp"
+#include "runtime/autograd/usage_log.hpp"
+#include "runtime/tensor/access.hpp"
+#include "runtime/tensor/atomic_update.hpp"
+#include "runtime/tensor/recorder.hpp"
+#include "runtime/tensor/source_frame.hpp"
+#include "runtime/tensor/weight_layout.hpp"
 
 namespace weft::nn {
 

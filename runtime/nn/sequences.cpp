@@ -6,7 +6,7 @@
 #include <weft/nn.hpp>
 
 #include "runtime/nn/setup.hpp"
-#include "runtime/ops/toolkit.hpp"
+#include "runtime/ops/helpers.hpp"
 
 namespace weft::nn {
 

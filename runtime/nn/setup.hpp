@@ -8,7 +8,7 @@
 #include <string_view>
 #include <weft/ops.hpp>
 
-#include "runtime/core/access.hpp"
+#include "runtime/tensor/access.hpp"
 
 namespace weft::detail {
 

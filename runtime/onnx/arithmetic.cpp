@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "runtime/onnx/step.hpp"
+#include "runtime/onnx/conversion.hpp"
 
 namespace weft::onnx {
 namespace {

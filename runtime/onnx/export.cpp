@@ -5,12 +5,12 @@
 #include <weft/model_info.hpp>
 #include <weft/onnx.hpp>
 
-#include "runtime/core/access.hpp"
 #include "runtime/data/summary.hpp"
 #include "runtime/onnx/gates.hpp"
-#include "runtime/onnx/notes.hpp"
-#include "runtime/ops/toolkit.hpp"
-#include "runtime/plan/data.hpp"
+#include "runtime/onnx/torch_metadata.hpp"
+#include "runtime/ops/helpers.hpp"
+#include "runtime/plan/plan_data.hpp"
+#include "runtime/tensor/access.hpp"
 
 namespace weft::onnx {
 namespace {

@@ -7,12 +7,12 @@
 #include <weft/interceptor.hpp>
 #include <weft/onnx.hpp>
 
-#include "runtime/core/access.hpp"
-#include "runtime/core/recorder.hpp"
-#include "runtime/core/text.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/data/summary.hpp"
+#include "runtime/onnx/conversion.hpp"
 #include "runtime/onnx/rows.hpp"
-#include "runtime/onnx/step.hpp"
+#include "runtime/tensor/access.hpp"
+#include "runtime/tensor/recorder.hpp"
 
 namespace weft::onnx {
 namespace {

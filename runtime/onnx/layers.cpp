@@ -4,9 +4,9 @@
 #include <cmath>
 #include <limits>
 
+#include "runtime/onnx/conversion.hpp"
 #include "runtime/onnx/gates.hpp"
 #include "runtime/onnx/import.hpp"
-#include "runtime/onnx/step.hpp"
 
 namespace weft::onnx {
 namespace {

@@ -6,8 +6,8 @@
 #include <numeric>
 #include <utility>
 
+#include "runtime/onnx/conversion.hpp"
 #include "runtime/onnx/rows.hpp"
-#include "runtime/onnx/step.hpp"
 
 namespace weft::onnx {
 namespace {

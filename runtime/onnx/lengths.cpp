@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/onnx/step.hpp"
+#include "runtime/onnx/conversion.hpp"
 
 namespace weft::onnx {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "runtime/onnx/import.hpp"
-#include "runtime/onnx/notes.hpp"
 #include "runtime/onnx/producers.hpp"
+#include "runtime/onnx/torch_metadata.hpp"
 
 namespace weft::onnx {
 namespace {

@@ -12,9 +12,9 @@
 #include <fstream>
 #include <weft/version.hpp>
 
-#include "runtime/core/access.hpp"
-#include "runtime/core/file.hpp"
+#include "runtime/base/file.hpp"
 #include "runtime/onnx/graph.hpp"
+#include "runtime/tensor/access.hpp"
 
 namespace weft::onnx {
 namespace {

@@ -6,9 +6,9 @@
 #include <cctype>
 #include <weft/ops.hpp>
 
-#include "runtime/core/access.hpp"
 #include "runtime/onnx/import.hpp"
-#include "runtime/onnx/notes.hpp"
+#include "runtime/onnx/torch_metadata.hpp"
+#include "runtime/tensor/access.hpp"
 
 namespace weft::onnx {
 namespace {

@@ -4,7 +4,7 @@
 // plain numbers, so the rows are followed through the graph. Each function throws where it cannot
 // be sure of them, and the model then keeps its one size.
 
-#include "runtime/onnx/step.hpp"
+#include "runtime/onnx/conversion.hpp"
 
 namespace weft::onnx {
 

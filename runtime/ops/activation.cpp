@@ -3,7 +3,7 @@
 #include <numbers>
 #include <weft/functional.hpp>
 
-#include "runtime/ops/toolkit.hpp"
+#include "runtime/ops/helpers.hpp"
 
 namespace weft {
 

@@ -4,8 +4,8 @@
 #include <limits>
 #include <weft/functional.hpp>
 
-#include "runtime/core/access.hpp"
-#include "runtime/ops/toolkit.hpp"
+#include "runtime/ops/helpers.hpp"
+#include "runtime/tensor/access.hpp"
 
 namespace weft {
 

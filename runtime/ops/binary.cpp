@@ -1,7 +1,7 @@
 // Functions of two or three elements. They broadcast by reading through strides.
 
+#include "runtime/ops/helpers.hpp"
 #include "runtime/ops/promotion.hpp"
-#include "runtime/ops/toolkit.hpp"
 
 namespace weft {
 

@@ -3,8 +3,8 @@
 #include <numbers>
 #include <weft/interceptor.hpp>
 
-#include "runtime/core/access.hpp"
-#include "runtime/ops/toolkit.hpp"
+#include "runtime/ops/helpers.hpp"
+#include "runtime/tensor/access.hpp"
 
 namespace weft {
 

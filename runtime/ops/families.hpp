@@ -2,7 +2,7 @@
 
 // Each op's entry in the table, by the file that tells its story.
 
-#include "runtime/ops/definition.hpp"
+#include "runtime/ir/op_definition.hpp"
 
 namespace weft::detail {
 

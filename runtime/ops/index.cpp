@@ -1,6 +1,6 @@
 // Ops that read or write at the positions that a tensor holds. The kernels check each position.
 
-#include "runtime/ops/toolkit.hpp"
+#include "runtime/ops/helpers.hpp"
 
 namespace weft {
 

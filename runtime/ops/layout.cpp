@@ -5,8 +5,8 @@
 #include <weft/functional.hpp>
 #include <weft/interceptor.hpp>
 
+#include "runtime/ops/helpers.hpp"
 #include "runtime/ops/promotion.hpp"
-#include "runtime/ops/toolkit.hpp"
 
 namespace weft {
 

@@ -2,8 +2,8 @@
 
 #include <weft/functional.hpp>
 
-#include "runtime/core/access.hpp"
-#include "runtime/ops/toolkit.hpp"
+#include "runtime/ops/helpers.hpp"
+#include "runtime/tensor/access.hpp"
 
 namespace weft {
 

@@ -1,7 +1,7 @@
 // Products of matrices.
 
-#include "runtime/core/access.hpp"
-#include "runtime/ops/toolkit.hpp"
+#include "runtime/ops/helpers.hpp"
+#include "runtime/tensor/access.hpp"
 
 namespace weft {
 

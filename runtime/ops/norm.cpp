@@ -4,9 +4,9 @@
 #include <weft/functional.hpp>
 #include <weft/interceptor.hpp>
 
-#include "runtime/core/access.hpp"
-#include "runtime/core/update.hpp"
-#include "runtime/ops/toolkit.hpp"
+#include "runtime/ops/helpers.hpp"
+#include "runtime/tensor/access.hpp"
+#include "runtime/tensor/atomic_update.hpp"
 
 namespace weft {
 

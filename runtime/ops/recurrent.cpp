@@ -6,7 +6,7 @@
 #include <weft/functional.hpp>
 #include <weft/interceptor.hpp>
 
-#include "runtime/ops/toolkit.hpp"
+#include "runtime/ops/helpers.hpp"
 
 namespace weft {
 

@@ -1,7 +1,7 @@
 // Ops between places. No kernel computes them: whoever runs the program carries them out.
 
-#include "runtime/core/commit.hpp"
-#include "runtime/ops/toolkit.hpp"
+#include "runtime/ir/commit.hpp"
+#include "runtime/ops/helpers.hpp"
 
 namespace weft::detail {
 namespace {

@@ -9,11 +9,11 @@
 #include <weft/ops.hpp>
 #include <weft/optim.hpp>
 
-#include "runtime/autograd/gradients.hpp"
-#include "runtime/core/access.hpp"
-#include "runtime/core/frame.hpp"
-#include "runtime/core/update.hpp"
+#include "runtime/autograd/gradient_state.hpp"
 #include "runtime/optim/rule.hpp"
+#include "runtime/tensor/access.hpp"
+#include "runtime/tensor/atomic_update.hpp"
+#include "runtime/tensor/source_frame.hpp"
 
 namespace weft::optim {
 namespace {

@@ -7,7 +7,7 @@
 #include <numbers>
 #include <weft/ops.hpp>
 
-#include "runtime/core/ranges.hpp"
+#include "runtime/base/range_checks.hpp"
 
 namespace weft::detail {
 namespace {

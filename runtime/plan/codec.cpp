@@ -5,10 +5,10 @@
 #include <set>
 #include <weft/version.hpp>
 
-#include "runtime/core/subprogram.hpp"
-#include "runtime/core/text.hpp"
-#include "runtime/ops/definition.hpp"
-#include "runtime/plan/data.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/ir/op_definition.hpp"
+#include "runtime/ir/subprogram.hpp"
+#include "runtime/plan/plan_data.hpp"
 
 namespace weft::detail {
 namespace {

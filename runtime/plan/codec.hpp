@@ -12,7 +12,7 @@
 #include <weft/training.hpp>
 
 #include "plan_generated.h"
-#include "runtime/core/program.hpp"
+#include "runtime/ir/program.hpp"
 
 namespace weft::detail {
 

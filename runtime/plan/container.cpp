@@ -6,7 +6,7 @@
 #include <bit>
 #include <weft/version.hpp>
 
-#include "runtime/core/file.hpp"
+#include "runtime/base/file.hpp"
 
 namespace weft::detail {
 namespace {

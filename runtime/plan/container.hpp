@@ -10,7 +10,7 @@
 #include <span>
 #include <string_view>
 
-#include "runtime/core/verify.hpp"
+#include "runtime/base/verify_flatbuffer.hpp"
 #include "runtime/plan/codec.hpp"
 
 namespace weft::detail {

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "runtime/core/subprogram.hpp"
-#include "runtime/ops/definition.hpp"
+#include "runtime/ir/op_definition.hpp"
+#include "runtime/ir/subprogram.hpp"
 
 namespace weft::detail {
 namespace {

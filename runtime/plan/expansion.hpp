@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <functional>
 
-#include "runtime/core/program.hpp"
+#include "runtime/ir/program.hpp"
 
 namespace weft::detail {
 

@@ -2,8 +2,8 @@
 
 #include <bit>
 
-#include "runtime/core/digest.hpp"
-#include "runtime/plan/data.hpp"
+#include "runtime/base/digest.hpp"
+#include "runtime/plan/plan_data.hpp"
 
 namespace weft {
 namespace {

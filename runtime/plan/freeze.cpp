@@ -8,8 +8,8 @@
 #include <map>
 #include <set>
 
-#include "runtime/core/text.hpp"
-#include "runtime/plan/data.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/plan/plan_data.hpp"
 
 namespace weft {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "runtime/data/safetensors.hpp"
 #include "runtime/data/summary.hpp"
-#include "runtime/plan/data.hpp"
+#include "runtime/plan/plan_data.hpp"
 
 namespace weft {
 

@@ -1,7 +1,7 @@
 #include "runtime/plan/plan_weights.hpp"
 
-#include "runtime/core/access.hpp"
-#include "runtime/plan/data.hpp"
+#include "runtime/plan/plan_data.hpp"
+#include "runtime/tensor/access.hpp"
 
 namespace weft::detail {
 

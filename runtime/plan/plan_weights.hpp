@@ -6,7 +6,7 @@
 #include <vector>
 #include <weft/plan.hpp>
 
-#include "runtime/core/weight_layout.hpp"
+#include "runtime/tensor/weight_layout.hpp"
 
 namespace weft::detail {
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <map>
 
-#include "runtime/autograd/usage.hpp"
-#include "runtime/core/access.hpp"
-#include "runtime/core/frame.hpp"
-#include "runtime/core/recorder.hpp"
-#include "runtime/plan/data.hpp"
+#include "runtime/autograd/usage_log.hpp"
+#include "runtime/plan/plan_data.hpp"
+#include "runtime/tensor/access.hpp"
+#include "runtime/tensor/recorder.hpp"
+#include "runtime/tensor/source_frame.hpp"
 
 namespace weft {
 namespace {

@@ -6,10 +6,10 @@
 #include <system_error>
 #include <weft/error.hpp>
 
-#include "runtime/core/digest.hpp"
-#include "runtime/core/file.hpp"
-#include "runtime/core/text.hpp"
-#include "runtime/data/input.hpp"
+#include "runtime/base/digest.hpp"
+#include "runtime/base/file.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/data/input_file.hpp"
 
 namespace weft {
 namespace {

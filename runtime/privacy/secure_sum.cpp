@@ -10,8 +10,8 @@
 #include <utility>
 #include <weft/error.hpp>
 
-#include "runtime/core/digest.hpp"
-#include "runtime/core/text.hpp"
+#include "runtime/base/digest.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/privacy/crypto.hpp"
 #include "runtime/privacy/fixed_point.hpp"
 #include "runtime/privacy/shamir.hpp"

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "runtime/autograd/report.hpp"
-#include "runtime/core/access.hpp"
-#include "runtime/core/text.hpp"
+#include "runtime/autograd/report_text.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/optim/rule.hpp"
-#include "runtime/plan/data.hpp"
+#include "runtime/plan/plan_data.hpp"
+#include "runtime/tensor/access.hpp"
 #include "runtime/train/feed.hpp"
 #include "runtime/train/trainer.hpp"
 

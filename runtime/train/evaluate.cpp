@@ -6,11 +6,11 @@
 #include <weft/ops.hpp>
 #include <weft/row_source.hpp>
 
-#include "runtime/core/access.hpp"
-#include "runtime/plan/data.hpp"
-#include "runtime/train/denominator.hpp"
+#include "runtime/plan/plan_data.hpp"
+#include "runtime/tensor/access.hpp"
 #include "runtime/train/feed.hpp"
-#include "runtime/train/figures.hpp"
+#include "runtime/train/loss_denominator.hpp"
+#include "runtime/train/metrics.hpp"
 #include "runtime/train/trainer.hpp"
 
 namespace weft {

@@ -4,7 +4,7 @@
 
 #include <weft/ops.hpp>
 
-#include "runtime/core/recorder.hpp"
+#include "runtime/tensor/recorder.hpp"
 
 namespace weft::detail {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <weft/tensor.hpp>
 
-#include "runtime/core/array.hpp"
+#include "runtime/ir/array.hpp"
 
 namespace weft::detail {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "runtime/core/interpreter.hpp"
-#include "runtime/passes/compiled.hpp"
+#include "runtime/compile/compiled.hpp"
+#include "runtime/ir/interpreter.hpp"
 
 namespace weft::detail {
 namespace {

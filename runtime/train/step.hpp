@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/core/interpreter.hpp"
+#include "runtime/ir/interpreter.hpp"
 
 namespace weft::detail {
 

@@ -7,17 +7,17 @@
 #include <weft/ops.hpp>
 
 #include "kernels/philox.hpp"
-#include "runtime/autograd/differentiate.hpp"
-#include "runtime/core/access.hpp"
-#include "runtime/core/recorder.hpp"
-#include "runtime/core/text.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/optim/rule.hpp"
-#include "runtime/plan/data.hpp"
+#include "runtime/plan/plan_data.hpp"
 #include "runtime/plan/plan_weights.hpp"
-#include "runtime/train/barrier.hpp"
-#include "runtime/train/denominator.hpp"
+#include "runtime/tensor/access.hpp"
+#include "runtime/tensor/recorder.hpp"
+#include "runtime/train/fault_barrier.hpp"
 #include "runtime/train/feed.hpp"
+#include "runtime/train/loss_denominator.hpp"
 #include "runtime/train/step.hpp"
+#include "runtime/transforms/differentiate.hpp"
 
 namespace weft {
 namespace detail {

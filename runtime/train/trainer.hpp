@@ -8,8 +8,8 @@
 #include <weft/row_source.hpp>
 #include <weft/training.hpp>
 
-#include "runtime/core/array.hpp"
-#include "runtime/train/minimum.hpp"
+#include "runtime/ir/array.hpp"
+#include "runtime/train/min_rows.hpp"
 
 namespace weft::detail {
 

@@ -4,7 +4,7 @@
 #include <future>
 #include <weft/nn.hpp>
 
-#include "actors/runtime.hpp"
+#include "actors/cluster/runtime.hpp"
 #include "tests/actors/examples.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/tensors.hpp"

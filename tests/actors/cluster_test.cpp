@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <weft/weft.hpp>
 
-#include "actors/runtime.hpp"
+#include "actors/cluster/runtime.hpp"
 #include "tests/actors/examples.hpp"
 #include "tests/actors/wire.hpp"
 #include "tests/support/errors.hpp"

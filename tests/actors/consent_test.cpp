@@ -8,7 +8,7 @@
 #include <set>
 #include <weft/weft.hpp>
 
-#include "actors/node/approval_files.hpp"
+#include "actors/node/policy/approval_files.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/jobs.hpp"
 #include "tests/support/process.hpp"

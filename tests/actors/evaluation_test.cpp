@@ -7,7 +7,7 @@
 #include <weft/functional.hpp>
 #include <weft/weft.hpp>
 
-#include "runtime/train/figures.hpp"
+#include "runtime/train/metrics.hpp"
 #include "tests/actors/examples.hpp"
 #include "tests/actors/wire.hpp"
 #include "tests/support/errors.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <weft/nn.hpp>
 
-#include "actors/driver/scheduler.hpp"
+#include "actors/coordinator/scheduler.hpp"
 #include "runtime/plan/plan_weights.hpp"
 
 namespace weft::test {

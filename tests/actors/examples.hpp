@@ -7,7 +7,7 @@
 #include <vector>
 #include <weft/federation.hpp>
 
-#include "runtime/core/array.hpp"
+#include "runtime/ir/array.hpp"
 #include "tests/support/nodes.hpp"
 
 namespace weft::test {

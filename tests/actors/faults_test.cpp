@@ -3,7 +3,7 @@
 #include <atomic>
 #include <weft/weft.hpp>
 
-#include "actors/runtime.hpp"
+#include "actors/cluster/runtime.hpp"
 #include "tests/actors/examples.hpp"
 #include "tests/actors/wire.hpp"
 #include "tests/support/errors.hpp"

@@ -4,9 +4,9 @@
 #include <weft/functional.hpp>
 #include <weft/ops.hpp>
 
-#include "actors/link/link.hpp"
+#include "actors/net/link.hpp"
 #include "messages_generated.h"
-#include "runtime/plan/data.hpp"
+#include "runtime/plan/plan_data.hpp"
 #include "tests/actors/examples.hpp"
 #include "tests/actors/wire.hpp"
 #include "tests/support/errors.hpp"

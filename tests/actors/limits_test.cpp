@@ -3,9 +3,9 @@
 #include <cstring>
 #include <weft/weft.hpp>
 
-#include "actors/core/intake.hpp"
 #include "actors/core/protocol.hpp"
-#include "runtime/core/access.hpp"
+#include "actors/core/receive_limits.hpp"
+#include "runtime/tensor/access.hpp"
 #include "tests/actors/examples.hpp"
 #include "tests/actors/wire.hpp"
 #include "tests/support/errors.hpp"

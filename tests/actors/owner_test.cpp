@@ -6,8 +6,8 @@
 #include <sstream>
 #include <weft/weft.hpp>
 
-#include "runtime/core/access.hpp"
-#include "runtime/data/raw.hpp"
+#include "runtime/data/raw_data.hpp"
+#include "runtime/tensor/access.hpp"
 #include "tests/actors/examples.hpp"
 #include "tests/actors/wire.hpp"
 #include "tests/support/errors.hpp"

@@ -4,10 +4,10 @@
 #include <weft/authority.hpp>
 #include <weft/weft.hpp>
 
-#include "actors/link/credentials.hpp"
-#include "actors/node/masking.hpp"
-#include "runtime/core/access.hpp"
-#include "runtime/privacy/summand.hpp"
+#include "actors/net/credentials.hpp"
+#include "actors/node/jobs/secure_sum_masking.hpp"
+#include "runtime/privacy/secure_sum_encoding.hpp"
+#include "runtime/tensor/access.hpp"
 #include "tests/actors/examples.hpp"
 #include "tests/actors/wire.hpp"
 #include "tests/support/errors.hpp"

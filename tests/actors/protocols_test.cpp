@@ -1,7 +1,7 @@
 // Federated rounds in the simulator.
 
-#include "actors/driver/scheduler.hpp"
-#include "actors/node/staff.hpp"
+#include "actors/coordinator/scheduler.hpp"
+#include "actors/core/actor_ids.hpp"
 #include "tests/actors/examples.hpp"
 #include "tests/actors/simulator.hpp"
 

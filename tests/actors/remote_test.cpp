@@ -6,14 +6,14 @@
 #include <weft/interceptor.hpp>
 #include <weft/nn.hpp>
 
-#include "actors/runtime.hpp"
+#include "actors/cluster/runtime.hpp"
 #include "tests/actors/examples.hpp"
 #include "tests/actors/wire.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/samples.hpp"
 #include "tests/support/tensors.hpp"
 
-#include "runtime/core/access.hpp"
+#include "runtime/tensor/access.hpp"
 
 namespace weft::test {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "actors/node/node.hpp"
-#include "runtime/core/context.hpp"
+#include "actors/node/assemble.hpp"
+#include "runtime/tensor/context.hpp"
 
 namespace weft::test {
 namespace {

@@ -10,8 +10,8 @@
 #include <weft/site.hpp>
 
 #include "actors/driver/driver.hpp"
-#include "actors/node/counters.hpp"
-#include "runtime/autograd/usage.hpp"
+#include "actors/node/jobs/counters.hpp"
+#include "runtime/autograd/usage_log.hpp"
 
 namespace weft::test {
 

@@ -6,8 +6,8 @@
 #include <set>
 #include <weft/weft.hpp>
 
-#include "runtime/core/access.hpp"
 #include "runtime/data/ids.hpp"
+#include "runtime/tensor/access.hpp"
 #include "tests/actors/examples.hpp"
 #include "tests/actors/wire.hpp"
 #include "tests/support/errors.hpp"

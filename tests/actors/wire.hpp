@@ -8,9 +8,9 @@
 #include <vector>
 #include <weft/federation.hpp>
 
-#include "actors/link/frames.hpp"
-#include "actors/link/socket.hpp"
 #include "actors/messages/message.hpp"
+#include "actors/net/frames.hpp"
+#include "actors/net/socket.hpp"
 
 namespace weft::test {
 

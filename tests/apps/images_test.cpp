@@ -12,8 +12,8 @@
 #include <weft/nn.hpp>
 #include <weft/onnx.hpp>
 
-#include "runtime/data/picture.hpp"
-#include "runtime/data/raw.hpp"
+#include "runtime/data/image.hpp"
+#include "runtime/data/raw_data.hpp"
 #include "tests/apps/workspace.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/pictures.hpp"

@@ -6,14 +6,14 @@
 #include <vector>
 #include <weft/weft.hpp>
 
-#include "runtime/autograd/differentiate.hpp"
-#include "runtime/core/access.hpp"
-#include "runtime/core/recorder.hpp"
-#include "runtime/core/subprogram.hpp"
-#include "runtime/passes/compiled.hpp"
-#include "runtime/plan/data.hpp"
+#include "runtime/compile/compiled.hpp"
+#include "runtime/ir/subprogram.hpp"
+#include "runtime/plan/plan_data.hpp"
 #include "runtime/plan/plan_weights.hpp"
-#include "runtime/privacy/private_trainer.hpp"
+#include "runtime/tensor/access.hpp"
+#include "runtime/tensor/recorder.hpp"
+#include "runtime/train/dp_sgd.hpp"
+#include "runtime/transforms/differentiate.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/nodes.hpp"
 #include "tests/support/tensors.hpp"

@@ -4,10 +4,10 @@
 #include <weft/ops.hpp>
 #include <weft/training.hpp>
 
-#include "runtime/core/access.hpp"
-#include "runtime/plan/data.hpp"
+#include "runtime/plan/plan_data.hpp"
 #include "runtime/plan/plan_weights.hpp"
-#include "runtime/privacy/private_trainer.hpp"
+#include "runtime/tensor/access.hpp"
+#include "runtime/train/dp_sgd.hpp"
 #include "runtime/train/trainer.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/tensors.hpp"

@@ -6,7 +6,7 @@
 #include <fstream>
 #include <weft/ops.hpp>
 
-#include "actors/runtime.hpp"
+#include "actors/cluster/runtime.hpp"
 #include "tests/deployment/mocks.hpp"
 
 namespace weft::test {

@@ -10,7 +10,7 @@
 #include <set>
 #include <weft/weft.hpp>
 
-#include "runtime/core/file.hpp"
+#include "runtime/base/file.hpp"
 #include "runtime/privacy/ledger.hpp"
 #include "tests/deployment/mocks.hpp"
 #include "tests/support/jobs.hpp"

@@ -10,8 +10,8 @@
 #include <weft/authority.hpp>
 #include <weft/cluster.hpp>
 
-#include "actors/link/frames.hpp"
-#include "actors/link/socket.hpp"
+#include "actors/net/frames.hpp"
+#include "actors/net/socket.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/nodes.hpp"
 

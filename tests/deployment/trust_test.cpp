@@ -10,9 +10,9 @@
 #include <weft/metrics.hpp>
 #include <weft/ops.hpp>
 
-#include "actors/link/link.hpp"
-#include "actors/link/security.hpp"
 #include "actors/messages/message.hpp"
+#include "actors/net/link.hpp"
+#include "actors/net/security.hpp"
 #include "tests/deployment/mocks.hpp"
 #include "tests/support/metrics.hpp"
 

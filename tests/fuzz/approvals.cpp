@@ -1,6 +1,6 @@
 // The files in which a site keeps its owner's approvals.
 
-#include "actors/node/approval_files.hpp"
+#include "actors/node/policy/approval_files.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace weft::fuzz {

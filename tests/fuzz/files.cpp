@@ -8,8 +8,8 @@
 #include <array>
 #include <weft/files.hpp>
 
-#include "runtime/data/picture.hpp"
-#include "runtime/data/withholding.hpp"
+#include "runtime/data/image.hpp"
+#include "runtime/data/summary_privacy.hpp"
 #include "tests/fuzz/target.hpp"
 #include "tests/support/pictures.hpp"
 

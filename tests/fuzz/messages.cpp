@@ -10,12 +10,12 @@
 #include <weft/interceptor.hpp>
 #include <weft/nn.hpp>
 
-#include "actors/core/intake.hpp"
-#include "actors/driver/rounds.hpp"
-#include "actors/link/frames.hpp"
+#include "actors/coordinator/rounds.hpp"
+#include "actors/core/receive_limits.hpp"
 #include "actors/messages/status.hpp"
-#include "runtime/core/access.hpp"
+#include "actors/net/frames.hpp"
 #include "runtime/data/summary.hpp"
+#include "runtime/tensor/access.hpp"
 #include "tests/actors/simulator.hpp"
 #include "tests/fuzz/target.hpp"
 

@@ -15,7 +15,7 @@
 #include <weft/privacy.hpp>
 
 #include "runtime/onnx/import.hpp"
-#include "runtime/onnx/notes.hpp"
+#include "runtime/onnx/torch_metadata.hpp"
 #include "runtime/privacy/ledger.hpp"
 #include "tests/fuzz/target.hpp"
 #include "tests/support/samples.hpp"

@@ -11,11 +11,11 @@
 #include <weft/log.hpp>
 #include <weft/ops.hpp>
 
-#include "kernels/cpu/entry.hpp"
-#include "runtime/autograd/usage.hpp"
-#include "runtime/core/context.hpp"
-#include "runtime/plan/data.hpp"
+#include "kernels/cpu_library.hpp"
+#include "runtime/autograd/usage_log.hpp"
 #include "runtime/plan/expansion.hpp"
+#include "runtime/plan/plan_data.hpp"
+#include "runtime/tensor/context.hpp"
 
 namespace weft::fuzz {
 namespace {

@@ -5,8 +5,8 @@
 #include <thread>
 
 #include "kernels/geometry.hpp"
+#include "kernels/memory_pool.hpp"
 #include "kernels/philox.hpp"
-#include "kernels/pool.hpp"
 #include "tests/kernels/support.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/gpu.hpp"

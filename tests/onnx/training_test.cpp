@@ -9,9 +9,9 @@
 #include <weft/files.hpp>
 #include <weft/functional.hpp>
 
-#include "runtime/core/context.hpp"
-#include "runtime/core/recorder.hpp"
-#include "runtime/onnx/notes.hpp"
+#include "runtime/onnx/torch_metadata.hpp"
+#include "runtime/tensor/context.hpp"
+#include "runtime/tensor/recorder.hpp"
 #include "tests/onnx/model.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/nodes.hpp"

@@ -6,7 +6,7 @@ target_link_libraries(ops_test PRIVATE weft_test_samples)
 set_source_files_properties(pytorch_test.cpp PROPERTIES COMPILE_DEFINITIONS
   WEFT_PYTORCH_RESULTS="${CMAKE_CURRENT_SOURCE_DIR}/pytorch.safetensors")
 
-weft_test(passes passes_test.cpp)
+weft_test(compile compile_test.cpp)
 
 find_package(ZLIB REQUIRED)
 weft_test(files dataset_test.cpp files_test.cpp holdout_test.cpp raw_data_test.cpp survey_test.cpp)

@@ -13,12 +13,12 @@
 #include <weft/ops.hpp>
 #include <weft/plan.hpp>
 
-#include "runtime/autograd/differentiate.hpp"
-#include "runtime/core/access.hpp"
-#include "runtime/core/interpreter.hpp"
-#include "runtime/core/recorder.hpp"
-#include "runtime/ops/definition.hpp"
-#include "runtime/plan/data.hpp"
+#include "runtime/ir/interpreter.hpp"
+#include "runtime/ir/op_definition.hpp"
+#include "runtime/plan/plan_data.hpp"
+#include "runtime/tensor/access.hpp"
+#include "runtime/tensor/recorder.hpp"
+#include "runtime/transforms/differentiate.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/samples.hpp"
 #include "tests/support/scratch.hpp"

@@ -7,14 +7,14 @@
 #include <weft/functional.hpp>
 #include <weft/nn.hpp>
 
-#include "runtime/autograd/differentiate.hpp"
-#include "runtime/core/access.hpp"
-#include "runtime/core/interpreter.hpp"
-#include "runtime/core/recorder.hpp"
-#include "runtime/plan/data.hpp"
+#include "runtime/ir/interpreter.hpp"
+#include "runtime/plan/plan_data.hpp"
 #include "runtime/plan/plan_weights.hpp"
-#include "runtime/privacy/private_trainer.hpp"
-#include "runtime/privacy/vectorize.hpp"
+#include "runtime/tensor/access.hpp"
+#include "runtime/tensor/recorder.hpp"
+#include "runtime/train/dp_sgd.hpp"
+#include "runtime/transforms/differentiate.hpp"
+#include "runtime/transforms/vectorize.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/samples.hpp"
 #include "tests/support/scratch.hpp"

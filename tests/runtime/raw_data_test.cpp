@@ -5,7 +5,7 @@
 #include <weft/ops.hpp>
 #include <weft/preparation.hpp>
 
-#include "runtime/data/raw.hpp"
+#include "runtime/data/raw_data.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/scratch.hpp"
 #include "tests/support/tensors.hpp"

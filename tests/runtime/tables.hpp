@@ -10,7 +10,7 @@
 #include <vector>
 #include <weft/preparation.hpp>
 
-#include "runtime/data/withholding.hpp"
+#include "runtime/data/summary_privacy.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/scratch.hpp"
 #include "tests/support/tensors.hpp"

@@ -6,7 +6,7 @@
 #include <csignal>
 #include <weft/files.hpp>
 
-#include "actors/runtime.hpp"
+#include "actors/cluster/runtime.hpp"
 
 namespace weft::test {
 namespace {

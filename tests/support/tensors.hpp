@@ -9,7 +9,7 @@
 #include <weft/log.hpp>
 #include <weft/tensor.hpp>
 
-#include "runtime/autograd/usage.hpp"
+#include "runtime/autograd/usage_log.hpp"
 
 namespace weft::test {
 

@@ -9,8 +9,8 @@
 #include <utility>
 #include <weft/ops.hpp>
 
-#include "runtime/autograd/gradients.hpp"
-#include "runtime/core/access.hpp"
+#include "runtime/autograd/gradient_state.hpp"
+#include "runtime/tensor/access.hpp"
 
 namespace weft::test {
 

@@ -13,7 +13,7 @@
 #include <weft/module.hpp>
 #include <weft/optim.hpp>
 
-#include "runtime/core/context.hpp"
+#include "runtime/tensor/context.hpp"
 #include "tests/autograd/oracle/failing_cluster.hpp"
 #include "tests/autograd/oracle/forecast.hpp"
 

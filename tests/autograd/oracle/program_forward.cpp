@@ -6,7 +6,7 @@
 #include <cmath>
 #include <weft/ops.hpp>
 
-#include "runtime/core/access.hpp"
+#include "runtime/tensor/access.hpp"
 #include "tests/autograd/oracle/program.hpp"
 
 namespace weft::test {

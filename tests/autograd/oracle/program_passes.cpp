@@ -7,8 +7,8 @@
 #include <iterator>
 #include <weft/ops.hpp>
 
-#include "runtime/autograd/gradients.hpp"
-#include "runtime/core/access.hpp"
+#include "runtime/autograd/gradient_state.hpp"
+#include "runtime/tensor/access.hpp"
 #include "tests/autograd/oracle/program.hpp"
 
 namespace weft::test {

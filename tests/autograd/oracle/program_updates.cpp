@@ -6,8 +6,8 @@
 #include <utility>
 #include <weft/ops.hpp>
 
-#include "runtime/autograd/watcher.hpp"
-#include "runtime/core/access.hpp"
+#include "runtime/autograd/observers.hpp"
+#include "runtime/tensor/access.hpp"
 #include "tests/autograd/oracle/program.hpp"
 
 namespace weft::test {

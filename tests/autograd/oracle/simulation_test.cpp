@@ -9,8 +9,8 @@
 #include <weft/ops.hpp>
 #include <weft/optim.hpp>
 
-#include "actors/node/exchange.hpp"
-#include "actors/node/staff.hpp"
+#include "actors/core/actor_ids.hpp"
+#include "actors/node/remote_ops/tensor_exchange.hpp"
 #include "tests/actors/simulator.hpp"
 #include "tests/autograd/oracle/trial.hpp"
 #include "tests/support/errors.hpp"

@@ -1,0 +1,532 @@
+#include "actors/caf/brokers.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#include <caf/actor_system.hpp>
+#include <caf/io/middleman.hpp>
+#include <caf/io/typed_broker.hpp>
+#include <caf/send.hpp>
+#include <caf/typed_actor.hpp>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <utility>
+
+#include "actors/caf/link_metrics.hpp"
+#include "actors/caf/signals.hpp"
+#include "actors/core/receive_limits.hpp"
+#include "runtime/base/text.hpp"
+
+namespace weft::actors {
+
+/// Once it is made, only the thread that serves the sockets changes it. All brokers run there.
+struct Network::Shared {
+  caf::actor_system& system;
+  LinkLimits limits;
+  std::shared_ptr<ByteCounters> bytes;
+  std::size_t max_brokers;
+  std::map<caf::actor_id, caf::actor> brokers;
+  std::set<caf::actor_id>
+      strangers;                   ///< Accepted, and not through the handshake. The oldest first.
+  std::set<std::string> refusals;  ///< That have been warned of lately.
+  /// By a node's name and its peer's. An entry lasts while a link or a message counts in it.
+  std::map<std::pair<std::string, std::string>, std::weak_ptr<Intake::Backlog>> work_backlogs;
+  bool closing = false;
+
+  template <class Broker, class... Args>
+  void spawn(Args&&... args) {
+    caf::actor_config config(&system.middleman().backend());
+    system.spawn_class<Broker, caf::no_spawn_options>(config, std::forward<Args>(args)...);
+    untie_thread();
+  }
+
+  void enrol(caf::abstract_actor& broker) {
+    const auto handle = caf::actor_cast<caf::actor>(&broker);
+    brokers.emplace(broker.id(), handle);
+    if (closing) dismiss(handle);
+  }
+
+  std::shared_ptr<Intake> make_intake(const Station& station, const Identity& peer) {
+    const Identity& self = station.party->identity();
+    if (self.role == Role::driver) return std::make_shared<Intake>(peer.role);
+    std::erase_if(work_backlogs, [](const auto& entry) { return entry.second.expired(); });
+    std::weak_ptr<Intake::Backlog>& entry = work_backlogs[{self.name, peer.name}];
+    std::shared_ptr<Intake::Backlog> work = entry.lock();
+    if (!work) entry = work = std::make_shared<Intake::Backlog>(0);
+    return std::make_shared<Intake>(peer.role, station.quota, std::move(work));
+  }
+
+  /// Whether there is room for one more connection, if need be at the cost of the oldest stranger.
+  bool make_room() {
+    if (brokers.size() < max_brokers && strangers.size() < max_handshakes) return true;
+    if (strangers.empty()) return false;
+    caf::anon_send(brokers.at(strangers.extract(strangers.begin()).value()),
+                   Close{"too many connections wait for their handshake"});
+    return true;
+  }
+
+  /// A refused site keeps dialling, and would otherwise fill the log.
+  bool is_news(const std::string& address, const std::string& reason) {
+    constexpr std::size_t remembered = 256;
+    if (refusals.size() == remembered) refusals.clear();
+    return refusals.insert(address.substr(0, address.rfind(':') + 1) + reason).second;
+  }
+
+  static void dismiss(const caf::actor& broker) {
+    caf::anon_send(broker, Close{"the cluster was destroyed"});
+  }
+};
+
+namespace {
+
+namespace io = caf::io;
+
+/// How long a closing link may take to get its goodbye out.
+constexpr Duration linger{200};
+/// How often a site that waits for its name looks whether the holder has answered.
+constexpr Duration name_check_interval{10};
+/// CAF clears its read buffer for every read, so the buffer is large only while much is due.
+constexpr std::size_t small_read = std::size_t{4} << 10;
+constexpr std::size_t large_read = std::size_t{256} << 10;
+
+/// Not "now": a broker inherits that name from CAF, which declares it and never defines it.
+Time steady_now() {
+  return std::chrono::steady_clock::now();
+}
+
+/// Raises the soft limit on open files, which is usually 1024, and returns it.
+rlim_t raise_open_file_limit() {
+  // A link may come with other descriptors, such as the pipe to a simulated site.
+  constexpr rlim_t wanted = 16384;
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  const rlimit raised{std::max(files.rlim_cur, std::min(wanted, files.rlim_max)), files.rlim_max};
+  return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : files.rlim_cur;
+}
+
+/// Stays clear of the process's limit on descriptors, at which CAF's listener would spin.
+std::size_t connection_limit(rlim_t open_files) {
+  constexpr rlim_t most = 4096;
+  constexpr rlim_t spare = 64;
+  return std::clamp(open_files, spare + 2, most + spare) - spare;
+}
+
+monitoring::Series& refused_links() {
+  return series(monitoring::Metric::refusals, "link");
+}
+
+using LinkHandle = io::connection_handler::extend<caf::reacts_to<io::data_transferred_msg>,
+                                                  caf::reacts_to<Delivery>, caf::reacts_to<Wake>,
+                                                  caf::reacts_to<Probe>, caf::reacts_to<Close>>;
+
+/// A party's way to a link's broker. A thread may still hold it when CAF is gone, so the broker
+/// cuts it off before it ends.
+class LinkConnection final : public Connection {
+ public:
+  /// An observer's has no intake.
+  LinkConnection(LinkHandle broker, std::string address, std::shared_ptr<Intake> intake)
+      : address_(std::move(address)), intake_(std::move(intake)), broker_(std::move(broker)) {}
+
+  void send(Packet packet) override {
+    if (intake_) intake_->sending(packet);
+    tell(Delivery{itself, std::move(packet)});
+  }
+  void close(const std::string& reason) override { tell(Close{reason}); }
+  std::shared_ptr<Intake> intake() const override { return intake_; }
+
+  const std::string& address() const { return address_; }
+  /// These three are only for the thread that serves the sockets.
+  void probe() { tell(Probe{}); }
+  void count_read() { ++reads_; }
+  std::uint64_t reads() const { return reads_; }
+
+  void cut() {
+    const std::lock_guard lock(mutex_);
+    broker_ = nullptr;
+  }
+
+ private:
+  template <class Signal>
+  void tell(Signal signal) {
+    const std::lock_guard lock(mutex_);
+    if (broker_) caf::anon_send(broker_, std::move(signal));
+  }
+
+  const std::string address_;
+  const std::shared_ptr<Intake> intake_;
+  std::uint64_t reads_ = 0;
+  std::mutex mutex_;
+  LinkHandle broker_;
+};
+
+/// Gives a Link its socket, its clock and its party.
+class LinkBroker final : public LinkHandle::broker_base {
+ public:
+  /// For a connection that was accepted, the call has only a station.
+  LinkBroker(caf::actor_config& config, std::shared_ptr<Network::Shared> shared, LinkRequest call,
+             Socket socket, std::unique_ptr<TlsSession> tls)
+      : LinkHandle::broker_base(config),
+        shared_(std::move(shared)),
+        call_(std::move(call)),
+        party_(*call_.station->party),
+        dialled_(call_.done != nullptr),
+        address_(dialled_ ? call_.address.where() : socket.remote_address()),
+        label_(address_),
+        socket_(std::move(socket)),
+        link_(std::make_unique<Link>(party_.identity(), shared_->limits, steady_now(),
+                                     std::move(tls))) {}
+
+  behavior_type make_behavior() override {
+    shared_->enrol(*this);
+    if (!dialled_) shared_->strangers.insert(id());
+    scribe_ = backend().new_scribe(socket_.release());
+    add_scribe(scribe_);
+    scribe_->ack_writes(true);
+    scribe_->configure_read(io::receive_policy::at_most(small_read));
+    step([] {});
+
+    return {
+        [this](const io::new_data_msg& data) {
+          shared_->bytes->received += data.buf.size();
+          metrics_.received(data.buf.size());
+          if (connection_) connection_->count_read();
+          step([&] { read(data.buf); });
+        },
+        [this](const io::connection_closed_msg&) { closed_by_peer(); },
+        [this](const io::data_transferred_msg& transfer) {
+          count_sent(transfer.written);
+          unsent_ = transfer.remaining;
+          step([] {});
+        },
+        [this](Delivery& delivery) { step([&] { link_->send(std::move(delivery.packet)); }); },
+        [this](const Wake& wake) {
+          alarm_.rang(wake);
+          // An idle link need not keep the buffer of its last transfer.
+          if (unsent_ == 0) scribe_->wr_buf().shrink_to_fit();
+          step([&] {
+            link_->check(steady_now());
+            if (name_check_) claim_name();
+            warn_of_expiry();
+          });
+        },
+        [this](const Probe&) { step([&] { link_->probe(); }); },
+        [this](const Close& close) { step([&] { leave(close.reason, LogLevel::info); }); },
+    };
+  }
+
+ private:
+  /// A site waits to join while the link that has its name is probed.
+  struct NameCheck {
+    std::shared_ptr<LinkConnection> holder;
+    std::uint64_t reads = 0;  ///< Of that link, before the probe.
+    Time until;
+  };
+
+  /// Runs `action` unless the link is closing, then writes what may be written.
+  template <class Action>
+  void step(const Action& action) {
+    try {
+      if (link_) action();
+      const auto append = [&](std::vector<char>& out) { link_->write(out, unsent_, steady_now()); };
+      // The link must hear that the socket has taken its bytes.
+      if (link_ && write(append)) write(append);
+    } catch (const std::exception& error) {
+      leave(error.what(), LogLevel::warning);
+    }
+    metrics_.queued(unsent_ + (link_ ? link_->backlog() : 0));
+    if (link_) {
+      alarm_.set(*this, name_check_ ? steady_now() + name_check_interval : link_->next_deadline());
+    } else if (unsent_ > 0 && steady_now() < linger_until_) {
+      alarm_.set(*this, linger_until_);
+    } else {
+      finish();
+    }
+  }
+
+  /// Returns whether any bytes have left already.
+  template <class Append>
+  bool write(const Append& append) {
+    std::vector<char>& out = scribe_->wr_buf();
+    const std::size_t before = out.size();
+    append(out);
+    const std::size_t added = out.size() - before;
+    ssize_t sent = 0;
+    // CAF would first ask epoll whether the socket has room, which an idle one has.
+    if (unsent_ == 0 && added > 0 && added < Link::window_bytes) {
+      sent = std::max<ssize_t>(::send(descriptor(), out.data(), added, MSG_NOSIGNAL), 0);
+      out.erase(out.begin(), out.begin() + sent);
+      count_sent(sent);
+    }
+    unsent_ += added - sent;
+    scribe_->flush();
+    return sent > 0;
+  }
+
+  void count_sent(std::uint64_t bytes) {
+    shared_->bytes->sent += bytes;
+    metrics_.sent(bytes);
+  }
+
+  int descriptor() const { return static_cast<int>(scribe_->hdl().id()); }
+
+  void read(std::span<const char> bytes) {
+    while (auto item = link_->read(bytes, steady_now())) {
+      if (auto* packet = std::get_if<Packet>(&*item)) {
+        if (!packet->refusal.empty()) report_refusal(packet->refusal);
+        party_.arrive(peer_, std::move(*packet));
+      } else if (const auto* hello = std::get_if<Hello>(&*item)) {
+        welcome(hello->identity);
+      } else {
+        drop("it hung up: " + std::get<Goodbye>(*item).reason, LogLevel::info);
+        return;
+      }
+    }
+    const auto due = std::clamp<std::uint64_t>(link_->reader().expected(), small_read, large_read);
+    scribe_->configure_read(io::receive_policy::at_most(due));
+  }
+
+  void welcome(const Identity& identity) {
+    check_role(identity);
+    check_answerer(call_.address, identity);
+    label_ = fmt::format("{} at {}", identity.name, address_);
+    const bool observes = identity.role == Role::observer;
+    const auto intake = observes ? nullptr : shared_->make_intake(*call_.station, identity);
+    link_->set_intake(intake);
+    connection_ =
+        std::make_shared<LinkConnection>(caf::actor_cast<LinkHandle>(this), address_, intake);
+    // An observer stays a stranger, and so cannot take a site's place.
+    if (observes) return call_.station->report(identity, connection_);
+
+    identity_ = identity;
+    !dialled_&& party_.identity().role == Role::driver ? claim_name() : attach();
+  }
+
+  void attach() {
+    name_check_.reset();
+    shared_->strangers.erase(id());
+    peer_ = party_.attach(identity_, connection_);
+    metrics_.greeted(identity_.name);
+    warn_of_expiry();
+    const Handshake result{peer_, identity_, {}, address_, dialled_};
+    if (call_.station->joined) call_.station->joined(result);
+    if (call_.done) std::exchange(call_.done, {})(result);
+  }
+
+  void check_role(const Identity& identity) const {
+    if (identity.role == Role::driver && party_.identity().role == Role::driver) {
+      throw Error("both ends are drivers, and neither is a node");
+    }
+    if (dialled_ && identity.role != call_.role) {
+      throw Error(fmt::format("{} is not a {}", identity.name,
+                              call_.role == Role::driver ? "coordinator" : "site"));
+    }
+  }
+
+  /// Attaches a site that has dialled, unless another link has its name and answers a probe. One
+  /// that does not is replaced: a site often knows before its driver that their link is dead.
+  /// Called again until it has decided.
+  void claim_name() {
+    const std::string& name = identity_.name;
+    const Peer earlier = party_.linked_node(name).value_or(itself);
+    const auto holder = std::dynamic_pointer_cast<LinkConnection>(party_.connection(earlier));
+    if (!holder) return attach();
+    if (!name_check_ || name_check_->holder != holder) {
+      name_check_ = {holder, holder->reads(), steady_now() + Network::probe_timeout};
+      holder->probe();
+    } else if (holder->reads() > name_check_->reads) {
+      throw Error(
+          fmt::format("there is already a site named \"{}\", at {}, and it still answers; each "
+                      "site needs a name of its own",
+                      name, holder->address()));
+    } else if (steady_now() >= name_check_->until) {
+      const std::string reason = fmt::format("{} has joined again, from {}", name, address_);
+      warn(reason);
+      party_.detach(earlier, reason);
+      attach();
+    }
+  }
+
+  void warn(const std::string& text) const {
+    detail::log(LogLevel::warning, fmt::format("{}: {}", party_.identity().name, text));
+  }
+
+  /// Of the peer's certificate. Once a day, however often the peer returns.
+  void warn_of_expiry() {
+    const std::optional<std::string> warning = expiry_warning(identity_);
+    if (std::exchange(expiry_warning_, warning) == warning || !warning) return;
+    if (shared_->is_news({}, *warning)) warn(*warning);
+  }
+
+  /// A node's store reports and answers each one. A driver may have no actor for the conversation.
+  void report_refusal(const std::string& reason) {
+    if (party_.identity().role != Role::driver) return;
+    series(monitoring::Metric::refusals, "message").add(1);
+    if (!std::exchange(has_refused_, true))
+      warn(fmt::format("refused a message from {}: {}", label_, reason));
+  }
+
+  void closed_by_peer() {
+    if (link_ && link_->reader().midway()) {
+      drop("the connection closed in the middle of a message", LogLevel::warning);
+    } else if (link_) {
+      drop(peer_ == itself ? "the connection closed before the handshake" : "the connection closed",
+           LogLevel::info);
+    }
+    finish();
+  }
+
+  /// Drops the link, and tells the peer why if it still reads.
+  void leave(const std::string& reason, LogLevel level) {
+    if (!link_) return;
+    write([&](std::vector<char>& out) { link_->write_farewell(out, reason); });
+    drop(reason, level);
+    linger_until_ = steady_now() + linger;
+  }
+
+  /// Ends the link for its party. What still waited to be sent is dropped.
+  void drop(const std::string& reason, LogLevel level) {
+    link_.reset();
+    name_check_.reset();
+    shared_->strangers.erase(id());
+    if (connection_) connection_->cut();
+    if (peer_ != itself) party_.detach(peer_, reason);
+    if (call_.done) {
+      std::exchange(call_.done,
+                    {})({.failure = fmt::format("cannot connect to {}: {}", address_, reason)});
+    } else if (call_.ended) {
+      call_.ended(reason);
+    } else {
+      if (peer_ == itself && level == LogLevel::warning) refused_links().add(1);
+      const bool repeated = peer_ == itself && !shared_->is_news(address_, reason);
+      detail::log(
+          repeated ? LogLevel::info : level,
+          fmt::format("{}: dropped the link to {}: {}", party_.identity().name, label_, reason));
+    }
+  }
+
+  void finish() {
+    // Otherwise CAF would wait for ever to write to a peer that has stopped reading.
+    shutdown(descriptor(), SHUT_RDWR);
+    metrics_.end();
+    shared_->brokers.erase(id());
+    // The broker's own table, or the event that is being handled, still holds the scribe.
+    scribe_.reset();
+    quit();
+  }
+
+  std::shared_ptr<Network::Shared> shared_;
+  LinkRequest call_;
+  Party& party_;
+  bool dialled_;
+  std::string address_;
+  std::string label_;  ///< The peer, for the log.
+  Socket socket_;
+  std::unique_ptr<Link> link_;  ///< Null once it is closing.
+
+  io::scribe_ptr scribe_;
+  std::shared_ptr<LinkConnection> connection_;
+  Identity identity_;  ///< The peer's, from its hello.
+  std::optional<NameCheck> name_check_;
+  Peer peer_ = itself;
+  std::optional<std::string> expiry_warning_;
+  bool has_refused_ = false;
+  std::size_t unsent_ = 0;
+  Time linger_until_ = Time::min();
+  Alarm alarm_;
+  LinkMetrics metrics_;
+};
+
+using ListenerHandle = io::accept_handler::extend<caf::reacts_to<Close>>;
+
+class ListenerBroker final : public ListenerHandle::broker_base {
+ public:
+  ListenerBroker(caf::actor_config& config, std::shared_ptr<Network::Shared> shared,
+                 std::shared_ptr<const Station> station, Socket socket)
+      : ListenerHandle::broker_base(config),
+        shared_(std::move(shared)),
+        station_(std::move(station)),
+        socket_(std::move(socket)) {}
+
+  behavior_type make_behavior() override {
+    shared_->enrol(*this);
+    add_doorman(backend().new_doorman(socket_.release()));
+    refused_links();  // From 0, or Prometheus would see no rise in the first.
+    return {
+        [this](const io::new_connection_msg& connection) { admit(connection.handle); },
+        [this](const io::acceptor_closed_msg&) {
+          detail::log(LogLevel::error, owner() + ": the listening socket failed");
+          finish();
+        },
+        [this](const Close&) { finish(); },
+    };
+  }
+
+ private:
+  void admit(io::connection_handle handle) {
+    // CAF has wrapped the socket already. The link gets a copy, to wrap as it does one that
+    // dialled.
+    const io::scribe_ptr accepted = take(handle);
+    Socket socket(fcntl(static_cast<int>(handle.id()), F_DUPFD_CLOEXEC, 0));
+    try {
+      if (socket.descriptor() >= 0) socket.check_user();
+      if (socket.descriptor() < 0 || !shared_->make_room()) {
+        throw Error(fmt::format("too many connections: the limit is {}", shared_->max_brokers));
+      }
+    } catch (const Error& error) {
+      return turn_away(static_cast<int>(handle.id()), error.what());
+    }
+    try {
+      shared_->spawn<LinkBroker>(shared_, LinkRequest{station_}, std::move(socket),
+                                 station_->security.open(TlsSession::Side::accepted));
+    } catch (const std::exception& error) {
+      detail::log(LogLevel::error, fmt::format("{}: {}", owner(), error.what()));
+    }
+  }
+
+  const std::string& owner() const { return station_->party->identity().name; }
+
+  void turn_away(int descriptor, const std::string& reason) const {
+    detail::log(LogLevel::warning, fmt::format("{}: {}", owner(), reason));
+    refused_links().add(1);
+    std::vector<char> goodbye;
+    write_goodbye(goodbye, reason);
+    ::send(descriptor, goodbye.data(), goodbye.size(), MSG_NOSIGNAL);
+  }
+
+  void finish() {
+    shared_->brokers.erase(id());
+    quit();
+  }
+
+  std::shared_ptr<Network::Shared> shared_;
+  std::shared_ptr<const Station> station_;
+  Socket socket_;
+};
+
+}  // namespace
+
+Network::Network(System& system, LinkLimits limits, std::shared_ptr<ByteCounters> bytes)
+    : shared_(std::make_shared<Shared>(Shared{system.messaging(), limits, std::move(bytes),
+                                              connection_limit(raise_open_file_limit())})) {}
+
+Network::~Network() {
+  shared_->system.middleman().backend().post([shared = shared_] {
+    shared->closing = true;
+    for (const auto& [id, broker] : shared->brokers) Shared::dismiss(broker);
+  });
+}
+
+void Network::accept(std::shared_ptr<const Station> station, Socket socket) {
+  shared_->spawn<ListenerBroker>(shared_, std::move(station), std::move(socket));
+}
+
+void Network::open(LinkRequest call, Socket socket) {
+  auto tls = call.station->security.open(TlsSession::Side::dialled, call.address.host);
+  shared_->spawn<LinkBroker>(shared_, std::move(call), std::move(socket), std::move(tls));
+}
+
+}  // namespace weft::actors

@@ -1,0 +1,208 @@
+#include "actors/caf/system.hpp"
+
+#include <atomic>
+#include <caf/actor_system.hpp>
+#include <caf/actor_system_config.hpp>
+#include <caf/io/middleman.hpp>
+#include <caf/scheduler/abstract_coordinator.hpp>
+#include <caf/send.hpp>
+#include <caf/typed_event_based_actor.hpp>
+#include <thread>
+#include <utility>
+
+#include "actors/caf/signals.hpp"
+#include "monitoring/instruments.hpp"
+
+namespace weft::actors {
+namespace {
+
+constexpr int messaging_threads = 2;
+
+using HostHandle =
+    caf::typed_actor<caf::reacts_to<Delivery>, caf::reacts_to<Wake>, caf::reacts_to<Close>>;
+
+bool is_socket_thread(const caf::io::network::multiplexer& sockets) {
+  return std::this_thread::get_id() == sockets.thread_id();
+}
+
+/// The CAF actor around any protocol.
+class Host final : public HostHandle::base {
+ public:
+  Host(caf::actor_config& config, std::unique_ptr<Actor> actor, Lane lane,
+       const caf::io::network::multiplexer* sockets)
+      : HostHandle::base(config),
+        queued(series(monitoring::Metric::queued_messages,
+                      lane == Lane::compute ? "compute" : "messaging")),
+        actor_(std::move(actor)),
+        sockets_(*sockets) {}
+
+  behavior_type make_behavior() override {
+    return {
+        [this](Delivery& delivery) {
+          queued.add(-1);
+          if (!delivery.is_brief) --lengthy;
+          actor_->deliver(delivery.from, std::move(delivery.packet));
+          alarm_.set(*this, actor_->next_deadline());
+        },
+        [this](const Wake& wake) {
+          alarm_.rang(wake);
+          // A tick may take long. If it is left out, the alarm rings again at once.
+          if (!is_socket_thread(sockets_)) actor_->tick();
+          alarm_.set(*this, actor_->next_deadline());
+        },
+        [this](const Close& close) {
+          actor_->stop(close.reason);
+          actor_.reset();
+          quit();
+        },
+    };
+  }
+
+  monitoring::Series& queued;
+  std::atomic<int> lengthy = 0;  ///< The messages in its mailbox that are not known to be brief.
+
+ private:
+  std::unique_ptr<Actor> actor_;
+  const caf::io::network::multiplexer& sockets_;
+  Alarm alarm_;
+};
+
+/// Lets an idle actor take a brief message on the thread that serves the sockets, if that thread
+/// has sent it. Waking another thread, and being woken by it, would take longer than the work. CAF
+/// looks at the sockets between any two errands.
+class Errands final : public caf::execution_unit {
+ public:
+  explicit Errands(caf::actor_system& messaging)
+      : caf::execution_unit(&messaging), sockets(messaging.middleman().backend()) {}
+
+  void exec_later(caf::resumable* job) override {
+    sockets.post([this, job] { run(static_cast<Host&>(*job)); });
+  }
+
+  caf::io::network::multiplexer& sockets;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  /// After an errand the next is seldom far, and a core that has gone to sleep is slow to wake.
+  static constexpr Duration vigil{1};
+  /// If yielding takes so long, other programs want the core, and sleepers would be served sooner.
+  static constexpr Duration crowded{2};
+  static constexpr Duration rest_if_crowded{50};
+
+  void run(Host& host) {
+    caf::resumable* const job = &host;
+    if (host.lengthy > 0) return host.home_system().scheduler().enqueue(job);
+    if (job->resume(host.home_system().dummy_execution_unit(), 1) == caf::resumable::resume_later) {
+      exec_later(job);
+    } else {
+      intrusive_ptr_release(job);
+    }
+    last_errand_ = Clock::now();
+    quiet_turns_ = 0;
+    if (last_errand_ > resting_until_ && !std::exchange(is_watching_, true)) watch();
+  }
+
+  /// While anything is posted, CAF polls the sockets and does not wait for them.
+  void watch() {
+    sockets.post([this] {
+      const Time before = Clock::now();
+      // What an errand has sent leaves in the turn after it.
+      if (++quiet_turns_ > 2) std::this_thread::yield();
+      const Time now = Clock::now();
+      if (now - before > crowded) resting_until_ = now + rest_if_crowded;
+      is_watching_ = now < last_errand_ + vigil;
+      if (is_watching_) watch();
+    });
+  }
+
+  Time last_errand_;
+  Time resting_until_;
+  int quiet_turns_ = 0;
+  bool is_watching_ = false;
+};
+
+class HostMailbox final : public Mailbox {
+ public:
+  HostMailbox(HostHandle handle, Errands& errands)
+      : handle_(std::move(handle)), host_(*caf::actor_cast<Host*>(handle_)), errands_(errands) {}
+
+  // Without an execution unit, the receiver runs on its own system, whichever thread sends.
+  void post(Peer from, Packet packet) override {
+    const bool brief = is_socket_thread(errands_.sockets) && is_brief(packet);
+    if (!brief) ++host_.lengthy;
+    host_.queued.add(1);
+    host_.enqueue(caf::make_mailbox_element(nullptr, caf::make_message_id(), {},
+                                            Delivery{from, std::move(packet), brief}),
+                  brief ? &errands_ : nullptr);
+  }
+
+  void close(const std::string& reason) override {
+    ++host_.lengthy;
+    caf::anon_send(handle_, Close{reason});
+  }
+
+ private:
+  HostHandle handle_;
+  Host& host_;
+  Errands& errands_;
+};
+
+/// Never parsed, so CAF reads neither its configuration file nor the command line.
+struct Config : caf::actor_system_config {
+  Config(Lane lane, int threads) {
+    // Work stealing polls while it is idle, and answers more slowly.
+    set("scheduler.policy", caf::atom("sharing"));
+    set("scheduler.max-threads", threads);
+    set("logger.verbosity", caf::atom("quiet"));
+    if (lane == Lane::compute) {
+      // Nodes take turns at the threads.
+      set("scheduler.max-throughput", 1);
+    } else {
+      load<caf::io::middleman>();
+      set("middleman.workers", 0);
+    }
+  }
+};
+
+}  // namespace
+
+struct System::Lanes {
+  explicit Lanes(int threads) : compute_config(Lane::compute, threads) {
+    errands.emplace(messaging);
+  }
+
+  Config messaging_config{Lane::messaging, messaging_threads};
+  Config compute_config;
+  std::optional<Errands> errands;  ///< It must outlast the actors of both.
+  caf::actor_system messaging{messaging_config};
+  caf::actor_system compute{compute_config};
+};
+
+System::System(int compute_threads) : lanes_(std::make_unique<Lanes>(compute_threads)) {
+  untie_thread();
+}
+
+System::~System() = default;
+
+Time System::now() const {
+  return std::chrono::steady_clock::now();
+}
+
+caf::actor_system& System::messaging() {
+  return lanes_->messaging;
+}
+
+std::unique_ptr<Mailbox> System::host(std::unique_ptr<Actor> actor, Lane lane) {
+  caf::actor_system& system = lane == Lane::compute ? lanes_->compute : lanes_->messaging;
+  HostHandle host =
+      system.spawn<Host, caf::lazy_init>(std::move(actor), lane, &lanes_->errands->sockets);
+  untie_thread();
+  return std::make_unique<HostMailbox>(std::move(host), *lanes_->errands);
+}
+
+void untie_thread() {
+  caf::logger::set_current_actor_system(nullptr);
+}
+
+}  // namespace weft::actors

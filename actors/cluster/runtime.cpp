@@ -1,0 +1,317 @@
+#include "actors/cluster/runtime.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <future>
+#include <optional>
+#include <weft/threads.hpp>
+
+#include "actors/driver/status_reporter.hpp"
+#include "actors/messages/status.hpp"
+#include "actors/net/certificate_watch.hpp"
+#include "actors/node/assemble.hpp"
+#include "actors/node/policy/quota.hpp"
+#include "actors/node/policy/site_catalog.hpp"
+#include "actors/node/serving/served_files.hpp"
+#include "runtime/base/file.hpp"
+
+namespace weft::actors {
+namespace {
+
+constexpr const char* destroyed = "the cluster was destroyed";
+constexpr int max_threads = 4096;
+
+Duration positive(Duration timeout, std::string_view name) {
+  if (timeout <= Duration::zero()) {
+    throw Error(fmt::format("{} must be positive, not {} ms", name, timeout.count()));
+  }
+  return std::min(timeout, for_ever);
+}
+
+/// What a node tells an observer. A dataset that is only for some drivers is shown only to them.
+auto make_report(const SiteConfig& config, const SiteState& site, const Security& security,
+                 Time started) {
+  const SiteStatus self{
+      .name = config.name, .address = site.address, .device = to_string(config.device)};
+  std::map<std::string, std::vector<std::string>> datasets;
+  for (const auto& [name, dataset] : config.datasets) datasets[name] = dataset.allow;
+  return [self, datasets, party = site.party, security, started](
+             const Identity& who, const std::shared_ptr<Connection>& observer) {
+    Status status{.name = self.name,
+                  .sites = {self},
+                  .drivers = party->drivers(),
+                  .certificate_expiry = security.certificate_expiry()};
+    status.sites[0].seconds = seconds(std::chrono::steady_clock::now() - started);
+    for (const auto& [name, allow] : datasets) {
+      if (lets_in(allow, who.name)) {
+        status.sites[0].datasets.push_back(name);
+      }
+    }
+    observer->send(pack_status(status));
+  };
+}
+
+/// The link discards a message that is over the quota, and with it a whole batch of steps. A batch
+/// may hold many small tensors, so the link leaves a small quota to the store, which refuses each.
+std::uint64_t link_quota(const Limits& limits) {
+  constexpr std::uint64_t least = std::uint64_t{64} << 20;
+  return std::max(checked(limits).driver_bytes, least);
+}
+
+/// Weft 0.1 left a site's state readable by others. The folder may also hold files that are not
+/// Weft's, which keep their modes.
+void make_state_private(const SiteConfig& config) {
+  if (config.state_dir.empty()) return;
+  detail::make_private_folder(config.state_dir);
+  for (const char* name : {"audit.jsonl", "unapproved.txt", "jobs", "privacy"}) {
+    detail::make_private(config.state_dir / name);
+  }
+  for (const auto& [name, model] : config.models) {
+    ServedFiles(config.state_dir, name).make_private();
+  }
+}
+
+/// The call with which a site joins, still without its station.
+std::optional<LinkRequest> plan_joining(const SiteConfig& config, const Security& security) {
+  if (config.join.empty() && !config.proxy.empty()) throw Error("a proxy is of use only with join");
+  if (config.join.empty()) return {};
+  LinkRequest call{.address = security.parse("join", config.join), .role = Role::driver};
+  if (!config.proxy.empty()) {
+    call.proxy = Proxy::parse(config.proxy);
+    security.allow("use the proxy", call.proxy->address);
+  }
+  return call;
+}
+
+/// Whether all the node's drivers are on this machine, and so can reach its loopback themselves.
+bool has_only_local_drivers(const SiteConfig& config) {
+  const auto is_local = [](const std::string& address) {
+    return address.empty() || Address::parse("use", address).is_loopback();
+  };
+  return config.proxy.empty() && is_local(config.listen) && is_local(config.join);
+}
+
+}  // namespace
+
+ClusterOptions checked(ClusterOptions options) {
+  if (options.threads < 0 || options.threads > max_threads) {
+    throw Error(fmt::format("threads must be from 0 to {}, not {}", max_threads, options.threads));
+  }
+  if (options.threads == 0) options.threads = available_cores();
+  options.connect_timeout = positive(options.connect_timeout, "connect_timeout");
+  options.heartbeat_timeout = positive(options.heartbeat_timeout, "heartbeat_timeout");
+  options.request_timeout = positive(options.request_timeout, "request_timeout");
+  if (options.max_backlog == 0) throw Error("max_backlog must be positive");
+  return options;
+}
+
+Runtime::Runtime(const ClusterOptions& options)
+    : options_(checked(options)),
+      bytes_(std::make_shared<ByteCounters>()),
+      home_(make_home()),
+      system_(std::make_unique<System>(options_.threads)),
+      network_(std::make_unique<Network>(
+          *system_,
+          LinkLimits{options_.connect_timeout, options_.heartbeat_timeout, options_.max_backlog},
+          bytes_)),
+      dialler_(std::make_unique<Dialler>(*network_, options_.connect_timeout)),
+      driver_(home(), *this, {options_.connect_timeout, options_.request_timeout}) {
+  watch_certificate(*home_);
+}
+
+std::shared_ptr<const Station> Runtime::make_home() {
+  const Security security(options_.tls, options_.insecure);
+  const auto lose = [this](Peer peer, const Identity& node, const std::string& reason) {
+    roster_.lose(node.name, peer, reason, now());
+  };
+  const auto report = [this, security](const Identity& /*who*/,
+                                       std::shared_ptr<Connection> observer) {
+    const ActorId id = home()->new_actor();
+    Status own{.name = home()->identity().name,
+               .certificate_expiry = security.certificate_expiry()};
+    start(home(), id,
+          std::make_unique<Reporter>(id, std::move(own), roster_, board_, std::move(observer)),
+          Lane::messaging);
+    home()->post(id, pack(id, Nudge{}));
+  };
+  const auto joined = [this](const Handshake& node) {
+    // Only an address that was dialled is one that other nodes could dial too.
+    enrol({node.peer, node.identity.name, node.dialled ? node.address : ""}, node, {});
+  };
+  const Identity identity = security.identify(options_.name, Role::driver, "home");
+  return std::make_shared<Station>(
+      Station{std::make_shared<Party>(identity, lose), security, report, joined});
+}
+
+std::pair<SiteState, Peer> Runtime::start_node(SiteConfig config, bool driven) {
+  const Security security(config.tls, config.insecure);
+  config.name = security.identify(config.name, Role::node).name;
+  std::optional<LinkRequest> joining = plan_joining(config, security);
+  std::set<std::string> peers;
+  for (const std::string& peer : config.peers) peers.insert(security.parse("dial", peer).where());
+  std::optional<Socket> listener;
+  if (!config.listen.empty()) {
+    security.parse("listen on", config.listen);
+    listener = Socket::listen(config.listen);
+  }
+
+  const auto lock = lock_running();
+  if (nodes_.contains(config.name)) {
+    throw Error(fmt::format("there is already a node named \"{}\"", config.name));
+  }
+  const auto counters = std::make_shared<NodeCounters>();
+  const auto [node, stock] = assemble_node(config, counters, *this, security.credentials());
+  try {
+    make_state_private(config);
+    SiteState site{listener ? listener->local_address() : "", counters, node, stock};
+    const auto station = std::make_shared<Station>(Station{
+        node, security, make_report(config, site, security, now()), {}, link_quota(config.limits)});
+    watch_certificate(*station);
+    const Peer peer = driven ? Party::join(home(), node) : itself;
+    nodes_.emplace(config.name, Hosted{station, std::move(peers), has_only_local_drivers(config)});
+    if (listener) network_->accept(station, std::move(*listener));
+    if (joining) {
+      joining->station = station;
+      dialler_->keep(std::move(*joining));
+    }
+    return {std::move(site), peer};
+  } catch (...) {
+    node->close("the node could not start");
+    throw;
+  }
+}
+
+Node Runtime::spawn(const SiteConfig& config) {
+  const auto [site, peer] = start_node(config, true);
+  return enrol({peer, site.party->identity().name, site.address, true}, {}, site);
+}
+
+SiteState Runtime::serve(const SiteConfig& config) {
+  if (config.listen.empty() && config.join.empty()) {
+    throw Error("a node that is served to others needs an address to listen on, or one to join");
+  }
+  return start_node(config, false).first;
+}
+
+Node Runtime::connect(const std::string& address) {
+  LinkRequest call{home_, home_->security.parse("connect to", address)};
+  Socket socket = Socket::dial(call.address, {}, {now() + options_.connect_timeout});
+
+  // No exception crosses the threads, since both would then share its text.
+  using Result = std::pair<std::optional<Node>, std::string>;
+  const auto promise = std::make_shared<std::promise<Result>>();
+  auto future = promise->get_future();
+  call.done = [this, promise](const Handshake& result) {
+    if (result.peer == itself) return promise->set_value({{}, result.failure});
+    promise->set_value({roster_.latest(result.identity.name), destroyed});
+  };
+  {
+    const auto lock = lock_running();
+    network_->open(std::move(call), std::move(socket));
+  }
+  const auto [node, failure] = future.get();
+  if (!node) throw Error(failure);
+  return *node;
+}
+
+void Runtime::invite(const std::string& address) {
+  LinkRequest call{home_, home_->security.parse("connect to", address)};
+  const auto is_linked = [this, earlier = roster_.living_at(call.address.where())] {
+    return earlier && roster_.is_living(earlier->first, earlier->second);
+  };
+  const auto lock = lock_running();
+  dialler_->keep(std::move(call), is_linked);
+}
+
+std::string Runtime::listen(const std::string& address) {
+  home_->security.parse("listen on", address);
+  Socket socket = Socket::listen(address);
+  std::string bound = socket.local_address();
+  const auto lock = lock_running();
+  network_->accept(home_, std::move(socket));
+  return bound;
+}
+
+Node Runtime::enrol(Contact contact, const Handshake& link, std::optional<SiteState> local) {
+  const Peer peer = contact.peer;
+  Node node(std::make_shared<NodeState>(shared_from_this(), std::move(contact), std::move(local)));
+  // So a site costs no more memory however often it returns.
+  for (const Peer old :
+       roster_.add({node, peer, link.address, now(), {}, link.identity.certificate_expiry})) {
+    home()->forget(old);
+    driver_.dispatcher().forget(old);
+  }
+  return node;
+}
+
+void Runtime::watch_certificate(const Station& station) {
+  const auto& credentials = station.security.credentials();
+  if (!credentials) return;
+  const ActorId id = station.party->new_actor();
+  start(station.party, id, std::make_unique<CertificateWatch>(credentials), Lane::messaging);
+  station.party->post(id, pack(id, Nudge{}));
+}
+
+std::vector<Node> Runtime::driven() {
+  const auto lock = lock_running();
+  return roster_.all();
+}
+
+void Runtime::start(const std::shared_ptr<Party>& party, ActorId id,
+                    std::unique_ptr<Protocol> protocol, Lane lane) {
+  const auto lock = lock_running();
+  system_->spawn(party, id, std::move(protocol), lane);
+}
+
+void Runtime::link(const std::shared_ptr<Party>& node, const std::string& name,
+                   const std::string& address, std::function<void(std::string)> done) {
+  const auto lock = lock_running();
+  if (!address.empty()) {
+    const Hosted& self = nodes_.at(node->identity().name);
+    LinkRequest call{self.station, Address::parse("dial", address)};
+    const bool is_local = self.is_local && call.address.is_loopback();
+    if (!is_local && !self.peers.contains(call.address.where())) {
+      fail_to("dial", address, "it is not among the peers that its owner lists");
+    }
+    call.address.name = name;
+    call.done = [done = std::move(done)](const Handshake& result) { done(result.failure); };
+    return dialler_->once(std::move(call));
+  }
+  const auto other = nodes_.find(name);
+  if (other == nodes_.end() || other->second.station->party == node) {
+    throw Error(fmt::format("its process has no other node named \"{}\"", name));
+  }
+  Party::join(node, other->second.station->party);
+  done({});
+}
+
+void Runtime::wait(std::unique_lock<std::mutex>& lock, std::condition_variable& changed,
+                   Time deadline) {
+  changed.wait_until(lock, deadline);
+}
+
+void Runtime::stop() {
+  std::unique_lock lock(mutex_);
+  auto system = std::move(system_);
+  auto network = std::move(network_);
+  auto dialler = std::move(dialler_);
+  const auto nodes = std::exchange(nodes_, {});
+  // Actors that are finishing may still call this object.
+  lock.unlock();
+
+  dialler.reset();
+  roster_.close();
+  home()->close(destroyed, "its run has ended");
+  for (const auto& [name, node] : nodes) node.station->party->close("the node was stopped");
+  network.reset();
+  system.reset();
+}
+
+std::unique_lock<std::recursive_mutex> Runtime::lock_running() {
+  std::unique_lock lock(mutex_);
+  if (!system_) throw Error(destroyed);
+  return lock;
+}
+
+}  // namespace weft::actors

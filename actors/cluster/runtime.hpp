@@ -1,0 +1,118 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+#include <weft/cluster.hpp>
+
+#include "actors/caf/dialler.hpp"
+#include "actors/driver/driver.hpp"
+#include "actors/driver/job_registry.hpp"
+#include "actors/driver/node_registry.hpp"
+#include "actors/node/jobs/counters.hpp"
+
+namespace weft::actors {
+
+class Stock;
+
+/// With its limits made safe to use. Throws for one that makes no sense.
+ClusterOptions checked(ClusterOptions options);
+
+/// What a Site refers to.
+class SiteState {
+ public:
+  std::string address;  ///< Empty if it does not listen.
+  std::shared_ptr<NodeCounters> counters;
+  std::shared_ptr<Party> party;
+  std::shared_ptr<Stock> stock;
+};
+
+/// What a Cluster is: the driver, the nodes of this process, and what runs them. Handles keep this
+/// object, but after stop() all that it starts throws. Thread-safe.
+class Runtime final : public Surroundings, public std::enable_shared_from_this<Runtime> {
+ public:
+  explicit Runtime(const ClusterOptions& options);
+
+  const ClusterOptions& options() const { return options_; }
+  /// The calling program, as its nodes know it.
+  const std::shared_ptr<Party>& home() const { return home_->party; }
+  Driver& driver() { return driver_; }
+  Board& board() { return board_; }
+  const NodeRoster& roster() const { return roster_; }
+  Traffic traffic() const { return {bytes_->sent, bytes_->received}; }
+
+  // As in Cluster.
+  Node spawn(const SiteConfig& config);
+  SiteState serve(const SiteConfig& config);
+  Node connect(const std::string& address);
+  void invite(const std::string& address);
+  std::string listen(const std::string& address);
+
+  /// The living nodes, and the lost ones that the program may still use, in the order that they
+  /// came.
+  std::vector<Node> driven();
+
+  Time now() const override { return std::chrono::steady_clock::now(); }
+  void start(const std::shared_ptr<Party>& party, ActorId id, std::unique_ptr<Protocol> protocol,
+             Lane lane) override;
+  void link(const std::shared_ptr<Party>& node, const std::string& name, const std::string& address,
+            std::function<void(std::string)> done) override;
+  void wait(std::unique_lock<std::mutex>& lock, std::condition_variable& changed,
+            Time deadline) override;
+
+  /// Ends every actor and link, and waits for them.
+  void stop();
+
+ private:
+  /// A node of this process.
+  struct Hosted {
+    std::shared_ptr<const Station> station;
+    std::set<std::string> peers;  ///< What it may dial for a driver.
+    bool is_local = false;        ///< Whether it may also dial any port on loopback.
+  };
+
+  /// Throws after stop().
+  std::unique_lock<std::recursive_mutex> lock_running();
+  /// If the node is `driven`, also returns the driver's number for it.
+  std::pair<SiteState, Peer> start_node(SiteConfig config, bool driven);
+  /// Makes the one handle to a node that the driver has reached.
+  Node enrol(Contact contact, const Handshake& link, std::optional<SiteState> local);
+  /// Has the party look at its certificate from time to time, if it has one.
+  void watch_certificate(const Station& station);
+  std::shared_ptr<const Station> make_home();
+
+  const ClusterOptions options_;
+  const std::shared_ptr<ByteCounters> bytes_;
+  Board board_;
+  NodeRoster roster_;  ///< Its nodes hold this object, until stop() lets them go.
+  const std::shared_ptr<const Station> home_;
+
+  std::recursive_mutex mutex_;  ///< Starting a node starts its actors.
+  std::unique_ptr<System> system_;
+  std::unique_ptr<Network> network_;
+  std::unique_ptr<Dialler> dialler_;
+  std::map<std::string, Hosted> nodes_;
+  Driver driver_;
+};
+
+/// What a Node, and each Place on it, refers to.
+class NodeState final : public RemoteHost {
+ public:
+  NodeState(std::shared_ptr<Runtime> owner, Contact contact, std::optional<SiteState> site)
+      : RemoteHost(owner->driver(), std::move(contact)),
+        runtime(std::move(owner)),
+        local(std::move(site)) {}
+
+  const std::shared_ptr<Runtime> runtime;
+  const std::optional<SiteState> local;  ///< If the node is in this process.
+
+  std::mutex mutex;
+  std::set<Device> devices;  ///< The GPUs that it has been found to have.
+};
+
+}  // namespace weft::actors

@@ -1,0 +1,48 @@
+#include "actors/cluster/scheduler_handle.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace weft::actors {
+
+Peers peers_of(const std::vector<Node>& sites) {
+  Peers peers;
+  for (const Node& site : sites) {
+    if (site.state()->runtime != sites.front().state()->runtime) {
+      throw Error(
+          fmt::format("{} and {} belong to different clusters", sites.front().name(), site.name()));
+    }
+    if (!peers.emplace(site.name(), site.state()->contact().peer).second) {
+      throw Error(fmt::format("the site {} is given twice", site.name()));
+    }
+  }
+  return peers;
+}
+
+ApprovalWait approval_wait(const std::vector<Node>& sites, const FederationOptions& options) {
+  if (sites.empty()) throw Error("a federation needs at least one site");
+  const auto bounded = [](Duration time) { return std::clamp<Duration>(time, {}, for_ever); };
+  return {bounded(options.patience), bounded(options.quorum_patience.value_or(options.patience)),
+          sites.front().state()->runtime->board().pin()};
+}
+
+Job::Job(const std::vector<Node>& sites, const Message& opening, std::shared_ptr<Client> client,
+         ApprovalWait wait) {
+  const Peers peers = peers_of(sites);
+  runtime_ = sites.front().state()->runtime;
+  conversation_ = runtime_->home()->new_actor();
+  wait.find_peer = [&roster = runtime_->roster()](const std::string& site) {
+    const std::optional<Node> node = roster.latest(site);
+    return node ? node->state()->contact().peer : itself;
+  };
+  Packet packet = pack(conversation_, opening);
+  runtime_->start(
+      runtime_->home(), conversation_,
+      std::make_unique<Scheduler>(conversation_, peers, runtime_->options().request_timeout,
+                                  std::move(client), std::move(wait)),
+      Lane::messaging);
+  post(std::move(packet));
+}
+
+}  // namespace weft::actors

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "actors/cluster/runtime.hpp"
+#include "actors/coordinator/membership.hpp"
+
+namespace weft::actors {
+
+/// Throws if a name comes twice, or the nodes belong to different clusters.
+Peers peers_of(const std::vector<Node>& sites);
+
+/// The wait that the options ask for, with a new notice on the board of the sites' driver.
+ApprovalWait approval_wait(const std::vector<Node>& sites, const FederationOptions& options);
+
+/// The program's end of a scheduler. The scheduler tells its client when it ends, also if that is
+/// before it could read a request.
+class Job {
+ public:
+  /// Starts a scheduler, and has it send the sites an Install or a Survey.
+  Job(const std::vector<Node>& sites, const Message& opening, std::shared_ptr<Client> client,
+      ApprovalWait wait = {});
+
+  Runtime& runtime() const { return *runtime_; }
+  /// Hands the scheduler a Run.
+  void post(Packet request) const { runtime_->home()->post(conversation_, std::move(request)); }
+  void end(const std::string& reason) const { runtime_->home()->remove(conversation_, reason); }
+
+ private:
+  std::shared_ptr<Runtime> runtime_;
+  Conversation conversation_ = 0;
+};
+
+}  // namespace weft::actors

@@ -1,0 +1,418 @@
+#include "actors/coordinator/rounds.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+#include <ranges>
+#include <utility>
+#include <weft/model_info.hpp>
+#include <weft/ops.hpp>
+
+#include "actors/coordinator/round_metrics.hpp"
+#include "actors/core/installation.hpp"
+#include "kernels/philox.hpp"
+#include "runtime/base/range_checks.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/data/summary.hpp"
+#include "runtime/plan/plan_data.hpp"
+#include "runtime/privacy/fixed_point.hpp"
+#include "runtime/privacy/secure_sum_encoding.hpp"
+#include "runtime/train/metrics.hpp"
+
+namespace weft::actors {
+namespace {
+
+constexpr std::int64_t most_summed = detail::most_summed_sites;
+// In a checkpoint's state.
+constexpr const char* controls_after_entry = "weft/controls_after";
+
+std::string new_job_id() {
+  std::random_device random;
+  return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
+}
+
+RoundResult::Work work_of(const Activity& activity, Time start) {
+  const auto at = [&](Time time) { return seconds(time - start); };
+  RoundResult::Work work{.whole = {at(activity.called), at(activity.done)},
+                         .sent_bytes = activity.sent_bytes,
+                         .received_bytes = activity.received_bytes};
+  if (activity.trained != never) {
+    const double end = at(activity.trained);
+    const double said = activity.training_seconds;
+    work.training = {said > 0 ? std::max(work.whole.begin, end - said) : work.whole.begin, end};
+  }
+  if (activity.fetching != never) work.upload = {at(activity.fetching), work.whole.end};
+  return work;
+}
+
+}  // namespace
+
+Rounds::Rounds(Install& install, const FederationOptions& options, Membership members,
+               std::shared_ptr<Board::Notice> notice)
+    : seed_(options.seed),
+      fraction_(options.fraction),
+      deadline_(options.deadline
+                    ? std::optional(std::min<Duration>(*options.deadline, std::chrono::years(100)))
+                    : std::nullopt),
+      strategy_(strategy_of(options)),
+      quorum_(std::max({options.quorum, strategy_->needs().least_sites,
+                        options.secure_aggregation ? options.secure_aggregation->threshold : 0})),
+      start_quorum_(std::max(quorum_, options.start_quorum)),
+      buffer_(std::max<std::int64_t>(0, strategy_->needs().buffer)),
+      notice_(std::move(notice)),
+      method_(install.method),
+      job_(new_job_id()),
+      identity_(install, options, strategy_->name()),
+      members_(std::move(members)),
+      aggregation_(install.config.model, install.method, strategy_, options.compressor) {
+  if (const auto& secure = method_.secure_aggregation) {
+    if (members_.known() < secure->threshold) {
+      throw Error(fmt::format("secure aggregation needs {} sites, and there are {}",
+                              secure->threshold, members_.known()));
+    }
+    if (std::max(detail::share_of(fraction_, members_.known()), quorum_) > most_summed) {
+      throw Error(fmt::format("secure aggregation takes at most {} sites a round; set a fraction",
+                              most_summed));
+    }
+  }
+  if (members_.known() < quorum_) {
+    throw Error(fmt::format("{} needs {} sites, and there are {}",
+                            quorum_ > options.quorum ? strategy_->name() : "the quorum", quorum_,
+                            members_.known()));
+  }
+  if (members_.known() < start_quorum_) {
+    throw Error(fmt::format("the job starts with {} sites, and there are {}", start_quorum_,
+                            members_.known()));
+  }
+  if (members_.known() < buffer_ && !members_.is_open()) {
+    throw Error(fmt::format("a buffer of {} needs as many sites, and there are {}", buffer_,
+                            members_.known()));
+  }
+  if (options.resume) resume(*options.resume);
+  install.method.job = job_;
+  if (!options.resume) install.method.rounds_ahead = std::max<std::int64_t>(options.rounds, 0);
+  record_job(install.config.gradient_report(), rounds_);
+  notice_->post([&](JobStatus& status) {
+    status = {.dataset = install.config.dataset, .round = rounds_, .rounds = options.rounds};
+  });
+}
+
+void Rounds::resume(const Checkpoint& checkpoint) {
+  Weights state = checkpoint.state;
+  if (const auto entry = state.extract(controls_after_entry)) {
+    controls_after_ = entry.mapped().item<std::int64_t>();
+  }
+  aggregation_.restore(checkpoint.model, state);
+  members_.restore(checkpoint.round, checkpoint.sites);
+  job_ = checkpoint.job;
+  rounds_ = checkpoint.round;
+  epsilon_ = checkpoint.epsilon;
+}
+
+std::future<RoundResult> Rounds::start_round(const Peers& living, const Post& post) {
+  std::unique_lock lock(mutex_);
+  require_idle();
+  members_.refresh(living);
+  const std::int64_t round = rounds_ + 1;
+  if (method_.private_rounds > 0 && round > method_.private_rounds) {
+    throw Error(fmt::format("the target epsilon was for {} rounds, which are done", rounds_));
+  }
+  Tally tally{.result = {.round = round}, .living = members_.living()};
+  // The scheduler numbers the runs itself.
+  Packet request = pack(0, Run{1, {seed_, round}, aggregation_.begin(round, members_.known())});
+
+  // Without a quorum no site need work. A round that is tried again draws other sites.
+  std::int64_t called =
+      tally.living < quorum_
+          ? 0
+          : std::max({detail::share_of(fraction_, tally.living), quorum_, buffer_});
+  if (method_.secure_aggregation) called = std::min(called, most_summed);
+  lineup_ = members_.lineup(
+      called, kernels::random_bits(seed_, failures_, static_cast<std::uint64_t>(round)));
+  lineup_->deadline = deadline_;
+  for (auto& [name, site] : lineup_->sites) site.lineage.controls_after = controls_after_;
+  lineup_->buffer = static_cast<std::size_t>(buffer_);
+  if (method_.secure_aggregation) {
+    const auto names = std::views::keys(lineup_->sites);
+    tally.sum.emplace(detail::SumTerms{detail::word_count(aggregation_.shared()),
+                                       static_cast<std::size_t>(std::max(quorum_, called / 2 + 1))},
+                      std::vector(names.begin(), names.end()));
+  }
+
+  advanced(0);
+  notice_->post([&](JobStatus& status) { status.round = round; });
+  auto future = tally_.emplace(std::move(tally)).promise.get_future();
+  phase_ = Phase::running;
+  lock.unlock();
+  post(std::move(request));
+  return future;
+}
+
+std::future<SiteEvaluations> Rounds::start_evaluation(Task task, const Peers& living,
+                                                      const Post& post) {
+  std::unique_lock lock(mutex_);
+  require_idle();
+  members_.refresh(living);
+  Packet request =
+      pack(0, Run{1, {seed_, rounds_}, detail::trained_values(aggregation_.model()), task});
+  lineup_ = members_.lineup(members_.living(), 0);
+  lineup_->deadline = deadline_;
+  auto future = trial_.emplace().promise.get_future();
+  phase_ = Phase::running;
+  lock.unlock();
+  post(std::move(request));
+  return future;
+}
+
+void Rounds::cancel(const Post& post) {
+  Phase running = Phase::running;
+  if (phase_.compare_exchange_strong(running, Phase::cancelled)) post(pack(0, Nudge{}));
+}
+
+Plan Rounds::model() const {
+  const std::lock_guard lock(mutex_);
+  return with_info(aggregation_.model(), {identity_.preparation(), method_.personal});
+}
+
+Checkpoint Rounds::checkpoint() {
+  const std::lock_guard lock(mutex_);
+  if (tally_) throw Error(fmt::format("round {} is still running", rounds_ + 1));
+  members_.pin(rounds_);
+  Weights state = aggregation_.state();
+  if (controls_after_ > 0) state[controls_after_entry] = tensor(std::vector{controls_after_});
+  Checkpoint checkpoint{.job = job_,
+                        .round = rounds_,
+                        .model = aggregation_.trained(),
+                        .state = std::move(state),
+                        .sites = members_.bases(),
+                        .epsilon = epsilon_};
+  identity_.record_in(checkpoint);
+  return checkpoint;
+}
+
+void Rounds::confirm(std::int64_t round) {
+  const std::lock_guard lock(mutex_);
+  members_.confirm(round);
+}
+
+bool Rounds::can_start_without(const Dropouts& dropped) {
+  const std::lock_guard lock(mutex_);
+  return members_.is_open() && members_.living() - std::ssize(dropped) >= start_quorum_;
+}
+
+void Rounds::installed() {
+  const std::lock_guard lock(mutex_);
+  installed_ = true;
+  opening_.set_value();
+}
+
+std::optional<Lineup> Rounds::lineup() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(lineup_, {});
+}
+
+void Rounds::advanced(double fraction) {
+  progress_ = fraction;
+  series(monitoring::Metric::round_progress).set(fraction);
+  notice_->post([&](JobStatus& status) { status.progress = fraction; });
+}
+
+void Rounds::take(const std::string& site, const Outcome& update, std::int64_t round) {
+  const std::lock_guard lock(mutex_);
+  identity_.note_data(site, update.data_digest);
+  if (trial_) {
+    if (!update.evaluation || update.evaluation->rows == 0) throw Error("it evaluated no row");
+    trial_->result.sites[site] = *update.evaluation;
+    return;
+  }
+  Tally& tally = tally_.value();
+  if (method_.privacy && update.rows > 0) identity_.check_rows(site, update.rows);
+  tally.epsilon = std::max(tally.epsilon, update.epsilon.value_or(0));
+  if (tally.sum) return tally.sum->take(site, update.parcels, detail::words_of(update.weights));
+  if (update.rows == 0) throw Error("it has no rows");
+  try {
+    if (!std::isfinite(update.loss)) throw Error(fmt::format("the loss is {}", update.loss));
+    aggregation_.add({.site = site,
+                      .rows = update.rows,
+                      .staleness = tally.result.round - round,
+                      .rate_sum = update.rate_sum},
+                     update.weights);
+  } catch (const Error& error) {
+    throw Error(fmt::format("its update is unfit: {}", error.what()));
+  }
+  tally.bases[site] = round;
+  if (update.lost_controls && method_.controls) tally.lost_controls = site;
+  tally.result.samples += update.samples;
+  tally.loss_sum += update.loss * update.loss_weight;
+  tally.loss_weight += update.loss_weight;
+}
+
+void Rounds::settled(const std::string& site, const Activity& activity) {
+  const std::lock_guard lock(mutex_);
+  if (tally_) tally_->result.work[site] = work_of(activity, tally_->started);
+}
+
+Fetch Rounds::request(const std::string& site) {
+  const std::lock_guard lock(mutex_);
+  if (!tally_ || !tally_->sum) return {};
+  const detail::SumServer& sum = *tally_->sum;
+  return {0, sum.phase(), static_cast<std::uint32_t>(sum.terms().threshold), sum.request(site)};
+}
+
+Recall Rounds::recall() {
+  const std::lock_guard lock(mutex_);
+  if (!tally_ || !tally_->sum) return {};
+  detail::SumServer& sum = *tally_->sum;
+  try {
+    sum.advance();
+  } catch (const Error& error) {
+    tally_->sum_failure = error.what();
+    return {};
+  }
+  if (sum.phase() == detail::SumPhase::done) return {};
+  return {sum.asked(), sum.phase() != detail::SumPhase::mask};
+}
+
+// A promise is kept last, since whoever waits may start the next round at once.
+bool Rounds::finish(Dropouts dropped) {
+  const std::lock_guard lock(mutex_);
+  phase_ = Phase::idle;  // A cancel is too late for this round, and not meant for the next.
+  if (trial_) {
+    Trial trial = *std::exchange(trial_, {});
+    trial.result.all = detail::combine(trial.result.sites);
+    trial.result.dropped = std::move(dropped);
+    trial.promise.set_value(std::move(trial.result));
+    return true;
+  }
+
+  Tally tally = std::exchange(tally_, {}).value();
+  RoundResult& result = tally.result;
+  result.dropped = std::move(dropped);
+  std::ranges::move(members_.absent(), std::back_inserter(result.dropped));
+  advanced(1);
+  try {
+    complete(tally);
+  } catch (const std::exception& error) {
+    aggregation_.abandon();
+    ++failures_;
+    record_failure(result);
+    post_outcomes(result);
+    tally.promise.set_exception(std::make_exception_ptr(
+        RoundError(fmt::format("round {} {}", result.round, error.what()), result.dropped)));
+    return true;
+  }
+  post_outcomes(result);
+  tally.promise.set_value(std::move(result));
+  return true;
+}
+
+void Rounds::cancelled() {
+  const std::lock_guard lock(mutex_);
+  phase_ = Phase::idle;
+  const auto error = [](const std::string& what) {
+    return std::make_exception_ptr(RoundError(what + " was cancelled", {}));
+  };
+  if (auto trial = std::exchange(trial_, {})) trial->promise.set_exception(error("the evaluation"));
+  if (auto tally = std::exchange(tally_, {})) {
+    aggregation_.abandon();
+    tally->promise.set_exception(error(fmt::format("round {}", tally->result.round)));
+  }
+}
+
+void Rounds::add_sum(Tally& tally) {
+  RoundResult& result = tally.result;
+  if (!tally.sum_failure.empty()) {
+    throw Error(fmt::format("gave no sum: {}{}{}", tally.sum_failure,
+                            result.dropped.empty() ? "" : ": ", describe(result.dropped)));
+  }
+  try {
+    const detail::Summand mean = detail::from_words(tally.sum->sum(), aggregation_.shared(),
+                                                    method_.secure_aggregation->range);
+    aggregation_.add({.site = "the secure sum", .rows = mean.rows}, mean.weights);
+    result.samples = mean.samples;
+    result.clipped = mean.clipped;
+    tally.loss_weight = mean.loss_weight;
+    tally.loss_sum = mean.loss * tally.loss_weight;
+  } catch (const Error& error) {
+    throw Error(fmt::format("gave no sum: {}", error.what()));
+  }
+  for (const std::string& site : tally.sum->summed()) tally.bases[site] = result.round;
+  // One that dropped out after it sent its update is in the sum.
+  std::erase_if(result.dropped, [&](const auto& one) { return tally.bases.contains(one.site); });
+}
+
+void Rounds::complete(Tally& tally) {
+  RoundResult& result = tally.result;
+  if (tally.sum && tally.living >= quorum_) add_sum(tally);
+  const std::int64_t count = tally.living < quorum_ ? tally.living : std::ssize(tally.bases);
+  if (count == 0) throw Error("has no site left: " + describe(result.dropped));
+  if (count < quorum_) {
+    throw Error(
+        fmt::format("needs {} sites, and has {}: {}", quorum_, count, describe(result.dropped)));
+  }
+  double change = 0;
+  try {
+    change = aggregation_.finish();
+  } catch (const std::exception& error) {
+    throw Error(fmt::format("gave no model: {}: {}", strategy_->name(), error.what()));
+  }
+  ++rounds_;
+  failures_ = 0;
+  if (tally.lost_controls) {
+    // The sum of the sites' variates still has the lost one, and would bias every later round.
+    aggregation_.forget_state();
+    controls_after_ = rounds_;
+    detail::log(LogLevel::warning,
+                fmt::format("{} has lost its control variates, so all sites start theirs afresh",
+                            *tally.lost_controls));
+  }
+  for (const auto& [site, round] : tally.bases) {
+    members_.counted(site, round);
+    result.sites.push_back(site);
+    if (identity_.take_change(site)) result.changed_data.push_back(site);
+  }
+  result.weights = aggregation_.model().weights();
+  if (method_.privacy) {
+    result.epsilon = epsilon_ = std::max(epsilon_, tally.epsilon);
+  } else if (tally.loss_weight > 0) {
+    result.train_loss = tally.loss_sum / tally.loss_weight;
+  }
+  result.seconds = seconds(Clock::now() - tally.started);
+  record_round(result, change);
+}
+
+void Rounds::post_outcomes(const RoundResult& result) {
+  notice_->post([&](JobStatus& status) {
+    if (!result.sites.empty()) status.loss = result.train_loss;
+    const std::string round = fmt::format("round {}", result.round);
+    for (const std::string& site : result.sites) status.outcomes[site] = "took part in " + round;
+    for (const auto& [site, reason, cause] : result.dropped) {
+      status.outcomes[site] = fmt::format("left out of {}: {}", round, reason);
+    }
+  });
+}
+
+void Rounds::ended(const std::string& reason) {
+  const std::lock_guard lock(mutex_);
+  ended_ = reason;
+  phase_ = Phase::idle;
+  running_.set(0);
+  if (!installed_) break_promise(opening_, reason);
+  if (auto trial = std::exchange(trial_, {})) {
+    break_promise(trial->promise, "the evaluation was stopped: " + reason);
+  }
+  if (auto tally = std::exchange(tally_, {})) {
+    aggregation_.abandon();
+    break_promise(tally->promise, fmt::format("round {} was stopped: {}", rounds_ + 1, reason));
+  }
+}
+
+void Rounds::require_idle() const {
+  if (ended_) throw Error(*ended_);
+  if (trial_) throw Error("an evaluation is still running");
+  if (tally_) throw Error(fmt::format("round {} is still running", rounds_ + 1));
+}
+
+}  // namespace weft::actors

@@ -1,0 +1,108 @@
+#include "actors/driver/node_registry.hpp"
+
+#include <utility>
+
+namespace weft::actors {
+
+std::vector<Peer> NodeRoster::add(Entry entry) {
+  const std::lock_guard lock(mutex_);
+  if (closed_) return {};
+  std::vector<Entry>& entries = by_name_[entry.node.name()];
+  // The last one stays for now: the actors may not have heard of its loss yet.
+  const Peer last = entries.empty() ? itself : entries.back().peer;
+  std::vector<Peer> unused;
+  std::erase_if(entries, [&](const Entry& old) {
+    if (old.peer == last || old.node.state().use_count() > 1) return false;
+    unused.push_back(old.peer);
+    return true;
+  });
+  entries.push_back(std::move(entry));
+  ++living_;
+  ++changes_;
+  changed_.notify_all();
+  return unused;
+}
+
+void NodeRoster::lose(const std::string& name, Peer peer, const std::string& reason, Time now) {
+  const std::lock_guard lock(mutex_);
+  const auto entries = by_name_.find(name);
+  if (entries == by_name_.end() || entries->second.back().peer != peer) return;
+  entries->second.back().loss = reason;
+  entries->second.back().since = now;
+  --living_;
+  ++changes_;
+}
+
+void NodeRoster::close() {
+  const std::lock_guard lock(mutex_);
+  closed_ = true;
+  by_name_.clear();
+  living_ = 0;
+  ++changes_;
+  changed_.notify_all();
+}
+
+std::vector<Node> NodeRoster::living() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<Node> nodes;
+  for (const auto& [name, entries] : by_name_) {
+    if (!entries.back().loss) nodes.push_back(entries.back().node);
+  }
+  return nodes;
+}
+
+std::vector<NodeRoster::Entry> NodeRoster::latest() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<Entry> last;
+  last.reserve(by_name_.size());
+  for (const auto& [name, entries] : by_name_) last.push_back(entries.back());
+  return last;
+}
+
+std::optional<Node> NodeRoster::latest(const std::string& name) const {
+  const std::lock_guard lock(mutex_);
+  const auto entries = by_name_.find(name);
+  return entries != by_name_.end() ? std::optional(entries->second.back().node) : std::nullopt;
+}
+
+std::optional<std::pair<std::string, Peer>> NodeRoster::living_at(
+    const std::string& address) const {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [name, entries] : by_name_) {
+    const Entry& last = entries.back();
+    if (!last.loss && last.address == address) return std::pair(name, last.peer);
+  }
+  return {};
+}
+
+bool NodeRoster::is_living(const std::string& name, Peer peer) const {
+  const std::lock_guard lock(mutex_);
+  const auto entries = by_name_.find(name);
+  return entries != by_name_.end() && entries->second.back().peer == peer &&
+         !entries->second.back().loss;
+}
+
+std::vector<Node> NodeRoster::all() const {
+  const std::lock_guard lock(mutex_);
+  std::map<Peer, Node> by_peer;
+  for (const auto& [name, entries] : by_name_) {
+    for (const Entry& entry : entries) by_peer.emplace(entry.peer, entry.node);
+  }
+  std::vector<Node> nodes;
+  nodes.reserve(by_peer.size());
+  for (const auto& [peer, node] : by_peer) nodes.push_back(node);
+  return nodes;
+}
+
+std::uint64_t NodeRoster::changes() const {
+  const std::lock_guard lock(mutex_);
+  return changes_;
+}
+
+bool NodeRoster::wait_for(std::size_t count, Time deadline) const {
+  std::unique_lock lock(mutex_);
+  changed_.wait_until(lock, deadline, [&] { return closed_ || living_ >= count; });
+  return living_ >= count;
+}
+
+}  // namespace weft::actors

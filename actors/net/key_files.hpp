@@ -1,0 +1,87 @@
+#pragma once
+
+// The inside of Credentials, for the two files that use OpenSSL on it.
+
+#include <array>
+#include <functional>
+#include <mutex>
+
+#include "actors/net/credentials.hpp"
+#include "actors/net/x509.hpp"
+
+namespace weft::actors {
+
+/// Whom a party trusts.
+class Trust {
+ public:
+  explicit Trust(const TlsFiles& files);
+
+  /// X509_V_OK, or why `leaf` is not to be trusted. `purpose` is one of X509_PURPOSE_*, or 0.
+  int judge(X509* leaf, STACK_OF(X509) * others, int purpose) const;
+  /// The sentence for such a verdict.
+  static std::string refusal(const X509* leaf, int verdict);
+
+ private:
+  x509::Owned<X509_STORE, X509_STORE_free> store_;
+};
+
+/// Certificates, of which the first is the holder's own.
+class Chain {
+ public:
+  explicit Chain(std::vector<x509::Certificate> certificates);
+
+  X509* leaf() const { return certificates_.front().get(); }
+  STACK_OF(X509) * others() const { return others_.get(); }
+  std::string pem() const;
+
+ private:
+  static void release(STACK_OF(X509) * stack) { sk_X509_free(stack); }
+
+  std::vector<x509::Certificate> certificates_;
+  x509::Owned<STACK_OF(X509), release> others_;
+};
+
+/// What a party proves itself with. While it exists, it counts in the metric of certificates' ends.
+struct Proof {
+  explicit Proof(const TlsFiles& files);
+  Proof(const Proof&) = delete;
+  Proof& operator=(const Proof&) = delete;
+  ~Proof();
+
+  Chain chain;
+  x509::Key key;
+  Identity identity;
+  std::chrono::sys_seconds expiry;
+};
+
+/// What was last made of two files. Thread-safe.
+template <class T>
+class Watched {
+ public:
+  /// Takes the previous value, which is null the first time.
+  using Load = std::function<std::shared_ptr<const T>(const T*)>;
+
+  Watched(std::array<std::filesystem::path, 2> files, Load load);
+  std::shared_ptr<const T> get();
+
+ private:
+  std::array<std::filesystem::path, 2> files_;
+  Load load_;
+  std::mutex mutex_;
+  std::string loaded_;  ///< The files' stamp at the last success.
+  std::string warned_;  ///< At the last failure.
+  std::shared_ptr<const T> value_;
+};
+
+extern template class Watched<Trust>;
+extern template class Watched<Proof>;
+
+/// Apart, so that a renewal that is half done holds up no revocation.
+struct Credentials::Files {
+  explicit Files(const TlsFiles& files);
+
+  Watched<Trust> trust;
+  Watched<Proof> proof;
+};
+
+}  // namespace weft::actors

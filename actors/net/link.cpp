@@ -1,0 +1,129 @@
+#include "actors/net/link.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace weft::actors {
+namespace {
+
+/// However impatient a peer says it is.
+constexpr Duration shortest_pulse{10};
+/// While a long message arrives. A probe may wait behind it, so the sender must hear from this end
+/// without one.
+constexpr Duration busy_pulse{1000};
+
+// The first byte of a connection.
+constexpr char tls_opening = 0x16;
+constexpr char plain_opening = 0;
+
+}  // namespace
+
+Link::Link(Identity identity, LinkLimits limits, Time now, std::unique_ptr<TlsSession> tls)
+    : identity_(std::move(identity)),
+      limits_(limits),
+      tls_(std::move(tls)),
+      reader_({}, limits.room),
+      writer_(limits.backlog),
+      opened_(now),
+      heard_(now),
+      spoke_(now),
+      drained_(now) {}
+
+std::optional<FrameReader::Item> Link::read(std::span<const char>& bytes, Time now) {
+  heard_ = now;
+  if (!bytes.empty() && !std::exchange(has_begun_, true)) check_opening(bytes);
+  auto item = tls_ ? decrypt(bytes) : reader_.read(bytes);
+  if (auto* hello = item ? std::get_if<Hello>(&*item) : nullptr) {
+    if (tls_) {
+      const Identity certified = tls_->peer();
+      check_claim(hello->identity, certified);
+      hello->identity.certificate_expiry = certified.certificate_expiry;
+    }
+    hello->identity.authenticated = tls_ != nullptr;
+    pulse_ = std::max(hello->patience / 4, shortest_pulse);
+  }
+  return item;
+}
+
+void Link::check_opening(std::span<const char> bytes) {
+  if (!tls_ && bytes.front() == tls_opening) {
+    throw Error("one end uses TLS, and the other has no certificate");
+  }
+  if (!tls_ || bytes.front() != plain_opening) return;
+  peer_is_plain_ = true;
+  // A listener that is full says so before any handshake.
+  const auto item = FrameReader().read(bytes);
+  const auto* goodbye = item ? std::get_if<Goodbye>(&*item) : nullptr;
+  throw Error(goodbye != nullptr ? "it hung up: " + goodbye->reason
+                                 : "one end uses TLS, and the other has no certificate");
+}
+
+std::optional<FrameReader::Item> Link::decrypt(std::span<const char>& bytes) {
+  while (true) {
+    if (decrypted_.empty()) decrypted_ = tls_->read(bytes);
+    if (decrypted_.empty()) return {};
+    if (auto item = reader_.read(decrypted_)) return item;
+  }
+}
+
+void Link::write(std::vector<char>& out, std::size_t unsent, Time now) {
+  if (unsent == 0 || unsent < unsent_) drained_ = now;
+  const std::size_t before = out.size();
+  if (!tls_) {
+    write_frames(out, unsent, now);
+  } else {
+    std::vector<char> frames;
+    if (tls_->established()) write_frames(frames, unsent, now);
+    tls_->write(frames, out);
+  }
+  unsent_ = unsent + out.size() - before;
+}
+
+void Link::write_frames(std::vector<char>& out, std::size_t unsent, Time now) {
+  const std::size_t before = out.size();
+  if (!std::exchange(greeted_, true)) write_hello(out, {identity_, limits_.silence, {}});
+  if (!pulse_) return;
+  if (std::exchange(wants_probe_, false)) write_frame(out, FrameKind::probe);
+  if (unsent < window_bytes) writer_.write(out, window_bytes - unsent);
+  // Bytes that are on their way do a heartbeat's job, so a peer that does not read collects none.
+  const bool quiet = unsent == 0 && out.size() == before;
+  const Duration pulse = reader_.midway() ? std::min(*pulse_, busy_pulse) : *pulse_;
+  if (!reader_.take_probe() && quiet && now < spoke_ + pulse) return;
+  if (quiet) write_frame(out, FrameKind::heartbeat);
+  spoke_ = now;
+}
+
+void Link::write_farewell(std::vector<char>& out, const std::string& reason) {
+  if (!tls_ || peer_is_plain_) return write_goodbye(out, reason);
+  std::vector<char> goodbye;
+  if (tls_->established()) write_goodbye(goodbye, reason);
+  try {
+    tls_->write(goodbye, out);
+  } catch (const Error&) {
+    tls_->flush(out);
+  }
+}
+
+void Link::check(Time now) const {
+  if (now >= give_up_at()) {
+    throw Error(pulse_ ? fmt::format("it was silent for {} s", seconds(limits_.silence))
+                       : fmt::format("no handshake came within {} s", seconds(limits_.handshake)));
+  }
+  // Twice as long, so that a peer that has stopped is called silent.
+  if (const Duration stall = 2 * limits_.silence; unsent_ > 0 && now - drained_ >= stall) {
+    throw Error(fmt::format("it does not read: it took no byte for {} s", seconds(stall)));
+  }
+  if (tls_) tls_->review(now);
+}
+
+Time Link::next_deadline() const {
+  return pulse_ ? std::min(give_up_at(), spoke_ + *pulse_) : give_up_at();
+}
+
+Time Link::give_up_at() const {
+  return pulse_ ? heard_ + limits_.silence : opened_ + limits_.handshake;
+}
+
+}  // namespace weft::actors

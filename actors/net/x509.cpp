@@ -1,0 +1,153 @@
+#include "actors/net/x509.hpp"
+
+#include <fmt/core.h>
+#include <openssl/err.h>
+
+#include <algorithm>
+#include <array>
+#include <ctime>
+
+#include "runtime/data/input_file.hpp"
+
+namespace weft::actors::x509 {
+namespace {
+
+/// OpenSSL would otherwise ask at the terminal.
+int refuse_passphrase(char* /*out*/, int /*size*/, int /*writing*/, void* asked) {
+  if (asked != nullptr) *static_cast<bool*>(asked) = true;
+  return -1;
+}
+
+Bio open(std::string_view text) {
+  ERR_clear_error();
+  Bio in(BIO_new_mem_buf(text.empty() ? "" : text.data(), static_cast<int>(text.size())));
+  require(in != nullptr, "cannot read PEM");
+  return in;
+}
+
+template <class Object, class Read>
+std::vector<Object> parse_all(std::string_view pem, const std::string& source,
+                              std::string_view kind, const Read& read) {
+  const Bio in = open(pem);
+  std::vector<Object> objects;
+  while (Object object{read(in.get(), nullptr, refuse_passphrase, nullptr)}) {
+    objects.push_back(std::move(object));
+  }
+  const bool at_end = ERR_GET_REASON(ERR_peek_last_error()) == PEM_R_NO_START_LINE;
+  require(at_end, fmt::format("{}: a {} is damaged", source, kind));
+  ERR_clear_error();
+  if (objects.empty()) throw Error(fmt::format("{}: it holds no {} in PEM form", source, kind));
+  return objects;
+}
+
+std::string contents(const std::filesystem::path& file) {
+  return data::Input(file).read_rest();
+}
+
+}  // namespace
+
+std::string take_error() {
+  const char* text = ERR_reason_error_string(ERR_get_error());
+  ERR_clear_error();
+  return text != nullptr ? text : "OpenSSL gives no cause";
+}
+
+void require(bool done, std::string_view what) {
+  if (!done) throw Error(fmt::format("{}: {}", what, take_error()));
+}
+
+std::vector<Certificate> parse_certificates(std::string_view pem, const std::string& source) {
+  return parse_all<Certificate>(pem, source, "certificate", PEM_read_bio_X509);
+}
+
+std::vector<Certificate> read_certificates(const std::filesystem::path& file) {
+  return parse_certificates(contents(file), file);
+}
+
+std::vector<Revocations> read_revocations(const std::filesystem::path& file) {
+  return parse_all<Revocations>(contents(file), file, "revocation list", PEM_read_bio_X509_CRL);
+}
+
+Request read_request(const std::filesystem::path& file) {
+  return std::move(
+      parse_all<Request>(contents(file), file, "signing request", PEM_read_bio_X509_REQ).front());
+}
+
+Key read_key(const std::filesystem::path& file) {
+  const std::string pem = contents(file);
+  bool encrypted = false;
+  Key key(PEM_read_bio_PrivateKey(open(pem).get(), nullptr, refuse_passphrase, &encrypted));
+  ERR_clear_error();
+  if (!key) {
+    throw Error(fmt::format("{}: {}", file.string(),
+                            encrypted ? "the key has a passphrase; `openssl pkey` can remove it"
+                                      : "it holds no sound private key in PEM form"));
+  }
+  using std::filesystem::perms;
+  std::error_code ignored;  // It has just been read.
+  if ((std::filesystem::status(file, ignored).permissions() & perms::others_read) != perms::none) {
+    throw Error(fmt::format("{0}: every user can read this private key; run: chmod 600 {0}",
+                            file.string()));
+  }
+  return key;
+}
+
+std::vector<std::string> fields(const X509_NAME* subject, int field) {
+  std::vector<std::string> values;
+  for (int at = -1; (at = X509_NAME_get_index_by_NID(subject, field, at)) >= 0;) {
+    unsigned char* text = nullptr;
+    const int size =
+        ASN1_STRING_to_UTF8(&text, X509_NAME_ENTRY_get_data(X509_NAME_get_entry(subject, at)));
+    values.emplace_back(text, text + std::max(size, 0));
+    OPENSSL_free(text);
+  }
+  return values;
+}
+
+std::string to_string(const ASN1_TIME* time) {
+  return to_text([&](BIO* out) { return ASN1_TIME_print_ex(out, time, ASN1_DTFLGS_ISO8601); });
+}
+
+std::chrono::sys_seconds expiry_of(const X509& leaf, const STACK_OF(X509) * others) {
+  const auto end_of = [](const X509* certificate) {
+    std::tm date{};
+    require(ASN1_TIME_to_tm(X509_get0_notAfter(certificate), &date) == 1,
+            "a certificate's end is no date");
+    return std::chrono::sys_seconds(std::chrono::seconds(timegm(&date)));
+  };
+  std::chrono::sys_seconds end = end_of(&leaf);
+  for (int i = 0; i < sk_X509_num(others); ++i) {
+    // A chain file may also hold an old, expired certificate that verifying passes over.
+    const X509* other = sk_X509_value(others, i);
+    if (X509_cmp_current_time(X509_get0_notAfter(other)) > 0) end = std::min(end, end_of(other));
+  }
+  return end;
+}
+
+std::string role_name(Role role) {
+  constexpr std::array names{"coordinator", "site", "observer"};
+  return names.at(static_cast<std::size_t>(role));
+}
+
+std::string unit_of(Role role) {
+  return "weft-" + role_name(role);
+}
+
+Identity identity_of(const X509& certificate) {
+  const X509_NAME* subject = X509_get_subject_name(&certificate);
+  const std::vector<std::string> names = fields(subject, NID_commonName);
+  const std::vector<std::string> units = fields(subject, NID_organizationalUnitName);
+  std::vector<Role> roles;
+  for (const Role role : {Role::driver, Role::node, Role::observer}) {
+    if (std::ranges::count(units, unit_of(role)) > 0) roles.push_back(role);
+  }
+  if (names.size() != 1 || roles.size() != 1) {
+    throw Error(
+        "the certificate's subject must have one CN, its name, and one of OU=weft-site, "
+        "OU=weft-coordinator and OU=weft-observer, its role");
+  }
+  check_name(names.front(), roles.front());
+  return {names.front(), roles.front(), true};
+}
+
+}  // namespace weft::actors::x509

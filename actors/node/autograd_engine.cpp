@@ -1,0 +1,163 @@
+#include "actors/node/autograd_engine.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <iterator>
+#include <map>
+#include <set>
+
+#include "actors/core/actor_ids.hpp"
+#include "runtime/transforms/differentiate.hpp"
+
+namespace weft::actors {
+namespace {
+
+using detail::Instruction;
+using detail::Program;
+using detail::Share;
+
+/// The routes of the transfers that have no step yet.
+class Edges {
+ public:
+  explicit Edges(const std::vector<Assignment::Edge>& edges) {
+    for (const auto& [transfer, route] : edges) open_[transfer] = route;
+  }
+
+  Assignment::Edge take(const Instruction& crossing) {
+    const auto transfer = static_cast<Id>(std::get<std::int64_t>(crossing.attributes[0]));
+    const auto entry = open_.extract(transfer);
+    if (!entry) throw Error(fmt::format("the transfer {} was not announced", transfer));
+    return {transfer, entry.mapped()};
+  }
+  bool empty() const { return open_.empty(); }
+
+ private:
+  std::map<Id, Route> open_;
+};
+
+const detail::SourceRef& backward_source() {
+  static const auto source = std::make_shared<const Source>(Source{"backward"});
+  return source;
+}
+
+/// Makes the pass fail if a root is poisoned, which no derivative may happen to read.
+std::vector<Step> touch_roots(const Share& share, Id scratch) {
+  std::set<Id> roots;
+  for (const auto& seed : share.seeds) roots.insert(seed.value);
+  std::vector<Step> steps;
+  for (const auto& [value, id] : share.kept) {
+    if (!roots.contains(value)) continue;
+    steps.emplace_back(Instruction{Op::detach, {}, {id}, {scratch}, backward_source()});
+    append_free(steps, scratch);
+  }
+  return steps;
+}
+
+/// Computes, sums and forwards a share's gradients, and stages those of its parameters.
+std::vector<Step> gradient_steps(const Assignment& assignment, Id& next_id) {
+  const Share share = decode_share(assignment.share);
+  Program program = gradient_program(share);
+  // Two parameters may have the same gradient, and each needs it under its own id.
+  for (Id& id : program.outputs)
+    id = program.append({Op::detach, {}, {id}, {}, backward_source()}).outputs[0];
+
+  const Id first = std::exchange(next_id, next_id + program.specs.size());
+  std::vector<Id> ids(program.specs.size());
+  for (Id value = 0; value < ids.size(); ++value) ids[value] = first + value;
+  auto input = program.inputs.begin();
+  for (const auto& binding : share.kept) ids[*input++] = binding.id;
+  for (const auto& binding : share.seeds) ids[*input++] = binding.id;
+  auto output = program.outputs.begin();
+  for (const auto& binding : share.wanted) ids[*output++] = binding.id;
+
+  Edges sends(assignment.sends);
+  Edges receives(assignment.receives);
+  const auto expiring = last_uses(program);
+  std::vector<Step> steps = touch_roots(share, next_id++);
+  for (std::size_t i = 0; i < expiring.size(); ++i) {
+    Instruction& instruction = program.instructions[i];
+    if (instruction.op == Op::send) {
+      const auto [transfer, route] = sends.take(instruction);
+      steps.emplace_back(Send{ids[instruction.inputs[0]], transfer, route});
+    } else if (instruction.op == Op::receive) {
+      const auto [transfer, route] = receives.take(instruction);
+      const Id value = instruction.outputs[0];
+      steps.emplace_back(Receive{ids[value], transfer, route, program.specs[value]});
+    } else {
+      for (Id& id : instruction.inputs) id = ids[id];
+      for (Id& id : instruction.outputs) id = ids[id];
+      steps.emplace_back(std::move(instruction));
+    }
+    for (const Id value : expiring[i]) {
+      if (ids[value] == first + value) append_free(steps, ids[value]);
+    }
+  }
+  if (!sends.empty() || !receives.empty()) throw Error("a transfer was announced in vain");
+  return steps;
+}
+
+/// Poisons all that other places wait for, and drops all that they send.
+std::vector<Step> failure_steps(const Assignment& assignment, const std::string& cause, Id id) {
+  std::vector<Step> steps{Put{id, {{}, detail::make_fault(cause)}}};
+  for (const auto& [transfer, route] : assignment.sends)
+    steps.emplace_back(Send{id, transfer, route});
+  append_free(steps, id);
+  for (const auto& [transfer, route] : assignment.receives) {
+    steps.emplace_back(Receive{id, transfer, route, {}});
+    append_free(steps, id);
+  }
+  return steps;
+}
+
+}  // namespace
+
+void Engine::receive(Envelope envelope, Outbox& out) {
+  const Conversation stream = envelope.conversation;
+  if (const auto* request = envelope.as<Differentiate>()) {
+    std::vector<Step> steps = expand(*request);
+    for (auto next = steps.begin(); next != steps.end();) {
+      const auto end = next + std::min<std::ptrdiff_t>(steps.end() - next, Steps::max_steps);
+      Steps part{request->assignment.device, {std::move_iterator(next), std::move_iterator(end)}};
+      out.post(gate, stream, Expansion{request->pass, std::move(part)});
+      next = end;
+    }
+  } else if (envelope.as<Forget>() != nullptr) {
+    models_.forget(stream);
+    models_.save(out.now());
+  } else {
+    out.post(gate, stream, serve(envelope, out.now()));
+  }
+}
+
+std::vector<Step> Engine::expand(const Differentiate& request) {
+  std::vector<Step> steps;
+  try {
+    steps = gradient_steps(request.assignment, next_id_);
+  } catch (const std::exception& error) {
+    const std::string place = place_name(node_, request.assignment.device);
+    steps = failure_steps(request.assignment, fmt::format("{} (on {})", error.what(), place),
+                          next_id_++);
+  }
+  steps.emplace_back(Confirm{request.pass});
+  return steps;
+}
+
+Computed Engine::serve(Envelope& envelope, Time now) {
+  const auto* call = envelope.as<Invoke>();
+  try {
+    if (call != nullptr) return {models_.invoke(envelope.conversation, *call, now)};
+    if (const auto* steps = envelope.as<Steps>()) {
+      return {{{models_.bring(envelope.conversation, std::get<Bring>(steps->list.at(0)))}}};
+    }
+    models_.settle(envelope.conversation, std::get<Decision>(envelope.message).settle, now);
+    return {};
+  } catch (const std::exception& error) {
+    return {{},
+            detail::make_fault(call != nullptr
+                                   ? describe_failure(call->instruction, error.what(), node_)
+                                   : fmt::format("{} (on {})", error.what(), node_))};
+  }
+}
+
+}  // namespace weft::actors

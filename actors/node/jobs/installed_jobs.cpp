@@ -1,0 +1,390 @@
+#include "actors/node/jobs/installed_jobs.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "actors/core/actor_ids.hpp"
+#include "actors/node/policy/admission.hpp"
+#include "runtime/base/text.hpp"
+
+namespace weft::actors {
+namespace {
+
+/// How often the site looks for the owner's decision on a request that it holds.
+constexpr Duration decision_interval{200};
+
+Loans lend(const PublishedDataset& dataset, const std::string& name, bool as_raw) {
+  Loans loans{.min_rows = dataset.min_rows.value_or(1)};
+  const auto* raw = std::get_if<RawData>(&dataset.rows);
+  if (raw != nullptr && as_raw) {
+    loans.raw = *raw;
+  } else if (raw != nullptr) {
+    throw Error(
+        fmt::format("\"{}\" is raw data, and the job does not say how to prepare it", name));
+  } else if (as_raw) {
+    throw Error(fmt::format("\"{}\" is arrays, and the job prepares raw data", name));
+  } else if (const auto* arrays = std::get_if<Dataset>(&dataset.rows)) {
+    loans.dataset = *arrays;
+  } else {
+    loans.dataset = std::get<RowSource>(dataset.rows);
+  }
+  return loans;
+}
+
+/// The only value that a kernel quotes is an index out of range, which may be a row's.
+std::string without_values(std::string reason) {
+  constexpr std::string_view before = "index ";
+  for (auto at = reason.find(before); at != std::string::npos; at = reason.find(before, at + 1)) {
+    const std::size_t first = at + before.size();
+    const std::size_t end = std::min(reason.find_first_not_of("-0123456789", first), reason.size());
+    if (end > first) reason.replace(first, end - first, "(withheld)");
+  }
+  return reason;
+}
+
+/// Of its tensors, and of the rest as it is encoded.
+std::uint64_t size_of(const Message& message) {
+  const Packet packet = pack(0, message);
+  return packet.bytes.size() + bytes_of(packet.arrays);
+}
+
+}  // namespace
+
+Jobs::Jobs(Premises& premises, std::shared_ptr<NodeCounters> counters,
+           std::shared_ptr<const detail::Signer> signer)
+    : premises_(premises),
+      worker_(worker_of(premises.shelf().device())),
+      counters_(std::move(counters)),
+      signer_(std::move(signer)) {
+  series(monitoring::Metric::trained_samples);
+}
+
+bool Jobs::from_driver(Envelope& envelope, Outbox& out) {
+  std::uint64_t run = 0;
+  try {
+    if (const auto* config = envelope.as<Install>()) {
+      open(envelope, *config, config->config.dataset, out);
+    } else if (const auto* survey = envelope.as<Survey>()) {
+      open(envelope, *survey, survey->dataset, out);
+    } else if (const auto* request = envelope.as<Run>()) {
+      run = request->run;
+      start(envelope, *request, out);
+    } else if (const auto* fetch = envelope.as<Fetch>()) {
+      run = fetch->run;
+      hand_over(envelope, *fetch, out);
+    } else if (envelope.as<Cancel>() != nullptr) {
+      if (const auto id = find(envelope); id && !jobs_.at(*id).held) cancel(jobs_.at(*id));
+    } else if (envelope.as<Forget>() != nullptr) {
+      if (const auto id = find(envelope)) end(*id, out);
+    } else {
+      return false;
+    }
+  } catch (const Error& error) {
+    out.send(envelope.from, envelope.conversation, Refusal{run, error.what()});
+  }
+  return true;
+}
+
+bool Jobs::from_worker(Envelope& envelope, Outbox& out) {
+  const bool ready = envelope.as<Installed>() != nullptr;
+  const bool surveyed = envelope.as<Surveyed>() != nullptr;
+  const auto* progress = envelope.as<Progress>();
+  auto* outcome = envelope.as<Outcome>();
+  const auto* refusal = envelope.as<Refusal>();
+  if (!ready && !surveyed && progress == nullptr && outcome == nullptr && refusal == nullptr) {
+    return false;
+  }
+
+  if (outcome != nullptr) {
+    counters_->samples += static_cast<std::uint64_t>(outcome->samples);
+    series(monitoring::Metric::trained_samples).add(static_cast<double>(outcome->samples));
+  }
+  // What concerns a job that has ended, or a run that was replaced, is dropped.
+  const auto found = jobs_.find(envelope.conversation);
+  if (found == jobs_.end()) return true;
+  Job& job = found->second;
+  const auto tell = [&](const Message& message) {
+    out.send(job.driver, job.conversation, message);
+  };
+
+  if (ready) {
+    job.installed = true;
+    job.deadline = never;
+    tell(envelope.message);
+  } else if (surveyed) {
+    try {
+      let_out(job, "statistics", envelope.message, out);
+    } catch (const Error& error) {
+      tell(Refusal{0, error.what()});
+    }
+    end(found->first, out);
+  } else if (progress != nullptr && progress->run == job.run) {
+    tell(envelope.message);
+  } else if (outcome != nullptr && outcome->run == job.run) {
+    job.update = std::move(*outcome);
+    job.deadline = never;
+    tell(Trained{std::exchange(job.run, 0), job.update->seconds});
+  } else if (refusal != nullptr && refusal->run == job.run) {
+    fail(found->first, refusal->reason, out);
+  }
+  return true;
+}
+
+void Jobs::release(Peer driver, Outbox& out) {
+  // The driver's entry goes with its last job.
+  while (by_driver_.contains(driver)) end(by_driver_.at(driver).begin()->second, out);
+}
+
+void Jobs::stop() {
+  for (auto& [id, job] : jobs_) cancel(job);
+}
+
+void Jobs::expire(Outbox& out) {
+  next_deadline_ = never;
+  for (auto next = jobs_.begin(); next != jobs_.end();) {
+    const auto& [id, job] = *next++;
+    if (job.deadline > out.now()) {
+      next_deadline_ = std::min(next_deadline_, job.deadline);
+    } else if (job.held) {
+      reconsider(id, out);
+    } else {
+      fail(id,
+           fmt::format("the work took over the node's limit of {} s",
+                       premises_.limits().run_seconds),
+           out);
+    }
+  }
+}
+
+template <class Request>
+void Jobs::open(const Envelope& envelope, const Request& request, const std::string& dataset,
+                Outbox& out) {
+  if (find(envelope)) throw Error("the conversation has a job already");
+  const auto held = by_driver_.find(envelope.from);
+  if (held != by_driver_.end() && held->second.size() >= max_per_driver) {
+    throw Error(fmt::format("a driver may have at most {} jobs on a node", max_per_driver));
+  }
+
+  Job job{envelope.from, envelope.conversation, dataset};
+  const bool is_admitted = admit_to_rows(job, request);
+  if constexpr (std::same_as<Request, Install>) {
+    job.terms = request;
+    if (const auto& secure = request.method.secure_aggregation) {
+      job.masking.emplace(premises_.node(), secure->threshold, signer_);
+    }
+  }
+
+  const JobId id = next_id_++;
+  if (is_admitted) {
+    prepare(id, job, envelope.message, out);
+  } else {
+    job.held = envelope.message;
+    set_deadline(job, out.now() + decision_interval);
+    out.send(job.driver, job.conversation, AwaitingApproval{job.consent->id()});
+  }
+  by_driver_[job.driver][job.conversation] = id;
+  jobs_.emplace(id, std::move(job));
+  counters_->jobs = jobs_.size();
+}
+
+template <class Request>
+bool Jobs::admit_to_rows(Job& job, const Request& request) {
+  const Identity& driver = premises_.identity(job.driver);
+  Event event{"admitted", std::same_as<Request, Survey> ? "survey" : "job", {job.dataset}};
+  std::optional<Application> application;
+  Loans loans;
+  try {
+    const PublishedDataset& rows = premises_.shelf().dataset(job.dataset, driver.name);
+    event.fingerprint = job.fingerprint = application.emplace(request).proposal.fingerprint;
+    loans = lend(rows, job.dataset, application->recipe.has_value());
+    loans.min_statistic_rows =
+        rows.min_rows.value_or(driver.in_process ? 1 : PublishedDataset::default_min_rows);
+    loans.edition = premises_.shelf().edition(job.dataset);
+    const double bytes = admit(*application, rows, driver.name, premises_.limits());
+    Consent consent(*application, job.dataset, rows, driver, premises_.shelf().state_dir());
+    job.charge.reset();
+    job.charge = premises_.quota(job.driver).hold(bytes, "the " + event.what);
+    job.discreet = rows.release != Release::anything;
+    job.consent = std::move(consent);
+    if (job.consent->needs_decision()) {
+      event.event = "requested";
+      event.request = job.consent->id();
+      job.consent->ask(*application, rows);
+    }
+  } catch (const Error& error) {
+    event.reason = error.what();
+    if (dynamic_cast<const Unapproved*>(&error) == nullptr) {
+      premises_.refused(job.driver, event);
+    } else {
+      premises_.refused(job.driver, event, &application->proposal, application->plans());
+    }
+    throw;
+  }
+  premises_.record(job.driver, event);
+  if (event.request.empty()) {
+    job.rows = std::move(loans);
+    return true;
+  }
+  premises_.announce_request(job.driver, job.dataset, event.request);
+  return false;
+}
+
+void Jobs::prepare(JobId id, Job& job, const Message& request, Outbox& out) {
+  start_clock(job, out.now());
+  out.post(worker_, id, request, job.loans(job.charge));
+}
+
+void Jobs::reconsider(JobId id, Outbox& out) {
+  Job& job = jobs_.at(id);
+  try {
+    const Message& request = job.held.value();
+    const auto admit_again = [&] {
+      require_consent(job);
+      const auto* survey = std::get_if<Survey>(&request);
+      return survey != nullptr ? admit_to_rows(job, *survey)
+                               : admit_to_rows(job, std::get<Install>(request));
+    };
+    if (job.consent.value().is_pending()) return set_deadline(job, out.now() + decision_interval);
+    // Rows that were replaced meanwhile may have other columns, which need another approval.
+    if (!admit_again()) {
+      set_deadline(job, out.now() + decision_interval);
+      return out.send(job.driver, job.conversation, AwaitingApproval{job.consent->id()});
+    }
+    out.send(job.driver, job.conversation, AwaitingApproval{});
+    prepare(id, job, request, out);
+    job.held.reset();
+  } catch (const Error& error) {
+    out.send(job.driver, job.conversation, Refusal{0, error.what()});
+    end(id, out);
+  }
+}
+
+void Jobs::require_consent(const Job& job) {
+  try {
+    job.consent.value().require();
+  } catch (const Error& error) {
+    premises_.refused(job.driver, {.what = "job",
+                                   .datasets = {job.dataset},
+                                   .fingerprint = job.fingerprint,
+                                   .round = job.round,
+                                   .reason = error.what(),
+                                   .request = job.consent->id()});
+    throw;
+  }
+}
+
+Loans Jobs::Job::loans(Charge cost) const {
+  Loans lent = rows;
+  lent.stop = stop.get_token();
+  lent.charge = std::move(cost);
+  return lent;
+}
+
+void Jobs::start(const Envelope& envelope, const Run& request, Outbox& out) {
+  const JobId id = installed(envelope);
+  Job& job = jobs_.at(id);
+  cancel(job);
+  // An evaluation is of the rows that were held out of its round.
+  if (!request.evaluate && job.rows.edition != premises_.shelf().edition(job.dataset)) {
+    admit_to_rows(job, job.terms.value());
+  }
+  require_consent(job);
+  // Runs that have been replaced still wait for the worker.
+  Charge charge = premises_.quota(job.driver).queue(size_of(envelope.message));
+  job.round = request.round.number;
+  premises_.record(job.driver, {.event = "ran",
+                                .what = request.evaluate ? "evaluation" : "round",
+                                .datasets = {job.dataset},
+                                .fingerprint = job.fingerprint,
+                                .round = job.round});
+  job.run = request.run;
+  if (job.masking) job.masking->begin(sum_context(job.fingerprint, job.dataset, request));
+  start_clock(job, out.now());
+  out.post(worker_, id, envelope.message, job.loans(std::move(charge)));
+}
+
+void Jobs::hand_over(const Envelope& envelope, const Fetch& request, Outbox& out) {
+  Job& job = jobs_.at(installed(envelope));
+  if (!job.update || job.update->run != request.run) {
+    throw Error(fmt::format("no update is kept for run {}", request.run));
+  }
+  if (job.masking && !job.update->evaluation) {
+    const Outcome part = job.masking->answer(request, *job.update);
+    return let_out(job, part.weights.empty() ? "secure sum" : "masked update", part, out);
+  }
+  let_out(job, job.update->evaluation ? "evaluation" : "update", *job.update, out);
+  job.update.reset();
+}
+
+void Jobs::let_out(const Job& job, const std::string& what, const Message& message, Outbox& out) {
+  require_consent(job);
+  premises_.record(job.driver, {.event = "sent",
+                                .what = what,
+                                .datasets = {job.dataset},
+                                .fingerprint = job.fingerprint,
+                                .round = job.round,
+                                .to = premises_.identity(job.driver).name,
+                                .bytes = size_of(message)});
+  out.send(job.driver, job.conversation, message);
+}
+
+void Jobs::fail(JobId id, const std::string& reason, Outbox& out) {
+  Job& job = jobs_.at(id);
+  const std::string told = job.discreet ? without_values(reason) : reason;
+  if (told != reason) {
+    detail::log(LogLevel::warning, fmt::format("{}: {}", premises_.node(), reason));
+  }
+  premises_.refused(job.driver, {.what = job.installed ? "run" : "preparation",
+                                 .datasets = {job.dataset},
+                                 .fingerprint = job.fingerprint,
+                                 .round = job.round,
+                                 .reason = told});
+  out.send(job.driver, job.conversation, Refusal{job.run, told});
+  job.installed ? cancel(job) : end(id, out);
+}
+
+void Jobs::set_deadline(Job& job, Time deadline) {
+  job.deadline = deadline;
+  next_deadline_ = std::min(next_deadline_, deadline);
+}
+
+void Jobs::start_clock(Job& job, Time now) {
+  const std::chrono::duration<double> limit(premises_.limits().run_seconds);
+  set_deadline(job, now + std::chrono::ceil<Duration>(limit));
+}
+
+void Jobs::end(JobId id, Outbox& out) {
+  const auto entry = jobs_.extract(id);
+  Job& job = entry.mapped();
+  cancel(job);
+  out.post(worker_, id, Forget{});
+  auto& held = by_driver_.at(job.driver);
+  held.erase(job.conversation);
+  if (held.empty()) by_driver_.erase(job.driver);
+  counters_->jobs = jobs_.size();
+}
+
+void Jobs::cancel(Job& job) {
+  std::exchange(job.stop, {}).request_stop();
+  job.run = 0;
+  job.deadline = never;
+  job.update.reset();
+}
+
+std::optional<Jobs::JobId> Jobs::find(const Envelope& envelope) const {
+  const auto held = by_driver_.find(envelope.from);
+  if (held == by_driver_.end()) return {};
+  const auto id = held->second.find(envelope.conversation);
+  if (id == held->second.end()) return {};
+  return id->second;
+}
+
+Jobs::JobId Jobs::installed(const Envelope& envelope) const {
+  const auto id = find(envelope);
+  if (!id || !jobs_.at(*id).installed) throw Error("no job is installed in this conversation");
+  return *id;
+}
+
+}  // namespace weft::actors

@@ -1,0 +1,84 @@
+#include "actors/node/jobs/job_data.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "runtime/base/text.hpp"
+#include "runtime/data/summary_privacy.hpp"
+
+namespace weft::actors {
+namespace {
+
+constexpr auto reader = data::Reader::peer;
+
+/// An error about raw data names a line, and so says something of one row.
+template <class Action>
+auto discreetly(const Loans& loans, const Action& action, bool always = false) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    if ((loans.min_rows <= 1 && !always) || loans.stop.stop_requested()) throw;
+    detail::log(LogLevel::warning, fmt::format("a job does not fit the data: {}", error.what()));
+    throw Error("the job does not fit the data; its owner's log says why");
+  }
+}
+
+void check_enough(std::int64_t training, std::int64_t held, const Loans& loans) {
+  if (loans.min_rows <= 1) return;
+  // The counts stay here, since a holdout by groups would make them those of a group.
+  if (training < loans.min_rows) {
+    throw Error(
+        fmt::format("fewer rows are left to train on than its min_rows of {}", loans.min_rows));
+  }
+  if (held > 0 && held < loans.min_rows) {
+    throw Error(fmt::format("fewer rows are held out than its min_rows of {}", loans.min_rows));
+  }
+}
+
+data::Split prepare(const Install& request, const Loans& loans) {
+  const Preparation preparation = data::read_preparation(request.preparation);
+  const data::Fitted& fitted = preparation.fitted();
+  const data::Raw& raw = data::raw_for(fitted.recipe, loans.raw.value());
+  const bool is_private = request.method.privacy.has_value();
+  const auto check_fit = [&] {
+    const auto cause = raw.misfit(fitted, request.holdout, loans.min_statistic_rows);
+    if (cause) throw Error(detail::printable("the data does not fit the preparation: " + *cause));
+  };
+  data::Split rows =
+      discreetly(loans, [&] { return raw.split(fitted, request.holdout, reader); }, is_private);
+  // A misfit is of many rows, so only differential privacy forbids naming its column.
+  if (is_private) {
+    discreetly(loans, check_fit, true);
+  } else {
+    check_fit();
+  }
+  return rows;
+}
+
+}  // namespace
+
+Surveyed summarize(const Survey& request, const Loans& loans) {
+  const Recipe recipe = data::read_recipe(request.recipe);
+  const data::Raw& raw = data::raw_for(recipe, loans.raw.value());
+  const data::Summary summary = discreetly(loans, [&] {
+    return data::summarize_for_peer(raw, recipe, request.holdout, loans.min_statistic_rows,
+                                    loans.stop);
+  });
+  // How many rows a text has on each side is known only once it is prepared.
+  if (loans.min_rows > 1 && recipe.kind != DataKind::text) {
+    const std::int64_t held =
+        std::ranges::count(data::held_out(request.holdout, raw, recipe, reader), true);
+    check_enough(raw.size() - held, held, loans);
+  }
+  return {data::to_json(summary)};
+}
+
+data::Split rows_of(const Install& request, const Loans& loans) {
+  data::Split rows = loans.dataset ? data::split(*loans.dataset, request.holdout, loans.stop)
+                                   : prepare(request, loans);
+  check_enough(rows.training.size(), rows.held ? rows.held->size() : 0, loans);
+  return rows;
+}
+
+}  // namespace weft::actors

@@ -1,0 +1,19 @@
+#pragma once
+
+// Prepares a job's training and holdout rows from the site's dataset, and answers its survey. The
+// owner's min_rows is checked here, since only the holdout tells how many rows each side has.
+
+#include "actors/messages/packet.hpp"
+#include "actors/messages/training.hpp"
+#include "runtime/data/raw_data.hpp"
+
+namespace weft::actors {
+
+/// Leaves out ids, and each category and statistic that too few rows stand behind.
+Surveyed summarize(const Survey& request, const Loans& loans);
+
+/// Throws if the rows to train on, or those that are held out, are too few, or if the data does not
+/// fit the preparation.
+data::Split rows_of(const Install& request, const Loans& loans);
+
+}  // namespace weft::actors

@@ -1,0 +1,143 @@
+#include "actors/node/policy/admission.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include "actors/node/policy/proposal.hpp"
+#include "actors/node/policy/quota.hpp"
+#include "actors/node/policy/site_catalog.hpp"
+#include "runtime/data/raw_data.hpp"
+#include "runtime/tensor/access.hpp"
+
+namespace weft::actors {
+namespace {
+
+void check_demands(const Application& application, const PublishedDataset& dataset) {
+  const Install* job = application.job;
+  if (const auto& budget = dataset.privacy;
+      budget && (application.is_survey || !job->method.privacy)) {
+    throw Error(
+        fmt::format("its owner demands differential privacy, within epsilon {:g} at delta {:g}, {}",
+                    budget->epsilon, budget->delta,
+                    application.is_survey ? "which rules out a survey" : "and this job has none"));
+  }
+  if (job == nullptr) return;
+  check_holdout(*job);
+  const auto& secure = job->method.secure_aggregation;
+  if (dataset.secure_aggregation && (!secure || secure->threshold < *dataset.secure_aggregation)) {
+    throw Error(fmt::format("its owner demands secure aggregation, with a threshold of at least {}",
+                            *dataset.secure_aggregation));
+  }
+  if (dataset.secure_aggregation && !job->method.personal.empty()) {
+    throw Error(
+        "its owner demands secure aggregation, and with personal weights nothing shows that all "
+        "sites start from the same model");
+  }
+}
+
+/// Of the copies that a job makes: by preparing the rows, and by holding some out.
+double bytes_of_rows(const Application& application, const PublishedDataset& dataset) {
+  const double split = application.job->holdout.fraction > 0 ? 1 : 0;
+  // Each row's hashes and their order, while the holdout and the digest are made.
+  const double hashes = 32 * static_cast<double>(row_count(dataset));
+  if (const auto* rows = std::get_if<Dataset>(&dataset.rows)) {
+    std::size_t bytes = detail::spec_of(rows->features()).bytes();
+    if (const auto labels = rows->labels()) bytes += detail::spec_of(*labels).bytes();
+    return hashes + split * static_cast<double>(bytes);
+  }
+  // Images and a callback's rows are made a batch at a time, so only a number is kept of each.
+  double each = sizeof(std::int64_t);
+  const auto& recipe = application.recipe;
+  if (recipe && recipe->kind == DataKind::text) each *= 2;
+  if (recipe && recipe->kind == DataKind::table) {
+    each += data::prepared_row_bytes(application.preparation->fitted(), row_count(dataset));
+  }
+  return hashes + (1 + split) * each * static_cast<double>(row_count(dataset));
+}
+
+double bytes_of_job(const Application& application, const PublishedDataset& dataset,
+                    const Limits& limits) {
+  constexpr std::int64_t evaluated_at_once = 128;
+  double copies_of_weights = 4;  // The optimiser's two, the round's, and the update.
+  // The gradients of a chunk's 8 examples, and their squares; or the words, masked and not.
+  if (application.job->method.privacy) copies_of_weights += 16;
+  if (application.job->method.secure_aggregation) copies_of_weights += 6;
+  const TrainingConfig& config = application.job->config;
+  std::int64_t rows = std::max<std::int64_t>(config.schedule.batch, 1);
+  if (application.job->holdout.fraction > 0) rows = std::max(rows, evaluated_at_once);
+  rows = std::min(rows, row_count(dataset));
+  return working_bytes(config.model, rows, limits) + working_bytes(config.loss, rows, limits) +
+         copies_of_weights * trained_bytes(config.model) +
+         static_cast<double>(footprint_of(config.model) + footprint_of(config.loss)) +
+         bytes_of_rows(application, dataset);
+}
+
+}  // namespace
+
+Application::Application(const Install& request)
+    : job(&request),
+      holdout(request.holdout),
+      proposal(actors::proposal(request)),
+      own_fingerprint(proposal.fingerprint) {
+  if (request.preparation.empty()) return;
+  preparation = data::read_preparation(request.preparation);
+  recipe = preparation->recipe();
+  // A private job has no survey. Whether rows fit a preparation tells of them, so that is fixed
+  // too.
+  if (!request.method.privacy) proposal = actors::proposal(request, *recipe);
+}
+
+Application::Application(const Survey& request)
+    : is_survey(true),
+      holdout(request.holdout),
+      recipe(data::read_recipe(request.recipe)),
+      proposal(weft::proposal(*recipe, request.holdout)),
+      own_fingerprint(proposal.fingerprint) {
+  if (!request.job) return;
+  job = &*request.job;
+  const auto fields = [](const Holdout& of) { return std::tie(of.fraction, of.seed, of.group); };
+  if (fields(job->holdout) != fields(holdout)) throw Error("a survey must have its job's holdout");
+  proposal = actors::proposal(*job, *recipe);
+}
+
+std::vector<Plan> Application::plans() const {
+  if (job == nullptr) return {};
+  return {job->config.model, job->config.loss};
+}
+
+bool singles_out_cells(const Recipe& recipe) {
+  const Recipe plain;
+  const auto is_usual = [&](const std::string& cell) {
+    return std::ranges::count(plain.missing, cell) > 0;
+  };
+  return !recipe.rename.empty() || !recipe.rename_by_column.empty() ||
+         !std::ranges::all_of(recipe.missing, is_usual);
+}
+
+double admit(const Application& application, const PublishedDataset& dataset,
+             const std::string& driver, const Limits& limits) {
+  const Install* job = application.job;
+  if (!lets_in(dataset.release_to, driver)) {
+    throw Error(fmt::format("its owner releases nothing of the dataset to \"{}\"", driver));
+  }
+  check_min_rows(dataset);
+  check_demands(application, dataset);
+  if (job == nullptr) return 0;
+
+  const std::int64_t min_rows = dataset.min_rows.value_or(1);
+  const Schedule& schedule = job->config.schedule;
+  const double used =
+      static_cast<double>(schedule.steps.value_or(0)) * static_cast<double>(schedule.batch);
+  if (used > 0 && used < static_cast<double>(min_rows)) {
+    throw Error(
+        fmt::format("a round would use {} rows, fewer than its min_rows of {}", used, min_rows));
+  }
+  check_size(job->config.model, limits);
+  check_size(job->config.loss, limits);
+  if (!application.is_survey) return bytes_of_job(application, dataset, limits);
+  return static_cast<double>(footprint_of(job->config.model) + footprint_of(job->config.loss));
+}
+
+}  // namespace weft::actors

@@ -1,0 +1,53 @@
+#pragma once
+
+// Whether a dataset's owner has agreed to a job or a survey.
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <weft/site.hpp>
+
+#include "actors/messages/packet.hpp"
+#include "actors/node/policy/admission.hpp"
+#include "actors/node/policy/approval_files.hpp"
+
+namespace weft::actors {
+
+/// The refusal that an owner can lift by listing the fingerprint.
+struct Unapproved : Error {
+  using Error::Error;
+};
+
+/// Throws, with the lines to add, if a site that others drive has a dataset whose owner could
+/// never consent to a job.
+void check_owner_can_decide(const SiteConfig& config);
+
+/// The owner's consent to one driver's job on one dataset. It follows the owner's later decisions.
+class Consent {
+ public:
+  /// Throws Unapproved if the owner has not agreed and cannot be asked, and an Error if the owner
+  /// has rejected the job.
+  Consent(const Application& application, const std::string& name, const PublishedDataset& dataset,
+          const Identity& driver, const std::filesystem::path& state_dir);
+
+  /// The id under which the owner approves or rejects the job.
+  const std::string& id() const { return request_.id; }
+  /// Whether the job needs a review, and the owner has not decided.
+  bool needs_decision() const;
+  /// Whether the owner has been asked, and has not decided.
+  bool is_pending() const;
+  /// Throws the reason, unless the job may go on.
+  void require() const;
+
+  /// Stores the request for the owner to review. Throws an Error that is fit for the driver.
+  void ask(const Application& application, const PublishedDataset& dataset) const;
+
+ private:
+  std::optional<ApprovalRequest::State> state() const;
+
+  ApprovalRequest request_;  ///< Without its texts.
+  std::optional<ApprovalFiles> files_;
+  bool needs_review_ = false;
+};
+
+}  // namespace weft::actors

@@ -1,0 +1,344 @@
+#include "actors/node/policy/job_review.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <sstream>
+
+#include "actors/node/policy/model_summary.hpp"
+#include "actors/node/policy/proposal.hpp"
+#include "actors/node/policy/site_catalog.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/data/input_file.hpp"
+#include "runtime/train/dp_sgd.hpp"
+
+namespace weft::actors {
+namespace {
+
+using Lines = std::vector<std::string>;
+
+/// Below these, the review warns that an update gives its rows away with little effort.
+constexpr double few_rows_in_update = 100;
+constexpr std::int64_t few_rows_in_step = 8;
+/// Above this, differential privacy promises next to nothing.
+constexpr double weak_epsilon = 10;
+
+std::string counted(double count, std::string_view one, std::string_view many) {
+  return fmt::format("{:.0f} {}", count, count == 1 ? one : many);
+}
+
+std::string rows_text(double count) {
+  return counted(count, "row", "rows");
+}
+
+/// Each paragraph on lines of its own, indented and broken at spaces.
+std::string section(std::string_view title, const Lines& paragraphs) {
+  constexpr std::size_t width = 96;
+  std::string text = fmt::format("{}\n", title);
+  for (const std::string& paragraph : paragraphs) {
+    const std::string printable = detail::printable(paragraph);
+    std::string_view rest = printable;
+    for (std::string_view indent = "  "; !rest.empty(); indent = "    ") {
+      std::size_t end = rest.size() <= width ? rest.size() : rest.rfind(' ', width);
+      if (end == std::string_view::npos) end = std::min(rest.find(' '), rest.size());
+      text += fmt::format("{}{}\n", indent, rest.substr(0, end));
+      rest.remove_prefix(std::min(end + 1, rest.size()));
+    }
+  }
+  return text;
+}
+
+/// The facts of one request at one site, from which each section is written.
+class Review {
+ public:
+  Review(const ApprovalRequest& request, const Application& application,
+         const PublishedDataset& dataset)
+      : request_(request),
+        application_(application),
+        dataset_(dataset),
+        job_(application.job),
+        recipe_(application.recipe),
+        rows_(static_cast<double>(row_count(dataset))) {
+    if (recipe_ && recipe_->kind == DataKind::text) {
+      rows_ = std::floor(std::max(0.0, rows_ - 1) / static_cast<double>(recipe_->context));
+    }
+    training_rows_ = std::round(rows_ * (1 - application.holdout.fraction));
+  }
+
+  std::string text() const {
+    std::string text = section("Who asks", who()) + section("Which data", data());
+    if (job_ != nullptr) {
+      const Plan model = recipe_ ? proposed_model(*job_, *recipe_) : job_->config.model;
+      text += section("The model, by layers", summarize_layers(model));
+      text += section("The training", training());
+    }
+    return text + section("What leaves this site", leaves()) +
+           section("What protects it", protection()) + section("The risk", risk());
+  }
+
+ private:
+  Lines who() const {
+    if (request_.authenticated) {
+      return {fmt::format("{}, whose certificate proves that name.", request_.driver)};
+    }
+    return {
+        fmt::format("A coordinator that calls itself {}. The link has no TLS, so nothing proves "
+                    "that name, and an approval holds for anyone who gives it.",
+                    request_.driver)};
+  }
+
+  Lines data() const {
+    Lines lines{fmt::format("The dataset {}, which has {}.", data::quote(request_.dataset),
+                            rows_text(rows_))};
+    if (!recipe_) {
+      lines.emplace_back("It reads all the features of each row, and its label.");
+    } else if (recipe_->kind == DataKind::text) {
+      lines.push_back(
+          fmt::format("It reads the whole text, in rows of {} characters.", recipe_->context));
+    } else if (recipe_->kind == DataKind::images) {
+      lines.emplace_back("It reads every image, and its label.");
+    } else if (const data::ChosenColumns columns = columns_of(application_, dataset_);
+               columns.label.empty()) {
+      lines.emplace_back("The job names a column that this table lacks, so it would fail.");
+    } else {
+      Lines names;
+      for (const std::string& name : columns.features) names.push_back(data::quote(name));
+      lines.push_back(
+          fmt::format("It learns to predict the column {}.", data::quote(columns.label[0])));
+      lines.push_back(fmt::format("It reads these columns to do so: {}.", fmt::join(names, ", ")));
+    }
+    if (recipe_ && singles_out_cells(*recipe_)) {
+      lines.emplace_back(
+          "It renames some values, or counts them as missing, which can show whether a row has "
+          "them. weft review --details lists those values.");
+    }
+    if (const Holdout& holdout = application_.holdout; holdout.fraction > 0) {
+      lines.push_back(fmt::format(
+          "About {:g}% of the rows are kept out of training, to test the model on{}.",
+          100 * holdout.fraction,
+          holdout.group.empty() ? "" : ", chosen by the column " + data::quote(holdout.group)));
+    }
+    return lines;
+  }
+
+  double batch_size() const {
+    return std::max(1.0,
+                    std::min(static_cast<double>(job_->config.schedule.batch), training_rows_));
+  }
+
+  double steps() const {
+    const Schedule& schedule = job_->config.schedule;
+    if (schedule.steps) return static_cast<double>(*schedule.steps);
+    return static_cast<double>(schedule.epochs) * std::ceil(training_rows_ / batch_size());
+  }
+
+  double rows_in_update() const { return std::min(training_rows_, steps() * batch_size()); }
+
+  Lines training() const {
+    const std::string planned =
+        job_->rounds > 0
+            ? fmt::format("The coordinator plans {}.",
+                          counted(static_cast<double>(job_->rounds), "round", "rounds"))
+            : "The coordinator does not say how many rounds it plans.";
+    const bool is_exact = application_.holdout.fraction == 0 && !job_->method.privacy;
+    const std::string made_of = rows_in_update() == 1
+                                    ? "One row makes each update"
+                                    : fmt::format("{}{} make each update", is_exact ? "" : "About ",
+                                                  rows_text(rows_in_update()));
+    return {planned + " In each round this site trains the model, and sends back one update.",
+            fmt::format("{}, in {} of up to {}.", made_of, counted(steps(), "step", "steps"),
+                        rows_text(batch_size())),
+            "An approval lasts until you reject it. Until then the coordinator may run this job "
+            "for more rounds, or again, also on rows that you add. To reject it later does not "
+            "take back what has left."};
+  }
+
+  Lines leaves() const {
+    Lines lines;
+    if (recipe_ && (job_ == nullptr || !job_->method.privacy)) lines.push_back(statistics());
+    if (job_ == nullptr) {
+      lines.emplace_back("Nothing else: training would need an approval of its own.");
+      return lines;
+    }
+    const detail::Method& method = job_->method;
+    lines.push_back(fmt::format(
+        "Each round: the update, which is the model's weights after training on your rows{}; the "
+        "number of rows{}.",
+        method.personal.empty() ? "" : ", without its personal layers",
+        method.privacy ? ""
+                       : "; their mean loss; and a checksum that shows whether they have changed"));
+    if (application_.holdout.fraction > 0) {
+      lines.emplace_back(
+          "Each round: how well the model does on the rows that are kept out, such as its accuracy "
+          "and how often each class was taken for another.");
+    }
+    return lines;
+  }
+
+  std::string statistics() const {
+    if (recipe_->kind == DataKind::text) return "Before training: which characters the text has.";
+    if (recipe_->kind == DataKind::images) {
+      return "Before training: the names of the classes, and the mean and spread of the pixels.";
+    }
+    return "Before training: the names of those columns; for each column of numbers, their count, "
+           "mean and spread; and for each other column, the different values that it has. These "
+           "become a part of the finished model's files.";
+  }
+
+  /// What the planned rounds reveal of one row. None if that cannot be said.
+  std::optional<double> planned_epsilon() const {
+    const Privacy& privacy = job_->method.privacy.value();
+    if (privacy.epsilon) return privacy.epsilon;
+    if (job_->rounds < 1 || training_rows_ < 1) return {};
+    try {
+      const detail::Spending round = detail::spending_for(
+          privacy, job_->config.schedule, static_cast<std::int64_t>(training_rows_), 0);
+      PrivacyAccountant accountant;
+      accountant.add(round.noise, round.sample_rate, Dim(round.steps) * job_->rounds);
+      return accountant.epsilon(privacy.delta);
+    } catch (const Error&) {
+      return {};  // The job is then refused when it is installed.
+    }
+  }
+
+  void add_withholding(Lines& lines) const {
+    const std::int64_t least = dataset_.min_rows.value_or(PublishedDataset::default_min_rows);
+    if (least <= 1) {
+      lines.emplace_back("With min_rows = 1, a value or statistic may be that of one row.");
+    } else if (const std::string& group = application_.holdout.group; !group.empty()) {
+      lines.push_back(fmt::format(
+          "Values and statistics of fewer than {} people stay here. The column {} says who is who.",
+          least, data::quote(group)));
+    } else {
+      lines.push_back(fmt::format(
+          "Values and statistics of fewer than {0} rows stay here. This counts rows, and not "
+          "people: "
+          "a rare value of one person with {0} rows does leave. If people have several rows, ask "
+          "for a job whose `group` names the column of their ids.",
+          least));
+    }
+    if (least <= 1 || !recipe_ || recipe_->kind != DataKind::table) return;
+    lines.emplace_back(
+        "A column that looks like names or ids stays here too, although it is listed above. That "
+        "is "
+        "a guess, which can miss one: if the list has a column that must not leave, reject the "
+        "job, "
+        "and ask for one that ignores it.");
+  }
+
+  Lines protection() const {
+    Lines lines;
+    if (job_ != nullptr && job_->method.privacy) {
+      const std::optional<double> epsilon = planned_epsilon();
+      lines.push_back(fmt::format(
+          "Differential privacy: this site adds noise to each update. {}",
+          epsilon ? fmt::format("The planned rounds come to epsilon {:.3g} at delta {:g}; a lower "
+                                "epsilon reveals less.",
+                                *epsilon, job_->method.privacy->delta)
+                  : "Its epsilon is not known in advance."));
+    } else if (job_ != nullptr) {
+      lines.emplace_back("No differential privacy: no noise is added to the updates.");
+    }
+    if (job_ != nullptr && job_->method.secure_aggregation) {
+      lines.push_back(
+          fmt::format("Secure aggregation: the coordinator sees only the sum of the updates of at "
+                      "least {} sites.",
+                      job_->method.secure_aggregation->threshold));
+    } else if (job_ != nullptr) {
+      lines.emplace_back("No secure aggregation: the coordinator sees this site's own update.");
+    }
+    add_withholding(lines);
+    lines.emplace_back(request_.authenticated ? "The link is encrypted."
+                                              : "The link is not encrypted.");
+    return lines;
+  }
+
+  Lines private_risk() const {
+    Lines lines;
+    if (planned_epsilon().value_or(HUGE_VAL) > weak_epsilon) {
+      lines.push_back(
+          fmt::format("WARNING: unless its epsilon is below about {:g}, differential privacy "
+                      "protects little, and an update could be turned back into rows.",
+                      weak_epsilon));
+    }
+    lines.emplace_back(
+        "Only differential privacy (DP) bounds what a dishonest coordinator learns. Its epsilon is "
+        "for one row: a person with k rows is protected at about k times that.");
+    if (const double delta = job_->method.privacy.value().delta; delta * rows_ >= 1) {
+      lines.push_back(
+          fmt::format("WARNING: a delta of {:g} is large for {}: it allows a whole row to leak.",
+                      delta, rows_text(rows_)));
+    }
+    lines.push_back(dataset_.privacy
+                        ? fmt::format("Your budget keeps all jobs together within epsilon {:g}.",
+                                      dataset_.privacy->epsilon)
+                        : "Each further round or run reveals more, and nothing limits the total "
+                          "unless you give "
+                          "the dataset a privacy budget.");
+    return lines;
+  }
+
+  Lines risk() const {
+    if (job_ == nullptr)
+      return {"Two surveys of data that differs by one row can reveal that row."};
+    if (job_->method.privacy) return private_risk();
+    Lines lines;
+    if (rows_in_update() < few_rows_in_update) {
+      lines.push_back(fmt::format(
+          "WARNING: an update is made of only {}, so it can be turned back into {}.",
+          rows_text(rows_in_update()), rows_in_update() == 1 ? "that row, exactly" : "those rows"));
+    } else if (batch_size() < few_rows_in_step) {
+      lines.push_back(
+          fmt::format("WARNING: a step uses only {}, so an update can be turned back into rows.",
+                      rows_text(batch_size())));
+    } else if (steps() == 1) {
+      lines.emplace_back(
+          "WARNING: an update is a single step, so it can be turned back into rows.");
+    }
+    lines.emplace_back(
+        "The coordinator chooses the weights that each round starts from. A dishonest one can "
+        "choose them so that an update can be turned back into rows, however many went into it.");
+    lines.emplace_back(
+        "Only differential privacy (DP) bounds what a dishonest coordinator learns, and this job "
+        "has none. Approve it only if you trust the coordinator not to try.");
+    return lines;
+  }
+
+  const ApprovalRequest& request_;
+  const Application& application_;
+  const PublishedDataset& dataset_;
+  const Install* job_;
+  const std::optional<Recipe>& recipe_;
+  double rows_;
+  double training_rows_ = 0;
+};
+
+}  // namespace
+
+data::ChosenColumns columns_of(const Application& application, const PublishedDataset& dataset) {
+  const auto* rows = std::get_if<RawData>(&dataset.rows);
+  if (rows == nullptr || !application.recipe) return {};
+  try {
+    return data::raw_for(*application.recipe, *rows)
+        .chosen_columns(*application.recipe, application.holdout);
+  } catch (const Error&) {
+    return {};  // The driver learns which column is missing only once the owner has consented.
+  }
+}
+
+std::string review_of(const ApprovalRequest& request, const Application& application,
+                      const PublishedDataset& dataset) {
+  return Review(request, application, dataset).text();
+}
+
+std::string details_of(const Application& application) {
+  constexpr std::size_t most = std::size_t{4} << 20;
+  std::ostringstream out;
+  out << application.proposal.text;
+  for (const Plan& plan : application.plans()) out << '\n' << plan;
+  const std::string text = std::move(out).str();
+  return text.size() <= most ? text : text.substr(0, most) + "\n(cut at 4 MiB)\n";
+}
+
+}  // namespace weft::actors

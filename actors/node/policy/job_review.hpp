@@ -1,0 +1,24 @@
+#pragma once
+
+// What a dataset's owner reads before approving a job. The site writes it from the job itself, so
+// no description that the driver gives is taken on trust.
+
+#include <string>
+#include <weft/site.hpp>
+
+#include "actors/node/policy/admission.hpp"
+#include "runtime/data/raw_data.hpp"
+
+namespace weft::actors {
+
+/// The columns that a job would read. None if the data has no columns, or lacks one that it names.
+data::ChosenColumns columns_of(const Application& application, const PublishedDataset& dataset);
+
+/// Who asks, what would run on which data, what would leave, and what protects it. In plain words.
+std::string review_of(const ApprovalRequest& request, const Application& application,
+                      const PublishedDataset& dataset);
+
+/// The text that the fingerprint is made of, and every op.
+std::string details_of(const Application& application);
+
+}  // namespace weft::actors

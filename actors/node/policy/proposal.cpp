@@ -1,0 +1,174 @@
+// Owners keep fingerprints for long, so a line of these texts never changes its form. Each struct
+// is taken apart by name, so that a new field does not compile until it has its place in the text.
+
+#include "actors/node/policy/proposal.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <iomanip>
+#include <sstream>
+
+#include "actors/core/installation.hpp"
+#include "actors/node/policy/any_width.hpp"
+#include "runtime/base/digest.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/data/summary.hpp"
+#include "runtime/plan/plan_data.hpp"
+
+namespace weft {
+namespace {
+
+Proposal sealed(std::string text) {
+  std::string fingerprint = detail::sha256_hex(std::as_bytes(std::span(text)));
+  return {std::move(text), std::move(fingerprint)};
+}
+
+std::string in_quotes(const std::string& text) {
+  std::ostringstream quoted;
+  quoted << std::quoted(text);
+  return detail::printable(quoted.str());
+}
+
+/// Nothing for a setting that is absent.
+template <class T>
+std::string line(std::string_view key, const std::optional<T>& value) {
+  return value ? fmt::format("{}: {}\n", key, *value) : "";
+}
+
+std::string lines(std::string_view key, const detail::PlanData& plan, const std::string& program) {
+  const std::vector<bool> frozen = plan.frozen();
+  std::string digests;
+  for (std::size_t i = 0; i < frozen.size(); ++i) {
+    const detail::Array& value = plan.weights[i].value;
+    if (frozen[i]) digests += value.memory ? detail::sha256_hex(value.bytes()) : "-";
+  }
+  std::string text = fmt::format("{}: {}\n", key, program);
+  if (digests.empty()) return text;
+  return text +
+         fmt::format("frozen weights: {}\n", detail::sha256_hex(std::as_bytes(std::span(digests))));
+}
+
+std::string lines(const optim::SGDOptions& sgd) {
+  const auto& [lr, momentum, weight_decay, nesterov] = sgd;
+  return fmt::format("optimizer: sgd, lr {}, momentum {}, weight_decay {}, nesterov {}\n", lr,
+                     momentum, weight_decay, nesterov);
+}
+
+template <class Adam>
+  requires std::same_as<Adam, optim::AdamOptions> || std::same_as<Adam, optim::AdamWOptions>
+std::string lines(const Adam& adam) {
+  const auto& [lr, beta1, beta2, eps, weight_decay] = adam;
+  return fmt::format("optimizer: {}, lr {}, betas {} and {}, eps {}, weight_decay {}\n",
+                     std::same_as<Adam, optim::AdamOptions> ? "adam" : "adamw", lr, beta1, beta2,
+                     eps, weight_decay);
+}
+
+std::string lines(std::monostate /*no decay*/) {
+  return "";
+}
+
+std::string lines(const optim::StepDecay& decay) {
+  const auto& [every, gamma] = decay;
+  return fmt::format("decay: step, every {}, gamma {}\n", every, gamma);
+}
+
+std::string lines(const optim::CosineDecay& decay) {
+  const auto& [length, min_lr] = decay;
+  return fmt::format("decay: cosine, length {}, min_lr {}\n", length, min_lr);
+}
+
+std::string lines(const Schedule& schedule) {
+  const auto& [batch_size, epochs, steps, shuffle] = schedule;
+  return fmt::format("batch: {}\n{}: {}\nshuffle: {}\n", batch_size, steps ? "steps" : "epochs",
+                     steps.value_or(epochs), shuffle);
+}
+
+/// The rule that picks the rows is the site's, so a resumed run has the fingerprint of a new one.
+std::string lines(const Holdout& holdout) {
+  const auto& [fraction, seed, group, by_position] = holdout;
+  return fmt::format("holdout: {}, seed {}, group {}\n", fraction, seed, in_quotes(group));
+}
+
+/// An approval is for one dataset already, and to allow missing gradients changes no result.
+std::string lines(const TrainingConfig& config) {
+  const auto& [model, loss, optimizer, schedule, dataset, allow_missing_gradients, clipping,
+               lr_schedule] = config;
+  const auto& [clip_norm, clip_value] = clipping;
+  const auto& [warmup, warmup_start, decay] = lr_schedule;
+  const auto of_member = [](const auto& member) { return lines(member); };
+  return lines("model", model.data(), model.fingerprint()) +
+         fmt::format("loss: {}\n", loss.fingerprint()) + std::visit(of_member, optimizer) +
+         lines(schedule) + line("clip_norm", clip_norm) + line("clip_value", clip_value) +
+         fmt::format("warmup: {}, from {}\n", warmup, warmup_start) + std::visit(of_member, decay);
+}
+
+std::string lines(const Privacy& privacy, std::int64_t rounds) {
+  const auto& [clip, noise, epsilon, delta] = privacy;
+  return fmt::format("privacy: clip {}, delta {}\n", clip, delta) + line("noise", noise) +
+         (epsilon ? fmt::format("epsilon: {}, over {} rounds\n", *epsilon, rounds) : "");
+}
+
+std::string lines(const SecureAggregation& secure) {
+  const auto& [threshold, range] = secure;
+  return fmt::format("secure aggregation: threshold {}, range {}\n", threshold, range);
+}
+
+/// Only what differs from FedAvg has a line. The job's id is new in each run, and the
+/// rounds ahead change nothing that is computed.
+std::string lines(const detail::Method& method) {
+  const auto& [job, proximal, controls, sends_changes, compressor, compressor_setting, personal,
+               privacy, private_rounds, secure_aggregation, rounds_ahead] = method;
+  std::string text;
+  if (proximal != 0) text += fmt::format("proximal: {}\n", proximal);
+  if (controls) text += "control variates: true\n";
+  if (sends_changes) text += "sends changes: true\n";
+  if (!compressor.empty())
+    text += fmt::format("compression: {}, {}\n", in_quotes(compressor), compressor_setting);
+  for (const std::string& name : personal) text += fmt::format("personal: {}\n", in_quotes(name));
+  if (privacy) text += lines(*privacy, private_rounds);
+  return secure_aggregation ? text + lines(*secure_aggregation) : text;
+}
+
+}  // namespace
+
+Proposal actors::proposal(const Install& job) {
+  const auto& [config, preparation, holdout, method, rounds] = job;
+  std::string text = "weft job 1\n" + lines(config) + lines(holdout) + lines(method);
+  if (!preparation.empty()) {
+    text += fmt::format("preparation: {}\n",
+                        data::to_fingerprinted_json(data::read_preparation(preparation)));
+  }
+  return sealed(std::move(text));
+}
+
+Proposal proposal(const TrainingConfig& config, const FederationOptions& options) {
+  return actors::proposal(actors::installation(config, options));
+}
+
+Plan actors::proposed_model(const Install& job, const Recipe& recipe) {
+  return recipe.kind == DataKind::table ? with_any_width(job.config.model) : job.config.model;
+}
+
+Proposal actors::proposal(const Install& job, const Recipe& recipe) {
+  TrainingConfig config = job.config;
+  config.model = proposed_model(job, recipe);
+  return sealed(fmt::format("weft job and survey 1\n{}{}{}recipe: {}\n", lines(config),
+                            lines(job.holdout), lines(job.method), data::to_json(recipe)));
+}
+
+Proposal proposal(const TrainingConfig& config, const Recipe& recipe,
+                  const FederationOptions& options) {
+  return actors::proposal(actors::installation(config, options), recipe);
+}
+
+Proposal proposal(const Recipe& recipe, const Holdout& holdout) {
+  return sealed(
+      fmt::format("weft survey 1\n{}recipe: {}\n", lines(holdout), data::to_json(recipe)));
+}
+
+Proposal proposal(const Plan& plan) {
+  return sealed("weft plan 1\n" + lines("plan", plan.data(), plan.fingerprint()));
+}
+
+}  // namespace weft

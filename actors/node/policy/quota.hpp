@@ -1,0 +1,65 @@
+#pragma once
+
+// What a driver may make a node hold. Only shapes are counted, so no refusal depends on a value.
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <weft/site.hpp>
+
+#include "monitoring/instruments.hpp"
+#include "runtime/ir/interpreter.hpp"
+
+namespace weft::actors {
+
+/// The limits with their defaults filled in. Throws, naming the key, if one is out of range.
+Limits checked(Limits limits);
+
+/// Bytes of a quota, which go back to it when the last copy is dropped, on any thread.
+using Charge = std::shared_ptr<const void>;
+
+/// One driver's memory on a node. Each function throws, with the sizes, if there is no room.
+class Quota : public std::enable_shared_from_this<Quota> {
+ public:
+  /// What a tensor or a step costs apart from its elements, so that empty ones count too.
+  static constexpr std::uint64_t overhead = 256;
+  /// What may wait beyond the quota. A driver that keeps to its window is less far ahead.
+  static constexpr std::uint64_t window = std::uint64_t{256} << 20;
+
+  Quota(const Limits& limits, const std::string& driver);
+
+  Charge hold(const detail::Spec& tensor);
+  /// `what` is the subject of the refusal, such as "the job".
+  Charge hold(double bytes, std::string_view what);
+  /// For what has come, and is not yet its turn: it is bounded apart from what is held, since the
+  /// steps before it may free that.
+  Charge queue(std::uint64_t bytes);
+  /// The same for a slot and `more` bytes. A tensor for which there is no room becomes that fault,
+  /// which names `place`, so this throws only if there is none for the fault either.
+  Charge queue(detail::Slot& slot, std::uint64_t more, const std::string& place);
+
+ private:
+  Charge charge(std::atomic<std::uint64_t>& counter, std::uint64_t bytes);
+  void count(std::atomic<std::uint64_t>& counter, std::int64_t bytes);
+
+  Limits limits_;
+  monitoring::Portion size_;
+  monitoring::Series& used_;
+  std::atomic<std::uint64_t> held_ = 0;
+  std::atomic<std::uint64_t> waiting_ = 0;
+};
+
+/// Throws if the plan has too many instructions.
+void check_size(const Plan& plan, const Limits& limits);
+
+/// About the memory that a plan's values and their gradients take at a batch size, apart from its
+/// frozen weights and constants. Throws if any value is over the limit for a tensor.
+double working_bytes(const Plan& plan, std::int64_t batch_size, const Limits& limits);
+/// Of one copy of the weights that training changes.
+double trained_bytes(const Plan& plan);
+/// Of its instructions, and of the values that have come with it: frozen weights and constants.
+std::uint64_t footprint_of(const Plan& plan);
+
+}  // namespace weft::actors

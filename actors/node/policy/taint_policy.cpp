@@ -1,0 +1,190 @@
+#include "actors/node/policy/taint_policy.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <weft/functional.hpp>
+#include <weft/ops.hpp>
+
+#include "runtime/base/text.hpp"
+#include "runtime/plan/plan_data.hpp"
+
+namespace weft::actors {
+namespace {
+
+using detail::Spec;
+
+/// Whether it is what tracing one of the library's losses gives, or the count of right answers.
+bool is_standard(const Plan& plan) {
+  using T = const Tensor&;
+  constexpr std::array<Tensor (*)(T, T), 6> losses{
+      [](T out, T y) { return cross_entropy(out, y); },
+      [](T out, T y) { return nll_loss(out, y); },
+      [](T out, T y) { return binary_cross_entropy_with_logits(out, y); },
+      [](T out, T y) { return mse_loss(out, y); },
+      [](T out, T y) { return l1_loss(out, y); },
+      [](T out, T y) { return sum(eq(argmax(out, 1), y)); },
+  };
+  const std::vector<Port> ports = plan.inputs();
+  if (ports.size() != 2 || !plan.data().weights.empty()) return false;
+  const std::string fingerprint = plan.fingerprint();
+  return std::ranges::any_of(losses, [&](const auto loss) {
+    try {
+      return trace(loss, ports[0], ports[1]).fingerprint() == fingerprint;
+    } catch (const Error&) {
+      return false;  // This loss does not take such inputs.
+    }
+  });
+}
+
+/// Whether each row of the result is a row of the first input.
+bool keeps_rows(const detail::Instruction& instruction, std::span<const Spec* const> inputs) {
+  const Attributes& attributes = instruction.attributes;
+  switch (instruction.op) {
+    case Op::detach:
+    case Op::cast: return true;
+    case Op::gather:
+      return std::get<std::int64_t>(attributes[0]) == 0 && inputs[1]->shape.rank() == 1;
+    case Op::reshape: {
+      const auto& shape = std::get<Shape>(attributes[0]);
+      return shape.rank() > 0 && inputs[0]->shape.rank() > 0 && shape[0] == inputs[0]->shape[0];
+    }
+    default: return false;
+  }
+}
+
+/// Of what is made of both: it may go only where both may. It is rows if the first is.
+Mark combine(const Mark& a, const Mark& b) {
+  if (!b || a == b) return a;
+  if (!a && !b->rows) return b;
+  Taint both = a ? *a : Taint();
+  both.datasets.insert(b->datasets.begin(), b->datasets.end());
+  if (!both.audience) {
+    both.audience = b->audience;
+  } else if (b->audience) {
+    std::erase_if(*both.audience, [&](const auto& name) { return !b->audience->contains(name); });
+  }
+  // Long chains of ops then share one.
+  if (a && both.datasets == a->datasets && both.audience == a->audience) return a;
+  return std::make_shared<const Taint>(std::move(both));
+}
+
+std::string origin(const Taint& taint) {
+  std::string names;
+  for (const std::string& name : taint.datasets) {
+    names += fmt::format("{}\"{}\"", names.empty() ? "" : " and ", name);
+  }
+  return names.empty() ? "another site's rows" : detail::printable(names);
+}
+
+}  // namespace
+
+Brought::Brought(Plan its)
+    : plan(std::move(its)), proposal(weft::proposal(plan)), is_standard_loss(is_standard(plan)) {}
+
+std::optional<std::string> objection(const Taint& taint, const std::string& name) {
+  if (taint.may_reach(name)) return {};
+  if (taint.rows) {
+    return detail::printable(fmt::format(
+        "the owner of \"{}\" releases only activations, and not its rows", taint.rows->dataset));
+  }
+  return fmt::format("what is derived from {} is not released to \"{}\"", origin(taint), name);
+}
+
+std::pair<detail::Array, Mark> Guard::open(const std::string& name, const std::string& part) {
+  const Shelf& shelf = premises_.shelf();
+  // A published tensor's one part, which is every driver's to read.
+  if (part != "features" && part != "labels" && part != "ids") return {shelf.open(name, part), {}};
+
+  Event event{.event = "opened", .what = part, .datasets = {name}};
+  try {
+    const PublishedDataset& dataset = shelf.dataset(name, premises_.identity(driver_).name);
+    const detail::Array& array = shelf.open(name, part);
+    check_min_rows(dataset);
+    Taint taint{{name}};
+    if (!dataset.release_to.empty()) {
+      taint.audience.emplace(dataset.release_to.begin(), dataset.release_to.end());
+    }
+    // Ids are keyed hashes, which a join must read.
+    if (dataset.release != Release::anything && part != "ids")
+      taint.rows = {name, part == "labels"};
+    premises_.record(driver_, event);
+    return {array, std::make_shared<const Taint>(std::move(taint))};
+  } catch (const Error& error) {
+    event.reason = error.what();
+    premises_.refused(driver_, std::move(event));
+    throw;
+  }
+}
+
+Mark Guard::compute(const detail::Instruction& instruction, std::span<const Mark> marks,
+                    std::span<const Spec* const> inputs) {
+  Mark result;
+  for (std::size_t i = 0; i < marks.size(); ++i) {
+    // The second input of a call_grad is what a call that was permitted has kept.
+    const bool passes = instruction.op == Op::call_grad ? i == 1 && marks[i] && !marks[i]->rows
+                                                        : i == 0 && keeps_rows(instruction, inputs);
+    if (!passes && hides(marks[i])) refuse(*marks[i], std::string(to_string(instruction.op)));
+    result = i == 0 ? marks[0] : combine(result, marks[i]);
+  }
+  return result;
+}
+
+Mark Guard::call(const std::string& name, const Brought* brought, std::span<const Mark> marks,
+                 const Mark& weights) {
+  if (hides(weights)) refuse(*weights, "call");
+  Mark result = weights;
+  for (std::size_t i = 0; i < marks.size(); ++i) {
+    const Mark& mark = marks[i];
+    // Another site has let this one have it, and what this one's models make of it is its own.
+    if (!mark || (brought == nullptr && mark->datasets.empty())) continue;
+    if (hides(mark)) {
+      if (mark->datasets.empty()) refuse(*mark, "call");
+      const bool as_loss = i == 1 && !hides(marks[0]) && mark->rows && mark->rows->labels;
+      for (const std::string& dataset : mark->datasets) permit(dataset, name, brought, as_loss);
+    }
+    result = combine(result, mark);
+  }
+  return result;
+}
+
+bool Guard::hides(const Mark& mark) const {
+  return mark && !mark->may_reach(premises_.identity(driver_).name);
+}
+
+void Guard::permit(const std::string& dataset, const std::string& name, const Brought* brought,
+                   bool as_loss) {
+  constexpr std::size_t most_remembered = 1024;
+  Event event{.event = "admitted", .what = "model " + name, .datasets = {dataset}};
+  if (brought != nullptr) {
+    const bool is_loss = as_loss && brought->is_standard_loss;
+    event.what = is_loss ? "loss" : "plan";
+    event.fingerprint = brought->proposal.fingerprint;
+    const std::string& driver = premises_.identity(driver_).name;
+    if (!is_loss && !approves(premises_.shelf().dataset(dataset, driver), event.fingerprint)) {
+      event.reason = detail::printable(
+          fmt::format("the owner of \"{}\" has not approved this plan, whose fingerprint is {}",
+                      dataset, event.fingerprint));
+      premises_.refused(driver_, event, &brought->proposal, {brought->plan});
+      throw Error(event.reason);
+    }
+  }
+  std::pair key(dataset, event.what + event.fingerprint);
+  if (recorded_.contains(key)) return;
+  premises_.record(driver_, event);
+  if (recorded_.size() == most_remembered) recorded_.clear();
+  recorded_.insert(std::move(key));
+}
+
+void Guard::refuse(const Taint& taint, const std::string& what) {
+  const std::string reason =
+      objection(taint, premises_.identity(driver_).name).value() +
+      "; only a standard loss, or a plan that the owner serves or has approved, may compute on it";
+  premises_.refused(
+      driver_,
+      {.what = what, .datasets = {taint.datasets.begin(), taint.datasets.end()}, .reason = reason});
+  throw Error(reason);
+}
+
+}  // namespace weft::actors

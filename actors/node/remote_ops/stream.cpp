@@ -1,0 +1,551 @@
+#include "actors/node/remote_ops/stream.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+#include <utility>
+
+#include "actors/core/actor_ids.hpp"
+#include "runtime/ir/op_definition.hpp"
+#include "runtime/ir/subprogram.hpp"
+
+namespace weft::actors {
+namespace {
+
+using detail::Array;
+using detail::Commit;
+using detail::Fault;
+using detail::Instruction;
+using detail::make_fault;
+using detail::Spec;
+
+/// Bounds a program, so that the worker soon turns to other streams and jobs.
+constexpr std::size_t max_draft_operands = 4096;
+
+/// About a millisecond's.
+constexpr double brief_work = 2e6;
+
+/// At most what an instruction costs, in elements read or written.
+double work_of(const Instruction& instruction, const detail::Program& program) {
+  bool has_windows = false;  // Convolutions and pools have over two axes.
+  const auto elements = [&](const std::vector<Id>& ids) {
+    double count = 0;
+    for (const Id id : ids) {
+      count += static_cast<double>(program.specs[id].count());
+      has_windows |= program.specs[id].shape.rank() > 2;
+    }
+    return count;
+  };
+  const double read = elements(instruction.inputs);
+  const double written = elements(instruction.outputs);
+  if (has_windows) return read + written + read * written;
+  if (instruction.op != Op::matmul) return read + written;
+  constexpr double products_an_element = 16;
+  const auto first = static_cast<double>(program.specs[instruction.inputs[0]].count());
+  return read + written + std::sqrt(first * (read - first) * written) / products_an_element;
+}
+
+/// The op table's verdict on an instruction from a peer.
+std::vector<Spec> checked_outputs(const Instruction& instruction,
+                                  std::span<const Spec* const> inputs) {
+  std::vector<Spec> outputs = infer(instruction.op, instruction.attributes, inputs);
+  if (outputs.size() != instruction.outputs.size()) {
+    throw Error(fmt::format("it has {} outputs, and was given {} ids for them", outputs.size(),
+                            instruction.outputs.size()));
+  }
+  for (const Spec& spec : outputs) {
+    if (!spec.shape.is_fixed()) throw Error("a shape depends on the batch size");
+  }
+  return outputs;
+}
+
+/// About what it takes in memory, apart from a Put's tensor.
+std::uint64_t footprint(const Step& step) {
+  constexpr std::uint64_t per_operand = sizeof(Id);
+  if (const auto* instruction = std::get_if<Instruction>(&step)) {
+    std::uint64_t bytes = per_operand * (instruction->inputs.size() + instruction->outputs.size());
+    for (const Attribute& attribute : instruction->attributes) {
+      const auto* program = std::get_if<Subprogram>(&attribute);
+      bytes +=
+          sizeof(Attribute) + (program != nullptr ? Quota::overhead * value_count(**program) : 0);
+    }
+    return bytes;
+  }
+  if (const auto* free = std::get_if<Free>(&step)) return per_operand * free->values.size();
+  if (const auto* open = std::get_if<Open>(&step)) return open->name.size() + open->part.size();
+  if (const auto* bring = std::get_if<Bring>(&step)) return footprint_of(bring->plan);
+  if (const auto* thrown = std::get_if<Acknowledge>(&step)) return thrown->error.size();
+  return 0;
+}
+
+/// The length that a plan's inputs give its free axis.
+std::int64_t batch_size_of(const Plan& plan, std::span<const Spec* const> inputs) {
+  const std::vector<Port> ports = plan.inputs();
+  for (std::size_t i = 0; i < std::min(ports.size(), inputs.size()); ++i) {
+    const auto axis =
+        static_cast<std::size_t>(std::ranges::find(ports[i].shape, batch) - ports[i].shape.begin());
+    if (axis < std::min(ports[i].shape.rank(), inputs[i]->shape.rank())) {
+      return inputs[i]->shape[axis];
+    }
+  }
+  return 1;
+}
+
+}  // namespace
+
+Stream::Stream(Conversation id, Peer driver, Device device, Premises& premises, Exchange& exchange)
+    : id_(id),
+      driver_(driver),
+      device_(device),
+      place_(place_name(premises.node(), device)),
+      premises_(premises),
+      quota_(premises.quota(driver)),
+      guard_(premises, driver),
+      exchange_(exchange) {}
+
+void Stream::push(std::vector<Step> steps) {
+  if (queue_.size() > max_queued) {
+    throw Error(fmt::format("over {} steps wait on {}", max_queued, place_));
+  }
+  append(queue_, std::move(steps));
+}
+
+void Stream::expand(Expansion expansion) {
+  append(expansions_[expansion.pass], std::move(expansion.steps.list));
+}
+
+bool Stream::advance(Outbox& out) {
+  bool advanced = answer_.has_value();
+  if (answer_) std::exchange(then_, {})(*std::exchange(answer_, {}), out);
+  while (!then_) {
+    std::deque<Queued>& steps = pass_steps_.empty() ? queue_ : pass_steps_;
+    if (!steps.empty() &&
+        std::visit([&](auto& step) { return take(step, out); }, steps.front().step)) {
+      steps.pop_front();
+    } else if (drafting()) {
+      launch(out);
+    } else {
+      break;
+    }
+    advanced = true;
+  }
+  queued_.set(static_cast<double>(queue_.size() + pass_steps_.size()));
+  return advanced;
+}
+
+void Stream::count(Holdings& holdings) const {
+  for (const auto& [id, slot] : values_) actors::count(slot, holdings);
+}
+
+bool Stream::take(Instruction& step, Outbox& out) {
+  if (step.op == Op::commit) return take_commit(step, out);
+  const bool for_engine = step.op == Op::call || step.op == Op::call_grad;
+  if (drafting() && (for_engine || draft_.operands > max_draft_operands)) return false;
+  Fault fault;
+  try {
+    for (const Id id : step.inputs) {
+      if (!fault && !draft_.values.contains(id)) fault = value(id).fault;
+    }
+    for (const Id id : step.outputs) check_free(id);
+    if (!fault) for_engine ? invoke(step, out) : draft(step);
+  } catch (const Error& error) {
+    fault = make_fault(describe_failure(step, error.what(), place_));
+    note(fault);
+  }
+  if (!fault) return true;
+  for (const Id id : step.outputs) keep(id, {{}, fault});
+  return true;
+}
+
+bool Stream::take(const Free& step, Outbox& /*out*/) {
+  for (const Id id : step.values) {
+    values_.erase(id);
+    labels_.erase(id);
+    draft_.values.erase(id);
+    unchecked_.erase(id);
+  }
+  return true;
+}
+
+bool Stream::take(Put& step, Outbox& out) {
+  if (!can_admit()) return false;
+  admit(step.value, std::move(step.slot), {}, false, out);
+  return true;
+}
+
+bool Stream::take(const Open& step, Outbox& out) {
+  if (!can_admit()) return false;
+  Slot slot;
+  Mark mark;
+  try {
+    std::tie(slot.array, mark) = guard_.open(step.name, step.part);
+  } catch (const Error& error) {
+    slot.fault = fault_here(error.what());
+  }
+  admit(step.value, std::move(slot), std::move(mark), true, out);
+  return true;
+}
+
+bool Stream::take(const Send& step, Outbox& out) {
+  if (drafting()) return false;
+  if (step.value == 0 && !step.reports) {
+    exchange_.send(driver_, {step.route, step.transfer, {}}, {}, out);
+    return true;
+  }
+  Slot sent;
+  Mark mark;
+  try {
+    if (step.value != 0) sent = value(step.value);
+    if (step.value != 0 && !sent.fault) mark = labels_.at(step.value).mark;
+  } catch (const Error& error) {
+    sent.fault = fault_here(error.what());
+  }
+  const auto deliver = [this, step, mark](Slot slot, Outbox& outbox) {
+    if (slot.fault) {
+      failures_.sent(slot.fault, step.reports);
+    } else if (step.reports) {
+      if (const Fault fault = failures_.report()) slot = {{}, fault};
+    } else if (failures_.failed_update() && slot.array.spec.count() > 0) {
+      // It may have been computed from an old value, so no other node may go on with it unawares.
+      slot = {{}, failures_.failed_update()};
+    }
+    exchange_.send(driver_, {step.route, step.transfer, std::move(slot)}, mark, outbox);
+  };
+  retrieve(std::move(sent), deliver, out);
+  return true;
+}
+
+bool Stream::take(const Receive& step, Outbox& out) {
+  if (!can_admit()) return false;
+  auto arrival = exchange_.take(driver_, step.route, step.transfer);
+  if (!arrival) return false;
+  admit(step.value, expect(std::move(arrival->slot), step.spec), arrival->mark, false, out);
+  return true;
+}
+
+bool Stream::take(const Await& step, Outbox& /*out*/) {
+  const auto steps = expansions_.find(step.pass);
+  if (drafting() || steps == expansions_.end() || steps->second.empty() ||
+      !std::holds_alternative<Confirm>(steps->second.back().step)) {
+    return false;
+  }
+  pass_steps_ = std::move(expansions_.extract(steps).mapped());
+  pass_ = step.pass;
+  return true;
+}
+
+bool Stream::take(const Confirm& step, Outbox& out) {
+  if (drafting()) return false;
+  const auto report = [this, step](const Slot& device, Outbox& outbox) {
+    Fault fault = failures_.report();
+    if (!fault) fault = pass_fault_ ? pass_fault_ : device.fault;
+    pass_ = 0;
+    pass_fault_.reset();
+    outbox.send(driver_, step.pass, Staged{fault});
+  };
+  retrieve({}, report, out);
+  return true;
+}
+
+bool Stream::take(const Settle& step, Outbox& out) {
+  if (drafting()) return false;
+  ask(engine, Decision{step}, keeping({}), out);
+  return true;
+}
+
+bool Stream::take(const Bring& step, Outbox& out) {
+  if (drafting()) return false;
+  try {
+    check_free(step.value);
+    check_size(step.plan, premises_.limits());
+    const double bytes = static_cast<double>(footprint_of(step.plan)) + trained_bytes(step.plan);
+    labels_[step.value] = {
+        {}, quota_.hold(bytes, "the plan"), std::make_shared<const Brought>(step.plan)};
+    if (device_ != cpu()) throw Error("a plan is brought to its node's CPU");
+    ask(engine, Steps{device_, {step}}, keeping({step.value}), out);
+  } catch (const Error& error) {
+    admit(step.value, {{}, fault_here(error.what())}, {}, false, out);
+  }
+  return true;
+}
+
+bool Stream::take(const Acknowledge& step, Outbox& out) {
+  if (drafting()) return false;
+  const Acknowledged answer = failures_.acknowledge(step);
+  if (step.request != 0) out.send(driver_, gate, answer);
+  return true;
+}
+
+bool Stream::take_commit(Instruction& step, Outbox& out) {
+  try {
+    const Commit commit(step);
+    if (commit.results.size() != step.outputs.size()) throw Error("it has too many outputs");
+    for (const Id id : step.inputs) {
+      if (!draft_.values.contains(id)) value(id);
+    }
+    for (const Id id : step.outputs) check_free(id);
+    if (drafting()) return draft_commit(step);
+    if (unchecked_.empty()) {
+      decide(commit);
+      return true;
+    }
+  } catch (const Error& error) {
+    // The worker must not be given an id that this changes.
+    if (drafting()) return false;
+    const Fault fault = make_fault(describe_failure(step, error.what(), place_));
+    note(fault);
+    for (const Id id : step.outputs) keep(id, {{}, fault});
+    return true;
+  }
+  // Only a wait for a GPU shows whether the new values are sound.
+  const auto checked = [this, step](const Slot& device, Outbox&) {
+    if (device.fault) note(device.fault);
+    decide(Commit(step));
+  };
+  retrieve({}, checked, out);
+  return true;
+}
+
+void Stream::append(std::deque<Queued>& queue, std::vector<Step> steps) {
+  std::uint64_t bytes = 0;
+  for (const Step& step : steps) bytes += footprint(step) + Quota::overhead;
+  const Charge batch_charge = quota_.queue(bytes);
+  for (Step& step : steps) {
+    auto* put = std::get_if<Put>(&step);
+    Charge charge = put != nullptr ? quota_.queue(put->slot, 0, place_) : batch_charge;
+    queue.push_back({std::move(step), std::move(charge)});
+  }
+}
+
+std::vector<Spec> Stream::accept(Instruction& instruction) {
+  std::vector<const Spec*> inputs;
+  std::vector<Mark> marks;
+  inputs.reserve(instruction.inputs.size());
+  marks.reserve(instruction.inputs.size());
+  for (const Id id : instruction.inputs) {
+    inputs.push_back(&spec_of(id));
+    marks.push_back(labels_.at(id).mark);
+    if (guard_.hides(marks.back())) instruction.check_finite = false;
+  }
+  std::vector<Spec> outputs = checked_outputs(instruction, inputs);
+
+  std::vector<Label> labels;
+  if (instruction.op == Op::call) {
+    labels = accept_call(instruction, marks, inputs);
+  } else {
+    labels.resize(outputs.size(), {guard_.compute(instruction, marks, inputs)});
+  }
+  // A served model's stand-in for its gradient holds nothing, and a pass sums several.
+  if (instruction.op == Op::call_grad && outputs[1].count() == 0) labels[1].mark.reset();
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (!labels[i].charge) labels[i].charge = quota_.hold(outputs[i]);
+  }
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    labels_[instruction.outputs[i]] = std::move(labels[i]);
+  }
+  return outputs;
+}
+
+std::vector<Stream::Label> Stream::accept_call(const Instruction& call, std::span<const Mark> marks,
+                                               std::span<const Spec* const> inputs) {
+  const detail::Settings settings{call.attributes};
+  const Brought* brought = nullptr;
+  if (settings.integer(0) == brought_plan) {
+    if (inputs.size() > 2) brought = labels_.at(call.inputs[2]).plan.get();
+    if (brought == nullptr) throw Error("no plan was brought for it");
+  }
+  const auto [name, plan] = brought != nullptr ? std::pair(std::string(), brought->plan)
+                                               : premises_.shelf().served(settings.integer(0));
+  std::vector<Mark> own_marks{marks[0]};
+  std::vector<const Spec*> own_inputs{inputs[0]};
+  for (std::size_t i = brought != nullptr ? 3 : 2; i < inputs.size(); ++i) {
+    own_marks.push_back(marks[i]);
+    own_inputs.push_back(inputs[i]);
+  }
+  const Mark mark = guard_.call(name, brought, own_marks, marks[1]);
+  const double bytes = working_bytes(plan, batch_size_of(plan, own_inputs), premises_.limits());
+  // The second output stands for all that is kept for backward.
+  return {{mark}, {mark, quota_.hold(bytes, "the call")}};
+}
+
+void Stream::draft(Instruction& instruction) {
+  if (detail::definition(instruction.op).run == nullptr) throw Error("a stream cannot run this op");
+  const std::vector<Spec> outputs = accept(instruction);
+  draft_.work += work_of(add_to_draft(instruction, outputs), draft_.program);
+}
+
+Instruction& Stream::add_to_draft(Instruction& instruction, const std::vector<Spec>& outputs) {
+  detail::Program& program = draft_.program;
+  Instruction& added = program.instructions.emplace_back(std::move(instruction));
+  for (Id& id : added.inputs) {
+    const auto [entry, is_new] = draft_.values.try_emplace(id);
+    if (is_new) entry->second = program.add_input(draft_.inputs.emplace_back(value(id).array).spec);
+    id = entry->second;
+  }
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    Id& id = added.outputs[i];
+    id = draft_.values[id] = program.add_value(outputs[i]);
+  }
+  draft_.operands += added.inputs.size() + outputs.size();
+  return added;
+}
+
+bool Stream::draft_commit(Instruction& instruction) {
+  const Commit commit(instruction);
+  const auto has_failed = [&](Id id) { return !labels_.contains(id); };
+  if (device_ != cpu() || commit.fresh.empty() || failures_.failed_update() ||
+      draft_.operands > max_draft_operands || std::ranges::any_of(instruction.inputs, has_failed)) {
+    return false;
+  }
+  std::vector<Spec> specs;
+  std::vector<Label> labels;
+  specs.reserve(commit.fresh.size());
+  labels.reserve(commit.fresh.size());
+  for (std::size_t i = 0; i < commit.fresh.size(); ++i) {
+    const Spec& spec = specs.emplace_back(spec_of(commit.fresh[i]));
+    const Label& fresh = labels_.at(commit.fresh[i]);
+    const Mark& old = labels_.at(commit.old[i]).mark;
+    const bool same_mark = fresh.mark && old ? *fresh.mark == *old : fresh.mark == old;
+    // The new value's charge pays for the old value, should that stay. An empty value may stand for
+    // a plan or a call, whose charge is not that of its spec.
+    const bool pays = fresh.is_charged && fresh.charge.use_count() == 1 && spec.count() > 0;
+    if (!same_mark || !pays || spec != spec_of(commit.old[i])) return false;
+    labels.push_back(fresh);
+  }
+  for (std::size_t i = 0; i < labels.size(); ++i) labels_[commit.results[i]] = std::move(labels[i]);
+  Instruction& added = add_to_draft(instruction, specs);
+  const Id outcome = added.outputs.emplace_back(draft_.program.add_value(Commit::token_spec()));
+  draft_.commits.emplace_back(outcome, commit.step);
+  return true;
+}
+
+void Stream::decide(const Commit& commit) {
+  const Fault fault =
+      commit.failure([this](Id id) -> const Slot& { return value(id); }, failures_.failed_update());
+  if (commit.fresh.empty()) {
+    // A token needs no room, so that a full quota does not pass for a condition that has failed.
+    labels_[commit.results[0]] = {};
+    return keep(commit.results[0],
+                fault ? Slot{{}, fault} : Slot{Array::allocate(Commit::token_spec())});
+  }
+  if (fault) failures_.note_update(fault, commit.step);
+  for (std::size_t i = 0; i < commit.results.size(); ++i) {
+    const Id chosen = fault ? commit.old[i] : commit.fresh[i];
+    if (labels_.contains(chosen)) labels_[commit.results[i]] = labels_.at(chosen);
+    keep(commit.results[i], value(chosen));
+  }
+}
+
+void Stream::invoke(Instruction& instruction, Outbox& out) {
+  if (device_ != cpu()) throw Error("a served model is called on its node's CPU");
+  accept(instruction);
+  Invoke request{pass_, instruction, {}};
+  for (const Id id : instruction.inputs) request.inputs.push_back(value(id).array);
+  ask(engine, std::move(request), keeping(instruction.outputs), out);
+}
+
+void Stream::launch(Outbox& out) {
+  Draft draft = std::exchange(draft_, {});
+  std::vector<Id> results;
+  for (const auto& [id, number] : draft.values) {
+    if (values_.contains(id)) continue;
+    results.push_back(id);
+    draft.program.outputs.push_back(number);
+  }
+  if (device_ != cpu()) unchecked_.insert(results.begin(), results.end());
+  for (const auto& [outcome, step] : draft.commits) draft.program.outputs.push_back(outcome);
+  auto computed = [this, count = results.size(), commits = std::move(draft.commits),
+                   keep_results = keeping(results)](Computed answer, Outbox& outbox) {
+    answer.outputs.resize(count + commits.size(), {{}, answer.first_fault});
+    for (std::size_t i = 0; i < commits.size(); ++i) {
+      const Fault& fault = answer.outputs[count + i].fault;
+      if (fault) failures_.note_update(fault, commits[i].second);
+    }
+    keep_results(std::move(answer), outbox);
+  };
+  ask(worker_of(device_), Compute{std::move(draft.inputs)}, std::move(computed), out,
+      {.program = std::make_shared<detail::Program>(std::move(draft.program)),
+       .is_brief = device_ == cpu() && draft.work <= brief_work});
+}
+
+void Stream::admit(Id id, Slot slot, Mark mark, bool published, Outbox& out) {
+  try {
+    check_free(id);
+    if (!slot.fault) {
+      const bool is_charged = !published || device_ != cpu();
+      labels_[id] = {std::move(mark),
+                     is_charged ? quota_.hold(slot.array.spec) : quota_.hold(0, "a handle"),
+                     nullptr, is_charged};
+    }
+  } catch (const Error& error) {
+    slot = {{}, fault_here(error.what())};
+  }
+  if (slot.fault) note(slot.fault);
+  if (slot.fault || device_ == cpu()) return keep(id, std::move(slot));
+  ask(worker_of(device_), Copy{true, {std::move(slot.array)}}, keeping({id}), out);
+}
+
+void Stream::retrieve(Slot slot, std::function<void(Slot, Outbox&)> then, Outbox& out) {
+  if (slot.fault || device_ == cpu()) return then(std::move(slot), out);
+  Copy request;
+  if (slot.array.memory) request.arrays = {std::move(slot.array)};
+  const auto copied = [this, then = std::move(then)](Computed answer, Outbox& outbox) {
+    // A GPU reports a failure late, and not which values it spoiled.
+    for (const Id id : std::exchange(unchecked_, {})) {
+      if (answer.first_fault) keep(id, {{}, answer.first_fault});
+    }
+    then(answer.outputs.empty() ? Slot{{}, answer.first_fault} : answer.outputs[0], outbox);
+  };
+  ask(worker_of(device_), std::move(request), copied, out);
+}
+
+void Stream::ask(ActorId whom, const Message& request, Then then, Outbox& out, Loans loans) {
+  out.post(whom, id_, request, std::move(loans));
+  then_ = std::move(then);
+}
+
+Stream::Then Stream::keeping(std::vector<Id> ids) {
+  return [this, ids = std::move(ids)](Computed answer, Outbox&) {
+    if (answer.first_fault) note(answer.first_fault);
+    answer.outputs.resize(ids.size(), {{}, answer.first_fault});
+    for (std::size_t i = 0; i < ids.size(); ++i) keep(ids[i], std::move(answer.outputs[i]));
+  };
+}
+
+void Stream::keep(Id id, Slot slot) {
+  if (pass_ != 0 && !pass_fault_) pass_fault_ = slot.fault;
+  if (slot.fault) labels_.erase(id);
+  draft_.values.erase(id);
+  values_[id] = std::move(slot);
+}
+
+const detail::Slot& Stream::value(Id id) const {
+  const auto entry = values_.find(id);
+  if (entry == values_.end()) throw Error(fmt::format("the id {} is unknown", id));
+  return entry->second;
+}
+
+const Spec& Stream::spec_of(Id id) const {
+  const auto drafted = draft_.values.find(id);
+  return drafted != draft_.values.end() ? draft_.program.specs[drafted->second]
+                                        : value(id).array.spec;
+}
+
+void Stream::check_free(Id id) const {
+  if (values_.contains(id) || draft_.values.contains(id)) {
+    throw Error(fmt::format("the id {} is taken", id));
+  }
+}
+
+void Stream::note(const Fault& fault) {
+  failures_.note(fault);
+  if (pass_ != 0 && !pass_fault_) pass_fault_ = fault;
+}
+
+Fault Stream::fault_here(std::string_view cause) const {
+  return make_fault(fmt::format("{} (on {})", cause, place_));
+}
+
+}  // namespace weft::actors

@@ -1,0 +1,193 @@
+#include "actors/node/remote_ops/tensor_exchange.hpp"
+
+#include <fmt/core.h>
+
+#include "actors/core/receive_limits.hpp"
+#include "actors/node/policy/taint_policy.hpp"
+
+namespace weft::actors {
+
+std::optional<Peer> Exchange::from_driver(Envelope& envelope, Outbox& out) {
+  const Peer driver = envelope.from;
+  if (auto* transfer = envelope.as<Transfer>()) {
+    transfer->route = via_driver;
+    park(driver, std::move(*transfer));
+  } else if (const auto* request = envelope.as<Introduce>()) {
+    introduce(driver, *request, out);
+  } else if (const auto* parted = envelope.as<Parted>()) {
+    Partner* partner = partner_of(driver, parted->ticket);
+    if (partner != nullptr) close(parted->ticket, *partner, parted->reason, driver, out);
+  } else {
+    return {};
+  }
+  return driver;
+}
+
+std::optional<Peer> Exchange::from_node(Envelope& envelope, Outbox& out) {
+  auto* transfer = envelope.as<Transfer>();
+  const auto* greeting = envelope.as<Introduced>();
+  const auto* parted = envelope.as<Parted>();
+  if (transfer == nullptr && greeting == nullptr && parted == nullptr) return {};
+  const Route ticket = transfer ? transfer->route : greeting ? greeting->ticket : parted->ticket;
+
+  const auto entry = partners_.find(ticket);
+  const auto link = entry != partners_.end() ? links_.find(entry->second.name) : links_.end();
+  if (link == links_.end() || link->second != envelope.from || entry->second.closed) {
+    if (parted == nullptr) out.send(envelope.from, gate, Parted{ticket, "it expects no such node"});
+    return itself;
+  }
+  Partner& partner = entry->second;
+  if (transfer != nullptr) {
+    try {
+      park(partner.driver, std::move(*transfer));
+    } catch (const Error& error) {
+      // Only the route ends, since the link carries other drivers' too.
+      close(ticket, partner, error.what(), itself, out);
+    }
+  } else if (parted != nullptr) {
+    close(ticket, partner, parted->reason, envelope.from, out);
+  } else if (std::exchange(partner.peer, envelope.from) == itself) {
+    if (const auto intake = out.intake(partner.peer)) intake->open(ticket);
+    out.send(partner.driver, gate, *greeting);
+  }
+  return partner.driver;
+}
+
+void Exchange::node_lost(const std::string& name, const std::string& reason, Outbox& out) {
+  const Peer peer = links_.extract(name).mapped();
+  for (auto& [ticket, partner] : partners_) {
+    if (partner.peer == peer) close(ticket, partner, reason, peer, out);
+  }
+}
+
+void Exchange::dialled(const Dialled& result, Outbox& out) {
+  const auto entry = partners_.find(result.ticket);
+  if (entry == partners_.end() || entry->second.closed) return;
+  // Dialling fails too if the partner was quicker to open a link.
+  if (greet(result.ticket, entry->second, out)) return;
+  close(result.ticket, entry->second,
+        result.failure.empty() ? "another node listens at its address" : result.failure, itself,
+        out);
+}
+
+void Exchange::release(Peer driver, Outbox& out) {
+  accounts_.erase(driver);
+  for (auto& [ticket, partner] : partners_) {
+    if (partner.driver == driver) close(ticket, partner, "it has lost its driver", driver, out);
+  }
+  std::erase_if(partners_, [&](const auto& entry) { return entry.second.driver == driver; });
+}
+
+void Exchange::send(Peer driver, Transfer transfer, const Mark& mark, Outbox& out) {
+  if (transfer.route == within_node) return park(driver, std::move(transfer), mark);
+  Peer to = driver;
+  if (transfer.route != via_driver) {
+    // The receiver hears of a closed route by itself.
+    const Partner* partner = partner_of(driver, transfer.route);
+    if (partner == nullptr || partner->closed || partner->peer == itself) return;
+    to = partner->peer;
+  }
+  try {
+    if (mark && !transfer.slot.fault) {
+      clear(driver, to, transfer, *mark);
+      if (mark->audience) transfer.audience.emplace(mark->audience->begin(), mark->audience->end());
+    }
+    out.send(to, gate, transfer);
+  } catch (const Error& error) {
+    transfer.slot = {{},
+                     detail::make_fault(fmt::format("{} (on {})", error.what(), premises_.node()))};
+    out.send(to, gate, transfer);
+  }
+}
+
+std::optional<Exchange::Arrival> Exchange::take(Peer driver, Route route, Id transfer) {
+  if (auto entry = accounts_[driver].waiting.extract({route, transfer})) {
+    return std::move(entry.mapped());
+  }
+  if (route == via_driver || route == within_node) return {};
+  const Partner* partner = partner_of(driver, route);
+  if (partner == nullptr) return Arrival{{{}, detail::make_fault("the route is unknown")}};
+  if (partner->closed) return Arrival{{{}, partner->closed}};
+  return {};
+}
+
+void Exchange::count(Holdings& holdings) const {
+  for (const auto& [driver, account] : accounts_) {
+    for (const auto& [key, arrival] : account.waiting) actors::count(arrival.slot, holdings);
+  }
+}
+
+void Exchange::introduce(Peer driver, const Introduce& request, Outbox& out) {
+  const Route ticket = request.ticket;
+  std::size_t& routes = accounts_[driver].routes;
+  if (!dial_) return out.send(driver, gate, Parted{ticket, "its owner allows no direct transfers"});
+  if (routes == max_routes || partners_.contains(ticket)) {
+    return out.send(driver, gate, Parted{ticket, "the ticket is taken, or there are too many"});
+  }
+  ++routes;
+  Partner& partner = partners_[ticket] = {driver, request.partner};
+  if (!request.greets) return out.send(driver, gate, Introduced{ticket});
+  if (greet(ticket, partner, out)) return;
+  try {
+    dial_(request);
+  } catch (const Error& error) {
+    close(ticket, partner, error.what(), itself, out);
+  }
+}
+
+bool Exchange::greet(Route ticket, Partner& partner, Outbox& out) {
+  const auto link = links_.find(partner.name);
+  if (link == links_.end()) return false;
+  partner.peer = link->second;
+  if (const auto intake = out.intake(partner.peer)) intake->open(ticket);
+  out.send(partner.peer, gate, Introduced{ticket});
+  return true;
+}
+
+void Exchange::close(Route ticket, Partner& partner, const std::string& reason, Peer told_by,
+                     Outbox& out) const {
+  if (partner.closed) return;
+  if (const auto intake = out.intake(partner.peer)) intake->close(ticket);
+  partner.closed = detail::make_fault(
+      fmt::format("{}'s link to {} was lost: {}", premises_.node(), partner.name, reason));
+  for (const Peer peer : {partner.driver, partner.peer}) {
+    if (peer != told_by && peer != itself) out.send(peer, gate, Parted{ticket, reason});
+  }
+}
+
+void Exchange::clear(Peer driver, Peer to, const Transfer& transfer, const Taint& taint) {
+  Event event{.event = "sent",
+              .what = "tensor",
+              .datasets = {taint.datasets.begin(), taint.datasets.end()},
+              .to = premises_.identity(to).name};
+  if (const auto reason = objection(taint, event.to)) {
+    event.reason = *reason;
+    premises_.refused(driver, std::move(event));
+    throw Error(*reason);
+  }
+  event.bytes = transfer.slot.array.spec.bytes();
+  premises_.record(driver, event);
+}
+
+void Exchange::park(Peer driver, Transfer&& transfer, Mark mark) {
+  auto& waiting = accounts_[driver].waiting;
+  if (waiting.size() == max_waiting) {
+    throw Error(fmt::format("over {} transfers wait to be received", max_waiting));
+  }
+  Arrival arrival{std::move(transfer.slot), std::move(mark)};
+  std::uint64_t bytes = 0;
+  if (const auto& names = transfer.audience) {
+    arrival.mark = std::make_shared<const Taint>(
+        Taint{.audience = std::set<std::string>(names->begin(), names->end())});
+    bytes = names->size() * Quota::overhead;
+  }
+  arrival.charge = premises_.quota(driver).queue(arrival.slot, bytes, premises_.node());
+  waiting.try_emplace({transfer.route, transfer.transfer}, std::move(arrival));
+}
+
+Exchange::Partner* Exchange::partner_of(Peer driver, Route ticket) {
+  const auto entry = partners_.find(ticket);
+  return entry != partners_.end() && entry->second.driver == driver ? &entry->second : nullptr;
+}
+
+}  // namespace weft::actors

@@ -1,0 +1,73 @@
+#include "actors/node/tensor_store.hpp"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "monitoring/instruments.hpp"
+#include "runtime/base/text.hpp"
+
+namespace weft::actors {
+
+TensorStore::TensorStore(const SiteConfig& config, std::shared_ptr<const Stock> stock,
+                         std::shared_ptr<NodeCounters> counters, Streams::Hire hire,
+                         Exchange::Dial dial, std::shared_ptr<const detail::Signer> signer)
+    : premises_(config, std::move(stock)),
+      jobs_(premises_, std::move(counters), std::move(signer)),
+      streams_(premises_, std::move(hire), std::move(dial)) {}
+
+void TensorStore::receive(Envelope envelope, Outbox& out) {
+  premises_.restock();
+  if (envelope.from == itself) {
+    from_within(envelope, out);
+  } else {
+    from_peer(envelope, out);
+  }
+}
+
+void TensorStore::tick(Outbox& out) {
+  premises_.restock();
+  jobs_.expire(out);
+}
+
+void TensorStore::stop(const std::string& /*reason*/, Outbox& /*out*/) {
+  jobs_.stop();
+}
+
+void TensorStore::from_within(Envelope& envelope, Outbox& out) {
+  if (const auto* joined = envelope.as<PeerJoined>()) {
+    premises_.joined(joined->peer, joined->identity);
+    streams_.joined(joined->peer, joined->identity);
+  } else if (const auto* lost = envelope.as<PeerLost>()) {
+    jobs_.release(lost->peer, out);
+    streams_.lost(lost->peer, premises_.identity(lost->peer), lost->reason, out);
+    premises_.lost(lost->peer);
+  } else if (const auto* unreadable = envelope.as<Unreadable>()) {
+    throw Error(unreadable->reason);
+  } else if (!streams_.from_within(envelope, out) && !jobs_.from_worker(envelope, out)) {
+    throw Error("the store has no use for a message from its own node");
+  }
+}
+
+void TensorStore::from_peer(Envelope& envelope, Outbox& out) {
+  // Two nodes must not refuse each other's refusals for ever.
+  if (envelope.as<Refusal>() != nullptr) return;
+
+  if (const auto* unreadable = envelope.as<Unreadable>()) {
+    refuse(envelope, unreadable->reason, out);
+  } else if (premises_.identity(envelope.from).role != Role::driver) {
+    if (streams_.from_node(envelope, out)) return;
+    refuse(envelope, "only a driver may ask that of a node", out);
+  } else if (!streams_.from_driver(envelope, out) && !jobs_.from_driver(envelope, out)) {
+    refuse(envelope, "that message is not a request", out);
+  }
+}
+
+void TensorStore::refuse(const Envelope& envelope, const std::string& reason, Outbox& out) const {
+  detail::log(LogLevel::warning, fmt::format("{}: refused a message from {}: {}", premises_.node(),
+                                             premises_.identity(envelope.from).name, reason));
+  series(monitoring::Metric::refusals, "message").add(1);
+  out.send(envelope.from, envelope.conversation, Refusal{0, reason});
+}
+
+}  // namespace weft::actors

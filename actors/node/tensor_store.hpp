@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "actors/core/protocol.hpp"
+#include "actors/node/jobs/installed_jobs.hpp"
+#include "actors/node/remote_ops/streams.hpp"
+
+namespace weft::actors {
+
+/// A node's gate. All that peers send comes here, and it decides what each may do. It owns the
+/// published things and what each driver has on the node, which it frees when the driver is lost.
+class TensorStore final : public Protocol {
+ public:
+  TensorStore(const SiteConfig& config, std::shared_ptr<const Stock> stock,
+              std::shared_ptr<NodeCounters> counters, Streams::Hire hire, Exchange::Dial dial,
+              std::shared_ptr<const detail::Signer> signer);
+
+  void receive(Envelope envelope, Outbox& out) override;
+  void tick(Outbox& out) override;
+  Time next_deadline() const override { return jobs_.next_deadline(); }
+  void stop(const std::string& reason, Outbox& out) override;
+
+ private:
+  void from_within(Envelope& envelope, Outbox& out);
+  void from_peer(Envelope& envelope, Outbox& out);
+  void refuse(const Envelope& envelope, const std::string& reason, Outbox& out) const;
+
+  Premises premises_;
+  Jobs jobs_;
+  Streams streams_;
+};
+
+}  // namespace weft::actors

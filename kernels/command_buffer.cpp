@@ -1,0 +1,85 @@
+#include "kernels/command_buffer.hpp"
+
+#include <algorithm>
+#include <string>
+#include <weft/error.hpp>
+
+#include "kernels/resources.hpp"
+
+namespace weft::kernels {
+namespace {
+
+[[noreturn]] void refuse() {
+  throw Error("a tape can only allocate and launch");
+}
+
+}  // namespace
+
+void Tape::play(std::size_t index, CpuHost& host) const {
+  std::visit([&](const auto& kernel) { host.run(kernel); }, kernels_[index]);
+}
+
+Memory Tape::allocate(std::size_t bytes) {
+  // A spare cache line keeps tensors of round sizes from all starting in the same cache set.
+  const std::size_t size = ((std::min(bytes, memory_limit()) + 63) / 64 * 64) + 64;
+  std::size_t offset = top_;
+  if (const auto fit = gaps_by_size_.lower_bound({size, 0}); fit != gaps_by_size_.end()) {
+    const std::size_t room = fit->first;
+    offset = fit->second;
+    remove_gap(gaps_.find(offset));
+    if (room > size) add_gap(offset + size, room - size);
+  } else if (size > free_bytes()) {
+    throw Error("cannot allocate " + std::to_string(bytes) + " bytes: this process may use " +
+                std::to_string(memory_limit()) + " bytes of memory, of which the step needs " +
+                std::to_string(top_) + " besides");
+  } else {
+    top_ += size;
+    peak_ = std::max(peak_, top_);
+  }
+  return {block_ + offset, [this, offset, size](std::byte*) { release(offset, size); }};
+}
+
+void Tape::release(std::size_t offset, std::size_t bytes) {
+  auto next = gaps_.lower_bound(offset);
+  if (next != gaps_.end() && next->first == offset + bytes) {
+    bytes += next->second;
+    next = remove_gap(next);
+  }
+  if (next != gaps_.begin()) {
+    if (const auto before = std::prev(next); before->first + before->second == offset) {
+      offset = before->first;
+      bytes += before->second;
+      remove_gap(before);
+    }
+  }
+  if (offset + bytes != top_) return add_gap(offset, bytes);
+  top_ = offset;
+}
+
+void Tape::add_gap(std::size_t offset, std::size_t bytes) {
+  gaps_.emplace(offset, bytes);
+  gaps_by_size_.emplace(bytes, offset);
+}
+
+Tape::Gaps::iterator Tape::remove_gap(Gaps::iterator gap) {
+  gaps_by_size_.erase({gap->second, gap->first});
+  return gaps_.erase(gap);
+}
+
+std::size_t Tape::free_bytes() {
+  return memory_limit() - top_;
+}
+
+void Tape::upload(void* /*to*/, const void* /*host*/, std::size_t /*bytes*/) {
+  refuse();
+}
+
+void Tape::download(void* /*host*/, const void* /*from*/, std::size_t /*bytes*/) {
+  refuse();
+}
+
+std::function<void()> Tape::record(std::function<void()> /*work*/) {
+  refuse();
+}
+
+}  // namespace weft::kernels

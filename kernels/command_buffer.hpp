@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <set>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "kernels/backend.hpp"
+#include "kernels/cpu_host.hpp"
+#include "kernels/fused_kernels.hpp"
+
+namespace weft::kernels {
+
+/// A back end that computes nothing. It writes kernels down for the CPU to run later, any number of
+/// times, and lays out their memory in one block, where what is dropped makes room for what
+/// follows. Its memory must be dropped before it is. One thread may use it at a time.
+class Tape final : public Backend {
+ public:
+  /// Nothing touches the block before `play`, and by then it must have block_bytes().
+  explicit Tape(std::byte* block) : block_(block) {}
+
+  std::size_t block_bytes() const { return peak_; }
+  std::size_t size() const { return kernels_.size(); }
+  /// Runs one of the kernels. A fault is an Error.
+  void play(std::size_t index, CpuHost& host) const;
+
+  Memory allocate(std::size_t bytes) override;
+  void launch(const Kernel& kernel) override { kernels_.emplace_back(kernel); }
+  void launch_fused(Fused kernel) { kernels_.emplace_back(std::move(kernel)); }
+
+  Device device() const override { return weft::cpu(); }
+  std::string description() const override { return "tape"; }
+  std::size_t free_bytes() override;
+  void synchronize() override {}
+
+  /// No op does these, and they throw.
+  void upload(void* to, const void* host, std::size_t bytes) override;
+  void download(void* host, const void* from, std::size_t bytes) override;
+  std::function<void()> record(std::function<void()> work) override;
+
+ private:
+  using Gaps = std::map<std::size_t, std::size_t>;
+
+  void release(std::size_t offset, std::size_t bytes);
+  void add_gap(std::size_t offset, std::size_t bytes);
+  Gaps::iterator remove_gap(Gaps::iterator gap);
+
+  std::byte* block_;
+  std::size_t top_ = 0;  ///< All from here on is free.
+  std::size_t peak_ = 0;
+  Gaps gaps_;  ///< Below the top: sizes by offset, and the same the other way round.
+  std::set<std::pair<std::size_t, std::size_t>> gaps_by_size_;
+  std::vector<std::variant<Kernel, Fused>> kernels_;
+};
+
+}  // namespace weft::kernels

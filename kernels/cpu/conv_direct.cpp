@@ -1,0 +1,425 @@
+// The items of one factor go into the lanes of vectors, and those of the other are the rows of a
+// tile of sums in registers. Each position of the result visits only the pairs that exist, so
+// padding costs nothing, and no window is ever copied out.
+
+#include "kernels/cpu/conv_direct.hpp"
+
+#include "kernels/cpu/parallel.hpp"
+
+namespace weft::kernels::cpu {
+namespace {
+
+constexpr int tile_vectors = 2;
+constexpr int tile_rows = std::min<int>(most_sums / tile_vectors, lanes);
+constexpr std::int64_t band_width = tile_vectors * lanes;
+
+/// The products for one position are summed in slices of channels, of about so many, which keeps
+/// their operands in the second-level cache.
+constexpr std::int64_t slice_products = 1024;
+constexpr std::int64_t channels_per_task = 16;
+constexpr std::int64_t slab_items = 32;
+
+/// Along one axis, the pairs that go with one position. The arrays are by Position.
+struct Pairs {
+  std::int32_t count;
+  std::array<std::int32_t, 3> first;
+  std::array<std::int32_t, 3> step;
+};
+
+Pairs pairs_of(const Window& w, std::size_t d, Position kind, std::int64_t at) {
+  const auto pairs = [&](std::int64_t count, Pair tap_and_output, Pair steps) {
+    if (count == 0) return Pairs{};
+    const auto [tap, output] = tap_and_output;
+    const auto narrow = [](auto... n) { return std::array{static_cast<std::int32_t>(n)...}; };
+    return Pairs{static_cast<std::int32_t>(count),
+                 narrow(input_position(w, d, output, tap), tap, output),
+                 narrow((steps[0] * w.dilation[d]) + (steps[1] * w.stride[d]), steps[0], steps[1])};
+  };
+  if (kind == Position::output) {
+    const Range taps = taps_inside(w, d, at);
+    return pairs(taps.size(), {taps.begin, at}, {1, 0});
+  }
+  if (kind == Position::tap) {
+    const Range outputs = outputs_inside(w, d, {0, w.out[d]}, at);
+    return pairs(outputs.size(), {at, outputs.begin}, {0, 1});
+  }
+  std::int64_t count = 0;
+  Pair first{};
+  Pair steps{};
+  for (std::int64_t tap = 0; tap < w.kernel[d]; ++tap) {
+    const std::int64_t reach = at - input_position(w, d, 0, tap);
+    const std::int64_t output = reach / w.stride[d];
+    if (reach < 0 || reach % w.stride[d] != 0 || output >= w.out[d]) continue;
+    if (count == 0) first = {tap, output};
+    if (++count == 2) steps = {tap - first[0], output - first[1]};
+  }
+  return pairs(count, first, steps);
+}
+
+/// The sums for one position, some rows and one band of lanes.
+struct Tile {
+  struct Walk {
+    const float* data;
+    std::int64_t row_step;
+    std::int64_t column_step;
+  };
+
+  std::int64_t rows;  ///< Of pairs, as are the columns.
+  std::int64_t columns;
+  std::int64_t depth;
+  Walk scalars;
+  Walk vectors;
+  const float* start;  ///< What the sums are added to, if anything.
+  std::int64_t start_step;
+  float* out;
+  std::int64_t out_step;
+};
+
+template <int Rows, int Vectors>
+void sum_tile(const Tile& tile) {
+  std::array<Floats, std::size_t{Rows} * Vectors> sums;
+#pragma GCC unroll 32
+  for (Floats& sum : sums) sum = Floats{};
+  for (std::int64_t y = 0; y < tile.rows; ++y) {
+    for (std::int64_t x = 0; x < tile.columns; ++x) {
+      const auto begin = [&](const Tile::Walk& walk) {
+        return walk.data + (y * walk.row_step) + (x * walk.column_step);
+      };
+      const float* scalars = begin(tile.scalars);
+      const float* vectors = begin(tile.vectors);
+      const float* const end = scalars + (tile.depth * lanes);
+      do {
+#pragma GCC unroll 16
+        for (int i = 0; i < Rows; ++i) {
+#pragma GCC unroll 2
+          for (int j = 0; j < Vectors; ++j) {
+            Floats& sum = sums[(i * Vectors) + j];
+            sum = multiply_add(splat(scalars[i]), load(vectors + (j * lanes)), sum);
+          }
+        }
+        scalars += lanes;
+        vectors += Vectors * lanes;
+      } while (scalars != end);
+    }
+  }
+  const float* const start = tile.start;
+  const std::int64_t start_step = tile.start_step;
+  float* const out = tile.out;
+  const std::int64_t out_step = tile.out_step;
+#pragma GCC unroll 32
+  for (int s = 0; s < Rows * Vectors; ++s) {
+    const std::int64_t lane = s % Vectors * lanes;
+    if (start != nullptr) sums[s] += load(start + (s / Vectors * start_step) + lane);
+    store(out + (s / Vectors * out_step) + lane, sums[s]);
+  }
+}
+
+auto tile_function(std::int64_t rows, std::int64_t vectors) {
+  static constexpr auto table = []<int... I>(std::integer_sequence<int, I...>) {
+    return std::array{&sum_tile<(I / tile_vectors) + 1, (I % tile_vectors) + 1>...};
+  }(std::make_integer_sequence<int, tile_rows * tile_vectors>());
+  return table[((rows - 1) * tile_vectors) + vectors - 1];
+}
+
+/// The share of the peak with `across` items in lanes and `down` in rows.
+double efficiency(std::int64_t across, std::int64_t down) {
+  const std::int64_t vectors = divide_up(across, lanes);
+  const std::int64_t sums = std::min<std::int64_t>(vectors, tile_vectors) * down;
+  // Few sums wait for each other, and a lone vector needs a load for every product.
+  return static_cast<double>(across) / static_cast<double>(vectors * lanes) *
+         std::min(1.0, static_cast<double>(sums) / 8) * (vectors == 1 ? 0.85 : 1.0);
+}
+
+class Contractor {
+ public:
+  Contractor(const Contraction& work, Host& host)
+      : work_(work),
+        host_(host),
+        swapped_(efficiency(work.b.planes.items, work.a.planes.items) >
+                 efficiency(work.a.planes.items, work.b.planes.items)),
+        across_(swapped_ ? work.b : work.a),
+        down_(swapped_ ? work.a : work.b),
+        result_(swapped_ ? work.result.transposed() : work.result),
+        size_{result_.size[0] * work.pool[0], result_.size[1] * work.pool[1]},
+        vectors_(divide_up(result_.items, lanes)),
+        bands_(divide_up(vectors_, tile_vectors)),
+        panels_(divide_up(result_.channels, tile_rows)),
+        plane_step_((area(size_) * band_width) + lanes) {
+    const std::int64_t channels = across_.planes.channels;
+    const Window& w = work.window;
+    most_pairs_ = area(work.position == Position::tap ? w.out : w.kernel);
+    slice_ = divide_up(channels, divide_up(channels * most_pairs_, slice_products));
+  }
+
+  std::size_t scratch_bytes() const { return bytes_of(buffer_sizes()); }
+
+  void run(std::byte* scratch) {
+    const auto buffers = carve(scratch, buffer_sizes());
+    pairs_ = reinterpret_cast<Pairs*>(buffers[0]);
+    packed_vectors_ = buffers[1];
+    packed_scalars_ = buffers[2];
+    biases_ = work_.bias != nullptr ? buffers[3] : nullptr;
+    sums_ = buffers[4];
+    pooled_ = buffers[5];
+
+    Pairs* next = pairs_;
+    for (const std::size_t d : {0, 1}) {
+      for (std::int64_t i = 0; i < size_[d]; ++i)
+        *next++ = pairs_of(work_.window, d, work_.position, i);
+    }
+    if (biases_ != nullptr) spread_bias();
+    const std::int64_t channels = across_.planes.channels;
+    for (std::int64_t first = 0; first < channels; first += slice_) {
+      const Range slice{first, std::min(first + slice_, channels)};
+      pack(slice);
+      multiply(slice);
+    }
+    unpack();
+  }
+
+ private:
+  std::array<std::int64_t, 6> buffer_sizes() const {
+    return {(size_[0] + size_[1]) * std::int64_t{sizeof(Pairs) / sizeof(float)},
+            bands_ * area(across_.planes.size) * slice_ * band_width,
+            panels_ * area(down_.planes.size) * slice_ * lanes,
+            work_.bias != nullptr ? bands_ * result_.channels * band_width : 0,
+            bands_ * result_.channels * plane_step_,
+            work_.winners != nullptr ? host_.threads() * pooled_floats() * 2 : 0};
+  }
+
+  std::int64_t vectors_in(std::int64_t band) const {
+    return std::min<std::int64_t>(tile_vectors, vectors_ - (band * tile_vectors));
+  }
+
+  /// Both packed factors are [band or panel, row, column, channel, lane].
+  static Lanes packed(float* all, std::int64_t index, std::int64_t room, std::int64_t width,
+                      Pair size, std::int64_t depth) {
+    return {all + (index * area(size) * depth * room), width, size[1] * depth * width,
+            depth * width};
+  }
+
+  Lanes band(std::int64_t index, std::int64_t depth) const {
+    return packed(packed_vectors_, index, band_width, vectors_in(index) * lanes,
+                  across_.planes.size, depth);
+  }
+
+  Lanes panel(std::int64_t index, std::int64_t depth) const {
+    return packed(packed_scalars_, index, lanes, lanes, down_.planes.size, depth);
+  }
+
+  float* sums(std::int64_t band, std::int64_t row) const {
+    return sums_ + (((band * result_.channels) + row) * plane_step_);
+  }
+
+  void spread_bias() {
+    for (std::int64_t v = 0; v < vectors_; ++v) {
+      float* out =
+          biases_ + (v / tile_vectors * result_.channels * band_width) + (v % tile_vectors * lanes);
+      const std::int64_t count = std::min(lanes, result_.items - (v * lanes));
+      for (std::int64_t row = 0; row < result_.channels; ++row) {
+        store(out + (row * band_width),
+              swapped_ ? load_first(work_.bias + (v * lanes), count) : splat(work_.bias[row]));
+      }
+    }
+  }
+
+  void pack(Range slice) {
+    const std::int64_t depth = slice.size();
+    const std::int64_t groups = divide_up(depth, channels_per_task);
+    const std::int64_t elements =
+        (vectors_ * area(across_.planes.size)) + (panels_ * area(down_.planes.size));
+    const auto body = [&](std::int64_t task) {
+      const std::int64_t index = task / groups;
+      const std::int64_t channel = task % groups * channels_per_task;
+      const auto turn = [&](const Planes<const float>& from, Lanes to, std::int64_t lane) {
+        to.data += (channel * to.channel_step) + lane;
+        to_lanes(from.some_channels(slice.begin, depth).some_channels(channel, channels_per_task),
+                 to);
+      };
+      if (index < vectors_) {
+        turn(across_.planes.some_items(index * lanes, lanes), band(index / tile_vectors, depth),
+             index % tile_vectors * lanes);
+      } else {
+        const Range rows = part_of(result_.channels, panels_, index - vectors_);
+        turn(down_.planes.some_items(rows.begin, rows.size()), panel(index - vectors_, depth), 0);
+      }
+    };
+    share_each(host_, (vectors_ + panels_) * groups, turning_cycles(elements * depth * lanes),
+               body);
+  }
+
+  /// Neighbouring positions share their operands, so a task takes a few.
+  void multiply(Range slice) {
+    const std::int64_t positions = area(size_);
+    const std::int64_t products = most_pairs_ * slice.size();
+    const std::int64_t stretch = std::max<std::int64_t>(4, slice_products / products);
+    const std::int64_t stretches = divide_up(positions, stretch);
+    share_each(host_, bands_ * stretches * panels_,
+               vectors_ * result_.channels * positions * products, [&](std::int64_t task) {
+                 const std::int64_t first = task / panels_ % stretches * stretch;
+                 multiply(slice, task / panels_ / stretches, task % panels_,
+                          {first, std::min(first + stretch, positions)});
+               });
+  }
+
+  void multiply(Range slice, std::int64_t band_index, std::int64_t panel_index, Range positions) {
+    const Range rows = part_of(result_.channels, panels_, panel_index);
+    const auto function = tile_function(rows.size(), vectors_in(band_index));
+    const Lanes vectors = band(band_index, slice.size());
+    const Lanes scalars = panel(panel_index, slice.size());
+    const auto across = static_cast<std::size_t>(across_.position);
+    const auto down = static_cast<std::size_t>(down_.position);
+    Tile tile{.out = sums(band_index, rows.begin) + (positions.begin * band_width),
+              .out_step = plane_step_};
+    if (biases_ != nullptr) {
+      tile.start = biases_ + (((band_index * result_.channels) + rows.begin) * band_width);
+    }
+    tile.start_step = slice.begin == 0 ? band_width : plane_step_;
+
+    std::int64_t y = positions.begin / size_[1];
+    std::int64_t x = positions.begin % size_[1];
+    for (std::int64_t left = positions.size(); left > 0; --left, tile.out += band_width) {
+      const Pairs& high = pairs_[y];
+      const Pairs& wide = pairs_[size_[0] + x];
+      const auto walk = [&](const Lanes& all, std::size_t kind) {
+        return Tile::Walk{
+            all.data + (high.first[kind] * all.row_step) + (wide.first[kind] * all.column_step),
+            high.step[kind] * all.row_step, wide.step[kind] * all.column_step};
+      };
+      const bool joined = wide.step[across] == 1 && wide.step[down] == 1;
+      tile.rows = high.count;
+      tile.columns = joined ? 1 : wide.count;
+      tile.depth = slice.size() * (joined ? wide.count : 1);
+      tile.scalars = walk(scalars, down);
+      tile.vectors = walk(vectors, across);
+      if (slice.begin != 0) tile.start = tile.out;
+      function(tile);
+      if (++x == size_[1]) {
+        x = 0;
+        ++y;
+      }
+    }
+  }
+
+  /// So many channels that their planes fill some squares.
+  std::int64_t unpacked_together() const { return divide_up(4 * lanes, area(result_.size)); }
+  std::int64_t pooled_floats() const { return unpacked_together() * area(result_.size) * lanes; }
+
+  void unpack() {
+    const std::int64_t together = unpacked_together();
+    const std::int64_t groups = divide_up(result_.channels, together);
+    const auto body = [&](Range tasks, int thread) {
+      for (std::int64_t task = tasks.begin; task < tasks.end; ++task) {
+        const std::int64_t v = task / groups;
+        const std::int64_t row = task % groups * together;
+        const Lanes from{sums(v / tile_vectors, row) + (v % tile_vectors * lanes), plane_step_,
+                         size_[1] * band_width, band_width};
+        const Planes<float> to = result_.some_items(v * lanes, lanes).some_channels(row, together);
+        if (work_.winners == nullptr) {
+          from_lanes(from, to);
+        } else {
+          pool(from, to, pooled_ + (thread * pooled_floats() * 2));
+        }
+      }
+    };
+    share(host_, vectors_ * groups,
+          turning_cycles(vectors_ * lanes * result_.channels * area(size_)), body);
+  }
+
+  void pool(const Lanes& from, Planes<float> to, float* buffer) const {
+    const auto [height, width] = to.size;
+    const auto [tall, wide] = work_.pool;
+    const Window& w = work_.window;
+    const std::int64_t down = w.stride[0] * padded_size(w)[1];
+    const std::int64_t right = w.stride[1];
+    const std::int64_t row_step = from.row_step;
+    const std::int64_t half = pooled_floats();
+    float* out = buffer;
+    for (std::int64_t channel = 0; channel < to.channels; ++channel) {
+      const float* plane = from.data + (channel * from.channel_step);
+      for (std::int64_t top = 0; top < height * tall; top += tall) {
+        for (std::int64_t left = 0; left < width * wide; left += wide, out += lanes) {
+          Floats best = load(plane + (top * row_step) + (left * band_width));
+          Ints winner = Ints{} + static_cast<std::int32_t>((top * down) + (left * right));
+          for (std::int64_t y = top, x = left + 1; y < top + tall; ++y, x = left) {
+            for (; x < left + wide; ++x) {
+              const Floats candidate = load(plane + (y * row_step) + (x * band_width));
+              const auto place = static_cast<std::int32_t>((y * down) + (x * right));
+              challenge(best, winner, candidate, Ints{} + place);
+            }
+          }
+          store(out, best);
+          store(out + half, winner);
+        }
+      }
+    }
+    Lanes pooled{buffer, height * width * lanes, width * lanes, lanes};
+    from_lanes(pooled, to);
+    // Turning moves bits and computes nothing, so it serves integers too.
+    pooled.data += half;
+    to.data = reinterpret_cast<float*>(work_.winners) + (to.data - result_.data);
+    from_lanes(pooled, to);
+  }
+
+  const Contraction& work_;
+  Host& host_;
+  bool swapped_;
+  Contraction::Factor across_;  ///< Its items are lanes.
+  Contraction::Factor down_;    ///< Its items are rows.
+  Planes<float> result_;        ///< Its items are lanes, and its channels rows.
+  Pair size_;                   ///< Before pooling.
+  std::int64_t vectors_;
+  std::int64_t bands_;       ///< Of a tile's width in vectors.
+  std::int64_t panels_;      ///< Of a tile's height in rows.
+  std::int64_t plane_step_;  ///< Of the sums. It is odd in vectors, to spread over the cache.
+  std::int64_t most_pairs_;
+  std::int64_t slice_;
+  Pairs* pairs_;  ///< For each row of the result, then for each column.
+  float* packed_vectors_;
+  float* packed_scalars_;
+  float* biases_;  ///< [band, row, lane]
+  float* sums_;    ///< [band, row, position, lane]
+  float* pooled_;  ///< For each thread, some values and then their winners.
+};
+
+}  // namespace
+
+double contraction_efficiency(std::int64_t a_items, std::int64_t b_items) {
+  return std::max(efficiency(a_items, b_items), efficiency(b_items, a_items));
+}
+
+void contract(const Contraction& work, Host& host) {
+  Contractor contractor(work, host);
+  contractor.run(host.scratch(contractor.scratch_bytes()));
+}
+
+void contract_in_slabs(const Contraction& work, Host& host) {
+  const std::int64_t slabs = divide_up(work.result.items, slab_items);
+  const auto slab = [&](std::int64_t index) {
+    const std::int64_t first = index * slab_items;
+    Contraction part = work;
+    part.a.planes = work.a.planes.some_items(first, slab_items);
+    part.result = work.result.some_items(first, slab_items);
+    if (part.winners != nullptr) part.winners += first * work.result.item_stride;
+    return part;
+  };
+  // Whole slabs are the better tasks, since nothing passes between caches, if they come out even.
+  const std::int64_t threads = host.threads();
+  if (work.result.items % (threads * slab_items) != 0 && slabs < 4 * threads) {
+    for (std::int64_t i = 0; i < slabs; ++i) contract(slab(i), host);
+    return;
+  }
+  Alone alone;
+  const std::size_t each = std::max(Contractor(slab(0), alone).scratch_bytes(),
+                                    Contractor(slab(slabs - 1), alone).scratch_bytes());
+  std::byte* const scratch = host.scratch(threads * each);
+  const std::int64_t cycles = work.result.items * work.result.channels * area(work.result.size) *
+                              work.b.planes.channels * area(work.window.kernel) / lanes;
+  share(host, slabs, cycles, [&](Range tasks, int thread) {
+    for (std::int64_t i = tasks.begin; i < tasks.end; ++i) {
+      Contractor(slab(i), alone).run(scratch + (thread * each));
+    }
+  });
+}
+
+}  // namespace weft::kernels::cpu

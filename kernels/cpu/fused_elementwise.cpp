@@ -1,0 +1,188 @@
+// Runs a Chain: for each block of elements, each link in turn.
+
+#include <algorithm>
+
+#include "kernels/cpu/parallel.hpp"
+#include "kernels/cpu/run.hpp"
+#include "kernels/cpu/simd.hpp"
+
+namespace weft::kernels::cpu {
+namespace {
+
+constexpr std::int64_t usual_block = 1024;
+
+/// A block of values. If they are all the same, it may be one vector, with a mask of 0.
+struct Block {
+  const float* data;
+  std::int64_t mask = -1;
+};
+
+template <class Function, class... Blocks>
+void apply(float* out, std::int64_t count, const Function& function, Blocks... in) {
+  std::int64_t i = 0;
+  for (; i + lanes <= count; i += lanes) store(out + i, function(load(in.data + (i & in.mask))...));
+  if (i == count) return;
+  store_first(out + i, function(load_first(in.data + (i & in.mask), count - i)...), count - i);
+}
+
+void apply(Binary::Kind kind, float* out, std::int64_t count, Block left, Block right) {
+  using Kind = Binary::Kind;
+  using V = Floats;
+  const auto with = [&](const auto& function) { apply(out, count, function, left, right); };
+  // NOLINTBEGIN(misc-redundant-expression): only NaN differs from itself.
+  switch (kind) {
+    case Kind::add: return with([](V a, V b) { return a + b; });
+    case Kind::sub: return with([](V a, V b) { return a - b; });
+    case Kind::mul: return with([](V a, V b) { return a * b; });
+    case Kind::div: return with([](V a, V b) { return a / b; });
+    case Kind::maximum: return with([](V a, V b) { return b != b ? b : b > a ? b : a; });
+    case Kind::minimum: return with([](V a, V b) { return b != b ? b : b < a ? b : a; });
+    case Kind::gate: return with([](V a, V b) { return b <= 0 ? V{} : a; });
+    case Kind::equal: return with([](V a, V b) { return a == b ? splat(1) : V{}; });
+    case Kind::not_equal: return with([](V a, V b) { return a != b ? splat(1) : V{}; });
+    case Kind::less: return with([](V a, V b) { return a < b ? splat(1) : V{}; });
+    case Kind::less_equal: return with([](V a, V b) { return a <= b ? splat(1) : V{}; });
+    case Kind::pow: return;
+  }
+  // NOLINTEND(misc-redundant-expression)
+}
+
+void copy(Block in, float* out, std::int64_t count) {
+  apply(out, count, [](Floats x) { return x; }, in);
+}
+
+/// Writes `count` values to a buffer that has room for a vector more.
+template <class T>
+void read_run(const T* in, std::int64_t stride, std::int64_t count, float* out) {
+  if (stride == 0) {
+    const Floats value = splat(*in);
+    for (std::int64_t i = 0; i < count; i += lanes) store(out + i, value);
+  } else if (stride != 1) {
+    for (std::int64_t i = 0; i < count; ++i) out[i] = in[i * stride];
+  } else if constexpr (std::is_same_v<T, float>) {
+    copy({in}, out, count);
+  } else {
+    std::copy_n(in, count, out);
+  }
+}
+
+/// Some elements of a source, where they lie if they can be read there, or else in the buffer.
+template <class T>
+Block read(const Chain::Source& source, Range range, float* buffer) {
+  const Extents& sizes = source.layout.grid.sizes;
+  const Extents& strides = source.layout.strides[0];
+  const int last = source.layout.grid.rank - 1;
+  Extents index;
+  std::int64_t rest = range.begin;
+  std::int64_t offset = 0;
+  for (int d = last; d >= 0; --d) {
+    index[d] = d == 0 ? rest : rest % sizes[d];
+    if (d != 0) rest /= sizes[d];
+    offset += index[d] * strides[d];
+  }
+  const T* const data = static_cast<const T*>(source.data);
+  const std::int64_t length = sizes[last];
+  const std::int64_t stride = strides[last];
+  std::int64_t column = index[last];
+  if (column + range.size() <= length) {
+    if (stride == 0) {
+      store(buffer, splat(data[offset]));
+      return {buffer, 0};
+    }
+    if constexpr (std::is_same_v<T, float>) {
+      if (stride == 1) return {data + offset};
+    }
+  }
+  for (std::int64_t done = 0;;) {
+    const std::int64_t count = std::min(length - column, range.size() - done);
+    read_run(data + offset, stride, count, buffer + done);
+    done += count;
+    if (done == range.size()) return {buffer};
+    offset -= std::exchange(column, 0) * stride;
+    int d = last - 1;
+    for (; ++index[d] == sizes[d]; index[d--] = 0) offset -= (sizes[d] - 1) * strides[d];
+    offset += strides[d];
+  }
+}
+
+void run_block(const Chain& chain, Range range, float* buffers, std::int64_t buffer_floats) {
+  using Kind = Chain::Link::Kind;
+  using V = Floats;
+  const std::int64_t count = range.size();
+  std::array<Block, Chain::most_links> blocks;
+  Block* result = blocks.data();
+  for (const Chain::Link& link : chain.links) {
+    float* const buffer = buffers + (link.buffer * buffer_floats);
+    const Chain::Sink* sink = link.sink < 0 ? nullptr : &chain.sinks[link.sink];
+    const bool direct = sink != nullptr && sink->dtype == DType::float32 && link.kind != Kind::sum;
+    float* const out = direct ? static_cast<float*>(sink->data) + range.begin : buffer;
+    const auto in = [&](std::size_t i) { return blocks[link.operands[i]]; };
+    const auto dense = [&](Block block) -> const float* {
+      if (block.mask != 0) return block.data;
+      copy(block, buffer, count);
+      return buffer;
+    };
+    *result = {out};
+    switch (link.kind) {
+      case Kind::load: {
+        const Chain::Source& source = chain.sources[link.source];
+        *result = source.dtype == DType::float32 ? read<float>(source, range, buffer)
+                                                 : read<std::uint8_t>(source, range, buffer);
+        break;
+      }
+      case Kind::copy: copy(in(0), out, count); break;
+      case Kind::unary: run(Unary{link.unary, DType::float32, count, dense(in(0)), out}); break;
+      case Kind::binary: apply(link.binary, out, count, in(0), in(1)); break;
+      case Kind::where:
+        apply(out, count, [](V a, V b, V c) { return a != 0 ? b : c; }, in(0), in(1), in(2));
+        break;
+      case Kind::add_product:
+        apply(out, count, [](V a, V b, V c) { return a + (b * c); }, in(0), in(1), in(2));
+        break;
+      case Kind::subtract_product:
+        apply(out, count, [](V a, V b, V c) { return a - (b * c); }, in(0), in(1), in(2));
+        break;
+      case Kind::sum:
+        run(Reduce{Reduce::Kind::sum,
+                   DType::float32,
+                   {count / chain.row, chain.row, 1},
+                   dense(in(0)),
+                   static_cast<float*>(chain.sinks[link.sink].data) + (range.begin / chain.row)});
+        break;
+    }
+    if (sink != nullptr && sink->dtype == DType::boolean) {
+      std::transform(out, out + count, static_cast<std::uint8_t*>(sink->data) + range.begin,
+                     [](float x) { return x != 0; });
+    }
+    ++result;
+  }
+}
+
+/// Whole rows of a sum. Where that allows it, a block ends with a long run of a source, which can
+/// then be read where it lies.
+std::int64_t block_length(const Chain& chain) {
+  std::int64_t length = usual_block;
+  for (const Chain::Source& source : chain.sources) {
+    const std::int64_t run = source.layout.grid.sizes[source.layout.grid.rank - 1];
+    if (run >= usual_block / 4 && run % chain.row == 0) length = std::min(length, run);
+  }
+  return std::max<std::int64_t>(length / chain.row, 1) * chain.row;
+}
+
+}  // namespace
+
+void run(const Chain& kernel, Host& host) {
+  const std::int64_t block = block_length(kernel);
+  const std::int64_t buffer_floats = whole_lines(block + lanes);
+  const std::int64_t each = kernel.buffers * buffer_floats;
+  float* const buffers = scratch_floats(host, host.threads() * each)[0];
+  const std::int64_t cycles = kernel.count * std::ssize(kernel.links) / 8;
+  share(host, divide_up(kernel.count, block), cycles, [&](Range blocks, int thread) {
+    for (std::int64_t i = blocks.begin; i < blocks.end; ++i) {
+      run_block(kernel, {i * block, std::min((i + 1) * block, kernel.count)},
+                buffers + (thread * each), buffer_floats);
+    }
+  });
+}
+
+}  // namespace weft::kernels::cpu

@@ -1,0 +1,71 @@
+#pragma once
+
+// How kernels use their Host.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/cpu_library.hpp"
+
+namespace weft::kernels::cpu {
+
+/// Calls `body(Range, thread)` for ranges that cover [0, count), on several threads if that is
+/// worth waking them. `cycles` is a rough cost of all. No result may depend on the ranges.
+template <class Body>
+void share(Host& host, std::int64_t count, std::int64_t cycles, const Body& body) {
+  constexpr std::int64_t worth_a_thread = 10'000;
+  const std::int64_t useful_threads = std::min(count, cycles / worth_a_thread);
+  constexpr auto run = [](const void* closure, Range tasks, int thread) {
+    (*static_cast<const Body*>(closure))(tasks, thread);
+  };
+  if (useful_threads < 2) return run(&body, {0, count}, 0);
+  host.share({count, useful_threads, run, &body});
+}
+
+/// The same, calling `body(task)` for each.
+template <class Body>
+void share_each(Host& host, std::int64_t count, std::int64_t cycles, const Body& body) {
+  share(host, count, cycles, [&](Range tasks, int) {
+    for (std::int64_t task = tasks.begin; task < tasks.end; ++task) body(task);
+  });
+}
+
+/// Rounds a number of floats up to whole cache lines.
+constexpr std::int64_t whole_lines(std::int64_t floats) {
+  return divide_up(floats, 16) * 16;
+}
+
+/// The room for buffers of so many floats each.
+template <std::size_t N>
+std::size_t bytes_of(const std::array<std::int64_t, N>& counts) {
+  std::size_t bytes = 0;
+  for (const std::int64_t count : counts) bytes += whole_lines(count) * sizeof(float);
+  return bytes;
+}
+
+/// Those buffers.
+template <std::size_t N>
+std::array<float*, N> carve(std::byte* room, const std::array<std::int64_t, N>& counts) {
+  std::array<float*, N> buffers{reinterpret_cast<float*>(room)};
+  for (std::size_t i = 1; i < N; ++i) buffers[i] = buffers[i - 1] + whole_lines(counts[i - 1]);
+  return buffers;
+}
+
+/// Scratch buffers of so many floats each.
+template <class... Count>
+auto scratch_floats(Host& host, Count... count) {
+  const std::array<std::int64_t, sizeof...(Count)> counts{count...};
+  return carve(host.scratch(bytes_of(counts)), counts);
+}
+
+/// The host of work within a task, which has brought its own scratch space.
+class Alone final : public Host {
+ public:
+  std::byte* scratch(std::size_t /*bytes*/) override { return nullptr; }
+  int threads() const override { return 1; }
+  void share(const Tasks& tasks) override { tasks.run(tasks.closure, {0, tasks.count}, 0); }
+};
+
+}  // namespace weft::kernels::cpu

@@ -1,0 +1,216 @@
+#include "runtime/autograd/gradient_report.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+#include <weft/ops.hpp>
+
+#include "runtime/autograd/parameter_names.hpp"
+#include "runtime/autograd/parameter_status.hpp"
+#include "runtime/autograd/report_graph.hpp"
+#include "runtime/autograd/warnings.hpp"
+
+namespace weft::detail {
+namespace {
+
+using Kind = Verdict::Kind;
+
+MissingGradient explain(const Verdict& verdict, std::string name) {
+  const Leaf& leaf = *verdict.cell->leaf;
+  MissingGradient missing{std::move(name), verdict.cell->value->place.node(), verdict.cause};
+  if (const OriginRef& origin = verdict.origin) {
+    missing.op = label(*origin);
+    missing.op_node = origin->node;
+    missing.location = *origin->source;
+  } else {
+    missing.location = verdict.module_call ? *verdict.module_call : *leaf.declared;
+    if (verdict.cause == Cause::node_lost) missing.op_node = missing.node;
+  }
+  identify(missing, verdict.cell);
+  return missing;
+}
+
+bool is_cut(Cause cause) {
+  return cause == Cause::not_differentiable || cause == Cause::detached ||
+         cause == Cause::left_graph;
+}
+
+std::vector<std::string> nodes_of(const BackwardReport& report) {
+  std::set<std::string> nodes;
+  const auto add = [&](const auto& list) {
+    for (const auto& entry : list) nodes.insert(entry.node);
+  };
+  add(report.parameters);
+  add(report.missing);
+  add(report.pending);
+  add(report.frozen);
+  add(report.functions);
+  add(report.unreachable);
+  return {nodes.begin(), nodes.end()};
+}
+
+}  // namespace
+
+struct Accountant::State {
+  const Walk& walk;
+  std::vector<Usage::Log> logs;
+  Verdicts verdicts;
+  DeadEnds dead_ends;
+
+  /// Another thread may be well into its next forward pass, so of its log only what began before
+  /// its root counts, and a line that was reached at all is taken as wholly reached.
+  void add_log(const Usage& usage, Usage::Log taken) {
+    const bool own = &usage == Usage::current().get();
+    Usage::Log& log = logs.emplace_back(std::move(taken));
+    for (const Function* function : walk.functions) {
+      const auto group = log.groups.find(function->origin);
+      if (group == log.groups.end() || function->tracking.usage.get() != &usage) continue;
+      std::size_t& left = group->second.functions;
+      if (left > 0 && function->sequence > group->second.first_at) left = own ? left - 1 : 0;
+    }
+    for (auto& [origin, group] : log.groups) {
+      if (group.functions + group.cuts == 0) continue;
+      DeadEnd& end = dead_ends[origin];
+      end.count += group.functions + group.cuts;
+      end.cause = group.cause;
+      end.producers.merge(group.producers);
+    }
+  }
+
+  /// A read is a dead end only if it is blamed, since most only print a loss. A cut that is blamed
+  /// is one even if it came before the last pass, or on another thread.
+  void settle_dead_ends() {
+    std::set<OriginRef, ByOrigin> blamed;
+    for (const auto& [serial, verdict] : verdicts) {
+      if (verdict.kind != Kind::missing || !is_cut(verdict.cause)) continue;
+      blamed.insert(verdict.origin);
+      dead_ends.try_emplace(verdict.origin, DeadEnd{1, verdict.cause});
+    }
+    spread_causes(dead_ends);
+    std::erase_if(dead_ends, [&](const auto& entry) {
+      return !entry.first->reader.empty() && !blamed.contains(entry.first);
+    });
+  }
+
+  /// A name that the report has already starts with the line that called the plan.
+  void list_plans(BackwardReport& report) const {
+    for (const Usage::Log& log : logs) {
+      for (const auto& [call, names] : log.plans) {
+        std::set<std::string> taken;
+        const auto add = [&](const auto& list) {
+          for (const auto& entry : list) {
+            if (entry.node == call->node) taken.insert(entry.name);
+          }
+        };
+        add(report.parameters);
+        add(report.missing);
+        add(report.pending);
+        add(report.frozen);
+        const bool clashes =
+            std::ranges::any_of(names, [&](const auto& name) { return taken.contains(name); });
+        const std::string title =
+            clashes ? fmt::format("Plan@{}:{}/", call->source->file, call->source->line) : "";
+        for (const std::string& name : names) report.frozen.push_back({title + name, call->node});
+      }
+    }
+  }
+};
+
+Accountant::Accountant(const Walk& walk, std::span<const Tensor> roots,
+                       const BackwardOptions& options)
+    : state_(std::make_unique<State>(walk)) {
+  Usage& own = *Usage::current();
+  state_->add_log(own, own.take());
+  for (const Tensor& root : roots) {
+    const auto& producer = root.cell()->history.producer;
+    if (producer && producer->tracking.usage.get() != &own) {
+      Usage& other = *producer->tracking.usage;
+      state_->add_log(other, other.take_until(producer->sequence));
+    }
+  }
+  state_->verdicts = judge(walk, roots, options, state_->logs);
+  if (options.parameters) state_->logs.clear();
+  state_->settle_dead_ends();
+}
+
+Accountant::~Accountant() = default;
+
+void Accountant::check_values(const ParameterGradients& gradients, Caller at) {
+  struct Batch {
+    std::vector<Verdict*> verdicts;
+    std::vector<Tensor> sizes;
+  };
+  std::map<std::string, Batch> batches;  // One for each place, so that each costs one wait.
+  for (const auto& [cell, gradient] : gradients) {
+    const auto verdict = state_->verdicts.find(cell->leaf->serial);
+    if (verdict == state_->verdicts.end() || verdict->second.kind != Kind::learns) continue;
+    if (gradient.numel() == 0) continue;
+    Batch& batch = batches[to_string(gradient.place())];
+    batch.verdicts.push_back(&verdict->second);
+    // The second term is NaN if any element is not finite, and otherwise 0.
+    const Tensor size = amax(abs(gradient)) + sum(gradient * 0);
+    batch.sizes.push_back(reshape(size, {1}).to(DType::float64));
+  }
+  std::map<Id, OriginRef> calls = first_calls(state_->walk);
+  for (const auto& [place, batch] : batches) {
+    const std::vector<double> sizes = cat(batch.sizes, 0).values<double>(at);
+    for (std::size_t i = 0; i < sizes.size(); ++i) {
+      if (sizes[i] > 0 && std::isfinite(sizes[i])) continue;
+      Verdict& verdict = *batch.verdicts[i];
+      verdict.kind = Kind::missing;
+      verdict.cause = sizes[i] == 0 ? Cause::all_zero : Cause::not_finite;
+      verdict.origin = calls[verdict.cell->leaf->serial];
+    }
+  }
+}
+
+BackwardReport Accountant::report(std::span<const std::string> lost) const {
+  const Stranded stranded(state_->walk, lost);
+  std::vector<const Cell*> cells;
+  cells.reserve(state_->verdicts.size());
+  for (const auto& [serial, verdict] : state_->verdicts) cells.push_back(verdict.cell.get());
+  std::vector<std::string> names = unique_names(cells);
+
+  // Vertices are numbered through the report's lists, so those are filled in their order.
+  BackwardReport report;
+  std::map<Id, std::size_t> vertices;
+  std::vector<std::pair<Id, MissingGradient>> missing;
+  auto next_name = names.begin();
+  for (const auto& [serial, verdict] : state_->verdicts) {
+    std::string name = std::move(*next_name++);
+    if (const auto blame = stranded.parameters.find(serial); blame != stranded.parameters.end()) {
+      const Verdict lost_one{verdict.cell, Kind::missing, Cause::node_lost, blame->second};
+      missing.emplace_back(serial, explain(lost_one, std::move(name)));
+    } else if (verdict.kind == Kind::missing) {
+      missing.emplace_back(serial, explain(verdict, std::move(name)));
+    } else {
+      if (verdict.kind == Kind::learns) vertices[serial] = report.parameters.size();
+      auto& information = verdict.kind == Kind::pending ? report.pending : report.frozen;
+      auto& list = verdict.kind == Kind::learns ? report.parameters : information;
+      list.push_back({std::move(name), verdict.cell->value->place.node()});
+    }
+  }
+  std::ranges::stable_sort(missing, {}, [](const auto& m) -> auto& { return m.second.name; });
+  for (auto& [serial, one] : missing) {
+    vertices[serial] = report.parameters.size() + report.missing.size();
+    report.missing.push_back(std::move(one));
+  }
+  state_->list_plans(report);
+  add_outline(report, std::move(vertices), state_->dead_ends, state_->walk, stranded,
+              state_->verdicts);
+  report.nodes = nodes_of(report);
+  return report;
+}
+
+void Accountant::committed(const BackwardReport& report) const {
+  for (const Function* function : state_->walk.functions) {
+    if (function->tracking.fate) function->tracking.fate->reached = true;
+  }
+  const Id now = next_id();
+  for (const auto& [serial, cell] : state_->walk.parameters) cell->leaf->reached_at = now;
+  log_once(report.missing);
+}
+
+}  // namespace weft::detail

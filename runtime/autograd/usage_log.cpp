@@ -1,0 +1,154 @@
+#include "runtime/autograd/usage_log.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "runtime/autograd/function.hpp"
+#include "runtime/tensor/network.hpp"
+
+namespace weft::detail {
+namespace {
+
+template <class Map>
+Map extract_until(Map& map, Id until) {
+  Map taken;
+  for (auto i = map.begin(); i != map.end();) {
+    const auto entry = i++;
+    if (entry->second.first_at <= until) taken.insert(taken.end(), map.extract(entry));
+  }
+  return taken;
+}
+
+}  // namespace
+
+std::shared_ptr<Usage>& Usage::current() {
+  thread_local std::shared_ptr<Usage> usage = std::make_shared<Usage>();
+  return usage;
+}
+
+Usage::Use& Usage::use_of(const std::shared_ptr<Cell>& parameter) {
+  if (log_.uses.size() >= prune_at_) {
+    std::erase_if(log_.uses, [](const auto& entry) { return entry.second.parameter.expired(); });
+    prune_at_ = 2 * log_.uses.size() + 64;
+  }
+  const auto [entry, added] = log_.uses.try_emplace(parameter->leaf->serial);
+  Use& use = entry->second;
+  if (added) use = {parameter, next_id()};
+  // It was only pending, and a pass of another thread has reached it since.
+  if (use.last_at == 0 && use.deferral.since != 0 &&
+      use.deferral.since < parameter->leaf->reached_at) {
+    use = {parameter, use.first_at};
+  }
+  return use;
+}
+
+/// Replaces `origin` with the equal one that the log has.
+Usage::Group& Usage::group_of(OriginRef& origin) {
+  const auto [entry, added] = log_.groups.try_emplace(origin);
+  if (added) entry->second.first_at = next_id();
+  origin = entry->first;
+  return entry->second;
+}
+
+void Usage::note_cuts(const Cuts& cuts) {
+  for (const Behind& behind : *cuts) {
+    // A parameter that is not in the log was used before the last pass, which answered for it.
+    const auto use = log_.uses.find(behind.serial);
+    if (use == log_.uses.end() || use->second.cut) continue;
+    use->second.cut = behind.cut;
+    use->second.cause = behind.cause;
+  }
+}
+
+OriginRef Usage::note_call(const OriginRef& origin, std::span<const Tensor> inputs,
+                           const Cuts& cuts, Cause cause) {
+  const std::scoped_lock lock(mutex_);
+  OriginRef shared = origin;
+  Group& group = group_of(shared);
+  if (cause == Cause::unused) {
+    ++group.functions;
+  } else {
+    ++group.cuts;
+    group.cause = cause;
+  }
+  for (const Tensor& input : inputs) {
+    const auto& cell = input.cell();
+    if (cell->history.producer) group.producers.insert(cell->history.producer->origin);
+    if (!cell->is_trainable()) continue;
+    Use& use = use_of(cell);
+    use.last_at = next_id();
+    cell->leaf->skipped_before_call_at = cell->leaf->skipped_at.load();
+    if (!use.first) use.first = shared;
+    use.takers.insert(shared);
+  }
+  if (cuts) note_cuts(cuts);
+  return shared;
+}
+
+void Usage::note_read(const OriginRef& origin, const Function& producer, const Cuts& cuts) {
+  const std::scoped_lock lock(mutex_);
+  OriginRef shared = origin;
+  Group& group = group_of(shared);
+  ++group.cuts;
+  group.cause = Cause::left_graph;
+  group.producers.insert(producer.origin);
+  // The thread that computed the value may never have a pass of its own to answer for it.
+  if (producer.tracking.usage.get() != this) {
+    for (const Behind& behind : *cuts) {
+      const auto cell = behind.cut == origin ? behind.parameter.lock() : nullptr;
+      if (!cell) continue;
+      Use& use = use_of(cell);
+      use.last_at = std::max(use.last_at, behind.called_at);
+    }
+  }
+  note_cuts(cuts);
+}
+
+void Usage::note_module(const Roster& roster, const SourceRef& call) {
+  const Id now = next_id();
+  const std::scoped_lock lock(mutex_);
+  for (const auto& weak : roster.cells) {
+    const auto cell = weak.lock();
+    if (!cell || !cell->is_parameter()) continue;
+    Use& use = use_of(cell);
+    use.last_at = now;
+    if (!use.module_call) use.module_call = call;
+  }
+}
+
+void Usage::note_frozen(const std::shared_ptr<Cell>& parameter) {
+  const std::scoped_lock lock(mutex_);
+  use_of(parameter);
+}
+
+void Usage::note_plan(const OriginRef& call, const std::vector<std::string>& parameters) {
+  const std::scoped_lock lock(mutex_);
+  log_.plans[call].insert(parameters.begin(), parameters.end());
+}
+
+void Usage::put_back(Use use) {
+  const std::shared_ptr<Cell> parameter = use.parameter.lock();
+  if (!parameter) return;
+  const std::scoped_lock lock(mutex_);
+  use_of(parameter) = std::move(use);
+}
+
+Usage::Log Usage::take() {
+  const std::scoped_lock lock(mutex_);
+  return std::exchange(log_, {});
+}
+
+Usage::Log Usage::take_until(Id until) {
+  const std::scoped_lock lock(mutex_);
+  Log taken{extract_until(log_.uses, until), extract_until(log_.groups, until),
+            std::exchange(log_.plans, {})};
+  for (auto& [serial, use] : taken.uses) {
+    if (use.deferral.since == 0) continue;
+    Use& left = log_.uses[serial] = use;
+    left.last_at = 0;
+    use.deferral = {};
+  }
+  return taken;
+}
+
+}  // namespace weft::detail

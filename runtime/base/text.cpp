@@ -1,0 +1,54 @@
+#include "runtime/base/text.hpp"
+
+#include <fmt/core.h>
+
+#include <cstdio>
+#include <mutex>
+#include <utility>
+
+namespace weft {
+namespace {
+
+struct Sink {
+  std::mutex mutex;
+  LogHandler handler;
+};
+
+// Never destroyed, since a cluster with static lifetime may log while the program exits.
+Sink& sink() {
+  static auto* const instance = new Sink;
+  return *instance;
+}
+
+}  // namespace
+
+LogHandler set_log_handler(LogHandler handler) {
+  const std::scoped_lock lock(sink().mutex);
+  return std::exchange(sink().handler, std::move(handler));
+}
+
+std::string detail::printable(std::string_view text) {
+  std::string out;
+  for (const char c : text) {
+    const auto code = static_cast<unsigned char>(c);
+    if (code < 0x20 || code == 0x7F) {
+      out += fmt::format("\\x{:02x}", code);
+    } else {
+      out += c;
+    }
+  }
+  return out;
+}
+
+void detail::log(LogLevel level, std::string_view message) {
+  const std::string line = printable(message);
+  const std::scoped_lock lock(sink().mutex);
+  if (sink().handler) {
+    sink().handler(level, line);
+  } else if (level != LogLevel::info) {
+    std::fprintf(stderr, "weft: %s: %s\n", level == LogLevel::error ? "error" : "warning",
+                 line.c_str());
+  }
+}
+
+}  // namespace weft

@@ -1,0 +1,114 @@
+// Gathers element-wise ops into chains.
+//
+// A chain stays open, and takes in the ops that read its results whole, until anything else needs
+// one of them. Only then does it get its place among the tasks. An open chain reads only what has a
+// place already, so no cycle can form.
+
+#include <algorithm>
+#include <iterator>
+
+#include "runtime/compile/fused_elementwise.hpp"
+#include "runtime/compile/passes.hpp"
+
+namespace weft::detail {
+namespace {
+
+struct OpenChain {
+  std::vector<Member> members;  ///< None once it is closed, or is part of another.
+  std::size_t links = 0;        ///< At most.
+  std::int64_t row = 1;
+
+  bool has_room_for(const OpenChain& other) const {
+    return links + other.links <= kernels::Chain::most_links &&
+           (row == 1 || other.row == 1 || row == other.row);
+  }
+};
+
+class Chainer {
+ public:
+  explicit Chainer(const Graph& graph)
+      : graph_(graph), homes_(graph), reads_(graph.specs.size()), open_(graph.specs.size()) {
+    for (const Task& task : graph.tasks) {
+      for (const Id id : task.instruction.inputs) ++reads_[graph.owner[id]];
+    }
+    for (const Id id : graph.outputs) ++reads_[graph.owner[id]];
+  }
+
+  void add(const Task& task) {
+    if (std::optional<Member> member = member_of(graph_, task)) return add(std::move(*member));
+    for (const Id id : task.instruction.inputs) close_chain_of(id);
+    tasks_.push_back(task);
+  }
+
+  std::vector<Task> finish() {
+    for (OpenChain& chain : chains_) close(chain);
+    return std::move(tasks_);
+  }
+
+ private:
+  struct Place {
+    std::size_t chain;
+    bool is_sum;
+  };
+
+  void add(Member member) {
+    for (const Member::View& view : member.views) {
+      const std::optional<Place> place = open_[graph_.owner[view.value]];
+      if (place && (place->is_sum || !view.whole)) close(chains_[place->chain]);
+    }
+    OpenChain joined{{}, 1 + member.views.size(), member.row};
+    for (const Member::View& view : member.views) {
+      const std::optional<Place> place = open_[graph_.owner[view.value]];
+      if (!place) continue;
+      OpenChain& chain = chains_[place->chain];
+      if (!joined.has_room_for(chain)) {
+        close(chain);
+        continue;
+      }
+      std::ranges::move(chain.members, std::back_inserter(joined.members));
+      joined.links += chain.links;
+      joined.row = std::max(joined.row, chain.row);
+      chain = {};
+    }
+    joined.members.push_back(std::move(member));
+    for (const Member& each : joined.members) {
+      open_[each.result] = Place{chains_.size(), each.task->is(Op::sum)};
+    }
+    chains_.push_back(std::move(joined));
+  }
+
+  void close_chain_of(Id value) {
+    if (const std::optional<Place> place = open_[graph_.owner[value]]) close(chains_[place->chain]);
+  }
+
+  void close(OpenChain& chain) {
+    std::vector<Member> members = std::exchange(chain, {}).members;
+    for (const Member& member : members) {
+      for (const Member::View& view : member.views) --reads_[graph_.owner[view.value]];
+    }
+    for (Member& member : members) {
+      member.leaves = reads_[member.result] > 0;
+      open_[member.result].reset();
+    }
+    if (std::ranges::any_of(members, &Member::leaves)) {
+      tasks_.push_back(fuse(graph_, homes_, members));
+    }
+  }
+
+  const Graph& graph_;
+  Homes homes_;
+  std::vector<std::size_t> reads_;          ///< By owner, but for those of closed chains.
+  std::vector<std::optional<Place>> open_;  ///< By owner.
+  std::vector<OpenChain> chains_;
+  std::vector<Task> tasks_;
+};
+
+}  // namespace
+
+void fuse_chains(Graph& graph) {
+  Chainer chainer(graph);
+  for (const Task& task : graph.tasks) chainer.add(task);
+  graph.tasks = chainer.finish();
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,165 @@
+#include <map>
+#include <tuple>
+
+#include "runtime/compile/passes.hpp"
+#include "runtime/ops/helpers.hpp"
+
+namespace weft::detail {
+namespace {
+
+/// So many products repay the packing of a matrix that they share.
+constexpr int many_readers = 4;
+
+/// A product of matrices that nothing else reads, perhaps times one number.
+struct Term {
+  Task* product = nullptr;
+  std::optional<Id> factor;
+};
+
+Task* private_product(const Uses& uses, Id value) {
+  Task* const linear = uses.private_writer(value, Op::linear);
+  const bool unbiased = linear != nullptr && linear->instruction.inputs.size() == 2;
+  return unbiased ? linear : uses.private_writer(value, Op::matmul);
+}
+
+Term term_of(const Graph& graph, const Uses& uses, Id value) {
+  const Task* const scaling = uses.private_writer(value, Op::mul);
+  if (scaling == nullptr) return {private_product(uses, value)};
+  for (const std::size_t side : {0, 1}) {
+    if (graph.specs[scaling->in(side)].count() != 1) continue;
+    return {private_product(uses, scaling->in(1 - side)), scaling->in(side)};
+  }
+  return {};
+}
+
+/// A Multiply without its pointers. Its inputs are the two matrices, and then a bias, or the start
+/// and perhaps a factor.
+struct Product {
+  kernels::Multiply kernel;
+  bool has_start = false;
+  std::int64_t start_offset = 0;  ///< The start may be only a part of its input.
+
+  void operator()(const Run& r, kernels::Tape& tape) const {
+    const auto input = [&](std::size_t i) {
+      return i < r.inputs.size() ? r.in(i).data<float>() : nullptr;
+    };
+    kernels::Multiply bound = kernel;
+    bound.product.a = input(0);
+    bound.product.b = input(1);
+    bound.product.bias = has_start ? nullptr : input(2);
+    bound.start = has_start ? input(2) + start_offset : nullptr;
+    bound.factor = input(3);
+    if (has_start && !r.outputs[0].memory && can_overwrite(r, 2) &&
+        r.in(2).spec.count() == r.out().count()) {
+      r.outputs[0].memory = r.in(2).memory;
+    }
+    bound.product.out = r.allocate();
+    tape.launch_fused(bound);
+  }
+};
+
+/// For a matmul or a linear in float32 that has something to compute.
+std::optional<Product> product_of(const Graph& graph, const Task* task) {
+  if (task == nullptr || !(task->is(Op::matmul) || task->is(Op::linear))) return {};
+  const Spec& out = graph.specs[task->out()];
+  const std::int64_t left = graph.specs[task->in(0)].count();
+  if (out.dtype != DType::float32 || out.count() == 0 || left == 0) return {};
+  const bool linear = task->is(Op::linear);
+  const std::int64_t n = out.shape[out.shape.rank() - 1];
+  const std::int64_t rows = out.count() / n;
+  const std::int64_t m = linear ? rows : std::int64_t{out.shape[out.shape.rank() - 2]};
+  return Product{{{.dtype = out.dtype,
+                   .batch = rows / m,
+                   .m = m,
+                   .n = n,
+                   .k = left / rows,
+                   .transpose_a = !linear && task->settings().integer(0) != 0,
+                   .transpose_b = linear || task->settings().integer(1) != 0}}};
+}
+
+/// If the task adds a product to something, makes that its inputs.
+std::optional<Product> absorb_product(const Graph& graph, const Uses& uses, Task& sum) {
+  const bool subtract = sum.is(Op::sub);
+  if (!subtract && !sum.is(Op::add)) return {};
+  const auto is_whole = [&](Id id) {
+    return graph.specs[id].count() == graph.specs[sum.out()].count();
+  };
+  if (!is_whole(sum.in(0)) || !is_whole(sum.in(1))) return {};
+  const std::size_t side = subtract || term_of(graph, uses, sum.in(1)).product != nullptr ? 1 : 0;
+  const auto [task, factor] = term_of(graph, uses, sum.in(side));
+  std::optional<Product> product = product_of(graph, task);
+  if (!product) return {};
+  sum.instruction.inputs = {task->in(0), task->in(1), sum.in(1 - side)};
+  if (factor) sum.instruction.inputs.push_back(*factor);
+  if (const Task* slice = uses.writer(sum.in(2)); slice != nullptr && slice->is(Op::slice)) {
+    const std::int64_t axis = slice->settings().integer(0);
+    const kernels::Axis along = axis_of(graph.specs[slice->in(0)].shape, axis, axis + 1);
+    if (along.outer == 1) {
+      sum.instruction.inputs[2] = slice->in(0);
+      product->start_offset = slice->settings().integer(1) * along.inner;
+    }
+  }
+  product->has_start = true;
+  product->kernel.subtract = subtract;
+  return product;
+}
+
+/// A task that packs the right side of a product.
+Task packing_for(Graph& graph, const Task& reader, const kernels::Gemm& gemm) {
+  Task task{reader.instruction};
+  task.instruction.inputs = {reader.in(1)};
+  task.instruction.outputs = {
+      graph.add_value({DType::float32, {kernels::PackMatrix{gemm}.packed_floats()}})};
+  task.fused = [gemm](const Run& r, kernels::Tape& tape) {
+    kernels::PackMatrix bound{gemm};
+    bound.product.b = r.in(0).data();
+    bound.product.out = r.allocate();
+    tape.launch_fused(bound);
+  };
+  return task;
+}
+
+void pack_shared_matrices(Graph& graph) {
+  struct Shared {
+    int readers = 0;
+    std::optional<Id> packed;
+  };
+  std::map<std::tuple<Id, std::int64_t, bool>, Shared> matrices;
+  std::vector<std::pair<std::optional<Product>, Shared*>> products;
+  for (const Task& task : graph.tasks) {
+    const auto* fused = task.fused.target<Product>();
+    auto& [product, shared] =
+        products.emplace_back(fused != nullptr ? *fused : product_of(graph, &task), nullptr);
+    if (!product || product->kernel.product.batch != 1) continue;
+    const kernels::Gemm& gemm = product->kernel.product;
+    if (gemm.n < 16) continue;  // It would grow too much.
+    shared = &matrices[{graph.owner[task.in(1)], gemm.n, gemm.transpose_b}];
+    ++shared->readers;
+  }
+  auto next = products.begin();
+  for (Task& task : std::exchange(graph.tasks, {})) {
+    if (auto& [product, shared] = *next++; shared != nullptr && shared->readers >= many_readers) {
+      if (!shared->packed) {
+        shared->packed =
+            graph.tasks.emplace_back(packing_for(graph, task, product->kernel.product)).out();
+      }
+      task.instruction.inputs[1] = *shared->packed;
+      product->kernel.packed = true;
+      task.fused = *product;
+    }
+    graph.tasks.push_back(std::move(task));
+  }
+}
+
+}  // namespace
+
+void fuse_products(Graph& graph) {
+  const Uses uses(graph);
+  for (Task& task : graph.tasks) {
+    if (const auto product = absorb_product(graph, uses, task)) task.fused = *product;
+  }
+  graph.drop_unused();
+  pack_shared_matrices(graph);
+}
+
+}  // namespace weft::detail

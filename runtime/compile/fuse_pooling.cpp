@@ -1,0 +1,168 @@
+// The passes around a max pool.
+
+#include <algorithm>
+
+#include "runtime/compile/passes.hpp"
+#include "runtime/ops/convolution.hpp"
+
+namespace weft::detail {
+namespace {
+
+using kernels::Pair;
+
+/// Whether the task is a plain `op` whose input `index` is `value`, in the value's own shape.
+bool takes(const Graph& graph, const Task* task, Op op, std::size_t index, Id value) {
+  return task != nullptr && task->is(op) && graph.same(task->in(index), value);
+}
+
+/// A max pool that is a value's first reader, and its gradient if that is the second.
+struct Pooling {
+  Task* forward = nullptr;
+  Task* backward = nullptr;
+
+  Pooling(const Graph& graph, const Uses& uses, Id value) {
+    const std::vector<Task*>& readers = uses.readers(value);
+    if (readers.empty() || !takes(graph, readers[0], Op::max_pool2d, 0, value)) return;
+    forward = readers[0];
+    if (readers.size() > 1 && takes(graph, readers[1], Op::max_pool2d_grad, 1, value) &&
+        readers[1]->instruction.attributes == forward->instruction.attributes) {
+      backward = readers[1];
+    }
+  }
+};
+
+/// max_pool2d(relu(x)) and perhaps its gradient, if nothing else reads what lies between.
+struct Rectified {
+  Task* relu;
+  Task* pool;
+  Task* unpool;
+  Task* gate;
+};
+
+std::optional<Rectified> find_rectified(const Graph& graph, const Uses& uses, Task& relu) {
+  if (!relu.is(Op::relu)) return {};
+  const std::vector<Task*>& readers = uses.readers(relu.out());
+  const auto [pool, unpool] = Pooling(graph, uses, relu.out());
+  if (pool == nullptr) return {};
+  if (readers.size() == 1) return Rectified{&relu, pool, nullptr, nullptr};
+  Task* const gate = readers.back();
+  const bool gated =
+      readers.size() == 3 && unpool != nullptr && takes(graph, gate, Op::gate, 1, relu.out()) &&
+      graph.same(gate->in(0), unpool->out()) && uses.readers(unpool->out()).size() == 1;
+  return gated ? std::optional(Rectified{&relu, pool, unpool, gate}) : std::nullopt;
+}
+
+/// Turns second(first(x)) into first(second(x)), of which each stays at the other's place.
+void exchange(Task& first, Task& second, Id between) {
+  std::swap(first.instruction, second.instruction);
+  first.instruction.inputs[0] = std::exchange(second.instruction.inputs[0], between);
+  second.instruction.outputs = std::exchange(first.instruction.outputs, {between});
+}
+
+Pair pair_of(const Task& task, std::size_t attribute) {
+  const std::vector<std::int64_t>& pair = task.settings().integers(attribute);
+  return {pair[0], pair[1]};
+}
+
+std::optional<kernels::PooledConvolution> layer_of(const Graph& graph, const Task& conv,
+                                                   const Task& pool) {
+  const kernels::PooledConvolution layer{
+      convolution(conv.settings(), graph.specs[conv.in(0)], graph.specs[conv.in(1)]),
+      pair_of(pool, 0)};
+  const bool tiles = pair_of(pool, 1) == layer.pool && pair_of(pool, 2) == Pair{0, 0};
+  // With fewer images most lanes would be empty, and with smaller windows too many would win.
+  const bool pays = layer.conv.batch >= 4 && kernels::area(layer.pool) >= 2;
+  const bool plain = layer.conv.groups == 1 && layer.conv.window.dilation == Pair{1, 1};
+  return tiles && pays && plain && can_repack(layer.conv) ? std::optional(layer) : std::nullopt;
+}
+
+/// Whether the task is one of the gradients of `conv`, for the gradient `y_grad` of its output.
+bool is_gradient_of(const Graph& graph, const Task* task, const Task& conv, Id y_grad) {
+  const bool of_input = takes(graph, task, Op::conv2d_input_grad, 0, y_grad);
+  if (!of_input && !takes(graph, task, Op::conv2d_weight_grad, 0, y_grad)) return false;
+  const Attributes& own = conv.instruction.attributes;
+  return std::equal(own.begin(), own.end(), task->instruction.attributes.begin()) &&
+         graph.specs[task->out()] == graph.specs[conv.in(of_input ? 0 : 1)] &&
+         graph.same(task->in(1), conv.in(of_input ? 1 : 0)) &&
+         graph.owner[task->in(1)] != graph.owner[y_grad];
+}
+
+/// Whether the task adds up whole planes, as the gradient of a bias does.
+bool sums_planes(const Graph& graph, const Task* task, Id images) {
+  if (!takes(graph, task, Op::sum, 0, images)) return false;
+  const auto is_gone = [&](std::int64_t axis) {
+    return graph.specs[images].shape[axis] == 1 ||
+           (task->settings().integer(0) <= axis && axis < task->settings().integer(1));
+  };
+  return is_gone(2) && is_gone(3);
+}
+
+template <class Kernel>
+void fuse_gradient(Task& task, const kernels::PooledConvolution& layer, Id y_grad, Id winners) {
+  task.instruction.inputs = {y_grad, winners, task.in(1)};
+  task.fused = [layer](const Run& r, kernels::Tape& tape) {
+    tape.launch_fused(Kernel{layer, r.in(0).data<float>(), r.in(1).data<std::int32_t>(),
+                             r.in(2).data<float>(), static_cast<float*>(r.allocate())});
+  };
+}
+
+}  // namespace
+
+void pool_before_relu(Graph& graph) {
+  // All are found before any is changed. No task can be in two, since each belongs to one ReLU.
+  std::vector<Rectified> found;
+  const Uses uses(graph);
+  for (Task& task : graph.tasks) {
+    if (const auto rectified = find_rectified(graph, uses, task)) found.push_back(*rectified);
+  }
+  for (const auto& [relu, pool, unpool, gate] : found) {
+    const Id x = relu->in(0);
+    const Id y = pool->out();
+    const Spec pooled = graph.specs[y];
+    exchange(*relu, *pool, graph.add_value(pooled));
+    if (unpool == nullptr) continue;
+    exchange(*unpool, *gate, graph.add_value(pooled));
+    unpool->instruction.inputs[1] = y;
+    gate->instruction.inputs[1] = x;
+  }
+}
+
+void fuse_pooling(Graph& graph) {
+  const Uses uses(graph);
+  for (Task& conv : graph.tasks) {
+    if (!conv.is(Op::conv2d)) continue;
+    const auto [pool, unpool] = Pooling(graph, uses, conv.out());
+    if (pool == nullptr || uses.readers(conv.out()).size() != (unpool != nullptr ? 2 : 1)) continue;
+    const auto layer = layer_of(graph, conv, *pool);
+    const std::vector<Task*> gradients =
+        unpool != nullptr ? uses.readers(unpool->out()) : std::vector<Task*>();
+    const auto is_known = [&, unpool = unpool](const Task* task) {
+      return is_gradient_of(graph, task, conv, unpool->out()) ||
+             sums_planes(graph, task, unpool->out());
+    };
+    if (!layer || !std::ranges::all_of(gradients, is_known)) continue;
+
+    // No type has 32-bit integers, and only the fused tasks read these.
+    const Id winners = graph.add_value(graph.specs[pool->out()]);
+    conv.instruction.outputs = {pool->out(), winners};
+    conv.fused = [layer = *layer](const Run& r, kernels::Tape& tape) {
+      tape.launch_fused(kernels::PooledConv2d{
+          layer, r.in(0).data<float>(), r.in(1).data<float>(),
+          r.inputs.size() == 3 ? r.in(2).data<float>() : nullptr,
+          static_cast<float*>(r.allocate(0)), static_cast<std::int32_t*>(r.allocate(1))});
+    };
+    pool->instruction.outputs.clear();
+    for (Task* task : gradients) {
+      if (task->is(Op::sum)) {
+        task->instruction.inputs = {unpool->in(0)};
+      } else if (task->is(Op::conv2d_input_grad)) {
+        fuse_gradient<kernels::PooledConv2dInputGrad>(*task, *layer, unpool->in(0), winners);
+      } else {
+        fuse_gradient<kernels::PooledConv2dWeightGrad>(*task, *layer, unpool->in(0), winners);
+      }
+    }
+  }
+  graph.drop_unused();
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,275 @@
+#include "runtime/compile/fused_elementwise.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "runtime/ops/helpers.hpp"
+
+namespace weft::detail {
+namespace {
+
+using kernels::Chain;
+using Link = Chain::Link;
+using View = Member::View;
+
+/// Reading runs of memory that are shorter than this is no faster in a chain than in a copy.
+constexpr std::int64_t short_run = 8;
+
+std::optional<Link> link_of(Op op) {
+  using U = kernels::Unary::Kind;
+  using B = kernels::Binary::Kind;
+  const auto unary = [](U kind) { return Link{.kind = Link::Kind::unary, .unary = kind}; };
+  const auto binary = [](B kind) { return Link{.kind = Link::Kind::binary, .binary = kind}; };
+  switch (op) {
+    case Op::neg: return unary(U::neg);
+    case Op::abs: return unary(U::abs);
+    case Op::sign: return unary(U::sign);
+    case Op::relu: return unary(U::relu);
+    case Op::exp: return unary(U::exp);
+    case Op::log: return unary(U::log);
+    case Op::sqrt: return unary(U::sqrt);
+    case Op::tanh: return unary(U::tanh);
+    case Op::sigmoid: return unary(U::sigmoid);
+    case Op::sin: return unary(U::sin);
+    case Op::cos: return unary(U::cos);
+    case Op::erf: return unary(U::erf);
+    case Op::log1p: return unary(U::log1p);
+    case Op::floor: return unary(U::floor);
+    case Op::ceil: return unary(U::ceil);
+    case Op::round: return unary(U::round);
+    case Op::trunc: return unary(U::trunc);
+    case Op::add: return binary(B::add);
+    case Op::sub: return binary(B::sub);
+    case Op::mul: return binary(B::mul);
+    case Op::div: return binary(B::div);
+    case Op::maximum: return binary(B::maximum);
+    case Op::minimum: return binary(B::minimum);
+    case Op::gate: return binary(B::gate);
+    case Op::equal: return binary(B::equal);
+    case Op::not_equal: return binary(B::not_equal);
+    case Op::less: return binary(B::less);
+    case Op::less_equal: return binary(B::less_equal);
+    case Op::where: return Link{Link::Kind::where};
+    case Op::cast: return Link{Link::Kind::copy};
+    case Op::sum: return Link{Link::Kind::sum};
+    case Op::broadcast:
+    case Op::permute:
+    case Op::slice: return Link{Link::Kind::load};
+    default: return {};
+  }
+}
+
+bool has_types_of_chain(const Graph& graph, const Task& task) {
+  const DType in = graph.specs[task.instruction.inputs.back()].dtype;
+  const DType out = graph.specs[task.out()].dtype;
+  if (!task.is(Op::cast)) return in == DType::float32;
+  return out == DType::float32 && (in == DType::uint8 || in == DType::boolean);
+}
+
+View view_of(const Graph& graph, Id value, const Shape& shape, const kernels::Extents& strides,
+             std::int64_t offset = 0) {
+  const auto layout = kernels::merge_dimensions<1>(grid_of(shape), {strides});
+  const std::int64_t count = layout.grid.sizes[0];
+  const bool in_order = layout.grid.rank == 1 && (count == 1 || layout.strides[0][0] == 1);
+  return {value, layout, offset, in_order && count == graph.specs[value].count()};
+}
+
+std::vector<View> views_of(const Graph& graph, const Task& task) {
+  const Settings settings = task.settings();
+  const Id first = task.in(0);
+  const Shape& shape = graph.specs[task.out()].shape;
+  const kernels::Extents dense = dense_strides(graph.specs[first].shape);
+  if (task.is(Op::sum)) return {view_of(graph, first, graph.specs[first].shape, dense)};
+  if (task.is(Op::permute)) {
+    kernels::Extents strides{};
+    for (std::size_t i = 0; i < shape.rank(); ++i) strides[i] = dense[settings.integers(0)[i]];
+    return {view_of(graph, first, shape, strides)};
+  }
+  if (task.is(Op::slice)) {
+    return {view_of(graph, first, shape, dense, settings.integer(1) * dense[settings.integer(0)])};
+  }
+  std::vector<View> views;
+  views.reserve(task.instruction.inputs.size());
+  for (const Id id : task.instruction.inputs) {
+    views.push_back(view_of(graph, id, shape, read_as({graph.specs[id]}, shape).strides));
+  }
+  return views;
+}
+
+bool same_elements(const Graph& graph, const View& a, const View& b) {
+  if (graph.owner[a.value] != graph.owner[b.value]) return false;
+  return (a.whole && b.whole) ||
+         (a.offset == b.offset && a.layout.grid.sizes == b.layout.grid.sizes &&
+          a.layout.strides == b.layout.strides);
+}
+
+/// A chain without its pointers, and how to find them.
+struct Draft {
+  Chain chain;
+  std::vector<View> views;                      ///< By source. Each is an input of the task.
+  std::vector<Id> results;                      ///< By sink. Each is an output of the task.
+  std::vector<std::vector<std::size_t>> spare;  ///< By sink, the inputs that it may overwrite.
+
+  void operator()(const Run& r, kernels::Tape& tape) const {
+    Chain bound = chain;
+    for (std::size_t i = 0; i < views.size(); ++i) {
+      bound.sources[i].data =
+          r.in(i).data<std::byte>() + (views[i].offset * size_of(r.in(i).spec.dtype));
+    }
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      const auto input =
+          std::ranges::find_if(spare[i], [&](std::size_t k) { return can_overwrite(r, k); });
+      if (input != spare[i].end() && !r.outputs[i].memory)
+        r.outputs[i].memory = r.in(*input).memory;
+      bound.sinks[i].data = r.allocate(i);
+    }
+    tape.launch_fused(std::move(bound));
+  }
+};
+
+Draft draft_of(const Graph& graph, std::span<const Member> members) {
+  Draft draft{{.count = members[0].count}};
+  Chain& chain = draft.chain;
+  std::map<Id, int> links;  // By result.
+  std::vector<int> loads;   // By source.
+  const auto add = [&](Link link) {
+    chain.links.push_back(std::move(link));
+    return static_cast<int>(chain.links.size()) - 1;
+  };
+  const auto link_for = [&](const View& view) {
+    if (const auto inside = links.find(graph.owner[view.value]); inside != links.end()) {
+      return inside->second;
+    }
+    for (std::size_t i = 0; i < loads.size(); ++i) {
+      if (same_elements(graph, view, draft.views[i])) return loads[i];
+    }
+    draft.views.push_back(view);
+    chain.sources.push_back({graph.specs[view.value].dtype, view.layout});
+    return loads.emplace_back(add({.source = static_cast<int>(loads.size())}));
+  };
+  for (const Member& member : members) {
+    Link link = member.link;
+    for (const View& view : member.views) link.operands.push_back(link_for(view));
+    if (link.kind == Link::Kind::load) link.kind = Link::Kind::copy;
+    if (link.kind == Link::Kind::sum) chain.row = member.row;
+    if (member.leaves) {
+      link.sink = static_cast<int>(chain.sinks.size());
+      chain.sinks.push_back({graph.specs[member.result].dtype});
+      draft.results.push_back(member.result);
+    }
+    const bool is_idle = link.kind == Link::Kind::copy && !member.leaves;
+    links[member.result] = is_idle ? link.operands[0] : add(link);
+  }
+  return draft;
+}
+
+/// A product that only one sum reads is made there, which saves storing it.
+void fold_products(std::vector<Link>& links) {
+  using B = kernels::Binary::Kind;
+  const auto is = [](const Link& link, B kind) {
+    return link.kind == Link::Kind::binary && link.binary == kind;
+  };
+  std::vector<int> reads(links.size());
+  for (const Link& link : links) {
+    for (const int operand : link.operands) ++reads[operand];
+  }
+  std::vector<bool> folded(links.size());
+  for (Link& link : links) {
+    for (const std::size_t side : {1, 0}) {
+      if (!is(link, B::add) && !(is(link, B::sub) && side == 1)) continue;
+      const int index = link.operands[side];
+      const Link& product = links[index];
+      if (!is(product, B::mul) || reads[index] != 1 || product.sink >= 0) continue;
+      link.kind = is(link, B::add) ? Link::Kind::add_product : Link::Kind::subtract_product;
+      link.operands = {link.operands[1 - side], product.operands[0], product.operands[1]};
+      folded[index] = true;
+    }
+  }
+  std::vector<Link> kept;
+  std::vector<int> renamed(links.size());
+  for (std::size_t i = 0; i < links.size(); ++i) {
+    if (folded[i]) continue;
+    for (int& operand : links[i].operands) operand = renamed[operand];
+    renamed[i] = static_cast<int>(kept.size());
+    kept.push_back(std::move(links[i]));
+  }
+  links = std::move(kept);
+}
+
+/// Gives each link a buffer, and each sink the inputs that are no longer read when it is written.
+void assign_memory(const Graph& graph, const Homes& homes, Draft& draft) {
+  std::vector<Link>& links = draft.chain.links;
+  std::vector<std::size_t> last_read(links.size());
+  for (std::size_t i = 0; i < links.size(); ++i) {
+    last_read[i] = i;
+    for (const int operand : links[i].operands) last_read[operand] = i;
+  }
+  std::vector<int> idle;
+  std::vector<std::size_t> finished;  // Sources.
+  draft.spare.resize(draft.results.size());
+  for (std::size_t i = 0; i < links.size(); ++i) {
+    if (idle.empty()) idle.push_back(draft.chain.buffers++);
+    links[i].buffer = idle.back();
+    idle.pop_back();
+    for (std::size_t k = 0; k <= i; ++k) {
+      if (last_read[k] != i) continue;
+      idle.push_back(links[k].buffer);
+      if (links[k].source >= 0) finished.push_back(links[k].source);
+    }
+    if (links[i].sink < 0 || links[i].kind == Link::Kind::sum) continue;
+    const Id result = draft.results[links[i].sink];
+    std::vector<std::size_t>& spare = draft.spare[links[i].sink];
+    for (const std::size_t source : finished) {
+      const Id input = graph.owner[draft.views[source].value];
+      const bool fits =
+          draft.views[source].whole && graph.specs[input].dtype == graph.specs[result].dtype;
+      const bool is_home = homes.home[result] == input;
+      if (fits && (is_home || !homes.is_carried[input])) {
+        spare.insert(is_home ? spare.begin() : spare.end(), source);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+std::optional<Member> member_of(const Graph& graph, const Task& task) {
+  const std::optional<Link> link = task.fused ? std::nullopt : link_of(task.instruction.op);
+  if (!link || !has_types_of_chain(graph, task)) return {};
+  const std::int64_t count = graph.specs[task.is(Op::sum) ? task.in(0) : task.out()].count();
+  if (count == 0) return {};
+  Member member{&task,      *link, views_of(graph, task),
+                task.out(), count, count / graph.specs[task.out()].count()};
+  if (task.is(Op::sum)) {
+    const Settings settings = task.settings();
+    const auto axis =
+        axis_of(graph.specs[task.in(0)].shape, settings.integer(0), settings.integer(1));
+    // A row of 1 stands for no sum at all.
+    if (axis.inner != 1 || axis.length == 1 || axis.length > Chain::longest_row) return {};
+  } else if (task.is(Op::permute)) {
+    const auto& [grid, strides] = member.views[0].layout;
+    if (strides[0][grid.rank - 1] != 1 || grid.sizes[grid.rank - 1] < short_run) return {};
+  }
+  return member;
+}
+
+Homes::Homes(const Graph& graph) : is_carried(graph.specs.size()), home(graph.specs.size()) {
+  for (std::size_t i = 0; i < graph.outputs.size(); ++i) {
+    is_carried[graph.inputs[i]] = true;
+    home[graph.owner[graph.outputs[i]]] = graph.inputs[i];
+  }
+}
+
+Task fuse(const Graph& graph, const Homes& homes, std::span<const Member> members) {
+  Draft draft = draft_of(graph, members);
+  fold_products(draft.chain.links);
+  assign_memory(graph, homes, draft);
+  Task task{members.back().task->instruction};
+  task.instruction.inputs.clear();
+  for (const View& view : draft.views) task.instruction.inputs.push_back(view.value);
+  task.instruction.outputs = draft.results;
+  task.fused = std::move(draft);
+  return task;
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,79 @@
+#pragma once
+
+// A program while it is made faster for the CPU. It is a type of its own, so that what the passes
+// make of it can reach neither another device nor the wire.
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "kernels/command_buffer.hpp"
+#include "runtime/ir/op_definition.hpp"
+#include "runtime/ir/program.hpp"
+
+namespace weft::detail {
+
+/// An instruction, or several that were fused.
+struct Task {
+  /// If it is fused, this gives only its inputs and outputs, and what a failure is blamed on.
+  Instruction instruction;
+  std::function<void(const Run&, kernels::Tape&)> fused;
+
+  bool is(Op op) const { return !fused && instruction.op == op; }
+  Id in(std::size_t i) const { return instruction.inputs[i]; }
+  Id out(std::size_t i = 0) const { return instruction.outputs[i]; }
+  Settings settings() const { return {instruction.attributes}; }
+};
+
+/// Whether a fused task may write over one of its first 64 inputs.
+inline bool can_overwrite(const Run& r, std::size_t input) {
+  return ((r.expiring >> input) & 1U) != 0 && r.in(input).memory.use_count() == 1;
+}
+
+struct Graph {
+  /// A place within the memory of a result that is finished later.
+  struct Place {
+    Id whole;
+    std::size_t offset;  ///< In bytes.
+  };
+
+  /// From a checked program with fixed lengths, that stays in one place.
+  explicit Graph(Program program);
+
+  std::vector<Spec> specs;  ///< By id.
+  /// By id, the input or result whose memory the value is: itself, unless it is a reshape or
+  /// repeat.
+  std::vector<Id> owner;
+  std::vector<Id> inputs;
+  std::vector<Task> tasks;
+  std::vector<Id> outputs;     ///< Each is the next value of the input at its position.
+  std::map<Id, Place> places;  ///< Where some results should be written.
+
+  Id add_value(const Spec& spec);
+  /// Whether both are the same memory under the same spec.
+  bool same(Id a, Id b) const { return owner[a] == owner[b] && specs[a] == specs[b]; }
+  /// Removes the tasks that no output needs, as are those that a pass has left without outputs.
+  void drop_unused();
+};
+
+/// Who writes and reads each piece of memory, at the time that this was made.
+class Uses {
+ public:
+  explicit Uses(Graph& graph);
+
+  /// Null for an input.
+  Task* writer(Id value) const { return writers_[graph_.owner[value]]; }
+  /// In order, and once for each of their inputs that it is. Null stands for an output of the
+  /// graph.
+  const std::vector<Task*>& readers(Id value) const { return readers_[graph_.owner[value]]; }
+  /// The task that wrote the value, if it is a plain `op` and the value has no second reader.
+  Task* private_writer(Id value, Op op) const;
+
+ private:
+  const Graph& graph_;
+  std::vector<Task*> writers_;
+  std::vector<std::vector<Task*>> readers_;
+};
+
+}  // namespace weft::detail

@@ -1,0 +1,110 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <weft/files.hpp>
+
+#include "runtime/base/file.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/data/array_reader.hpp"
+#include "runtime/data/formats.hpp"
+#include "runtime/data/safetensors.hpp"
+#include "runtime/tensor/access.hpp"
+
+namespace weft {
+namespace {
+
+namespace fs = std::filesystem;
+using data::Input;
+using data::Stored;
+
+Stored read_only_header(Input& input) {
+  const std::string_view start = input.start();
+  // First, for its leading length can look like any other mark.
+  if (data::is_safetensors(start)) {
+    const std::vector<Stored> arrays = data::read_safetensors_header(input);
+    if (arrays.size() == 1) return arrays.front();
+    input.fail(fmt::format("it holds {} tensors, and one is needed", arrays.size()));
+  }
+  if (data::is_npy(start)) return data::read_npy_header(input);
+  if (data::is_idx(start)) return data::read_idx_header(input);
+  input.refuse_binary("save each array with numpy.save");
+  input.fail("it is not an IDX, NPY or safetensors file");
+}
+
+/// A file of a dataset, with its header read.
+class RowFile {
+ public:
+  explicit RowFile(const fs::path& file) : input_(file), stored_(read_only_header(input_)) {
+    const std::vector<std::int64_t>& lengths = stored_.lengths;
+    if (lengths.empty()) input_.fail("it holds a single number, not rows");
+    // Rows that take no bytes could be claimed in any number.
+    if (std::ranges::count(std::span(lengths).subspan(1), 0) > 0) {
+      input_.fail(fmt::format("its rows are empty: the shape is {}", to_string(Shape(lengths))));
+    }
+  }
+
+  std::int64_t rows() const { return stored_.lengths.front(); }
+
+  Tensor read(const std::optional<std::vector<std::int64_t>>& rows) {
+    return detail::wrap(rows ? data::read_rows(input_, stored_, *rows)
+                             : data::read_array(input_, stored_));
+  }
+
+ private:
+  Input input_;
+  Stored stored_;
+};
+
+}  // namespace
+
+Tensor load_tensor(const fs::path& file) {
+  Input input(file);
+  const Stored stored = read_only_header(input);
+  return detail::wrap(data::read_array(input, stored));
+}
+
+void save_npy(const fs::path& file, const Tensor& tensor) {
+  const detail::Array array = detail::fetch(tensor);
+  const std::string header = data::npy_header(array.spec);
+  detail::replace_file(file, {std::as_bytes(std::span(header)), array.bytes()});
+}
+
+Weights load_weights(const fs::path& file) {
+  Input input(file);
+  if (!data::is_safetensors(input.start())) {
+    input.refuse_binary(
+        "that is not a safetensors file, so save the weights with safetensors.torch.save_file");
+    input.fail("it is not a safetensors file");
+  }
+  Weights weights;
+  for (const Stored& stored : data::read_safetensors_header(input)) {
+    weights.emplace(stored.name, detail::wrap(data::read_array(input, stored)));
+  }
+  return weights;
+}
+
+void save_weights(const fs::path& file, const Weights& weights) {
+  data::write_safetensors(file, weights);
+}
+
+std::int64_t count_rows(const fs::path& file) {
+  return RowFile(file).rows();
+}
+
+Dataset load_dataset(const fs::path& features, const std::optional<fs::path>& labels,
+                     const std::optional<Shard>& shard) {
+  RowFile feature_file(features);
+  std::optional<std::vector<std::int64_t>> rows;
+  if (shard) rows = shard->rows(feature_file.rows());
+  if (!labels) return Dataset(feature_file.read(rows));
+
+  RowFile label_file(*labels);
+  if (label_file.rows() != feature_file.rows()) {
+    throw Error(detail::printable(fmt::format("{} has {} rows of features, but {} has {} labels",
+                                              features.string(), feature_file.rows(),
+                                              labels->string(), label_file.rows())));
+  }
+  return Dataset(feature_file.read(rows), label_file.read(rows));
+}
+
+}  // namespace weft

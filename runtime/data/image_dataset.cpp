@@ -1,0 +1,288 @@
+// Images as raw data: their statistics, and their rows for a model, which are made batch by batch.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "kernels/philox.hpp"
+#include "runtime/data/image_index.hpp"
+#include "runtime/data/table.hpp"
+
+namespace weft::data {
+namespace {
+
+constexpr std::int64_t max_batch_values = std::int64_t{1} << 30;
+
+/// The random numbers of one row of a training batch.
+struct Lots {
+  std::uint64_t top = 0;
+  std::uint64_t left = 0;
+  std::uint64_t flip = 0;
+};
+
+Lots draw(std::uint64_t key, std::uint64_t position) {
+  constexpr std::uint64_t stream = 0x696d616765730000;  // "images", apart from the ops' streams.
+  const auto lot = [&](std::uint64_t i) {
+    return kernels::random_bits(key, stream, 3 * position + i);
+  };
+  return {lot(0), lot(1), lot(2)};
+}
+
+/// A picture at the recipe's size, channel by channel. Without lots, nothing is random.
+std::vector<std::uint16_t> planes_of(const Picture& picture, const ImageRecipe& recipe,
+                                     const std::optional<Lots>& lots) {
+  const Extent size{recipe.height, recipe.width};
+  const Extent whole =
+      covering(picture.size, recipe.resize > 0 ? Extent{recipe.resize, recipe.resize} : size);
+  const Lots drawn = lots.value_or(Lots());
+  const auto start = [&](std::int64_t spare, std::uint64_t lot) -> std::int64_t {
+    // A half goes to the even side, as in torchvision.
+    if (!lots || !recipe.random_crop) return std::llrint(static_cast<double>(spare) / 2);
+    return static_cast<std::int64_t>(lot % static_cast<std::uint64_t>(spare + 1));
+  };
+  const Picture part = resample(picture, {whole, start(whole.height - size.height, drawn.top),
+                                          start(whole.width - size.width, drawn.left), size});
+
+  const bool mirrors = recipe.random_flip && drawn.flip % 2 == 1;
+  const auto width = static_cast<std::size_t>(size.width);
+  const std::size_t area = part.rgb.size() / 3;
+  std::vector<std::uint16_t> planes(area * static_cast<std::size_t>(recipe.channels));
+  for (std::size_t i = 0; i < area; ++i) {
+    const std::size_t x = i % width;
+    const std::uint16_t* const rgb = &part.rgb[3 * (mirrors ? i - x + (width - 1 - x) : i)];
+    if (recipe.channels == 1) {
+      planes[i] = static_cast<std::uint16_t>((299 * rgb[0] + 587 * rgb[1] + 114 * rgb[2] + 500) /
+                                             1000);  // The luma of ITU-R BT.601.
+    } else {
+      for (std::size_t channel = 0; channel < 3; ++channel)
+        planes[channel * area + i] = rgb[channel];
+    }
+  }
+  return planes;
+}
+
+/// A value of 8 bits times this is the same brightness in 16.
+constexpr int widening = Picture::white_16 / Picture::white_8;
+
+Picture in_8_bits(Picture picture) {
+  if (std::exchange(picture.white, Picture::white_8) == Picture::white_8) return picture;
+  for (std::uint16_t& value : picture.rgb) value = (value + widening / 2) / widening;
+  return picture;
+}
+
+/// How often each 16-bit value of a channel occurs.
+using Histogram = std::vector<double>;
+
+/// The count is of images, which have equally many pixels.
+Column statistics_of(const Histogram& counts, std::size_t channel, std::int64_t images) {
+  Column column{.name = fmt::format("channel {}", channel + 1), .count = images};
+  if (images == 0) return column;
+  const auto average = [&](const auto& function) {
+    double sum = 0;
+    double total = 0;
+    for (std::size_t value = 0; value < counts.size(); ++value) {
+      sum += counts[value] * function(static_cast<double>(value) / widening);
+      total += counts[value];
+    }
+    return sum / total;
+  };
+  const double mean = average([](double value) { return value; });
+  const double variance = average([&](double value) { return (value - mean) * (value - mean); });
+  column.mean = mean / 255;
+  column.deviation = std::sqrt(variance) / 255;
+  return column;
+}
+
+/// What is taken from a channel's values, from 0 to 1, and what they are then divided by.
+struct Normalization {
+  double mean = 0;
+  double scale = 1;
+};
+
+std::vector<Normalization> normalizations_of(const Fitted& fitted) {
+  const ImageRecipe& recipe = fitted.recipe.images;
+  std::vector<Normalization> channels(static_cast<std::size_t>(recipe.channels));
+  for (std::size_t i = 0; i < channels.size(); ++i) {
+    channels[i] = recipe.mean.empty() ? Normalization{fitted.summary.features[i].mean,
+                                                      fitted.summary.features[i].scale()}
+                                      : Normalization{recipe.mean[i], recipe.deviation[i]};
+  }
+  return channels;
+}
+
+/// Makes the rows of a RowSource.
+struct Batcher {
+  std::shared_ptr<const Album> album;
+  ImageRecipe recipe;
+  std::vector<Normalization> channels;
+  bool keeps_16_bits;             ///< A model that was prepared on 8 bits gets no more than those.
+  std::optional<Dataset> labels;  ///< As its features.
+  Reader reader;
+
+  Dataset operator()(const std::vector<std::int64_t>& rows,
+                     std::optional<std::uint64_t> key) const {
+    const std::int64_t each = recipe.channels * recipe.height * recipe.width;
+    if (std::ssize(rows) * each > max_batch_values) {
+      throw Error(fmt::format("{} images of {} values are over the limit of {} values at once",
+                              rows.size(), each, max_batch_values));
+    }
+    std::vector<float> values(rows.size() * static_cast<std::size_t>(each));
+    float* out = values.data();
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      std::optional<Lots> lots;
+      if (key) lots = draw(*key, i);
+      Picture picture = album->read(static_cast<std::size_t>(rows[i]), reader);
+      if (!keeps_16_bits) picture = in_8_bits(std::move(picture));
+      const std::vector<std::uint16_t> planes = planes_of(picture, recipe, lots);
+      const std::size_t area = planes.size() / channels.size();
+      const double white = picture.white;
+      const std::uint16_t* value = planes.data();
+      for (const auto [mean, scale] : channels) {
+        out = std::transform(value, value + area, out, [&](std::uint16_t level) {
+          return static_cast<float>((level / white - mean) / scale);
+        });
+        value += area;
+      }
+    }
+    const Tensor features =
+        tensor(values, {rows.size(), recipe.channels, recipe.height, recipe.width});
+    return labels ? Dataset(features, labels->select(rows).features()) : Dataset(features);
+  }
+};
+
+class Images final : public Raw {
+ public:
+  explicit Images(Album album) : album_(std::make_shared<const Album>(std::move(album))) {}
+
+  DataKind kind() const override { return DataKind::images; }
+  std::int64_t size() const override { return std::ssize(grid().lines); }
+
+  std::shared_ptr<const Raw> share(const Shard& shard) const override {
+    return std::make_shared<Images>(Album{share_of(grid(), shard), album_->column, album_->root});
+  }
+
+  /// Decodes every image, so that a bad one is found before round 1.
+  Summary summarize(const Recipe& recipe, const Holdout& holdout, Reader reader,
+                    const std::stop_token& stop) const override {
+    check_images(recipe.images);
+    const std::vector<bool> held = held_out(holdout, *this, recipe, reader);
+    Summary summary{.label = summarize_labels(grid(), label_column(recipe, reader), recipe, held,
+                                              reader, holdout.group)};
+    summary.label.name = "label";  // One site may have folders, and another a list.
+
+    const bool measures = recipe.images.mean.empty();
+    std::vector<Histogram> counts(measures ? static_cast<std::size_t>(recipe.images.channels) : 0,
+                                  Histogram(Picture::white_16 + 1));
+    for (std::size_t row = 0; row < held.size(); ++row) {
+      if (stop.stop_requested()) throw Error("the work was stopped");
+      const Picture picture = album_->read(row, reader);
+      if (picture.white == Picture::white_16) summary.bits = 16;
+      if (!measures || held[row]) continue;
+      const std::vector<std::uint16_t> planes = planes_of(picture, recipe.images, {});
+      const std::size_t area = planes.size() / counts.size();
+      const std::size_t factor = Picture::white_16 / picture.white;
+      for (std::size_t k = 0; k < planes.size(); ++k) ++counts[k / area][planes[k] * factor];
+    }
+    const std::int64_t measured = std::count(held.begin(), held.end(), false);
+    for (std::size_t channel = 0; channel < counts.size(); ++channel) {
+      summary.features.push_back(statistics_of(counts[channel], channel, measured));
+    }
+    return summary;
+  }
+
+  RowSource prepare(const Fitted& fitted, bool with_labels, Reader reader) const override {
+    std::optional<Dataset> labels;
+    if (with_labels) {
+      labels.emplace(read_labels(grid(), label_column(fitted.recipe, reader), fitted, reader));
+    }
+    return {size(), Batcher{album_, fitted.recipe.images, normalizations_of(fitted),
+                            fitted.summary.bits == 16, labels, reader}};
+  }
+
+  /// Looks at a sample of the images, for scans that rounding to 8 bits would leave almost flat.
+  std::optional<std::string> misfit(const Fitted& fitted, const Holdout& holdout,
+                                    std::int64_t min_rows) const override {
+    constexpr int narrow = 32 * widening;
+    // A run of Weft 0.1 goes on as it began.
+    if (fitted.summary.bits == 16 || holdout.by_position || size() < min_rows) return {};
+    const std::int64_t count = std::min(size(), std::max<std::int64_t>(min_rows, 16));
+    for (std::int64_t i = 0; i < count; ++i) {
+      const Picture picture =
+          album_->read(static_cast<std::size_t>(i * size() / count), Reader::peer);
+      if (picture.white == Picture::white_8) return {};
+      const auto [least, most] = std::ranges::minmax(picture.rgb);
+      if (most - least >= narrow) return {};
+    }
+    return "its images need their 16 bits, and the model was prepared on images of 8";
+  }
+
+  std::vector<std::string> groups(const std::string& group, Reader reader) const override {
+    if (grid().is_folder && group != "class")
+      throw Error("a folder has no column to group its images by");
+    return read_groups(grid(), group, reader);
+  }
+
+  std::vector<std::uint64_t> row_hashes(const Recipe& /*recipe*/, Reader reader) const override {
+    std::vector<std::uint64_t> hashes;
+    hashes.reserve(grid().rows());
+    for (std::size_t row = 0; row < grid().rows(); ++row) {
+      hashes.push_back(album_->hash(row, reader));
+    }
+    return hashes;
+  }
+
+  std::vector<std::uint64_t> label_hashes(const Recipe& recipe, Reader reader) const override {
+    return hash_labels(grid(), label_column(recipe, reader), recipe, reader);
+  }
+
+  std::vector<std::string> files() const override {
+    std::vector<std::string> names;
+    names.reserve(grid().rows());
+    for (std::size_t row = 0; row < grid().rows(); ++row) names.emplace_back(album_->name(row));
+    return names;
+  }
+
+ private:
+  const Grid& grid() const { return album_->grid; }
+
+  std::size_t label_column(const Recipe& recipe, Reader reader) const {
+    if (grid().is_folder) return 1;
+    if (recipe.label.empty()) throw Error("the images are in a list, so the job needs a label");
+    const std::size_t column = find_column(grid(), recipe.label, reader);
+    // Classes leave the site, and the files' names must not.
+    if (column == album_->column) throw Error("the label cannot be the column of the files");
+    return column;
+  }
+
+  std::shared_ptr<const Album> album_;
+};
+
+}  // namespace
+
+void check_images(const ImageRecipe& recipe) {
+  if (recipe.channels != 1 && recipe.channels != 3) throw Error("images have 1 or 3 channels");
+  const std::int64_t longer = std::max(recipe.height, recipe.width);
+  if (std::min(recipe.height, recipe.width) < 1 || longer > ImageRecipe::max_side) {
+    throw Error(fmt::format("an image's size must be from 1 to {}", ImageRecipe::max_side));
+  }
+  if (recipe.resize != 0 && (recipe.resize < longer || recipe.resize > ImageRecipe::max_resize)) {
+    throw Error(fmt::format("resize must be from {} to {}", longer, ImageRecipe::max_resize));
+  }
+  if (recipe.mean.empty() && recipe.deviation.empty()) return;
+  const auto fits = [&](const std::vector<double>& values, double least) {
+    return std::ssize(values) == recipe.channels &&
+           std::ranges::all_of(values, [&](double x) { return x >= least && x <= 1; });
+  };
+  if (fits(recipe.mean, 0) && fits(recipe.deviation, ImageRecipe::min_deviation)) return;
+  throw Error(fmt::format("each channel needs a mean from 0 to 1, and a deviation from {} to 1",
+                          ImageRecipe::min_deviation));
+}
+
+std::shared_ptr<const Raw> load_images(const std::filesystem::path& source,
+                                       const FileFormat& format) {
+  return std::make_shared<Images>(find_images(source, format));
+}
+
+}  // namespace weft::data

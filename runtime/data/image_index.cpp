@@ -1,0 +1,300 @@
+#include "runtime/data/image_index.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+
+#include "runtime/base/text.hpp"
+#include "runtime/data/input_file.hpp"
+#include "runtime/data/table.hpp"
+#include "runtime/data/unicode.hpp"
+#include "runtime/tensor/source_frame.hpp"
+
+namespace weft::data {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::uintmax_t max_file_bytes = std::uintmax_t{256} << 20;
+constexpr std::size_t max_name_bytes = std::size_t{1} << 30;
+constexpr int max_depth = 16;
+
+constexpr std::array<std::string_view, 5> image_extensions{".png", ".jpg", ".jpeg", ".jpe",
+                                                           ".jfif"};
+
+/// Formats that sets of images and scans come in, and that are not read.
+struct OtherFormat {
+  std::string_view name;
+  std::vector<std::string_view> extensions;
+  std::string_view mark;   ///< Bytes that tell it under any name, if there are any,
+  std::size_t offset = 0;  ///< and where they are.
+};
+
+const std::vector<OtherFormat>& other_formats() {
+  static const std::vector<OtherFormat> formats{
+      {"AVIF", {".avif"}, "ftypavif", 4},
+      {"BMP", {".bmp"}},
+      {"DICOM", {".dcm", ".dicom", ".ima"}, "DICM", 128},
+      {"GIF", {".gif"}, "GIF8"},
+      {"HEIC", {".heic", ".heif"}, "ftypheic", 4},
+      {"JPEG 2000", {".jp2", ".j2k"}},
+      {"JPEG XL", {".jxl"}},
+      {"MetaImage", {".mha", ".mhd"}},
+      {"Netpbm", {".pbm", ".pgm", ".ppm", ".pnm"}},
+      {"NIfTI", {".nii", ".nii.gz"}},
+      {"NRRD", {".nrrd"}},
+      {"TIFF", {".tif", ".tiff", ".svs", ".ndpi"}, "II*"},
+      {"WebP", {".webp"}, "WEBP", 8},
+  };
+  return formats;
+}
+
+/// Notes, labels and what file managers leave, which are passed over wherever they are.
+constexpr std::array<std::string_view, 22> clutter_endings{
+    ".txt",  ".md",    ".rst",  ".csv",  ".tsv", ".json",          ".jsonl", ".xml",
+    ".yaml", ".yml",   ".toml", ".html", ".log", ".ini",           ".db",    ".xmp",
+    ".py",   ".ipynb", ".sh",   ".url",  ".md5", "zone.identifier"};
+constexpr std::array<std::string_view, 5> clutter_starts{"readme", "license", "licence", "citation",
+                                                         "icon\r"};
+/// Beside the classes' folders, these are the download or its description. Inside, they may be
+/// data.
+constexpr std::array<std::string_view, 9> top_clutter_endings{
+    ".zip", ".tar", ".tar.gz", ".tgz", ".pdf", ".docx", ".xls", ".xlsx", ".parquet"};
+
+bool ends_in(std::string_view name, std::span<const std::string_view> extensions) {
+  const std::string lower = lower_case(name);
+  return std::ranges::any_of(extensions, [&](std::string_view e) { return lower.ends_with(e); });
+}
+
+bool names_image(std::string_view name) {
+  return ends_in(name, image_extensions);
+}
+
+/// By a file's name, or else by its first bytes.
+std::optional<std::string_view> other_format(std::string_view name, std::string_view start = {}) {
+  for (const auto& [format, extensions, mark, offset] : other_formats()) {
+    const bool is_marked =
+        !mark.empty() && start.substr(std::min(offset, start.size())).starts_with(mark);
+    if (is_marked || ends_in(name, extensions)) return format;
+  }
+  return {};
+}
+
+std::string not_read(std::optional<std::string_view> format) {
+  return fmt::format("{}only PNG and JPEG are read; convert it, or move it away",
+                     format ? fmt::format("its format is {}, and ", *format) : "");
+}
+
+bool is_clutter(std::string_view name, bool at_top) {
+  const std::string lower = lower_case(name);
+  return ends_in(name, clutter_endings) || (at_top && ends_in(name, top_clutter_endings)) ||
+         std::ranges::any_of(clutter_starts, [&](auto start) { return lower.starts_with(start); });
+}
+
+/// Up to `count` bytes from `offset` on. None if it is no regular file, or cannot be read.
+std::string read_part(const fs::path& file, std::uintmax_t offset, std::size_t count) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(file, ignored)) return "";
+  std::ifstream in(file, std::ios::binary);
+  std::string bytes(count, '\0');
+  in.seekg(static_cast<std::streamoff>(offset)).read(bytes.data(), std::ssize(bytes));
+  bytes.resize(static_cast<std::size_t>(in.gcount()));
+  return bytes;
+}
+
+[[noreturn]] void fail(const fs::path& file, std::string_view cause) {
+  throw Error(detail::printable(fmt::format("cannot read {}: {}", file.string(), cause)));
+}
+
+/// For a list that gives ids, such as "scan-7" for "scan-7.png".
+std::string with_extension(const fs::path& root, const std::string& id) {
+  std::optional<std::string> found;
+  for (const char* extension : {".png", ".jpg", ".jpeg", ".PNG", ".JPG", ".JPEG"}) {
+    std::error_code ignored;
+    const std::string name = id + extension;
+    if (!fs::exists(root / name, ignored)) continue;
+    // A file system may ignore letter case.
+    if (found && !fs::equivalent(root / *found, root / name, ignored)) {
+      throw Error("it has no extension, and several images have that name");
+    }
+    found = name;
+  }
+  return found.value_or(id);
+}
+
+/// The real path of a name in `root`. Throws a cause that holds no path.
+fs::path resolve(const fs::path& root, std::string name) {
+  std::error_code error;
+  // A list that was made on Windows.
+  if (!fs::exists(root / name, error)) std::ranges::replace(name, '\\', '/');
+  if (!fs::exists(root / name, error)) name = with_extension(root, name);
+  fs::path real = fs::canonical(root / name, error);
+  if (error) throw Error(error.message());
+  if (std::ranges::mismatch(root, real).in1 != root.end()) {
+    throw Error("it lies outside the folder of the images");
+  }
+  return real;
+}
+
+std::uintmax_t checked_size(const fs::path& file) {
+  std::error_code error;
+  const std::uintmax_t size = fs::file_size(file, error);
+  if (error) throw Error("it is not a regular file");
+  if (size == 0) throw Error("it is empty");
+  if (size > max_file_bytes) throw Error("it is over 256 MiB");
+  return size;
+}
+
+std::string read_bytes(const fs::path& file) {
+  const std::uintmax_t size = checked_size(file);
+  try {
+    return Input(file).read_text(size);
+  } catch (const Error& failure) {
+    // Without the path that it starts with.
+    const std::string_view message = failure.what();
+    throw Error(std::string(message.substr(message.rfind(": ") + 2)));
+  }
+}
+
+/// Sorted, and relative to the root.
+std::vector<std::string> files_under(const fs::path& root) {
+  std::vector<std::string> names;
+  std::size_t bytes = 0;
+  fs::recursive_directory_iterator walk(root, fs::directory_options::follow_directory_symlink);
+  for (; walk != fs::recursive_directory_iterator(); ++walk) {
+    const fs::path& path = walk->path();
+    const std::string own = path.filename().string();
+    if (own.starts_with('.') || own == "__MACOSX" || own == "@eaDir") {
+      walk.disable_recursion_pending();
+      continue;
+    }
+    const bool is_folder = walk->is_directory();
+    if (!is_folder && !names_image(own)) {
+      if (is_clutter(own, walk.depth() == 0)) continue;
+      // To pass over any other file might lose data in silence.
+      constexpr std::size_t marked_bytes = 256;
+      fail(path, not_read(other_format(own, read_part(path, 0, marked_bytes))));
+    }
+    std::string name = path.lexically_relative(root).string();
+    try {
+      if (walk->is_symlink()) resolve(root, name);
+    } catch (const Error& error) {
+      fail(path, error.what());
+    }
+    if (is_folder) {
+      if (walk.depth() >= max_depth) fail(path, fmt::format("it is over {} deep", max_depth));
+      continue;
+    }
+    bytes += name.size();
+    if (bytes > max_name_bytes) fail(root, "its images' names take over 1 GiB");
+    names.push_back(std::move(name));
+  }
+  if (names.empty()) fail(root, "it holds no PNG or JPEG file");
+  std::ranges::sort(names);
+  return names;
+}
+
+Album from_names(const fs::path& root, const std::vector<std::string>& names) {
+  Grid grid{.file = root.string(), .width = 2, .names = {"file", "class"}, .is_folder = true};
+  for (const std::string_view name : names) {
+    const std::size_t slash = name.find('/');
+    grid.lines.push_back(grid.rows() + 1);
+    grid.cells.push_back(name);
+    grid.cells.push_back(name.substr(0, slash == std::string_view::npos ? 0 : slash));
+  }
+  return {std::move(grid), 0, root};
+}
+
+std::size_t column_of_files(const Grid& grid) {
+  std::vector<std::size_t> found;
+  for (std::size_t column = 0; column < grid.width; ++column) {
+    if (names_image(grid.at(0, column))) found.push_back(column);
+  }
+  if (found.size() == 1) return found[0];
+  fail(grid.file,
+       fmt::format("line {} names {} PNG or JPEG files; set column to that of the images",
+                   grid.lines[0], found.size()));
+}
+
+Album from_list(const fs::path& list, FileFormat format) {
+  Album album{read_grid(list, format)};
+  // A list that has only words would lose its first row.
+  if (!format.header && std::ranges::any_of(album.grid.names, names_image)) {
+    format.header = false;
+    album.grid = read_grid(list, format);
+  }
+  const Grid& grid = album.grid;
+  album.column = format.column.empty() ? column_of_files(grid)
+                                       : find_column(grid, format.column, Reader::owner);
+  album.root =
+      fs::canonical(format.folder.empty() ? fs::absolute(list).parent_path() : format.folder);
+  for (std::size_t row = 0; row < grid.rows(); ++row) {
+    try {
+      if (album.name(row).empty()) throw Error("it names no file");
+      resolve(album.root, std::string(album.name(row)));
+    } catch (const Error& error) {
+      fail(list, fmt::format("line {}: {} in {}: {}", grid.lines[row], quote(album.name(row)),
+                             album.root.string(), error.what()));
+    }
+  }
+  return album;
+}
+
+/// Calls `read` with the real path of a row's file.
+template <class Read>
+auto with_file(const Album& album, std::size_t row, Reader reader, const Read& read) {
+  try {
+    // Resolved again, since a link may have taken the file's place.
+    return read(resolve(album.root, std::string(album.name(row))));
+  } catch (const Error& error) {
+    const fs::path file = album.root / album.name(row);
+    if (reader == Reader::owner) fail(file, error.what());
+    detail::log(LogLevel::error, fmt::format("cannot read {}: {}", file.string(), error.what()));
+    throw Error(detail::printable(fmt::format("cannot read {} {}, which the site's log names: {}",
+                                              album.grid.is_folder ? "image" : "the image of line",
+                                              album.grid.lines[row], error.what())));
+  }
+}
+
+}  // namespace
+
+Picture Album::read(std::size_t row, Reader reader) const {
+  return with_file(*this, row, reader, [](const fs::path& file) {
+    const std::string bytes = read_bytes(file);
+    if (!is_picture(bytes)) {
+      if (const auto format = other_format(file.string(), bytes)) throw Error(not_read(format));
+    }
+    return decode_picture(bytes);
+  });
+}
+
+std::uint64_t Album::hash(std::size_t row, Reader reader) const {
+  return with_file(*this, row, reader, [&](const fs::path& file) {
+    constexpr std::size_t part = 4096;
+    const std::uintmax_t size = checked_size(file);
+    std::string text = fmt::format("{} ", size) + read_part(file, 0, part);
+    if (size > part) text += read_part(file, size - part, part);
+    return hash_bytes(text);
+  });
+}
+
+Album find_images(const fs::path& source, const FileFormat& format) {
+  try {
+    if (fs::is_directory(source)) {
+      const fs::path root = fs::canonical(source);
+      return from_names(root, files_under(root));
+    }
+    const std::string name = source.string();
+    if (!names_image(name) && !other_format(name)) {
+      return from_list(source, format);
+    }
+    const fs::path file = fs::canonical(source);
+    return from_names(file.parent_path(), {file.filename().string()});
+  } catch (const fs::filesystem_error& error) {
+    fail(error.path1().empty() ? source : error.path1(), error.code().message());
+  }
+}
+
+}  // namespace weft::data

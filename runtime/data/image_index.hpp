@@ -1,0 +1,31 @@
+#pragma once
+
+// Which image files an owner has published, and the only way to read them.
+
+#include <filesystem>
+#include <string_view>
+
+#include "runtime/data/csv.hpp"
+#include "runtime/data/image.hpp"
+#include "runtime/data/raw_data.hpp"
+
+namespace weft::data {
+
+struct Album {
+  /// A row for each image. That of a folder has two columns: the file, and its class.
+  Grid grid;
+  std::size_t column = 0;      ///< The one that names the files.
+  std::filesystem::path root;  ///< Canonical. No file outside it is read.
+
+  std::string_view name(std::size_t row) const { return grid.at(row, column); }
+  /// A peer is told the cause of an error, and the file's name goes to the log.
+  Picture read(std::size_t row, Reader reader) const;
+  /// Of the file's length, and its first and last 4 KiB; not of its name. A PNG ends
+  /// with a checksum of all its pixels. Fails as read() does, but decodes nothing.
+  std::uint64_t hash(std::size_t row, Reader reader) const;
+};
+
+/// From a folder of classes, a table that lists files, or one image. Opens no image.
+Album find_images(const std::filesystem::path& source, const FileFormat& format);
+
+}  // namespace weft::data

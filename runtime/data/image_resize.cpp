@@ -1,0 +1,76 @@
+#include <algorithm>
+#include <cmath>
+
+#include "runtime/data/image.hpp"
+
+namespace weft::data {
+namespace {
+
+/// The run of old pixels that makes a new one, along one axis.
+struct Taps {
+  std::size_t first = 0;
+  std::vector<float> weights;
+};
+
+/// For the pixels from `start` on, when a length goes from `before` to `after`.
+std::vector<Taps> taps_for(std::int64_t before, std::int64_t after, std::int64_t start,
+                           std::int64_t count) {
+  const double step = static_cast<double>(before) / static_cast<double>(after);
+  const double reach = std::max(step, 1.0);
+  std::vector<Taps> all(static_cast<std::size_t>(count));
+  for (Taps& taps : all) {
+    const double centre = (static_cast<double>(start++) + 0.5) * step;
+    taps.first = static_cast<std::size_t>(std::max(std::round(centre - reach), 0.0));
+    const auto end =
+        static_cast<std::size_t>(std::min(std::round(centre + reach), static_cast<double>(before)));
+    float total = 0;
+    for (std::size_t i = taps.first; i < end; ++i) {
+      const double distance = std::abs(static_cast<double>(i) + 0.5 - centre) / reach;
+      total += taps.weights.emplace_back(static_cast<float>(std::max(1 - distance, 0.0)));
+    }
+    for (float& weight : taps.weights) weight /= total;
+  }
+  return all;
+}
+
+}  // namespace
+
+Extent covering(Extent picture, Extent least) {
+  if (least.height * picture.width >= least.width * picture.height) {
+    return {least.height, picture.width * least.height / picture.height};
+  }
+  return {picture.height * least.width / picture.width, least.width};
+}
+
+Picture resample(const Picture& picture, const Window& window) {
+  const auto& [whole, top, left, size] = window;
+  const std::vector<Taps> rows = taps_for(picture.size.height, whole.height, top, size.height);
+  const std::vector<Taps> columns = taps_for(picture.size.width, whole.width, left, size.width);
+  const std::size_t stride = 3 * static_cast<std::size_t>(picture.size.width);
+  const std::size_t skipped = columns.front().first;
+  std::vector<float> line(3 * (columns.back().first + columns.back().weights.size() - skipped));
+
+  Picture result{size, {}, picture.white};
+  result.rgb.reserve(3 * rows.size() * columns.size());
+  for (const Taps& row : rows) {
+    std::ranges::fill(line, 0.0F);
+    for (std::size_t k = 0; k < row.weights.size(); ++k) {
+      const std::uint16_t* const old = &picture.rgb[(row.first + k) * stride + 3 * skipped];
+      const float weight = row.weights[k];
+      for (std::size_t i = 0; i < line.size(); ++i) line[i] += weight * static_cast<float>(old[i]);
+    }
+    for (const Taps& column : columns) {
+      for (std::size_t channel = 0; channel < 3; ++channel) {
+        float value = 0;
+        for (std::size_t k = 0; k < column.weights.size(); ++k) {
+          value += column.weights[k] * line[3 * (column.first - skipped + k) + channel];
+        }
+        result.rgb.push_back(
+            static_cast<std::uint16_t>(std::min<long>(std::lround(value), picture.white)));
+      }
+    }
+  }
+  return result;
+}
+
+}  // namespace weft::data

@@ -1,0 +1,133 @@
+#include "runtime/ir/interpreter.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <weft/error.hpp>
+
+#include "runtime/ir/op_definition.hpp"
+
+namespace weft::detail {
+namespace {
+
+enum class Health : std::uint8_t { finite, infinite, nan };
+
+template <class Float>
+bool has_nan(const Array& array) {
+  const std::span values(array.data<const Float>(), array.spec.count());
+  return std::ranges::any_of(values, [](Float x) { return std::isnan(x); });
+}
+
+Health health_of(const Array& array, kernels::Backend& backend) {
+  if (!is_floating(array.spec.dtype)) return Health::finite;
+  const Array host = download(array, backend);
+  if (all_finite(host)) return Health::finite;
+  const bool nan = host.spec.dtype == DType::float32 ? has_nan<float>(host) : has_nan<double>(host);
+  return nan ? Health::nan : Health::infinite;
+}
+
+}  // namespace
+
+const Array& Slot::value() const {
+  if (fault) throw Error(*fault);
+  return array;
+}
+
+Slot expect(Slot slot, const Spec& spec) {
+  if (slot.fault || (slot.array.memory && slot.array.spec == spec)) return slot;
+  const std::string came = slot.array.memory ? to_string(slot.array.spec) : "nothing";
+  return {{}, make_fault(came + " came where " + to_string(spec) + " was announced")};
+}
+
+void compute(const Instruction& instruction, std::span<const Array* const> inputs,
+             std::span<Array> outputs, kernels::Backend& backend, std::uint64_t expiring) {
+  if (std::ranges::all_of(outputs, [](const Array& out) { return out.spec.count() == 0; })) {
+    for (Array& out : outputs) out = Array::allocate(out.spec, backend);
+    return;
+  }
+  // An infinity that was asked for by name, as for a mask, is nobody's mistake.
+  const bool check = instruction.check_finite && !inputs.empty();
+  Health before = Health::finite;
+  if (check) {
+    for (const Array* in : inputs) before = std::max(before, health_of(*in, backend));
+  }
+  definition(instruction.op).run({{instruction.attributes}, inputs, outputs, backend, expiring});
+  if (!check) return;
+  for (const Array& out : outputs) {
+    const Health after = health_of(out, backend);
+    if (after > before) throw Error(after == Health::nan ? "produced NaN" : "produced an infinity");
+  }
+}
+
+Interpreter::Interpreter(const Executable& executable, kernels::Backend& backend,
+                         std::vector<Slot> inputs, std::string node)
+    : executable_(executable),
+      backend_(backend),
+      node_(std::move(node)),
+      slots_(executable.program.specs.size()) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    slots_[executable.program.inputs[i]] = std::move(inputs[i]);
+  }
+}
+
+const Instruction* Interpreter::advance() {
+  const auto& instructions = executable_.program.instructions;
+  while (true) {
+    if (next_ > 0) {
+      for (const Id id : executable_.expiring[next_ - 1]) slots_[id].array.memory.reset();
+    }
+    if (next_ == instructions.size()) return nullptr;
+    const std::size_t index = next_++;
+    if (crosses_places(instructions[index].op)) return &instructions[index];
+    execute(instructions[index], executable_.expiring[index]);
+  }
+}
+
+void Interpreter::execute(const Instruction& instruction, const std::vector<Id>& expiring) {
+  Fault fault;
+  std::uint64_t expiring_bits = 0;
+  operands_.clear();
+  for (const Id id : instruction.inputs) {
+    if (!fault) fault = slots_[id].fault;
+    if (operands_.size() < 64 && std::ranges::find(expiring, id) != expiring.end()) {
+      expiring_bits |= std::uint64_t{1} << operands_.size();
+    }
+    operands_.push_back(&slots_[id].array);
+  }
+  results_.clear();
+  for (const Id id : instruction.outputs) results_.push_back({executable_.program.specs[id], {}});
+  if (!fault) {
+    try {
+      compute(instruction, operands_, results_, backend_, expiring_bits);
+    } catch (const std::exception& error) {
+      fault = make_fault(describe_failure(instruction, error.what(), node_));
+      if (!first_fault_) first_fault_ = fault;
+    }
+  }
+  for (std::size_t i = 0; i < results_.size(); ++i) {
+    if (fault) results_[i].memory.reset();
+    slots_[instruction.outputs[i]] = {std::move(results_[i]), fault};
+  }
+}
+
+std::vector<Slot> Interpreter::outputs() const {
+  std::vector<Slot> outputs;
+  outputs.reserve(executable_.program.outputs.size());
+  for (const Id id : executable_.program.outputs) outputs.push_back(slots_[id]);
+  return outputs;
+}
+
+std::vector<Array> execute(const Executable& executable, kernels::Backend& backend,
+                           std::vector<Array> inputs) {
+  Interpreter interpreter(executable, backend, {});
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    interpreter[executable.program.inputs[i]].array = std::move(inputs[i]);
+  }
+  interpreter.advance();
+  if (const Fault& fault = interpreter.first_fault()) throw Error(*fault);
+  std::vector<Array> outputs;
+  outputs.reserve(executable.program.outputs.size());
+  for (const Id id : executable.program.outputs) outputs.push_back(interpreter[id].array);
+  return outputs;
+}
+
+}  // namespace weft::detail

@@ -1,0 +1,122 @@
+#pragma once
+
+// The op table. An op is defined once: its name, attributes, rule for shapes and types, kernel and
+// derivative.
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+#include <weft/op.hpp>
+#include <weft/tensor.hpp>
+
+#include "runtime/ir/array.hpp"
+
+namespace weft::detail {
+
+/// An op's attributes, whose number and kinds have been checked against its definition.
+struct Settings {
+  const Attributes& attributes;
+
+  std::int64_t integer(std::size_t i) const { return std::get<std::int64_t>(attributes[i]); }
+  double real(std::size_t i) const { return std::get<double>(attributes[i]); }
+  DType dtype(std::size_t i) const { return std::get<DType>(attributes[i]); }
+  const Shape& shape(std::size_t i) const { return std::get<Shape>(attributes[i]); }
+  const std::vector<std::int64_t>& integers(std::size_t i) const {
+    return std::get<std::vector<std::int64_t>>(attributes[i]);
+  }
+  const Program& program(std::size_t i) const { return *std::get<Subprogram>(attributes[i]); }
+};
+
+/// What a rule for shapes and types sees. Lengths may depend on the batch size.
+struct Signature : Settings {
+  std::span<const Spec* const> inputs;
+
+  const Spec& in(std::size_t i) const { return *inputs[i]; }
+};
+
+/// What an op sees when it runs. Every length is fixed, and its rule has accepted them.
+struct Run : Settings {
+  std::span<const Array* const> inputs;
+  std::span<Array> outputs;  ///< With their specs, and memory only if they should go there.
+  kernels::Backend& backend;
+  std::uint64_t expiring = 0;  ///< Bit i: nothing will read input i after this op.
+
+  const Array& in(std::size_t i) const { return *inputs[i]; }
+  const Spec& out(std::size_t i = 0) const { return outputs[i].spec; }
+
+  /// Gives an output new memory, unless it has some.
+  void* allocate(std::size_t i = 0) const;
+  /// For element-wise kernels: takes over an expiring input of the output's spec, if nothing else
+  /// holds its memory, and otherwise allocates.
+  void* reuse_or_allocate() const;
+  /// The output is the first input's bytes.
+  void alias() const { outputs[0].memory = in(0).memory; }
+};
+
+/// What a derivative sees. Its tensors have fixed lengths. For backward they are symbolic, and the
+/// ops that it calls on them become the gradient's instructions. For weft::grad they are real, but
+/// those that the op does not keep have only a type and a shape.
+struct Derivation : Settings {
+  std::span<const Tensor> inputs;
+  std::span<const Tensor> outputs;
+  std::span<const Tensor> gradients;  ///< Of the outputs. Zeros for one that nothing used.
+
+  const Tensor& in(std::size_t i) const { return inputs[i]; }
+  const Tensor& out(std::size_t i = 0) const { return outputs[i]; }
+  const Tensor& grad(std::size_t i = 0) const { return gradients[i]; }
+};
+
+struct Definition {
+  /// In the order of Attribute's alternatives.
+  enum class Kind : std::uint8_t { integer, real, dtype, shape, integers, program };
+  struct Field {
+    std::string_view name;
+    Kind kind;
+  };
+  /// The values, and not just the specs, that a derivative reads. Only those are kept for it.
+  enum class Keeps : std::uint8_t { nothing, inputs, outputs, both };
+  static constexpr std::size_t any_number = 65536;
+
+  std::string_view name;
+  std::size_t min_inputs = 1;
+  std::size_t max_inputs = min_inputs;
+  std::vector<Field> fields;
+
+  /// The outputs' specs. This is the guard against a peer's instructions: it throws an Error,
+  /// without the op's name, for whatever `run` could not do safely.
+  std::vector<Spec> (*infer)(const Signature&) = nullptr;
+
+  /// Launches the kernels. Not called if every output is empty.
+  void (*run)(const Run&) = nullptr;
+
+  /// The gradient for one floating input, which is asked for only if it is needed. It may still be
+  /// broadcast: the caller sums it to the input's shape. Null if the op cuts the path. The ops that
+  /// it calls must have derivatives too, for weft::grad.
+  Tensor (*derive)(const Derivation&, std::size_t input) = nullptr;
+  /// In place of `derive`: every input's gradient at once. One that has none is undefined.
+  std::vector<Tensor> (*derive_all)(const Derivation&) = nullptr;
+  Keeps keeps = Keeps::nothing;
+  /// Bit i: input i gives the op its shape or its branches only, so no gradient is asked for it.
+  std::uint64_t constant_inputs = 0;
+
+  /// In place of `run` and `derive`: the same in terms of other ops. The op keeps its name in a
+  /// plan, and is replaced where it runs. The tensors have fixed lengths.
+  std::vector<Tensor> (*decompose)(const Settings&, std::span<const Tensor> inputs) = nullptr;
+};
+
+/// How many ops this build knows. They are numbered from 0.
+std::size_t op_count();
+
+/// Throws for a number that this build does not know.
+const Definition& definition(Op op);
+
+/// Checks the number of inputs and the attributes, applies the op's rule, and checks its results.
+/// An Error starts with the op's name.
+std::vector<Spec> infer(Op op, const Attributes& attributes, std::span<const Spec* const> inputs);
+
+/// The sum of `x` over the axes along which `shape` was broadcast to it.
+Tensor sum_to(const Tensor& x, const Shape& shape);
+
+}  // namespace weft::detail

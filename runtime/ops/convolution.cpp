@@ -1,0 +1,301 @@
+// Ops that slide a window over images: convolution and pooling.
+
+#include "runtime/ops/convolution.hpp"
+
+#include <weft/functional.hpp>
+
+#include "runtime/ops/helpers.hpp"
+#include "runtime/tensor/access.hpp"
+
+namespace weft {
+
+using namespace detail;
+
+namespace {
+
+using kernels::Pair;
+
+// Far beyond any real model, and small enough that no arithmetic on a window overflows.
+constexpr std::int64_t max_setting = 65536;
+// Pooling has no weight whose size would bound the work spent on padding.
+constexpr std::int64_t max_pool_padding = 256;
+
+Integers attribute(Size2d size) {
+  return {size.height, size.width};
+}
+
+Pair require_pair(std::string_view name, const Integers& pair, std::int64_t least,
+                  std::int64_t most = max_setting) {
+  const auto in_range = [&](std::int64_t n) { return n >= least && n <= most; };
+  require(pair.size() == 2 && in_range(pair[0]) && in_range(pair[1]),
+          "the {} must be two numbers from {} to {}, and is {}", name, least, most, pair);
+  return {pair[0], pair[1]};
+}
+
+/// Checks [batch, channels, height, width], of which only the first may be free or empty.
+void require_images(std::string_view name, std::string_view layout, const Spec& spec) {
+  const Shape& shape = spec.shape;
+  require_floating(spec);
+  require(shape.rank() == 4, "the {} must be {}, and is {}", name, layout, shape);
+  for (std::size_t i = 1; i < 4; ++i) {
+    require(shape[i].is_fixed() && shape[i].factor() > 0,
+            "axis {} of the {} {} must have a fixed length above 0", i, name, shape);
+  }
+}
+
+constexpr std::string_view image_layout = "[batch, channels, height, width]";
+
+kernels::Window slide(const Shape& x, Pair kernel, Pair stride, Pair padding, Pair dilation) {
+  kernels::Window window{{x[2], x[3]}, {}, kernel, stride, padding, dilation};
+  for (std::size_t i = 0; i < 2; ++i) {
+    const std::int64_t reach = dilation[i] * (kernel[i] - 1) + 1;
+    const std::int64_t room = window.in[i] + 2 * padding[i];
+    require(reach <= room, "a window of {} does not fit in axis {} of {}, which with padding is {}",
+            reach, i + 2, x, room);
+    window.out[i] = (room - reach) / stride[i] + 1;
+  }
+  return window;
+}
+
+std::vector<Definition::Field> convolution_fields() {
+  return {{"stride", Kind::integers},
+          {"padding", Kind::integers},
+          {"dilation", Kind::integers},
+          {"groups", Kind::integer}};
+}
+
+/// A gradient is also told the shape of its result, which a stride hides.
+std::vector<Definition::Field> gradient_fields() {
+  std::vector<Definition::Field> fields = convolution_fields();
+  fields.push_back({"shape", Kind::shape});
+  return fields;
+}
+
+Spec convolved(const Settings& s, const Spec& x, const Spec& weight) {
+  const kernels::Convolution conv = convolution(s, x, weight);
+  return {x.dtype, {x.shape[0], conv.out_channels, conv.window.out[0], conv.window.out[1]}};
+}
+
+// A convolution is linear in each input. So it and its two gradients are each other's derivatives.
+// `s` holds the settings of any of the three.
+
+Attributes convolution_settings(const Settings& s) {
+  return {s.attributes.begin(), s.attributes.begin() + 4};
+}
+
+Tensor convolution_gradient(Op op, const Settings& s, const Tensor& gradient, const Tensor& other,
+                            const Shape& shape) {
+  Attributes attributes = convolution_settings(s);
+  attributes.emplace_back(shape);
+  return apply(op, {gradient, other}, std::move(attributes));
+}
+
+void require_gradient(const Spec& gradient, const Spec& output) {
+  require(gradient == output, "the gradient {} does not fit the output {}", gradient, output);
+}
+
+std::vector<Definition::Field> pooling_fields() {
+  return {{"kernel", Kind::integers}, {"stride", Kind::integers}, {"padding", Kind::integers}};
+}
+
+kernels::Window pooling(const Settings& s, const Spec& x) {
+  require_images("input", image_layout, x);
+  const Pair kernel = require_pair("kernel", s.integers(0), 1);
+  const Pair padding = require_pair("padding", s.integers(2), 0, max_pool_padding);
+  // So that every window holds some of the image.
+  require(2 * padding[0] <= kernel[0] && 2 * padding[1] <= kernel[1],
+          "the padding {} is more than half of the kernel {}", s.integers(2), s.integers(0));
+  return slide(x.shape, kernel, require_pair("stride", s.integers(1), 1), padding, {1, 1});
+}
+
+Spec pooled(const Settings& s, const Spec& x) {
+  const Pair out = pooling(s, x).out;
+  return {x.dtype, {x.shape[0], x.shape[1], out[0], out[1]}};
+}
+
+/// For each window of a max pool over `x`, the element of `values` at the position that wins it.
+Tensor at_maxima(const Settings& s, const Tensor& values, const Tensor& x) {
+  const kernels::Window window = pooling(s, spec_of(x));
+  // [windows, kernel]. A position in the padding repeats the nearest one, which is in the window.
+  const auto positions = [&](std::size_t axis) {
+    const Tensor starts = arange(window.out[axis], x.place()) * window.stride[axis];
+    const Tensor offsets = arange(window.kernel[axis], x.place()) - window.padding[axis];
+    return clamp(unsqueeze(starts, 1) + offsets, 0, window.in[axis] - 1);
+  };
+  const Tensor rows = reshape(positions(0), {window.out[0], 1, window.kernel[0], 1});
+  const Tensor index = flatten(rows * window.in[1] + unsqueeze(positions(1), 1));
+  const Shape out = pooled(s, spec_of(x)).shape;
+  const auto windows_of = [&](const Tensor& images) {
+    return reshape(index_select(flatten(images, 2), 2, index),
+                   {out.numel(), window.kernel[0] * window.kernel[1]});
+  };
+  return reshape(gather(windows_of(values), 1, argmax(windows_of(x), 1, true)), out);
+}
+
+}  // namespace
+
+kernels::Convolution detail::convolution(const Settings& s, const Spec& x, const Spec& weight) {
+  const Shape& w = weight.shape;
+  require_images("input", image_layout, x);
+  require_images("weight", "[out, in / groups, height, width]", weight);
+  require_same_type(x, weight);
+  const std::int64_t groups = s.integer(3);
+  require(groups > 0 && w[0].is_fixed() && w[0].factor() > 0 && w[0].factor() % groups == 0,
+          "the weight {} cannot be split into {} groups", w, groups);
+  require(x.shape[1] == w[1] * groups,
+          "the input {} must have the {} channels that the weight {} takes", x.shape, w[1] * groups,
+          w);
+  const kernels::Window window = slide(
+      x.shape, require_pair("kernel", {w[2], w[3]}, 1), require_pair("stride", s.integers(0), 1),
+      require_pair("padding", s.integers(1), 0), require_pair("dilation", s.integers(2), 1));
+  // A kernel may lay out every window side by side.
+  Spec{x.dtype, {x.shape[0], x.shape[1], w[2], w[3], window.out[0], window.out[1]}}.check();
+  return {x.dtype, x.shape[0].factor(), x.shape[1], w[0], groups, window};
+}
+
+// Inputs: x, the weight, and perhaps a bias.
+Definition detail::define_conv2d() {
+  return {
+      .name = "conv2d",
+      .min_inputs = 2,
+      .max_inputs = 3,
+      .fields = convolution_fields(),
+      .infer = [](const Signature& s) -> std::vector<Spec> {
+        const Spec out = convolved(s, s.in(0), s.in(1));
+        if (s.inputs.size() == 3) {
+          require(s.in(2) == Spec{out.dtype, {out.shape[1]}},
+                  "the bias {} does not fit the weight {}", s.in(2), s.in(1));
+        }
+        return {out};
+      },
+      .run =
+          [](const Run& r) {
+            const void* bias = r.inputs.size() == 3 ? r.in(2).data() : nullptr;
+            r.backend.launch(kernels::Conv2d{convolution(r, r.in(0).spec, r.in(1).spec),
+                                             r.in(0).data(), r.in(1).data(), bias, r.allocate()});
+          },
+      .derive =
+          [](const Derivation& d, std::size_t input) {
+            if (input == 2) return flatten(sum_to(d.grad(), {d.in(2).size(0), 1, 1}));
+            return convolution_gradient(input == 0 ? Op::conv2d_input_grad : Op::conv2d_weight_grad,
+                                        d, d.grad(), d.in(1 - input), d.in(input).shape());
+          },
+      .keeps = Keeps::inputs,
+  };
+}
+
+Tensor conv2d(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
+              const Conv2dOptions& options, Caller at) {
+  std::vector<Tensor> inputs{x, weight};
+  if (bias) inputs.push_back(*bias);
+  return apply(Op::conv2d, std::move(inputs),
+               {attribute(options.stride), attribute(options.padding), attribute(options.dilation),
+                options.groups},
+               at);
+}
+
+// Inputs: the output's gradient, and the weight.
+Definition detail::define_conv2d_input_grad() {
+  return {
+      .name = "conv2d_input_grad",
+      .min_inputs = 2,
+      .fields = gradient_fields(),
+      .infer = [](const Signature& s) -> std::vector<Spec> {
+        const Spec x{s.in(0).dtype, s.shape(4)};
+        x.check();
+        require_gradient(s.in(0), convolved(s, x, s.in(1)));
+        return {x};
+      },
+      .run =
+          [](const Run& r) {
+            r.backend.launch(kernels::Conv2dInputGrad{convolution(r, r.out(), r.in(1).spec),
+                                                      r.in(0).data(), r.in(1).data(),
+                                                      r.allocate()});
+          },
+      .derive =
+          [](const Derivation& d, std::size_t input) {
+            if (input == 0) return apply(Op::conv2d, {d.grad(), d.in(1)}, convolution_settings(d));
+            return convolution_gradient(Op::conv2d_weight_grad, d, d.in(0), d.grad(),
+                                        d.in(1).shape());
+          },
+      .keeps = Keeps::inputs,
+  };
+}
+
+// Inputs: the output's gradient, and x.
+Definition detail::define_conv2d_weight_grad() {
+  return {
+      .name = "conv2d_weight_grad",
+      .min_inputs = 2,
+      .fields = gradient_fields(),
+      .infer = [](const Signature& s) -> std::vector<Spec> {
+        const Spec weight{s.in(0).dtype, s.shape(4)};
+        weight.check();
+        require_gradient(s.in(0), convolved(s, s.in(1), weight));
+        return {weight};
+      },
+      .run =
+          [](const Run& r) {
+            r.backend.launch(kernels::Conv2dWeightGrad{convolution(r, r.in(1).spec, r.out()),
+                                                       r.in(0).data(), r.in(1).data(),
+                                                       r.allocate()});
+          },
+      .derive =
+          [](const Derivation& d, std::size_t input) {
+            if (input == 0) return apply(Op::conv2d, {d.in(1), d.grad()}, convolution_settings(d));
+            return convolution_gradient(Op::conv2d_input_grad, d, d.in(0), d.grad(),
+                                        d.in(1).shape());
+          },
+      .keeps = Keeps::inputs,
+  };
+}
+
+Definition detail::define_max_pool2d() {
+  return {
+      .name = "max_pool2d",
+      .fields = pooling_fields(),
+      .infer = [](const Signature& s) -> std::vector<Spec> { return {pooled(s, s.in(0))}; },
+      .run =
+          [](const Run& r) {
+            const Spec& x = r.in(0).spec;
+            r.backend.launch(kernels::MaxPool2d{x.dtype, x.shape[0] * x.shape[1], pooling(r, x),
+                                                r.in(0).data(), r.allocate()});
+          },
+      .derive =
+          [](const Derivation& d, std::size_t) {
+            return apply(Op::max_pool2d_grad, {d.grad(), d.in(0)}, d.attributes);
+          },
+      .keeps = Keeps::inputs,
+  };
+}
+
+Tensor max_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options, Caller at) {
+  return apply(
+      Op::max_pool2d, {x},
+      {attribute(kernel), attribute(options.stride.value_or(kernel)), attribute(options.padding)},
+      at);
+}
+
+// Inputs: the output's gradient, and x.
+Definition detail::define_max_pool2d_grad() {
+  return {
+      .name = "max_pool2d_grad",
+      .min_inputs = 2,
+      .fields = pooling_fields(),
+      .infer = [](const Signature& s) -> std::vector<Spec> {
+        require_gradient(s.in(0), pooled(s, s.in(1)));
+        return {s.in(1)};
+      },
+      .run =
+          [](const Run& r) {
+            const Spec& x = r.in(1).spec;
+            r.backend.launch(kernels::MaxPool2dGrad{x.dtype, x.shape[0] * x.shape[1], pooling(r, x),
+                                                    r.in(0).data(), r.in(1).data(), r.allocate()});
+          },
+      .derive = [](const Derivation& d, std::size_t) { return at_maxima(d, d.grad(), d.in(1)); },
+      .keeps = Keeps::inputs,
+      .constant_inputs = 0b10,
+  };
+}
+
+}  // namespace weft

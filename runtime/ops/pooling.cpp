@@ -1,0 +1,163 @@
+// The windows that are composed of those in window.cpp: averages, adaptive ones, and those of one
+// dimension, which see a sequence as an image of one row.
+
+#include <weft/functional.hpp>
+
+#include "runtime/ops/helpers.hpp"
+
+namespace weft {
+
+using namespace detail;
+
+namespace {
+
+// An adaptive pool may cost a few instructions for each row and column of its result.
+constexpr std::int64_t max_adaptive_size = 65536;
+
+void check_windowed(const Check& check, const Tensor& x, std::size_t rank) {
+  const Shape shape = x.shape();
+  check.floating(x.dtype());
+  check(shape.rank() == rank, "the input must be [batch, channels, {}], and is {}",
+        rank == 3 ? "length" : "height, width", shape);
+  for (std::size_t i = 1; i < rank; ++i) {
+    check(shape[i].is_fixed() && shape[i].factor() > 0,
+          "axis {} of the input {} must have a fixed length above 0", i, shape);
+  }
+}
+
+Tensor as_images(const Check& check, const Tensor& x) {
+  check_windowed(check, x, 3);
+  return unsqueeze(x, 2);
+}
+
+/// The mean of each tile. The tiles must fill the images exactly.
+Tensor tile_means(const Tensor& x, Size2d tile) {
+  const Shape shape = x.shape();
+  const Dim rows = shape[2] / tile.height;
+  const Dim columns = shape[3] / tile.width;
+  return mean(reshape(x, {shape[0], shape[1], rows, tile.height, columns, tile.width}), {3, 5},
+              false);
+}
+
+Tensor tile_maxima(const Tensor& x, Size2d tile) {
+  return max_pool2d(x, tile);
+}
+
+using Tiling = Tensor (*)(const Tensor& x, Size2d tile);
+
+/// Pools the height (axis 2) or the width (3) down, or up, to `out`.
+Tensor adapt_axis(Tiling pool, const Tensor& x, std::int64_t axis, std::int64_t out) {
+  const std::int64_t length = x.size(axis);
+  const auto tile = [&](std::int64_t n) { return axis == 2 ? Size2d(n, 1) : Size2d(1, n); };
+  if (length % out == 0) return length == out ? x : pool(x, tile(length / out));
+  std::vector<Tensor> parts;
+  for (std::int64_t i = 0; i < out; ++i) {
+    const std::int64_t start = i * length / out;
+    const std::int64_t stop = ((i + 1) * length + out - 1) / out;
+    parts.push_back(pool(slice(x, axis, start, stop), tile(stop - start)));
+  }
+  return cat(parts, axis);
+}
+
+Tensor adapt(const Check& check, Tiling pool, const Tensor& x, Size2d out) {
+  check_windowed(check, x, 4);
+  for (const std::int64_t length : {out.height, out.width}) {
+    check(length > 0 && length <= max_adaptive_size, "the size must be from 1 to {}, and is {}",
+          max_adaptive_size, length);
+  }
+  const std::int64_t height = x.size(2);
+  const std::int64_t width = x.size(3);
+  if (height % out.height == 0 && width % out.width == 0) {
+    return pool(x, {height / out.height, width / out.width});
+  }
+  // Rows first, so that of equal maxima the first in reading order wins.
+  return adapt_axis(pool, adapt_axis(pool, x, 3, out.width), 2, out.height);
+}
+
+Tensor average(const Check& check, const Tensor& x, Size2d kernel,
+               const AvgPool2dOptions& options) {
+  check_windowed(check, x, 4);
+  const Shape shape = x.shape();
+  const Size2d stride = options.stride.value_or(kernel);
+  const Size2d padding = options.padding;
+  const auto tiles = [&](std::int64_t length, std::int64_t size, std::int64_t step,
+                         std::int64_t margin) {
+    check(size > 0 && step > 0, "the kernel {} and the stride {} must be above 0", size, step);
+    check(margin >= 0 && margin <= size / 2, "the padding {} is not within half of the kernel {}",
+          margin, size);
+    check(size - 2 * margin <= length, "a window of {} does not fit in a length of {}", size,
+          length);
+    return margin == 0 && step == size && length % size == 0;
+  };
+  const bool rows_tile = tiles(shape[2], kernel.height, stride.height, padding.height);
+  const bool columns_tile = tiles(shape[3], kernel.width, stride.width, padding.width);
+  if (rows_tile && columns_tile) return tile_means(x, kernel);
+
+  const Tensor box = ones({1, 1, kernel.height, kernel.width}, x.dtype(), x.place());
+  const auto totals = [&](const Tensor& planes) {
+    return conv2d(planes, box, {}, {.stride = stride, .padding = padding});
+  };
+  const Tensor sums = totals(reshape(x, {shape[0] * shape[1], 1, shape[2], shape[3]}));
+  const Tensor means = options.count_include_pad
+                           ? sums / box.numel()
+                           : sums / totals(ones({1, 1, shape[2], shape[3]}, x.dtype(), x.place()));
+  return reshape(means, spliced(means.shape(), 0, 2, {shape[0], shape[1]}));
+}
+
+}  // namespace
+
+Tensor conv1d(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
+              const Conv1dOptions& options, Caller at) {
+  const Frame frame(at);
+  const Check check{"conv1d", at};
+  check(weight.rank() == 3, "the weight must be [out, in / groups, length], and is {}",
+        weight.shape());
+  const Tensor images = as_images(check, x);
+  const Conv2dOptions wide{
+      {1, options.stride}, {0, options.padding}, {1, options.dilation}, options.groups};
+  return squeeze(conv2d(images, unsqueeze(weight, 2), bias, wide), 2);
+}
+
+Tensor max_pool1d(const Tensor& x, std::int64_t kernel, const Pool1dOptions& options, Caller at) {
+  const Frame frame(at);
+  const Pool2dOptions wide{Size2d(1, options.stride.value_or(kernel)), {0, options.padding}};
+  return squeeze(max_pool2d(as_images({"max_pool1d", at}, x), {1, kernel}, wide), 2);
+}
+
+Tensor avg_pool1d(const Tensor& x, std::int64_t kernel, const AvgPool1dOptions& options,
+                  Caller at) {
+  const Frame frame(at);
+  const Check check{"avg_pool1d", at};
+  const AvgPool2dOptions wide{
+      Size2d(1, options.stride.value_or(kernel)), {0, options.padding}, options.count_include_pad};
+  return squeeze(average(check, as_images(check, x), {1, kernel}, wide), 2);
+}
+
+Tensor avg_pool2d(const Tensor& x, Size2d kernel, const AvgPool2dOptions& options, Caller at) {
+  const Frame frame(at);
+  return average({"avg_pool2d", at}, x, kernel, options);
+}
+
+Tensor adaptive_avg_pool1d(const Tensor& x, std::int64_t out, Caller at) {
+  const Frame frame(at);
+  const Check check{"adaptive_avg_pool1d", at};
+  return squeeze(adapt(check, tile_means, as_images(check, x), {1, out}), 2);
+}
+
+Tensor adaptive_avg_pool2d(const Tensor& x, Size2d out, Caller at) {
+  const Frame frame(at);
+  return adapt({"adaptive_avg_pool2d", at}, tile_means, x, out);
+}
+
+Tensor adaptive_max_pool1d(const Tensor& x, std::int64_t out, Caller at) {
+  const Frame frame(at);
+  const Check check{"adaptive_max_pool1d", at};
+  return squeeze(adapt(check, tile_maxima, as_images(check, x), {1, out}), 2);
+}
+
+Tensor adaptive_max_pool2d(const Tensor& x, Size2d out, Caller at) {
+  const Frame frame(at);
+  return adapt({"adaptive_max_pool2d", at}, tile_maxima, x, out);
+}
+
+}  // namespace weft

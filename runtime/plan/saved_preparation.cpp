@@ -1,0 +1,142 @@
+// Training on from a model: which parts of its preparation stay, and which recipes they fit.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <weft/model_info.hpp>
+
+#include "runtime/base/text.hpp"
+#include "runtime/data/input_file.hpp"
+#include "runtime/data/summary.hpp"
+#include "runtime/data/unicode.hpp"
+#include "runtime/plan/plan_data.hpp"
+
+namespace weft {
+namespace {
+
+using Names = std::vector<std::string>;
+
+/// The names of the weight matrices and kernels, in the order in which the model uses them.
+Names matrices_in_use(const detail::PlanData& plan) {
+  std::map<detail::Id, std::string> matrices;
+  std::size_t input = plan.input_names.size();
+  for (const auto& weight : plan.weights) {
+    const detail::Id id = plan.evaluation.inputs[input++];
+    if (weight.role != detail::Leaf::Role::buffer && weight.value.spec.shape.rank() > 1) {
+      matrices[id] = weight.name;
+    }
+  }
+  Names used;
+  for (const auto& instruction : plan.evaluation.instructions) {
+    for (const detail::Id id : instruction.inputs) {
+      if (matrices.contains(id)) used.push_back(matrices.at(id));
+    }
+  }
+  return used;
+}
+
+void require_same(bool same, std::string_view what) {
+  if (!same) throw Error(fmt::format("the model was trained with another {}", what));
+}
+
+void check_images(const ImageRecipe& wanted, const ImageRecipe& kept) {
+  require_same(wanted.channels == kept.channels, "number of channels");
+  require_same(wanted.height == kept.height && wanted.width == kept.width, "size");
+  require_same(wanted.resize == kept.resize, "resize");
+  require_same(wanted.mean == kept.mean && wanted.deviation == kept.deviation, "mean or std");
+}
+
+void check_columns(const Recipe& recipe, const data::Fitted& kept) {
+  std::map<std::string, const data::Column*> columns;
+  Names names;
+  for (const data::Column& column : kept.summary.features) {
+    columns[data::lower_case(column.name)] = &column;
+    names.push_back(column.name);
+  }
+  const auto find = [&](const std::string& name) -> const data::Column* {
+    const auto found = columns.find(data::lower_case(name));
+    return found == columns.end() ? nullptr : found->second;
+  };
+  const auto refuse = [&](const std::string& cause) {
+    throw Error(detail::printable(
+        fmt::format("the model takes the columns {}, but {}", data::quote_list(names), cause)));
+  };
+  if (!recipe.features.empty() && recipe.features != kept.recipe.features &&
+      (recipe.features.size() != names.size() || !std::ranges::all_of(recipe.features, find))) {
+    refuse("features lists " + data::quote_list(recipe.features));
+  }
+  for (const std::string& name : recipe.ignore) {
+    if (std::ranges::count(kept.recipe.ignore, name) > 0) continue;
+    if (find(name) != nullptr) refuse("ignore lists " + data::quote(name));
+    if (name.starts_with('#') && kept.summary.positions == 0) {
+      refuse(fmt::format("ignore lists column {} by its number; give its name", name.substr(1)));
+    }
+  }
+  for (const std::string& name : recipe.categories) {
+    if (const data::Column* column = find(name); column != nullptr && column->count > 0) {
+      refuse(fmt::format("categories lists {}, which it takes as numbers", data::quote(name)));
+    }
+  }
+  if (find(recipe.label) != nullptr) refuse("the label is " + data::quote(recipe.label));
+}
+
+/// A column that the model takes stays a feature, also if it now partitions a simulation.
+Preparation make_kept(data::Fitted fitted) {
+  for (const data::Column& column : fitted.summary.features) {
+    std::erase_if(fitted.recipe.ignore, [&](const std::string& name) {
+      return data::lower_case(name) == data::lower_case(column.name);
+    });
+  }
+  return data::make_preparation(std::move(fitted));
+}
+
+}  // namespace
+
+KeptPreparation KeptPreparation::of(Preparation preparation, const Plan& model,
+                                    const Names& fresh) {
+  const std::set<std::string> afresh = detail::matches(model.data(), fresh);
+  const Names used = matrices_in_use(model.data());
+  KeptPreparation kept{std::move(preparation)};
+  if (used.empty()) return kept;
+  kept.features = !afresh.contains(used.front());
+  kept.label = !afresh.contains(used.back());
+  // One vocabulary numbers a text's inputs and its labels.
+  if (kept.preparation.recipe().kind == DataKind::text) {
+    kept.features = kept.label = kept.features || kept.label;
+  }
+  return kept;
+}
+
+void KeptPreparation::check(const Recipe& recipe) const {
+  const data::Fitted& kept = preparation.fitted();
+  if (features || label) require_same(recipe.kind == kept.recipe.kind, "kind of data");
+  if (label) {
+    require_same(recipe.task == kept.recipe.task, "kind of loss");
+    const Names& classes = preparation.classes();
+    require_same(recipe.positive.empty() || (classes.size() == 2 && classes[1] == recipe.positive),
+                 "positive class");
+    const std::string name = data::lower_case(recipe.label);
+    require_same(recipe.kind != DataKind::table || name == data::lower_case(kept.recipe.label) ||
+                     name == data::lower_case(kept.summary.label.name),
+                 detail::printable("label, " + data::quote(kept.summary.label.name)));
+  }
+  if (!features) return;
+  if (recipe.kind == DataKind::text) require_same(recipe.context == kept.recipe.context, "context");
+  if (recipe.kind == DataKind::images) check_images(recipe.images, kept.recipe.images);
+  if (recipe.kind == DataKind::table) check_columns(recipe, kept);
+}
+
+Preparation KeptPreparation::with_recipe(const Recipe& recipe) const {
+  return make_kept({recipe, preparation.fitted().summary});
+}
+
+Preparation KeptPreparation::merged_into(const Preparation& surveyed) const {
+  const data::Summary& kept = preparation.fitted().summary;
+  data::Fitted merged = surveyed.fitted();
+  if (features) merged.summary = kept;
+  merged.summary.label = label ? kept.label : surveyed.fitted().summary.label;
+  return make_kept(std::move(merged));
+}
+
+}  // namespace weft

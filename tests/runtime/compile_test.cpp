@@ -1,0 +1,437 @@
+// The passes over a step, against the interpreter on random programs. Where a pass may round
+// differently, the inputs are small integers, so that every result is exact all the same.
+
+#include "runtime/compile/passes.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <random>
+#include <thread>
+#include <weft/functional.hpp>
+#include <weft/threads.hpp>
+
+#include "runtime/compile/compiled.hpp"
+#include "runtime/ops/helpers.hpp"
+#include "runtime/tensor/access.hpp"
+#include "runtime/tensor/recorder.hpp"
+#include "runtime/train/step.hpp"
+#include "runtime/transforms/differentiate.hpp"
+#include "tests/support/errors.hpp"
+
+namespace weft::test {
+namespace {
+
+using namespace detail;
+using Index = std::int64_t;
+using Pass = void (*)(Graph&);
+
+constexpr float nan = std::numeric_limits<float>::quiet_NaN();
+constexpr float inf = std::numeric_limits<float>::infinity();
+
+Array copy_of(const Array& array) {
+  Array copy = Array::allocate(array.spec);
+  std::ranges::copy(array.bytes(), copy.data<std::byte>());
+  return copy;
+}
+
+/// Whether the arrays hold the same numbers, with NaN equal to itself.
+bool same(const Array& a, const Array& b) {
+  if (a.spec.dtype != DType::float32) return std::ranges::equal(a.bytes(), b.bytes());
+  return std::equal(a.data<float>(), a.data<float>() + a.spec.count(), b.data<float>(),
+                    [](float x, float y) { return x == y || (x != x && y != y); });
+}
+
+/// A step and the values of its inputs.
+struct Case {
+  Program program;
+  std::vector<Array> inputs;
+
+  std::vector<Array> run(Graph graph) const {
+    std::vector<Array> arrays = inputs;
+    for (Array& array : arrays) array = copy_of(array);
+    std::vector<const Array*> pointers;
+    pointers.reserve(arrays.size());
+    for (const Array& array : arrays) pointers.push_back(&array);
+    CompiledStep(std::move(graph)).run(pointers);
+    return arrays;
+  }
+
+  /// Checks one pass, then all, and says whether the one changed anything.
+  bool check(Pass pass, Pass earlier = nullptr) const {
+    std::vector<Array> expected = execute(Executable(program), kernels::cpu_backend(), inputs);
+    expected.insert(expected.end(), inputs.begin() + std::ssize(expected), inputs.end());
+    Graph graph(program);
+    if (pass != simplify) simplify(graph);
+    if (earlier != nullptr) earlier(graph);
+    const auto outline = [&] {
+      std::vector<std::pair<Op, bool>> ops;
+      ops.reserve(graph.tasks.size());
+      for (const Task& task : graph.tasks) ops.emplace_back(task.instruction.op, bool(task.fused));
+      return ops;
+    };
+    const auto before = outline();
+    pass(graph);
+    BOOST_TEST(std::ranges::equal(run(graph), expected, same));
+    BOOST_TEST(std::ranges::equal(run(optimize(program)), expected, same));
+    return outline() != before || !graph.places.empty();
+  }
+};
+
+/// Records a random step.
+class Builder {
+ public:
+  explicit Builder(int seed) : random_(seed) {}
+
+  Index between(Index low, Index high) { return low + Index(random_() % (high - low + 1)); }
+  bool one_in(Index n) { return between(1, n) == 1; }
+  template <class T>
+  T any_of(const std::vector<T>& options) {
+    return options[between(0, std::ssize(options) - 1)];
+  }
+
+  enum class Values : std::uint8_t { integers, reals, awkward };
+  Values values = Values::integers;
+
+  Tensor input(const Shape& shape, DType dtype = DType::float32) {
+    const Array& array = arrays_.emplace_back(Array::allocate({dtype, shape}));
+    for (Index i = 0, count = array.spec.count(); i < count; ++i) {
+      if (dtype == DType::float32) {
+        array.data<float>()[i] = number();
+      } else if (dtype == DType::float64) {
+        array.data<double>()[i] = number();
+      } else {
+        array.data<std::uint8_t>()[i] = between(0, dtype == DType::boolean ? 1 : 255);
+      }
+    }
+    return inputs_.emplace_back(recorder_->input(array.spec));
+  }
+
+  /// The gradients of `y` for `wanted`. No tensor from before may be used after.
+  std::vector<Tensor> gradients(const Tensor& y, std::vector<Tensor>& wanted,
+                                std::vector<Tensor>& others) {
+    const Seed seed{recorder_->id_of(y), recorder_->id_of(input(y.shape()))};
+    std::vector<std::pair<Tensor*, Id>> kept;
+    for (auto* list : {&wanted, &others, &inputs_}) {
+      for (Tensor& tensor : *list) kept.emplace_back(&tensor, recorder_->id_of(tensor));
+    }
+    std::vector<Id> ids;
+    ids.reserve(wanted.size());
+    for (std::size_t i = 0; i < wanted.size(); ++i) ids.push_back(kept[i].second);
+    Program program = std::move(recorder_->program);
+    recorder_.reset();
+    const auto found = differentiate(program, {&seed, 1}, ids);
+    recorder_.emplace(std::move(program));
+    for (const auto& [tensor, id] : kept) *tensor = recorder_->symbol(id);
+    std::vector<Tensor> result;
+    result.reserve(found.size());
+    for (const auto& id : found) result.push_back(recorder_->symbol(id.value()));
+    return result;
+  }
+
+  /// Each output replaces an input of its spec, often one that the step reads.
+  Case finish(const std::vector<Tensor>& outputs) {
+    std::vector<std::size_t> order;
+    const auto is_free = [&](std::size_t i) { return std::ranges::count(order, i) == 0; };
+    Case result;
+    for (const Tensor& output : outputs) {
+      std::size_t i = 0;
+      while (i < inputs_.size() &&
+             !(is_free(i) && arrays_[i].spec == spec_of(output) && !one_in(4)))
+        ++i;
+      if (i == inputs_.size()) input(output.shape(), output.dtype());
+      order.push_back(i);
+      recorder_->program.outputs.push_back(recorder_->id_of(output));
+    }
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      if (is_free(i)) order.push_back(i);
+    }
+    recorder_->program.inputs.clear();
+    for (const std::size_t i : order) {
+      recorder_->program.inputs.push_back(recorder_->id_of(inputs_[i]));
+      result.inputs.push_back(arrays_[i]);
+    }
+    result.program = compact(std::move(recorder_->program));
+    recorder_.reset();
+    return result;
+  }
+
+ private:
+  float number() {
+    if (values == Values::awkward && one_in(40)) return any_of<float>({nan, inf, -inf, 0, -0.0F});
+    return values == Values::integers ? float(between(-2, 2)) : float(between(-999, 999)) / 317;
+  }
+
+  std::mt19937_64 random_;
+  Untracked untracked_;
+  std::optional<Recorder> recorder_{std::in_place};
+  std::vector<Tensor> inputs_;
+  std::vector<Array> arrays_;
+};
+
+Tensor random_unary(Builder& b, const Tensor& x) {
+  using Function = Tensor (*)(const Tensor&, Caller);
+  return b.any_of<Function>(
+      {abs, sign, relu, exp, log, sqrt, tanh, sigmoid, sin, cos, erf, log1p, detach})(x, Caller());
+}
+
+Tensor random_binary(Builder& b, const Tensor& x, const Tensor& y) {
+  using Function = Tensor (*)(const Operand&, const Operand&);
+  return b.any_of<Function>({operator+, operator+, operator-, operator*, operator*, operator/,
+                             maximum, minimum, pow})(x, y);
+}
+
+Tensor random_view(Builder& b, const Tensor& x, const Shape& whole) {
+  const Index axis = b.between(0, 2);
+  switch (b.between(0, 6)) {
+    case 0: return broadcast_to(x, whole);
+    case 1: return reshape(transpose(x, b.between(0, 1), axis), x.shape());
+    case 2: return reshape(-flatten(x), x.shape());
+    case 3: return sum(x, b.one_in(2) ? 2 : axis, true);
+    case 4:
+      return x.size(axis) == 0 ? x : b.any_of(split(cat({x, x * 2}, axis), x.size(axis), axis));
+    case 5: return slice(tanh(cat({x, -x, x}, 0)), 0, 1, x.size(0) + 1);
+    default: return slice(x, axis, -1, x.size(axis));
+  }
+}
+
+/// Ops on values of three axes that broadcast to each other.
+Case random_elementwise(int seed) {
+  Builder b(seed);
+  b.values = Builder::Values::awkward;
+  const Index columns = b.any_of<Index>({1, 3, 16, 37, 300, 1100, 2100});
+  const Shape whole{b.between(1, 3), b.between(1, columns > 100 ? 2 : 20), columns};
+  std::vector<Tensor> made;
+  for (int i = 0; i < 6; ++i) {
+    Shape shape = whole;
+    for (std::size_t axis = 0; axis < 3 && i >= 3; ++axis)
+      shape[axis] = b.one_in(2) ? 1 : Index(whole[axis]);
+    const auto dtype = i % 3 != 2 ? DType::float32
+                                  : b.any_of<DType>({DType::uint8, DType::boolean, DType::float64});
+    made.push_back(b.input(shape, dtype).to(DType::float32));
+  }
+  std::vector<Tensor> outputs;
+  for (Index left = b.between(1, 70); left > 0; --left) {
+    const Tensor x = b.one_in(2) ? made.back() : b.any_of(made);
+    const Tensor y = b.any_of(made);
+    const Index kind = b.between(0, 9);
+    if (kind < 2) made.push_back(random_unary(b, x));
+    if (kind >= 2 && kind < 6) made.push_back(random_binary(b, x, y));
+    if (kind == 6) made.push_back(b.one_in(2) ? gate(x, y) : 1 / (x * (b.one_in(2) ? 0.0 : -0.0)));
+    if (kind == 7) {
+      const Tensor flags =
+          b.any_of<Tensor (*)(const Operand&, const Operand&)>({eq, ne, lt, le})(x, y);
+      made.push_back(b.one_in(2) ? flags.to(DType::float32) : where(flags, x, b.any_of(made)));
+      if (b.one_in(3)) outputs.push_back(flags);
+    }
+    if (kind > 7) made.push_back(random_view(b, x, whole));
+    if (left == 1 || b.one_in(5)) outputs.push_back(b.one_in(4) ? y : made.back());
+  }
+  return b.finish(outputs);
+}
+
+/// Convolution, pooling and their gradients, with what lies between sometimes wanted too.
+Case random_cnn(int seed, Builder::Values values = Builder::Values::integers) {
+  Builder b(seed);
+  b.values = values;
+  const auto pair = [&](Index low, Index high) {
+    const Index height = b.between(low, high);
+    return Size2d(height, b.between(low, high));
+  };
+  const Index rows = b.one_in(5) ? b.any_of<Index>({1, 3, 64}) : b.between(4, 40);
+  Tensor x =
+      b.input({rows, b.one_in(3) ? 1 : b.between(2, 20), b.between(1, 14), b.between(6, 14)});
+  std::vector<Tensor> wanted{x};
+  std::vector<Tensor> outputs;
+  for (Index layers = b.between(1, 2); layers > 0; --layers) {
+    const auto fitted = [&](Size2d size) {
+      return Size2d(std::min<Index>(size.height, x.size(2)),
+                    std::min<Index>(size.width, x.size(3)));
+    };
+    const Size2d kernel = fitted(pair(1, 5));
+    const Index filters = b.between(1, b.one_in(2) ? 8 : 36);
+    const Tensor weight =
+        wanted.emplace_back(b.input({filters, x.size(1), kernel.height, kernel.width}));
+    std::optional<Tensor> bias;
+    if (!b.one_in(3)) bias = wanted.emplace_back(b.input({filters}));
+    x = conv2d(x, weight, bias, {pair(1, b.one_in(3) ? 2 : 1), pair(0, b.one_in(2) ? 2 : 0)});
+    if (b.one_in(12)) outputs.push_back(x);
+    if (!b.one_in(4)) x = relu(x);
+    if (b.one_in(12)) outputs.push_back(x);
+    const Size2d window = fitted(pair(2, 3));
+    x = max_pool2d(x, window, {b.one_in(6) ? Size2d(1) : window});
+  }
+  outputs.push_back(x);
+  if (b.one_in(8)) return b.finish(outputs);
+  for (const Tensor& gradient : b.gradients(x, wanted, outputs)) {
+    if (!b.one_in(8)) outputs.push_back(gradient);
+  }
+  return b.finish(outputs);
+}
+
+/// Sums of products, which may read the matrix that they replace.
+Case random_products(int seed, Builder::Values values = Builder::Values::integers) {
+  Builder b(seed);
+  b.values = values;
+  const Index stack = b.between(1, 2);
+  const Index m = b.between(1, 70);
+  const Index n = b.one_in(2) ? m : b.between(1, 140);
+  const Tensor start = b.input({stack, m, n});
+  std::vector<Tensor> outputs{start};
+  for (Index terms = b.between(1, 3); terms > 0; --terms) {
+    const Index k = b.one_in(3) ? n : b.any_of<Index>({0, 1, 10, 64, 300});
+    const bool turn_a = b.one_in(2);
+    const bool turn_b = b.one_in(2);
+    const Tensor left = turn_a ? b.input({stack, k, m}) : k == n ? start : b.input({stack, m, k});
+    const Tensor right = turn_b ? b.input({stack, n, k}) : b.input({stack, k, n});
+    Tensor term = apply(Op::matmul, {left, right}, {Index{turn_a}, Index{turn_b}});
+    if (b.one_in(8)) outputs.push_back(term);
+    if (b.one_in(2)) term = term * b.input(b.one_in(5) ? Shape{n} : Shape{});
+    const Tensor sum = b.one_in(8) ? b.input({n}) : outputs[0];
+    outputs[0] = b.any_of<Tensor>({sum + term, term + sum, sum - term, term - sum});
+  }
+  return b.finish(outputs);
+}
+
+/// One matrix in many products, over a sequence that is cut and joined in stages.
+Case random_sequence(int seed) {
+  Builder b(seed);
+  const Index rows = b.between(1, 3);
+  const Index steps = b.between(4, 70);
+  const Index in = b.any_of<Index>({3, 20, 270});
+  const Index out = b.any_of<Index>({20, 64, 75});
+  const Tensor x = b.input({steps * rows, in});
+  std::vector<Tensor> wanted{x, b.input({out, in}), b.input({out})};
+  std::vector<Tensor> parts = split(x, rows);
+  const std::vector<Tensor> shifts = split(b.input({steps * rows, out}), rows);
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    parts[i] = i % 2 == 0 ? linear(parts[i], wanted[1], wanted[2])
+                          : shifts[i] + linear(parts[i], wanted[1]);
+  }
+  const Tensor front = cat({parts[0], parts[1]}, 0);
+  std::vector<Tensor> outputs{cat({front, cat(parts, 0)}, 0), cat({front, front}, 1),
+                              slice(slice(x, b.between(0, 1), 1, 3), b.between(0, 1), 1, 2)};
+  const Tensor y = outputs[0];
+  for (const Tensor& gradient : b.gradients(y, wanted, outputs)) outputs.push_back(gradient);
+  return b.finish(outputs);
+}
+
+/// Checks a pass on so many seeds, of which it must change a good share.
+template <class Make>
+void check(Pass pass, int seeds, const Make& make, Pass earlier = nullptr) {
+  int changed = 0;
+  for (int seed = 0; seed < seeds; ++seed) {
+    BOOST_TEST_INFO_SCOPE("seed " << seed);
+    changed += make(seed).check(pass, earlier) ? 1 : 0;
+  }
+  BOOST_TEST(changed >= seeds / 3);
+}
+
+BOOST_AUTO_TEST_SUITE(passes)
+
+BOOST_AUTO_TEST_CASE(simplifying_keeps_every_value) {
+  check(simplify, 100, [](int seed) { return random_elementwise(-1 - seed); });
+}
+
+BOOST_AUTO_TEST_CASE(chains_keep_every_value) {
+  check(fuse_chains, 400, random_elementwise);
+}
+
+BOOST_AUTO_TEST_CASE(pooling_before_relu_keeps_every_value) {
+  check(pool_before_relu, 40, [](int seed) { return random_cnn(-1 - seed); });
+}
+
+BOOST_AUTO_TEST_CASE(fused_pooling_keeps_every_value) {
+  check(fuse_pooling, 120, [](int seed) { return random_cnn(seed); }, pool_before_relu);
+}
+
+BOOST_AUTO_TEST_CASE(nan_wins_a_fused_pool) {
+  Builder b(1);
+  b.values = Builder::Values::awkward;
+  const Tensor x = b.input({20, 1, 9, 8});
+  const Tensor y = max_pool2d(conv2d(x, ones({3, 1, 1, 1})), 2);
+  BOOST_TEST(b.finish({y}).check(fuse_pooling));
+}
+
+BOOST_AUTO_TEST_CASE(a_bias_gradient_over_one_winner_shares_no_chain_with_another_sum) {
+  Builder b(0);
+  const Tensor x = b.input({4, 1, 2, 2});
+  const Tensor convolved = conv2d(x, b.input({3, 1, 1, 1}));
+  const Attributes window{Integers{2, 2}, Integers{2, 2}, Integers{0, 0}};
+  const Tensor y = apply(Op::max_pool2d, {convolved}, window);
+  const Tensor gradient = -b.input(y.shape());
+  const Tensor rows = sum(gradient, {1, 2, 3}, false);
+  const Tensor planes =
+      sum(apply(Op::max_pool2d_grad, {gradient, convolved}, window), {2, 3}, false);
+  BOOST_TEST(b.finish({y, rows, planes}).check(fuse_pooling));
+}
+
+BOOST_AUTO_TEST_CASE(fused_products_keep_every_value) {
+  check(fuse_products, 100, [](int seed) { return random_products(seed); });
+  check(fuse_products, 20, random_sequence);
+}
+
+BOOST_AUTO_TEST_CASE(placed_parts_keep_every_value) {
+  check(place_parts, 20, [](int seed) { return random_sequence(-1 - seed); });
+  check(place_parts, 60, [](int seed) { return random_elementwise(1000 + seed); });
+}
+
+BOOST_AUTO_TEST_CASE(threads_change_no_bit) {
+  for (int seed = 0; seed < 36; ++seed) {
+    for (const Case& step : {random_cnn(seed, Builder::Values::reals), random_elementwise(seed),
+                             random_products(seed, Builder::Values::reals)}) {
+      BOOST_TEST_INFO_SCOPE("seed " << seed);
+      const Graph graph = seed % 2 == 0 ? optimize(step.program) : Graph(step.program);
+      const std::vector<Array> alone = step.run(graph);
+      set_threads(seed % 3 == 0 ? 5 : 2);
+      // Two computations compete for the helpers.
+      std::vector<Array> beside;
+      std::thread other([&] { beside = step.run(graph); });
+      BOOST_TEST(std::ranges::equal(step.run(graph), alone, same));
+      other.join();
+      BOOST_TEST(std::ranges::equal(beside, alone, same));
+      set_threads(1);
+    }
+  }
+  BOOST_TEST(fails([] { set_threads(0); }, {"threads must be from 1 to 256, and is 0"}));
+}
+
+BOOST_AUTO_TEST_CASE(a_step_leaves_shared_values_alone_and_follows_them_around) {
+  for (int seed = 0; seed < 20; ++seed) {
+    const Case small = random_elementwise(seed);
+    const Case large = random_products(seed);
+    const auto carried_of = [](const Case& c) {
+      return std::vector(c.inputs.begin(), c.inputs.begin() + std::ssize(c.program.outputs));
+    };
+    const auto fresh_of = [](const Case& c) {
+      return std::vector(c.inputs.begin() + std::ssize(c.program.outputs), c.inputs.end());
+    };
+    Step step(small.program, {}, kernels::cpu_backend());
+    Step other(large.program, {}, kernels::cpu_backend());
+    std::vector<Array> carried = carried_of(small);
+    std::vector<Array> expected = carried_of(small);
+    for (int run = 0; run < 5; ++run) {
+      for (const Array& array : fresh_of(small)) expected.push_back(array);
+      const std::vector<Array> before = expected;
+      expected = execute(Executable(small.program), kernels::cpu_backend(), expected);
+      const std::vector<Array> held = run == 2 ? carried : std::vector<Array>();
+      const auto advance = [&] { step.run(carried, fresh_of(small)); };
+      run == 4 ? std::thread(advance).join() : advance();
+      BOOST_TEST(std::ranges::equal(carried, expected, same));
+      BOOST_TEST(std::equal(held.begin(), held.end(), before.begin(), same));
+      std::vector<Array> others = carried_of(large);
+      other.run(others, fresh_of(large));
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_step_too_large_for_the_machine_is_refused) {
+  Builder b(0);
+  const Tensor vast = broadcast_to(b.input({}), {1 << 22, 1 << 21});
+  const Case step = b.finish({amax(vast)});
+  BOOST_TEST(fails([&] { step.run(optimize(step.program)); }, {"broadcast: cannot allocate"}));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace weft::test
