@@ -35,7 +35,7 @@ class CpuBackend final : public Backend {
   std::function<void()> record(std::function<void()> work) override { return work; }
 
  private:
-  Pool pool_{pool_cache_bytes};
+  MemoryPool pool_{pool_cache_bytes};
 };
 
 /// A GPU's back end, whose memory is counted. The CPU's pool counts its own.
@@ -47,7 +47,7 @@ class Counted final : public Backend {
 
   Memory allocate(std::size_t bytes) override {
     const Memory block = gpu_->allocate(bytes);
-    Usage& usage = usage_of(device());
+    MemoryUsage& usage = usage_of(device());
     usage.count(bytes, 1);
     return {block.get(), [block, &usage, bytes](std::byte*) { usage.count(bytes, -1); }};
   }
@@ -73,8 +73,8 @@ class Counted final : public Backend {
 
 }  // namespace
 
-Usage& usage_of(Device device) {
-  static constinit std::array<Usage, 1 + max_gpus> all;
+MemoryUsage& usage_of(Device device) {
+  static constinit std::array<MemoryUsage, 1 + max_gpus> all;
   return all[device.kind == Device::Kind::cpu ? 0 : 1 + device.index];
 }
 

@@ -15,11 +15,11 @@ namespace {
 
 }  // namespace
 
-void Tape::play(std::size_t index, CpuHost& host) const {
+void CommandBuffer::play(std::size_t index, CpuHost& host) const {
   std::visit([&](const auto& kernel) { host.run(kernel); }, kernels_[index]);
 }
 
-Memory Tape::allocate(std::size_t bytes) {
+Memory CommandBuffer::allocate(std::size_t bytes) {
   // A spare cache line keeps tensors of round sizes from all starting in the same cache set.
   const std::size_t size = ((std::min(bytes, memory_limit()) + 63) / 64 * 64) + 64;
   std::size_t offset = top_;
@@ -39,7 +39,7 @@ Memory Tape::allocate(std::size_t bytes) {
   return {block_ + offset, [this, offset, size](std::byte*) { release(offset, size); }};
 }
 
-void Tape::release(std::size_t offset, std::size_t bytes) {
+void CommandBuffer::release(std::size_t offset, std::size_t bytes) {
   auto next = gaps_.lower_bound(offset);
   if (next != gaps_.end() && next->first == offset + bytes) {
     bytes += next->second;
@@ -56,29 +56,29 @@ void Tape::release(std::size_t offset, std::size_t bytes) {
   top_ = offset;
 }
 
-void Tape::add_gap(std::size_t offset, std::size_t bytes) {
+void CommandBuffer::add_gap(std::size_t offset, std::size_t bytes) {
   gaps_.emplace(offset, bytes);
   gaps_by_size_.emplace(bytes, offset);
 }
 
-Tape::Gaps::iterator Tape::remove_gap(Gaps::iterator gap) {
+CommandBuffer::Gaps::iterator CommandBuffer::remove_gap(Gaps::iterator gap) {
   gaps_by_size_.erase({gap->second, gap->first});
   return gaps_.erase(gap);
 }
 
-std::size_t Tape::free_bytes() {
+std::size_t CommandBuffer::free_bytes() {
   return memory_limit() - top_;
 }
 
-void Tape::upload(void* /*to*/, const void* /*host*/, std::size_t /*bytes*/) {
+void CommandBuffer::upload(void* /*to*/, const void* /*host*/, std::size_t /*bytes*/) {
   refuse();
 }
 
-void Tape::download(void* /*host*/, const void* /*from*/, std::size_t /*bytes*/) {
+void CommandBuffer::download(void* /*host*/, const void* /*from*/, std::size_t /*bytes*/) {
   refuse();
 }
 
-std::function<void()> Tape::record(std::function<void()> /*work*/) {
+std::function<void()> CommandBuffer::record(std::function<void()> /*work*/) {
   refuse();
 }
 

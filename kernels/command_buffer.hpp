@@ -16,10 +16,10 @@ namespace weft::kernels {
 /// A back end that computes nothing. It writes kernels down for the CPU to run later, any number of
 /// times, and lays out their memory in one block, where what is dropped makes room for what
 /// follows. Its memory must be dropped before it is. One thread may use it at a time.
-class Tape final : public Backend {
+class CommandBuffer final : public Backend {
  public:
   /// Nothing touches the block before `play`, and by then it must have block_bytes().
-  explicit Tape(std::byte* block) : block_(block) {}
+  explicit CommandBuffer(std::byte* block) : block_(block) {}
 
   std::size_t block_bytes() const { return peak_; }
   std::size_t size() const { return kernels_.size(); }

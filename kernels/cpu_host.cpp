@@ -29,7 +29,7 @@ std::byte* CpuHost::scratch(std::size_t bytes) {
 }
 
 void CpuHost::share(const cpu::Tasks& tasks) {
-  run_on_team(tasks, threads_);
+  run_on_thread_pool(tasks, threads_);
 }
 
 }  // namespace weft::kernels

@@ -1,7 +1,7 @@
 #pragma once
 
 // Work that only the CPU takes: several kernels' worth in one. The passes over a step make it, and
-// a Tape runs it. All of it is in float32, and the rules of kernel.hpp hold.
+// a CommandBuffer runs it. All of it is in float32, and the rules of kernel.hpp hold.
 
 #include <array>
 #include <cstdint>
@@ -15,7 +15,7 @@ namespace weft::kernels {
 
 /// A chain of element-wise operations. It runs a block of elements at a time, so that what passes
 /// between them stays in the cache. Each rounds as its own kernel does. Bools are 0 and 1 inside.
-struct Chain {
+struct FusedElementwise {
   static constexpr int most_links = 64;
   static constexpr std::int64_t longest_row = 2048;
 
@@ -134,7 +134,7 @@ struct PooledConv2dWeightGrad {
   float* weight_grad;
 };
 
-using Fused = std::variant<Chain, PackMatrix, Multiply, PooledConv2d, PooledConv2dInputGrad,
-                           PooledConv2dWeightGrad>;
+using Fused = std::variant<FusedElementwise, PackMatrix, Multiply, PooledConv2d,
+                           PooledConv2dInputGrad, PooledConv2dWeightGrad>;
 
 }  // namespace weft::kernels

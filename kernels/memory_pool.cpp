@@ -50,15 +50,15 @@ void delete_block(std::byte* block) {
 
 }  // namespace
 
-Pool::Pool(std::size_t cache_bytes) : cache_bytes_(cache_bytes) {}
+MemoryPool::MemoryPool(std::size_t cache_bytes) : cache_bytes_(cache_bytes) {}
 
-Pool::~Pool() {
-  for (Shelf& shelf : shelves_) {
-    while (shelf.count != 0) delete_block(pop(shelf));
+MemoryPool::~MemoryPool() {
+  for (FreeList& list : free_lists_) {
+    while (list.count != 0) delete_block(pop(list));
   }
 }
 
-Memory Pool::allocate(std::size_t bytes) {
+Memory MemoryPool::allocate(std::size_t bytes) {
   // A system that overcommits would grant this, and kill the process once it is used.
   if (bytes > memory_limit()) {
     refuse(bytes, "this process may use " + std::to_string(memory_limit()) + " bytes of memory");
@@ -68,9 +68,9 @@ Memory Pool::allocate(std::size_t bytes) {
     const bool is_kept = size <= cache_bytes_ / 2;
     std::byte* block = is_kept ? reuse(size) : nullptr;
     if (block == nullptr) block = new_block(is_kept ? size : bytes);
-    usage_of(cpu()).count(bytes, 1);
+    usage_of(weft::cpu()).count(bytes, 1);
     return {block, [this, bytes, is_kept](std::byte* done) {
-              usage_of(cpu()).count(bytes, -1);
+              usage_of(weft::cpu()).count(bytes, -1);
               is_kept ? keep(done, block_size(bytes)) : delete_block(done);
             }};
   } catch (const std::bad_alloc&) {
@@ -78,44 +78,44 @@ Memory Pool::allocate(std::size_t bytes) {
   }
 }
 
-std::size_t Pool::idle_bytes() const {
+std::size_t MemoryPool::idle_bytes() const {
   const std::scoped_lock lock(mutex_);
   return idle_bytes_;
 }
 
-Pool::Shelf& Pool::shelf_for(std::size_t block_bytes) {
+MemoryPool::FreeList& MemoryPool::list_for(std::size_t block_bytes) {
   const auto power = static_cast<std::size_t>(std::bit_width(block_bytes)) - 1;
-  Shelf& shelf = shelves_[(4 * power) + ((block_bytes >> (power - 2)) % 4)];
-  shelf.block_bytes = block_bytes;
-  shelf.last_used = ++clock_;
-  return shelf;
+  FreeList& list = free_lists_[(4 * power) + ((block_bytes >> (power - 2)) % 4)];
+  list.block_bytes = block_bytes;
+  list.last_used = ++clock_;
+  return list;
 }
 
-std::byte* Pool::pop(Shelf& shelf) {
-  std::byte* block = shelf.top;
-  std::memcpy(static_cast<void*>(&shelf.top), block, sizeof shelf.top);
-  --shelf.count;
-  idle_bytes_ -= shelf.block_bytes;
+std::byte* MemoryPool::pop(FreeList& list) {
+  std::byte* block = list.top;
+  std::memcpy(static_cast<void*>(&list.top), block, sizeof list.top);
+  --list.count;
+  idle_bytes_ -= list.block_bytes;
   return block;
 }
 
-std::byte* Pool::reuse(std::size_t block_bytes) {
+std::byte* MemoryPool::reuse(std::size_t block_bytes) {
   const std::scoped_lock lock(mutex_);
-  Shelf& shelf = shelf_for(block_bytes);
-  return shelf.count != 0 ? pop(shelf) : nullptr;
+  FreeList& list = list_for(block_bytes);
+  return list.count != 0 ? pop(list) : nullptr;
 }
 
-void Pool::keep(std::byte* block, std::size_t block_bytes) {
+void MemoryPool::keep(std::byte* block, std::size_t block_bytes) {
   const std::scoped_lock lock(mutex_);
-  Shelf& shelf = shelf_for(block_bytes);
-  if (shelf.count == most_blocks_of_a_size) delete_block(pop(shelf));
+  FreeList& list = list_for(block_bytes);
+  if (list.count == most_blocks_of_a_size) delete_block(pop(list));
   while (idle_bytes_ + block_bytes > cache_bytes_) {
-    const auto staleness = [](const Shelf& s) { return std::pair(s.count == 0, s.last_used); };
-    delete_block(pop(*std::ranges::min_element(shelves_, {}, staleness)));
+    const auto staleness = [](const FreeList& s) { return std::pair(s.count == 0, s.last_used); };
+    delete_block(pop(*std::ranges::min_element(free_lists_, {}, staleness)));
   }
-  std::memcpy(block, static_cast<const void*>(&shelf.top), sizeof shelf.top);
-  shelf.top = block;
-  ++shelf.count;
+  std::memcpy(block, static_cast<const void*>(&list.top), sizeof list.top);
+  list.top = block;
+  ++list.count;
   idle_bytes_ += block_bytes;
 }
 

@@ -28,13 +28,13 @@ inline constexpr std::size_t pool_cache_bytes = std::size_t{64} << 20U;
 
 /// Host memory that is kept for reuse. malloc hands large blocks back to the system, and a training
 /// step would then fault in every page of them again. Thread-safe, and must outlive its blocks.
-class Pool {
+class MemoryPool {
  public:
   /// Keeps at most `cache_bytes` of idle blocks, none of them over half of that.
-  explicit Pool(std::size_t cache_bytes);
-  Pool(const Pool&) = delete;
-  Pool& operator=(const Pool&) = delete;
-  ~Pool();
+  explicit MemoryPool(std::size_t cache_bytes);
+  MemoryPool(const MemoryPool&) = delete;
+  MemoryPool& operator=(const MemoryPool&) = delete;
+  ~MemoryPool();
 
   /// As Backend::allocate.
   Memory allocate(std::size_t bytes);
@@ -43,21 +43,21 @@ class Pool {
 
  private:
   /// The idle blocks of one size, linked through their first bytes, with the warmest on top.
-  struct Shelf {
+  struct FreeList {
     std::byte* top = nullptr;
     std::size_t count = 0;
     std::size_t block_bytes = 0;
     std::uint64_t last_used = 0;
   };
 
-  Shelf& shelf_for(std::size_t block_bytes);
-  std::byte* pop(Shelf& shelf);
+  FreeList& list_for(std::size_t block_bytes);
+  std::byte* pop(FreeList& list);
   std::byte* reuse(std::size_t block_bytes);
   void keep(std::byte* block, std::size_t block_bytes);
 
   std::size_t cache_bytes_;
   mutable std::mutex mutex_;
-  std::array<Shelf, 256> shelves_;  // Four sizes for each power of two.
+  std::array<FreeList, 256> free_lists_;  // Four sizes for each power of two.
   std::size_t idle_bytes_ = 0;
   std::uint64_t clock_ = 0;
 };

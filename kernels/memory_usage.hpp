@@ -8,7 +8,7 @@
 namespace weft::kernels {
 
 /// The memory that the whole process has in use on one device.
-struct Usage {
+struct MemoryUsage {
   std::atomic<bool> opened = false;
   std::atomic<std::int64_t> blocks = 0;
   std::atomic<std::int64_t> bytes = 0;
@@ -22,6 +22,6 @@ struct Usage {
 
 inline constexpr int max_gpus = 256;
 
-Usage& usage_of(Device device);
+MemoryUsage& usage_of(Device device);
 
 }  // namespace weft::kernels

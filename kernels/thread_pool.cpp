@@ -27,14 +27,14 @@ void await_change(const std::atomic<T>& value, T old) {
   value.wait(old);
 }
 
-class Team {
+class ThreadPool {
  public:
   int size() const { return size_; }
 
   /// Helpers stay for the life of the process, asleep if they are not wanted.
   void resize(int size) {
     const std::scoped_lock lock(busy_);
-    for (; started_ < size; ++started_) std::thread(&Team::help, this, started_).detach();
+    for (; started_ < size; ++started_) std::thread(&ThreadPool::help, this, started_).detach();
     size_ = size;
   }
 
@@ -94,15 +94,15 @@ class Team {
   cpu::Tasks tasks_{};
 };
 
-Team& team() {
-  static auto* const only = new Team;  // Never destroyed, since its helpers never end.
+ThreadPool& pool() {
+  static auto* const only = new ThreadPool;  // Never destroyed, since its helpers never end.
   return *only;
 }
 
 }  // namespace
 
-void run_on_team(const cpu::Tasks& tasks, int threads) {
-  team().run(tasks, threads);
+void run_on_thread_pool(const cpu::Tasks& tasks, int threads) {
+  pool().run(tasks, threads);
 }
 
 }  // namespace kernels
@@ -113,14 +113,14 @@ void set_threads(int count) {
                 ", and is " + std::to_string(count));
   }
   try {
-    kernels::team().resize(count);
+    kernels::pool().resize(count);
   } catch (const std::system_error& error) {
     throw Error("cannot start " + std::to_string(count) + " threads: " + error.what());
   }
 }
 
 int threads() {
-  return kernels::team().size();
+  return kernels::pool().size();
 }
 
 }  // namespace weft

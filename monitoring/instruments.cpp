@@ -116,7 +116,7 @@ std::string label_value(const std::string& text) {
 }
 
 void record_memory(Device device) {
-  const kernels::Usage& usage = kernels::usage_of(device);
+  const kernels::MemoryUsage& usage = kernels::usage_of(device);
   if (device != cpu() && !usage.opened) return;
   series(Metric::tensors, to_string(device)).set(static_cast<double>(usage.blocks));
   series(Metric::tensor_bytes, to_string(device)).set(static_cast<double>(usage.bytes));

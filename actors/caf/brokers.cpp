@@ -34,7 +34,8 @@ struct Network::Shared {
       strangers;                   ///< Accepted, and not through the handshake. The oldest first.
   std::set<std::string> refusals;  ///< That have been warned of lately.
   /// By a node's name and its peer's. An entry lasts while a link or a message counts in it.
-  std::map<std::pair<std::string, std::string>, std::weak_ptr<Intake::Backlog>> work_backlogs;
+  std::map<std::pair<std::string, std::string>, std::weak_ptr<ReceiveLimits::Backlog>>
+      work_backlogs;
   bool closing = false;
 
   template <class Broker, class... Args>
@@ -50,14 +51,14 @@ struct Network::Shared {
     if (closing) dismiss(handle);
   }
 
-  std::shared_ptr<Intake> make_intake(const Station& station, const Identity& peer) {
-    const Identity& self = station.party->identity();
-    if (self.role == Role::driver) return std::make_shared<Intake>(peer.role);
+  std::shared_ptr<ReceiveLimits> make_intake(const Endpoint& endpoint, const Identity& peer) {
+    const Identity& self = endpoint.router->identity();
+    if (self.role == Role::driver) return std::make_shared<ReceiveLimits>(peer.role);
     std::erase_if(work_backlogs, [](const auto& entry) { return entry.second.expired(); });
-    std::weak_ptr<Intake::Backlog>& entry = work_backlogs[{self.name, peer.name}];
-    std::shared_ptr<Intake::Backlog> work = entry.lock();
-    if (!work) entry = work = std::make_shared<Intake::Backlog>(0);
-    return std::make_shared<Intake>(peer.role, station.quota, std::move(work));
+    std::weak_ptr<ReceiveLimits::Backlog>& entry = work_backlogs[{self.name, peer.name}];
+    std::shared_ptr<ReceiveLimits::Backlog> work = entry.lock();
+    if (!work) entry = work = std::make_shared<ReceiveLimits::Backlog>(0);
+    return std::make_shared<ReceiveLimits>(peer.role, endpoint.quota, std::move(work));
   }
 
   /// Whether there is room for one more connection, if need be at the cost of the oldest stranger.
@@ -128,15 +129,18 @@ using LinkHandle = io::connection_handler::extend<caf::reacts_to<io::data_transf
 class LinkConnection final : public Connection {
  public:
   /// An observer's has no intake.
-  LinkConnection(LinkHandle broker, std::string address, std::shared_ptr<Intake> intake)
-      : address_(std::move(address)), intake_(std::move(intake)), broker_(std::move(broker)) {}
+  LinkConnection(LinkHandle broker, std::string address,
+                 std::shared_ptr<ReceiveLimits> receive_limits)
+      : address_(std::move(address)),
+        receive_limits_(std::move(receive_limits)),
+        broker_(std::move(broker)) {}
 
   void send(Packet packet) override {
-    if (intake_) intake_->sending(packet);
+    if (receive_limits_) receive_limits_->sending(packet);
     tell(Delivery{itself, std::move(packet)});
   }
   void close(const std::string& reason) override { tell(Close{reason}); }
-  std::shared_ptr<Intake> intake() const override { return intake_; }
+  std::shared_ptr<ReceiveLimits> receive_limits() const override { return receive_limits_; }
 
   const std::string& address() const { return address_; }
   /// These three are only for the thread that serves the sockets.
@@ -157,7 +161,7 @@ class LinkConnection final : public Connection {
   }
 
   const std::string address_;
-  const std::shared_ptr<Intake> intake_;
+  const std::shared_ptr<ReceiveLimits> receive_limits_;
   std::uint64_t reads_ = 0;
   std::mutex mutex_;
   LinkHandle broker_;
@@ -172,12 +176,12 @@ class LinkBroker final : public LinkHandle::broker_base {
       : LinkHandle::broker_base(config),
         shared_(std::move(shared)),
         call_(std::move(call)),
-        party_(*call_.station->party),
+        router_(*call_.endpoint->router),
         dialled_(call_.done != nullptr),
         address_(dialled_ ? call_.address.where() : socket.remote_address()),
         label_(address_),
         socket_(std::move(socket)),
-        link_(std::make_unique<Link>(party_.identity(), shared_->limits, steady_now(),
+        link_(std::make_unique<Link>(router_.identity(), shared_->limits, steady_now(),
                                      std::move(tls))) {}
 
   behavior_type make_behavior() override {
@@ -277,7 +281,7 @@ class LinkBroker final : public LinkHandle::broker_base {
     while (auto item = link_->read(bytes, steady_now())) {
       if (auto* packet = std::get_if<Packet>(&*item)) {
         if (!packet->refusal.empty()) report_refusal(packet->refusal);
-        party_.arrive(peer_, std::move(*packet));
+        router_.arrive(peer_, std::move(*packet));
       } else if (const auto* hello = std::get_if<Hello>(&*item)) {
         welcome(hello->identity);
       } else {
@@ -294,30 +298,31 @@ class LinkBroker final : public LinkHandle::broker_base {
     check_answerer(call_.address, identity);
     label_ = fmt::format("{} at {}", identity.name, address_);
     const bool observes = identity.role == Role::observer;
-    const auto intake = observes ? nullptr : shared_->make_intake(*call_.station, identity);
-    link_->set_intake(intake);
-    connection_ =
-        std::make_shared<LinkConnection>(caf::actor_cast<LinkHandle>(this), address_, intake);
+    const auto receive_limits =
+        observes ? nullptr : shared_->make_intake(*call_.endpoint, identity);
+    link_->set_intake(receive_limits);
+    connection_ = std::make_shared<LinkConnection>(caf::actor_cast<LinkHandle>(this), address_,
+                                                   receive_limits);
     // An observer stays a stranger, and so cannot take a site's place.
-    if (observes) return call_.station->report(identity, connection_);
+    if (observes) return call_.endpoint->report(identity, connection_);
 
     identity_ = identity;
-    !dialled_&& party_.identity().role == Role::driver ? claim_name() : attach();
+    !dialled_&& router_.identity().role == Role::driver ? claim_name() : attach();
   }
 
   void attach() {
     name_check_.reset();
     shared_->strangers.erase(id());
-    peer_ = party_.attach(identity_, connection_);
+    peer_ = router_.attach(identity_, connection_);
     metrics_.greeted(identity_.name);
     warn_of_expiry();
     const Handshake result{peer_, identity_, {}, address_, dialled_};
-    if (call_.station->joined) call_.station->joined(result);
+    if (call_.endpoint->joined) call_.endpoint->joined(result);
     if (call_.done) std::exchange(call_.done, {})(result);
   }
 
   void check_role(const Identity& identity) const {
-    if (identity.role == Role::driver && party_.identity().role == Role::driver) {
+    if (identity.role == Role::driver && router_.identity().role == Role::driver) {
       throw Error("both ends are drivers, and neither is a node");
     }
     if (dialled_ && identity.role != call_.role) {
@@ -331,8 +336,8 @@ class LinkBroker final : public LinkHandle::broker_base {
   /// Called again until it has decided.
   void claim_name() {
     const std::string& name = identity_.name;
-    const Peer earlier = party_.linked_node(name).value_or(itself);
-    const auto holder = std::dynamic_pointer_cast<LinkConnection>(party_.connection(earlier));
+    const Peer earlier = router_.linked_node(name).value_or(itself);
+    const auto holder = std::dynamic_pointer_cast<LinkConnection>(router_.connection(earlier));
     if (!holder) return attach();
     if (!name_check_ || name_check_->holder != holder) {
       name_check_ = {holder, holder->reads(), steady_now() + Network::probe_timeout};
@@ -345,13 +350,13 @@ class LinkBroker final : public LinkHandle::broker_base {
     } else if (steady_now() >= name_check_->until) {
       const std::string reason = fmt::format("{} has joined again, from {}", name, address_);
       warn(reason);
-      party_.detach(earlier, reason);
+      router_.detach(earlier, reason);
       attach();
     }
   }
 
   void warn(const std::string& text) const {
-    detail::log(LogLevel::warning, fmt::format("{}: {}", party_.identity().name, text));
+    detail::log(LogLevel::warning, fmt::format("{}: {}", router_.identity().name, text));
   }
 
   /// Of the peer's certificate. Once a day, however often the peer returns.
@@ -363,7 +368,7 @@ class LinkBroker final : public LinkHandle::broker_base {
 
   /// A node's store reports and answers each one. A driver may have no actor for the conversation.
   void report_refusal(const std::string& reason) {
-    if (party_.identity().role != Role::driver) return;
+    if (router_.identity().role != Role::driver) return;
     series(monitoring::Metric::refusals, "message").add(1);
     if (!std::exchange(has_refused_, true))
       warn(fmt::format("refused a message from {}: {}", label_, reason));
@@ -393,7 +398,7 @@ class LinkBroker final : public LinkHandle::broker_base {
     name_check_.reset();
     shared_->strangers.erase(id());
     if (connection_) connection_->cut();
-    if (peer_ != itself) party_.detach(peer_, reason);
+    if (peer_ != itself) router_.detach(peer_, reason);
     if (call_.done) {
       std::exchange(call_.done,
                     {})({.failure = fmt::format("cannot connect to {}: {}", address_, reason)});
@@ -404,7 +409,7 @@ class LinkBroker final : public LinkHandle::broker_base {
       const bool repeated = peer_ == itself && !shared_->is_news(address_, reason);
       detail::log(
           repeated ? LogLevel::info : level,
-          fmt::format("{}: dropped the link to {}: {}", party_.identity().name, label_, reason));
+          fmt::format("{}: dropped the link to {}: {}", router_.identity().name, label_, reason));
     }
   }
 
@@ -420,7 +425,7 @@ class LinkBroker final : public LinkHandle::broker_base {
 
   std::shared_ptr<Network::Shared> shared_;
   LinkRequest call_;
-  Party& party_;
+  Router& router_;
   bool dialled_;
   std::string address_;
   std::string label_;  ///< The peer, for the log.
@@ -445,10 +450,10 @@ using ListenerHandle = io::accept_handler::extend<caf::reacts_to<Close>>;
 class ListenerBroker final : public ListenerHandle::broker_base {
  public:
   ListenerBroker(caf::actor_config& config, std::shared_ptr<Network::Shared> shared,
-                 std::shared_ptr<const Station> station, Socket socket)
+                 std::shared_ptr<const Endpoint> endpoint, Socket socket)
       : ListenerHandle::broker_base(config),
         shared_(std::move(shared)),
-        station_(std::move(station)),
+        endpoint_(std::move(endpoint)),
         socket_(std::move(socket)) {}
 
   behavior_type make_behavior() override {
@@ -480,14 +485,14 @@ class ListenerBroker final : public ListenerHandle::broker_base {
       return turn_away(static_cast<int>(handle.id()), error.what());
     }
     try {
-      shared_->spawn<LinkBroker>(shared_, LinkRequest{station_}, std::move(socket),
-                                 station_->security.open(TlsSession::Side::accepted));
+      shared_->spawn<LinkBroker>(shared_, LinkRequest{endpoint_}, std::move(socket),
+                                 endpoint_->security.open(TlsSession::Side::accepted));
     } catch (const std::exception& error) {
       detail::log(LogLevel::error, fmt::format("{}: {}", owner(), error.what()));
     }
   }
 
-  const std::string& owner() const { return station_->party->identity().name; }
+  const std::string& owner() const { return endpoint_->router->identity().name; }
 
   void turn_away(int descriptor, const std::string& reason) const {
     detail::log(LogLevel::warning, fmt::format("{}: {}", owner(), reason));
@@ -503,7 +508,7 @@ class ListenerBroker final : public ListenerHandle::broker_base {
   }
 
   std::shared_ptr<Network::Shared> shared_;
-  std::shared_ptr<const Station> station_;
+  std::shared_ptr<const Endpoint> endpoint_;
   Socket socket_;
 };
 
@@ -520,12 +525,12 @@ Network::~Network() {
   });
 }
 
-void Network::accept(std::shared_ptr<const Station> station, Socket socket) {
-  shared_->spawn<ListenerBroker>(shared_, std::move(station), std::move(socket));
+void Network::accept(std::shared_ptr<const Endpoint> endpoint, Socket socket) {
+  shared_->spawn<ListenerBroker>(shared_, std::move(endpoint), std::move(socket));
 }
 
 void Network::open(LinkRequest call, Socket socket) {
-  auto tls = call.station->security.open(TlsSession::Side::dialled, call.address.host);
+  auto tls = call.endpoint->security.open(TlsSession::Side::dialled, call.address.host);
   shared_->spawn<LinkBroker>(shared_, std::move(call), std::move(socket), std::move(tls));
 }
 

@@ -33,19 +33,19 @@ struct Handshake {
 // wait.
 
 /// A party, as the network sees it.
-struct Station {
-  std::shared_ptr<Party> party;
+struct Endpoint {
+  std::shared_ptr<Router> router;
   Security security;
   /// Takes the way to an observer, which waits for one packet.
   std::function<void(const Identity&, std::shared_ptr<Connection>)> report;
   /// Hears of each peer that a link has attached. May be empty.
   std::function<void(const Handshake&)> joined;
-  std::uint64_t quota = 0;  ///< Of a node, as its Intake takes it.
+  std::uint64_t quota = 0;  ///< Of a node, as its ReceiveLimits takes it.
 };
 
 /// A link that a party wants.
 struct LinkRequest {
-  std::shared_ptr<const Station> station;
+  std::shared_ptr<const Endpoint> endpoint;
   Address address;
   Role role = Role::node;  ///< That the peer must have.
   std::optional<Proxy> proxy;
@@ -74,7 +74,7 @@ class Network {
   ~Network();
 
   /// Takes a socket that listens.
-  void accept(std::shared_ptr<const Station> station, Socket socket);
+  void accept(std::shared_ptr<const Endpoint> endpoint, Socket socket);
   /// Takes a socket that has been dialled for `call`.
   void open(LinkRequest call, Socket socket);
 

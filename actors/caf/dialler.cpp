@@ -106,7 +106,7 @@ void Dialler::persist(LinkRequest call, const std::stop_token& stop) {
     }
     if (std::exchange(last_reason, *reason) != *reason) {
       detail::log(LogLevel::warning, fmt::format("{}: {}; it keeps trying",
-                                                 call.station->party->identity().name, *reason));
+                                                 call.endpoint->router->identity().name, *reason));
     }
     const auto share = std::uniform_int_distribution(pause.count() / 2, pause.count())(random);
     ending->pause(Duration(share), stop);

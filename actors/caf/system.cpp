@@ -28,11 +28,11 @@ bool is_socket_thread(const caf::io::network::multiplexer& sockets) {
 /// The CAF actor around any protocol.
 class Host final : public HostHandle::base {
  public:
-  Host(caf::actor_config& config, std::unique_ptr<Actor> actor, Lane lane,
+  Host(caf::actor_config& config, std::unique_ptr<Actor> actor, ThreadPool pool,
        const caf::io::network::multiplexer* sockets)
       : HostHandle::base(config),
         queued(series(monitoring::Metric::queued_messages,
-                      lane == Lane::compute ? "compute" : "messaging")),
+                      pool == ThreadPool::compute ? "compute" : "messaging")),
         actor_(std::move(actor)),
         sockets_(*sockets) {}
 
@@ -70,9 +70,9 @@ class Host final : public HostHandle::base {
 /// Lets an idle actor take a brief message on the thread that serves the sockets, if that thread
 /// has sent it. Waking another thread, and being woken by it, would take longer than the work. CAF
 /// looks at the sockets between any two errands.
-class Errands final : public caf::execution_unit {
+class InlineExecutor final : public caf::execution_unit {
  public:
-  explicit Errands(caf::actor_system& messaging)
+  explicit InlineExecutor(caf::actor_system& messaging)
       : caf::execution_unit(&messaging), sockets(messaging.middleman().backend()) {}
 
   void exec_later(caf::resumable* job) override {
@@ -124,17 +124,19 @@ class Errands final : public caf::execution_unit {
 
 class HostMailbox final : public Mailbox {
  public:
-  HostMailbox(HostHandle handle, Errands& errands)
-      : handle_(std::move(handle)), host_(*caf::actor_cast<Host*>(handle_)), errands_(errands) {}
+  HostMailbox(HostHandle handle, InlineExecutor& inline_executor)
+      : handle_(std::move(handle)),
+        host_(*caf::actor_cast<Host*>(handle_)),
+        inline_executor_(inline_executor) {}
 
   // Without an execution unit, the receiver runs on its own system, whichever thread sends.
   void post(Peer from, Packet packet) override {
-    const bool brief = is_socket_thread(errands_.sockets) && is_brief(packet);
+    const bool brief = is_socket_thread(inline_executor_.sockets) && is_brief(packet);
     if (!brief) ++host_.lengthy;
     host_.queued.add(1);
     host_.enqueue(caf::make_mailbox_element(nullptr, caf::make_message_id(), {},
                                             Delivery{from, std::move(packet), brief}),
-                  brief ? &errands_ : nullptr);
+                  brief ? &inline_executor_ : nullptr);
   }
 
   void close(const std::string& reason) override {
@@ -145,17 +147,17 @@ class HostMailbox final : public Mailbox {
  private:
   HostHandle handle_;
   Host& host_;
-  Errands& errands_;
+  InlineExecutor& inline_executor_;
 };
 
 /// Never parsed, so CAF reads neither its configuration file nor the command line.
 struct Config : caf::actor_system_config {
-  Config(Lane lane, int threads) {
+  Config(ThreadPool pool, int threads) {
     // Work stealing polls while it is idle, and answers more slowly.
     set("scheduler.policy", caf::atom("sharing"));
     set("scheduler.max-threads", threads);
     set("logger.verbosity", caf::atom("quiet"));
-    if (lane == Lane::compute) {
+    if (pool == ThreadPool::compute) {
       // Nodes take turns at the threads.
       set("scheduler.max-throughput", 1);
     } else {
@@ -167,19 +169,19 @@ struct Config : caf::actor_system_config {
 
 }  // namespace
 
-struct System::Lanes {
-  explicit Lanes(int threads) : compute_config(Lane::compute, threads) {
-    errands.emplace(messaging);
+struct System::ThreadPools {
+  explicit ThreadPools(int threads) : compute_config(ThreadPool::compute, threads) {
+    inline_executor.emplace(messaging);
   }
 
-  Config messaging_config{Lane::messaging, messaging_threads};
+  Config messaging_config{ThreadPool::messaging, messaging_threads};
   Config compute_config;
-  std::optional<Errands> errands;  ///< It must outlast the actors of both.
+  std::optional<InlineExecutor> inline_executor;  ///< It must outlast the actors of both.
   caf::actor_system messaging{messaging_config};
   caf::actor_system compute{compute_config};
 };
 
-System::System(int compute_threads) : lanes_(std::make_unique<Lanes>(compute_threads)) {
+System::System(int compute_threads) : pools_(std::make_unique<ThreadPools>(compute_threads)) {
   untie_thread();
 }
 
@@ -190,15 +192,15 @@ Time System::now() const {
 }
 
 caf::actor_system& System::messaging() {
-  return lanes_->messaging;
+  return pools_->messaging;
 }
 
-std::unique_ptr<Mailbox> System::host(std::unique_ptr<Actor> actor, Lane lane) {
-  caf::actor_system& system = lane == Lane::compute ? lanes_->compute : lanes_->messaging;
+std::unique_ptr<Mailbox> System::host(std::unique_ptr<Actor> actor, ThreadPool pool) {
+  caf::actor_system& system = pool == ThreadPool::compute ? pools_->compute : pools_->messaging;
   HostHandle host =
-      system.spawn<Host, caf::lazy_init>(std::move(actor), lane, &lanes_->errands->sockets);
+      system.spawn<Host, caf::lazy_init>(std::move(actor), pool, &pools_->inline_executor->sockets);
   untie_thread();
-  return std::make_unique<HostMailbox>(std::move(host), *lanes_->errands);
+  return std::make_unique<HostMailbox>(std::move(host), *pools_->inline_executor);
 }
 
 void untie_thread() {

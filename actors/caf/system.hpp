@@ -22,10 +22,10 @@ class System final : public Executor {
   caf::actor_system& messaging();
 
  private:
-  std::unique_ptr<Mailbox> host(std::unique_ptr<Actor> actor, Lane lane) override;
+  std::unique_ptr<Mailbox> host(std::unique_ptr<Actor> actor, ThreadPool pool) override;
 
-  struct Lanes;
-  std::unique_ptr<Lanes> lanes_;
+  struct ThreadPools;
+  std::unique_ptr<ThreadPools> pools_;
 };
 
 /// Making an actor system or an actor ties the calling thread to that system's logger, and the

@@ -13,7 +13,7 @@ std::string Site::address() const {
 }
 
 std::vector<std::string> Site::drivers() const {
-  return state_->party->drivers();
+  return state_->router->drivers();
 }
 
 std::uint64_t Site::samples() const {
@@ -22,19 +22,19 @@ std::uint64_t Site::samples() const {
 
 void Site::replace(const std::string& dataset, const PublishedDataset::Rows& rows,
                    const std::vector<std::string>& ids) const {
-  state_->stock->replace(dataset, rows, ids);
+  state_->shared_catalog->replace(dataset, rows, ids);
 }
 
 std::vector<ApprovalRequest> Site::pending() const {
-  return Approvals(state_->stock->shelf()->state_dir()).pending();
+  return Approvals(state_->shared_catalog->catalog()->state_dir()).pending();
 }
 
 void Site::approve(const std::string& id) const {
-  Approvals(state_->stock->shelf()->state_dir()).approve(id);
+  Approvals(state_->shared_catalog->catalog()->state_dir()).approve(id);
 }
 
 void Site::reject(const std::string& id) const {
-  Approvals(state_->stock->shelf()->state_dir()).reject(id);
+  Approvals(state_->shared_catalog->catalog()->state_dir()).reject(id);
 }
 
 Cluster::Cluster(const ClusterOptions& options)
@@ -75,12 +75,12 @@ Site Cluster::site(const Node& node) const {
 }
 
 std::vector<Node> Cluster::nodes() const {
-  return runtime_->roster().living();
+  return runtime_->node_registry().living();
 }
 
 bool Cluster::wait_for(std::size_t count, std::chrono::milliseconds timeout) const {
   timeout = std::clamp<actors::Duration>(timeout, {}, actors::for_ever);
-  return runtime_->roster().wait_for(count, runtime_->now() + timeout);
+  return runtime_->node_registry().wait_for(count, runtime_->now() + timeout);
 }
 
 std::vector<Found> Cluster::find(const std::vector<std::string>& words) const {

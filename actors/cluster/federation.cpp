@@ -28,14 +28,14 @@ struct Federation::State {
     return *state;
   }
 
-  actors::Peers living() const { return actors::peers_of(job.runtime().roster().living()); }
+  actors::Peers living() const { return actors::peers_of(job.runtime().node_registry().living()); }
   actors::Rounds::Post poster() const {
     return [this](actors::Packet request) { job.post(std::move(request)); };
   }
 
   std::shared_ptr<actors::Rounds> rounds;
   std::future<void> opening;
-  actors::Job job;
+  actors::SchedulerHandle job;
 };
 
 std::string_view to_string(RoundResult::Dropout::Cause cause) {

@@ -11,6 +11,7 @@
 #include "runtime/plan/plan_data.hpp"
 #include "runtime/tensor/access.hpp"
 #include "runtime/tensor/recorder.hpp"
+#include "runtime/tensor/source_frame.hpp"
 #include "runtime/train/served_trainer.hpp"
 
 namespace weft {
@@ -135,7 +136,7 @@ RemoteModule::RemoteModule(const Node& node, const std::string& name) {
 
 RemoteModule::RemoteModule(const Node& node, const Plan& plan) {
   const detail::Untracked untracked;
-  auto trial = detail::PrivateModel::borrowing(plan, cpu());
+  auto trial = detail::ServedTrainer::borrowing(plan, cpu());
   model_ = std::make_shared<const Model>(
       Model{node, "the plan", actors::brought_plan, plan.inputs(), plan.outputs()[0],
             trial.trains(), trial.passes_gradient(), plan, driver_of(node).bring(node, plan)});

@@ -36,11 +36,11 @@ auto make_report(const SiteConfig& config, const SiteState& site, const Security
       .name = config.name, .address = site.address, .device = to_string(config.device)};
   std::map<std::string, std::vector<std::string>> datasets;
   for (const auto& [name, dataset] : config.datasets) datasets[name] = dataset.allow;
-  return [self, datasets, party = site.party, security, started](
+  return [self, datasets, router = site.router, security, started](
              const Identity& who, const std::shared_ptr<Connection>& observer) {
     Status status{.name = self.name,
                   .sites = {self},
-                  .drivers = party->drivers(),
+                  .drivers = router->drivers(),
                   .certificate_expiry = security.certificate_expiry()};
     status.sites[0].seconds = seconds(std::chrono::steady_clock::now() - started);
     for (const auto& [name, allow] : datasets) {
@@ -120,10 +120,10 @@ Runtime::Runtime(const ClusterOptions& options)
   watch_certificate(*home_);
 }
 
-std::shared_ptr<const Station> Runtime::make_home() {
+std::shared_ptr<const Endpoint> Runtime::make_home() {
   const Security security(options_.tls, options_.insecure);
   const auto lose = [this](Peer peer, const Identity& node, const std::string& reason) {
-    roster_.lose(node.name, peer, reason, now());
+    node_registry_.lose(node.name, peer, reason, now());
   };
   const auto report = [this, security](const Identity& /*who*/,
                                        std::shared_ptr<Connection> observer) {
@@ -131,8 +131,9 @@ std::shared_ptr<const Station> Runtime::make_home() {
     Status own{.name = home()->identity().name,
                .certificate_expiry = security.certificate_expiry()};
     start(home(), id,
-          std::make_unique<Reporter>(id, std::move(own), roster_, board_, std::move(observer)),
-          Lane::messaging);
+          std::make_unique<StatusReporter>(id, std::move(own), node_registry_, job_registry_,
+                                           std::move(observer)),
+          ThreadPool::messaging);
     home()->post(id, pack(id, Nudge{}));
   };
   const auto joined = [this](const Handshake& node) {
@@ -140,8 +141,8 @@ std::shared_ptr<const Station> Runtime::make_home() {
     enrol({node.peer, node.identity.name, node.dialled ? node.address : ""}, node, {});
   };
   const Identity identity = security.identify(options_.name, Role::driver, "home");
-  return std::make_shared<Station>(
-      Station{std::make_shared<Party>(identity, lose), security, report, joined});
+  return std::make_shared<Endpoint>(
+      Endpoint{std::make_shared<Router>(identity, lose), security, report, joined});
 }
 
 std::pair<SiteState, Peer> Runtime::start_node(SiteConfig config, bool driven) {
@@ -161,18 +162,19 @@ std::pair<SiteState, Peer> Runtime::start_node(SiteConfig config, bool driven) {
     throw Error(fmt::format("there is already a node named \"{}\"", config.name));
   }
   const auto counters = std::make_shared<NodeCounters>();
-  const auto [node, stock] = assemble_node(config, counters, *this, security.credentials());
+  const auto [node, shared_catalog] =
+      assemble_node(config, counters, *this, security.credentials());
   try {
     make_state_private(config);
-    SiteState site{listener ? listener->local_address() : "", counters, node, stock};
-    const auto station = std::make_shared<Station>(Station{
+    SiteState site{listener ? listener->local_address() : "", counters, node, shared_catalog};
+    const auto endpoint = std::make_shared<Endpoint>(Endpoint{
         node, security, make_report(config, site, security, now()), {}, link_quota(config.limits)});
-    watch_certificate(*station);
-    const Peer peer = driven ? Party::join(home(), node) : itself;
-    nodes_.emplace(config.name, Hosted{station, std::move(peers), has_only_local_drivers(config)});
-    if (listener) network_->accept(station, std::move(*listener));
+    watch_certificate(*endpoint);
+    const Peer peer = driven ? Router::join(home(), node) : itself;
+    nodes_.emplace(config.name, Hosted{endpoint, std::move(peers), has_only_local_drivers(config)});
+    if (listener) network_->accept(endpoint, std::move(*listener));
     if (joining) {
-      joining->station = station;
+      joining->endpoint = endpoint;
       dialler_->keep(std::move(*joining));
     }
     return {std::move(site), peer};
@@ -184,7 +186,7 @@ std::pair<SiteState, Peer> Runtime::start_node(SiteConfig config, bool driven) {
 
 Node Runtime::spawn(const SiteConfig& config) {
   const auto [site, peer] = start_node(config, true);
-  return enrol({peer, site.party->identity().name, site.address, true}, {}, site);
+  return enrol({peer, site.router->identity().name, site.address, true}, {}, site);
 }
 
 SiteState Runtime::serve(const SiteConfig& config) {
@@ -204,7 +206,7 @@ Node Runtime::connect(const std::string& address) {
   auto future = promise->get_future();
   call.done = [this, promise](const Handshake& result) {
     if (result.peer == itself) return promise->set_value({{}, result.failure});
-    promise->set_value({roster_.latest(result.identity.name), destroyed});
+    promise->set_value({node_registry_.latest(result.identity.name), destroyed});
   };
   {
     const auto lock = lock_running();
@@ -217,8 +219,8 @@ Node Runtime::connect(const std::string& address) {
 
 void Runtime::invite(const std::string& address) {
   LinkRequest call{home_, home_->security.parse("connect to", address)};
-  const auto is_linked = [this, earlier = roster_.living_at(call.address.where())] {
-    return earlier && roster_.is_living(earlier->first, earlier->second);
+  const auto is_linked = [this, earlier = node_registry_.living_at(call.address.where())] {
+    return earlier && node_registry_.is_living(earlier->first, earlier->second);
   };
   const auto lock = lock_running();
   dialler_->keep(std::move(call), is_linked);
@@ -237,39 +239,40 @@ Node Runtime::enrol(Contact contact, const Handshake& link, std::optional<SiteSt
   const Peer peer = contact.peer;
   Node node(std::make_shared<NodeState>(shared_from_this(), std::move(contact), std::move(local)));
   // So a site costs no more memory however often it returns.
-  for (const Peer old :
-       roster_.add({node, peer, link.address, now(), {}, link.identity.certificate_expiry})) {
+  for (const Peer old : node_registry_.add(
+           {node, peer, link.address, now(), {}, link.identity.certificate_expiry})) {
     home()->forget(old);
     driver_.dispatcher().forget(old);
   }
   return node;
 }
 
-void Runtime::watch_certificate(const Station& station) {
-  const auto& credentials = station.security.credentials();
+void Runtime::watch_certificate(const Endpoint& endpoint) {
+  const auto& credentials = endpoint.security.credentials();
   if (!credentials) return;
-  const ActorId id = station.party->new_actor();
-  start(station.party, id, std::make_unique<CertificateWatch>(credentials), Lane::messaging);
-  station.party->post(id, pack(id, Nudge{}));
+  const ActorId id = endpoint.router->new_actor();
+  start(endpoint.router, id, std::make_unique<CertificateWatch>(credentials),
+        ThreadPool::messaging);
+  endpoint.router->post(id, pack(id, Nudge{}));
 }
 
 std::vector<Node> Runtime::driven() {
   const auto lock = lock_running();
-  return roster_.all();
+  return node_registry_.all();
 }
 
-void Runtime::start(const std::shared_ptr<Party>& party, ActorId id,
-                    std::unique_ptr<Protocol> protocol, Lane lane) {
+void Runtime::start(const std::shared_ptr<Router>& router, ActorId id,
+                    std::unique_ptr<Protocol> protocol, ThreadPool pool) {
   const auto lock = lock_running();
-  system_->spawn(party, id, std::move(protocol), lane);
+  system_->spawn(router, id, std::move(protocol), pool);
 }
 
-void Runtime::link(const std::shared_ptr<Party>& node, const std::string& name,
+void Runtime::link(const std::shared_ptr<Router>& node, const std::string& name,
                    const std::string& address, std::function<void(std::string)> done) {
   const auto lock = lock_running();
   if (!address.empty()) {
     const Hosted& self = nodes_.at(node->identity().name);
-    LinkRequest call{self.station, Address::parse("dial", address)};
+    LinkRequest call{self.endpoint, Address::parse("dial", address)};
     const bool is_local = self.is_local && call.address.is_loopback();
     if (!is_local && !self.peers.contains(call.address.where())) {
       fail_to("dial", address, "it is not among the peers that its owner lists");
@@ -279,10 +282,10 @@ void Runtime::link(const std::shared_ptr<Party>& node, const std::string& name,
     return dialler_->once(std::move(call));
   }
   const auto other = nodes_.find(name);
-  if (other == nodes_.end() || other->second.station->party == node) {
+  if (other == nodes_.end() || other->second.endpoint->router == node) {
     throw Error(fmt::format("its process has no other node named \"{}\"", name));
   }
-  Party::join(node, other->second.station->party);
+  Router::join(node, other->second.endpoint->router);
   done({});
 }
 
@@ -301,9 +304,9 @@ void Runtime::stop() {
   lock.unlock();
 
   dialler.reset();
-  roster_.close();
+  node_registry_.close();
   home()->close(destroyed, "its run has ended");
-  for (const auto& [name, node] : nodes) node.station->party->close("the node was stopped");
+  for (const auto& [name, node] : nodes) node.endpoint->router->close("the node was stopped");
   network.reset();
   system.reset();
 }

@@ -18,7 +18,7 @@
 
 namespace weft::actors {
 
-class Stock;
+class SharedCatalog;
 
 /// With its limits made safe to use. Throws for one that makes no sense.
 ClusterOptions checked(ClusterOptions options);
@@ -28,22 +28,22 @@ class SiteState {
  public:
   std::string address;  ///< Empty if it does not listen.
   std::shared_ptr<NodeCounters> counters;
-  std::shared_ptr<Party> party;
-  std::shared_ptr<Stock> stock;
+  std::shared_ptr<Router> router;
+  std::shared_ptr<SharedCatalog> shared_catalog;
 };
 
 /// What a Cluster is: the driver, the nodes of this process, and what runs them. Handles keep this
 /// object, but after stop() all that it starts throws. Thread-safe.
-class Runtime final : public Surroundings, public std::enable_shared_from_this<Runtime> {
+class Runtime final : public Environment, public std::enable_shared_from_this<Runtime> {
  public:
   explicit Runtime(const ClusterOptions& options);
 
   const ClusterOptions& options() const { return options_; }
   /// The calling program, as its nodes know it.
-  const std::shared_ptr<Party>& home() const { return home_->party; }
+  const std::shared_ptr<Router>& home() const { return home_->router; }
   Driver& driver() { return driver_; }
-  Board& board() { return board_; }
-  const NodeRoster& roster() const { return roster_; }
+  JobRegistry& job_registry() { return job_registry_; }
+  const NodeRegistry& node_registry() const { return node_registry_; }
   Traffic traffic() const { return {bytes_->sent, bytes_->received}; }
 
   // As in Cluster.
@@ -58,10 +58,10 @@ class Runtime final : public Surroundings, public std::enable_shared_from_this<R
   std::vector<Node> driven();
 
   Time now() const override { return std::chrono::steady_clock::now(); }
-  void start(const std::shared_ptr<Party>& party, ActorId id, std::unique_ptr<Protocol> protocol,
-             Lane lane) override;
-  void link(const std::shared_ptr<Party>& node, const std::string& name, const std::string& address,
-            std::function<void(std::string)> done) override;
+  void start(const std::shared_ptr<Router>& router, ActorId id, std::unique_ptr<Protocol> protocol,
+             ThreadPool pool) override;
+  void link(const std::shared_ptr<Router>& node, const std::string& name,
+            const std::string& address, std::function<void(std::string)> done) override;
   void wait(std::unique_lock<std::mutex>& lock, std::condition_variable& changed,
             Time deadline) override;
 
@@ -71,7 +71,7 @@ class Runtime final : public Surroundings, public std::enable_shared_from_this<R
  private:
   /// A node of this process.
   struct Hosted {
-    std::shared_ptr<const Station> station;
+    std::shared_ptr<const Endpoint> endpoint;
     std::set<std::string> peers;  ///< What it may dial for a driver.
     bool is_local = false;        ///< Whether it may also dial any port on loopback.
   };
@@ -83,14 +83,14 @@ class Runtime final : public Surroundings, public std::enable_shared_from_this<R
   /// Makes the one handle to a node that the driver has reached.
   Node enrol(Contact contact, const Handshake& link, std::optional<SiteState> local);
   /// Has the party look at its certificate from time to time, if it has one.
-  void watch_certificate(const Station& station);
-  std::shared_ptr<const Station> make_home();
+  void watch_certificate(const Endpoint& endpoint);
+  std::shared_ptr<const Endpoint> make_home();
 
   const ClusterOptions options_;
   const std::shared_ptr<ByteCounters> bytes_;
-  Board board_;
-  NodeRoster roster_;  ///< Its nodes hold this object, until stop() lets them go.
-  const std::shared_ptr<const Station> home_;
+  JobRegistry job_registry_;
+  NodeRegistry node_registry_;  ///< Its nodes hold this object, until stop() lets them go.
+  const std::shared_ptr<const Endpoint> home_;
 
   std::recursive_mutex mutex_;  ///< Starting a node starts its actors.
   std::unique_ptr<System> system_;

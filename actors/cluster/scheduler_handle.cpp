@@ -24,16 +24,16 @@ ApprovalWait approval_wait(const std::vector<Node>& sites, const FederationOptio
   if (sites.empty()) throw Error("a federation needs at least one site");
   const auto bounded = [](Duration time) { return std::clamp<Duration>(time, {}, for_ever); };
   return {bounded(options.patience), bounded(options.quorum_patience.value_or(options.patience)),
-          sites.front().state()->runtime->board().pin()};
+          sites.front().state()->runtime->job_registry().pin()};
 }
 
-Job::Job(const std::vector<Node>& sites, const Message& opening, std::shared_ptr<Client> client,
-         ApprovalWait wait) {
+SchedulerHandle::SchedulerHandle(const std::vector<Node>& sites, const Message& opening,
+                                 std::shared_ptr<SchedulerClient> client, ApprovalWait wait) {
   const Peers peers = peers_of(sites);
   runtime_ = sites.front().state()->runtime;
   conversation_ = runtime_->home()->new_actor();
-  wait.find_peer = [&roster = runtime_->roster()](const std::string& site) {
-    const std::optional<Node> node = roster.latest(site);
+  wait.find_peer = [&node_registry = runtime_->node_registry()](const std::string& site) {
+    const std::optional<Node> node = node_registry.latest(site);
     return node ? node->state()->contact().peer : itself;
   };
   Packet packet = pack(conversation_, opening);
@@ -41,7 +41,7 @@ Job::Job(const std::vector<Node>& sites, const Message& opening, std::shared_ptr
       runtime_->home(), conversation_,
       std::make_unique<Scheduler>(conversation_, peers, runtime_->options().request_timeout,
                                   std::move(client), std::move(wait)),
-      Lane::messaging);
+      ThreadPool::messaging);
   post(std::move(packet));
 }
 

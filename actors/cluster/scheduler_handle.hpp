@@ -16,11 +16,11 @@ ApprovalWait approval_wait(const std::vector<Node>& sites, const FederationOptio
 
 /// The program's end of a scheduler. The scheduler tells its client when it ends, also if that is
 /// before it could read a request.
-class Job {
+class SchedulerHandle {
  public:
   /// Starts a scheduler, and has it send the sites an Install or a Survey.
-  Job(const std::vector<Node>& sites, const Message& opening, std::shared_ptr<Client> client,
-      ApprovalWait wait = {});
+  SchedulerHandle(const std::vector<Node>& sites, const Message& opening,
+                  std::shared_ptr<SchedulerClient> client, ApprovalWait wait = {});
 
   Runtime& runtime() const { return *runtime_; }
   /// Hands the scheduler a Run.

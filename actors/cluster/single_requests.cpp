@@ -14,11 +14,11 @@
 namespace weft {
 namespace {
 
-using actors::Job;
 using actors::Outcome;
+using actors::SchedulerHandle;
 
 /// One round of one site, whose update is handed over as it is.
-class SingleRound final : public actors::Client {
+class SingleRound final : public actors::SchedulerClient {
  public:
   explicit SingleRound(Plan model) : model_(std::move(model)) {}
 
@@ -46,7 +46,7 @@ class SingleRound final : public actors::Client {
 };
 
 /// The sites' summaries of their raw data.
-class Surveying final : public actors::Client {
+class Surveying final : public actors::SchedulerClient {
  public:
   using Summaries = std::map<std::string, data::Summary>;
 
@@ -96,7 +96,7 @@ Preparation run_survey(const std::vector<Node>& sites, const actors::Survey& req
   const std::int64_t needed = std::max<std::int64_t>(1, quorum.value_or(std::ssize(sites)));
   const auto client = std::make_shared<Surveying>(std::ssize(sites) - needed);
   auto answers = client->future();
-  const Job job(sites, request, client, wait);
+  const SchedulerHandle job(sites, request, client, wait);
   const Surveying::Summaries summaries = answers.get();
   job.end("the survey is done");
   for (const Node& site : sites) {
@@ -117,7 +117,7 @@ std::future<Update> Node::train(const TrainingConfig& config, const Weights& wei
       actors::pack(0, actors::Run{1, round, detail::trained_values(own.model)});
   const auto client = std::make_shared<SingleRound>(own.model);
   auto future = client->future();
-  Job({*this}, actors::Install{own}, client).post(std::move(request));
+  SchedulerHandle({*this}, actors::Install{own}, client).post(std::move(request));
   return future;
 }
 

@@ -25,7 +25,7 @@ void Membership::refresh(const Peers& living) {
   for (const auto& [name, peer] : living) {
     const auto found = members_.find(name);
     if (!open_ && (found == members_.end() || found->second.peer == itself)) continue;
-    Member& member = members_[name];
+    KnownSite& member = members_[name];
     member.peer = peer;
     member.living = true;
   }
@@ -43,17 +43,17 @@ Dropouts Membership::absent() const {
   return dropped;
 }
 
-Lineup Membership::lineup(std::int64_t count, std::uint64_t key) const {
-  Lineup lineup;
+Cohort Membership::cohort(std::int64_t count, std::uint64_t key) const {
+  Cohort cohort;
   const auto call = [&](const std::string& name) {
-    const Member& member = members_.at(name);
+    const KnownSite& member = members_.at(name);
     const auto basis_in = [&](const Bases& pin) { return pin.contains(name) ? pin.at(name) : 0; };
-    detail::Lineage lineage{.basis = member.basis};
+    detail::StateVersion state_version{.basis = member.basis};
     if (!pins_.empty()) {
-      lineage.keep_from = basis_in(pins_.begin()->second);
-      lineage.keep_until = basis_in(pins_.rbegin()->second);
+      state_version.keep_from = basis_in(pins_.begin()->second);
+      state_version.keep_until = basis_in(pins_.rbegin()->second);
     }
-    lineup.sites[name] = {member.peer, lineage};
+    cohort.sites[name] = {member.peer, state_version};
   };
   std::vector<std::pair<std::uint64_t, std::string>> lots;
   for (const auto& [name, member] : members_) {
@@ -63,7 +63,7 @@ Lineup Membership::lineup(std::int64_t count, std::uint64_t key) const {
   std::ranges::sort(lots);
   lots.resize(std::min(lots.size(), static_cast<std::size_t>(count)));
   for (const auto& [lot, name] : lots) call(name);
-  return lineup;
+  return cohort;
 }
 
 void Membership::counted(const std::string& site, std::int64_t round) {

@@ -14,7 +14,7 @@ using Peers = std::map<std::string, Peer>;
 /// which of its own states each must go on from and keep.
 class Membership {
  public:
-  /// By site, Lineage::basis.
+  /// By site, StateVersion::basis.
   using Bases = std::map<std::string, std::int64_t>;
 
   /// If it is `open`, any site may come later. Otherwise only these may return.
@@ -30,7 +30,7 @@ class Membership {
 
   /// `count` of the living sites, chosen by `key` and their names. The lost ones are in it too, so
   /// that the round names them.
-  Lineup lineup(std::int64_t count, std::uint64_t key) const;
+  Cohort cohort(std::int64_t count, std::uint64_t key) const;
   /// An update that the site started on in `round` has become part of the model.
   void counted(const std::string& site, std::int64_t round);
 
@@ -42,14 +42,14 @@ class Membership {
   void confirm(std::int64_t round);
 
  private:
-  struct Member {
+  struct KnownSite {
     Peer peer = itself;  ///< Until it first connects.
     bool living = false;
     std::int64_t basis = 0;
   };
 
   bool open_;
-  std::map<std::string, Member> members_;
+  std::map<std::string, KnownSite> members_;
   std::map<std::int64_t, Bases> pins_;
 };
 

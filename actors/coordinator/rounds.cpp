@@ -50,7 +50,7 @@ RoundResult::Work work_of(const Activity& activity, Time start) {
 }  // namespace
 
 Rounds::Rounds(Install& install, const FederationOptions& options, Membership members,
-               std::shared_ptr<Board::Notice> notice)
+               std::shared_ptr<JobRegistry::SharedStatus> notice)
     : seed_(options.seed),
       fraction_(options.fraction),
       deadline_(options.deadline
@@ -61,7 +61,7 @@ Rounds::Rounds(Install& install, const FederationOptions& options, Membership me
                         options.secure_aggregation ? options.secure_aggregation->threshold : 0})),
       start_quorum_(std::max(quorum_, options.start_quorum)),
       buffer_(std::max<std::int64_t>(0, strategy_->needs().buffer)),
-      notice_(std::move(notice)),
+      status_(std::move(notice)),
       method_(install.method),
       job_(new_job_id()),
       identity_(install, options, strategy_->name()),
@@ -94,7 +94,7 @@ Rounds::Rounds(Install& install, const FederationOptions& options, Membership me
   install.method.job = job_;
   if (!options.resume) install.method.rounds_ahead = std::max<std::int64_t>(options.rounds, 0);
   record_job(install.config.gradient_report(), rounds_);
-  notice_->post([&](JobStatus& status) {
+  status_->post([&](JobStatus& status) {
     status = {.dataset = install.config.dataset, .round = rounds_, .rounds = options.rounds};
   });
 }
@@ -119,31 +119,32 @@ std::future<RoundResult> Rounds::start_round(const Peers& living, const Post& po
   if (method_.private_rounds > 0 && round > method_.private_rounds) {
     throw Error(fmt::format("the target epsilon was for {} rounds, which are done", rounds_));
   }
-  Tally tally{.result = {.round = round}, .living = members_.living()};
+  RoundState round_state{.result = {.round = round}, .living = members_.living()};
   // The scheduler numbers the runs itself.
   Packet request = pack(0, Run{1, {seed_, round}, aggregation_.begin(round, members_.known())});
 
   // Without a quorum no site need work. A round that is tried again draws other sites.
   std::int64_t called =
-      tally.living < quorum_
+      round_state.living < quorum_
           ? 0
-          : std::max({detail::share_of(fraction_, tally.living), quorum_, buffer_});
+          : std::max({detail::share_of(fraction_, round_state.living), quorum_, buffer_});
   if (method_.secure_aggregation) called = std::min(called, most_summed);
-  lineup_ = members_.lineup(
+  cohort_ = members_.cohort(
       called, kernels::random_bits(seed_, failures_, static_cast<std::uint64_t>(round)));
-  lineup_->deadline = deadline_;
-  for (auto& [name, site] : lineup_->sites) site.lineage.controls_after = controls_after_;
-  lineup_->buffer = static_cast<std::size_t>(buffer_);
+  cohort_->deadline = deadline_;
+  for (auto& [name, site] : cohort_->sites) site.state_version.controls_after = controls_after_;
+  cohort_->buffer = static_cast<std::size_t>(buffer_);
   if (method_.secure_aggregation) {
-    const auto names = std::views::keys(lineup_->sites);
-    tally.sum.emplace(detail::SumTerms{detail::word_count(aggregation_.shared()),
-                                       static_cast<std::size_t>(std::max(quorum_, called / 2 + 1))},
-                      std::vector(names.begin(), names.end()));
+    const auto names = std::views::keys(cohort_->sites);
+    round_state.sum.emplace(
+        detail::SumTerms{detail::word_count(aggregation_.shared()),
+                         static_cast<std::size_t>(std::max(quorum_, called / 2 + 1))},
+        std::vector(names.begin(), names.end()));
   }
 
   advanced(0);
-  notice_->post([&](JobStatus& status) { status.round = round; });
-  auto future = tally_.emplace(std::move(tally)).promise.get_future();
+  status_->post([&](JobStatus& status) { status.round = round; });
+  auto future = round_.emplace(std::move(round_state)).promise.get_future();
   phase_ = Phase::running;
   lock.unlock();
   post(std::move(request));
@@ -157,9 +158,9 @@ std::future<SiteEvaluations> Rounds::start_evaluation(Task task, const Peers& li
   members_.refresh(living);
   Packet request =
       pack(0, Run{1, {seed_, rounds_}, detail::trained_values(aggregation_.model()), task});
-  lineup_ = members_.lineup(members_.living(), 0);
-  lineup_->deadline = deadline_;
-  auto future = trial_.emplace().promise.get_future();
+  cohort_ = members_.cohort(members_.living(), 0);
+  cohort_->deadline = deadline_;
+  auto future = evaluation_.emplace().promise.get_future();
   phase_ = Phase::running;
   lock.unlock();
   post(std::move(request));
@@ -178,7 +179,7 @@ Plan Rounds::model() const {
 
 Checkpoint Rounds::checkpoint() {
   const std::lock_guard lock(mutex_);
-  if (tally_) throw Error(fmt::format("round {} is still running", rounds_ + 1));
+  if (round_) throw Error(fmt::format("round {} is still running", rounds_ + 1));
   members_.pin(rounds_);
   Weights state = aggregation_.state();
   if (controls_after_ > 0) state[controls_after_entry] = tensor(std::vector{controls_after_});
@@ -208,67 +209,68 @@ void Rounds::installed() {
   opening_.set_value();
 }
 
-std::optional<Lineup> Rounds::lineup() {
+std::optional<Cohort> Rounds::cohort() {
   const std::lock_guard lock(mutex_);
-  return std::exchange(lineup_, {});
+  return std::exchange(cohort_, {});
 }
 
 void Rounds::advanced(double fraction) {
   progress_ = fraction;
   series(monitoring::Metric::round_progress).set(fraction);
-  notice_->post([&](JobStatus& status) { status.progress = fraction; });
+  status_->post([&](JobStatus& status) { status.progress = fraction; });
 }
 
 void Rounds::take(const std::string& site, const Outcome& update, std::int64_t round) {
   const std::lock_guard lock(mutex_);
   identity_.note_data(site, update.data_digest);
-  if (trial_) {
+  if (evaluation_) {
     if (!update.evaluation || update.evaluation->rows == 0) throw Error("it evaluated no row");
-    trial_->result.sites[site] = *update.evaluation;
+    evaluation_->result.sites[site] = *update.evaluation;
     return;
   }
-  Tally& tally = tally_.value();
+  RoundState& round_state = round_.value();
   if (method_.privacy && update.rows > 0) identity_.check_rows(site, update.rows);
-  tally.epsilon = std::max(tally.epsilon, update.epsilon.value_or(0));
-  if (tally.sum) return tally.sum->take(site, update.parcels, detail::words_of(update.weights));
+  round_state.epsilon = std::max(round_state.epsilon, update.epsilon.value_or(0));
+  if (round_state.sum)
+    return round_state.sum->take(site, update.parcels, detail::words_of(update.weights));
   if (update.rows == 0) throw Error("it has no rows");
   try {
     if (!std::isfinite(update.loss)) throw Error(fmt::format("the loss is {}", update.loss));
     aggregation_.add({.site = site,
                       .rows = update.rows,
-                      .staleness = tally.result.round - round,
+                      .staleness = round_state.result.round - round,
                       .rate_sum = update.rate_sum},
                      update.weights);
   } catch (const Error& error) {
     throw Error(fmt::format("its update is unfit: {}", error.what()));
   }
-  tally.bases[site] = round;
-  if (update.lost_controls && method_.controls) tally.lost_controls = site;
-  tally.result.samples += update.samples;
-  tally.loss_sum += update.loss * update.loss_weight;
-  tally.loss_weight += update.loss_weight;
+  round_state.bases[site] = round;
+  if (update.lost_controls && method_.controls) round_state.lost_controls = site;
+  round_state.result.samples += update.samples;
+  round_state.loss_sum += update.loss * update.loss_weight;
+  round_state.loss_weight += update.loss_weight;
 }
 
 void Rounds::settled(const std::string& site, const Activity& activity) {
   const std::lock_guard lock(mutex_);
-  if (tally_) tally_->result.work[site] = work_of(activity, tally_->started);
+  if (round_) round_->result.work[site] = work_of(activity, round_->started);
 }
 
 Fetch Rounds::request(const std::string& site) {
   const std::lock_guard lock(mutex_);
-  if (!tally_ || !tally_->sum) return {};
-  const detail::SumServer& sum = *tally_->sum;
+  if (!round_ || !round_->sum) return {};
+  const detail::SumServer& sum = *round_->sum;
   return {0, sum.phase(), static_cast<std::uint32_t>(sum.terms().threshold), sum.request(site)};
 }
 
-Recall Rounds::recall() {
+Refetch Rounds::refetch() {
   const std::lock_guard lock(mutex_);
-  if (!tally_ || !tally_->sum) return {};
-  detail::SumServer& sum = *tally_->sum;
+  if (!round_ || !round_->sum) return {};
+  detail::SumServer& sum = *round_->sum;
   try {
     sum.advance();
   } catch (const Error& error) {
-    tally_->sum_failure = error.what();
+    round_->sum_failure = error.what();
     return {};
   }
   if (sum.phase() == detail::SumPhase::done) return {};
@@ -279,32 +281,32 @@ Recall Rounds::recall() {
 bool Rounds::finish(Dropouts dropped) {
   const std::lock_guard lock(mutex_);
   phase_ = Phase::idle;  // A cancel is too late for this round, and not meant for the next.
-  if (trial_) {
-    Trial trial = *std::exchange(trial_, {});
-    trial.result.all = detail::combine(trial.result.sites);
-    trial.result.dropped = std::move(dropped);
-    trial.promise.set_value(std::move(trial.result));
+  if (evaluation_) {
+    EvaluationState evaluation = *std::exchange(evaluation_, {});
+    evaluation.result.all = detail::combine(evaluation.result.sites);
+    evaluation.result.dropped = std::move(dropped);
+    evaluation.promise.set_value(std::move(evaluation.result));
     return true;
   }
 
-  Tally tally = std::exchange(tally_, {}).value();
-  RoundResult& result = tally.result;
+  RoundState round_state = std::exchange(round_, {}).value();
+  RoundResult& result = round_state.result;
   result.dropped = std::move(dropped);
   std::ranges::move(members_.absent(), std::back_inserter(result.dropped));
   advanced(1);
   try {
-    complete(tally);
+    complete(round_state);
   } catch (const std::exception& error) {
     aggregation_.abandon();
     ++failures_;
     record_failure(result);
     post_outcomes(result);
-    tally.promise.set_exception(std::make_exception_ptr(
+    round_state.promise.set_exception(std::make_exception_ptr(
         RoundError(fmt::format("round {} {}", result.round, error.what()), result.dropped)));
     return true;
   }
   post_outcomes(result);
-  tally.promise.set_value(std::move(result));
+  round_state.promise.set_value(std::move(result));
   return true;
 }
 
@@ -314,39 +316,42 @@ void Rounds::cancelled() {
   const auto error = [](const std::string& what) {
     return std::make_exception_ptr(RoundError(what + " was cancelled", {}));
   };
-  if (auto trial = std::exchange(trial_, {})) trial->promise.set_exception(error("the evaluation"));
-  if (auto tally = std::exchange(tally_, {})) {
+  if (auto evaluation = std::exchange(evaluation_, {}))
+    evaluation->promise.set_exception(error("the evaluation"));
+  if (auto round_state = std::exchange(round_, {})) {
     aggregation_.abandon();
-    tally->promise.set_exception(error(fmt::format("round {}", tally->result.round)));
+    round_state->promise.set_exception(error(fmt::format("round {}", round_state->result.round)));
   }
 }
 
-void Rounds::add_sum(Tally& tally) {
-  RoundResult& result = tally.result;
-  if (!tally.sum_failure.empty()) {
-    throw Error(fmt::format("gave no sum: {}{}{}", tally.sum_failure,
+void Rounds::add_sum(RoundState& round_state) {
+  RoundResult& result = round_state.result;
+  if (!round_state.sum_failure.empty()) {
+    throw Error(fmt::format("gave no sum: {}{}{}", round_state.sum_failure,
                             result.dropped.empty() ? "" : ": ", describe(result.dropped)));
   }
   try {
-    const detail::Summand mean = detail::from_words(tally.sum->sum(), aggregation_.shared(),
-                                                    method_.secure_aggregation->range);
+    const detail::SummedUpdate mean = detail::from_words(
+        round_state.sum->sum(), aggregation_.shared(), method_.secure_aggregation->range);
     aggregation_.add({.site = "the secure sum", .rows = mean.rows}, mean.weights);
     result.samples = mean.samples;
     result.clipped = mean.clipped;
-    tally.loss_weight = mean.loss_weight;
-    tally.loss_sum = mean.loss * tally.loss_weight;
+    round_state.loss_weight = mean.loss_weight;
+    round_state.loss_sum = mean.loss * round_state.loss_weight;
   } catch (const Error& error) {
     throw Error(fmt::format("gave no sum: {}", error.what()));
   }
-  for (const std::string& site : tally.sum->summed()) tally.bases[site] = result.round;
+  for (const std::string& site : round_state.sum->summed()) round_state.bases[site] = result.round;
   // One that dropped out after it sent its update is in the sum.
-  std::erase_if(result.dropped, [&](const auto& one) { return tally.bases.contains(one.site); });
+  std::erase_if(result.dropped,
+                [&](const auto& one) { return round_state.bases.contains(one.site); });
 }
 
-void Rounds::complete(Tally& tally) {
-  RoundResult& result = tally.result;
-  if (tally.sum && tally.living >= quorum_) add_sum(tally);
-  const std::int64_t count = tally.living < quorum_ ? tally.living : std::ssize(tally.bases);
+void Rounds::complete(RoundState& round_state) {
+  RoundResult& result = round_state.result;
+  if (round_state.sum && round_state.living >= quorum_) add_sum(round_state);
+  const std::int64_t count =
+      round_state.living < quorum_ ? round_state.living : std::ssize(round_state.bases);
   if (count == 0) throw Error("has no site left: " + describe(result.dropped));
   if (count < quorum_) {
     throw Error(
@@ -360,31 +365,31 @@ void Rounds::complete(Tally& tally) {
   }
   ++rounds_;
   failures_ = 0;
-  if (tally.lost_controls) {
+  if (round_state.lost_controls) {
     // The sum of the sites' variates still has the lost one, and would bias every later round.
     aggregation_.forget_state();
     controls_after_ = rounds_;
     detail::log(LogLevel::warning,
                 fmt::format("{} has lost its control variates, so all sites start theirs afresh",
-                            *tally.lost_controls));
+                            *round_state.lost_controls));
   }
-  for (const auto& [site, round] : tally.bases) {
+  for (const auto& [site, round] : round_state.bases) {
     members_.counted(site, round);
     result.sites.push_back(site);
     if (identity_.take_change(site)) result.changed_data.push_back(site);
   }
   result.weights = aggregation_.model().weights();
   if (method_.privacy) {
-    result.epsilon = epsilon_ = std::max(epsilon_, tally.epsilon);
-  } else if (tally.loss_weight > 0) {
-    result.train_loss = tally.loss_sum / tally.loss_weight;
+    result.epsilon = epsilon_ = std::max(epsilon_, round_state.epsilon);
+  } else if (round_state.loss_weight > 0) {
+    result.train_loss = round_state.loss_sum / round_state.loss_weight;
   }
-  result.seconds = seconds(Clock::now() - tally.started);
+  result.seconds = seconds(Clock::now() - round_state.started);
   record_round(result, change);
 }
 
 void Rounds::post_outcomes(const RoundResult& result) {
-  notice_->post([&](JobStatus& status) {
+  status_->post([&](JobStatus& status) {
     if (!result.sites.empty()) status.loss = result.train_loss;
     const std::string round = fmt::format("round {}", result.round);
     for (const std::string& site : result.sites) status.outcomes[site] = "took part in " + round;
@@ -400,19 +405,20 @@ void Rounds::ended(const std::string& reason) {
   phase_ = Phase::idle;
   running_.set(0);
   if (!installed_) break_promise(opening_, reason);
-  if (auto trial = std::exchange(trial_, {})) {
-    break_promise(trial->promise, "the evaluation was stopped: " + reason);
+  if (auto evaluation = std::exchange(evaluation_, {})) {
+    break_promise(evaluation->promise, "the evaluation was stopped: " + reason);
   }
-  if (auto tally = std::exchange(tally_, {})) {
+  if (auto round_state = std::exchange(round_, {})) {
     aggregation_.abandon();
-    break_promise(tally->promise, fmt::format("round {} was stopped: {}", rounds_ + 1, reason));
+    break_promise(round_state->promise,
+                  fmt::format("round {} was stopped: {}", rounds_ + 1, reason));
   }
 }
 
 void Rounds::require_idle() const {
   if (ended_) throw Error(*ended_);
-  if (trial_) throw Error("an evaluation is still running");
-  if (tally_) throw Error(fmt::format("round {} is still running", rounds_ + 1));
+  if (evaluation_) throw Error("an evaluation is still running");
+  if (round_) throw Error(fmt::format("round {} is still running", rounds_ + 1));
 }
 
 }  // namespace weft::actors

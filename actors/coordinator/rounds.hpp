@@ -18,7 +18,7 @@ namespace weft::actors {
 
 /// What a Federation is: the model, the members, and the round in progress. The calling program
 /// starts a round, and the scheduler fills it in. Thread-safe.
-class Rounds final : public Client {
+class Rounds final : public SchedulerClient {
  public:
   /// Hands a Run to the scheduler.
   using Post = std::function<void(Packet)>;
@@ -26,7 +26,7 @@ class Rounds final : public Client {
   /// `install` is the options' installation(). This gives it its job's id and, on a resume,
   /// the checkpoint's preparation and rule for the holdout.
   Rounds(Install& install, const FederationOptions& options, Membership members,
-         std::shared_ptr<Board::Notice> notice);
+         std::shared_ptr<JobRegistry::SharedStatus> notice);
 
   std::future<void> opening() { return opening_.get_future(); }
   std::future<RoundResult> start_round(const Peers& living, const Post& post);
@@ -40,14 +40,14 @@ class Rounds final : public Client {
 
   bool can_start_without(const Dropouts& dropped) override;
   void installed() override;
-  std::optional<Lineup> lineup() override;
+  std::optional<Cohort> cohort() override;
   void advanced(double fraction) override;
   void take(const std::string& site, const Outcome& update, std::int64_t round) override;
   void settled(const std::string& site, const Activity& activity) override;
   bool is_cancelled() const override { return phase_ == Phase::cancelled; }
   void cancelled() override;
   Fetch request(const std::string& site) override;
-  Recall recall() override;
+  Refetch refetch() override;
   bool finish(Dropouts dropped) override;
   void ended(const std::string& reason) override;
 
@@ -56,7 +56,7 @@ class Rounds final : public Client {
 
   enum class Phase : std::uint8_t { idle, running, cancelled };
 
-  struct Tally {
+  struct RoundState {
     RoundResult result;
     std::int64_t living = 0;
     Membership::Bases bases;  ///< Of the sites in the result.
@@ -70,7 +70,7 @@ class Rounds final : public Client {
     std::promise<RoundResult> promise;
   };
 
-  struct Trial {
+  struct EvaluationState {
     SiteEvaluations result;
     std::promise<SiteEvaluations> promise;
   };
@@ -79,9 +79,9 @@ class Rounds final : public Client {
   void require_idle() const;
   void resume(const Checkpoint& checkpoint);
   /// Throws if the round cannot count.
-  void complete(Tally& tally);
+  void complete(RoundState& round_state);
   /// Hands the strategy a finished secure sum, as one update.
-  void add_sum(Tally& tally);
+  void add_sum(RoundState& round_state);
   void post_outcomes(const RoundResult& result);
 
   const std::uint64_t seed_;
@@ -91,7 +91,7 @@ class Rounds final : public Client {
   const std::int64_t quorum_;
   const std::int64_t start_quorum_;
   const std::int64_t buffer_;
-  const std::shared_ptr<Board::Notice> notice_;
+  const std::shared_ptr<JobRegistry::SharedStatus> status_;
   const detail::Method method_;
   std::atomic<double> progress_ = 0;
   /// Not under the lock, so that cancel() does not wait for a strategy.
@@ -106,12 +106,12 @@ class Rounds final : public Client {
   std::int64_t rounds_ = 0;     ///< That have succeeded.
   std::uint64_t failures_ = 0;  ///< Since the last of those.
   double epsilon_ = 0;
-  std::int64_t controls_after_ = 0;  ///< As in Lineage.
+  std::int64_t controls_after_ = 0;  ///< As in StateVersion.
   std::promise<void> opening_;
   bool installed_ = false;
-  std::optional<Lineup> lineup_;
-  std::optional<Tally> tally_;
-  std::optional<Trial> trial_;
+  std::optional<Cohort> cohort_;
+  std::optional<RoundState> round_;
+  std::optional<EvaluationState> evaluation_;
   std::optional<std::string> ended_;
 };
 

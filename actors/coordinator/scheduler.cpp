@@ -25,7 +25,7 @@ std::string describe(const Dropouts& dropped) {
 }
 
 Scheduler::Scheduler(Conversation conversation, const std::map<std::string, Peer>& sites,
-                     Duration timeout, std::shared_ptr<Client> client, ApprovalWait wait)
+                     Duration timeout, std::shared_ptr<SchedulerClient> client, ApprovalWait wait)
     : conversation_(conversation),
       timeout_(timeout),
       client_(std::move(client)),
@@ -50,7 +50,7 @@ void Scheduler::receive(Envelope envelope, Outbox& out) {
 void Scheduler::tick(Outbox& out) {
   try {
     while (!deadlines_.empty() && deadlines_.begin()->first <= out.now()) {
-      Member& site = *deadlines_.begin()->second;
+      SiteRun& site = *deadlines_.begin()->second;
       fail(site, Cause::late,
            awaiting_.contains(site.name)
                ? unapproved(site).reason +
@@ -82,7 +82,7 @@ void Scheduler::from_within(Envelope& envelope, Outbox& out) {
   } else if (const auto* lost = envelope.as<PeerLost>()) {
     const auto found = index_.find(lost->peer);
     if (found == index_.end()) return;
-    Member& site = *found->second;
+    SiteRun& site = *found->second;
     site.lost = "it was lost: " + lost->reason;
     if (phase_ == Phase::opening && awaiting_.contains(site.name)) return;
     set_awaiting(site, "");
@@ -92,21 +92,22 @@ void Scheduler::from_within(Envelope& envelope, Outbox& out) {
   }
 }
 
-void Scheduler::from_site(Member& site, Envelope& envelope, Outbox& out) {
+void Scheduler::from_site(SiteRun& site, Envelope& envelope, Outbox& out) {
   // Anything else answers a request that has been given up.
   if (const auto* refusal = envelope.as<Refusal>()) {
     if (refusal->run != 0 && refusal->run != site.run) return;
-    if (site.standing == Standing::offered && refusal->run == 0) site.standing = Standing::stranger;
+    if (site.job_state == JobState::offered && refusal->run == 0)
+      site.job_state = JobState::not_sent;
     set_awaiting(site, "");
     fail(site, Cause::refused, detail::printable(refusal->reason), out);
   } else if (const auto* unreadable = envelope.as<Unreadable>()) {
     fail(site, Cause::unfit, "its answer is unreadable: " + detail::printable(unreadable->reason),
          out);
   } else if (const auto* awaiting = envelope.as<AwaitingApproval>()) {
-    if (site.standing == Standing::offered) await_approval(site, awaiting->request, out);
-  } else if (site.standing == Standing::offered && envelope.as<Installed>() != nullptr) {
+    if (site.job_state == JobState::offered) await_approval(site, awaiting->request, out);
+  } else if (site.job_state == JobState::offered && envelope.as<Installed>() != nullptr) {
     set_awaiting(site, "");
-    site.standing = Standing::installed;
+    site.job_state = JobState::installed;
     if (site.stage == Stage::installing) send_request(site, out);
   } else if (site.stage == Stage::installing) {
     if (const auto* answer = envelope.as<Surveyed>(); answer != nullptr && !site.request) {
@@ -150,45 +151,45 @@ void Scheduler::open(Message opening, Outbox& out) {
 }
 
 void Scheduler::begin(Run request, Outbox& out) {
-  std::optional<Lineup> lineup = client_->lineup();
-  if (!lineup) {
-    lineup.emplace();
-    for (const auto& [name, site] : sites_) lineup->sites[name] = {site.peer};
+  std::optional<Cohort> cohort = client_->cohort();
+  if (!cohort) {
+    cohort.emplace();
+    for (const auto& [name, site] : sites_) cohort->sites[name] = {site.peer};
   }
   phase_ = Phase::running;
-  buffer_ = lineup->buffer;
-  called_ = lineup->sites.size();
+  buffer_ = cohort->buffer;
+  called_ = cohort->sites.size();
   taken_ = 0;
   window_ = fetch_window;
   progress_ = 0;
   request.run = ++run_;
-  for (const auto& [name, entry] : lineup->sites) {
-    Member& site = enrol(name, entry.peer, out);
+  for (const auto& [name, entry] : cohort->sites) {
+    SiteRun& site = enrol(name, entry.peer, out);
     if (site.stage != Stage::idle) continue;
-    site.patience = lineup->deadline.value_or(timeout_);
+    site.patience = cohort->deadline.value_or(timeout_);
     site.run = request.run;
     site.round = request.round.number;
     site.request = request;
-    site.request->lineage = entry.lineage;
+    site.request->state_version = entry.state_version;
     call(site, out);
   }
 }
 
-Scheduler::Member& Scheduler::enrol(const std::string& name, Peer peer, Outbox& out) {
-  Member& site = sites_[name];
+Scheduler::SiteRun& Scheduler::enrol(const std::string& name, Peer peer, Outbox& out) {
+  SiteRun& site = sites_[name];
   if (site.peer == peer) return site;
   fail(site, Cause::lost, "it was lost, and has returned", out);
   index_.erase(site.peer);
   index_[peer] = &site;
   site.name = name;
   site.peer = peer;
-  site.standing = Standing::stranger;
+  site.job_state = JobState::not_sent;
   site.lost.reset();
   set_awaiting(site, "");
   return site;
 }
 
-void Scheduler::call(Member& site, Outbox& out) {
+void Scheduler::call(SiteRun& site, Outbox& out) {
   site.progress = 0;
   site.activity = {.called = out.now()};
   site.buffered = buffer_ > 0;
@@ -202,21 +203,21 @@ void Scheduler::call(Member& site, Outbox& out) {
     fail(site, Cause::lost, *site.lost, out);
   } else if (awaiting_.contains(site.name)) {
     fail(site, Cause::late, unapproved(site).reason, out);
-  } else if (site.standing == Standing::installed) {
+  } else if (site.job_state == JobState::installed) {
     send_request(site, out);
-  } else if (std::exchange(site.standing, Standing::offered) == Standing::stranger) {
+  } else if (std::exchange(site.job_state, JobState::offered) == JobState::not_sent) {
     out.send(site.peer, conversation_, opening_);
   }
 }
 
-void Scheduler::send_request(Member& site, Outbox& out) {
+void Scheduler::send_request(SiteRun& site, Outbox& out) {
   if (!site.request) return enter(site, Stage::idle);
   enter(site, Stage::training, site.deadline);
   site.activity.sent_bytes = bytes_of(site.request->weights);
   out.send(site.peer, conversation_, *std::exchange(site.request, {}));
 }
 
-void Scheduler::set_awaiting(Member& site, const std::string& request) {
+void Scheduler::set_awaiting(SiteRun& site, const std::string& request) {
   if (request.empty() && awaiting_.erase(site.name) == 0) return;
   if (!request.empty()) awaiting_[site.name] = request;
   if (!wait_.notice) return;
@@ -226,7 +227,7 @@ void Scheduler::set_awaiting(Member& site, const std::string& request) {
   });
 }
 
-void Scheduler::await_approval(Member& site, const std::string& request, Outbox& out) {
+void Scheduler::await_approval(SiteRun& site, const std::string& request, Outbox& out) {
   if (request.empty() && !awaiting_.contains(site.name)) return;
   set_awaiting(site, request);
   if (site.stage != Stage::installing) return;
@@ -244,9 +245,9 @@ void Scheduler::check_awaiting(Outbox& out) {
   next_check_ = out.now() + check_interval;
 
   Dropouts missing = dropped_;
-  std::vector<Member*> awaited;
+  std::vector<SiteRun*> awaited;
   bool others_are_done = true;
-  for (Member* site : turns_) {
+  for (SiteRun* site : turns_) {
     if (site->stage == Stage::failed) missing.push_back(site->failure);
     if (site->stage != Stage::installing) continue;
     if (awaiting_.contains(site->name)) {
@@ -256,15 +257,15 @@ void Scheduler::check_awaiting(Outbox& out) {
     }
   }
   const bool is_hopeless = !missing.empty() && !client_->can_start_without(missing);
-  for (const Member* site : awaited) missing.push_back(unapproved(*site));
+  for (const SiteRun* site : awaited) missing.push_back(unapproved(*site));
   if (is_hopeless || (others_are_done && out.now() >= opened_ + wait_.quorum_patience &&
                       client_->can_start_without(missing))) {
-    for (Member* site : awaited) fail(*site, Cause::late, unapproved(*site).reason, out);
+    for (SiteRun* site : awaited) fail(*site, Cause::late, unapproved(*site).reason, out);
     return;
   }
 
   std::string names;
-  for (Member* site : awaited) {
+  for (SiteRun* site : awaited) {
     names += fmt::format("{}{} (request {})", names.empty() ? "" : ", ", site->name,
                          awaiting_.at(site->name));
     const Peer peer = site->lost && wait_.find_peer ? wait_.find_peer(site->name) : itself;
@@ -282,7 +283,7 @@ void Scheduler::check_awaiting(Outbox& out) {
                   names));
 }
 
-RoundResult::Dropout Scheduler::unapproved(const Member& site) const {
+RoundResult::Dropout Scheduler::unapproved(const SiteRun& site) const {
   return {site.name,
           fmt::format("it waits for its owner's approval of request {}", awaiting_.at(site.name)),
           Cause::late};
@@ -305,12 +306,12 @@ void Scheduler::advance(Outbox& out) {
     }
     const bool more = !queue().empty() || (buffer_ > 0 && working_ > 0);
     if (more && !is_full()) break;
-    if (!recall(out)) conclude(out);
+    if (!refetch(out)) conclude(out);
   }
   if (phase_ != Phase::running) return;
 
   for (std::size_t i = 0; i < std::min(window_, queue().size()); ++i) {
-    Member& site = *queue()[i];
+    SiteRun& site = *queue()[i];
     if (site.stage != Stage::trained) continue;
     enter(site, Stage::fetching, out.now() + site.patience);
     site.activity.fetching = std::min(site.activity.fetching, out.now());
@@ -320,7 +321,7 @@ void Scheduler::advance(Outbox& out) {
   }
 }
 
-void Scheduler::settle(Member& site) {
+void Scheduler::settle(SiteRun& site) {
   if (site.stage == Stage::failed) {
     dropped_.push_back(std::move(site.failure));
   } else if (site.stage == Stage::fetched) {
@@ -337,11 +338,11 @@ void Scheduler::settle(Member& site) {
   enter(site, Stage::idle);
 }
 
-bool Scheduler::recall(Outbox& out) {
-  const auto [names, brief] = client_->recall();
+bool Scheduler::refetch(Outbox& out) {
+  const auto [names, brief] = client_->refetch();
   window_ = brief ? brief_window : fetch_window;
   for (const std::string& name : names) {
-    Member& site = *turns_.emplace_back(&sites_.at(name));
+    SiteRun& site = *turns_.emplace_back(&sites_.at(name));
     enter(site, Stage::trained);
     if (site.lost) fail(site, Cause::lost, *site.lost, out);
   }
@@ -366,7 +367,7 @@ void Scheduler::cancel(Outbox& out) {
   for (auto& [name, site] : sites_) {
     // An evaluation has no part in the work that goes on from round to round.
     if (site.stage == Stage::idle || site.buffered != (buffer_ > 0)) continue;
-    if (site.standing == Standing::installed) out.send(site.peer, conversation_, Cancel{});
+    if (site.job_state == JobState::installed) out.send(site.peer, conversation_, Cancel{});
     site.request.reset();
     site.update = {};
     enter(site, Stage::idle);
@@ -386,7 +387,7 @@ void Scheduler::end(const std::string& reason, Outbox& out) {
   client_->ended(reason);
 }
 
-void Scheduler::enter(Member& site, Stage stage, Time deadline) {
+void Scheduler::enter(SiteRun& site, Stage stage, Time deadline) {
   const auto is_work = [](Stage of) { return of == Stage::installing || of == Stage::training; };
   if (site.buffered && is_work(site.stage) && !is_work(stage)) {
     --working_;
@@ -398,7 +399,7 @@ void Scheduler::enter(Member& site, Stage stage, Time deadline) {
   if (deadline != never) deadlines_.emplace(deadline, &site);
 }
 
-void Scheduler::fail(Member& site, Cause cause, std::string reason, Outbox& out) {
+void Scheduler::fail(SiteRun& site, Cause cause, std::string reason, Outbox& out) {
   // An update that has arrived whole counts, whatever becomes of its site.
   if (site.stage == Stage::idle || site.stage == Stage::fetched || site.stage == Stage::failed) {
     return;
@@ -408,15 +409,15 @@ void Scheduler::fail(Member& site, Cause cause, std::string reason, Outbox& out)
   site.request.reset();
   enter(site, Stage::failed);
   set_progress(site, 1);
-  if (site.standing == Standing::installed) return out.send(site.peer, conversation_, Cancel{});
+  if (site.job_state == JobState::installed) return out.send(site.peer, conversation_, Cancel{});
   // The site keeps the job, and installs it once its owner has approved it.
   if (awaiting_.contains(site.name)) return;
   // A job that is half installed must be gone before it is offered again.
-  site.standing = Standing::stranger;
+  site.job_state = JobState::not_sent;
   out.send(site.peer, conversation_, Forget{});
 }
 
-void Scheduler::set_progress(Member& site, double fraction) {
+void Scheduler::set_progress(SiteRun& site, double fraction) {
   if (phase_ != Phase::running || site.buffered || fraction <= site.progress) return;
   progress_ += fraction - std::exchange(site.progress, fraction);
   client_->advanced(std::min(1.0, progress_ / static_cast<double>(called_)));

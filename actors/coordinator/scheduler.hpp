@@ -21,10 +21,10 @@ namespace weft::actors {
 using Dropouts = std::vector<RoundResult::Dropout>;
 
 /// Whom a round calls on, and for how long.
-struct Lineup {
+struct Cohort {
   struct Site {
     Peer peer = itself;  ///< Another than last time if the site has left and returned.
-    detail::Lineage lineage;
+    detail::StateVersion state_version;
   };
 
   std::map<std::string, Site> sites;
@@ -39,13 +39,14 @@ struct ApprovalWait {
   Duration patience = FederationOptions().patience;
   /// After this long it starts without those that have not, if its client can.
   Duration quorum_patience = patience;
-  std::shared_ptr<Board::Notice> notice;  ///< Where it says which they are. May be null.
+  std::shared_ptr<JobRegistry::SharedStatus>
+      notice;  ///< Where it says which they are. May be null.
   /// The link that a site has now, or `itself`. The wait is long, and a site may restart in it.
   std::function<Peer(const std::string& site)> find_peer;
 };
 
 /// Sites that a round fetches from once more.
-struct Recall {
+struct Refetch {
   std::vector<std::string> sites;  ///< In the order of their names.
   bool brief = false;              ///< Whether their answers hold no tensor.
 };
@@ -62,12 +63,12 @@ struct Activity {
 };
 
 /// Whom a scheduler works for. It is called on the scheduler's thread.
-class Client {
+class SchedulerClient {
  public:
-  Client() = default;
-  Client(const Client&) = delete;
-  Client& operator=(const Client&) = delete;
-  virtual ~Client() = default;
+  SchedulerClient() = default;
+  SchedulerClient(const SchedulerClient&) = delete;
+  SchedulerClient& operator=(const SchedulerClient&) = delete;
+  virtual ~SchedulerClient() = default;
 
   /// A site's answer to a Survey, as it arrives. If this throws, the site has failed.
   virtual void surveyed(const std::string& /*site*/, const Surveyed& /*answer*/) {}
@@ -78,7 +79,7 @@ class Client {
   /// The sites have accepted the job, or answered the survey.
   virtual void installed() {}
   /// For the round that begins. By default it has all the sites that the job has had.
-  virtual std::optional<Lineup> lineup() { return {}; }
+  virtual std::optional<Cohort> cohort() { return {}; }
   /// How far the round has come, from 0 to 1.
   virtual void advanced(double /*fraction*/) {}
   /// A round's updates, in the order of the sites' names, each with the number of the round in
@@ -93,7 +94,7 @@ class Client {
   /// What to ask of a site that has trained. The scheduler fills in the run.
   virtual Fetch request(const std::string& /*site*/) { return {}; }
   /// Every site has been taken or left out. Of those taken, the ones that the round goes on with.
-  virtual Recall recall() { return {}; }
+  virtual Refetch refetch() { return {}; }
   /// No site was recalled. Returns whether more rounds may follow.
   virtual bool finish(Dropouts dropped) = 0;
   /// The job is over. The last call.
@@ -121,7 +122,7 @@ class Scheduler final : public Protocol {
   static constexpr std::size_t brief_window = 32;
 
   Scheduler(Conversation conversation, const std::map<std::string, Peer>& sites, Duration timeout,
-            std::shared_ptr<Client> client, ApprovalWait wait = {});
+            std::shared_ptr<SchedulerClient> client, ApprovalWait wait = {});
 
   void receive(Envelope envelope, Outbox& out) override;
   void tick(Outbox& out) override;
@@ -142,12 +143,12 @@ class Scheduler final : public Protocol {
   };
 
   /// What a site has of the job. An offer outlasts a round that is cancelled.
-  enum class Standing : std::uint8_t { stranger, offered, installed };
+  enum class JobState : std::uint8_t { not_sent, offered, installed };
 
-  struct Member {
+  struct SiteRun {
     std::string name;
     Peer peer = itself;
-    Standing standing = Standing::stranger;
+    JobState job_state = JobState::not_sent;
     std::optional<std::string> lost;  ///< Why. It fails every round until it has another peer.
 
     Stage stage = Stage::idle;
@@ -164,56 +165,56 @@ class Scheduler final : public Protocol {
   };
 
   void from_within(Envelope& envelope, Outbox& out);
-  void from_site(Member& site, Envelope& envelope, Outbox& out);
+  void from_site(SiteRun& site, Envelope& envelope, Outbox& out);
   void open(Message opening, Outbox& out);
   void begin(Run request, Outbox& out);
   /// The member of that name, which from now on is reached through `peer`.
-  Member& enrol(const std::string& name, Peer peer, Outbox& out);
+  SiteRun& enrol(const std::string& name, Peer peer, Outbox& out);
   /// Sends an idle site what it lacks of the job, and then its request.
-  void call(Member& site, Outbox& out);
-  void send_request(Member& site, Outbox& out);
+  void call(SiteRun& site, Outbox& out);
+  void send_request(SiteRun& site, Outbox& out);
 
   /// Notes the request that a site's owner has to approve, or with an empty one that none is left.
-  void set_awaiting(Member& site, const std::string& request);
-  void await_approval(Member& site, const std::string& request, Outbox& out);
+  void set_awaiting(SiteRun& site, const std::string& request);
+  void await_approval(SiteRun& site, const std::string& request, Outbox& out);
   /// Logs who is awaited, takes back sites that have returned, and ends a wait that is of no use.
   void check_awaiting(Outbox& out);
-  RoundResult::Dropout unapproved(const Member& site) const;
+  RoundResult::Dropout unapproved(const SiteRun& site) const;
 
   /// Settles the sites whose turn has come, and the phase once it has all that it can get.
   void advance(Outbox& out);
-  std::deque<Member*>& queue() { return buffer_ > 0 ? arrivals_ : turns_; }
+  std::deque<SiteRun*>& queue() { return buffer_ > 0 ? arrivals_ : turns_; }
   bool is_full() const { return buffer_ > 0 && taken_ == buffer_; }
-  void settle(Member& site);
+  void settle(SiteRun& site);
   /// Queues the sites that the client recalls, and returns whether there are any.
-  bool recall(Outbox& out);
+  bool refetch(Outbox& out);
   void conclude(Outbox& out);
   void cancel(Outbox& out);
   void end(const std::string& reason, Outbox& out);
 
-  void enter(Member& site, Stage stage, Time deadline = never);
-  void fail(Member& site, Cause cause, std::string reason, Outbox& out);
-  void set_progress(Member& site, double fraction);
+  void enter(SiteRun& site, Stage stage, Time deadline = never);
+  void fail(SiteRun& site, Cause cause, std::string reason, Outbox& out);
+  void set_progress(SiteRun& site, double fraction);
 
   Conversation conversation_;
   Duration timeout_;
-  std::shared_ptr<Client> client_;
+  std::shared_ptr<SchedulerClient> client_;
   ApprovalWait wait_;
   Message opening_;
   Time opened_;
   std::map<std::string, std::string> awaiting_;  ///< By site: the request that it holds.
   std::map<std::string, std::string> logged_;    ///< What the log last said of that.
   Time next_check_ = never;
-  std::map<std::string, Member> sites_;
-  std::unordered_map<Peer, Member*> index_;
-  std::set<std::pair<Time, Member*>> deadlines_;
+  std::map<std::string, SiteRun> sites_;
+  std::unordered_map<Peer, SiteRun*> index_;
+  std::set<std::pair<Time, SiteRun*>> deadlines_;
 
   Phase phase_ = Phase::idle;
   std::optional<Run> pending_;  ///< A round that waits for the job to be installed.
   std::uint64_t run_ = 0;
-  std::deque<Member*> turns_;     ///< The unsettled sites of a phase without a buffer, by name.
-  std::deque<Member*> arrivals_;  ///< The buffered sites that are done, from round to round.
-  std::size_t working_ = 0;       ///< The buffered sites that are not.
+  std::deque<SiteRun*> turns_;     ///< The unsettled sites of a phase without a buffer, by name.
+  std::deque<SiteRun*> arrivals_;  ///< The buffered sites that are done, from round to round.
+  std::size_t working_ = 0;        ///< The buffered sites that are not.
   std::size_t buffer_ = 0;
   std::size_t window_ = fetch_window;
   std::size_t called_ = 0;

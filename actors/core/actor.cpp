@@ -20,22 +20,22 @@ Message read(const Packet& packet, Peer from) {
 
 }  // namespace
 
-Actor::Actor(std::shared_ptr<Party> party, ActorId id, std::unique_ptr<Protocol> protocol,
+Actor::Actor(std::shared_ptr<Router> router, ActorId id, std::unique_ptr<Protocol> protocol,
              const Executor& executor)
-    : party_(std::move(party)), id_(id), protocol_(std::move(protocol)), executor_(executor) {}
+    : router_(std::move(router)), id_(id), protocol_(std::move(protocol)), executor_(executor) {}
 
 template <class Call>
 void Actor::supervise(Peer from, const Call& call) {
   try {
     call();
   } catch (const std::exception& error) {
-    detail::log(LogLevel::error, fmt::format("{}: {}", party_->identity().name, error.what()));
-    if (from != itself) party_->detach(from, error.what());
+    detail::log(LogLevel::error, fmt::format("{}: {}", router_->identity().name, error.what()));
+    if (from != itself) router_->detach(from, error.what());
   }
 }
 
 void Actor::deliver(Peer from, Packet packet) {
-  Envelope envelope{from, packet.conversation, read(packet, from), std::move(packet.loans)};
+  Envelope envelope{from, packet.conversation, read(packet, from), std::move(packet.attachments)};
   // The protocol may work for long, and should be able to free the tensors or reuse their memory.
   packet.arrays.clear();
   supervise(from, [&] { protocol_->receive(std::move(envelope), *this); });
@@ -54,26 +54,27 @@ Time Actor::now() const {
 }
 
 void Actor::send(Peer to, Conversation conversation, const Message& message) {
-  party_->send(id_, to, pack(conversation, message));
+  router_->send(id_, to, pack(conversation, message));
 }
 
-void Actor::post(ActorId to, Conversation conversation, const Message& message, Loans loans) {
+void Actor::post(ActorId to, Conversation conversation, const Message& message,
+                 Attachments attachments) {
   Packet packet = pack(conversation, message);
-  packet.loans = std::move(loans);
-  party_->post(to, std::move(packet));
+  packet.attachments = std::move(attachments);
+  router_->post(to, std::move(packet));
 }
 
-std::shared_ptr<Intake> Actor::intake(Peer from) {
-  return party_->intake(from);
+std::shared_ptr<ReceiveLimits> Actor::receive_limits(Peer from) {
+  return router_->receive_limits(from);
 }
 
 void Actor::quit() {
-  party_->remove(id_, "its work is done");
+  router_->remove(id_, "its work is done");
 }
 
-void Executor::spawn(const std::shared_ptr<Party>& party, ActorId id,
-                     std::unique_ptr<Protocol> protocol, Lane lane) {
-  party->add(id, host(std::make_unique<Actor>(party, id, std::move(protocol), *this), lane));
+void Executor::spawn(const std::shared_ptr<Router>& router, ActorId id,
+                     std::unique_ptr<Protocol> protocol, ThreadPool pool) {
+  router->add(id, host(std::make_unique<Actor>(router, id, std::move(protocol), *this), pool));
 }
 
 }  // namespace weft::actors

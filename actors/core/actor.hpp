@@ -15,7 +15,7 @@ class Executor;
 /// sends. Its executor makes one call at a time, and none after stop().
 class Actor final : private Outbox {
  public:
-  Actor(std::shared_ptr<Party> party, ActorId id, std::unique_ptr<Protocol> protocol,
+  Actor(std::shared_ptr<Router> router, ActorId id, std::unique_ptr<Protocol> protocol,
         const Executor& executor);
 
   void deliver(Peer from, Packet packet);
@@ -27,21 +27,22 @@ class Actor final : private Outbox {
  private:
   Time now() const override;
   void send(Peer to, Conversation conversation, const Message& message) override;
-  void post(ActorId to, Conversation conversation, const Message& message, Loans loans) override;
-  std::shared_ptr<Intake> intake(Peer from) override;
+  void post(ActorId to, Conversation conversation, const Message& message,
+            Attachments attachments) override;
+  std::shared_ptr<ReceiveLimits> receive_limits(Peer from) override;
   void quit() override;
 
   template <class Call>
   void supervise(Peer from, const Call& call);
 
-  std::shared_ptr<Party> party_;
+  std::shared_ptr<Router> router_;
   ActorId id_;
   std::unique_ptr<Protocol> protocol_;
   const Executor& executor_;
 };
 
 /// Which threads an actor runs on.
-enum class Lane : std::uint8_t {
+enum class ThreadPool : std::uint8_t {
   messaging,  ///< For actors that answer quickly.
   compute,    ///< A bounded pool of its own, so that long work delays no other kind of actor.
 };
@@ -57,11 +58,11 @@ class Executor {
   virtual Time now() const = 0;
 
   /// Runs `protocol` as the party's actor `id`, until the party removes it or closes.
-  void spawn(const std::shared_ptr<Party>& party, ActorId id, std::unique_ptr<Protocol> protocol,
-             Lane lane = Lane::messaging);
+  void spawn(const std::shared_ptr<Router>& router, ActorId id, std::unique_ptr<Protocol> protocol,
+             ThreadPool pool = ThreadPool::messaging);
 
  protected:
-  virtual std::unique_ptr<Mailbox> host(std::unique_ptr<Actor> actor, Lane lane) = 0;
+  virtual std::unique_ptr<Mailbox> host(std::unique_ptr<Actor> actor, ThreadPool pool) = 0;
 };
 
 }  // namespace weft::actors

@@ -11,22 +11,22 @@
 namespace weft::actors {
 
 /// What nodes and drivers need beyond messages: a cluster gives it, or a simulator. Thread-safe.
-class Surroundings {
+class Environment {
  public:
-  Surroundings() = default;
-  Surroundings(const Surroundings&) = delete;
-  Surroundings& operator=(const Surroundings&) = delete;
-  virtual ~Surroundings() = default;
+  Environment() = default;
+  Environment(const Environment&) = delete;
+  Environment& operator=(const Environment&) = delete;
+  virtual ~Environment() = default;
 
   virtual Time now() const = 0;
 
   /// As Executor::spawn.
-  virtual void start(const std::shared_ptr<Party>& party, ActorId id,
-                     std::unique_ptr<Protocol> protocol, Lane lane) = 0;
+  virtual void start(const std::shared_ptr<Router>& router, ActorId id,
+                     std::unique_ptr<Protocol> protocol, ThreadPool pool) = 0;
 
   /// Starts to link a node to the one at `address` or, without one, to the node `name` of this
   /// process. Unless this throws, `done` is called once, with the reason if it failed.
-  virtual void link(const std::shared_ptr<Party>& node, const std::string& name,
+  virtual void link(const std::shared_ptr<Router>& node, const std::string& name,
                     const std::string& address, std::function<void(std::string)> done) = 0;
 
   /// Lets the actors work, with `lock` released, until `changed` is notified or the deadline has

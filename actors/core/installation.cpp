@@ -64,7 +64,7 @@ Install installation(const TrainingConfig& config, const FederationOptions& opti
     method.compressor = options.compressor->name();
     method.compressor_setting = options.compressor->setting();
   }
-  detail::travels(config.model, method);
+  detail::weight_kinds(config.model, method);
   Install install{config, options.preparation ? data::to_json(*options.preparation) : "",
                   options.holdout, std::move(method)};
   check_holdout(install);

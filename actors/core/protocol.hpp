@@ -15,16 +15,16 @@ using ActorId = std::uint64_t;
 
 /// The actor that hears of every peer's arrival and loss. On a node it is the tensor store, and
 /// gets all that peers send.
-inline constexpr ActorId gate = 1;
+inline constexpr ActorId front_actor = 1;
 
-class Intake;
+class ReceiveLimits;
 
 /// A message that has been verified.
 struct Envelope {
   Peer from = itself;
   Conversation conversation = 0;
   Message message;
-  Loans loans;
+  Attachments attachments;
 
   template <class T>
   T* as() {
@@ -46,9 +46,9 @@ class Outbox {
   virtual void send(Peer to, Conversation conversation, const Message& message) = 0;
   /// To an actor of the same party.
   virtual void post(ActorId to, Conversation conversation, const Message& message,
-                    Loans loans = {}) = 0;
+                    Attachments attachments = {}) = 0;
   /// What the link to a peer may take from it. Null if the peer is lost, or in this process.
-  virtual std::shared_ptr<Intake> intake(Peer from) = 0;
+  virtual std::shared_ptr<ReceiveLimits> receive_limits(Peer from) = 0;
   /// Ends the actor, after the messages that it has been sent so far.
   virtual void quit() = 0;
 };

@@ -20,8 +20,8 @@ const schema::Message& root_of(const Packet& packet) {
 }
 
 /// What waits already decides, so that a message of any allowed size can follow another.
-Intake::Reservation reserve(const std::shared_ptr<Intake::Backlog>& backlog, std::uint64_t bytes,
-                            std::uint64_t limit) {
+ReceiveLimits::Reservation reserve(const std::shared_ptr<ReceiveLimits::Backlog>& backlog,
+                                   std::uint64_t bytes, std::uint64_t limit) {
   if (const std::uint64_t waiting = *backlog; waiting > limit) {
     throw Error(fmt::format(
         "it sends faster than its messages are read: {} bytes wait, and the limit is {}", waiting,
@@ -45,10 +45,10 @@ Packet replacement_for(const Packet& refused, std::string reason) {
 
 }  // namespace
 
-Intake::Intake(Role peer, std::uint64_t quota, std::shared_ptr<Backlog> work)
+ReceiveLimits::ReceiveLimits(Role peer, std::uint64_t quota, std::shared_ptr<Backlog> work)
     : peer_(peer), quota_(quota), work_(std::move(work)) {}
 
-void Intake::sending(const Packet& packet) {
+void ReceiveLimits::sending(const Packet& packet) {
   const std::lock_guard lock(mutex_);
   switch (root_of(packet).body_type()) {
     case Body::Installed: installed_.insert(packet.conversation); break;
@@ -70,22 +70,22 @@ void Intake::sending(const Packet& packet) {
   }
 }
 
-void Intake::expect(Id transfer, std::uint64_t bytes) {
+void ReceiveLimits::expect(Id transfer, std::uint64_t bytes) {
   const std::lock_guard lock(mutex_);
   transfers_due_[transfer] = bytes;
 }
 
-void Intake::open(Route ticket) {
+void ReceiveLimits::open(Route ticket) {
   const std::lock_guard lock(mutex_);
   routes_.insert(ticket);
 }
 
-void Intake::close(Route ticket) {
+void ReceiveLimits::close(Route ticket) {
   const std::lock_guard lock(mutex_);
   routes_.erase(ticket);
 }
 
-Intake::Reservation Intake::reserve_parcel(std::uint64_t bytes) {
+ReceiveLimits::Reservation ReceiveLimits::reserve_parcel(std::uint64_t bytes) {
   if (bytes <= small_bytes) return {};
   if (peer_ == Role::driver) return reserve(work_, bytes, quota_ + work_backlog);
   const std::lock_guard lock(mutex_);
@@ -94,7 +94,7 @@ Intake::Reservation Intake::reserve_parcel(std::uint64_t bytes) {
                           small_bytes));
 }
 
-std::optional<Packet> Intake::admit(Packet& packet, std::uint64_t tensor_bytes) {
+std::optional<Packet> ReceiveLimits::admit(Packet& packet, std::uint64_t tensor_bytes) {
   using Basis = Allowance::Basis;
   packet.verified = detail::verified<schema::Message>(packet.bytes) != nullptr;
   Allowance allowance;
@@ -105,8 +105,8 @@ std::optional<Packet> Intake::admit(Packet& packet, std::uint64_t tensor_bytes) 
   const auto count_in_backlog = [&](Packet& waiting, std::uint64_t bytes) {
     if (allowance.basis == Basis::answer) return;
     const bool is_work = allowance.basis == Basis::work || peer_ == Role::driver;
-    waiting.loans.charge = is_work ? reserve(work_, bytes, quota_ + work_backlog)
-                                   : reserve(small_, bytes, small_backlog);
+    waiting.attachments.charge = is_work ? reserve(work_, bytes, quota_ + work_backlog)
+                                         : reserve(small_, bytes, small_backlog);
   };
 
   const std::uint64_t bytes = packet.bytes.size() + tensor_bytes;
@@ -125,7 +125,7 @@ std::optional<Packet> Intake::admit(Packet& packet, std::uint64_t tensor_bytes) 
   return replacement;
 }
 
-Intake::Allowance Intake::allowance_at_driver(const Packet& packet) {
+ReceiveLimits::Allowance ReceiveLimits::allowance_at_driver(const Packet& packet) {
   constexpr auto answer = Allowance::Basis::answer;
   const schema::Message& root = root_of(packet);
   switch (root.body_type()) {
@@ -153,7 +153,7 @@ Intake::Allowance Intake::allowance_at_driver(const Packet& packet) {
   }
 }
 
-Intake::Allowance Intake::allowance_at_node(const Packet& packet) {
+ReceiveLimits::Allowance ReceiveLimits::allowance_at_node(const Packet& packet) {
   const Allowance work{quota_, Allowance::Basis::work};
   const schema::Message& root = root_of(packet);
   if (peer_ != Role::driver) {
@@ -173,7 +173,7 @@ Intake::Allowance Intake::allowance_at_node(const Packet& packet) {
   }
 }
 
-bool Intake::awaits_long_answer() const {
+bool ReceiveLimits::awaits_long_answer() const {
   return catalogues_due_ > 0 ||
          std::ranges::any_of(jobs_, [](const auto& job) { return job.second.answers_due > 0; });
 }

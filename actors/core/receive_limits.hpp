@@ -19,7 +19,7 @@ namespace weft::actors {
 /// What a party has agreed to receive over one link. The link asks before it allocates for a
 /// message. Anyone may send small messages. A large one must be an answer that this end has asked
 /// for, or work that fits a node's quota. Thread-safe.
-class Intake {
+class ReceiveLimits {
  public:
   /// A message of up to this size, with its tensors, needs no agreement.
   static constexpr std::uint64_t small_bytes = std::uint64_t{1} << 20;
@@ -37,7 +37,7 @@ class Intake {
 
   /// At a node, `quota` is the most bytes of tensors in one message of work, and the links of one
   /// driver's name share `work`. A driver takes no work, and needs neither.
-  explicit Intake(Role peer, std::uint64_t quota = 0, std::shared_ptr<Backlog> work = {});
+  explicit ReceiveLimits(Role peer, std::uint64_t quota = 0, std::shared_ptr<Backlog> work = {});
 
   /// Notes the answers that a packet asks for. Call it before the packet leaves.
   void sending(const Packet& packet);
@@ -56,7 +56,7 @@ class Intake {
 
  private:
   /// What a driver awaits in one conversation.
-  struct Job {
+  struct ExpectedAnswers {
     std::uint64_t update_bytes = 0;
     std::uint64_t answers_due = 0;
   };
@@ -79,7 +79,7 @@ class Intake {
 
   std::mutex mutex_;
   // At a driver:
-  std::map<Conversation, Job> jobs_;
+  std::map<Conversation, ExpectedAnswers> jobs_;
   std::uint64_t catalogues_due_ = 0;
   std::unordered_map<Id, std::uint64_t> transfers_due_;
   // At a node:

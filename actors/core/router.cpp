@@ -10,17 +10,17 @@ namespace {
 /// One direction between two parties of a process.
 class Shortcut final : public Connection {
  public:
-  Shortcut(std::weak_ptr<Party> to, Peer known_as) : to_(std::move(to)), known_as_(known_as) {}
+  Shortcut(std::weak_ptr<Router> to, Peer known_as) : to_(std::move(to)), known_as_(known_as) {}
 
   void send(Packet packet) override {
-    if (const auto party = to_.lock()) party->arrive(known_as_, std::move(packet));
+    if (const auto router = to_.lock()) router->arrive(known_as_, std::move(packet));
   }
   void close(const std::string& reason) override {
-    if (const auto party = to_.lock()) party->detach(known_as_, reason);
+    if (const auto router = to_.lock()) router->detach(known_as_, reason);
   }
 
  private:
-  std::weak_ptr<Party> to_;
+  std::weak_ptr<Router> to_;
   Peer known_as_;
 };
 
@@ -32,41 +32,41 @@ Identity vouched(Identity identity) {
 
 }  // namespace
 
-ActorId Party::new_actor() {
+ActorId Router::new_actor() {
   const std::lock_guard lock(mutex_);
   return next_actor_++;
 }
 
-void Party::add(ActorId id, std::unique_ptr<Mailbox> mailbox) {
+void Router::add(ActorId id, std::unique_ptr<Mailbox> mailbox) {
   const std::lock_guard lock(mutex_);
   if (closed_) {
     mailbox->close(*closed_);
     throw Error(*closed_);
   }
-  members_[id].mailbox = std::move(mailbox);
+  actors_[id].mailbox = std::move(mailbox);
 }
 
-void Party::remove(ActorId id, const std::string& reason) {
+void Router::remove(ActorId id, const std::string& reason) {
   const std::lock_guard lock(mutex_);
-  const auto member = members_.extract(id);
-  if (!member) return;
-  for (const Peer peer : member.mapped().watched) {
-    const auto contact = contacts_.find(peer);
-    if (contact != contacts_.end()) contact->second.watchers.erase(id);
+  const auto actor = actors_.extract(id);
+  if (!actor) return;
+  for (const Peer peer : actor.mapped().watched) {
+    const auto link = peers_.find(peer);
+    if (link != peers_.end()) link->second.watchers.erase(id);
   }
-  member.mapped().mailbox->close(reason);
+  actor.mapped().mailbox->close(reason);
 }
 
-Peer Party::attach(const Identity& identity, std::shared_ptr<Connection> connection) {
+Peer Router::attach(const Identity& identity, std::shared_ptr<Connection> connection) {
   const std::lock_guard lock(mutex_);
   check_welcome(identity);
   const Peer peer = next_peer_++;
   admit(peer, identity, std::move(connection));
-  contacts_.at(peer).is_link = true;
+  peers_.at(peer).is_link = true;
   return peer;
 }
 
-Peer Party::join(const std::shared_ptr<Party>& a, const std::shared_ptr<Party>& b) {
+Peer Router::join(const std::shared_ptr<Router>& a, const std::shared_ptr<Router>& b) {
   // Both at once, so that neither can send before the other knows it.
   const std::scoped_lock lock(a->mutex_, b->mutex_);
   a->check_welcome(b->identity_);
@@ -78,120 +78,120 @@ Peer Party::join(const std::shared_ptr<Party>& a, const std::shared_ptr<Party>& 
   return b_at_a;
 }
 
-void Party::detach(Peer peer, const std::string& reason) {
+void Router::detach(Peer peer, const std::string& reason) {
   std::shared_ptr<Connection> connection;
   {
     const std::lock_guard lock(mutex_);
-    const auto entry = contacts_.extract(peer);
+    const auto entry = peers_.extract(peer);
     if (!entry) return;
-    Contact& contact = entry.mapped();
-    if (contact.identity.role == Role::node) nodes_.erase(contact.identity.name);
+    PeerLink& link = entry.mapped();
+    if (link.identity.role == Role::node) nodes_.erase(link.identity.name);
     if (identity_.role == Role::driver) lost_[peer] = reason;
-    if (on_loss_) on_loss_(peer, contact.identity, reason);
+    if (on_loss_) on_loss_(peer, link.identity, reason);
     const Message notice = PeerLost{peer, reason};
-    notify(gate, notice);
-    for (const ActorId id : contact.watchers) notify(id, notice);
-    connection = std::move(contact.connection);
+    notify(front_actor, notice);
+    for (const ActorId id : link.watchers) notify(id, notice);
+    connection = std::move(link.connection);
   }
   connection->close(reason);
 }
 
-void Party::forget(Peer peer) {
+void Router::forget(Peer peer) {
   const std::lock_guard lock(mutex_);
   lost_.erase(peer);
 }
 
-std::optional<Peer> Party::linked_node(const std::string& name) {
+std::optional<Peer> Router::linked_node(const std::string& name) {
   const std::lock_guard lock(mutex_);
   const auto node = nodes_.find(name);
-  if (node == nodes_.end() || !contacts_.at(node->second).is_link) return {};
+  if (node == nodes_.end() || !peers_.at(node->second).is_link) return {};
   return node->second;
 }
 
-std::shared_ptr<Connection> Party::connection(Peer peer) {
+std::shared_ptr<Connection> Router::connection(Peer peer) {
   const std::lock_guard lock(mutex_);
-  const auto contact = contacts_.find(peer);
-  return contact != contacts_.end() ? contact->second.connection : nullptr;
+  const auto link = peers_.find(peer);
+  return link != peers_.end() ? link->second.connection : nullptr;
 }
 
-std::shared_ptr<Intake> Party::intake(Peer peer) {
+std::shared_ptr<ReceiveLimits> Router::receive_limits(Peer peer) {
   const std::shared_ptr<Connection> way = connection(peer);
-  return way ? way->intake() : nullptr;
+  return way ? way->receive_limits() : nullptr;
 }
 
-std::vector<std::string> Party::drivers() {
+std::vector<std::string> Router::drivers() {
   const std::lock_guard lock(mutex_);
   std::vector<std::string> names;
-  for (const auto& [peer, contact] : contacts_) {
-    if (contact.identity.role == Role::driver) names.push_back(contact.identity.name);
+  for (const auto& [peer, link] : peers_) {
+    if (link.identity.role == Role::driver) names.push_back(link.identity.name);
   }
   return names;
 }
 
-void Party::arrive(Peer from, Packet packet) {
+void Router::arrive(Peer from, Packet packet) {
   const std::lock_guard lock(mutex_);
-  const auto member = members_.find(identity_.role == Role::node ? gate : packet.conversation);
-  if (member == members_.end() || !contacts_.contains(from)) return;
-  member->second.mailbox->post(from, std::move(packet));
+  const auto actor = actors_.find(identity_.role == Role::node ? front_actor : packet.conversation);
+  if (actor == actors_.end() || !peers_.contains(from)) return;
+  actor->second.mailbox->post(from, std::move(packet));
 }
 
-void Party::send(ActorId from, Peer to, Packet packet) {
+void Router::send(ActorId from, Peer to, Packet packet) {
   std::shared_ptr<Connection> connection;
   {
     const std::lock_guard lock(mutex_);
-    if (identity_.role == Role::driver && from != gate) watch(from, to);
-    const auto contact = contacts_.find(to);
-    if (contact == contacts_.end()) return;
-    connection = contact->second.connection;
+    if (identity_.role == Role::driver && from != front_actor) watch(from, to);
+    const auto link = peers_.find(to);
+    if (link == peers_.end()) return;
+    connection = link->second.connection;
   }
-  packet.loans = {};
+  packet.attachments = {};
   connection->send(std::move(packet));
 }
 
-bool Party::post(ActorId to, Packet packet) {
+bool Router::post(ActorId to, Packet packet) {
   const std::lock_guard lock(mutex_);
-  const auto member = members_.find(to);
-  if (member == members_.end()) return false;
-  member->second.mailbox->post(itself, std::move(packet));
+  const auto actor = actors_.find(to);
+  if (actor == actors_.end()) return false;
+  actor->second.mailbox->post(itself, std::move(packet));
   return true;
 }
 
-void Party::close(const std::string& reason, const std::optional<std::string>& farewell) {
-  std::map<Peer, Contact> contacts;
+void Router::close(const std::string& reason, const std::optional<std::string>& farewell) {
+  std::map<Peer, PeerLink> contacts;
   {
     const std::lock_guard lock(mutex_);
     closed_ = reason;
-    for (const auto& [id, member] : members_) member.mailbox->close(reason);
-    members_.clear();
-    contacts.swap(contacts_);
+    for (const auto& [id, actor] : actors_) actor.mailbox->close(reason);
+    actors_.clear();
+    contacts.swap(peers_);
     nodes_.clear();
   }
-  for (const auto& [peer, contact] : contacts) contact.connection->close(farewell.value_or(reason));
+  for (const auto& [peer, link] : contacts) link.connection->close(farewell.value_or(reason));
 }
 
-void Party::check_welcome(const Identity& identity) const {
+void Router::check_welcome(const Identity& identity) const {
   if (closed_) throw Error(*closed_);
   if (identity.role == Role::node && nodes_.contains(identity.name)) {
     throw Error(fmt::format("there is already a node named \"{}\"", identity.name));
   }
 }
 
-void Party::admit(Peer peer, const Identity& identity, std::shared_ptr<Connection> connection) {
-  contacts_[peer] = {identity, std::move(connection), {}};
+void Router::admit(Peer peer, const Identity& identity, std::shared_ptr<Connection> connection) {
+  peers_[peer] = {identity, std::move(connection), {}};
   if (identity.role == Role::node) nodes_[identity.name] = peer;
-  notify(gate, PeerJoined{peer, identity});
+  notify(front_actor, PeerJoined{peer, identity});
 }
 
-void Party::notify(ActorId id, const Message& notice) {
-  const auto member = members_.find(id);
-  if (member != members_.end()) member->second.mailbox->post(itself, pack(0, notice));
+void Router::notify(ActorId id, const Message& notice) {
+  const auto actor = actors_.find(id);
+  if (actor != actors_.end()) actor->second.mailbox->post(itself, pack(0, notice));
 }
 
-void Party::watch(ActorId id, Peer peer) {
-  const auto member = members_.find(id);
-  if (member == members_.end() || !member->second.watched.insert(peer).second) return;
-  if (const auto contact = contacts_.find(peer); contact != contacts_.end()) {
-    contact->second.watchers.insert(id);
+void Router::watch(ActorId id, Peer peer) {
+  const auto actor = actors_.find(id);
+  if (actor == actors_.end() || !actor->second.watched.insert(peer).second) return;
+  if (const auto link = peers_.find(peer); link != peers_.end()) {
+    link->second.watchers.insert(id);
   } else {
     const auto loss = lost_.find(peer);
     notify(id, PeerLost{peer, loss != lost_.end() ? loss->second : "it has joined again since"});

@@ -38,7 +38,7 @@ class Connection {
   virtual void send(Packet packet) = 0;
   virtual void close(const std::string& reason) = 0;
   /// Only a link has one.
-  virtual std::shared_ptr<Intake> intake() const { return {}; }
+  virtual std::shared_ptr<ReceiveLimits> receive_limits() const { return {}; }
 };
 
 /// A node or a driver: its actors, its peers, and the routes between them. It decodes nothing.
@@ -46,12 +46,12 @@ class Connection {
 /// A node hands all that its peers send to the gate. A driver hands it to the actor that owns the
 /// conversation, and drops it if there is none any more. The gate hears of every peer; a driver's
 /// other actors hear of the loss of those that they have sent to. Thread-safe.
-class Party {
+class Router {
  public:
   /// Called with the party locked, before any actor hears of the loss.
   using OnLoss = std::function<void(Peer, const Identity&, const std::string& reason)>;
 
-  explicit Party(Identity identity, OnLoss on_loss = {})
+  explicit Router(Identity identity, OnLoss on_loss = {})
       : identity_(std::move(identity)), on_loss_(std::move(on_loss)) {}
 
   const Identity& identity() const { return identity_; }
@@ -67,14 +67,14 @@ class Party {
   /// Closes the connection, and tells the actors. Does nothing the second time.
   void detach(Peer peer, const std::string& reason);
   /// Attaches two parties of this process to each other. Returns a's number for b.
-  static Peer join(const std::shared_ptr<Party>& a, const std::shared_ptr<Party>& b);
+  static Peer join(const std::shared_ptr<Router>& a, const std::shared_ptr<Router>& b);
   /// Drops the reason for which a peer was lost.
   void forget(Peer peer);
   /// The node of this name, if it came by attach().
   std::optional<Peer> linked_node(const std::string& name);
   /// Both are null if the peer is lost.
   std::shared_ptr<Connection> connection(Peer peer);
-  std::shared_ptr<Intake> intake(Peer peer);
+  std::shared_ptr<ReceiveLimits> receive_limits(Peer peer);
   /// The names of the peers that are drivers, in the order that they came.
   std::vector<std::string> drivers();
 
@@ -89,11 +89,11 @@ class Party {
   void close(const std::string& reason, const std::optional<std::string>& farewell = {});
 
  private:
-  struct Member {
+  struct LocalActor {
     std::unique_ptr<Mailbox> mailbox;
     std::set<Peer> watched;
   };
-  struct Contact {
+  struct PeerLink {
     Identity identity;
     std::shared_ptr<Connection> connection;
     std::set<ActorId> watchers;
@@ -112,8 +112,8 @@ class Party {
   std::optional<std::string> closed_;  ///< Why.
   ActorId next_actor_ = 1024;
   Peer next_peer_ = 1;
-  std::map<ActorId, Member> members_;
-  std::map<Peer, Contact> contacts_;
+  std::map<ActorId, LocalActor> actors_;
+  std::map<Peer, PeerLink> peers_;
   std::map<std::string, Peer> nodes_;
   /// On a driver, why each peer was lost.
   std::unordered_map<Peer, std::string> lost_;

@@ -16,9 +16,9 @@ Backward::Backward(Conversation pass, std::vector<Part> parts, Time deadline, De
       decide_(std::move(decide)),
       awaited_(parts_.size()) {
   for (const Part& part : parts_) {
-    Member& member = members_[part.node.peer];
-    member.name = part.node.name;
-    ++member.awaited;
+    Participant& participant = participants_[part.node.peer];
+    participant.name = part.node.name;
+    ++participant.awaited;
   }
 }
 
@@ -30,17 +30,18 @@ void Backward::receive(Envelope envelope, Outbox& out) {
     return;
   }
   const auto* lost = envelope.as<PeerLost>();
-  const auto entry = members_.find(lost != nullptr ? lost->peer : envelope.from);
-  if (!decide_ || entry == members_.end()) return;
-  Member& member = entry->second;
+  const auto entry = participants_.find(lost != nullptr ? lost->peer : envelope.from);
+  if (!decide_ || entry == participants_.end()) return;
+  Participant& participant = entry->second;
   const auto* staged = envelope.as<Staged>();
   if (lost != nullptr) {
-    member.lost = lost->reason;
-    awaited_ -= std::exchange(member.awaited, 0);
-  } else if (member.awaited > 0 &&
+    participant.lost = lost->reason;
+    awaited_ -= std::exchange(participant.awaited, 0);
+  } else if (participant.awaited > 0 &&
              (roll_called_ ? envelope.as<Catalogue>() != nullptr : staged != nullptr)) {
-    if (staged != nullptr && staged->fault && !member.fault) member.fault = *staged->fault;
-    --member.awaited;
+    if (staged != nullptr && staged->fault && !participant.fault)
+      participant.fault = *staged->fault;
+    --participant.awaited;
     --awaited_;
   } else {
     // Its stream would wait for ever for the share. Throwing drops the node.
@@ -53,28 +54,28 @@ void Backward::receive(Envelope envelope, Outbox& out) {
 }
 
 void Backward::tick(Outbox& out) {
-  for (auto& [peer, member] : members_) {
-    if (roll_called_ || member.awaited == 0) continue;
-    member.fault = member.name + " did not finish its share in time";
+  for (auto& [peer, participant] : participants_) {
+    if (roll_called_ || participant.awaited == 0) continue;
+    participant.fault = participant.name + " did not finish its share in time";
   }
   conclude(out);
 }
 
 void Backward::stop(const std::string& reason, Outbox& out) {
   if (!decide_) return;
-  for (auto& [peer, member] : members_) member.lost = reason;
+  for (auto& [peer, participant] : participants_) participant.lost = reason;
   conclude(out);
 }
 
 void Backward::call_the_roll(Outbox& out) {
   roll_called_ = true;
-  if (std::ranges::none_of(members_,
+  if (std::ranges::none_of(participants_,
                            [](const auto& entry) { return entry.second.fault.has_value(); }))
     return;
-  for (auto& [peer, member] : members_) {
-    if (member.lost) continue;
+  for (auto& [peer, participant] : participants_) {
+    if (participant.lost) continue;
     out.send(peer, pass_, Describe{});
-    ++member.awaited;
+    ++participant.awaited;
     ++awaited_;
   }
 }
@@ -82,15 +83,15 @@ void Backward::call_the_roll(Outbox& out) {
 void Backward::conclude(Outbox& out) {
   // A loss comes first, since the other nodes' faults may be only its poison.
   detail::Pass::Failure failure;
-  for (const auto& [peer, member] : members_) {
-    if (!member.lost) continue;
+  for (const auto& [peer, participant] : participants_) {
+    if (!participant.lost) continue;
     failure.message += fmt::format("{}{} was lost: {}", failure.lost.empty() ? "" : "; ",
-                                   member.name, detail::printable(*member.lost));
-    failure.lost.push_back(member.name);
+                                   participant.name, detail::printable(*participant.lost));
+    failure.lost.push_back(participant.name);
   }
   bool failed = !failure.lost.empty();
-  for (const auto& [peer, member] : members_) {
-    if (member.fault && !std::exchange(failed, true)) failure.message = *member.fault;
+  for (const auto& [peer, participant] : participants_) {
+    if (participant.fault && !std::exchange(failed, true)) failure.message = *participant.fault;
   }
   std::exchange(decide_, {})(failed ? std::optional(std::move(failure)) : std::nullopt);
   out.quit();

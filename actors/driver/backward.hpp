@@ -33,7 +33,7 @@ class Backward final : public Protocol {
   void stop(const std::string& reason, Outbox& out) override;
 
  private:
-  struct Member {
+  struct Participant {
     std::string name;
     std::size_t awaited = 0;  ///< Answers: one from each of its devices, or one to the roll call.
     std::optional<std::string> fault;
@@ -48,7 +48,7 @@ class Backward final : public Protocol {
   std::vector<Part> parts_;
   Time deadline_;
   Decide decide_;
-  std::map<Peer, Member> members_;
+  std::map<Peer, Participant> participants_;
   std::size_t awaited_;
   bool roll_called_ = false;
 };

@@ -101,7 +101,7 @@ bool rewrite(Step& step, const Candidates& candidates) {
 
 }  // namespace
 
-void share_numbers(std::vector<Step>& steps) {
+void share_constants(std::vector<Step>& steps) {
   // A pass names values too, but none of those is freed until its batch has left.
   Candidates candidates(steps);
   if (!candidates.group(steps)) return;

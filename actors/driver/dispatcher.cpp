@@ -21,9 +21,9 @@ Transfer poison(Id transfer, std::string cause) {
 
 }  // namespace
 
-class Dispatcher::Gate final : public Protocol {
+class Dispatcher::FrontActor final : public Protocol {
  public:
-  explicit Gate(Dispatcher& dispatcher) : dispatcher_(dispatcher) {}
+  explicit FrontActor(Dispatcher& dispatcher) : dispatcher_(dispatcher) {}
 
   void receive(Envelope envelope, Outbox& /*out*/) override {
     {
@@ -56,15 +56,15 @@ class Dispatcher::Gate final : public Protocol {
   Dispatcher& dispatcher_;
 };
 
-Dispatcher::Dispatcher(std::shared_ptr<Party> party, Surroundings& surroundings,
+Dispatcher::Dispatcher(std::shared_ptr<Router> router, Environment& environment,
                        DriverTimeouts timeouts)
-    : party_(std::move(party)),
-      surroundings_(surroundings),
+    : router_(std::move(router)),
+      environment_(environment),
       timeouts_(timeouts),
-      introductions_([this](Peer to, const Message& message) { send(to, message); }) {}
+      routes_([this](Peer to, const Message& message) { send(to, message); }) {}
 
 std::unique_ptr<Protocol> Dispatcher::make_gate() {
-  return std::make_unique<Gate>(*this);
+  return std::make_unique<FrontActor>(*this);
 }
 
 std::optional<std::string> Dispatcher::loss(Lock& /*lock*/, const Contact& node) {
@@ -83,29 +83,29 @@ void Dispatcher::forget(Peer peer) {
 }
 
 void Dispatcher::push(Lock& /*lock*/, const Place& place, Step step, std::size_t bytes) {
-  Lane* lane = lane_of(place);
-  if (lane == nullptr) return;
+  StreamQueue* queue = lane_of(place);
+  if (queue == nullptr) return;
   const std::size_t weight = 1 + bytes / bytes_per_weight;
   // A tensor may be as large as a whole message, so a large one travels alone.
-  if (weight >= batch_weight) flush(contact_of(place).peer, place.device(), *lane);
-  lane->steps.push_back(std::move(step));
-  lane->busy = true;
-  added(stream_at(place), *lane, weight);
+  if (weight >= batch_weight) flush(contact_of(place).peer, place.device(), *queue);
+  queue->steps.push_back(std::move(step));
+  queue->busy = true;
+  added(stream_at(place), *queue, weight);
 }
 
 void Dispatcher::free(Lock& /*lock*/, const Place& place, Id value) {
-  Lane* lane = lane_of(place);
-  if (lane == nullptr) return;
-  append_free(lane->steps, value);
-  added(stream_at(place), *lane, 1);
+  StreamQueue* queue = lane_of(place);
+  if (queue == nullptr) return;
+  append_free(queue->steps, value);
+  added(stream_at(place), *queue, 1);
 }
 
 void Dispatcher::make_room(Lock& lock, const Place& place) {
-  Lane* lane = lane_of(place);
-  if (lane == nullptr || lane->unmarked < window_weight) return;
+  StreamQueue* queue = lane_of(place);
+  if (queue == nullptr || queue->unmarked < window_weight) return;
   const Id marker = detail::next_id();
-  const Id previous = std::exchange(lane->marker, marker);
-  lane->unmarked = 0;
+  const Id previous = std::exchange(queue->marker, marker);
+  queue->unmarked = 0;
   expect(lock, contact_of(place), marker);
   push(lock, place, Send{.transfer = marker});
   if (previous != 0) await(lock, contact_of(place), previous, deadline());
@@ -113,21 +113,21 @@ void Dispatcher::make_room(Lock& lock, const Place& place) {
 
 void Dispatcher::flush(Lock& /*lock*/) {
   for (const Peer peer : std::exchange(unflushed_, {})) {
-    for (auto& [device, lane] : members_[peer].lanes) flush(peer, device, lane);
+    for (auto& [device, queue] : members_[peer].queues) flush(peer, device, queue);
   }
 }
 
 std::vector<Device> Dispatcher::devices(Lock& /*lock*/, const Contact& node, bool busy) {
   std::vector<Device> found;
-  for (auto& [device, lane] : members_[node.peer].lanes) {
-    if (std::exchange(lane.busy, false) || !busy) found.push_back(device);
+  for (auto& [device, queue] : members_[node.peer].queues) {
+    if (std::exchange(queue.busy, false) || !busy) found.push_back(device);
   }
   return found;
 }
 
 void Dispatcher::close(Lock& /*lock*/, const Place& place) {
   const auto member = members_.find(contact_of(place).peer);
-  if (member != members_.end()) member->second.lanes.erase(place.device());
+  if (member != members_.end()) member->second.queues.erase(place.device());
 }
 
 std::map<StreamKey, Acknowledged> Dispatcher::acknowledge(Lock& lock, const std::string& error,
@@ -136,15 +136,15 @@ std::map<StreamKey, Acknowledged> Dispatcher::acknowledge(Lock& lock, const std:
   std::map<StreamKey, Id> requests;
   for (auto& [peer, member] : members_) {
     if (member.lost) continue;
-    for (auto& [device, lane] : member.lanes) {
+    for (auto& [device, queue] : member.queues) {
       const StreamKey stream(peer, device);
       Id request = 0;
       if (asked.contains(stream)) {
         request = requests[stream] = detail::next_id();
         expected_[request].from = peer;
       }
-      lane.steps.emplace_back(Acknowledge{error, request});
-      added(stream, lane, 1);
+      queue.steps.emplace_back(Acknowledge{error, request});
+      added(stream, queue, 1);
     }
   }
   std::map<StreamKey, Acknowledged> answers;
@@ -163,17 +163,17 @@ std::map<StreamKey, Acknowledged> Dispatcher::acknowledge(Lock& lock, const std:
 }
 
 void Dispatcher::send(Peer to, const Message& message) {
-  party_->send(gate, to, pack(gate, message));
+  router_->send(front_actor, to, pack(front_actor, message));
 }
 
 Route Dispatcher::route(Lock& lock, const Contact& a, const Contact& b) {
   std::optional<Route> route;
   const auto known = [&] {
-    route = loss(lock, a) || loss(lock, b) ? via_driver : introductions_.route(a, b);
+    route = loss(lock, a) || loss(lock, b) ? via_driver : routes_.route(a, b);
     return route.has_value();
   };
-  if (known() || wait(lock, surroundings_.now() + timeouts_.connect, known)) return *route;
-  introductions_.give_up(a, b);
+  if (known() || wait(lock, environment_.now() + timeouts_.connect, known)) return *route;
+  routes_.give_up(a, b);
   return via_driver;
 }
 
@@ -205,47 +205,48 @@ Message Dispatcher::await(Lock& lock, const Contact& from, Id number, Time deadl
 bool Dispatcher::wait(Lock& lock, Time deadline, const std::function<bool()>& done) {
   flush(lock);
   while (!done()) {
-    if (surroundings_.now() >= deadline) return false;
-    surroundings_.wait(lock, changed_, deadline);
+    if (environment_.now() >= deadline) return false;
+    environment_.wait(lock, changed_, deadline);
   }
   return true;
 }
 
 void Dispatcher::allow(Peer from, Id transfer, std::size_t bytes) {
   if (bytes == 0) return;
-  if (const auto intake = party_->intake(from)) intake->expect(transfer, bytes);
+  if (const auto receive_limits = router_->receive_limits(from))
+    receive_limits->expect(transfer, bytes);
 }
 
-Dispatcher::Lane* Dispatcher::lane_of(const Place& place) {
+Dispatcher::StreamQueue* Dispatcher::lane_of(const Place& place) {
   if (stopped_) return nullptr;
-  Member& member = members_[contact_of(place).peer];
-  return member.lost ? nullptr : &member.lanes[place.device()];
+  NodeQueues& member = members_[contact_of(place).peer];
+  return member.lost ? nullptr : &member.queues[place.device()];
 }
 
-void Dispatcher::added(const StreamKey& stream, Lane& lane, std::size_t weight) {
+void Dispatcher::added(const StreamKey& stream, StreamQueue& queue, std::size_t weight) {
   const auto& [peer, device] = stream;
-  lane.unmarked += weight;
-  lane.weight += weight;
-  if (lane.weight >= batch_weight) return flush(peer, device, lane);
+  queue.unmarked += weight;
+  queue.weight += weight;
+  if (queue.weight >= batch_weight) return flush(peer, device, queue);
   unflushed_.insert(peer);
   if (flush_at_ != never) return;
-  flush_at_ = surroundings_.now() + linger;
-  party_->post(gate, pack(gate, Nudge{}));
+  flush_at_ = environment_.now() + linger;
+  router_->post(front_actor, pack(front_actor, Nudge{}));
 }
 
-void Dispatcher::flush(Peer peer, Device device, Lane& lane) {
-  if (lane.steps.empty()) return;
-  lane.weight = 0;
+void Dispatcher::flush(Peer peer, Device device, StreamQueue& queue) {
+  if (queue.steps.empty()) return;
+  queue.weight = 0;
   try {
-    share_numbers(lane.steps);
+    share_constants(queue.steps);
     // The next batch has this one's room.
-    Message batch = Steps{device, std::exchange(lane.steps, {})};
+    Message batch = Steps{device, std::exchange(queue.steps, {})};
     send(peer, batch);
-    lane.steps = std::move(std::get<Steps>(batch).list);
-    lane.steps.clear();
+    queue.steps = std::move(std::get<Steps>(batch).list);
+    queue.steps.clear();
   } catch (const std::exception& error) {
     // The stream has a hole now, and must not go on.
-    party_->detach(peer, error.what());
+    router_->detach(peer, error.what());
   }
 }
 
@@ -261,9 +262,9 @@ void Dispatcher::receive(Envelope& envelope) {
   } else if (const auto* acknowledged = envelope.as<Acknowledged>()) {
     answer(acknowledged->request, envelope);
   } else if (const auto* introduced = envelope.as<Introduced>()) {
-    introductions_.introduced(envelope.from, introduced->ticket);
+    routes_.introduced(envelope.from, introduced->ticket);
   } else if (const auto* parted = envelope.as<Parted>()) {
-    introductions_.parted(envelope.from, *parted);
+    routes_.parted(envelope.from, *parted);
   } else if (const auto* lost = envelope.as<PeerLost>()) {
     lose(lost->peer, lost->reason);
   } else if (const auto* refusal = envelope.as<Refusal>()) {
@@ -281,13 +282,13 @@ void Dispatcher::answer(Id number, Envelope& envelope) {
 }
 
 void Dispatcher::lose(Peer peer, const std::string& reason) {
-  Member& member = members_[peer];
+  NodeQueues& member = members_[peer];
   member.lost = reason;
-  for (auto& [device, lane] : member.lanes) {
-    lane.steps = {};
-    expected_.erase(lane.marker);
+  for (auto& [device, queue] : member.queues) {
+    queue.steps = {};
+    expected_.erase(queue.marker);
   }
-  introductions_.lost(peer, reason);
+  routes_.lost(peer, reason);
   std::erase_if(relays_, [&](const auto& entry) {
     const auto& [transfer, relay] = entry;
     if (relay.from == peer) send(relay.to, poison(transfer, describe_loss(relay.sender, reason)));

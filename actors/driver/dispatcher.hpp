@@ -39,14 +39,14 @@ class Dispatcher {
   /// A stream is at most two windows ahead of its node.
   static constexpr std::size_t window_weight = 8192;
 
-  /// `surroundings` must outlive it, and it must outlive the party's actors.
-  Dispatcher(std::shared_ptr<Party> party, Surroundings& surroundings, DriverTimeouts timeouts);
+  /// `environment` must outlive it, and it must outlive the party's actors.
+  Dispatcher(std::shared_ptr<Router> router, Environment& environment, DriverTimeouts timeouts);
 
   /// The protocol for the party's gate.
   std::unique_ptr<Protocol> make_gate();
 
   Lock lock() { return Lock(mutex_); }
-  Time deadline() const { return surroundings_.now() + timeouts_.request; }
+  Time deadline() const { return environment_.now() + timeouts_.request; }
 
   /// Why the node is gone, if it is.
   std::optional<std::string> loss(Lock& lock, const Contact& node);
@@ -96,18 +96,18 @@ class Dispatcher {
   std::size_t outstanding(Lock& /*lock*/) const { return expected_.size() + relays_.size(); }
 
  private:
-  class Gate;
+  class FrontActor;
 
-  struct Lane {
+  struct StreamQueue {
     std::vector<Step> steps;
     std::size_t weight = 0;    ///< Of those.
     std::size_t unmarked = 0;  ///< The weight since the last marker.
     Id marker = 0;             ///< An empty transfer at the end of the previous window.
     bool busy = false;
   };
-  struct Member {
+  struct NodeQueues {
     std::optional<std::string> lost;
-    std::map<Device, Lane> lanes;
+    std::map<Device, StreamQueue> queues;
   };
   struct Expected {
     Peer from = itself;
@@ -122,24 +122,24 @@ class Dispatcher {
   /// Lets the link take a transfer of this size.
   void allow(Peer from, Id transfer, std::size_t bytes);
   /// Null if the node is gone.
-  Lane* lane_of(const Place& place);
-  void added(const StreamKey& stream, Lane& lane, std::size_t weight);
-  void flush(Peer peer, Device device, Lane& lane);
+  StreamQueue* lane_of(const Place& place);
+  void added(const StreamKey& stream, StreamQueue& queue, std::size_t weight);
+  void flush(Peer peer, Device device, StreamQueue& queue);
   void receive(Envelope& envelope);
   void answer(Id number, Envelope& envelope);
   void lose(Peer peer, const std::string& reason);
 
-  const std::shared_ptr<Party> party_;
-  Surroundings& surroundings_;
+  const std::shared_ptr<Router> router_;
+  Environment& environment_;
   const DriverTimeouts timeouts_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::optional<std::string> stopped_;
-  std::unordered_map<Peer, Member> members_;
+  std::unordered_map<Peer, NodeQueues> members_;
   std::set<Peer> unflushed_;
   Time flush_at_ = never;
-  Introductions introductions_;
+  NodeRoutes routes_;
   std::unordered_map<Id, Expected> expected_;
   std::map<Id, Relay> relays_;
 };

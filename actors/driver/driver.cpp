@@ -51,7 +51,7 @@ class Driver::Pass final : public detail::Pass {
        const std::vector<detail::Crossing>& crossings)
       : driver_(driver),
         dispatcher_(driver.dispatcher_),
-        conversation_(driver.party_->new_actor()) {
+        conversation_(driver.router_->new_actor()) {
     if (crossings.size() > Assignment::max_edges) {
       throw Error(fmt::format("backward: the graph has over {} moves", Assignment::max_edges));
     }
@@ -103,11 +103,11 @@ class Driver::Pass final : public detail::Pass {
       dispatcher.notify();
     };
     try {
-      driver.surroundings_.start(
-          driver.party_, conversation_,
+      driver.environment_.start(
+          driver.router_, conversation_,
           std::make_unique<Backward>(conversation_, std::move(parts), deadline_, decide),
-          Lane::messaging);
-      driver.party_->post(conversation_, pack(conversation_, Nudge{}));
+          ThreadPool::messaging);
+      driver.router_->post(conversation_, pack(conversation_, Nudge{}));
     } catch (const Error& error) {
       decide(Failure{error.what()});
     }
@@ -184,11 +184,11 @@ class Driver::Pass final : public detail::Pass {
   std::vector<Place> undecided_;  ///< Those whose served models wait for the decision.
 };
 
-Driver::Driver(std::shared_ptr<Party> party, Surroundings& surroundings, DriverTimeouts timeouts)
-    : party_(std::move(party)),
-      surroundings_(surroundings),
-      dispatcher_(party_, surroundings, timeouts) {
-  surroundings.start(party_, gate, dispatcher_.make_gate(), Lane::messaging);
+Driver::Driver(std::shared_ptr<Router> router, Environment& environment, DriverTimeouts timeouts)
+    : router_(std::move(router)),
+      environment_(environment),
+      dispatcher_(router_, environment, timeouts) {
+  environment.start(router_, front_actor, dispatcher_.make_gate(), ThreadPool::messaging);
 }
 
 void Driver::run(const Place& place, detail::Instruction instruction) {
@@ -281,7 +281,7 @@ Tensor Driver::open(const Place& place, const std::string& name, const Port& par
 Tensor Driver::bring(const Place& node, const Plan& plan) {
   constexpr std::size_t alone = std::size_t{4} << 20;  // It may fill a message.
   // A batch that is over a limit would end the link, so try this one first.
-  check_fits(node, 0, bytes_of(pack(gate, Steps{cpu(), {Bring{0, plan}}}).arrays));
+  check_fits(node, 0, bytes_of(pack(front_actor, Steps{cpu(), {Bring{0, plan}}}).arrays));
   detail::ValueRef value = detail::remote_value({DType::uint8, {0}}, node);
   queue(node, Bring{value->id, plan, detail::current_seed()}, alone);
   return handle_to(std::move(value));
@@ -323,7 +323,7 @@ void Driver::await_served_steps() {
   constexpr Duration longest{10'000};
   Lock lock = dispatcher_.lock();
   if (serving_.empty()) return;
-  dispatcher_.acknowledge(lock, "", std::exchange(serving_, {}), surroundings_.now() + longest);
+  dispatcher_.acknowledge(lock, "", std::exchange(serving_, {}), environment_.now() + longest);
 }
 
 void Driver::check_fits(const Place& place, std::size_t largest, std::size_t total) {

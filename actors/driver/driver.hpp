@@ -13,8 +13,8 @@ namespace weft::actors {
 /// RemoteHost of its own. Thread-safe.
 class Driver final : public detail::Network {
  public:
-  /// Starts the party's gate. `surroundings` must outlive this, and this the party's actors.
-  Driver(std::shared_ptr<Party> party, Surroundings& surroundings, DriverTimeouts timeouts);
+  /// Starts the party's gate. `environment` must outlive this, and this the party's actors.
+  Driver(std::shared_ptr<Router> router, Environment& environment, DriverTimeouts timeouts);
 
   void run(const Place& place, detail::Instruction instruction) override;
   void put(const Place& place, Id id, detail::Array array) override;
@@ -58,8 +58,8 @@ class Driver final : public detail::Network {
   /// optimisers' steps that are not confirmed.
   std::string acknowledge(Dispatcher::Lock& lock, const std::string& error, Time deadline);
 
-  std::shared_ptr<Party> party_;
-  Surroundings& surroundings_;
+  std::shared_ptr<Router> router_;
+  Environment& environment_;
   Dispatcher dispatcher_;
   /// Each node's limits for a tensor and for a driver. Under the dispatcher's lock.
   std::map<Peer, std::pair<std::uint64_t, std::uint64_t>> limits_;

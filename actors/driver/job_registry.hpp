@@ -8,10 +8,10 @@
 namespace weft::actors {
 
 /// Where a driver's jobs say how they are doing, for `weft status`. Thread-safe.
-class Board {
+class JobRegistry {
  public:
   /// One job's place on the board, for as long as somebody holds it.
-  class Notice {
+  class SharedStatus {
    public:
     /// Calls `change(JobStatus&)` under a lock, so it must be quick.
     template <class Change>
@@ -25,8 +25,8 @@ class Board {
     JobStatus status_;
   };
 
-  std::shared_ptr<Notice> pin() {
-    auto notice = std::make_shared<Notice>();
+  std::shared_ptr<SharedStatus> pin() {
+    auto notice = std::make_shared<SharedStatus>();
     const std::lock_guard lock(mutex_);
     std::erase_if(notices_, [](const auto& old) { return old.expired(); });
     notices_.push_back(notice);
@@ -47,7 +47,7 @@ class Board {
 
  private:
   mutable std::mutex mutex_;
-  std::vector<std::weak_ptr<Notice>> notices_;
+  std::vector<std::weak_ptr<SharedStatus>> notices_;
 };
 
 }  // namespace weft::actors

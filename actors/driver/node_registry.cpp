@@ -4,7 +4,7 @@
 
 namespace weft::actors {
 
-std::vector<Peer> NodeRoster::add(Entry entry) {
+std::vector<Peer> NodeRegistry::add(Entry entry) {
   const std::lock_guard lock(mutex_);
   if (closed_) return {};
   std::vector<Entry>& entries = by_name_[entry.node.name()];
@@ -23,7 +23,7 @@ std::vector<Peer> NodeRoster::add(Entry entry) {
   return unused;
 }
 
-void NodeRoster::lose(const std::string& name, Peer peer, const std::string& reason, Time now) {
+void NodeRegistry::lose(const std::string& name, Peer peer, const std::string& reason, Time now) {
   const std::lock_guard lock(mutex_);
   const auto entries = by_name_.find(name);
   if (entries == by_name_.end() || entries->second.back().peer != peer) return;
@@ -33,7 +33,7 @@ void NodeRoster::lose(const std::string& name, Peer peer, const std::string& rea
   ++changes_;
 }
 
-void NodeRoster::close() {
+void NodeRegistry::close() {
   const std::lock_guard lock(mutex_);
   closed_ = true;
   by_name_.clear();
@@ -42,7 +42,7 @@ void NodeRoster::close() {
   changed_.notify_all();
 }
 
-std::vector<Node> NodeRoster::living() const {
+std::vector<Node> NodeRegistry::living() const {
   const std::lock_guard lock(mutex_);
   std::vector<Node> nodes;
   for (const auto& [name, entries] : by_name_) {
@@ -51,7 +51,7 @@ std::vector<Node> NodeRoster::living() const {
   return nodes;
 }
 
-std::vector<NodeRoster::Entry> NodeRoster::latest() const {
+std::vector<NodeRegistry::Entry> NodeRegistry::latest() const {
   const std::lock_guard lock(mutex_);
   std::vector<Entry> last;
   last.reserve(by_name_.size());
@@ -59,13 +59,13 @@ std::vector<NodeRoster::Entry> NodeRoster::latest() const {
   return last;
 }
 
-std::optional<Node> NodeRoster::latest(const std::string& name) const {
+std::optional<Node> NodeRegistry::latest(const std::string& name) const {
   const std::lock_guard lock(mutex_);
   const auto entries = by_name_.find(name);
   return entries != by_name_.end() ? std::optional(entries->second.back().node) : std::nullopt;
 }
 
-std::optional<std::pair<std::string, Peer>> NodeRoster::living_at(
+std::optional<std::pair<std::string, Peer>> NodeRegistry::living_at(
     const std::string& address) const {
   const std::lock_guard lock(mutex_);
   for (const auto& [name, entries] : by_name_) {
@@ -75,14 +75,14 @@ std::optional<std::pair<std::string, Peer>> NodeRoster::living_at(
   return {};
 }
 
-bool NodeRoster::is_living(const std::string& name, Peer peer) const {
+bool NodeRegistry::is_living(const std::string& name, Peer peer) const {
   const std::lock_guard lock(mutex_);
   const auto entries = by_name_.find(name);
   return entries != by_name_.end() && entries->second.back().peer == peer &&
          !entries->second.back().loss;
 }
 
-std::vector<Node> NodeRoster::all() const {
+std::vector<Node> NodeRegistry::all() const {
   const std::lock_guard lock(mutex_);
   std::map<Peer, Node> by_peer;
   for (const auto& [name, entries] : by_name_) {
@@ -94,12 +94,12 @@ std::vector<Node> NodeRoster::all() const {
   return nodes;
 }
 
-std::uint64_t NodeRoster::changes() const {
+std::uint64_t NodeRegistry::changes() const {
   const std::lock_guard lock(mutex_);
   return changes_;
 }
 
-bool NodeRoster::wait_for(std::size_t count, Time deadline) const {
+bool NodeRegistry::wait_for(std::size_t count, Time deadline) const {
   std::unique_lock lock(mutex_);
   changed_.wait_until(lock, deadline, [&] { return closed_ || living_ >= count; });
   return living_ >= count;

@@ -18,7 +18,7 @@ namespace weft::actors {
 /// The nodes that a driver has reached. A site that returns is a new Node and Peer with the old
 /// name. A node is no longer living by the time that an actor hears of its loss. Thread-safe, and
 /// it calls nothing while it is locked, so any actor may ask it.
-class NodeRoster {
+class NodeRegistry {
  public:
   struct Entry {
     Node node;

@@ -19,7 +19,7 @@ Route new_ticket() {
 
 }  // namespace
 
-std::optional<Route> Introductions::route(const Contact& a, const Contact& b) {
+std::optional<Route> NodeRoutes::route(const Contact& a, const Contact& b) {
   if (a.peer == b.peer) return within_node;
   const auto [entry, is_new] = meetings_.try_emplace(std::minmax(a.peer, b.peer));
   Meeting& meeting = entry->second;
@@ -33,11 +33,11 @@ std::optional<Route> Introductions::route(const Contact& a, const Contact& b) {
   return meeting.stage == Stage::direct ? std::optional(meeting.ticket) : std::nullopt;
 }
 
-void Introductions::give_up(const Contact& a, const Contact& b) {
+void NodeRoutes::give_up(const Contact& a, const Contact& b) {
   end(meetings_.at(std::minmax(a.peer, b.peer)), "they did not meet in time");
 }
 
-void Introductions::introduced(Peer from, Route ticket) {
+void NodeRoutes::introduced(Peer from, Route ticket) {
   Meeting* meeting = find(from, ticket);
   if (meeting == nullptr || from != meeting->listener.peer) return;
   if (meeting->stage != Stage::telling) {
@@ -50,11 +50,11 @@ void Introductions::introduced(Peer from, Route ticket) {
   send_(meeting->greeter.peer, Introduce{ticket, name, true, in_one_process ? "" : address});
 }
 
-void Introductions::parted(Peer from, const Parted& parted) {
+void NodeRoutes::parted(Peer from, const Parted& parted) {
   if (Meeting* meeting = find(from, parted.ticket)) end(*meeting, parted.reason);
 }
 
-void Introductions::lost(Peer peer, const std::string& reason) {
+void NodeRoutes::lost(Peer peer, const std::string& reason) {
   std::vector<Route> affected;
   for (const auto& [ticket, pair] : tickets_) {
     if (pair.first == peer || pair.second == peer) affected.push_back(ticket);
@@ -62,7 +62,7 @@ void Introductions::lost(Peer peer, const std::string& reason) {
   for (const Route ticket : affected) end(*find(peer, ticket), reason);
 }
 
-Introductions::Meeting* Introductions::find(Peer from, Route ticket) {
+NodeRoutes::Meeting* NodeRoutes::find(Peer from, Route ticket) {
   const auto entry = tickets_.find(ticket);
   if (entry == tickets_.end() || (from != entry->second.first && from != entry->second.second)) {
     return nullptr;
@@ -70,7 +70,7 @@ Introductions::Meeting* Introductions::find(Peer from, Route ticket) {
   return &meetings_.at(entry->second);
 }
 
-void Introductions::end(Meeting& meeting, const std::string& reason) {
+void NodeRoutes::end(Meeting& meeting, const std::string& reason) {
   for (const Peer peer : {meeting.listener.peer, meeting.greeter.peer}) {
     send_(peer, Parted{meeting.ticket, reason});
   }

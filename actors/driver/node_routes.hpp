@@ -13,11 +13,11 @@ namespace weft::actors {
 
 /// A driver's routes between pairs of its nodes: direct where the two can be introduced, and
 /// otherwise through the driver. Not thread-safe.
-class Introductions {
+class NodeRoutes {
  public:
   using Send = std::function<void(Peer, const Message&)>;
 
-  explicit Introductions(Send send) : send_(std::move(send)) {}
+  explicit NodeRoutes(Send send) : send_(std::move(send)) {}
 
   /// Nothing while the two are being introduced, which the first call starts.
   std::optional<Route> route(const Contact& a, const Contact& b);

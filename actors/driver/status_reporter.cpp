@@ -8,15 +8,16 @@ namespace weft::actors {
 
 using Health = SiteStatus::Health;
 
-Reporter::Reporter(Conversation conversation, Status own, const NodeRoster& roster,
-                   const Board& board, std::shared_ptr<Connection> observer)
+StatusReporter::StatusReporter(Conversation conversation, Status own,
+                               const NodeRegistry& node_registry, const JobRegistry& job_registry,
+                               std::shared_ptr<Connection> observer)
     : conversation_(conversation),
-      roster_(roster),
-      board_(board),
+      node_registry_(node_registry),
+      job_registry_(job_registry),
       observer_(std::move(observer)),
       status_(std::move(own)) {}
 
-void Reporter::receive(Envelope envelope, Outbox& out) {
+void StatusReporter::receive(Envelope envelope, Outbox& out) {
   if (!observer_) return;
   const auto* lost = envelope.as<PeerLost>();
   if (envelope.as<Nudge>() != nullptr) {
@@ -38,9 +39,9 @@ void Reporter::receive(Envelope envelope, Outbox& out) {
   if (awaited_.empty()) finish(out);
 }
 
-void Reporter::ask(Outbox& out) {
+void StatusReporter::ask(Outbox& out) {
   deadline_ = out.now() + patience;
-  for (const NodeRoster::Entry& entry : roster_.latest()) {
+  for (const NodeRegistry::Entry& entry : node_registry_.latest()) {
     if (!entry.loss) {
       awaited_[entry.peer] = status_.sites.size();
       out.send(entry.peer, conversation_, Describe{});
@@ -52,10 +53,10 @@ void Reporter::ask(Outbox& out) {
   }
 }
 
-void Reporter::finish(Outbox& out) {
+void StatusReporter::finish(Outbox& out) {
   deadline_ = never;
   out.quit();
-  status_.jobs = board_.read();
+  status_.jobs = job_registry_.read();
   const auto observer = std::exchange(observer_, {});
   try {
     observer->send(pack_status(status_));

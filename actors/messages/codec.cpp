@@ -13,8 +13,8 @@ Table* table_of(Offset<Table>);
 
 /// The table that a message type is encoded as.
 template <class T>
-using TableOf =
-    std::remove_pointer_t<decltype(table_of(encode(std::declval<Draft&>(), std::declval<T>())))>;
+using TableOf = std::remove_pointer_t<decltype(table_of(
+    encode(std::declval<PacketBuilder&>(), std::declval<T>())))>;
 
 template <class T>
 constexpr schema::Body kind_of = schema::BodyTraits<TableOf<T>>::enum_value;
@@ -37,10 +37,10 @@ Message decode_body(const schema::Message& root, Arrays arrays, Peer from) {
   }
 }
 
-void check_limits(const Draft& draft) {
-  check_message_bytes(draft.builder.GetSize());
-  check_tensor_count(draft.arrays.size());
-  check_tensor_bytes(bytes_of(draft.arrays));
+void check_limits(const PacketBuilder& packet) {
+  check_message_bytes(packet.builder.GetSize());
+  check_tensor_count(packet.arrays.size());
+  check_tensor_bytes(bytes_of(packet.arrays));
 }
 
 bool verify(const Packet& packet) {
@@ -50,19 +50,19 @@ bool verify(const Packet& packet) {
 }  // namespace
 
 Packet pack(Conversation conversation, const Message& message) {
-  Draft draft;
+  PacketBuilder packet;
   const bool internal = std::visit(
       [&]<class T>(const T& body) {
-        const auto table = encode(draft, body);
-        draft.builder.Finish(schema::CreateMessage(draft.builder, kind_of<T>, table.Union()));
+        const auto table = encode(packet, body);
+        packet.builder.Finish(schema::CreateMessage(packet.builder, kind_of<T>, table.Union()));
         return Internal<T>;
       },
       message);
 
-  if (!internal) check_limits(draft);
+  if (!internal) check_limits(packet);
 
-  const std::uint8_t* bytes = draft.builder.GetBufferPointer();
-  return {conversation, {bytes, bytes + draft.builder.GetSize()}, std::move(draft.arrays), {}};
+  const std::uint8_t* bytes = packet.builder.GetBufferPointer();
+  return {conversation, {bytes, bytes + packet.builder.GetSize()}, std::move(packet.arrays), {}};
 }
 
 Message unpack(const Packet& packet, Peer from) {
@@ -85,7 +85,7 @@ bool is_brief(Packet& packet) {
     case Expansion: return true;
     case Steps: return bytes_of(packet.arrays) <= 16 * small;  // A plan's weights are hashed.
     case Differentiate: return bytes_of(packet.arrays) <= small / 4;
-    case Compute: return packet.loans.is_brief;
+    case Compute: return packet.attachments.is_brief;
     default: return false;
   }
 }

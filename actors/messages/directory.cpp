@@ -16,15 +16,15 @@ Route checked_ticket(Route ticket) {
   return ticket;
 }
 
-Offset<schema::Offer> encode_offer(Draft& draft, const Offer& offer) {
+Offset<schema::Offer> encode_offer(PacketBuilder& packet, const Offer& offer) {
   const Listing& listing = offer.listing;
-  const auto name = encode_text(draft, listing.name);
-  const auto tags = draft.builder.CreateVectorOfStrings(listing.tags);
-  const auto parts = encode_list(draft.builder, listing.parts, [&](const Port& part) {
-    const auto spec = detail::encode(draft.builder, detail::Spec{part.dtype, part.shape});
-    return schema::CreatePart(draft.builder, encode_text(draft, part.name), spec);
+  const auto name = encode_text(packet, listing.name);
+  const auto tags = packet.builder.CreateVectorOfStrings(listing.tags);
+  const auto parts = encode_list(packet.builder, listing.parts, [&](const Port& part) {
+    const auto spec = detail::encode(packet.builder, detail::Spec{part.dtype, part.shape});
+    return schema::CreatePart(packet.builder, encode_text(packet, part.name), spec);
   });
-  return schema::CreateOffer(draft.builder, static_cast<schema::OfferKind>(listing.kind), name,
+  return schema::CreateOffer(packet.builder, static_cast<schema::OfferKind>(listing.kind), name,
                              tags, parts, offer.released, offer.trains, offer.passes_gradient);
 }
 
@@ -68,19 +68,19 @@ void check_room(std::uint64_t bytes, std::uint64_t tensor_bytes, std::uint64_t d
                           most == driver_bytes ? "quota" : "limit", most));
 }
 
-Offset<schema::Describe> encode(Draft& draft, const Describe& message) {
-  return schema::CreateDescribe(draft.builder, message.request);
+Offset<schema::Describe> encode(PacketBuilder& packet, const Describe& message) {
+  return schema::CreateDescribe(packet.builder, message.request);
 }
 
 Describe decode(const schema::Describe& table, Arrays /*arrays*/) {
   return {table.request()};
 }
 
-Offset<schema::Catalogue> encode(Draft& draft, const Catalogue& message) {
-  const auto offers = encode_list(draft.builder, message.offers,
-                                  [&](const Offer& offer) { return encode_offer(draft, offer); });
-  return schema::CreateCatalogue(draft.builder, message.request, offers, message.holdings.tensors,
-                                 message.holdings.bytes, encode_text(draft, message.device),
+Offset<schema::Catalogue> encode(PacketBuilder& packet, const Catalogue& message) {
+  const auto offers = encode_list(packet.builder, message.offers,
+                                  [&](const Offer& offer) { return encode_offer(packet, offer); });
+  return schema::CreateCatalogue(packet.builder, message.request, offers, message.holdings.tensors,
+                                 message.holdings.bytes, encode_text(packet, message.device),
                                  message.tensor_bytes, message.driver_bytes);
 }
 
@@ -97,10 +97,10 @@ Catalogue decode(const schema::Catalogue& table, Arrays /*arrays*/) {
   return message;
 }
 
-Offset<schema::Introduce> encode(Draft& draft, const Introduce& message) {
-  const auto partner = encode_text(draft, message.partner);
-  return schema::CreateIntroduce(draft.builder, message.ticket, partner, message.greets,
-                                 encode_text(draft, message.address));
+Offset<schema::Introduce> encode(PacketBuilder& packet, const Introduce& message) {
+  const auto partner = encode_text(packet, message.partner);
+  return schema::CreateIntroduce(packet.builder, message.ticket, partner, message.greets,
+                                 encode_text(packet, message.address));
 }
 
 Introduce decode(const schema::Introduce& table, Arrays /*arrays*/) {
@@ -109,24 +109,25 @@ Introduce decode(const schema::Introduce& table, Arrays /*arrays*/) {
           decode_text(*table.address())};
 }
 
-Offset<schema::Introduced> encode(Draft& draft, const Introduced& message) {
-  return schema::CreateIntroduced(draft.builder, message.ticket);
+Offset<schema::Introduced> encode(PacketBuilder& packet, const Introduced& message) {
+  return schema::CreateIntroduced(packet.builder, message.ticket);
 }
 
 Introduced decode(const schema::Introduced& table, Arrays /*arrays*/) {
   return {checked_ticket(table.ticket())};
 }
 
-Offset<schema::Parted> encode(Draft& draft, const Parted& message) {
-  return schema::CreateParted(draft.builder, message.ticket, encode_text(draft, message.reason));
+Offset<schema::Parted> encode(PacketBuilder& packet, const Parted& message) {
+  return schema::CreateParted(packet.builder, message.ticket, encode_text(packet, message.reason));
 }
 
 Parted decode(const schema::Parted& table, Arrays /*arrays*/) {
   return {checked_ticket(table.ticket()), decode_text(*table.reason())};
 }
 
-Offset<schema::Dialled> encode(Draft& draft, const Dialled& message) {
-  return schema::CreateDialled(draft.builder, message.ticket, encode_text(draft, message.failure));
+Offset<schema::Dialled> encode(PacketBuilder& packet, const Dialled& message) {
+  return schema::CreateDialled(packet.builder, message.ticket,
+                               encode_text(packet, message.failure));
 }
 
 Dialled decode(const schema::Dialled& table, Arrays /*arrays*/) {

@@ -6,9 +6,9 @@ namespace weft::actors {
 
 constexpr std::size_t max_text_bytes = 4096;
 
-Offset<flatbuffers::String> encode_text(Draft& draft, std::string_view text) {
+Offset<flatbuffers::String> encode_text(PacketBuilder& packet, std::string_view text) {
   text = text.substr(0, max_text_bytes);
-  return draft.builder.CreateSharedString(text.data(), text.size());
+  return packet.builder.CreateSharedString(text.data(), text.size());
 }
 
 std::string decode_text(const flatbuffers::String& text) {
@@ -22,9 +22,9 @@ Role decode(schema::PeerRole role) {
   return static_cast<Role>(role);
 }
 
-Offset<schema::PeerJoined> encode(Draft& draft, const PeerJoined& message) {
-  return schema::CreatePeerJoined(draft.builder, message.peer,
-                                  draft.builder.CreateString(message.identity.name),
+Offset<schema::PeerJoined> encode(PacketBuilder& packet, const PeerJoined& message) {
+  return schema::CreatePeerJoined(packet.builder, message.peer,
+                                  packet.builder.CreateString(message.identity.name),
                                   static_cast<schema::PeerRole>(message.identity.role),
                                   message.identity.authenticated, message.identity.in_process);
 }
@@ -34,17 +34,17 @@ PeerJoined decode(const schema::PeerJoined& table, Arrays /*arrays*/) {
           {table.name()->str(), decode(table.role()), table.authenticated(), table.in_process()}};
 }
 
-Offset<schema::PeerLost> encode(Draft& draft, const PeerLost& message) {
-  return schema::CreatePeerLost(draft.builder, message.peer,
-                                draft.builder.CreateString(message.reason));
+Offset<schema::PeerLost> encode(PacketBuilder& packet, const PeerLost& message) {
+  return schema::CreatePeerLost(packet.builder, message.peer,
+                                packet.builder.CreateString(message.reason));
 }
 
 PeerLost decode(const schema::PeerLost& table, Arrays /*arrays*/) {
   return {table.peer(), table.reason()->str()};
 }
 
-Offset<schema::Unreadable> encode(Draft& draft, const Unreadable& message) {
-  return schema::CreateUnreadable(draft.builder, draft.builder.CreateString(message.reason));
+Offset<schema::Unreadable> encode(PacketBuilder& packet, const Unreadable& message) {
+  return schema::CreateUnreadable(packet.builder, packet.builder.CreateString(message.reason));
 }
 
 Unreadable decode(const schema::Unreadable& table, Arrays /*arrays*/) {

@@ -42,8 +42,8 @@ struct Identity {
 /// Throws unless `name` is 1 to 64 letters, digits, '-', '_' or '.', and a node's is not "home".
 void check_name(std::string_view name, Role role);
 
-/// What one actor lends another of the same party. Loans never reach a peer.
-struct Loans {
+/// What one actor lends another of the same party. Attachments never reach a peer.
+struct Attachments {
   std::optional<RowSource> dataset;
   std::stop_token stop;
   std::optional<RawData> raw;  ///< In place of `dataset`.
@@ -65,7 +65,7 @@ struct Packet {
   Conversation conversation = 0;
   std::vector<std::uint8_t> bytes;    ///< A FlatBuffer, which its receiver has yet to verify.
   std::vector<detail::Array> arrays;  ///< Shared in a process, and sent in chunks on a link.
-  Loans loans;
+  Attachments attachments;
   bool verified = false;  ///< By its link, or by is_brief().
   /// Why the link has discarded the message. The packet then has no bytes, and unpack() throws
   /// this.

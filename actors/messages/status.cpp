@@ -1,5 +1,6 @@
 #include "actors/messages/status.hpp"
 
+#include "actors/messages/tables.hpp"
 #include "runtime/base/verify_flatbuffer.hpp"
 #include "status_generated.h"
 
@@ -7,7 +8,6 @@ namespace weft::actors {
 namespace {
 
 using flatbuffers::FlatBufferBuilder;
-using flatbuffers::Offset;
 using Expiry = std::optional<std::chrono::sys_seconds>;
 
 flatbuffers::Optional<std::int64_t> encode(Expiry expiry) {

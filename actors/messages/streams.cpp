@@ -18,20 +18,20 @@ using detail::Slot;
 
 constexpr std::size_t max_share_bytes = std::size_t{1} << 30;
 
-Offset<flatbuffers::String> encode_fault(Draft& draft, const Fault& fault) {
-  return fault ? encode_text(draft, *fault) : 0;
+Offset<flatbuffers::String> encode_fault(PacketBuilder& packet, const Fault& fault) {
+  return fault ? encode_text(packet, *fault) : 0;
 }
 
 Fault decode_fault(const flatbuffers::String* text) {
   return text != nullptr ? detail::make_fault(detail::printable(decode_text(*text))) : nullptr;
 }
 
-Offset<schema::Slot> encode_slot(Draft& draft, const Slot& slot) {
+Offset<schema::Slot> encode_slot(PacketBuilder& packet, const Slot& slot) {
   if (slot.fault || !slot.array.memory) {
-    return schema::CreateSlot(draft.builder, {}, encode_fault(draft, slot.fault));
+    return schema::CreateSlot(packet.builder, {}, encode_fault(packet, slot.fault));
   }
-  draft.arrays.push_back(slot.array);
-  return schema::CreateSlot(draft.builder, static_cast<std::uint32_t>(draft.arrays.size() - 1));
+  packet.arrays.push_back(slot.array);
+  return schema::CreateSlot(packet.builder, static_cast<std::uint32_t>(packet.arrays.size() - 1));
 }
 
 Slot decode_slot(const schema::Slot& table, Arrays arrays) {
@@ -52,18 +52,18 @@ Device decode_device(const schema::Device& device) {
 }
 
 struct StepEncoder {
-  Draft& draft;
-  detail::Builder& builder = draft.builder;
+  PacketBuilder& packet;
+  detail::Builder& builder = packet.builder;
   detail::InstructionEncoder instructions{builder};
 
   auto operator()(const detail::Instruction& step) { return instructions(step); }
   auto operator()(const Free& step) { return schema::CreateFreeDirect(builder, &step.values); }
   auto operator()(const Put& step) {
-    return schema::CreatePut(builder, step.value, encode_slot(draft, step.slot));
+    return schema::CreatePut(builder, step.value, encode_slot(packet, step.slot));
   }
   auto operator()(const Open& step) {
-    const auto name = encode_text(draft, step.name);
-    return schema::CreateOpen(builder, step.value, name, encode_text(draft, step.part));
+    const auto name = encode_text(packet, step.name);
+    return schema::CreateOpen(builder, step.value, name, encode_text(packet, step.part));
   }
   auto operator()(const Send& step) {
     return schema::CreateSend(builder, step.value, step.transfer, step.route, step.reports);
@@ -80,10 +80,10 @@ struct StepEncoder {
   auto operator()(const Bring& step) {
     return schema::CreateBring(
         builder, step.value,
-        detail::encode(builder, step.plan, draft.arrays, detail::Values::frozen), step.seed);
+        detail::encode(builder, step.plan, packet.arrays, detail::Values::frozen), step.seed);
   }
   auto operator()(const Acknowledge& step) {
-    return schema::CreateAcknowledge(builder, encode_text(draft, step.error), step.request);
+    return schema::CreateAcknowledge(builder, encode_text(packet, step.error), step.request);
   }
 };
 
@@ -132,10 +132,10 @@ Step decode_step(schema::Step kind, const void* table, Arrays arrays,
   throw Error(fmt::format("step type {} is unknown", static_cast<unsigned>(kind)));
 }
 
-auto encode_edges(Draft& draft, const std::vector<Assignment::Edge>& edges) {
+auto encode_edges(PacketBuilder& packet, const std::vector<Assignment::Edge>& edges) {
   std::vector<std::uint64_t> numbers;
   for (const auto& [transfer, route] : edges) numbers.insert(numbers.end(), {transfer, route});
-  return draft.builder.CreateVector(numbers);
+  return packet.builder.CreateVector(numbers);
 }
 
 std::vector<Assignment::Edge> decode_edges(const flatbuffers::Vector<std::uint64_t>* list) {
@@ -203,17 +203,17 @@ detail::Share decode_share(const Array& bytes) {
   return share;
 }
 
-Offset<schema::Steps> encode(Draft& draft, const Steps& message) {
-  StepEncoder encoder{draft};
+Offset<schema::Steps> encode(PacketBuilder& packet, const Steps& message) {
+  StepEncoder encoder{packet};
   std::vector<schema::Step> kinds;
-  const auto list = encode_list(draft.builder, message.list, [&](const Step& step) {
+  const auto list = encode_list(packet.builder, message.list, [&](const Step& step) {
     // The union lists the steps in the variant's order.
     kinds.push_back(static_cast<schema::Step>(step.index() + 1));
     return std::visit([&](const auto& body) { return encoder(body).Union(); }, step);
   });
-  const auto types = draft.builder.CreateVector(kinds);
+  const auto types = packet.builder.CreateVector(kinds);
   const schema::Device device = encode_device(message.device);
-  return schema::CreateSteps(draft.builder, &device, types, list, encoder.instructions.sources());
+  return schema::CreateSteps(packet.builder, &device, types, list, encoder.instructions.sources());
 }
 
 Steps decode(const schema::Steps& table, Arrays arrays) {
@@ -231,11 +231,11 @@ Steps decode(const schema::Steps& table, Arrays arrays) {
   return steps;
 }
 
-Offset<schema::Transfer> encode(Draft& draft, const Transfer& message) {
-  const auto slot = encode_slot(draft, message.slot);
+Offset<schema::Transfer> encode(PacketBuilder& packet, const Transfer& message) {
+  const auto slot = encode_slot(packet, message.slot);
   Offset<detail::List<flatbuffers::String>> audience;
-  if (message.audience) audience = draft.builder.CreateVectorOfStrings(*message.audience);
-  return schema::CreateTransfer(draft.builder, message.route, message.transfer, slot, audience);
+  if (message.audience) audience = packet.builder.CreateVectorOfStrings(*message.audience);
+  return schema::CreateTransfer(packet.builder, message.route, message.transfer, slot, audience);
 }
 
 Transfer decode(const schema::Transfer& table, Arrays arrays) {
@@ -250,21 +250,21 @@ Transfer decode(const schema::Transfer& table, Arrays arrays) {
   return message;
 }
 
-Offset<schema::Acknowledged> encode(Draft& draft, const Acknowledged& message) {
-  return schema::CreateAcknowledged(draft.builder, message.request, message.first_skipped,
-                                    encode_fault(draft, message.cause));
+Offset<schema::Acknowledged> encode(PacketBuilder& packet, const Acknowledged& message) {
+  return schema::CreateAcknowledged(packet.builder, message.request, message.first_skipped,
+                                    encode_fault(packet, message.cause));
 }
 
 Acknowledged decode(const schema::Acknowledged& table, Arrays /*arrays*/) {
   return {table.request(), table.first_skipped(), decode_fault(table.cause())};
 }
 
-Offset<schema::Assignment> encode(Draft& draft, const Assignment& message) {
-  draft.arrays = {message.share};
+Offset<schema::Assignment> encode(PacketBuilder& packet, const Assignment& message) {
+  packet.arrays = {message.share};
   const schema::Device device = encode_device(message.device);
-  const auto sends = encode_edges(draft, message.sends);
-  const auto receives = encode_edges(draft, message.receives);
-  return schema::CreateAssignment(draft.builder, &device, sends, receives);
+  const auto sends = encode_edges(packet, message.sends);
+  const auto receives = encode_edges(packet, message.receives);
+  return schema::CreateAssignment(packet.builder, &device, sends, receives);
 }
 
 Assignment decode(const schema::Assignment& table, Arrays arrays) {
@@ -273,37 +273,37 @@ Assignment decode(const schema::Assignment& table, Arrays arrays) {
           decode_edges(table.receives())};
 }
 
-Offset<schema::Staged> encode(Draft& draft, const Staged& message) {
-  return schema::CreateStaged(draft.builder, encode_fault(draft, message.fault));
+Offset<schema::Staged> encode(PacketBuilder& packet, const Staged& message) {
+  return schema::CreateStaged(packet.builder, encode_fault(packet, message.fault));
 }
 
 Staged decode(const schema::Staged& table, Arrays /*arrays*/) {
   return {decode_fault(table.fault())};
 }
 
-Offset<schema::Compute> encode(Draft& draft, const Compute& message) {
-  draft.arrays = message.inputs;
-  return schema::CreateCompute(draft.builder);
+Offset<schema::Compute> encode(PacketBuilder& packet, const Compute& message) {
+  packet.arrays = message.inputs;
+  return schema::CreateCompute(packet.builder);
 }
 
 Compute decode(const schema::Compute& /*table*/, Arrays arrays) {
   return {{arrays.begin(), arrays.end()}};
 }
 
-Offset<schema::Copy> encode(Draft& draft, const Copy& message) {
-  draft.arrays = message.arrays;
-  return schema::CreateCopy(draft.builder, message.to_device);
+Offset<schema::Copy> encode(PacketBuilder& packet, const Copy& message) {
+  packet.arrays = message.arrays;
+  return schema::CreateCopy(packet.builder, message.to_device);
 }
 
 Copy decode(const schema::Copy& table, Arrays arrays) {
   return {table.to_device(), {arrays.begin(), arrays.end()}};
 }
 
-Offset<schema::Invoke> encode(Draft& draft, const Invoke& message) {
-  draft.arrays = message.inputs;
-  detail::InstructionEncoder encoder(draft.builder);
+Offset<schema::Invoke> encode(PacketBuilder& packet, const Invoke& message) {
+  packet.arrays = message.inputs;
+  detail::InstructionEncoder encoder(packet.builder);
   const auto instruction = encoder(message.instruction);
-  return schema::CreateInvoke(draft.builder, message.pass, instruction, encoder.sources());
+  return schema::CreateInvoke(packet.builder, message.pass, instruction, encoder.sources());
 }
 
 Invoke decode(const schema::Invoke& table, Arrays arrays) {
@@ -312,10 +312,10 @@ Invoke decode(const schema::Invoke& table, Arrays arrays) {
           {arrays.begin(), arrays.end()}};
 }
 
-Offset<schema::Computed> encode(Draft& draft, const Computed& message) {
-  const auto outputs = encode_list(draft.builder, message.outputs,
-                                   [&](const Slot& slot) { return encode_slot(draft, slot); });
-  return schema::CreateComputed(draft.builder, outputs, encode_fault(draft, message.first_fault));
+Offset<schema::Computed> encode(PacketBuilder& packet, const Computed& message) {
+  const auto outputs = encode_list(packet.builder, message.outputs,
+                                   [&](const Slot& slot) { return encode_slot(packet, slot); });
+  return schema::CreateComputed(packet.builder, outputs, encode_fault(packet, message.first_fault));
 }
 
 Computed decode(const schema::Computed& table, Arrays arrays) {
@@ -324,33 +324,33 @@ Computed decode(const schema::Computed& table, Arrays arrays) {
   return message;
 }
 
-Offset<schema::Differentiate> encode(Draft& draft, const Differentiate& message) {
-  return schema::CreateDifferentiate(draft.builder, message.pass,
-                                     encode(draft, message.assignment));
+Offset<schema::Differentiate> encode(PacketBuilder& packet, const Differentiate& message) {
+  return schema::CreateDifferentiate(packet.builder, message.pass,
+                                     encode(packet, message.assignment));
 }
 
 Differentiate decode(const schema::Differentiate& table, Arrays arrays) {
   return {table.pass(), decode(*table.assignment(), arrays)};
 }
 
-Offset<schema::Expansion> encode(Draft& draft, const Expansion& message) {
-  return schema::CreateExpansion(draft.builder, message.pass, encode(draft, message.steps));
+Offset<schema::Expansion> encode(PacketBuilder& packet, const Expansion& message) {
+  return schema::CreateExpansion(packet.builder, message.pass, encode(packet, message.steps));
 }
 
 Expansion decode(const schema::Expansion& table, Arrays arrays) {
   return {table.pass(), decode(*table.steps(), arrays)};
 }
 
-Offset<schema::Decision> encode(Draft& draft, const Decision& message) {
-  return schema::CreateDecision(draft.builder, message.settle.pass, message.settle.commit);
+Offset<schema::Decision> encode(PacketBuilder& packet, const Decision& message) {
+  return schema::CreateDecision(packet.builder, message.settle.pass, message.settle.commit);
 }
 
 Decision decode(const schema::Decision& table, Arrays /*arrays*/) {
   return {{table.pass(), table.commit()}};
 }
 
-Offset<schema::Nudge> encode(Draft& draft, const Nudge& /*message*/) {
-  return schema::CreateNudge(draft.builder);
+Offset<schema::Nudge> encode(PacketBuilder& packet, const Nudge& /*message*/) {
+  return schema::CreateNudge(packet.builder);
 }
 
 Nudge decode(const schema::Nudge& /*table*/, Arrays /*arrays*/) {

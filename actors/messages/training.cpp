@@ -30,9 +30,9 @@ std::string checked_digest(std::string text) {
   return text;
 }
 
-Offset<schema::Holdout> encode_holdout(Draft& draft, const Holdout& holdout) {
-  return schema::CreateHoldout(draft.builder, holdout.fraction, holdout.seed,
-                               draft.builder.CreateString(holdout.group), holdout.by_position);
+Offset<schema::Holdout> encode_holdout(PacketBuilder& packet, const Holdout& holdout) {
+  return schema::CreateHoldout(packet.builder, holdout.fraction, holdout.seed,
+                               packet.builder.CreateString(holdout.group), holdout.by_position);
 }
 
 Holdout decode_holdout(const schema::Holdout* table) {
@@ -40,20 +40,20 @@ Holdout decode_holdout(const schema::Holdout* table) {
   return {table->fraction(), table->seed(), table->group()->str(), table->by_position()};
 }
 
-Offset<schema::Method> encode_method(Draft& draft, const detail::Method& method) {
-  const auto job = draft.builder.CreateString(method.job);
-  const auto compressor = draft.builder.CreateString(method.compressor);
-  const auto personal = draft.builder.CreateVectorOfStrings(method.personal);
+Offset<schema::Method> encode_method(PacketBuilder& packet, const detail::Method& method) {
+  const auto job = packet.builder.CreateString(method.job);
+  const auto compressor = packet.builder.CreateString(method.compressor);
+  const auto personal = packet.builder.CreateVectorOfStrings(method.personal);
   Offset<schema::Privacy> privacy;
   if (const auto& given = method.privacy) {
-    privacy = schema::CreatePrivacy(draft.builder, given->clip, given->noise, given->epsilon,
+    privacy = schema::CreatePrivacy(packet.builder, given->clip, given->noise, given->epsilon,
                                     given->delta, method.private_rounds);
   }
   Offset<schema::SecureAggregation> secure;
   if (const auto& given = method.secure_aggregation) {
-    secure = schema::CreateSecureAggregation(draft.builder, given->threshold, given->range);
+    secure = schema::CreateSecureAggregation(packet.builder, given->threshold, given->range);
   }
-  return schema::CreateMethod(draft.builder, job, method.proximal, method.controls,
+  return schema::CreateMethod(packet.builder, job, method.proximal, method.controls,
                               method.sends_changes, compressor, method.compressor_setting, personal,
                               privacy, secure, method.rounds_ahead);
 }
@@ -80,12 +80,12 @@ detail::Method decode_method(const schema::Method* table) {
   return method;
 }
 
-auto encode_parcels(Draft& draft, const detail::Parcels& parcels) {
-  return detail::encode_list(draft.builder, parcels, [&](const auto& entry) {
-    const auto site = draft.builder.CreateString(entry.first);
+auto encode_parcels(PacketBuilder& packet, const detail::Parcels& parcels) {
+  return detail::encode_list(packet.builder, parcels, [&](const auto& entry) {
+    const auto site = packet.builder.CreateString(entry.first);
     const auto* bytes = reinterpret_cast<const std::uint8_t*>(entry.second.data());
-    return schema::CreateSumPart(draft.builder, site,
-                                 draft.builder.CreateVector(bytes, entry.second.size()));
+    return schema::CreateSumPart(packet.builder, site,
+                                 packet.builder.CreateVector(bytes, entry.second.size()));
   });
 }
 
@@ -108,11 +108,12 @@ std::optional<double> decode_figure(std::optional<double> figure, double most = 
   return figure;
 }
 
-Offset<schema::Evaluation> encode_evaluation(Draft& draft, const std::optional<Evaluation>& given) {
+Offset<schema::Evaluation> encode_evaluation(PacketBuilder& packet,
+                                             const std::optional<Evaluation>& given) {
   if (!given) return {};
   std::vector<std::int64_t> cells;
   for (const auto& row : given->confusion) cells.insert(cells.end(), row.begin(), row.end());
-  return schema::CreateEvaluationDirect(draft.builder, given->rows, given->loss, given->accuracy,
+  return schema::CreateEvaluationDirect(packet.builder, given->rows, given->loss, given->accuracy,
                                         given->auc, given->rmse, given->mae, &cells,
                                         given->loss_weight, given->labels, &given->label_aucs);
 }
@@ -162,12 +163,12 @@ void check_holdout(const Install& job) {
       "noise");
 }
 
-Offset<schema::Survey> encode(Draft& draft, const Survey& message) {
-  const auto dataset = draft.builder.CreateString(message.dataset);
-  const auto recipe = draft.builder.CreateString(message.recipe);
-  const auto job = message.job ? encode(draft, *message.job) : Offset<schema::Install>();
-  return schema::CreateSurvey(draft.builder, dataset, recipe,
-                              encode_holdout(draft, message.holdout), job);
+Offset<schema::Survey> encode(PacketBuilder& packet, const Survey& message) {
+  const auto dataset = packet.builder.CreateString(message.dataset);
+  const auto recipe = packet.builder.CreateString(message.recipe);
+  const auto job = message.job ? encode(packet, *message.job) : Offset<schema::Install>();
+  return schema::CreateSurvey(packet.builder, dataset, recipe,
+                              encode_holdout(packet, message.holdout), job);
 }
 
 Survey decode(const schema::Survey& table, Arrays arrays) {
@@ -176,20 +177,20 @@ Survey decode(const schema::Survey& table, Arrays arrays) {
   return message;
 }
 
-Offset<schema::Surveyed> encode(Draft& draft, const Surveyed& message) {
-  return schema::CreateSurveyed(draft.builder, draft.builder.CreateString(message.summary));
+Offset<schema::Surveyed> encode(PacketBuilder& packet, const Surveyed& message) {
+  return schema::CreateSurveyed(packet.builder, packet.builder.CreateString(message.summary));
 }
 
 Surveyed decode(const schema::Surveyed& table, Arrays /*arrays*/) {
   return {table.summary()->str()};
 }
 
-Offset<schema::Install> encode(Draft& draft, const Install& message) {
-  const auto config = detail::encode(draft.builder, message.config, draft.arrays);
-  const auto preparation = draft.builder.CreateString(message.preparation);
-  const auto method = encode_method(draft, message.method);
-  return schema::CreateInstall(draft.builder, config, preparation,
-                               encode_holdout(draft, message.holdout), method, message.rounds);
+Offset<schema::Install> encode(PacketBuilder& packet, const Install& message) {
+  const auto config = detail::encode(packet.builder, message.config, packet.arrays);
+  const auto preparation = packet.builder.CreateString(message.preparation);
+  const auto method = encode_method(packet, message.method);
+  return schema::CreateInstall(packet.builder, config, preparation,
+                               encode_holdout(packet, message.holdout), method, message.rounds);
 }
 
 Install decode(const schema::Install& table, Arrays arrays) {
@@ -198,35 +199,37 @@ Install decode(const schema::Install& table, Arrays arrays) {
           checked_count(table.rounds(), "rounds")};
 }
 
-Offset<schema::AwaitingApproval> encode(Draft& draft, const AwaitingApproval& message) {
-  return schema::CreateAwaitingApproval(draft.builder, draft.builder.CreateString(message.request));
+Offset<schema::AwaitingApproval> encode(PacketBuilder& packet, const AwaitingApproval& message) {
+  return schema::CreateAwaitingApproval(packet.builder,
+                                        packet.builder.CreateString(message.request));
 }
 
 AwaitingApproval decode(const schema::AwaitingApproval& table, Arrays /*arrays*/) {
   return {checked_digest(table.request()->str())};
 }
 
-Offset<schema::Installed> encode(Draft& draft, const Installed& /*message*/) {
-  return schema::CreateInstalled(draft.builder);
+Offset<schema::Installed> encode(PacketBuilder& packet, const Installed& /*message*/) {
+  return schema::CreateInstalled(packet.builder);
 }
 
 Installed decode(const schema::Installed& /*table*/, Arrays /*arrays*/) {
   return {};
 }
 
-Offset<schema::Run> encode(Draft& draft, const Run& message) {
-  draft.arrays = message.weights;
+Offset<schema::Run> encode(PacketBuilder& packet, const Run& message) {
+  packet.arrays = message.weights;
   std::optional<std::uint8_t> task;
   if (message.evaluate) task = static_cast<std::uint8_t>(*message.evaluate);
-  return schema::CreateRun(draft.builder, message.run, message.round.seed, message.round.number,
-                           task, message.lineage.basis, message.lineage.keep_from,
-                           message.lineage.keep_until, message.lineage.controls_after);
+  return schema::CreateRun(packet.builder, message.run, message.round.seed, message.round.number,
+                           task, message.state_version.basis, message.state_version.keep_from,
+                           message.state_version.keep_until, message.state_version.controls_after);
 }
 
 Run decode(const schema::Run& table, Arrays arrays) {
   Run message{
       checked_run(table.run()), {table.seed(), table.round()}, {arrays.begin(), arrays.end()}};
-  message.lineage = {table.basis(), table.keep_from(), table.keep_until(), table.controls_after()};
+  message.state_version = {table.basis(), table.keep_from(), table.keep_until(),
+                           table.controls_after()};
   if (const auto task = table.evaluate()) {
     if (*task > static_cast<std::uint8_t>(Task::regression)) {
       throw Error(fmt::format("task {} is unknown", *task));
@@ -236,8 +239,8 @@ Run decode(const schema::Run& table, Arrays arrays) {
   return message;
 }
 
-Offset<schema::Progress> encode(Draft& draft, const Progress& message) {
-  return schema::CreateProgress(draft.builder, message.run, message.fraction);
+Offset<schema::Progress> encode(PacketBuilder& packet, const Progress& message) {
+  return schema::CreateProgress(packet.builder, message.run, message.fraction);
 }
 
 Progress decode(const schema::Progress& table, Arrays /*arrays*/) {
@@ -248,19 +251,19 @@ Progress decode(const schema::Progress& table, Arrays /*arrays*/) {
   return {checked_run(table.run()), fraction};
 }
 
-Offset<schema::Trained> encode(Draft& draft, const Trained& message) {
-  return schema::CreateTrained(draft.builder, message.run, message.seconds);
+Offset<schema::Trained> encode(PacketBuilder& packet, const Trained& message) {
+  return schema::CreateTrained(packet.builder, message.run, message.seconds);
 }
 
 Trained decode(const schema::Trained& table, Arrays /*arrays*/) {
   return {checked_run(table.run()), detail::not_negative(table.seconds(), "the time")};
 }
 
-Offset<schema::Fetch> encode(Draft& draft, const Fetch& message) {
+Offset<schema::Fetch> encode(PacketBuilder& packet, const Fetch& message) {
   std::optional<std::uint8_t> phase;
   if (message.phase) phase = static_cast<std::uint8_t>(*message.phase);
-  return schema::CreateFetch(draft.builder, message.run, phase, message.threshold,
-                             encode_parcels(draft, message.parcels));
+  return schema::CreateFetch(packet.builder, message.run, phase, message.threshold,
+                             encode_parcels(packet, message.parcels));
 }
 
 Fetch decode(const schema::Fetch& table, Arrays /*arrays*/) {
@@ -274,12 +277,12 @@ Fetch decode(const schema::Fetch& table, Arrays /*arrays*/) {
   return message;
 }
 
-Offset<schema::Outcome> encode(Draft& draft, const Outcome& message) {
-  draft.arrays = message.weights;
-  const auto parcels = encode_parcels(draft, message.parcels);
-  const auto digest = draft.builder.CreateString(message.data_digest);
-  return schema::CreateOutcome(draft.builder, message.run, message.rows, message.samples,
-                               message.loss, encode_evaluation(draft, message.evaluation),
+Offset<schema::Outcome> encode(PacketBuilder& packet, const Outcome& message) {
+  packet.arrays = message.weights;
+  const auto parcels = encode_parcels(packet, message.parcels);
+  const auto digest = packet.builder.CreateString(message.data_digest);
+  return schema::CreateOutcome(packet.builder, message.run, message.rows, message.samples,
+                               message.loss, encode_evaluation(packet, message.evaluation),
                                message.rate_sum, message.epsilon, parcels, message.seconds,
                                message.lost_controls, message.loss_weight, digest);
 }
@@ -302,24 +305,24 @@ Outcome decode(const schema::Outcome& table, Arrays arrays) {
           .data_digest = checked_digest(flatbuffers::GetString(table.data_digest()))};
 }
 
-Offset<schema::Cancel> encode(Draft& draft, const Cancel& /*message*/) {
-  return schema::CreateCancel(draft.builder);
+Offset<schema::Cancel> encode(PacketBuilder& packet, const Cancel& /*message*/) {
+  return schema::CreateCancel(packet.builder);
 }
 
 Cancel decode(const schema::Cancel& /*table*/, Arrays /*arrays*/) {
   return {};
 }
 
-Offset<schema::Forget> encode(Draft& draft, const Forget& /*message*/) {
-  return schema::CreateForget(draft.builder);
+Offset<schema::Forget> encode(PacketBuilder& packet, const Forget& /*message*/) {
+  return schema::CreateForget(packet.builder);
 }
 
 Forget decode(const schema::Forget& /*table*/, Arrays /*arrays*/) {
   return {};
 }
 
-Offset<schema::Refusal> encode(Draft& draft, const Refusal& message) {
-  return schema::CreateRefusal(draft.builder, message.run, encode_text(draft, message.reason));
+Offset<schema::Refusal> encode(PacketBuilder& packet, const Refusal& message) {
+  return schema::CreateRefusal(packet.builder, message.run, encode_text(packet, message.reason));
 }
 
 Refusal decode(const schema::Refusal& table, Arrays /*arrays*/) {

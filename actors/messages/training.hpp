@@ -59,7 +59,7 @@ struct Run {
   /// Evaluate on the held-out rows, and do not train. The Outcome then has only an evaluation
   /// and the data's digest.
   std::optional<Task> evaluate;
-  detail::Lineage lineage;
+  detail::StateVersion state_version;
 };
 
 struct Progress {

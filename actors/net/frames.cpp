@@ -185,7 +185,8 @@ void FrameReader::open_frame() {
   if (kind_ == FrameKind::chunk && (left_ == 0 || left_ > missing_)) {
     throw Error(fmt::format("a chunk of {} bytes came where {} were due", left_, missing_));
   }
-  if (kind_ == FrameKind::parcel && intake_) payload_reservation_ = intake_->reserve_parcel(left_);
+  if (kind_ == FrameKind::parcel && receive_limits_)
+    payload_reservation_ = receive_limits_->reserve_parcel(left_);
 }
 
 std::optional<FrameReader::Item> FrameReader::close_frame() {
@@ -250,7 +251,8 @@ std::optional<Packet> FrameReader::read_parcel() {
   packet_.conversation = table->conversation();
   packet_.bytes.assign(table->message()->data(),
                        table->message()->data() + table->message()->size());
-  std::optional<Packet> replacement = intake_ ? intake_->admit(packet_, missing_) : std::nullopt;
+  std::optional<Packet> replacement =
+      receive_limits_ ? receive_limits_->admit(packet_, missing_) : std::nullopt;
   discards_ = replacement.has_value();
   if (discards_) {
     packet_ = {};

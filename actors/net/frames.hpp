@@ -20,7 +20,7 @@
 
 namespace weft::actors {
 
-class Intake;
+class ReceiveLimits;
 
 enum class FrameKind : std::uint8_t {
   hello = 1,
@@ -106,7 +106,9 @@ class FrameReader {
 
   /// From now on it also holds to what the intake allows. The tensors of a packet that is refused
   /// are discarded as they come, and read() gives the packet's replacement at once.
-  void set_intake(std::shared_ptr<Intake> intake) { intake_ = std::move(intake); }
+  void set_intake(std::shared_ptr<ReceiveLimits> receive_limits) {
+    receive_limits_ = std::move(receive_limits);
+  }
   /// Whether a probe has come since the last call.
   bool take_probe() { return std::exchange(probed_, false); }
 
@@ -129,7 +131,7 @@ class FrameReader {
 
   Versions versions_;
   std::uint64_t room_;
-  std::shared_ptr<Intake> intake_;
+  std::shared_ptr<ReceiveLimits> receive_limits_;
   bool probed_ = false;
   bool greeted_ = false;
   bool from_observer_ = false;

@@ -34,7 +34,9 @@ class Link {
   /// As FrameReader::read, but call it until it gives nothing. Any byte is a sign of life.
   std::optional<FrameReader::Item> read(std::span<const char>& bytes, Time now);
   const FrameReader& reader() const { return reader_; }
-  void set_intake(std::shared_ptr<Intake> intake) { reader_.set_intake(std::move(intake)); }
+  void set_intake(std::shared_ptr<ReceiveLimits> receive_limits) {
+    reader_.set_intake(std::move(receive_limits));
+  }
   /// Has the next write() ask the peer for a sign of life.
   void probe() { wants_probe_ = true; }
 

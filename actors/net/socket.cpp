@@ -30,7 +30,7 @@ constexpr Duration glance{50};
 
 constexpr std::string_view unix_prefix("\0weft/", 6);
 
-struct Endpoint {
+struct SocketAddress {
   sockaddr_storage storage{};
   socklen_t size = sizeof(storage);
 
@@ -58,7 +58,7 @@ void await(int descriptor, short event, const Patience& patience) {
 
 struct Lookup {
   int error = 0;
-  std::vector<Endpoint> endpoints;
+  std::vector<SocketAddress> endpoints;
 };
 
 Lookup look_up(const Address& address, int flags) {
@@ -68,7 +68,7 @@ Lookup look_up(const Address& address, int flags) {
       getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &found)};
   if (lookup.error != 0) return lookup;
   for (const addrinfo* entry = found; entry != nullptr; entry = entry->ai_next) {
-    Endpoint& endpoint = lookup.endpoints.emplace_back();
+    SocketAddress& endpoint = lookup.endpoints.emplace_back();
     endpoint.size = entry->ai_addrlen;
     std::memcpy(&endpoint.storage, entry->ai_addr, entry->ai_addrlen);
   }
@@ -77,16 +77,16 @@ Lookup look_up(const Address& address, int flags) {
 }
 
 /// The port is part of a name in Linux's abstract namespace, which leaves no file behind.
-Endpoint unix_endpoint(const Address& address) {
+SocketAddress unix_endpoint(const Address& address) {
   const std::string name = std::string(unix_prefix) + address.where();
-  Endpoint endpoint;
+  SocketAddress endpoint;
   endpoint.storage.ss_family = AF_UNIX;
   endpoint.size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + name.size());
   std::ranges::copy(name, reinterpret_cast<sockaddr_un*>(&endpoint.storage)->sun_path);
   return endpoint;
 }
 
-std::vector<Endpoint> resolve(const Address& address, const Patience& patience) {
+std::vector<SocketAddress> resolve(const Address& address, const Patience& patience) {
   if (address.host == Address::same_user) return {unix_endpoint(address)};
   Lookup lookup = look_up(address, AI_NUMERICHOST);
   if (lookup.error == 0) return lookup.endpoints;
@@ -100,13 +100,13 @@ std::vector<Endpoint> resolve(const Address& address, const Patience& patience) 
   return lookup.endpoints;
 }
 
-Socket open(const Endpoint& endpoint) {
+Socket open(const SocketAddress& endpoint) {
   const int fd = socket(endpoint.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
   if (fd < 0) fail(errno);
   return Socket(fd);
 }
 
-Socket connect_to(Endpoint endpoint, const Patience& patience) {
+Socket connect_to(SocketAddress endpoint, const Patience& patience) {
   Socket socket = open(endpoint);
   const int fd = socket.descriptor();
   if (connect(fd, endpoint.get(), endpoint.size) != 0 && errno != EINPROGRESS) fail(errno);
@@ -120,7 +120,7 @@ Socket connect_to(Endpoint endpoint, const Patience& patience) {
 }
 
 /// Returns 0, or the number of the error. The system picks a free port only for TCP.
-int bind_to(const Socket& socket, Address address, Endpoint endpoint) {
+int bind_to(const Socket& socket, Address address, SocketAddress endpoint) {
   constexpr int most_attempts = 1000;
   const bool picks = address.host == Address::same_user && address.port == 0;
   for (int attempt = 1;; ++attempt) {
@@ -135,7 +135,7 @@ int bind_to(const Socket& socket, Address address, Endpoint endpoint) {
 
 /// Tries each of the host's addresses, with an equal share of the time that is left.
 Socket connect_to(const Address& address, const Patience& patience) {
-  const std::vector<Endpoint> endpoints = resolve(address, patience);
+  const std::vector<SocketAddress> endpoints = resolve(address, patience);
   for (auto next = endpoints.begin();; ++next) {
     const auto left = endpoints.end() - next;
     const Time now = std::chrono::steady_clock::now();
@@ -186,7 +186,7 @@ Socket tunnel(const Address& address, const Proxy& proxy, const Patience& patien
 
 /// `query` is getsockname or getpeername.
 std::string address_of(int descriptor, int (*query)(int, sockaddr*, socklen_t*)) {
-  Endpoint endpoint;
+  SocketAddress endpoint;
   std::array<char, NI_MAXHOST> host{};
   std::array<char, NI_MAXSERV> port{};
   const bool is_known = query(descriptor, endpoint.get(), &endpoint.size) == 0;
@@ -214,7 +214,7 @@ Socket Socket::listen(const std::string& address) {
   const Address parsed = Address::parse(action, address);
   try {
     if (!parsed.name.empty()) throw Error("only an address to dial takes a NAME@");
-    const Endpoint endpoint = resolve(parsed, {}).front();
+    const SocketAddress endpoint = resolve(parsed, {}).front();
     Socket socket = open(endpoint);
     const int fd = socket.descriptor();
     const int on = 1;
@@ -259,7 +259,7 @@ std::string Socket::remote_address() const {
 }
 
 void Socket::check_user() const {
-  Endpoint own;
+  SocketAddress own;
   if (getsockname(descriptor_, own.get(), &own.size) != 0) fail(errno);
   if (own.storage.ss_family != AF_UNIX) return;
   ucred peer{};

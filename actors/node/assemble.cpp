@@ -11,38 +11,40 @@
 namespace weft::actors {
 
 AssembledNode assemble_node(const SiteConfig& config, std::shared_ptr<NodeCounters> counters,
-                            Surroundings& surroundings,
+                            Environment& environment,
                             std::shared_ptr<const Credentials> credentials) {
   check_name(config.name, Role::node);
-  auto party = std::make_shared<Party>(Identity{config.name, Role::node});
+  auto router = std::make_shared<Router>(Identity{config.name, Role::node});
 
   // The store keeps these two, and lets go of the party when that is closed.
-  Streams::Hire hire = [party, &surroundings,
-                        hired = std::set{config.device}](Device device) mutable {
+  Streams::StartWorker start_worker = [router, &environment,
+                                       hired = std::set{config.device}](Device device) mutable {
     if (!hired.insert(device).second) return;
-    surroundings.start(party, worker_of(device),
-                       std::make_unique<Worker>(party->identity().name, device), Lane::compute);
+    environment.start(router, worker_of(device),
+                      std::make_unique<Worker>(router->identity().name, device),
+                      ThreadPool::compute);
   };
-  const Exchange::Dial dial = [party, &surroundings](const Introduce& request) {
-    surroundings.link(party, request.partner, request.address,
-                      [party, ticket = request.ticket](std::string failure) {
-                        party->post(gate, pack(0, Dialled{ticket, std::move(failure)}));
-                      });
+  const TensorExchange::Dial dial = [router, &environment](const Introduce& request) {
+    environment.link(router, request.partner, request.address,
+                     [router, ticket = request.ticket](std::string failure) {
+                       router->post(front_actor, pack(0, Dialled{ticket, std::move(failure)}));
+                     });
   };
 
   // What can fail comes first, so that no actor is left running.
   auto worker = std::make_unique<Worker>(config);
   ServedModels models(config);
-  const auto stock = std::make_shared<Stock>(Shelf(config, models.offers()));
-  auto store = std::make_unique<TensorStore>(config, stock, std::move(counters), std::move(hire),
-                                             config.direct ? dial : nullptr,
-                                             signer_for(std::move(credentials)));
+  const auto shared_catalog = std::make_shared<SharedCatalog>(SiteCatalog(config, models.offers()));
+  auto store = std::make_unique<TensorStore>(
+      config, shared_catalog, std::move(counters), std::move(start_worker),
+      config.direct ? dial : nullptr, signer_for(std::move(credentials)));
 
-  surroundings.start(party, worker_of(config.device), std::move(worker), Lane::compute);
-  surroundings.start(party, engine, std::make_unique<Engine>(config.name, std::move(models)),
-                     Lane::compute);
-  surroundings.start(party, gate, std::move(store), Lane::messaging);
-  return {party, stock};
+  environment.start(router, worker_of(config.device), std::move(worker), ThreadPool::compute);
+  environment.start(router, engine,
+                    std::make_unique<AutogradEngine>(config.name, std::move(models)),
+                    ThreadPool::compute);
+  environment.start(router, front_actor, std::move(store), ThreadPool::messaging);
+  return {router, shared_catalog};
 }
 
 }  // namespace weft::actors

@@ -9,17 +9,17 @@
 namespace weft::actors {
 
 class Credentials;
-class Stock;
+class SharedCatalog;
 
 struct AssembledNode {
-  std::shared_ptr<Party> party;
-  std::shared_ptr<Stock> stock;
+  std::shared_ptr<Router> router;
+  std::shared_ptr<SharedCatalog> shared_catalog;
 };
 
 /// A node with its actors running, and no peer yet. It costs no thread and no timer, and runs until
 /// the party is closed. The surroundings must outlive its actors.
 AssembledNode assemble_node(const SiteConfig& config, std::shared_ptr<NodeCounters> counters,
-                            Surroundings& surroundings,
+                            Environment& environment,
                             std::shared_ptr<const Credentials> credentials = {});
 
 }  // namespace weft::actors

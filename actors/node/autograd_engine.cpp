@@ -112,25 +112,25 @@ std::vector<Step> failure_steps(const Assignment& assignment, const std::string&
 
 }  // namespace
 
-void Engine::receive(Envelope envelope, Outbox& out) {
+void AutogradEngine::receive(Envelope envelope, Outbox& out) {
   const Conversation stream = envelope.conversation;
   if (const auto* request = envelope.as<Differentiate>()) {
     std::vector<Step> steps = expand(*request);
     for (auto next = steps.begin(); next != steps.end();) {
       const auto end = next + std::min<std::ptrdiff_t>(steps.end() - next, Steps::max_steps);
       Steps part{request->assignment.device, {std::move_iterator(next), std::move_iterator(end)}};
-      out.post(gate, stream, Expansion{request->pass, std::move(part)});
+      out.post(front_actor, stream, Expansion{request->pass, std::move(part)});
       next = end;
     }
   } else if (envelope.as<Forget>() != nullptr) {
     models_.forget(stream);
     models_.save(out.now());
   } else {
-    out.post(gate, stream, serve(envelope, out.now()));
+    out.post(front_actor, stream, serve(envelope, out.now()));
   }
 }
 
-std::vector<Step> Engine::expand(const Differentiate& request) {
+std::vector<Step> AutogradEngine::expand(const Differentiate& request) {
   std::vector<Step> steps;
   try {
     steps = gradient_steps(request.assignment, next_id_);
@@ -143,7 +143,7 @@ std::vector<Step> Engine::expand(const Differentiate& request) {
   return steps;
 }
 
-Computed Engine::serve(Envelope& envelope, Time now) {
+Computed AutogradEngine::serve(Envelope& envelope, Time now) {
   const auto* call = envelope.as<Invoke>();
   try {
     if (call != nullptr) return {models_.invoke(envelope.conversation, *call, now)};

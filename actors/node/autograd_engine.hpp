@@ -12,9 +12,9 @@ namespace weft::actors {
 /// A node's autograd engine. It turns each share of a backward pass into steps for the stream that
 /// holds its values, and it alone knows the inside of the served models. It hears only from the
 /// store, and belongs on the compute lane.
-class Engine final : public Protocol {
+class AutogradEngine final : public Protocol {
  public:
-  Engine(std::string node, ServedModels models)
+  AutogradEngine(std::string node, ServedModels models)
       : node_(std::move(node)), models_(std::move(models)) {}
 
   void receive(Envelope envelope, Outbox& out) override;

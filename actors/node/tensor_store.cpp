@@ -9,15 +9,16 @@
 
 namespace weft::actors {
 
-TensorStore::TensorStore(const SiteConfig& config, std::shared_ptr<const Stock> stock,
-                         std::shared_ptr<NodeCounters> counters, Streams::Hire hire,
-                         Exchange::Dial dial, std::shared_ptr<const detail::Signer> signer)
-    : premises_(config, std::move(stock)),
-      jobs_(premises_, std::move(counters), std::move(signer)),
-      streams_(premises_, std::move(hire), std::move(dial)) {}
+TensorStore::TensorStore(const SiteConfig& config,
+                         std::shared_ptr<const SharedCatalog> shared_catalog,
+                         std::shared_ptr<NodeCounters> counters, Streams::StartWorker start_worker,
+                         TensorExchange::Dial dial, std::shared_ptr<const detail::Signer> signer)
+    : node_context_(config, std::move(shared_catalog)),
+      jobs_(node_context_, std::move(counters), std::move(signer)),
+      streams_(node_context_, std::move(start_worker), std::move(dial)) {}
 
 void TensorStore::receive(Envelope envelope, Outbox& out) {
-  premises_.restock();
+  node_context_.refresh_catalog();
   if (envelope.from == itself) {
     from_within(envelope, out);
   } else {
@@ -26,7 +27,7 @@ void TensorStore::receive(Envelope envelope, Outbox& out) {
 }
 
 void TensorStore::tick(Outbox& out) {
-  premises_.restock();
+  node_context_.refresh_catalog();
   jobs_.expire(out);
 }
 
@@ -36,12 +37,12 @@ void TensorStore::stop(const std::string& /*reason*/, Outbox& /*out*/) {
 
 void TensorStore::from_within(Envelope& envelope, Outbox& out) {
   if (const auto* joined = envelope.as<PeerJoined>()) {
-    premises_.joined(joined->peer, joined->identity);
+    node_context_.joined(joined->peer, joined->identity);
     streams_.joined(joined->peer, joined->identity);
   } else if (const auto* lost = envelope.as<PeerLost>()) {
     jobs_.release(lost->peer, out);
-    streams_.lost(lost->peer, premises_.identity(lost->peer), lost->reason, out);
-    premises_.lost(lost->peer);
+    streams_.lost(lost->peer, node_context_.identity(lost->peer), lost->reason, out);
+    node_context_.lost(lost->peer);
   } else if (const auto* unreadable = envelope.as<Unreadable>()) {
     throw Error(unreadable->reason);
   } else if (!streams_.from_within(envelope, out) && !jobs_.from_worker(envelope, out)) {
@@ -55,7 +56,7 @@ void TensorStore::from_peer(Envelope& envelope, Outbox& out) {
 
   if (const auto* unreadable = envelope.as<Unreadable>()) {
     refuse(envelope, unreadable->reason, out);
-  } else if (premises_.identity(envelope.from).role != Role::driver) {
+  } else if (node_context_.identity(envelope.from).role != Role::driver) {
     if (streams_.from_node(envelope, out)) return;
     refuse(envelope, "only a driver may ask that of a node", out);
   } else if (!streams_.from_driver(envelope, out) && !jobs_.from_driver(envelope, out)) {
@@ -64,8 +65,9 @@ void TensorStore::from_peer(Envelope& envelope, Outbox& out) {
 }
 
 void TensorStore::refuse(const Envelope& envelope, const std::string& reason, Outbox& out) const {
-  detail::log(LogLevel::warning, fmt::format("{}: refused a message from {}: {}", premises_.node(),
-                                             premises_.identity(envelope.from).name, reason));
+  detail::log(LogLevel::warning,
+              fmt::format("{}: refused a message from {}: {}", node_context_.node(),
+                          node_context_.identity(envelope.from).name, reason));
   series(monitoring::Metric::refusals, "message").add(1);
   out.send(envelope.from, envelope.conversation, Refusal{0, reason});
 }

@@ -13,9 +13,9 @@ namespace weft::actors {
 /// published things and what each driver has on the node, which it frees when the driver is lost.
 class TensorStore final : public Protocol {
  public:
-  TensorStore(const SiteConfig& config, std::shared_ptr<const Stock> stock,
-              std::shared_ptr<NodeCounters> counters, Streams::Hire hire, Exchange::Dial dial,
-              std::shared_ptr<const detail::Signer> signer);
+  TensorStore(const SiteConfig& config, std::shared_ptr<const SharedCatalog> shared_catalog,
+              std::shared_ptr<NodeCounters> counters, Streams::StartWorker start_worker,
+              TensorExchange::Dial dial, std::shared_ptr<const detail::Signer> signer);
 
   void receive(Envelope envelope, Outbox& out) override;
   void tick(Outbox& out) override;
@@ -27,8 +27,8 @@ class TensorStore final : public Protocol {
   void from_peer(Envelope& envelope, Outbox& out);
   void refuse(const Envelope& envelope, const std::string& reason, Outbox& out) const;
 
-  Premises premises_;
-  Jobs jobs_;
+  NodeContext node_context_;
+  InstalledJobs jobs_;
   Streams streams_;
 };
 

@@ -26,8 +26,8 @@ using monitoring::Metric;
 
 constexpr Duration progress_interval{250};
 
-void check_wanted(const Loans& loans) {
-  if (loans.stop.stop_requested()) throw Error("the work was stopped");
+void check_wanted(const Attachments& attachments) {
+  if (attachments.stop.stop_requested()) throw Error("the work was stopped");
 }
 
 /// A random key that never leaves the site, made when it is first needed.
@@ -54,7 +54,7 @@ Worker::Worker(const SiteConfig& site)
       backend_(kernels::open_backend(site.device)),
       compressors_(site.compressors),
       state_dir_(site.state_dir),
-      memories_(site.state_dir) {
+      site_states_(site.state_dir) {
   for (const auto& [name, dataset] : site.datasets) {
     if (dataset.privacy) ledgers_.try_emplace(name, site.state_dir, name, *dataset.privacy);
   }
@@ -67,7 +67,7 @@ void Worker::receive(Envelope envelope, Outbox& out) {
   } else if (envelope.as<Forget>() != nullptr) {
     queues_.erase(envelope.conversation);
   } else {
-    out.post(gate, envelope.conversation, work_on_stream(envelope));
+    out.post(front_actor, envelope.conversation, work_on_stream(envelope));
   }
 }
 
@@ -86,7 +86,7 @@ Computed Worker::work_on_stream(Envelope& envelope) {
     std::vector<detail::Slot> inputs;
     inputs.reserve(arrays.size());
     for (detail::Array& array : arrays) inputs.push_back({std::move(array)});
-    const detail::Executable executable(std::move(*envelope.loans.program));
+    const detail::Executable executable(std::move(*envelope.attachments.program));
     detail::Interpreter interpreter(executable, *backend, std::move(inputs), place);
     detail::run_with_commits(interpreter);
     return {interpreter.outputs(), interpreter.first_fault()};
@@ -100,65 +100,66 @@ void Worker::work_on_job(Envelope& envelope, Outbox& out) {
   std::uint64_t run = 0;
   try {
     if (auto* config = envelope.as<Install>()) {
-      install(job, std::move(*config), envelope.loans, out);
+      install(job, std::move(*config), envelope.attachments, out);
     } else if (auto* request = envelope.as<Run>()) {
       run = request->run;
-      check_wanted(envelope.loans);
-      if (request->evaluate) return evaluate(job, *request, envelope.loans, out);
-      train(job, std::move(*request), envelope.loans, out);
+      check_wanted(envelope.attachments);
+      if (request->evaluate) return evaluate(job, *request, envelope.attachments, out);
+      train(job, std::move(*request), envelope.attachments, out);
     } else if (const auto* survey = envelope.as<Survey>()) {
-      check_wanted(envelope.loans);
-      out.post(gate, job, summarize(*survey, envelope.loans));
+      check_wanted(envelope.attachments);
+      out.post(front_actor, job, summarize(*survey, envelope.attachments));
     } else if (envelope.as<Forget>() != nullptr) {
       jobs_.erase(job);
     } else if (const auto* unreadable = envelope.as<Unreadable>()) {
       throw Error(unreadable->reason);
     }
   } catch (const std::exception& error) {
-    out.post(gate, job, Refusal{run, error.what()});
+    out.post(front_actor, job, Refusal{run, error.what()});
   }
 }
 
-void Worker::install(Conversation job, Install request, const Loans& loans, Outbox& out) {
-  check_wanted(loans);
-  data::Split rows = rows_of(request, loans);
+void Worker::install(Conversation job, Install request, const Attachments& attachments,
+                     Outbox& out) {
+  check_wanted(attachments);
+  data::Split rows = rows_of(request, attachments);
   // So that the site's own model.plan can read raw data.
   ModelInfo info;
   if (!request.preparation.empty()) info.preparation = data::read_preparation(request.preparation);
   request.config.model = with_info(request.config.model, std::move(info));
   const auto ledger = ledgers_.find(request.config.dataset);
-  detail::SiteJob work(node_, request.config, request.method, backend_, compressors_, memories_,
+  detail::SiteJob work(node_, request.config, request.method, backend_, compressors_, site_states_,
                        ledger == ledgers_.end() ? std::nullopt : std::optional(ledger->second));
   work.check(rows.training);
-  std::string digest = digest_of(rows, request, loans);
-  jobs_.emplace(job, Job{std::move(work), std::move(rows), std::move(request), loans.edition,
-                         std::move(digest)});
-  out.post(gate, job, Installed{});
+  std::string digest = digest_of(rows, request, attachments);
+  jobs_.emplace(job, RunningJob{std::move(work), std::move(rows), std::move(request),
+                                attachments.edition, std::move(digest)});
+  out.post(front_actor, job, Installed{});
 }
 
 // With the digest of the rows itself, a driver could test its guess of what they are.
 std::string Worker::digest_of(const data::Split& rows, const Install& terms,
-                              const Loans& loans) const {
+                              const Attachments& attachments) const {
   constexpr std::size_t digits = 8;
   if (terms.method.privacy || rows.digest.empty()) return "";
   std::string text = rows.digest;
-  if (loans.min_statistic_rows > 1 && !state_dir_.empty()) {
+  if (attachments.min_statistic_rows > 1 && !state_dir_.empty()) {
     text = crypto::derive(digest_key(state_dir_), text);
-  } else if (rows.training.size() < loans.min_statistic_rows) {
+  } else if (rows.training.size() < attachments.min_statistic_rows) {
     return "";
   }
   return detail::sha256_hex(std::as_bytes(std::span(text))).substr(0, digits);
 }
 
-void Worker::refresh(Job& job, const Loans& loans) const {
-  data::Split rows = rows_of(job.terms, loans);
+void Worker::refresh(RunningJob& job, const Attachments& attachments) const {
+  data::Split rows = rows_of(job.terms, attachments);
   if (job.terms.method.privacy && rows.training.size() != job.rows.training.size()) {
     throw Error("its number of rows has changed, on which the epsilon of a private job rests");
   }
   job.work.check(rows.training);
-  job.digest = digest_of(rows, job.terms, loans);
+  job.digest = digest_of(rows, job.terms, attachments);
   job.rows = std::move(rows);
-  job.edition = loans.edition;
+  job.edition = attachments.edition;
 }
 
 void Worker::record_spending() const {
@@ -172,8 +173,8 @@ void Worker::record_spending() const {
   }
 }
 
-void Worker::train(Conversation job, Run request, const Loans& loans, Outbox& out) {
-  if (jobs_.at(job).edition != loans.edition) refresh(jobs_.at(job), loans);
+void Worker::train(Conversation job, Run request, const Attachments& attachments, Outbox& out) {
+  if (jobs_.at(job).edition != attachments.edition) refresh(jobs_.at(job), attachments);
   // The time of a private step would tell of the size of its batch.
   const bool is_timed = !jobs_.at(job).terms.method.privacy;
   monitoring::Series& durations = series(Metric::step_duration);
@@ -182,19 +183,19 @@ void Worker::train(Conversation job, Run request, const Loans& loans, Outbox& ou
   Time reported = began;
   const auto after_step = [&](std::int64_t done, std::int64_t total) {
     if (done == 1 && !is_timed) record_spending();
-    check_wanted(loans);
+    check_wanted(attachments);
     const Time before = std::exchange(stepped, out.now());
     if (is_timed) durations.add(seconds(stepped - before));
     if (stepped < reported + progress_interval) return;
     reported = stepped;
-    out.post(gate, job,
+    out.post(front_actor, job,
              Progress{request.run, static_cast<double>(done) / static_cast<double>(total)});
   };
   const RowSource& rows = jobs_.at(job).rows.training;
   detail::Trainer::Result result = jobs_.at(job).work.run(
-      rows, std::move(request.weights), request.round, request.lineage, after_step,
-      {loans.min_statistic_rows, jobs_.at(job).rows.training_groups});
-  out.post(gate, job,
+      rows, std::move(request.weights), request.round, request.state_version, after_step,
+      {attachments.min_statistic_rows, jobs_.at(job).rows.training_groups});
+  out.post(front_actor, job,
            Outcome{request.run,
                    std::move(result.weights),
                    rows.size(),
@@ -210,22 +211,23 @@ void Worker::train(Conversation job, Run request, const Loans& loans, Outbox& ou
                    jobs_.at(job).digest});
 }
 
-void Worker::evaluate(Conversation job, const Run& request, const Loans& loans, Outbox& out) {
+void Worker::evaluate(Conversation job, const Run& request, const Attachments& attachments,
+                      Outbox& out) {
   const auto& [work, rows, terms, edition, digest] = jobs_.at(job);
   if (!rows.held || rows.held->size() == 0) throw Error("it holds out no row");
   const TrainingConfig& config = work.config();
-  const Plan model = work.model(request.weights, request.lineage);
+  const Plan model = work.model(request.weights, request.state_version);
   const RowSource& held = *rows.held;
   const RowSource stoppable(held.size(), [&](const auto& numbers, auto key) {
-    check_wanted(loans);
+    check_wanted(attachments);
     return held.take(numbers, key);
   });
   Evaluation evaluation =
-      detail::evaluate_at_least({loans.min_statistic_rows, rows.held_groups}, model, config.loss,
-                                stoppable, *request.evaluate);
+      detail::evaluate_at_least({attachments.min_statistic_rows, rows.held_groups}, model,
+                                config.loss, stoppable, *request.evaluate);
   // Also a matrix without a small cell tells which labels this site has.
-  if (loans.min_rows > 1 || terms.method.secure_aggregation) evaluation.confusion = {};
-  out.post(gate, job,
+  if (attachments.min_rows > 1 || terms.method.secure_aggregation) evaluation.confusion = {};
+  out.post(front_actor, job,
            Outcome{.run = request.run, .evaluation = std::move(evaluation), .data_digest = digest});
 }
 

@@ -26,7 +26,7 @@ class Worker final : public Protocol {
   void receive(Envelope envelope, Outbox& out) override;
 
  private:
-  struct Job {
+  struct RunningJob {
     detail::SiteJob work;
     data::Split rows;
     Install terms;
@@ -36,12 +36,13 @@ class Worker final : public Protocol {
 
   void work_on_job(Envelope& envelope, Outbox& out);
   Computed work_on_stream(Envelope& envelope);
-  void install(Conversation job, Install request, const Loans& loans, Outbox& out);
-  void train(Conversation job, Run request, const Loans& loans, Outbox& out);
-  void evaluate(Conversation job, const Run& request, const Loans& loans, Outbox& out);
+  void install(Conversation job, Install request, const Attachments& attachments, Outbox& out);
+  void train(Conversation job, Run request, const Attachments& attachments, Outbox& out);
+  void evaluate(Conversation job, const Run& request, const Attachments& attachments, Outbox& out);
   /// Takes the rows that the owner has put in place of the job's.
-  void refresh(Job& job, const Loans& loans) const;
-  std::string digest_of(const data::Split& rows, const Install& terms, const Loans& loans) const;
+  void refresh(RunningJob& job, const Attachments& attachments) const;
+  std::string digest_of(const data::Split& rows, const Install& terms,
+                        const Attachments& attachments) const;
   void record_spending() const;
 
   std::string node_;
@@ -49,9 +50,9 @@ class Worker final : public Protocol {
   std::shared_ptr<kernels::Backend> backend_;
   detail::Compressors compressors_;
   std::filesystem::path state_dir_;
-  detail::Memories memories_{{}};
+  detail::SiteStateStore site_states_{{}};
   std::map<std::string, detail::Ledger> ledgers_;  ///< Of the datasets that have a budget.
-  std::map<Conversation, Job> jobs_;
+  std::map<Conversation, RunningJob> jobs_;
   /// Each stream has its own, so that a failure which a GPU reports late reaches only its cause.
   std::map<Conversation, std::shared_ptr<kernels::Backend>> queues_;
 };

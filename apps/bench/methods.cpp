@@ -29,7 +29,7 @@ struct Scaling : Compressor {
   double factor;
 };
 
-double accuracy(int faulty, const FederationOptions& options) {
+double accuracy_with(int faulty, const FederationOptions& options) {
   const Dataset all = load_dataset(fashion_images("train"), fashion_labels("train"));
   Cluster cluster;
   for (int i = 0; i < sites; ++i) {
@@ -52,8 +52,8 @@ double accuracy(int faulty, const FederationOptions& options) {
 
 template <class Made, int... Settings>
 double with_faulty_sites(const Options& /*options*/) {
-  return accuracy(2, {.strategy = std::make_shared<Made>(Settings...),
-                      .compressor = std::make_shared<Scaling>(1)});
+  return accuracy_with(2, {.strategy = std::make_shared<Made>(Settings...),
+                           .compressor = std::make_shared<Scaling>(1)});
 }
 
 }  // namespace
@@ -62,10 +62,10 @@ std::vector<Benchmark> method_benchmarks() {
   const std::string group = "methods";
   return {
       {"clean_accuracy", "FedAvg over ten sites, after 20 rounds",
-       [](const Options&) { return accuracy(0, {}); }, group},
+       [](const Options&) { return accuracy_with(0, {}); }, group},
       {"int8_accuracy", "The same with 8-bit updates",
        [](const Options&) {
-         return accuracy(0, {.compressor = std::make_shared<Int8Compressor>()});
+         return accuracy_with(0, {.compressor = std::make_shared<Int8Compressor>()});
        },
        group},
       {"faulty_fedavg_accuracy", "Two of the sites send -5 times their change",

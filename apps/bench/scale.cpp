@@ -21,18 +21,19 @@ namespace {
 
 using namespace weft;
 
-constexpr std::int64_t width = 100;
+constexpr std::int64_t layer_width = 100;
 
 Dataset some_rows() {
-  return Dataset(randn({8, width}), random_integers({8}, classes));
+  return Dataset(randn({8, layer_width}), random_integers({8}, classes));
 }
 
 /// Two layers, with about so many parameters.
 TrainingConfig job_of(std::int64_t parameters) {
-  const std::int64_t hidden = parameters / (width + 1 + classes);
+  const std::int64_t hidden = parameters / (layer_width + 1 + classes);
   nn::Sequential net;
-  net.then<nn::Linear>(width, hidden).then<nn::ReLU>().then<nn::Linear>(hidden, classes);
-  return {.model = trace(net, {"x", {batch, width}}), .loss = class_loss(), .dataset = "rows"};
+  net.then<nn::Linear>(layer_width, hidden).then<nn::ReLU>().then<nn::Linear>(hidden, classes);
+  return {
+      .model = trace(net, {"x", {batch, layer_width}}), .loss = class_loss(), .dataset = "rows"};
 }
 
 double round_ms(const Cluster& cluster, std::int64_t parameters, const Options& options) {

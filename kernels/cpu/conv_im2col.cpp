@@ -26,7 +26,7 @@ void for_each_piece(std::int64_t size, std::int64_t piece, const Body& body) {
 
 /// A box of one group's output. Its positions are contiguous in each image, since it spans whole
 /// rows unless it has only one.
-struct Tile {
+struct ColumnTile {
   std::int64_t group;
   Range images;
   Range rows;
@@ -52,7 +52,7 @@ class Convolver {
         scratch_(reinterpret_cast<std::byte*>(patches_) + (2 * buffer_bytes)) {}
 
   void forward(const T* x, const T* weight, const T* bias, T* y) {
-    for_each_tile([&](const Tile& tile) {
+    for_each_tile([&](const ColumnTile& tile) {
       for_each_piece(filters_, most_rows, [&](Range filters) {
         if (terms_ == 0) std::fill_n(outputs_, filters.size() * tile.positions(), T{0});
         for_each_piece(terms_, most_rows, [&](Range terms) {
@@ -71,7 +71,7 @@ class Convolver {
   void input_grad(const T* y_grad, const T* weight, T* x_grad) {
     std::fill_n(x_grad, conv_.batch * conv_.in_channels * area(window_.in), T{0});
     if (filters_ == 0) return;
-    for_each_tile([&](const Tile& tile) {
+    for_each_tile([&](const ColumnTile& tile) {
       for_each_piece(filters_, most_rows, [&](Range filters) {
         load_outputs(y_grad, tile, filters);
         for_each_piece(terms_, most_rows, [&](Range terms) {
@@ -87,7 +87,7 @@ class Convolver {
 
   void weight_grad(const T* y_grad, const T* x, T* weight_grad) {
     std::fill_n(weight_grad, conv_.out_channels * terms_, T{0});
-    for_each_tile([&](const Tile& tile) {
+    for_each_tile([&](const ColumnTile& tile) {
       for_each_piece(filters_, most_rows, [&](Range filters) {
         load_outputs(y_grad, tile, filters);
         for_each_piece(terms_, most_rows, [&](Range terms) {
@@ -115,24 +115,24 @@ class Convolver {
       for_each_piece(conv_.batch, tile_images, [&](Range images) {
         for_each_piece(window_.out[0], tile_rows, [&](Range rows) {
           for_each_piece(window_.out[1], room,
-                         [&](Range columns) { body(Tile{group, images, rows, columns}); });
+                         [&](Range columns) { body(ColumnTile{group, images, rows, columns}); });
         });
       });
     }
   }
 
-  Matrix<T> patches(const Tile& tile) const { return {patches_, tile.positions()}; }
-  Matrix<T> outputs(const Tile& tile) const { return {outputs_, tile.positions()}; }
+  Matrix<T> patches(const ColumnTile& tile) const { return {patches_, tile.positions()}; }
+  Matrix<T> outputs(const ColumnTile& tile) const { return {outputs_, tile.positions()}; }
 
   template <class U>
-  Matrix<U> weights(U* weight, const Tile& tile, Range filters, Range terms) const {
+  Matrix<U> weights(U* weight, const ColumnTile& tile, Range filters, Range terms) const {
     return Matrix<U>{weight, terms_}.from((tile.group * filters_) + filters.begin, terms.begin);
   }
 
   /// Calls `body(blocks of patches, the blocks of x that they show, Blocks)`, with a block for each
   /// channel, and leaves out the padding. Taps are the outer loop, so channels share the clipping.
   template <class U, class Body>
-  void for_each_block(U* x, const Tile& tile, Range terms, const Body& body) const {
+  void for_each_block(U* x, const ColumnTile& tile, Range terms, const Body& body) const {
     const Window& w = window_;
     const std::int64_t taps = area(w.kernel);
     const Matrix<T> all = patches(tile);
@@ -167,7 +167,7 @@ class Convolver {
   }
 
   /// im2col
-  void unfold(const T* x, const Tile& tile, Range terms) {
+  void unfold(const T* x, const ColumnTile& tile, Range terms) {
     if (window_.padding != Pair{0, 0}) std::fill_n(patches_, terms.size() * tile.positions(), T{0});
     for_each_block(x, tile, terms, [](auto patch, auto image, const Blocks& blocks) {
       move_blocks<Write::assign>(patch, image, blocks);
@@ -175,7 +175,7 @@ class Convolver {
   }
 
   /// col2im
-  void fold(T* x_grad, const Tile& tile, Range terms) {
+  void fold(T* x_grad, const ColumnTile& tile, Range terms) {
     for_each_block(x_grad, tile, terms, [](auto patch, auto image, const Blocks& blocks) {
       move_blocks<Write::add>(image, patch.read_only(), blocks);
     });
@@ -183,7 +183,7 @@ class Convolver {
 
   /// Calls `body(run of outputs, its offset in y, its channel)` for each image and filter.
   template <class Body>
-  void for_each_output_run(const Tile& tile, Range filters, const Body& body) const {
+  void for_each_output_run(const ColumnTile& tile, Range filters, const Body& body) const {
     const std::int64_t pixel = (tile.rows.begin * window_.out[1]) + tile.columns.begin;
     for (std::int64_t n = 0; n < tile.images.size(); ++n) {
       for (std::int64_t f = 0; f < filters.size(); ++f) {
@@ -194,7 +194,7 @@ class Convolver {
     }
   }
 
-  void store_outputs(T* y, const T* bias, const Tile& tile, Range filters) const {
+  void store_outputs(T* y, const T* bias, const ColumnTile& tile, Range filters) const {
     const std::int64_t pixels = tile.pixels();
     for_each_output_run(tile, filters, [&](const T* run, std::int64_t at, std::int64_t channel) {
       const T shift = bias != nullptr ? bias[channel] : 0;
@@ -202,7 +202,7 @@ class Convolver {
     });
   }
 
-  void load_outputs(const T* y, const Tile& tile, Range filters) {
+  void load_outputs(const T* y, const ColumnTile& tile, Range filters) {
     for_each_output_run(tile, filters, [&](T* run, std::int64_t at, std::int64_t) {
       std::copy_n(y + at, tile.pixels(), run);
     });

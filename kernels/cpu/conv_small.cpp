@@ -11,7 +11,7 @@ constexpr int tile_filters = most_sums / 6;
 constexpr int tile_terms = 5;
 
 /// Some filters by `tile_terms` terms. The last term is repeated if there are fewer.
-struct Tile {
+struct FilterTile {
   Pair size;  ///< Of the output.
   const float* y_grad;
   std::int64_t filter_step;
@@ -23,7 +23,7 @@ struct Tile {
 };
 
 template <int Filters>
-void add_tile(const Tile& tile) {
+void add_tile(const FilterTile& tile) {
   constexpr int count = Filters * tile_terms;
   std::array<Floats, count> sums;
 #pragma GCC unroll 32
@@ -85,13 +85,13 @@ void thin_weight_grad(const Window& window, const Planes<const float>& y_grad,
   const auto add = [&](std::int64_t task) {
     const Range rows = part_of(filters, panels, task / strips);
     const std::int64_t first = task % strips * tile_terms;
-    Tile tile{.size = window.out,
-              .y_grad = grads + (rows.begin * y_plane),
-              .filter_step = y_plane,
-              .x_steps = {window.stride[0] * x_row, window.stride[1] * lanes},
-              .terms = terms - first,
-              .out = weight_grad + (rows.begin * terms) + first,
-              .out_step = terms};
+    FilterTile tile{.size = window.out,
+                    .y_grad = grads + (rows.begin * y_plane),
+                    .filter_step = y_plane,
+                    .x_steps = {window.stride[0] * x_row, window.stride[1] * lanes},
+                    .terms = terms - first,
+                    .out = weight_grad + (rows.begin * terms) + first,
+                    .out_step = terms};
     for (int t = 0; t < tile_terms; ++t) {
       const std::int64_t term = std::min(first + t, terms - 1);
       const std::int64_t tap = term % taps;

@@ -1,4 +1,4 @@
-// Runs a Chain: for each block of elements, each link in turn.
+// Runs a FusedElementwise: for each block of elements, each link in turn.
 
 #include <algorithm>
 
@@ -68,7 +68,7 @@ void read_run(const T* in, std::int64_t stride, std::int64_t count, float* out) 
 
 /// Some elements of a source, where they lie if they can be read there, or else in the buffer.
 template <class T>
-Block read(const Chain::Source& source, Range range, float* buffer) {
+Block read(const FusedElementwise::Source& source, Range range, float* buffer) {
   const Extents& sizes = source.layout.grid.sizes;
   const Extents& strides = source.layout.strides[0];
   const int last = source.layout.grid.rank - 1;
@@ -105,15 +105,16 @@ Block read(const Chain::Source& source, Range range, float* buffer) {
   }
 }
 
-void run_block(const Chain& chain, Range range, float* buffers, std::int64_t buffer_floats) {
-  using Kind = Chain::Link::Kind;
+void run_block(const FusedElementwise& chain, Range range, float* buffers,
+               std::int64_t buffer_floats) {
+  using Kind = FusedElementwise::Link::Kind;
   using V = Floats;
   const std::int64_t count = range.size();
-  std::array<Block, Chain::most_links> blocks;
+  std::array<Block, FusedElementwise::most_links> blocks;
   Block* result = blocks.data();
-  for (const Chain::Link& link : chain.links) {
+  for (const FusedElementwise::Link& link : chain.links) {
     float* const buffer = buffers + (link.buffer * buffer_floats);
-    const Chain::Sink* sink = link.sink < 0 ? nullptr : &chain.sinks[link.sink];
+    const FusedElementwise::Sink* sink = link.sink < 0 ? nullptr : &chain.sinks[link.sink];
     const bool direct = sink != nullptr && sink->dtype == DType::float32 && link.kind != Kind::sum;
     float* const out = direct ? static_cast<float*>(sink->data) + range.begin : buffer;
     const auto in = [&](std::size_t i) { return blocks[link.operands[i]]; };
@@ -125,7 +126,7 @@ void run_block(const Chain& chain, Range range, float* buffers, std::int64_t buf
     *result = {out};
     switch (link.kind) {
       case Kind::load: {
-        const Chain::Source& source = chain.sources[link.source];
+        const FusedElementwise::Source& source = chain.sources[link.source];
         *result = source.dtype == DType::float32 ? read<float>(source, range, buffer)
                                                  : read<std::uint8_t>(source, range, buffer);
         break;
@@ -160,9 +161,9 @@ void run_block(const Chain& chain, Range range, float* buffers, std::int64_t buf
 
 /// Whole rows of a sum. Where that allows it, a block ends with a long run of a source, which can
 /// then be read where it lies.
-std::int64_t block_length(const Chain& chain) {
+std::int64_t block_length(const FusedElementwise& chain) {
   std::int64_t length = usual_block;
-  for (const Chain::Source& source : chain.sources) {
+  for (const FusedElementwise::Source& source : chain.sources) {
     const std::int64_t run = source.layout.grid.sizes[source.layout.grid.rank - 1];
     if (run >= usual_block / 4 && run % chain.row == 0) length = std::min(length, run);
   }
@@ -171,7 +172,7 @@ std::int64_t block_length(const Chain& chain) {
 
 }  // namespace
 
-void run(const Chain& kernel, Host& host) {
+void run(const FusedElementwise& kernel, Host& host) {
   const std::int64_t block = block_length(kernel);
   const std::int64_t buffer_floats = whole_lines(block + lanes);
   const std::int64_t each = kernel.buffers * buffer_floats;

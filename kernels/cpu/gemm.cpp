@@ -23,10 +23,10 @@ namespace simd = Eigen::internal;
 template <class T>
 using Packet = typename simd::packet_traits<T>::type;
 template <class T>
-constexpr std::int64_t lanes = simd::packet_traits<T>::size;
+constexpr std::int64_t packet_size = simd::packet_traits<T>::size;
 
 // A tile of c lives in registers, beside one row of the panel and one element of a.
-constexpr int tile_rows = 6;
+constexpr int panel_rows = 6;
 #if defined(__AVX512F__) || defined(__aarch64__)
 constexpr int tile_packets = 4;  // Of 32 registers.
 #else
@@ -34,7 +34,7 @@ constexpr int tile_packets = 2;  // Of 16.
 #endif
 
 template <class T>
-constexpr std::int64_t panel_width = tile_packets * lanes<T>;
+constexpr std::int64_t panel_width = tile_packets * packet_size<T>;
 constexpr std::int64_t panel_depth = 256;
 constexpr std::int64_t block_rows = 528;  // Of a, which one packing of a panel serves.
 constexpr std::int64_t strip_rows = 48;   // Of a, which stay in cache for a group of panels.
@@ -52,7 +52,7 @@ template <class T>
 [[gnu::noinline]] void write_ragged(const Product<T>& panel, std::int64_t row, std::int64_t rows,
                                     std::int64_t columns, const T* sums) {
   const std::int64_t first = panel.n - columns;
-  for (std::int64_t i = 0; i < rows; ++i, sums += lanes<T>) {
+  for (std::int64_t i = 0; i < rows; ++i, sums += packet_size<T>) {
     T* const out = &panel.c(row + i, first);
     if (panel.start.data == nullptr) {
       for (std::int64_t j = 0; j < columns; ++j) out[j] = sums[j];
@@ -67,7 +67,7 @@ template <class T>
 /// packets, though panel.n may end inside the last.
 template <class T, int Rows, int Packets>
 void multiply_tile(const Product<T>& panel, std::int64_t row) {
-  constexpr std::int64_t width = Packets * lanes<T>;
+  constexpr std::int64_t width = Packets * packet_size<T>;
   const Matrix<const T> a = panel.a.from(row, 0);
   const Matrix<const T> b = panel.b;
   const Matrix<T> c = panel.c.from(row, 0);
@@ -94,20 +94,20 @@ void multiply_tile(const Product<T>& panel, std::int64_t row) {
 #pragma GCC unroll 8
       for (int j = 0; j < Packets; ++j) {
         Packet<T>& sum = sums[(i * Packets) + j];
-        sum = simd::pmadd(left, simd::ploadu<Packet<T>>(b_row + (j * lanes<T>)), sum);
+        sum = simd::pmadd(left, simd::ploadu<Packet<T>>(b_row + (j * packet_size<T>)), sum);
       }
     }
   }
 
   const auto factor = simd::pset1<Packet<T>>(panel.factor);
-  const std::int64_t ragged = width == panel.n ? 0 : panel.n % lanes<T>;
-  alignas(64) std::array<T, Rows * lanes<T>> rest;
+  const std::int64_t ragged = width == panel.n ? 0 : panel.n % packet_size<T>;
+  alignas(64) std::array<T, Rows * packet_size<T>> rest;
 #pragma GCC unroll 32
   for (int s = 0; s < Rows * Packets; ++s) {
     const int i = s / Packets;
-    const std::int64_t j = s % Packets * lanes<T>;
-    if (j + lanes<T> == width && ragged != 0) {
-      simd::pstore(&rest[i * lanes<T>], sums[s]);
+    const std::int64_t j = s % Packets * packet_size<T>;
+    if (j + packet_size<T> == width && ragged != 0) {
+      simd::pstore(&rest[i * packet_size<T>], sums[s]);
       continue;
     }
     if (start.data != nullptr) {
@@ -126,7 +126,7 @@ template <class T>
 TileFunction<T> tile_function(std::int64_t rows, std::int64_t packets) {
   static constexpr auto table = []<int... I>(std::integer_sequence<int, I...>) {
     return std::array{&multiply_tile<T, (I / tile_packets) + 1, (I % tile_packets) + 1>...};
-  }(std::make_integer_sequence<int, tile_rows * tile_packets>());
+  }(std::make_integer_sequence<int, panel_rows * tile_packets>());
   return table[((rows - 1) * tile_packets) + packets - 1];
 }
 
@@ -137,7 +137,7 @@ void copy_rows(Matrix<const T> from, std::int64_t rows, std::int64_t width, T* t
   for (std::int64_t i = 0; i < rows; ++i, to += width) {
     const T* row = from.data + (i * from.row_stride);
     const T* later = from.data + (std::min(i + ahead, rows - 1) * from.row_stride);
-    for (std::int64_t j = 0; j < width; j += lanes<T>) {
+    for (std::int64_t j = 0; j < width; j += packet_size<T>) {
       __builtin_prefetch(later + j);
       simd::pstore(to + j, simd::ploadu<Packet<T>>(row + j));
     }
@@ -148,29 +148,29 @@ void copy_rows(Matrix<const T> from, std::int64_t rows, std::int64_t width, T* t
 template <class T>
 void pack_columns(Matrix<const T> b, std::int64_t depth, std::int64_t columns, Matrix<T> packed) {
   std::int64_t k = 0;
-  for (; k + lanes<T> <= depth; k += lanes<T>) {
-    simd::PacketBlock<Packet<T>, lanes<T>> square;
+  for (; k + packet_size<T> <= depth; k += packet_size<T>) {
+    simd::PacketBlock<Packet<T>, packet_size<T>> square;
 #pragma GCC unroll 16
-    for (int j = 0; j < lanes<T>; ++j) {
+    for (int j = 0; j < packet_size<T>; ++j) {
       square.packet[j] = j < columns ? simd::ploadu<Packet<T>>(b.data + (j * b.column_stride) + k)
                                      : simd::pset1<Packet<T>>(0);
     }
     simd::ptranspose(square);
 #pragma GCC unroll 16
-    for (int i = 0; i < lanes<T>; ++i) simd::pstore(&packed(k + i, 0), square.packet[i]);
+    for (int i = 0; i < packet_size<T>; ++i) simd::pstore(&packed(k + i, 0), square.packet[i]);
   }
   for (; k < depth; ++k) {
-    for (std::int64_t j = 0; j < lanes<T>; ++j) packed(k, j) = j < columns ? b(k, j) : 0;
+    for (std::int64_t j = 0; j < packet_size<T>; ++j) packed(k, j) = j < columns ? b(k, j) : 0;
   }
 }
 
 /// Lays out panel.b as rows of whole packets.
 template <class T>
 Matrix<const T> pack(const Product<T>& panel, T* buffer) {
-  const std::int64_t width = divide_up(panel.n, lanes<T>) * lanes<T>;
+  const std::int64_t width = divide_up(panel.n, packet_size<T>) * packet_size<T>;
   const Matrix<T> packed{buffer, width};
   if (panel.b.column_stride != 1) {
-    for (std::int64_t j = 0; j < panel.n; j += lanes<T>) {
+    for (std::int64_t j = 0; j < panel.n; j += packet_size<T>) {
       pack_columns(panel.b.from(0, j), panel.k, panel.n - j, packed.from(0, j));
     }
   } else if (panel.n != width) {
@@ -184,15 +184,15 @@ Matrix<const T> pack(const Product<T>& panel, T* buffer) {
 
 template <class T>
 bool needs_packing(const Product<T>& panel) {
-  return panel.b.column_stride != 1 || panel.n % lanes<T> != 0 ||
+  return panel.b.column_stride != 1 || panel.n % packet_size<T> != 0 ||
          (panel.m > few_rows && panel.b.row_stride > short_row);
 }
 
 template <class T>
 void multiply_panel(const Product<T>& panel) {
   // Tiles of nearly equal height, since a short one cannot keep the multipliers busy.
-  const std::int64_t packets = divide_up(panel.n, lanes<T>);
-  const std::int64_t tiles = divide_up(panel.m, tile_rows);
+  const std::int64_t packets = divide_up(panel.n, packet_size<T>);
+  const std::int64_t tiles = divide_up(panel.m, panel_rows);
   const std::int64_t height = panel.m / tiles;
   const std::int64_t taller = panel.m % tiles;
   for (std::int64_t tile = 0, row = 0; tile < tiles; ++tile) {
@@ -204,10 +204,10 @@ void multiply_panel(const Product<T>& panel) {
 
 /// The tasks of a product are its blocks of rows, each by its panels of columns.
 template <class T>
-struct Cuts {
-  explicit Cuts(const Product<T>& product)
+struct Tiling {
+  explicit Tiling(const Product<T>& product)
       : blocks(divide_up(product.m, block_rows)),
-        packets(divide_up(product.n, lanes<T>)),
+        packets(divide_up(product.n, packet_size<T>)),
         panels(divide_up(packets, tile_packets)),
         cycles(product.m * packets * product.k) {}
 
@@ -216,7 +216,7 @@ struct Cuts {
   /// The first column of a panel, and the end of its last packet.
   Range columns(std::int64_t panel) const {
     const Range own = part_of(packets, panels, panel);
-    return {own.begin * lanes<T>, own.end * lanes<T>};
+    return {own.begin * packet_size<T>, own.end * packet_size<T>};
   }
 
   std::int64_t blocks;
@@ -262,7 +262,7 @@ void multiply_group(std::span<const Product<T>> panels, T* buffer) {
   for (std::int64_t i = 0; i < first.m; i += strip_rows) {
     const Range rows{i, std::min(i + strip_rows, first.m)};
     Matrix<const T> a = first.a.from(i, 0);
-    if (scattered && rows.size() % lanes<T> == 0) {
+    if (scattered && rows.size() % packet_size<T> == 0) {
       copy_rows(a.transposed(), first.k, rows.size(), buffer);
       a = {buffer, 1, rows.size()};
     }
@@ -275,7 +275,7 @@ void multiply_group(std::span<const Product<T>> panels, T* buffer) {
 }
 
 template <class T>
-void multiply_part(const Product<T>& product, const Cuts<T>& cuts, Range tasks,
+void multiply_part(const Product<T>& product, const Tiling<T>& cuts, Range tasks,
                    std::byte* scratch) {
   T* const strip = reinterpret_cast<T*>(scratch);
   T* const packed = strip + (strip_rows * panel_depth);
@@ -335,7 +335,7 @@ void gemm(const Gemm& kernel, const T* start, T factor, bool packed, Host& host)
   } else if (kernel.batch == 1) {
     multiply(item(0), host, scratch);
   } else {
-    const Cuts<T> cuts(item(0));
+    const Tiling<T> cuts(item(0));
     share(host, kernel.batch, kernel.batch * cuts.cycles, [&](Range items, int thread) {
       for (std::int64_t i = items.begin; i < items.end; ++i) {
         multiply_part(item(i), cuts, {0, cuts.tasks()}, scratch + (thread * product_scratch_bytes));
@@ -348,7 +348,7 @@ void gemm(const Gemm& kernel, const T* start, T factor, bool packed, Host& host)
 
 template <class T>
 void multiply(const Product<T>& product, Host& host, std::byte* scratch) {
-  const Cuts<T> cuts(product);
+  const Tiling<T> cuts(product);
   share(host, cuts.tasks(), cuts.cycles, [&](Range tasks, int thread) {
     multiply_part(product, cuts, tasks, scratch + (thread * product_scratch_bytes));
   });
@@ -364,7 +364,7 @@ void run(const Gemm& kernel, Host& host) {
 void run(const PackMatrix& kernel, Host& host) {
   const Gemm& gemm = kernel.product;
   const Product<float> whole{.n = gemm.n, .k = gemm.k, .b = right_side<float>(gemm, 0)};
-  const Cuts<float> cuts(whole);
+  const Tiling<float> cuts(whole);
   share_each(host, cuts.panels, gemm.n * gemm.k / 2, [&](std::int64_t panel) {
     const auto [first, end] = cuts.columns(panel);
     pack<float>({.n = std::min(end, gemm.n) - first, .k = gemm.k, .b = whole.b.from(0, first)},

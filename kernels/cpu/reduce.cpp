@@ -15,7 +15,7 @@ using Kind = Binary::Kind;
 
 constexpr std::int64_t strip_width = 256;  // Columns that are reduced together.
 constexpr std::int64_t chain_length = 16;  // Terms that are combined one after another.
-constexpr std::int64_t lanes = 16;
+constexpr std::int64_t partial_sums = 16;
 
 template <Kind Op, class T>
 void combine(T* into, const T* row, std::int64_t width) {
@@ -26,16 +26,17 @@ void combine(T* into, const T* row, std::int64_t width) {
 /// Reduces one or more contiguous elements. Recursion halves the length, so it stays shallow.
 template <Kind Op, class T>
 T fold_run(const T* in, std::int64_t length) {  // NOLINT(misc-no-recursion)
-  if (length > lanes * chain_length) {
-    const std::int64_t half = length / (2 * lanes) * lanes;
+  if (length > partial_sums * chain_length) {
+    const std::int64_t half = length / (2 * partial_sums) * partial_sums;
     return binary<Op>(fold_run<Op>(in, half), fold_run<Op>(in + half, length - half));
   }
   T result = in[0];
   std::int64_t i = 1;
-  if (length >= lanes) {
-    std::array<T, lanes> partial;
-    std::copy_n(in, lanes, partial.data());
-    for (i = lanes; i + lanes <= length; i += lanes) combine<Op>(partial.data(), in + i, lanes);
+  if (length >= partial_sums) {
+    std::array<T, partial_sums> partial;
+    std::copy_n(in, partial_sums, partial.data());
+    for (i = partial_sums; i + partial_sums <= length; i += partial_sums)
+      combine<Op>(partial.data(), in + i, partial_sums);
     combine<Op>(partial.data(), partial.data() + 8, 8);
     combine<Op>(partial.data(), partial.data() + 4, 4);
     result = binary<Op>(binary<Op>(partial[0], partial[2]), binary<Op>(partial[1], partial[3]));

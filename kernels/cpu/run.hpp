@@ -38,7 +38,7 @@ void run(const PooledConv2dInputGrad& kernel, Host& host);
 void run(const PooledConv2dWeightGrad& kernel, Host& host);
 
 // chain.cpp
-void run(const Chain& kernel, Host& host);
+void run(const FusedElementwise& kernel, Host& host);
 
 // pooling.cpp
 void run(const MaxPool2d& kernel, Host& host);

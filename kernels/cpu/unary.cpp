@@ -11,42 +11,43 @@
 namespace weft::kernels::cpu {
 namespace {
 
-using Kind = Unary::Kind;
+using UnaryKind = Unary::Kind;
 
 // Whole packets at every level. Eigen would finish a ragged array with scalar functions, which
 // round differently.
 constexpr int block_size = 16;
-using Block = Eigen::Array<float, block_size, 1>;
+using Elements = Eigen::Array<float, block_size, 1>;
 
-template <Kind Op>
+template <UnaryKind Op>
 constexpr bool is_transcendental =
-    Op == Kind::exp || Op == Kind::log || Op == Kind::tanh || Op == Kind::sigmoid ||
-    Op == Kind::sin || Op == Kind::cos || Op == Kind::erf;
+    Op == UnaryKind::exp || Op == UnaryKind::log || Op == UnaryKind::tanh ||
+    Op == UnaryKind::sigmoid || Op == UnaryKind::sin || Op == UnaryKind::cos ||
+    Op == UnaryKind::erf;
 
-template <Kind Op>
-[[gnu::flatten]] inline Block approximate(const Block& x) {
-  if constexpr (Op == Kind::exp) return x.exp();
-  if constexpr (Op == Kind::log) return x.log();
-  if constexpr (Op == Kind::tanh) return x.tanh();
-  if constexpr (Op == Kind::sigmoid) return 1.0F / (1.0F + (-x).exp());
-  if constexpr (Op == Kind::sin) return x.sin();
-  if constexpr (Op == Kind::cos) return x.cos();
-  if constexpr (Op == Kind::erf) return x.erf();
+template <UnaryKind Op>
+[[gnu::flatten]] inline Elements approximate(const Elements& x) {
+  if constexpr (Op == UnaryKind::exp) return x.exp();
+  if constexpr (Op == UnaryKind::log) return x.log();
+  if constexpr (Op == UnaryKind::tanh) return x.tanh();
+  if constexpr (Op == UnaryKind::sigmoid) return 1.0F / (1.0F + (-x).exp());
+  if constexpr (Op == UnaryKind::sin) return x.sin();
+  if constexpr (Op == UnaryKind::cos) return x.cos();
+  if constexpr (Op == UnaryKind::erf) return x.erf();
 }
 
 /// Whether Eigen's approximation holds at `x`. Elsewhere it clamps, so that exp(-inf) is not 0 and
 /// the logarithm of a denormal is wrong. NaN is never in range.
-template <Kind Op>
+template <UnaryKind Op>
 bool in_range(float x) {
   using Limits = std::numeric_limits<float>;
-  if constexpr (Op == Kind::log) return x >= Limits::min() && x <= Limits::max();
-  if constexpr (Op == Kind::exp || Op == Kind::sigmoid) return std::fabs(x) < 87;
-  if constexpr (Op == Kind::tanh) return std::fabs(x) < 7;
-  if constexpr (Op == Kind::sin || Op == Kind::cos) return std::fabs(x) < 25;
-  if constexpr (Op == Kind::erf) return std::fabs(x) < 3 && std::fabs(x) > 1e-30F;
+  if constexpr (Op == UnaryKind::log) return x >= Limits::min() && x <= Limits::max();
+  if constexpr (Op == UnaryKind::exp || Op == UnaryKind::sigmoid) return std::fabs(x) < 87;
+  if constexpr (Op == UnaryKind::tanh) return std::fabs(x) < 7;
+  if constexpr (Op == UnaryKind::sin || Op == UnaryKind::cos) return std::fabs(x) < 25;
+  if constexpr (Op == UnaryKind::erf) return std::fabs(x) < 3 && std::fabs(x) > 1e-30F;
 }
 
-template <Kind Op, int Count>
+template <UnaryKind Op, int Count>
 int count_strays(const float* in) {
   int strays = 0;
 #pragma omp simd reduction(+ : strays)
@@ -54,13 +55,13 @@ int count_strays(const float* in) {
   return strays;
 }
 
-template <Kind Op>
+template <UnaryKind Op>
 void transcendental_block(const float* in, float* out) {
-  const Block x = Block::Map(in);
+  const Elements x = Elements::Map(in);
   int strays = count_strays<Op, block_size>(in);
-  Block::Map(out) = approximate<Op>(x);
+  Elements::Map(out) = approximate<Op>(x);
   if (strays == 0) return;
-  if constexpr (Op == Kind::exp) {
+  if constexpr (Op == UnaryKind::exp) {
     // A masked softmax is full of these, and they need no call to the C library.
     constexpr float vanishes = -104;
     strays = 0;
@@ -77,7 +78,7 @@ void transcendental_block(const float* in, float* out) {
   }
 }
 
-template <Kind Op>
+template <UnaryKind Op>
 void transcendental(const float* in, float* out, std::int64_t count) {
   // Strays are rare, and it is much quicker to look for them in a stretch than in each block.
   constexpr int stretch = 8 * block_size;
@@ -86,7 +87,7 @@ void transcendental(const float* in, float* out, std::int64_t count) {
     const bool clean = count_strays<Op, stretch>(in + i) == 0;
     for (std::int64_t j = i; j < i + stretch; j += block_size) {
       if (clean) {
-        Block::Map(out + j) = approximate<Op>(Block::Map(in + j));
+        Elements::Map(out + j) = approximate<Op>(Elements::Map(in + j));
       } else {
         transcendental_block<Op>(in + j, out + j);
       }
@@ -94,7 +95,7 @@ void transcendental(const float* in, float* out, std::int64_t count) {
   }
   for (; i + block_size <= count; i += block_size) transcendental_block<Op>(in + i, out + i);
   if (i == count) return;
-  Block tail = Block::Ones();
+  Elements tail = Elements::Ones();
   std::copy(in + i, in + count, tail.data());
   transcendental_block<Op>(tail.data(), tail.data());
   std::copy_n(tail.data(), count - i, out + i);
@@ -103,7 +104,7 @@ void transcendental(const float* in, float* out, std::int64_t count) {
 }  // namespace
 
 void run(const Unary& kernel) {
-  with_type_and_kind(kernel.dtype, kernel.kind, [&]<class T, Kind Op>() {
+  with_type_and_kind(kernel.dtype, kernel.kind, [&]<class T, UnaryKind Op>() {
     const auto* in = static_cast<const T*>(kernel.in);
     auto* out = static_cast<T*>(kernel.out);
     const std::int64_t count = kernel.count;

@@ -86,39 +86,39 @@ class HomeShares {
       if (crossing.from.is_home() && crossing.to.is_home()) local_[crossing.transfer];
     }
     for (Division::Part& part : division.parts) {
-      if (part.place.is_home()) lanes_.emplace_back(part);
+      if (part.place.is_home()) runs_.emplace_back(part);
     }
   }
 
   /// Stages the gradients, or returns why not.
   Fault run(Pass* pass) {
-    for (Lane& lane : lanes_) advance(lane, pass);
+    for (DeviceRun& run : runs_) advance(run, pass);
     // Transfers are numbered in forward order, so the last that is awaited depends on no other.
     while (true) {
-      const auto lane = std::ranges::max_element(lanes_, {}, &Lane::awaited);
-      if (lane == lanes_.end() || lane->awaited() == 0) break;
-      const auto local = local_.find(lane->awaited());
-      Slot slot = local != local_.end() ? local->second : pass->receive(lane->awaited());
-      const Id value = lane->receive->outputs[0];
-      slot = expect(std::move(slot), lane->executable.program.specs[value]);
-      if (!slot.fault) slot.array = upload(slot.array, lane->backend);
-      lane->interpreter[value] = std::move(slot);
-      advance(*lane, pass);
+      const auto run = std::ranges::max_element(runs_, {}, &DeviceRun::awaited);
+      if (run == runs_.end() || run->awaited() == 0) break;
+      const auto local = local_.find(run->awaited());
+      Slot slot = local != local_.end() ? local->second : pass->receive(run->awaited());
+      const Id value = run->receive->outputs[0];
+      slot = expect(std::move(slot), run->executable.program.specs[value]);
+      if (!slot.fault) slot.array = upload(slot.array, run->backend);
+      run->interpreter[value] = std::move(slot);
+      advance(*run, pass);
     }
-    for (Lane& lane : lanes_) {
-      lane.backend.synchronize();
-      std::vector<Slot> slots = lane.interpreter.outputs();
+    for (DeviceRun& run : runs_) {
+      run.backend.synchronize();
+      std::vector<Slot> slots = run.interpreter.outputs();
       for (std::size_t i = 0; i < slots.size(); ++i) {
         if (slots[i].fault) return slots[i].fault;
-        lane.part.staged[i] = std::make_shared<const Value>(slots[i].array, lane.part.place);
+        run.part.staged[i] = std::make_shared<const Value>(slots[i].array, run.part.place);
       }
     }
     return nullptr;
   }
 
  private:
-  struct Lane {
-    explicit Lane(Division::Part& its)
+  struct DeviceRun {
+    explicit DeviceRun(Division::Part& its)
         : part(its),
           backend(home_backend(part.place.device())),
           executable(gradient_program(part.share)),
@@ -142,11 +142,11 @@ class HomeShares {
     return static_cast<Id>(std::get<std::int64_t>(instruction.attributes[0]));
   }
 
-  void advance(Lane& lane, Pass* pass) {
-    while ((lane.receive = lane.interpreter.advance()) != nullptr && lane.receive->op == Op::send) {
-      Slot slot = lane.interpreter[lane.receive->inputs[0]];
-      if (!slot.fault) slot.array = download(slot.array, lane.backend);
-      const Id transfer = transfer_of(*lane.receive);
+  void advance(DeviceRun& run, Pass* pass) {
+    while ((run.receive = run.interpreter.advance()) != nullptr && run.receive->op == Op::send) {
+      Slot slot = run.interpreter[run.receive->inputs[0]];
+      if (!slot.fault) slot.array = download(slot.array, run.backend);
+      const Id transfer = transfer_of(*run.receive);
       if (const auto local = local_.find(transfer); local != local_.end()) {
         local->second = std::move(slot);
       } else {
@@ -155,7 +155,7 @@ class HomeShares {
     }
   }
 
-  std::deque<Lane> lanes_;
+  std::deque<DeviceRun> runs_;
   std::map<Id, Slot> local_;
 };
 
@@ -164,7 +164,7 @@ void drop_kept_values(const Walk& walk) {
     function->spent = function->spent || function->keeps_values();
     const auto drop = [](auto& value) {
       value.kept = nullptr;
-      value.recipe = {};
+      value.recomputable = {};
     };
     std::ranges::for_each(function->inputs, drop);
     std::ranges::for_each(function->outputs, drop);
@@ -266,8 +266,8 @@ BackwardReport run_pass(const std::vector<Tensor>& roots, const BackwardOptions&
   const Walk reached = walk(roots);
   Division division = divide(reached, roots, gradients, at);
   lock.unlock();
-  Accountant accountant(reached, roots, options);
-  BackwardReport report = accountant.report();
+  GradientReportBuilder report_builder(reached, roots, options);
+  BackwardReport report = report_builder.report();
   const auto wants_nothing = [](const Division::Part& part) { return part.staged.empty(); };
   if (std::ranges::all_of(division.parts, wants_nothing) && report.ok()) {
     fail(
@@ -285,7 +285,7 @@ BackwardReport run_pass(const std::vector<Tensor>& roots, const BackwardOptions&
   const std::unique_ptr<Pass> pass = start_nodes(division, at);
   const Fault fault = home.run(pass.get());
   if (const auto failure = pass ? pass->finish() : std::nullopt) {
-    abandon(failure->message, accountant.report(failure->lost), at);
+    abandon(failure->message, report_builder.report(failure->lost), at);
   }
   if (fault) abandon(*fault, report, at);
 
@@ -294,7 +294,7 @@ BackwardReport run_pass(const std::vector<Tensor>& roots, const BackwardOptions&
       action();
     } catch (const Error& error) {
       const std::vector<std::string> lost = lost_nodes(division);
-      abandon(with_losses(error.what(), lost), accountant.report(lost), at);
+      abandon(with_losses(error.what(), lost), report_builder.report(lost), at);
     }
   };
   ParameterGradients staged;
@@ -304,8 +304,8 @@ BackwardReport run_pass(const std::vector<Tensor>& roots, const BackwardOptions&
     retained = retained_sums(division);
   });
   if (options.check_values) {
-    or_abandon([&] { accountant.check_values(staged, at); });
-    report = accountant.report();
+    or_abandon([&] { report_builder.check_values(staged, at); });
+    report = report_builder.report();
     stop_if_strict();
   }
   or_abandon([&] { accumulate(staged, options.strict, add_even_if_lost); });
@@ -316,7 +316,7 @@ BackwardReport run_pass(const std::vector<Tensor>& roots, const BackwardOptions&
     drop_kept_values(reached);
     lock.unlock();
   }
-  accountant.committed(report);
+  report_builder.committed(report);
   return report;
 }
 

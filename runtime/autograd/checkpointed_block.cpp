@@ -36,8 +36,8 @@ void CheckpointedBlock::add(const Call& call, std::span<const Tensor> outputs) {
   program_.instructions.push_back(std::move(instruction));
 }
 
-void CheckpointedBlock::give_recipes(Function& function, const Call& call,
-                                     std::span<const Tensor> outputs) {
+void CheckpointedBlock::mark_recomputable(Function& function, const Call& call,
+                                          std::span<const Tensor> outputs) {
   for (std::size_t i = 0; i < call.inputs.size(); ++i) {
     const Cell& cell = *call.inputs[i].cell();
     Function::Input& input = function.inputs[i];
@@ -46,12 +46,12 @@ void CheckpointedBlock::give_recipes(Function& function, const Call& call,
       input.kept = cell.value;
     } else {
       input.kept = nullptr;
-      input.recipe = {shared_from_this(), id};
+      input.recomputable = {shared_from_this(), id};
     }
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     function.outputs[i].kept = nullptr;
-    function.outputs[i].recipe = {shared_from_this(), id_of(outputs[i].cell()->value)};
+    function.outputs[i].recomputable = {shared_from_this(), id_of(outputs[i].cell()->value)};
   }
 }
 

@@ -25,7 +25,7 @@ class CheckpointedBlock : public std::enable_shared_from_this<CheckpointedBlock>
   /// Records a call that has run.
   void add(const Call& call, std::span<const Tensor> outputs);
   /// Makes the function of that call keep its inputs from outside, and recipes for other values.
-  void give_recipes(Function& function, const Call& call, std::span<const Tensor> outputs);
+  void mark_recomputable(Function& function, const Call& call, std::span<const Tensor> outputs);
   /// The block has returned.
   void close() { ids_.clear(); }
 

@@ -14,17 +14,17 @@ namespace {
 
 constexpr std::size_t remembered_calls = 8;
 
-std::pair<Id, Id> order(const Behind& behind) {
+std::pair<Id, Id> order(const DetachedCall& behind) {
   return {behind.serial, behind.called_at};
 }
 
 /// Appends what must be remembered of one parameter's calls.
-void condense(std::span<Behind> calls, std::vector<Behind>& out) {
+void condense(std::span<DetachedCall> calls, std::vector<DetachedCall>& out) {
   // A cut is no fault beside a whole path, even one that a pass has already followed.
-  const auto whole = std::ranges::find(calls, nullptr, &Behind::cut);
+  const auto whole = std::ranges::find(calls, nullptr, &DetachedCall::cut);
   const bool has_whole = whole != calls.end();
   const std::size_t start = out.size();
-  for (Behind& call : std::views::reverse(calls)) {
+  for (DetachedCall& call : std::views::reverse(calls)) {
     if ((has_whole && call.cut) || !call.is_open()) continue;
     if (!call.is_reachable()) {
       out.resize(start);
@@ -40,28 +40,28 @@ void condense(std::span<Behind> calls, std::vector<Behind>& out) {
 }
 
 /// `all` is in order.
-Cuts condensed(std::vector<Behind> all) {
-  std::vector<Behind> kept;
+Cuts condensed(std::vector<DetachedCall> all) {
+  std::vector<DetachedCall> kept;
   kept.reserve(all.size());
   for (auto first = all.begin(); first != all.end();) {
-    const auto last =
-        std::find_if(first, all.end(), [&](const Behind& b) { return b.serial != first->serial; });
+    const auto last = std::find_if(
+        first, all.end(), [&](const DetachedCall& b) { return b.serial != first->serial; });
     condense({first, last}, kept);
     first = last;
   }
   if (kept.size() < kept.capacity() / 2) kept.shrink_to_fit();
-  return std::make_shared<const std::vector<Behind>>(std::move(kept));
+  return std::make_shared<const std::vector<DetachedCall>>(std::move(kept));
 }
 
-void append(std::vector<Behind>& all, const Cuts& cuts) {
+void append(std::vector<DetachedCall>& all, const Cuts& cuts) {
   if (cuts) all.insert(all.end(), cuts->begin(), cuts->end());
 }
 
 /// Gathers the calls in a function's ancestry. If `met_again` is given, the functions that an
 /// earlier search has passed go there, and are not followed.
-std::vector<Behind> gather(Function& last, std::vector<Function*>* met_again) {
+std::vector<DetachedCall> gather(Function& last, std::vector<Function*>* met_again) {
   const Id search = next_id();
-  std::vector<Behind> all;
+  std::vector<DetachedCall> all;
   std::vector<Function*> stack{&last};
   last.tracking.visited_at = search;
   while (!stack.empty()) {
@@ -70,7 +70,7 @@ std::vector<Behind> gather(Function& last, std::vector<Function*>* met_again) {
     append(all, function.tracking.cuts);
     for (const auto& input : function.inputs) {
       if (const auto& cell = input.parameter) {
-        all.push_back({cell->leaf->serial, cell, function.sequence, function.tracking.fate});
+        all.push_back({cell->leaf->serial, cell, function.sequence, function.tracking.status});
       }
       if (!input.producer) continue;
       Tracking& before = input.producer->tracking;
@@ -87,7 +87,7 @@ std::vector<Behind> gather(Function& last, std::vector<Function*>* met_again) {
   return all;
 }
 
-const Cuts& remember(Function& function, std::vector<Behind> all) {
+const Cuts& remember(Function& function, std::vector<DetachedCall> all) {
   std::ranges::stable_sort(all, {}, order);
   return function.tracking.summary = condensed(std::move(all));
 }
@@ -98,7 +98,7 @@ Cuts summarize(Function& last) {
   const std::scoped_lock lock(graph_mutex());
   if (last.tracking.summary) return last.tracking.summary;
   std::vector<Function*> met_again;
-  std::vector<Behind> all = gather(last, &met_again);
+  std::vector<DetachedCall> all = gather(last, &met_again);
   std::ranges::sort(met_again, {}, &Function::sequence);
   for (Function* shared : met_again) append(all, remember(*shared, gather(*shared, nullptr)));
   return remember(last, std::move(all));
@@ -109,7 +109,7 @@ Cuts summarize(Function& last) {
 Cuts merge(const Cuts& a, const Cuts& b) {
   if (!a || a == b) return b;
   if (!b) return a;
-  std::vector<Behind> all;
+  std::vector<DetachedCall> all;
   all.reserve(a->size() + b->size());
   std::ranges::merge(*a, *b, std::back_inserter(all), {}, order, order);
   Cuts merged = condensed(std::move(all));
@@ -117,20 +117,21 @@ Cuts merge(const Cuts& a, const Cuts& b) {
 }
 
 Cuts cut_off(const std::shared_ptr<Cell>& cell, const OriginRef& origin, Cause cause) {
-  std::vector<Behind> list;
+  std::vector<DetachedCall> list;
   if (cell->leaf) {
     list.push_back({cell->leaf->serial, cell, next_id(), nullptr, origin, cause});
   } else {
     const Cuts summary = summarize(*cell->history.producer);
-    for (const Behind& behind : *summary) {
+    for (const DetachedCall& behind : *summary) {
       if (!behind.is_open()) continue;
-      Behind& copy = list.emplace_back(behind);
+      DetachedCall& copy = list.emplace_back(behind);
       if (copy.cut) continue;
       copy.cut = origin;
       copy.cause = cause;
     }
   }
-  return list.empty() ? nullptr : std::make_shared<const std::vector<Behind>>(std::move(list));
+  return list.empty() ? nullptr
+                      : std::make_shared<const std::vector<DetachedCall>>(std::move(list));
 }
 
 void mark_ancestry(const Cell& cell, bool Tracking::* flag) {

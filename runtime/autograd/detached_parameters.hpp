@@ -12,18 +12,18 @@ namespace weft::detail {
 
 /// A call of a parameter, and the op that cut the path from it. Lists are in the order of the
 /// parameters' serial numbers, and then of the calls.
-struct Behind {
+struct DetachedCall {
   Id serial = 0;
   std::weak_ptr<Cell> parameter;
   Id called_at = 0;
-  std::shared_ptr<const Fate> fate;  ///< Null if the call made no function.
-  OriginRef cut;                     ///< Null in a summary, if the path is whole.
+  std::shared_ptr<const CallStatus> status;  ///< Null if the call made no function.
+  OriginRef cut;                             ///< Null in a summary, if the path is whole.
   Cause cause = Cause::unused;
 
   /// Whether the parameter still exists, and no pass has reached the call.
-  bool is_open() const { return !parameter.expired() && !(fate && fate->reached); }
+  bool is_open() const { return !parameter.expired() && !(status && status->reached); }
   /// Whether a pass could still come to the call.
-  bool is_reachable() const { return fate && !fate->destroyed; }
+  bool is_reachable() const { return status && !status->destroyed; }
 };
 
 /// The open calls of both lists. Of a parameter's calls it keeps one that is no longer reachable,

@@ -32,7 +32,7 @@ std::mutex& graph_mutex() {
 }
 
 bool Function::keeps_values() const {
-  const auto is_kept = [](const auto& value) { return value.kept || value.recipe.block; };
+  const auto is_kept = [](const auto& value) { return value.kept || value.recomputable.block; };
   return std::ranges::any_of(inputs, is_kept) || std::ranges::any_of(outputs, is_kept);
 }
 
@@ -58,7 +58,8 @@ std::shared_ptr<Function> make_function(const Call& call, std::span<const Tensor
     Function::Output& output = function->outputs.emplace_back(spec_of(tensor));
     if (keeps == Keeps::outputs || keeps == Keeps::both) output.kept = tensor.cell()->value;
   }
-  if (auto* block = CheckpointedBlock::of(call.op)) block->give_recipes(*function, call, outputs);
+  if (auto* block = CheckpointedBlock::of(call.op))
+    block->mark_recomputable(*function, call, outputs);
   return function;
 }
 

@@ -16,7 +16,7 @@ namespace weft::detail {
 class CheckpointedBlock;
 
 /// In place of a kept value: how to compute it again.
-struct Recipe {
+struct Recomputable {
   std::shared_ptr<CheckpointedBlock> block;  ///< Null if there is no recipe.
   Id value = 0;                              ///< In the block's program.
 };
@@ -30,12 +30,12 @@ struct Function {
     std::shared_ptr<Function> producer;
     std::size_t output = 0;
     std::shared_ptr<Cell> parameter;
-    Recipe recipe;
+    Recomputable recomputable;
   };
   struct Output {
     Spec spec;
     ValueRef kept;
-    Recipe recipe;
+    Recomputable recomputable;
     // For Tensor::retain_grad. Guarded by graph_mutex().
     bool retains_gradient = false;
     std::shared_ptr<Cell> gradient;

@@ -52,7 +52,7 @@ Vertex vertex_of(const Function::Input& input) {
        at);
 }
 
-Tensors starting_gradients(const Tensors& outputs, const Tensors& given, Caller at) {
+Tensors output_gradients(const Tensors& outputs, const Tensors& given, Caller at) {
   const Check check{"grad", at};
   check(given.empty() || given.size() == outputs.size(), "{} gradients for {} outputs",
         given.size(), outputs.size());
@@ -110,7 +110,7 @@ class Sweep {
   }
 
   void run() {
-    for (const Step& step : std::views::reverse(steps_)) reverse(step);
+    for (const SavedFunction& step : std::views::reverse(steps_)) reverse(step);
   }
 
   /// Undefined if no path leads there.
@@ -118,7 +118,7 @@ class Sweep {
 
  private:
   /// A function, and copies of what a pass on another thread could drop.
-  struct Step {
+  struct SavedFunction {
     std::shared_ptr<Function> function;
     std::vector<Function::Input> inputs;
     std::vector<Function::Output> outputs;
@@ -145,7 +145,7 @@ class Sweep {
     }
   }
 
-  void reverse(const Step& step) {
+  void reverse(const SavedFunction& step) {
     const Function& function = *step.function;
     const Op op = function.origin->op;
     const Frame frame(function.origin->source);
@@ -196,15 +196,15 @@ class Sweep {
       return handle_to(std::make_shared<const Value>(Array{end.spec, {}}, Place(), 0, next_id()));
     }
     if (end.kept) return handle_to(end.kept);
-    if (block_ != end.recipe.block.get()) recomputed_.clear();
-    block_ = end.recipe.block.get();
-    return handle_to(block_->compute(end.recipe.value, place, recomputed_));
+    if (block_ != end.recomputable.block.get()) recomputed_.clear();
+    block_ = end.recomputable.block.get();
+    return handle_to(block_->compute(end.recomputable.value, place, recomputed_));
   }
 
   Caller at_;
   std::map<Vertex, Tensor> wanted_;
   std::set<Vertex> carries_;  ///< The values that a path leads to from one that is wanted.
-  std::vector<Step> steps_;
+  std::vector<SavedFunction> steps_;
   std::map<Vertex, Tensor> gradients_;
   const CheckpointedBlock* block_ = nullptr;  ///< The last one that the sweep has come to.
   std::unordered_map<Id, ValueRef> recomputed_;
@@ -257,7 +257,7 @@ Tensors grad(const Tensors& outputs, const Tensors& inputs, const GradOptions& o
   for (const Tensor& input : inputs) check.floating(input.dtype());
   Context& here = context();
   const Override recording(here.recording, here.recording && options.create_graph);
-  const Tensors gradients = starting_gradients(outputs, options.gradients, at);
+  const Tensors gradients = output_gradients(outputs, options.gradients, at);
   return here.recorder != nullptr ? trace_grad(*here.recorder, outputs, gradients, inputs, at)
                                   : compute_grad(outputs, gradients, inputs, at);
 }
@@ -277,7 +277,7 @@ Tensor track_grad(const Tensor& x, Caller at) {
       std::make_shared<const Origin>(Origin{call.op, x.place().node(), source_at(at)});
   function->outputs[0].retains_gradient = true;
   function->tracking.cuts = std::move(history.cuts);
-  function->tracking.usage = Usage::current();
+  function->tracking.usage = UsageLog::current();
   enlist(*function);
   history.producer = function;
   return copy[0];

@@ -15,9 +15,7 @@
 namespace weft::detail {
 namespace {
 
-using Kind = Verdict::Kind;
-
-MissingGradient explain(const Verdict& verdict, std::string name) {
+MissingGradient explain(const ParameterStatus& verdict, std::string name) {
   const Leaf& leaf = *verdict.cell->leaf;
   MissingGradient missing{std::move(name), verdict.cell->value->place.node(), verdict.cause};
   if (const OriginRef& origin = verdict.origin) {
@@ -53,17 +51,17 @@ std::vector<std::string> nodes_of(const BackwardReport& report) {
 
 }  // namespace
 
-struct Accountant::State {
+struct GradientReportBuilder::State {
   const Walk& walk;
-  std::vector<Usage::Log> logs;
-  Verdicts verdicts;
+  std::vector<UsageLog::Log> logs;
+  ParameterStatuses statuses;
   DeadEnds dead_ends;
 
   /// Another thread may be well into its next forward pass, so of its log only what began before
   /// its root counts, and a line that was reached at all is taken as wholly reached.
-  void add_log(const Usage& usage, Usage::Log taken) {
-    const bool own = &usage == Usage::current().get();
-    Usage::Log& log = logs.emplace_back(std::move(taken));
+  void add_log(const UsageLog& usage, UsageLog::Log taken) {
+    const bool own = &usage == UsageLog::current().get();
+    UsageLog::Log& log = logs.emplace_back(std::move(taken));
     for (const Function* function : walk.functions) {
       const auto group = log.groups.find(function->origin);
       if (group == log.groups.end() || function->tracking.usage.get() != &usage) continue;
@@ -83,8 +81,8 @@ struct Accountant::State {
   /// is one even if it came before the last pass, or on another thread.
   void settle_dead_ends() {
     std::set<OriginRef, ByOrigin> blamed;
-    for (const auto& [serial, verdict] : verdicts) {
-      if (verdict.kind != Kind::missing || !is_cut(verdict.cause)) continue;
+    for (const auto& [serial, verdict] : statuses) {
+      if (verdict.kind != ParameterStatus::Kind::missing || !is_cut(verdict.cause)) continue;
       blamed.insert(verdict.origin);
       dead_ends.try_emplace(verdict.origin, DeadEnd{1, verdict.cause});
     }
@@ -96,7 +94,7 @@ struct Accountant::State {
 
   /// A name that the report has already starts with the line that called the plan.
   void list_plans(BackwardReport& report) const {
-    for (const Usage::Log& log : logs) {
+    for (const UsageLog::Log& log : logs) {
       for (const auto& [call, names] : log.plans) {
         std::set<std::string> taken;
         const auto add = [&](const auto& list) {
@@ -118,37 +116,38 @@ struct Accountant::State {
   }
 };
 
-Accountant::Accountant(const Walk& walk, std::span<const Tensor> roots,
-                       const BackwardOptions& options)
+GradientReportBuilder::GradientReportBuilder(const Walk& walk, std::span<const Tensor> roots,
+                                             const BackwardOptions& options)
     : state_(std::make_unique<State>(walk)) {
-  Usage& own = *Usage::current();
+  UsageLog& own = *UsageLog::current();
   state_->add_log(own, own.take());
   for (const Tensor& root : roots) {
     const auto& producer = root.cell()->history.producer;
     if (producer && producer->tracking.usage.get() != &own) {
-      Usage& other = *producer->tracking.usage;
+      UsageLog& other = *producer->tracking.usage;
       state_->add_log(other, other.take_until(producer->sequence));
     }
   }
-  state_->verdicts = judge(walk, roots, options, state_->logs);
+  state_->statuses = classify_parameters(walk, roots, options, state_->logs);
   if (options.parameters) state_->logs.clear();
   state_->settle_dead_ends();
 }
 
-Accountant::~Accountant() = default;
+GradientReportBuilder::~GradientReportBuilder() = default;
 
-void Accountant::check_values(const ParameterGradients& gradients, Caller at) {
+void GradientReportBuilder::check_values(const ParameterGradients& gradients, Caller at) {
   struct Batch {
-    std::vector<Verdict*> verdicts;
+    std::vector<ParameterStatus*> statuses;
     std::vector<Tensor> sizes;
   };
   std::map<std::string, Batch> batches;  // One for each place, so that each costs one wait.
   for (const auto& [cell, gradient] : gradients) {
-    const auto verdict = state_->verdicts.find(cell->leaf->serial);
-    if (verdict == state_->verdicts.end() || verdict->second.kind != Kind::learns) continue;
+    const auto verdict = state_->statuses.find(cell->leaf->serial);
+    if (verdict == state_->statuses.end() || verdict->second.kind != ParameterStatus::Kind::learns)
+      continue;
     if (gradient.numel() == 0) continue;
     Batch& batch = batches[to_string(gradient.place())];
-    batch.verdicts.push_back(&verdict->second);
+    batch.statuses.push_back(&verdict->second);
     // The second term is NaN if any element is not finite, and otherwise 0.
     const Tensor size = amax(abs(gradient)) + sum(gradient * 0);
     batch.sizes.push_back(reshape(size, {1}).to(DType::float64));
@@ -158,19 +157,19 @@ void Accountant::check_values(const ParameterGradients& gradients, Caller at) {
     const std::vector<double> sizes = cat(batch.sizes, 0).values<double>(at);
     for (std::size_t i = 0; i < sizes.size(); ++i) {
       if (sizes[i] > 0 && std::isfinite(sizes[i])) continue;
-      Verdict& verdict = *batch.verdicts[i];
-      verdict.kind = Kind::missing;
+      ParameterStatus& verdict = *batch.statuses[i];
+      verdict.kind = ParameterStatus::Kind::missing;
       verdict.cause = sizes[i] == 0 ? Cause::all_zero : Cause::not_finite;
       verdict.origin = calls[verdict.cell->leaf->serial];
     }
   }
 }
 
-BackwardReport Accountant::report(std::span<const std::string> lost) const {
+BackwardReport GradientReportBuilder::report(std::span<const std::string> lost) const {
   const Stranded stranded(state_->walk, lost);
   std::vector<const Cell*> cells;
-  cells.reserve(state_->verdicts.size());
-  for (const auto& [serial, verdict] : state_->verdicts) cells.push_back(verdict.cell.get());
+  cells.reserve(state_->statuses.size());
+  for (const auto& [serial, verdict] : state_->statuses) cells.push_back(verdict.cell.get());
   std::vector<std::string> names = unique_names(cells);
 
   // Vertices are numbered through the report's lists, so those are filled in their order.
@@ -178,17 +177,20 @@ BackwardReport Accountant::report(std::span<const std::string> lost) const {
   std::map<Id, std::size_t> vertices;
   std::vector<std::pair<Id, MissingGradient>> missing;
   auto next_name = names.begin();
-  for (const auto& [serial, verdict] : state_->verdicts) {
+  for (const auto& [serial, verdict] : state_->statuses) {
     std::string name = std::move(*next_name++);
     if (const auto blame = stranded.parameters.find(serial); blame != stranded.parameters.end()) {
-      const Verdict lost_one{verdict.cell, Kind::missing, Cause::node_lost, blame->second};
+      const ParameterStatus lost_one{verdict.cell, ParameterStatus::Kind::missing, Cause::node_lost,
+                                     blame->second};
       missing.emplace_back(serial, explain(lost_one, std::move(name)));
-    } else if (verdict.kind == Kind::missing) {
+    } else if (verdict.kind == ParameterStatus::Kind::missing) {
       missing.emplace_back(serial, explain(verdict, std::move(name)));
     } else {
-      if (verdict.kind == Kind::learns) vertices[serial] = report.parameters.size();
-      auto& information = verdict.kind == Kind::pending ? report.pending : report.frozen;
-      auto& list = verdict.kind == Kind::learns ? report.parameters : information;
+      if (verdict.kind == ParameterStatus::Kind::learns)
+        vertices[serial] = report.parameters.size();
+      auto& information =
+          verdict.kind == ParameterStatus::Kind::pending ? report.pending : report.frozen;
+      auto& list = verdict.kind == ParameterStatus::Kind::learns ? report.parameters : information;
       list.push_back({std::move(name), verdict.cell->value->place.node()});
     }
   }
@@ -199,14 +201,14 @@ BackwardReport Accountant::report(std::span<const std::string> lost) const {
   }
   state_->list_plans(report);
   add_outline(report, std::move(vertices), state_->dead_ends, state_->walk, stranded,
-              state_->verdicts);
+              state_->statuses);
   report.nodes = nodes_of(report);
   return report;
 }
 
-void Accountant::committed(const BackwardReport& report) const {
+void GradientReportBuilder::committed(const BackwardReport& report) const {
   for (const Function* function : state_->walk.functions) {
-    if (function->tracking.fate) function->tracking.fate->reached = true;
+    if (function->tracking.status) function->tracking.status->reached = true;
   }
   const Id now = next_id();
   for (const auto& [serial, cell] : state_->walk.parameters) cell->leaf->reached_at = now;

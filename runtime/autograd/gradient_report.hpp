@@ -12,12 +12,13 @@ namespace weft::detail {
 
 /// Builds the gradient report of a pass, from its verdicts on parameters and from the functions
 /// that it reaches or misses. Clears the usage log.
-class Accountant {
+class GradientReportBuilder {
  public:
-  Accountant(const Walk& walk, std::span<const Tensor> roots, const BackwardOptions& options);
-  Accountant(const Accountant&) = delete;
-  Accountant& operator=(const Accountant&) = delete;
-  ~Accountant();
+  GradientReportBuilder(const Walk& walk, std::span<const Tensor> roots,
+                        const BackwardOptions& options);
+  GradientReportBuilder(const GradientReportBuilder&) = delete;
+  GradientReportBuilder& operator=(const GradientReportBuilder&) = delete;
+  ~GradientReportBuilder();
 
   /// For check_values: notes the gradients that are all zero or not finite. Waits.
   void check_values(const ParameterGradients& gradients, Caller at);

@@ -22,7 +22,7 @@ namespace weft::detail {
 struct GradientUse {
   // The last pass that added to it.
   Cuts parameters;
-  std::shared_ptr<Usage> thread;
+  std::shared_ptr<UsageLog> thread;
   Id added_at = 0;
   bool is_strict = false;
 
@@ -55,11 +55,11 @@ std::mutex& gradient_mutex() {
 }
 
 Cuts parameters_of(const ParameterGradients& gradients) {
-  std::vector<Behind> list;
+  std::vector<DetachedCall> list;
   list.reserve(gradients.size());
   for (const auto& [cell, gradient] : gradients) list.push_back({cell->leaf->serial, cell});
-  std::ranges::sort(list, {}, &Behind::serial);
-  return std::make_shared<const std::vector<Behind>>(std::move(list));
+  std::ranges::sort(list, {}, &DetachedCall::serial);
+  return std::make_shared<const std::vector<DetachedCall>>(std::move(list));
 }
 
 std::size_t optimizer_count = 0;  ///< Of those that are alive. Guarded by gradient_mutex().
@@ -95,7 +95,7 @@ void accumulate(const ParameterGradients& gradients, bool strict,
                 const std::function<Tensor(const Tensor&, const Tensor&)>& add) {
   const Cuts parameters = parameters_of(gradients);
   const std::scoped_lock lock(gradient_mutex());
-  Update sums;
+  AtomicUpdate sums;
   for (const auto& [cell, gradient] : gradients) {
     if (const auto& old = cell->leaf->gradient)
       sums.replace(Tensor(old), add(Tensor(old), gradient));
@@ -111,7 +111,7 @@ void accumulate(const ParameterGradients& gradients, bool strict,
     }
     GradientUse& use = *gradient->gradient_use;
     use.parameters = parameters;
-    use.thread = Usage::current();
+    use.thread = UsageLog::current();
     use.added_at = now;
     use.is_strict = strict;
     use.is_read = use.is_changed = false;
@@ -133,7 +133,7 @@ bool is_not_optimized(const Leaf& parameter) {
   const bool is_temporary = is_of_temporary_layer(parameter);
   const std::scoped_lock lock(gradient_mutex());
   if (!parameter.optimizers.empty() || parameter.queried) return false;
-  if (!parameter.gradient) return is_temporary && Usage::current()->stepped_at != 0;
+  if (!parameter.gradient) return is_temporary && UsageLog::current()->stepped_at != 0;
   GradientUse& use = *parameter.gradient->gradient_use;
   if (use.thread->stepped_at < use.added_at) return false;
   if (!use.applied().empty() || use.was_cleared_in_place) return false;
@@ -151,19 +151,20 @@ std::vector<Id> optimizers_of(const Leaf& parameter) {
   return parameter.optimizers;
 }
 
-Steps::Steps(std::vector<Tensor> parameters) : parameters_(std::move(parameters)), id_(next_id()) {
+OptimizerChecks::OptimizerChecks(std::vector<Tensor> parameters)
+    : parameters_(std::move(parameters)), id_(next_id()) {
   const std::scoped_lock lock(gradient_mutex());
   ++optimizer_count;
   for (const Tensor& parameter : parameters_) parameter.cell()->leaf->optimizers.push_back(id_);
 }
 
-Steps::~Steps() {
+OptimizerChecks::~OptimizerChecks() {
   const std::scoped_lock lock(gradient_mutex());
   --optimizer_count;
   for (const Tensor& parameter : parameters_) std::erase(parameter.cell()->leaf->optimizers, id_);
 }
 
-void Steps::check(Caller at) const {
+void OptimizerChecks::check(Caller at) const {
   std::vector<std::pair<std::size_t, Cause>> faults;
   bool is_strict = false;
   std::unique_lock lock(gradient_mutex());
@@ -208,10 +209,10 @@ void Steps::check(Caller at) const {
   throw BackwardError(message, std::move(report));
 }
 
-void Steps::done(const std::shared_ptr<const SkippedPlaces>& skipped) {
+void OptimizerChecks::done(const std::shared_ptr<const SkippedPlaces>& skipped) {
   constexpr std::size_t remembered_steps = 8;
   const Id now = next_id();
-  Usage::current()->stepped_at = now;
+  UsageLog::current()->stepped_at = now;
   const std::scoped_lock lock(gradient_mutex());
   for (const Tensor& parameter : parameters_) {
     Leaf& leaf = *parameter.cell()->leaf;

@@ -50,12 +50,12 @@ bool has_own_optimizer(const Leaf& parameter);
 std::vector<Id> optimizers_of(const Leaf& parameter);
 
 /// Stands for one optimiser, for as long as that lives.
-class Steps {
+class OptimizerChecks {
  public:
-  explicit Steps(std::vector<Tensor> parameters);
-  Steps(const Steps&) = delete;
-  Steps& operator=(const Steps&) = delete;
-  ~Steps();
+  explicit OptimizerChecks(std::vector<Tensor> parameters);
+  OptimizerChecks(const OptimizerChecks&) = delete;
+  OptimizerChecks& operator=(const OptimizerChecks&) = delete;
+  ~OptimizerChecks();
 
   /// Before a step. Logs the parameters that have no gradient, or one that was applied before, and
   /// throws for the latter if a strict pass added to it.

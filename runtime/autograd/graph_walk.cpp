@@ -18,7 +18,7 @@ namespace {
 class Divider {
  public:
   void add(const Function& function) {
-    Draft& here = draft_at(function.input_place);
+    PartBuilder& here = builder_at(function.input_place);
     Instruction instruction{
         function.origin->op, function.attributes, {}, {}, function.origin->source};
     for (const Function::Input& input : function.inputs) {
@@ -37,13 +37,14 @@ class Divider {
                                                       instruction.source});
       instruction.inputs = {};
     }
-    Draft& there = draft_at(function.place);
+    PartBuilder& there = builder_at(function.place);
     Program& program = there.part.share.forward;
     first_outputs_[&function] = program.specs.size();
     for (const Function::Output& output : function.outputs) {
       const Id value = instruction.outputs.emplace_back(program.add_value(output.spec));
       keep(there, value, output.kept);
-      if (output.recipe.block) outputs_[{output.recipe.block.get(), output.recipe.value}] = value;
+      if (output.recomputable.block)
+        outputs_[{output.recomputable.block.get(), output.recomputable.value}] = value;
     }
     program.instructions.push_back(std::move(instruction));
   }
@@ -51,29 +52,30 @@ class Divider {
   void seed(const Tensor& root, const Tensor& gradient) {
     if (!root.requires_grad()) return;
     const auto& cell = root.cell();
-    Draft& draft = draft_at(root.place());
-    const Id value = value_for(draft, {spec_of(root), cell->value, cell->history.producer,
-                                       cell->history.output, cell->leaf ? cell : nullptr});
-    keep(draft, value, cell->value);
-    draft.part.share.seeds.push_back({value, gradient.cell()->value->id});
-    draft.seeds.push_back(gradient.cell()->value);
+    PartBuilder& builder = builder_at(root.place());
+    const Id value = value_for(builder, {spec_of(root), cell->value, cell->history.producer,
+                                         cell->history.output, cell->leaf ? cell : nullptr});
+    keep(builder, value, cell->value);
+    builder.part.share.seeds.push_back({value, gradient.cell()->value->id});
+    builder.seeds.push_back(gradient.cell()->value);
   }
 
   Division finish() {
     Division division{{}, std::move(crossings_)};
-    for (Draft& draft : drafts_) {
-      draft.part.inputs.insert(draft.part.inputs.end(), draft.seeds.begin(), draft.seeds.end());
-      for (const auto& [value, output] : draft.activations) {
-        draft.part.activations.push_back(output);
-        want(draft.part, value);
+    for (PartBuilder& builder : builders_) {
+      builder.part.inputs.insert(builder.part.inputs.end(), builder.seeds.begin(),
+                                 builder.seeds.end());
+      for (const auto& [value, output] : builder.activations) {
+        builder.part.activations.push_back(output);
+        want(builder.part, value);
       }
-      division.parts.push_back(std::move(draft.part));
+      division.parts.push_back(std::move(builder.part));
     }
     return division;
   }
 
  private:
-  struct Draft {
+  struct PartBuilder {
     Division::Part part;
     std::map<std::pair<Id, DType>, Id> parameters;
     std::unordered_set<Id> kept;
@@ -82,39 +84,39 @@ class Divider {
     std::map<const CheckpointedBlock*, Recomputation> blocks;
   };
 
-  Draft& draft_at(const Place& place) {
-    Draft*& draft = by_place_[{place.host().get(), place.device()}];
-    if (draft == nullptr) {
-      draft = &drafts_.emplace_back();
-      draft->part.place = place;
-      draft->part.share.check_finite = context().check_finite;
+  PartBuilder& builder_at(const Place& place) {
+    PartBuilder*& builder = by_place_[{place.host().get(), place.device()}];
+    if (builder == nullptr) {
+      builder = &builders_.emplace_back();
+      builder->part.place = place;
+      builder->part.share.check_finite = context().check_finite;
     }
-    return *draft;
+    return *builder;
   }
 
   /// The value in the share that an input's gradient belongs to.
-  Id value_for(Draft& draft, const Function::Input& input) {
+  Id value_for(PartBuilder& builder, const Function::Input& input) {
     if (input.producer) {
       const Id value = first_outputs_.at(input.producer.get()) + input.output;
       Function::Output& output = input.producer->outputs[input.output];
-      if (output.retains_gradient) draft.activations.emplace(value, &output);
+      if (output.retains_gradient) builder.activations.emplace(value, &output);
       return value;
     }
-    if (input.recipe.block) return value_for(draft, input.recipe);
-    Division::Part& part = draft.part;
+    if (input.recomputable.block) return value_for(builder, input.recomputable);
+    Division::Part& part = builder.part;
     if (!input.parameter) return part.share.forward.add_input(input.spec);
 
     // A parameter may have changed in place between two uses. Each of its values is then wanted.
     const std::pair key(input.parameter->leaf->serial, input.spec.dtype);
-    if (const auto known = draft.parameters.find(key); known != draft.parameters.end()) {
-      const auto held = held_.find({&draft, known->second});
+    if (const auto known = builder.parameters.find(key); known != builder.parameters.end()) {
+      const auto held = held_.find({&builder, known->second});
       if (!input.kept || held == held_.end() || held->second == input.kept.get()) {
-        if (input.kept) held_[{&draft, known->second}] = input.kept.get();
+        if (input.kept) held_[{&builder, known->second}] = input.kept.get();
         return known->second;
       }
     }
-    const Id value = draft.parameters[key] = part.share.forward.add_input(input.spec);
-    if (input.kept) held_[{&draft, value}] = input.kept.get();
+    const Id value = builder.parameters[key] = part.share.forward.add_input(input.spec);
+    if (input.kept) held_[{&builder, value}] = input.kept.get();
     part.parameters.push_back(input.parameter);
     want(part, value);
     return value;
@@ -122,13 +124,13 @@ class Divider {
 
   /// For a value of a checkpointed block that no gradient passes, such as a dropout's mask: adds
   /// the instructions that computed it. Those of the block's functions are in the share anyway.
-  Id value_for(Draft& draft, const Recipe& recipe) {
-    const CheckpointedBlock& block = *recipe.block;
-    Program& program = draft.part.share.forward;
-    const auto given = [this, &draft, &block, &program](Id id) -> std::optional<Id> {
+  Id value_for(PartBuilder& builder, const Recomputable& recomputable) {
+    const CheckpointedBlock& block = *recomputable.block;
+    Program& program = builder.part.share.forward;
+    const auto given = [this, &builder, &block, &program](Id id) -> std::optional<Id> {
       if (const ValueRef outside = block.outside_value(id)) {
         const Id value = program.add_input(outside->array.spec);
-        keep(draft, value, outside);
+        keep(builder, value, outside);
         return value;
       }
       const auto output = outputs_.find({&block, id});
@@ -137,8 +139,8 @@ class Divider {
       return program.append({Op::detach, {}, {output->second}, {}, source}).outputs[0];
     };
     const auto entry =
-        draft.blocks.try_emplace(&block, block.program(), block.writers(), program, given).first;
-    return entry->second(recipe.value);
+        builder.blocks.try_emplace(&block, block.program(), block.writers(), program, given).first;
+    return entry->second(recomputable.value);
   }
 
   static void want(Division::Part& part, Id value) {
@@ -147,18 +149,18 @@ class Divider {
     part.share.wanted.push_back({value, part.staged.back() ? part.staged.back()->id : 0});
   }
 
-  static void keep(Draft& draft, Id value, const ValueRef& kept) {
-    if (!kept || !draft.kept.insert(value).second) return;
-    draft.part.share.kept.push_back({value, kept->id});
-    draft.part.inputs.push_back(kept);
+  static void keep(PartBuilder& builder, Id value, const ValueRef& kept) {
+    if (!kept || !builder.kept.insert(value).second) return;
+    builder.part.share.kept.push_back({value, kept->id});
+    builder.part.inputs.push_back(kept);
   }
 
-  std::deque<Draft> drafts_;
-  std::map<std::pair<const Host*, Device>, Draft*> by_place_;
+  std::deque<PartBuilder> builders_;
+  std::map<std::pair<const Host*, Device>, PartBuilder*> by_place_;
   std::unordered_map<const Function*, Id> first_outputs_;
   /// The shares' values for the outputs of checkpointed functions, by their recipes.
   std::map<std::pair<const CheckpointedBlock*, Id>, Id> outputs_;
-  std::map<std::pair<const Draft*, Id>, const Value*> held_;
+  std::map<std::pair<const PartBuilder*, Id>, const Value*> held_;
   std::vector<Crossing> crossings_;
 };
 

@@ -8,7 +8,7 @@
 namespace weft::detail {
 namespace {
 
-struct Status {
+struct Reachability {
   bool is_spent = false;  ///< It or an ancestor lacks values, or will after this pass.
   long consumers = 0;
   long owners = 1;  ///< Its consumers and the tensors that it made. Known only from a consumer.
@@ -16,20 +16,20 @@ struct Status {
   bool is_led_to_without_cut = false;
 };
 
-std::vector<Status> survey(std::span<Function* const> functions, const Walk& pass,
-                           bool retains_graph) {
-  std::vector<Status> all(functions.size());
+std::vector<Reachability> survey(std::span<Function* const> functions, const Walk& pass,
+                                 bool retains_graph) {
+  std::vector<Reachability> all(functions.size());
   if (!retains_graph) {
     for (const Function* function : pass.functions) {
       all[function->tracking.position].is_spent = function->keeps_values();
     }
   }
   for (const Function* function : functions) {
-    Status& status = all[function->tracking.position];
+    Reachability& status = all[function->tracking.position];
     status.is_spent |= function->spent;
     for (const auto& input : function->inputs) {
       if (!input.producer) continue;
-      Status& before = all[input.producer->tracking.position];
+      Reachability& before = all[input.producer->tracking.position];
       status.is_spent |= before.is_spent;
       ++before.consumers;
       before.owners = input.producer.use_count();
@@ -37,14 +37,14 @@ std::vector<Status> survey(std::span<Function* const> functions, const Walk& pas
   }
   for (const Function* function : std::views::reverse(functions)) {
     const Tracking& tracking = function->tracking;
-    Status& status = all[tracking.position];
+    Reachability& status = all[tracking.position];
     if (status.owners > status.consumers && !status.is_spent && !tracking.consumed) {
       status.is_led_to = true;
       status.is_led_to_without_cut |= !tracking.detached;
     }
     for (const auto& input : function->inputs) {
       if (!input.producer) continue;
-      Status& before = all[input.producer->tracking.position];
+      Reachability& before = all[input.producer->tracking.position];
       before.is_led_to |= status.is_led_to;
       before.is_led_to_without_cut |= status.is_led_to_without_cut;
     }
@@ -57,25 +57,25 @@ std::vector<Status> survey(std::span<Function* const> functions, const Walk& pas
 LiveResults::LiveResults(const Walk& pass, bool retains_graph) {
   const std::scoped_lock lock(graph_mutex());
   for_all_functions([&](std::span<Function* const> functions) {
-    const std::vector<Status> all = survey(functions, pass, retains_graph);
+    const std::vector<Reachability> all = survey(functions, pass, retains_graph);
     for (const Function* function : functions) {
-      const auto& fate = function->tracking.fate;
-      const Status& status = all[function->tracking.position];
-      if (!fate || !status.is_led_to) continue;
-      calls_[fate.get()] = status.is_led_to_without_cut;
+      const auto& call = function->tracking.status;
+      const Reachability& status = all[function->tracking.position];
+      if (!call || !status.is_led_to) continue;
+      calls_[call.get()] = status.is_led_to_without_cut;
       for (const auto& input : function->inputs) {
-        if (input.parameter) last_calls_[input.parameter->leaf->serial] = fate;
+        if (input.parameter) last_calls_[input.parameter->leaf->serial] = call;
       }
     }
   });
 }
 
-std::shared_ptr<const Fate> LiveResults::last_call(const Leaf& parameter) const {
+std::shared_ptr<const CallStatus> LiveResults::last_call(const Leaf& parameter) const {
   const auto call = last_calls_.find(parameter.serial);
   return call != last_calls_.end() ? call->second : nullptr;
 }
 
-bool LiveResults::lead_to(const Fate* call, bool even_if_detached) const {
+bool LiveResults::lead_to(const CallStatus* call, bool even_if_detached) const {
   const auto entry = calls_.find(call);
   return entry != calls_.end() && (entry->second || even_if_detached);
 }

@@ -17,15 +17,16 @@ class LiveResults {
   LiveResults(const Walk& pass, bool retains_graph);
 
   /// The last call of a parameter that a live result leads to, or null.
-  std::shared_ptr<const Fate> last_call(const Leaf& parameter) const;
+  std::shared_ptr<const CallStatus> last_call(const Leaf& parameter) const;
 
   /// Whether a live result leads to the call. One that has gone into a cut counts only if
   /// `even_if_detached`.
-  bool lead_to(const Fate* call, bool even_if_detached) const;
+  bool lead_to(const CallStatus* call, bool even_if_detached) const;
 
  private:
-  std::map<Id, std::shared_ptr<const Fate>> last_calls_;
-  std::unordered_map<const Fate*, bool> calls_;  ///< With whether the result has gone into no cut.
+  std::map<Id, std::shared_ptr<const CallStatus>> last_calls_;
+  std::unordered_map<const CallStatus*, bool>
+      calls_;  ///< With whether the result has gone into no cut.
 };
 
 }  // namespace weft::detail

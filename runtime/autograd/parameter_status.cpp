@@ -13,29 +13,29 @@
 namespace weft::detail {
 namespace {
 
-using Kind = Verdict::Kind;
-
 /// What is known of a parameter that the pass may have to answer for.
 struct Evidence {
   std::shared_ptr<Cell> cell;
-  Usage::Use use;
-  Id module_called_at = 0;            ///< In the roots' ancestry.
-  std::vector<const Behind*> hidden;  ///< Its open calls behind the cuts in the roots' ancestry.
-  OriginRef read;                     ///< A value that came back, and should have led to it.
+  UsageLog::Use use;
+  Id module_called_at = 0;  ///< In the roots' ancestry.
+  std::vector<const DetachedCall*>
+      hidden;      ///< Its open calls behind the cuts in the roots' ancestry.
+  OriginRef read;  ///< A value that came back, and should have led to it.
   OriginRef stale_call;
   bool is_asked_for = false;
 };
 
-class Judge {
+class ParameterClassifier {
  public:
-  Judge(const Walk& walk, const BackwardOptions& options) : walk_(walk), options_(options) {}
+  ParameterClassifier(const Walk& walk, const BackwardOptions& options)
+      : walk_(walk), options_(options) {}
 
   void add_root(const History& root) {
     add_cuts(root.cuts);
     if (!root.returned) return;
     for (const Returned& value : *root.returned) {
       if (!value.behind) continue;
-      for (const Behind& behind : *value.behind) {
+      for (const DetachedCall& behind : *value.behind) {
         Evidence* known = evidence_on(behind);
         if (known != nullptr && !known->read) known->read = value.read;
       }
@@ -47,7 +47,7 @@ class Judge {
     // Backwards, to meet each module at its last call and end at a parameter's first stale one.
     for (const Function* function : std::views::reverse(walk_.functions)) {
       add_cuts(function->tracking.cuts);
-      add_module(function->tracking.roster.get(), function->sequence);
+      add_module(function->tracking.module_weights.get(), function->sequence);
       for (const auto& input : function->inputs) {
         if (input.parameter && input.parameter->leaf->changed_at > function->sequence) {
           evidence_on(input.parameter).stale_call = function->origin;
@@ -56,11 +56,11 @@ class Judge {
     }
   }
 
-  void add_log(Usage::Log& log) {
+  void add_log(UsageLog::Log& log) {
     for (auto& [serial, use] : log.uses) {
       const auto cell = use.parameter.lock();
       if (!cell) continue;
-      Usage::Use& known = evidence_on(cell).use;
+      UsageLog::Use& known = evidence_on(cell).use;
       if (known.first_at == 0 || (use.cut && !known.cut)) std::swap(known, use);
       known.last_at = std::max(known.last_at, use.last_at);
       if (!known.first) known.first = use.first;
@@ -69,25 +69,25 @@ class Judge {
     }
   }
 
-  Verdicts finish() {
+  ParameterStatuses finish() {
     if (options_.parameters) {
       for (const Tensor& tensor : *options_.parameters) {
         evidence_on(tensor.cell()).is_asked_for = true;
       }
     }
-    Verdicts verdicts;
+    ParameterStatuses statuses;
     for (auto& [serial, known] : evidence_) {
-      Usage::Deferral& deferral = known.use.deferral;
+      UsageLog::Deferral& deferral = known.use.deferral;
       if (deferral.since != 0) known.cell->leaf->pending_at = 0;
       if (deferral.since < known.cell->leaf->reached_at) deferral = {};
       if (options_.parameters && !known.is_asked_for) continue;
-      std::optional<Verdict> verdict =
+      std::optional<ParameterStatus> verdict =
           walk_.parameters.contains(serial) ? on_reached(known) : on_unreached(known);
       if (!verdict) continue;
       verdict->takers = std::move(known.use.takers);
-      verdicts.emplace_hint(verdicts.end(), serial, std::move(*verdict));
+      statuses.emplace_hint(statuses.end(), serial, std::move(*verdict));
     }
-    return verdicts;
+    return statuses;
   }
 
  private:
@@ -98,21 +98,21 @@ class Judge {
   }
 
   /// Null unless the call is open.
-  Evidence* evidence_on(const Behind& behind) {
+  Evidence* evidence_on(const DetachedCall& behind) {
     const auto cell = behind.is_open() ? behind.parameter.lock() : nullptr;
     return cell ? &evidence_on(cell) : nullptr;
   }
 
   void add_cuts(const Cuts& cuts) {
     if (!cuts || !seen_.insert(cuts.get()).second) return;
-    for (const Behind& behind : *cuts) {
+    for (const DetachedCall& behind : *cuts) {
       if (Evidence* known = evidence_on(behind)) known->hidden.push_back(&behind);
     }
   }
 
-  void add_module(const Roster* roster, Id called_at) {
-    if (roster == nullptr || !seen_.insert(roster).second) return;
-    for (const auto& weak : roster->cells) {
+  void add_module(const ModuleWeights* module_weights, Id called_at) {
+    if (module_weights == nullptr || !seen_.insert(module_weights).second) return;
+    for (const auto& weak : module_weights->cells) {
       const auto cell = weak.lock();
       if (!cell || !cell->is_parameter()) continue;
       Id& last = evidence_on(cell).module_called_at;
@@ -120,11 +120,12 @@ class Judge {
     }
   }
 
-  static Verdict missing(const Evidence& known, Cause cause, OriginRef origin) {
-    return {known.cell, Kind::missing, cause, std::move(origin), known.use.module_call};
+  static ParameterStatus missing(const Evidence& known, Cause cause, OriginRef origin) {
+    return {known.cell, ParameterStatus::Kind::missing, cause, std::move(origin),
+            known.use.module_call};
   }
 
-  Verdict on_reached(const Evidence& known) {
+  ParameterStatus on_reached(const Evidence& known) {
     const Leaf& leaf = *known.cell->leaf;
     if (known.read) return missing(known, Cause::left_graph, known.read);
     if (known.stale_call) return missing(known, Cause::stale, known.stale_call);
@@ -142,8 +143,9 @@ class Judge {
            std::max(known.use.last_at, known.module_called_at) > leaf.reached_at;
   }
 
-  std::optional<Verdict> on_unreached(const Evidence& known) {
-    if (!known.cell->is_trainable()) return Verdict{known.cell, Kind::frozen};
+  std::optional<ParameterStatus> on_unreached(const Evidence& known) {
+    if (!known.cell->is_trainable())
+      return ParameterStatus{known.cell, ParameterStatus::Kind::frozen};
     if (!must_answer(known)) return {};
     if (known.read) return missing(known, Cause::left_graph, known.read);
 
@@ -151,17 +153,17 @@ class Judge {
     const bool waited_in_vain = has_waited_in_vain(known);
     if (waited_in_vain) leaf.overdue_at = next_id();
     if (!live_) live_.emplace(walk_, options_.retain_graph);
-    if (const Behind* call = call_without_live_result(known, *live_)) {
+    if (const DetachedCall* call = call_without_live_result(known, *live_)) {
       return missing(known, call->cause, call->cut);
     }
-    const std::shared_ptr<const Fate> call = live_->last_call(leaf);
-    Usage::Use use{.parameter = known.cell,
-                   .first_at = next_id(),
-                   .first = known.use.first || !call ? known.use.first : call->origin,
-                   .module_call = known.use.module_call,
-                   .cut = known.use.cut,
-                   .cause = known.use.cause,
-                   .deferral = known.use.deferral};
+    const std::shared_ptr<const CallStatus> call = live_->last_call(leaf);
+    UsageLog::Use use{.parameter = known.cell,
+                      .first_at = next_id(),
+                      .first = known.use.first || !call ? known.use.first : call->origin,
+                      .module_call = known.use.module_call,
+                      .cut = known.use.cut,
+                      .cause = known.use.cause,
+                      .deferral = known.use.deferral};
     // If the pass that should have reached the parameter did not, blame the cut in that pass.
     if (!known.hidden.empty() && !(waited_in_vain && use.cut)) {
       use.cut = known.hidden[0]->cut;
@@ -172,8 +174,8 @@ class Judge {
     }
     if (use.deferral.since == 0) use.deferral = {use.first_at, call};
     leaf.pending_at = use.deferral.since;
-    Usage::current()->put_back(std::move(use));
-    return Verdict{known.cell, Kind::pending};
+    UsageLog::current()->put_back(std::move(use));
+    return ParameterStatus{known.cell, ParameterStatus::Kind::pending};
   }
 
   /// Whether it was pending, and the program has gone on without the pass that it was left to.
@@ -184,11 +186,11 @@ class Judge {
   }
 
   /// A call behind a cut that no later pass can be expected to reach, or null.
-  const Behind* call_without_live_result(const Evidence& known, const LiveResults& live) {
+  const DetachedCall* call_without_live_result(const Evidence& known, const LiveResults& live) {
     if (known.hidden.empty()) return nullptr;
     const bool trains_apart = has_optimizer_apart(*known.cell->leaf);
-    const auto call = std::ranges::find_if(known.hidden, [&](const Behind* behind) {
-      return !live.lead_to(behind->fate.get(), trains_apart);
+    const auto call = std::ranges::find_if(known.hidden, [&](const DetachedCall* behind) {
+      return !live.lead_to(behind->status.get(), trains_apart);
     });
     return call != known.hidden.end() ? *call : nullptr;
   }
@@ -219,12 +221,13 @@ class Judge {
 
 }  // namespace
 
-Verdicts judge(const Walk& walk, std::span<const Tensor> roots, const BackwardOptions& options,
-               std::span<Usage::Log> logs) {
-  Judge all(walk, options);
+ParameterStatuses classify_parameters(const Walk& walk, std::span<const Tensor> roots,
+                                      const BackwardOptions& options,
+                                      std::span<UsageLog::Log> logs) {
+  ParameterClassifier all(walk, options);
   for (const Tensor& root : roots) all.add_root(root.cell()->history);
   all.add_walk();
-  for (Usage::Log& log : logs) all.add_log(log);
+  for (UsageLog::Log& log : logs) all.add_log(log);
   return all.finish();
 }
 

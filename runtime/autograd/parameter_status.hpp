@@ -15,7 +15,7 @@
 
 namespace weft::detail {
 
-struct Verdict {
+struct ParameterStatus {
   enum class Kind : std::uint8_t { learns, missing, pending, frozen };
 
   std::shared_ptr<Cell> cell;
@@ -27,11 +27,12 @@ struct Verdict {
 };
 
 /// By the parameter's serial number.
-using Verdicts = std::map<Id, Verdict>;
+using ParameterStatuses = std::map<Id, ParameterStatus>;
 
 /// `logs` are those that the pass has taken. Its pending parameters go back into this thread's log.
-Verdicts judge(const Walk& walk, std::span<const Tensor> roots, const BackwardOptions& options,
-               std::span<Usage::Log> logs);
+ParameterStatuses classify_parameters(const Walk& walk, std::span<const Tensor> roots,
+                                      const BackwardOptions& options,
+                                      std::span<UsageLog::Log> logs);
 
 /// The first op of a pass that took each parameter.
 std::map<Id, OriginRef> first_calls(const Walk& walk);

@@ -27,10 +27,10 @@ std::shared_ptr<Function> tracked_function(const Call& call, std::span<const Ten
   function->origin = std::move(origin);
   Tracking& tracking = function->tracking;
   tracking.cuts = std::move(cuts);
-  tracking.roster = Frame::roster();
-  tracking.usage = Usage::current();
+  tracking.module_weights = Frame::module_weights();
+  tracking.usage = UsageLog::current();
   if (std::ranges::any_of(function->inputs, [](const auto& i) { return i.parameter != nullptr; })) {
-    tracking.fate = std::make_shared<Fate>(function->origin);
+    tracking.status = std::make_shared<CallStatus>(function->origin);
   }
   enlist(*function);
   return function;
@@ -57,7 +57,7 @@ void record(const Call& call, std::span<const Tensor> outputs) {
     const auto& cell = call.inputs[i].cell();
     cuts = merge(cuts, cell->history.cuts);
     if (!call.inputs[i].requires_grad()) {
-      if (cell->is_parameter() && here.recording) Usage::current()->note_frozen(cell);
+      if (cell->is_parameter() && here.recording) UsageLog::current()->note_frozen(cell);
       continue;
     }
     if (!origin) {
@@ -72,7 +72,8 @@ void record(const Call& call, std::span<const Tensor> outputs) {
   }
   cuts = merge(cuts, fresh);
   if (here.recording && (live || fresh)) {
-    origin = Usage::current()->note_call(origin, call.inputs, fresh, live ? Cause::unused : cause);
+    origin =
+        UsageLog::current()->note_call(origin, call.inputs, fresh, live ? Cause::unused : cause);
   }
 
   const ReturnedValues returned = pass_on_returned(call, floats);

@@ -13,7 +13,7 @@ class Outline {
   Outline(BackwardReport& report, std::map<Id, std::size_t> parameters, DeadEnds dead_ends)
       : report_(report), parameters_(std::move(parameters)), dead_ends_(std::move(dead_ends)) {}
 
-  void fill(const Walk& walk, const Stranded& stranded, const Verdicts& verdicts) {
+  void fill(const Walk& walk, const Stranded& stranded, const ParameterStatuses& statuses) {
     for (const Function* function : walk.functions) {
       stranded.functions.contains(function) ? add_stranded(*function) : add_reached(*function);
     }
@@ -34,7 +34,7 @@ class Outline {
         connect(reached_, producer, to);
       }
     }
-    for (const auto& [serial, verdict] : verdicts) {
+    for (const auto& [serial, verdict] : statuses) {
       for (const OriginRef& taker : verdict.takers) {
         if (unreached_.contains(taker)) connect(parameters_, serial, unreached_.at(taker));
       }
@@ -137,8 +137,8 @@ Stranded::Stranded(const Walk& walk, std::span<const std::string> lost) {
 }
 
 void add_outline(BackwardReport& report, std::map<Id, std::size_t> parameters, DeadEnds dead_ends,
-                 const Walk& walk, const Stranded& stranded, const Verdicts& verdicts) {
-  Outline(report, std::move(parameters), std::move(dead_ends)).fill(walk, stranded, verdicts);
+                 const Walk& walk, const Stranded& stranded, const ParameterStatuses& statuses) {
+  Outline(report, std::move(parameters), std::move(dead_ends)).fill(walk, stranded, statuses);
 }
 
 }  // namespace weft::detail

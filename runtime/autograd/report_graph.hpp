@@ -36,6 +36,6 @@ struct Stranded {
 /// Fills in a report's `functions`, `unreachable` and `edges`, after its parameters. `parameters`
 /// has the vertex of each, by its serial number.
 void add_outline(BackwardReport& report, std::map<Id, std::size_t> parameters, DeadEnds dead_ends,
-                 const Walk& walk, const Stranded& stranded, const Verdicts& verdicts);
+                 const Walk& walk, const Stranded& stranded, const ParameterStatuses& statuses);
 
 }  // namespace weft::detail

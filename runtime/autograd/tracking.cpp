@@ -40,7 +40,7 @@ std::string_view label(const Origin& origin) {
 }
 
 Tracking::~Tracking() {
-  if (fate) fate->destroyed = true;
+  if (status) status->destroyed = true;
 }
 
 void enlist(Function& function) {

@@ -33,13 +33,13 @@ std::string_view label(Op op);
 std::string_view label(const Origin& origin);
 
 /// What has become of a function. It may outlive the function, and keeps no graph alive.
-struct Fate {
+struct CallStatus {
   OriginRef origin;
   std::atomic<bool> reached = false;  ///< By a backward pass.
   std::atomic<bool> destroyed = false;
 };
 
-class Usage;
+class UsageLog;
 
 struct Tracking {
   Tracking() = default;
@@ -47,10 +47,10 @@ struct Tracking {
   Tracking& operator=(const Tracking&) = delete;
   ~Tracking();
 
-  std::shared_ptr<Fate> fate;  ///< Only a function that takes a parameter has one.
-  Cuts cuts;                   ///< Those of its inputs.
-  std::shared_ptr<const Roster> roster;
-  std::shared_ptr<Usage> usage;  ///< The log that counted it.
+  std::shared_ptr<CallStatus> status;  ///< Only a function that takes a parameter has one.
+  Cuts cuts;                           ///< Those of its inputs.
+  std::shared_ptr<const ModuleWeights> module_weights;
+  std::shared_ptr<UsageLog> usage;  ///< The log that counted it.
 
   // Guarded by graph_mutex().
   Cuts summary;              ///< Every parameter in its ancestry, once a cut has asked.

@@ -21,12 +21,12 @@ Map extract_until(Map& map, Id until) {
 
 }  // namespace
 
-std::shared_ptr<Usage>& Usage::current() {
-  thread_local std::shared_ptr<Usage> usage = std::make_shared<Usage>();
+std::shared_ptr<UsageLog>& UsageLog::current() {
+  thread_local std::shared_ptr<UsageLog> usage = std::make_shared<UsageLog>();
   return usage;
 }
 
-Usage::Use& Usage::use_of(const std::shared_ptr<Cell>& parameter) {
+UsageLog::Use& UsageLog::use_of(const std::shared_ptr<Cell>& parameter) {
   if (log_.uses.size() >= prune_at_) {
     std::erase_if(log_.uses, [](const auto& entry) { return entry.second.parameter.expired(); });
     prune_at_ = 2 * log_.uses.size() + 64;
@@ -43,15 +43,15 @@ Usage::Use& Usage::use_of(const std::shared_ptr<Cell>& parameter) {
 }
 
 /// Replaces `origin` with the equal one that the log has.
-Usage::Group& Usage::group_of(OriginRef& origin) {
+UsageLog::Group& UsageLog::group_of(OriginRef& origin) {
   const auto [entry, added] = log_.groups.try_emplace(origin);
   if (added) entry->second.first_at = next_id();
   origin = entry->first;
   return entry->second;
 }
 
-void Usage::note_cuts(const Cuts& cuts) {
-  for (const Behind& behind : *cuts) {
+void UsageLog::note_cuts(const Cuts& cuts) {
+  for (const DetachedCall& behind : *cuts) {
     // A parameter that is not in the log was used before the last pass, which answered for it.
     const auto use = log_.uses.find(behind.serial);
     if (use == log_.uses.end() || use->second.cut) continue;
@@ -60,8 +60,8 @@ void Usage::note_cuts(const Cuts& cuts) {
   }
 }
 
-OriginRef Usage::note_call(const OriginRef& origin, std::span<const Tensor> inputs,
-                           const Cuts& cuts, Cause cause) {
+OriginRef UsageLog::note_call(const OriginRef& origin, std::span<const Tensor> inputs,
+                              const Cuts& cuts, Cause cause) {
   const std::scoped_lock lock(mutex_);
   OriginRef shared = origin;
   Group& group = group_of(shared);
@@ -85,7 +85,7 @@ OriginRef Usage::note_call(const OriginRef& origin, std::span<const Tensor> inpu
   return shared;
 }
 
-void Usage::note_read(const OriginRef& origin, const Function& producer, const Cuts& cuts) {
+void UsageLog::note_read(const OriginRef& origin, const Function& producer, const Cuts& cuts) {
   const std::scoped_lock lock(mutex_);
   OriginRef shared = origin;
   Group& group = group_of(shared);
@@ -94,7 +94,7 @@ void Usage::note_read(const OriginRef& origin, const Function& producer, const C
   group.producers.insert(producer.origin);
   // The thread that computed the value may never have a pass of its own to answer for it.
   if (producer.tracking.usage.get() != this) {
-    for (const Behind& behind : *cuts) {
+    for (const DetachedCall& behind : *cuts) {
       const auto cell = behind.cut == origin ? behind.parameter.lock() : nullptr;
       if (!cell) continue;
       Use& use = use_of(cell);
@@ -104,10 +104,10 @@ void Usage::note_read(const OriginRef& origin, const Function& producer, const C
   note_cuts(cuts);
 }
 
-void Usage::note_module(const Roster& roster, const SourceRef& call) {
+void UsageLog::note_module(const ModuleWeights& module_weights, const SourceRef& call) {
   const Id now = next_id();
   const std::scoped_lock lock(mutex_);
-  for (const auto& weak : roster.cells) {
+  for (const auto& weak : module_weights.cells) {
     const auto cell = weak.lock();
     if (!cell || !cell->is_parameter()) continue;
     Use& use = use_of(cell);
@@ -116,29 +116,29 @@ void Usage::note_module(const Roster& roster, const SourceRef& call) {
   }
 }
 
-void Usage::note_frozen(const std::shared_ptr<Cell>& parameter) {
+void UsageLog::note_frozen(const std::shared_ptr<Cell>& parameter) {
   const std::scoped_lock lock(mutex_);
   use_of(parameter);
 }
 
-void Usage::note_plan(const OriginRef& call, const std::vector<std::string>& parameters) {
+void UsageLog::note_plan(const OriginRef& call, const std::vector<std::string>& parameters) {
   const std::scoped_lock lock(mutex_);
   log_.plans[call].insert(parameters.begin(), parameters.end());
 }
 
-void Usage::put_back(Use use) {
+void UsageLog::put_back(Use use) {
   const std::shared_ptr<Cell> parameter = use.parameter.lock();
   if (!parameter) return;
   const std::scoped_lock lock(mutex_);
   use_of(parameter) = std::move(use);
 }
 
-Usage::Log Usage::take() {
+UsageLog::Log UsageLog::take() {
   const std::scoped_lock lock(mutex_);
   return std::exchange(log_, {});
 }
 
-Usage::Log Usage::take_until(Id until) {
+UsageLog::Log UsageLog::take_until(Id until) {
   const std::scoped_lock lock(mutex_);
   Log taken{extract_until(log_.uses, until), extract_until(log_.groups, until),
             std::exchange(log_.plans, {})};

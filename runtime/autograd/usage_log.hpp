@@ -16,12 +16,12 @@ namespace weft::detail {
 /// What a thread has done with parameters since its last backward pass, so that the next can say
 /// what it did not reach. It holds counts and weak references, and no graph: its size follows the
 /// lines of the program and its living parameters, however long that runs. Thread-safe.
-class Usage {
+class UsageLog {
  public:
   /// A parameter that a pass has left to a live result.
   struct Deferral {
-    Id since = 0;                      ///< 0 if there is no such pass.
-    std::shared_ptr<const Fate> call;  ///< The last call that a live result led to then.
+    Id since = 0;                            ///< 0 if there is no such pass.
+    std::shared_ptr<const CallStatus> call;  ///< The last call that a live result led to then.
   };
   struct Use {
     std::weak_ptr<Cell> parameter;
@@ -49,14 +49,14 @@ class Usage {
   };
 
   /// This thread's log.
-  static std::shared_ptr<Usage>& current();
+  static std::shared_ptr<UsageLog>& current();
 
   /// A function, or else a cut with its cause. Returns an equal origin, which many calls share.
   OriginRef note_call(const OriginRef& origin, std::span<const Tensor> inputs, const Cuts& cuts,
                       Cause cause);
   /// A read of the result of `producer`, which has hidden these calls.
   void note_read(const OriginRef& origin, const Function& producer, const Cuts& cuts);
-  void note_module(const Roster& roster, const SourceRef& call);
+  void note_module(const ModuleWeights& module_weights, const SourceRef& call);
   void note_frozen(const std::shared_ptr<Cell>& parameter);
   void note_plan(const OriginRef& call, const std::vector<std::string>& parameters);
 

@@ -65,11 +65,11 @@ struct Read {
   History history;  ///< Of a constant with this value.
   /// Set for a round number, which the thread that read it may well use as a constant too. That
   /// thread's log has the read.
-  std::shared_ptr<Usage> not_for;
+  std::shared_ptr<UsageLog> not_for;
 
   bool is_source_of(double number, bool number_is_round) const {
     const double value = sample.head[0];
-    if (sample.count != 1 || not_for == Usage::current()) return false;
+    if (sample.count != 1 || not_for == UsageLog::current()) return false;
     if (is_same(value, number)) return number_is_round == (not_for != nullptr);
     if (not_for || number_is_round) return false;
     return is_round_ratio(number / value) || is_round_ratio(value / number);
@@ -99,7 +99,7 @@ class RecentReads {
   History find(const Matches& matches) {
     const std::scoped_lock lock(mutex_);
     std::erase_if(reads_, [](const Read& read) {
-      return std::ranges::none_of(*read.history.cuts, &Behind::is_open);
+      return std::ranges::none_of(*read.history.cuts, &DetachedCall::is_open);
     });
     is_empty_ = reads_.empty();
     const auto read = std::ranges::find_if(reads_, matches);
@@ -114,12 +114,12 @@ class RecentReads {
 
 /// The calls that a read itself hid, for when its number becomes a term of a loss.
 ReturnedValues as_term(const Cuts& cuts, const OriginRef& read) {
-  std::vector<Behind> own;
+  std::vector<DetachedCall> own;
   std::ranges::copy_if(*cuts, std::back_inserter(own),
-                       [&](const Behind& behind) { return behind.cut == read; });
+                       [&](const DetachedCall& behind) { return behind.cut == read; });
   if (own.empty()) return nullptr;
   return std::make_shared<const std::vector<Returned>>(
-      1, Returned{read, std::make_shared<const std::vector<Behind>>(std::move(own))});
+      1, Returned{read, std::make_shared<const std::vector<DetachedCall>>(std::move(own))});
 }
 
 bool can_come_back() {
@@ -179,13 +179,13 @@ void note_read(const Tensor& tensor, std::string_view reader, DType dtype, const
   }
   if (!cuts) return;
   const bool is_logged = here.recording && cell->history.producer;
-  if (is_logged) Usage::current()->note_read(origin, *cell->history.producer, cuts);
+  if (is_logged) UsageLog::current()->note_read(origin, *cell->history.producer, cuts);
 
   Read read{Sample(dtype, elements, count), {.cuts = cuts}};
   if (std::ranges::all_of(read.sample.head, is_trivial)) return;
   if (count == 1 && is_round(read.sample.head[0])) {
     if (!is_logged) return;
-    read.not_for = Usage::current();
+    read.not_for = UsageLog::current();
   } else if (count == 1 && origin && here.recording) {
     read.history.returned = as_term(cuts, origin);
   }

@@ -46,9 +46,9 @@ struct CompiledStep::Workspace {
 };
 
 CompiledStep::CompiledStep(Graph graph) : graph_(std::move(graph)), last_use_(graph_.specs.size()) {
-  const std::size_t never = graph_.tasks.size();
-  for (std::size_t i = 0; i < graph_.tasks.size(); ++i) {
-    const Instruction& instruction = graph_.tasks[i].instruction;
+  const std::size_t never = graph_.operations.size();
+  for (std::size_t i = 0; i < graph_.operations.size(); ++i) {
+    const Instruction& instruction = graph_.operations[i].instruction;
     for (const Id id : instruction.inputs) last_use_[graph_.owner[id]] = i;
     for (const Id id : instruction.outputs) last_use_[id] = i;
   }
@@ -63,17 +63,18 @@ void CompiledStep::run(std::span<const Array* const> inputs) {
                       [](const Array* input, const void* then) { return input->data() == then; });
   };
   if (!is_current()) record(inputs);
-  if (tape_->block_bytes() > workspace_->block.spec.bytes()) {
-    workspace_->grow(tape_->block_bytes());
+  if (commands_->block_bytes() > workspace_->block.spec.bytes()) {
+    workspace_->grow(commands_->block_bytes());
     record(inputs);
   }
-  for (std::size_t i = 0; i < tape_->size(); ++i) {
+  for (std::size_t i = 0; i < commands_->size(); ++i) {
     try {
-      tape_->play(i, workspace_->host);
+      commands_->play(i, workspace_->host);
     } catch (const Error& error) {
       // The copies that follow the last task cannot fail.
-      const Task& task = graph_.tasks[std::ranges::upper_bound(ends_, i) - ends_.begin()];
-      throw Error(describe_failure(task.instruction, error.what(), {}));
+      const Operation& operation =
+          graph_.operations[std::ranges::upper_bound(ends_, i) - ends_.begin()];
+      throw Error(describe_failure(operation.instruction, error.what(), {}));
     }
   }
 }
@@ -81,7 +82,7 @@ void CompiledStep::run(std::span<const Array* const> inputs) {
 void CompiledStep::record(std::span<const Array* const> inputs) {
   addresses_.clear();
   ends_.clear();
-  tape_ = std::make_unique<kernels::Tape>(workspace_->block.data<std::byte>());
+  commands_ = std::make_unique<kernels::CommandBuffer>(workspace_->block.data<std::byte>());
   std::vector<kernels::Memory> memory(graph_.specs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     // One that will be replaced is lent as if nothing else held it, so that it may be overwritten.
@@ -89,26 +90,26 @@ void CompiledStep::record(std::span<const Array* const> inputs) {
     memory[graph_.inputs[i]] =
         i < graph_.outputs.size() ? kernels::Memory(own.get(), [](std::byte*) {}) : own;
   }
-  for (std::size_t i = 0; i < graph_.tasks.size(); ++i) {
+  for (std::size_t i = 0; i < graph_.operations.size(); ++i) {
     try {
       launch(i, memory);
     } catch (const Error& error) {
-      throw Error(describe_failure(graph_.tasks[i].instruction, error.what(), {}));
+      throw Error(describe_failure(graph_.operations[i].instruction, error.what(), {}));
     }
-    ends_.push_back(tape_->size());
+    ends_.push_back(commands_->size());
   }
   std::vector<Array> outputs;
   outputs.reserve(graph_.outputs.size());
   for (const Id id : graph_.outputs) {
     outputs.push_back({graph_.specs[id], memory[graph_.owner[id]]});
   }
-  bring_home(std::move(outputs), inputs, *tape_);
+  bring_home(std::move(outputs), inputs, *commands_);
   for (const Array* input : inputs) addresses_.push_back(input->data());
   addresses_.push_back(workspace_->block.data());
 }
 
-void CompiledStep::launch(std::size_t task, std::vector<kernels::Memory>& memory) {
-  const auto& [instruction, fused] = graph_.tasks[task];
+void CompiledStep::launch(std::size_t operation, std::vector<kernels::Memory>& memory) {
+  const auto& [instruction, fused] = graph_.operations[operation];
   std::vector<Array> arrays;
   std::vector<const Array*> inputs;
   arrays.reserve(instruction.inputs.size());
@@ -119,7 +120,7 @@ void CompiledStep::launch(std::size_t task, std::vector<kernels::Memory>& memory
   std::uint64_t expiring = 0;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const Id owner = graph_.owner[instruction.inputs[i]];
-    if (last_use_[owner] != task) continue;
+    if (last_use_[owner] != operation) continue;
     memory[owner].reset();
     if (i < 64) expiring |= std::uint64_t{1} << i;
   }
@@ -129,18 +130,18 @@ void CompiledStep::launch(std::size_t task, std::vector<kernels::Memory>& memory
     Array& output = outputs.emplace_back(Array{graph_.specs[id], std::move(memory[id])});
     if (const auto place = graph_.places.find(id); place != graph_.places.end()) {
       const auto [whole, offset] = place->second;
-      if (!memory[whole]) memory[whole] = tape_->allocate(graph_.specs[whole].bytes());
+      if (!memory[whole]) memory[whole] = commands_->allocate(graph_.specs[whole].bytes());
       output.memory = {memory[whole], memory[whole].get() + offset};
     }
   }
   if (fused) {
-    fused({{instruction.attributes}, inputs, outputs, *tape_, expiring}, *tape_);
+    fused({{instruction.attributes}, inputs, outputs, *commands_, expiring}, *commands_);
   } else {
-    compute(instruction, inputs, outputs, *tape_, expiring);
+    compute(instruction, inputs, outputs, *commands_, expiring);
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const Id id = instruction.outputs[i];
-    if (last_use_[id] != task) memory[id] = std::move(outputs[i].memory);
+    if (last_use_[id] != operation) memory[id] = std::move(outputs[i].memory);
   }
 }
 

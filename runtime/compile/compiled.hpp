@@ -26,13 +26,13 @@ class CompiledStep {
   struct Workspace;
 
   void record(std::span<const Array* const> inputs);
-  void launch(std::size_t task, std::vector<kernels::Memory>& memory);
+  void launch(std::size_t operation, std::vector<kernels::Memory>& memory);
 
   Graph graph_;
   std::vector<std::size_t> last_use_;  ///< By owner: a task, or their number for what must stay.
   std::shared_ptr<Workspace> workspace_;
   std::vector<const void*> addresses_;  ///< Of the inputs and the block, when the tape was made.
-  std::unique_ptr<kernels::Tape> tape_;
+  std::unique_ptr<kernels::CommandBuffer> commands_;
   std::vector<std::size_t> ends_;  ///< For each task, how many kernels the tape had after it.
 };
 

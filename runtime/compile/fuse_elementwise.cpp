@@ -14,12 +14,12 @@ namespace weft::detail {
 namespace {
 
 struct OpenChain {
-  std::vector<Member> members;  ///< None once it is closed, or is part of another.
-  std::size_t links = 0;        ///< At most.
+  std::vector<FusedOp> members;  ///< None once it is closed, or is part of another.
+  std::size_t links = 0;         ///< At most.
   std::int64_t row = 1;
 
   bool has_room_for(const OpenChain& other) const {
-    return links + other.links <= kernels::Chain::most_links &&
+    return links + other.links <= kernels::FusedElementwise::most_links &&
            (row == 1 || other.row == 1 || row == other.row);
   }
 };
@@ -28,19 +28,20 @@ class Chainer {
  public:
   explicit Chainer(const Graph& graph)
       : graph_(graph), homes_(graph), reads_(graph.specs.size()), open_(graph.specs.size()) {
-    for (const Task& task : graph.tasks) {
-      for (const Id id : task.instruction.inputs) ++reads_[graph.owner[id]];
+    for (const Operation& operation : graph.operations) {
+      for (const Id id : operation.instruction.inputs) ++reads_[graph.owner[id]];
     }
     for (const Id id : graph.outputs) ++reads_[graph.owner[id]];
   }
 
-  void add(const Task& task) {
-    if (std::optional<Member> member = member_of(graph_, task)) return add(std::move(*member));
-    for (const Id id : task.instruction.inputs) close_chain_of(id);
-    tasks_.push_back(task);
+  void add(const Operation& operation) {
+    if (std::optional<FusedOp> member = member_of(graph_, operation))
+      return add(std::move(*member));
+    for (const Id id : operation.instruction.inputs) close_chain_of(id);
+    tasks_.push_back(operation);
   }
 
-  std::vector<Task> finish() {
+  std::vector<Operation> finish() {
     for (OpenChain& chain : chains_) close(chain);
     return std::move(tasks_);
   }
@@ -51,13 +52,13 @@ class Chainer {
     bool is_sum;
   };
 
-  void add(Member member) {
-    for (const Member::View& view : member.views) {
+  void add(FusedOp member) {
+    for (const FusedOp::View& view : member.views) {
       const std::optional<Place> place = open_[graph_.owner[view.value]];
       if (place && (place->is_sum || !view.whole)) close(chains_[place->chain]);
     }
     OpenChain joined{{}, 1 + member.views.size(), member.row};
-    for (const Member::View& view : member.views) {
+    for (const FusedOp::View& view : member.views) {
       const std::optional<Place> place = open_[graph_.owner[view.value]];
       if (!place) continue;
       OpenChain& chain = chains_[place->chain];
@@ -71,8 +72,8 @@ class Chainer {
       chain = {};
     }
     joined.members.push_back(std::move(member));
-    for (const Member& each : joined.members) {
-      open_[each.result] = Place{chains_.size(), each.task->is(Op::sum)};
+    for (const FusedOp& each : joined.members) {
+      open_[each.result] = Place{chains_.size(), each.operation->is(Op::sum)};
     }
     chains_.push_back(std::move(joined));
   }
@@ -82,15 +83,15 @@ class Chainer {
   }
 
   void close(OpenChain& chain) {
-    std::vector<Member> members = std::exchange(chain, {}).members;
-    for (const Member& member : members) {
-      for (const Member::View& view : member.views) --reads_[graph_.owner[view.value]];
+    std::vector<FusedOp> members = std::exchange(chain, {}).members;
+    for (const FusedOp& member : members) {
+      for (const FusedOp::View& view : member.views) --reads_[graph_.owner[view.value]];
     }
-    for (Member& member : members) {
+    for (FusedOp& member : members) {
       member.leaves = reads_[member.result] > 0;
       open_[member.result].reset();
     }
-    if (std::ranges::any_of(members, &Member::leaves)) {
+    if (std::ranges::any_of(members, &FusedOp::leaves)) {
       tasks_.push_back(fuse(graph_, homes_, members));
     }
   }
@@ -100,15 +101,15 @@ class Chainer {
   std::vector<std::size_t> reads_;          ///< By owner, but for those of closed chains.
   std::vector<std::optional<Place>> open_;  ///< By owner.
   std::vector<OpenChain> chains_;
-  std::vector<Task> tasks_;
+  std::vector<Operation> tasks_;
 };
 
 }  // namespace
 
 void fuse_chains(Graph& graph) {
   Chainer chainer(graph);
-  for (const Task& task : graph.tasks) chainer.add(task);
-  graph.tasks = chainer.finish();
+  for (const Operation& operation : graph.operations) chainer.add(operation);
+  graph.operations = chainer.finish();
 }
 
 }  // namespace weft::detail

@@ -12,18 +12,18 @@ constexpr int many_readers = 4;
 
 /// A product of matrices that nothing else reads, perhaps times one number.
 struct Term {
-  Task* product = nullptr;
+  Operation* product = nullptr;
   std::optional<Id> factor;
 };
 
-Task* private_product(const Uses& uses, Id value) {
-  Task* const linear = uses.private_writer(value, Op::linear);
+Operation* private_product(const Uses& uses, Id value) {
+  Operation* const linear = uses.private_writer(value, Op::linear);
   const bool unbiased = linear != nullptr && linear->instruction.inputs.size() == 2;
   return unbiased ? linear : uses.private_writer(value, Op::matmul);
 }
 
 Term term_of(const Graph& graph, const Uses& uses, Id value) {
-  const Task* const scaling = uses.private_writer(value, Op::mul);
+  const Operation* const scaling = uses.private_writer(value, Op::mul);
   if (scaling == nullptr) return {private_product(uses, value)};
   for (const std::size_t side : {0, 1}) {
     if (graph.specs[scaling->in(side)].count() != 1) continue;
@@ -39,7 +39,7 @@ struct Product {
   bool has_start = false;
   std::int64_t start_offset = 0;  ///< The start may be only a part of its input.
 
-  void operator()(const Run& r, kernels::Tape& tape) const {
+  void operator()(const Run& r, kernels::CommandBuffer& commands) const {
     const auto input = [&](std::size_t i) {
       return i < r.inputs.size() ? r.in(i).data<float>() : nullptr;
     };
@@ -54,17 +54,17 @@ struct Product {
       r.outputs[0].memory = r.in(2).memory;
     }
     bound.product.out = r.allocate();
-    tape.launch_fused(bound);
+    commands.launch_fused(bound);
   }
 };
 
 /// For a matmul or a linear in float32 that has something to compute.
-std::optional<Product> product_of(const Graph& graph, const Task* task) {
-  if (task == nullptr || !(task->is(Op::matmul) || task->is(Op::linear))) return {};
-  const Spec& out = graph.specs[task->out()];
-  const std::int64_t left = graph.specs[task->in(0)].count();
+std::optional<Product> product_of(const Graph& graph, const Operation* operation) {
+  if (operation == nullptr || !(operation->is(Op::matmul) || operation->is(Op::linear))) return {};
+  const Spec& out = graph.specs[operation->out()];
+  const std::int64_t left = graph.specs[operation->in(0)].count();
   if (out.dtype != DType::float32 || out.count() == 0 || left == 0) return {};
-  const bool linear = task->is(Op::linear);
+  const bool linear = operation->is(Op::linear);
   const std::int64_t n = out.shape[out.shape.rank() - 1];
   const std::int64_t rows = out.count() / n;
   const std::int64_t m = linear ? rows : std::int64_t{out.shape[out.shape.rank() - 2]};
@@ -73,12 +73,12 @@ std::optional<Product> product_of(const Graph& graph, const Task* task) {
                    .m = m,
                    .n = n,
                    .k = left / rows,
-                   .transpose_a = !linear && task->settings().integer(0) != 0,
-                   .transpose_b = linear || task->settings().integer(1) != 0}}};
+                   .transpose_a = !linear && operation->settings().integer(0) != 0,
+                   .transpose_b = linear || operation->settings().integer(1) != 0}}};
 }
 
 /// If the task adds a product to something, makes that its inputs.
-std::optional<Product> absorb_product(const Graph& graph, const Uses& uses, Task& sum) {
+std::optional<Product> absorb_product(const Graph& graph, const Uses& uses, Operation& sum) {
   const bool subtract = sum.is(Op::sub);
   if (!subtract && !sum.is(Op::add)) return {};
   const auto is_whole = [&](Id id) {
@@ -86,12 +86,12 @@ std::optional<Product> absorb_product(const Graph& graph, const Uses& uses, Task
   };
   if (!is_whole(sum.in(0)) || !is_whole(sum.in(1))) return {};
   const std::size_t side = subtract || term_of(graph, uses, sum.in(1)).product != nullptr ? 1 : 0;
-  const auto [task, factor] = term_of(graph, uses, sum.in(side));
-  std::optional<Product> product = product_of(graph, task);
+  const auto [operation, factor] = term_of(graph, uses, sum.in(side));
+  std::optional<Product> product = product_of(graph, operation);
   if (!product) return {};
-  sum.instruction.inputs = {task->in(0), task->in(1), sum.in(1 - side)};
+  sum.instruction.inputs = {operation->in(0), operation->in(1), sum.in(1 - side)};
   if (factor) sum.instruction.inputs.push_back(*factor);
-  if (const Task* slice = uses.writer(sum.in(2)); slice != nullptr && slice->is(Op::slice)) {
+  if (const Operation* slice = uses.writer(sum.in(2)); slice != nullptr && slice->is(Op::slice)) {
     const std::int64_t axis = slice->settings().integer(0);
     const kernels::Axis along = axis_of(graph.specs[slice->in(0)].shape, axis, axis + 1);
     if (along.outer == 1) {
@@ -105,18 +105,18 @@ std::optional<Product> absorb_product(const Graph& graph, const Uses& uses, Task
 }
 
 /// A task that packs the right side of a product.
-Task packing_for(Graph& graph, const Task& reader, const kernels::Gemm& gemm) {
-  Task task{reader.instruction};
-  task.instruction.inputs = {reader.in(1)};
-  task.instruction.outputs = {
+Operation packing_for(Graph& graph, const Operation& reader, const kernels::Gemm& gemm) {
+  Operation operation{reader.instruction};
+  operation.instruction.inputs = {reader.in(1)};
+  operation.instruction.outputs = {
       graph.add_value({DType::float32, {kernels::PackMatrix{gemm}.packed_floats()}})};
-  task.fused = [gemm](const Run& r, kernels::Tape& tape) {
+  operation.fused = [gemm](const Run& r, kernels::CommandBuffer& commands) {
     kernels::PackMatrix bound{gemm};
     bound.product.b = r.in(0).data();
     bound.product.out = r.allocate();
-    tape.launch_fused(bound);
+    commands.launch_fused(bound);
   };
-  return task;
+  return operation;
 }
 
 void pack_shared_matrices(Graph& graph) {
@@ -126,28 +126,29 @@ void pack_shared_matrices(Graph& graph) {
   };
   std::map<std::tuple<Id, std::int64_t, bool>, Shared> matrices;
   std::vector<std::pair<std::optional<Product>, Shared*>> products;
-  for (const Task& task : graph.tasks) {
-    const auto* fused = task.fused.target<Product>();
+  for (const Operation& operation : graph.operations) {
+    const auto* fused = operation.fused.target<Product>();
     auto& [product, shared] =
-        products.emplace_back(fused != nullptr ? *fused : product_of(graph, &task), nullptr);
+        products.emplace_back(fused != nullptr ? *fused : product_of(graph, &operation), nullptr);
     if (!product || product->kernel.product.batch != 1) continue;
     const kernels::Gemm& gemm = product->kernel.product;
     if (gemm.n < 16) continue;  // It would grow too much.
-    shared = &matrices[{graph.owner[task.in(1)], gemm.n, gemm.transpose_b}];
+    shared = &matrices[{graph.owner[operation.in(1)], gemm.n, gemm.transpose_b}];
     ++shared->readers;
   }
   auto next = products.begin();
-  for (Task& task : std::exchange(graph.tasks, {})) {
+  for (Operation& operation : std::exchange(graph.operations, {})) {
     if (auto& [product, shared] = *next++; shared != nullptr && shared->readers >= many_readers) {
       if (!shared->packed) {
         shared->packed =
-            graph.tasks.emplace_back(packing_for(graph, task, product->kernel.product)).out();
+            graph.operations.emplace_back(packing_for(graph, operation, product->kernel.product))
+                .out();
       }
-      task.instruction.inputs[1] = *shared->packed;
+      operation.instruction.inputs[1] = *shared->packed;
       product->kernel.packed = true;
-      task.fused = *product;
+      operation.fused = *product;
     }
-    graph.tasks.push_back(std::move(task));
+    graph.operations.push_back(std::move(operation));
   }
 }
 
@@ -155,8 +156,8 @@ void pack_shared_matrices(Graph& graph) {
 
 void fuse_products(Graph& graph) {
   const Uses uses(graph);
-  for (Task& task : graph.tasks) {
-    if (const auto product = absorb_product(graph, uses, task)) task.fused = *product;
+  for (Operation& operation : graph.operations) {
+    if (const auto product = absorb_product(graph, uses, operation)) operation.fused = *product;
   }
   graph.drop_unused();
   pack_shared_matrices(graph);

@@ -11,17 +11,17 @@ namespace {
 using kernels::Pair;
 
 /// Whether the task is a plain `op` whose input `index` is `value`, in the value's own shape.
-bool takes(const Graph& graph, const Task* task, Op op, std::size_t index, Id value) {
-  return task != nullptr && task->is(op) && graph.same(task->in(index), value);
+bool takes(const Graph& graph, const Operation* operation, Op op, std::size_t index, Id value) {
+  return operation != nullptr && operation->is(op) && graph.same(operation->in(index), value);
 }
 
 /// A max pool that is a value's first reader, and its gradient if that is the second.
 struct Pooling {
-  Task* forward = nullptr;
-  Task* backward = nullptr;
+  Operation* forward = nullptr;
+  Operation* backward = nullptr;
 
   Pooling(const Graph& graph, const Uses& uses, Id value) {
-    const std::vector<Task*>& readers = uses.readers(value);
+    const std::vector<Operation*>& readers = uses.readers(value);
     if (readers.empty() || !takes(graph, readers[0], Op::max_pool2d, 0, value)) return;
     forward = readers[0];
     if (readers.size() > 1 && takes(graph, readers[1], Op::max_pool2d_grad, 1, value) &&
@@ -33,19 +33,19 @@ struct Pooling {
 
 /// max_pool2d(relu(x)) and perhaps its gradient, if nothing else reads what lies between.
 struct Rectified {
-  Task* relu;
-  Task* pool;
-  Task* unpool;
-  Task* gate;
+  Operation* relu;
+  Operation* pool;
+  Operation* unpool;
+  Operation* gate;
 };
 
-std::optional<Rectified> find_rectified(const Graph& graph, const Uses& uses, Task& relu) {
+std::optional<Rectified> find_rectified(const Graph& graph, const Uses& uses, Operation& relu) {
   if (!relu.is(Op::relu)) return {};
-  const std::vector<Task*>& readers = uses.readers(relu.out());
+  const std::vector<Operation*>& readers = uses.readers(relu.out());
   const auto [pool, unpool] = Pooling(graph, uses, relu.out());
   if (pool == nullptr) return {};
   if (readers.size() == 1) return Rectified{&relu, pool, nullptr, nullptr};
-  Task* const gate = readers.back();
+  Operation* const gate = readers.back();
   const bool gated =
       readers.size() == 3 && unpool != nullptr && takes(graph, gate, Op::gate, 1, relu.out()) &&
       graph.same(gate->in(0), unpool->out()) && uses.readers(unpool->out()).size() == 1;
@@ -53,19 +53,19 @@ std::optional<Rectified> find_rectified(const Graph& graph, const Uses& uses, Ta
 }
 
 /// Turns second(first(x)) into first(second(x)), of which each stays at the other's place.
-void exchange(Task& first, Task& second, Id between) {
+void exchange(Operation& first, Operation& second, Id between) {
   std::swap(first.instruction, second.instruction);
   first.instruction.inputs[0] = std::exchange(second.instruction.inputs[0], between);
   second.instruction.outputs = std::exchange(first.instruction.outputs, {between});
 }
 
-Pair pair_of(const Task& task, std::size_t attribute) {
-  const std::vector<std::int64_t>& pair = task.settings().integers(attribute);
+Pair pair_of(const Operation& operation, std::size_t attribute) {
+  const std::vector<std::int64_t>& pair = operation.settings().integers(attribute);
   return {pair[0], pair[1]};
 }
 
-std::optional<kernels::PooledConvolution> layer_of(const Graph& graph, const Task& conv,
-                                                   const Task& pool) {
+std::optional<kernels::PooledConvolution> layer_of(const Graph& graph, const Operation& conv,
+                                                   const Operation& pool) {
   const kernels::PooledConvolution layer{
       convolution(conv.settings(), graph.specs[conv.in(0)], graph.specs[conv.in(1)]),
       pair_of(pool, 0)};
@@ -77,32 +77,34 @@ std::optional<kernels::PooledConvolution> layer_of(const Graph& graph, const Tas
 }
 
 /// Whether the task is one of the gradients of `conv`, for the gradient `y_grad` of its output.
-bool is_gradient_of(const Graph& graph, const Task* task, const Task& conv, Id y_grad) {
-  const bool of_input = takes(graph, task, Op::conv2d_input_grad, 0, y_grad);
-  if (!of_input && !takes(graph, task, Op::conv2d_weight_grad, 0, y_grad)) return false;
+bool is_gradient_of(const Graph& graph, const Operation* operation, const Operation& conv,
+                    Id y_grad) {
+  const bool of_input = takes(graph, operation, Op::conv2d_input_grad, 0, y_grad);
+  if (!of_input && !takes(graph, operation, Op::conv2d_weight_grad, 0, y_grad)) return false;
   const Attributes& own = conv.instruction.attributes;
-  return std::equal(own.begin(), own.end(), task->instruction.attributes.begin()) &&
-         graph.specs[task->out()] == graph.specs[conv.in(of_input ? 0 : 1)] &&
-         graph.same(task->in(1), conv.in(of_input ? 1 : 0)) &&
-         graph.owner[task->in(1)] != graph.owner[y_grad];
+  return std::equal(own.begin(), own.end(), operation->instruction.attributes.begin()) &&
+         graph.specs[operation->out()] == graph.specs[conv.in(of_input ? 0 : 1)] &&
+         graph.same(operation->in(1), conv.in(of_input ? 1 : 0)) &&
+         graph.owner[operation->in(1)] != graph.owner[y_grad];
 }
 
 /// Whether the task adds up whole planes, as the gradient of a bias does.
-bool sums_planes(const Graph& graph, const Task* task, Id images) {
-  if (!takes(graph, task, Op::sum, 0, images)) return false;
+bool sums_planes(const Graph& graph, const Operation* operation, Id images) {
+  if (!takes(graph, operation, Op::sum, 0, images)) return false;
   const auto is_gone = [&](std::int64_t axis) {
     return graph.specs[images].shape[axis] == 1 ||
-           (task->settings().integer(0) <= axis && axis < task->settings().integer(1));
+           (operation->settings().integer(0) <= axis && axis < operation->settings().integer(1));
   };
   return is_gone(2) && is_gone(3);
 }
 
 template <class Kernel>
-void fuse_gradient(Task& task, const kernels::PooledConvolution& layer, Id y_grad, Id winners) {
-  task.instruction.inputs = {y_grad, winners, task.in(1)};
-  task.fused = [layer](const Run& r, kernels::Tape& tape) {
-    tape.launch_fused(Kernel{layer, r.in(0).data<float>(), r.in(1).data<std::int32_t>(),
-                             r.in(2).data<float>(), static_cast<float*>(r.allocate())});
+void fuse_gradient(Operation& operation, const kernels::PooledConvolution& layer, Id y_grad,
+                   Id winners) {
+  operation.instruction.inputs = {y_grad, winners, operation.in(1)};
+  operation.fused = [layer](const Run& r, kernels::CommandBuffer& commands) {
+    commands.launch_fused(Kernel{layer, r.in(0).data<float>(), r.in(1).data<std::int32_t>(),
+                                 r.in(2).data<float>(), static_cast<float*>(r.allocate())});
   };
 }
 
@@ -112,8 +114,8 @@ void pool_before_relu(Graph& graph) {
   // All are found before any is changed. No task can be in two, since each belongs to one ReLU.
   std::vector<Rectified> found;
   const Uses uses(graph);
-  for (Task& task : graph.tasks) {
-    if (const auto rectified = find_rectified(graph, uses, task)) found.push_back(*rectified);
+  for (Operation& operation : graph.operations) {
+    if (const auto rectified = find_rectified(graph, uses, operation)) found.push_back(*rectified);
   }
   for (const auto& [relu, pool, unpool, gate] : found) {
     const Id x = relu->in(0);
@@ -129,36 +131,36 @@ void pool_before_relu(Graph& graph) {
 
 void fuse_pooling(Graph& graph) {
   const Uses uses(graph);
-  for (Task& conv : graph.tasks) {
+  for (Operation& conv : graph.operations) {
     if (!conv.is(Op::conv2d)) continue;
     const auto [pool, unpool] = Pooling(graph, uses, conv.out());
     if (pool == nullptr || uses.readers(conv.out()).size() != (unpool != nullptr ? 2 : 1)) continue;
     const auto layer = layer_of(graph, conv, *pool);
-    const std::vector<Task*> gradients =
-        unpool != nullptr ? uses.readers(unpool->out()) : std::vector<Task*>();
-    const auto is_known = [&, unpool = unpool](const Task* task) {
-      return is_gradient_of(graph, task, conv, unpool->out()) ||
-             sums_planes(graph, task, unpool->out());
+    const std::vector<Operation*> gradients =
+        unpool != nullptr ? uses.readers(unpool->out()) : std::vector<Operation*>();
+    const auto is_known = [&, unpool = unpool](const Operation* operation) {
+      return is_gradient_of(graph, operation, conv, unpool->out()) ||
+             sums_planes(graph, operation, unpool->out());
     };
     if (!layer || !std::ranges::all_of(gradients, is_known)) continue;
 
     // No type has 32-bit integers, and only the fused tasks read these.
     const Id winners = graph.add_value(graph.specs[pool->out()]);
     conv.instruction.outputs = {pool->out(), winners};
-    conv.fused = [layer = *layer](const Run& r, kernels::Tape& tape) {
-      tape.launch_fused(kernels::PooledConv2d{
+    conv.fused = [layer = *layer](const Run& r, kernels::CommandBuffer& commands) {
+      commands.launch_fused(kernels::PooledConv2d{
           layer, r.in(0).data<float>(), r.in(1).data<float>(),
           r.inputs.size() == 3 ? r.in(2).data<float>() : nullptr,
           static_cast<float*>(r.allocate(0)), static_cast<std::int32_t*>(r.allocate(1))});
     };
     pool->instruction.outputs.clear();
-    for (Task* task : gradients) {
-      if (task->is(Op::sum)) {
-        task->instruction.inputs = {unpool->in(0)};
-      } else if (task->is(Op::conv2d_input_grad)) {
-        fuse_gradient<kernels::PooledConv2dInputGrad>(*task, *layer, unpool->in(0), winners);
+    for (Operation* operation : gradients) {
+      if (operation->is(Op::sum)) {
+        operation->instruction.inputs = {unpool->in(0)};
+      } else if (operation->is(Op::conv2d_input_grad)) {
+        fuse_gradient<kernels::PooledConv2dInputGrad>(*operation, *layer, unpool->in(0), winners);
       } else {
-        fuse_gradient<kernels::PooledConv2dWeightGrad>(*task, *layer, unpool->in(0), winners);
+        fuse_gradient<kernels::PooledConv2dWeightGrad>(*operation, *layer, unpool->in(0), winners);
       }
     }
   }

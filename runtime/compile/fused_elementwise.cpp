@@ -8,9 +8,9 @@
 namespace weft::detail {
 namespace {
 
-using kernels::Chain;
-using Link = Chain::Link;
-using View = Member::View;
+using kernels::FusedElementwise;
+using Link = FusedElementwise::Link;
+using View = FusedOp::View;
 
 /// Reading runs of memory that are shorter than this is no faster in a chain than in a copy.
 constexpr std::int64_t short_run = 8;
@@ -59,10 +59,10 @@ std::optional<Link> link_of(Op op) {
   }
 }
 
-bool has_types_of_chain(const Graph& graph, const Task& task) {
-  const DType in = graph.specs[task.instruction.inputs.back()].dtype;
-  const DType out = graph.specs[task.out()].dtype;
-  if (!task.is(Op::cast)) return in == DType::float32;
+bool has_types_of_chain(const Graph& graph, const Operation& operation) {
+  const DType in = graph.specs[operation.instruction.inputs.back()].dtype;
+  const DType out = graph.specs[operation.out()].dtype;
+  if (!operation.is(Op::cast)) return in == DType::float32;
   return out == DType::float32 && (in == DType::uint8 || in == DType::boolean);
 }
 
@@ -74,23 +74,23 @@ View view_of(const Graph& graph, Id value, const Shape& shape, const kernels::Ex
   return {value, layout, offset, in_order && count == graph.specs[value].count()};
 }
 
-std::vector<View> views_of(const Graph& graph, const Task& task) {
-  const Settings settings = task.settings();
-  const Id first = task.in(0);
-  const Shape& shape = graph.specs[task.out()].shape;
+std::vector<View> views_of(const Graph& graph, const Operation& operation) {
+  const Settings settings = operation.settings();
+  const Id first = operation.in(0);
+  const Shape& shape = graph.specs[operation.out()].shape;
   const kernels::Extents dense = dense_strides(graph.specs[first].shape);
-  if (task.is(Op::sum)) return {view_of(graph, first, graph.specs[first].shape, dense)};
-  if (task.is(Op::permute)) {
+  if (operation.is(Op::sum)) return {view_of(graph, first, graph.specs[first].shape, dense)};
+  if (operation.is(Op::permute)) {
     kernels::Extents strides{};
     for (std::size_t i = 0; i < shape.rank(); ++i) strides[i] = dense[settings.integers(0)[i]];
     return {view_of(graph, first, shape, strides)};
   }
-  if (task.is(Op::slice)) {
+  if (operation.is(Op::slice)) {
     return {view_of(graph, first, shape, dense, settings.integer(1) * dense[settings.integer(0)])};
   }
   std::vector<View> views;
-  views.reserve(task.instruction.inputs.size());
-  for (const Id id : task.instruction.inputs) {
+  views.reserve(operation.instruction.inputs.size());
+  for (const Id id : operation.instruction.inputs) {
     views.push_back(view_of(graph, id, shape, read_as({graph.specs[id]}, shape).strides));
   }
   return views;
@@ -104,14 +104,14 @@ bool same_elements(const Graph& graph, const View& a, const View& b) {
 }
 
 /// A chain without its pointers, and how to find them.
-struct Draft {
-  Chain chain;
+struct KernelBuilder {
+  FusedElementwise chain;
   std::vector<View> views;                      ///< By source. Each is an input of the task.
   std::vector<Id> results;                      ///< By sink. Each is an output of the task.
   std::vector<std::vector<std::size_t>> spare;  ///< By sink, the inputs that it may overwrite.
 
-  void operator()(const Run& r, kernels::Tape& tape) const {
-    Chain bound = chain;
+  void operator()(const Run& r, kernels::CommandBuffer& commands) const {
+    FusedElementwise bound = chain;
     for (std::size_t i = 0; i < views.size(); ++i) {
       bound.sources[i].data =
           r.in(i).data<std::byte>() + (views[i].offset * size_of(r.in(i).spec.dtype));
@@ -123,13 +123,13 @@ struct Draft {
         r.outputs[i].memory = r.in(*input).memory;
       bound.sinks[i].data = r.allocate(i);
     }
-    tape.launch_fused(std::move(bound));
+    commands.launch_fused(std::move(bound));
   }
 };
 
-Draft draft_of(const Graph& graph, std::span<const Member> members) {
-  Draft draft{{.count = members[0].count}};
-  Chain& chain = draft.chain;
+KernelBuilder draft_of(const Graph& graph, std::span<const FusedOp> members) {
+  KernelBuilder draft{{.count = members[0].count}};
+  FusedElementwise& chain = draft.chain;
   std::map<Id, int> links;  // By result.
   std::vector<int> loads;   // By source.
   const auto add = [&](Link link) {
@@ -147,7 +147,7 @@ Draft draft_of(const Graph& graph, std::span<const Member> members) {
     chain.sources.push_back({graph.specs[view.value].dtype, view.layout});
     return loads.emplace_back(add({.source = static_cast<int>(loads.size())}));
   };
-  for (const Member& member : members) {
+  for (const FusedOp& member : members) {
     Link link = member.link;
     for (const View& view : member.views) link.operands.push_back(link_for(view));
     if (link.kind == Link::Kind::load) link.kind = Link::Kind::copy;
@@ -197,7 +197,7 @@ void fold_products(std::vector<Link>& links) {
 }
 
 /// Gives each link a buffer, and each sink the inputs that are no longer read when it is written.
-void assign_memory(const Graph& graph, const Homes& homes, Draft& draft) {
+void assign_memory(const Graph& graph, const Homes& homes, KernelBuilder& draft) {
   std::vector<Link>& links = draft.chain.links;
   std::vector<std::size_t> last_read(links.size());
   for (std::size_t i = 0; i < links.size(); ++i) {
@@ -233,20 +233,23 @@ void assign_memory(const Graph& graph, const Homes& homes, Draft& draft) {
 
 }  // namespace
 
-std::optional<Member> member_of(const Graph& graph, const Task& task) {
-  const std::optional<Link> link = task.fused ? std::nullopt : link_of(task.instruction.op);
-  if (!link || !has_types_of_chain(graph, task)) return {};
-  const std::int64_t count = graph.specs[task.is(Op::sum) ? task.in(0) : task.out()].count();
+std::optional<FusedOp> member_of(const Graph& graph, const Operation& operation) {
+  const std::optional<Link> link =
+      operation.fused ? std::nullopt : link_of(operation.instruction.op);
+  if (!link || !has_types_of_chain(graph, operation)) return {};
+  const std::int64_t count =
+      graph.specs[operation.is(Op::sum) ? operation.in(0) : operation.out()].count();
   if (count == 0) return {};
-  Member member{&task,      *link, views_of(graph, task),
-                task.out(), count, count / graph.specs[task.out()].count()};
-  if (task.is(Op::sum)) {
-    const Settings settings = task.settings();
+  FusedOp member{&operation,      *link, views_of(graph, operation),
+                 operation.out(), count, count / graph.specs[operation.out()].count()};
+  if (operation.is(Op::sum)) {
+    const Settings settings = operation.settings();
     const auto axis =
-        axis_of(graph.specs[task.in(0)].shape, settings.integer(0), settings.integer(1));
+        axis_of(graph.specs[operation.in(0)].shape, settings.integer(0), settings.integer(1));
     // A row of 1 stands for no sum at all.
-    if (axis.inner != 1 || axis.length == 1 || axis.length > Chain::longest_row) return {};
-  } else if (task.is(Op::permute)) {
+    if (axis.inner != 1 || axis.length == 1 || axis.length > FusedElementwise::longest_row)
+      return {};
+  } else if (operation.is(Op::permute)) {
     const auto& [grid, strides] = member.views[0].layout;
     if (strides[0][grid.rank - 1] != 1 || grid.sizes[grid.rank - 1] < short_run) return {};
   }
@@ -260,16 +263,16 @@ Homes::Homes(const Graph& graph) : is_carried(graph.specs.size()), home(graph.sp
   }
 }
 
-Task fuse(const Graph& graph, const Homes& homes, std::span<const Member> members) {
-  Draft draft = draft_of(graph, members);
+Operation fuse(const Graph& graph, const Homes& homes, std::span<const FusedOp> members) {
+  KernelBuilder draft = draft_of(graph, members);
   fold_products(draft.chain.links);
   assign_memory(graph, homes, draft);
-  Task task{members.back().task->instruction};
-  task.instruction.inputs.clear();
-  for (const View& view : draft.views) task.instruction.inputs.push_back(view.value);
-  task.instruction.outputs = draft.results;
-  task.fused = std::move(draft);
-  return task;
+  Operation operation{members.back().operation->instruction};
+  operation.instruction.inputs.clear();
+  for (const View& view : draft.views) operation.instruction.inputs.push_back(view.value);
+  operation.instruction.outputs = draft.results;
+  operation.fused = std::move(draft);
+  return operation;
 }
 
 }  // namespace weft::detail

@@ -11,7 +11,7 @@
 namespace weft::detail {
 
 /// An op as a chain sees it. Its inputs are views of as many elements as the chain has.
-struct Member {
+struct FusedOp {
   struct View {
     Id value;
     kernels::Layout<1> layout;
@@ -19,8 +19,9 @@ struct Member {
     bool whole = false;  ///< Whether it is all of the value, in order.
   };
 
-  const Task* task;
-  kernels::Chain::Link link;  ///< Its kind. A load is an op that gives its one view as it is.
+  const Operation* operation;
+  kernels::FusedElementwise::Link
+      link;  ///< Its kind. A load is an op that gives its one view as it is.
   std::vector<View> views;
   Id result;
   std::int64_t count;
@@ -29,7 +30,7 @@ struct Member {
 };
 
 /// Nothing if the task cannot be in a chain.
-std::optional<Member> member_of(const Graph& graph, const Task& task);
+std::optional<FusedOp> member_of(const Graph& graph, const Operation& operation);
 
 /// An output is best written over the input that it replaces, and nothing else should go there.
 struct Homes {
@@ -40,6 +41,6 @@ struct Homes {
 };
 
 /// One task that does what the members do. They read each other's results only whole.
-Task fuse(const Graph& graph, const Homes& homes, std::span<const Member> members);
+Operation fuse(const Graph& graph, const Homes& homes, std::span<const FusedOp> members);
 
 }  // namespace weft::detail

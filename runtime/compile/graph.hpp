@@ -15,10 +15,10 @@
 namespace weft::detail {
 
 /// An instruction, or several that were fused.
-struct Task {
+struct Operation {
   /// If it is fused, this gives only its inputs and outputs, and what a failure is blamed on.
   Instruction instruction;
-  std::function<void(const Run&, kernels::Tape&)> fused;
+  std::function<void(const Run&, kernels::CommandBuffer&)> fused;
 
   bool is(Op op) const { return !fused && instruction.op == op; }
   Id in(std::size_t i) const { return instruction.inputs[i]; }
@@ -46,7 +46,7 @@ struct Graph {
   /// repeat.
   std::vector<Id> owner;
   std::vector<Id> inputs;
-  std::vector<Task> tasks;
+  std::vector<Operation> operations;
   std::vector<Id> outputs;     ///< Each is the next value of the input at its position.
   std::map<Id, Place> places;  ///< Where some results should be written.
 
@@ -63,17 +63,17 @@ class Uses {
   explicit Uses(Graph& graph);
 
   /// Null for an input.
-  Task* writer(Id value) const { return writers_[graph_.owner[value]]; }
+  Operation* writer(Id value) const { return writers_[graph_.owner[value]]; }
   /// In order, and once for each of their inputs that it is. Null stands for an output of the
   /// graph.
-  const std::vector<Task*>& readers(Id value) const { return readers_[graph_.owner[value]]; }
+  const std::vector<Operation*>& readers(Id value) const { return readers_[graph_.owner[value]]; }
   /// The task that wrote the value, if it is a plain `op` and the value has no second reader.
-  Task* private_writer(Id value, Op op) const;
+  Operation* private_writer(Id value, Op op) const;
 
  private:
   const Graph& graph_;
-  std::vector<Task*> writers_;
-  std::vector<std::vector<Task*>> readers_;
+  std::vector<Operation*> writers_;
+  std::vector<std::vector<Operation*>> readers_;
 };
 
 }  // namespace weft::detail

@@ -8,7 +8,7 @@ namespace weft::detail {
 // From the last to the first, so that a cat's own place is known before those of its parts.
 void place_parts(Graph& graph) {
   const Uses uses(graph);
-  for (const Task& cat : std::views::reverse(graph.tasks)) {
+  for (const Operation& cat : std::views::reverse(graph.operations)) {
     if (!cat.is(Op::cat)) continue;
     const Spec& whole = graph.specs[cat.out()];
     const std::int64_t axis = cat.settings().integer(0);

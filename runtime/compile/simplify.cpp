@@ -49,32 +49,33 @@ bool moves_nothing(const Shape& shape, const std::vector<std::int64_t>& axes) {
   return true;
 }
 
-bool only_renames(const Graph& graph, const Task& task) {
-  switch (task.instruction.op) {
+bool only_renames(const Graph& graph, const Operation& operation) {
+  switch (operation.instruction.op) {
     case Op::reshape:
     case Op::custom_function:
     case Op::detach: return true;
     case Op::broadcast:
     case Op::slice:
-    case Op::sum: return graph.specs[task.in(0)].count() == graph.specs[task.out()].count();
-    case Op::cat: return task.instruction.inputs.size() == 1;
+    case Op::sum:
+      return graph.specs[operation.in(0)].count() == graph.specs[operation.out()].count();
+    case Op::cat: return operation.instruction.inputs.size() == 1;
     case Op::permute:
-      return moves_nothing(graph.specs[task.in(0)].shape, task.settings().integers(0));
+      return moves_nothing(graph.specs[operation.in(0)].shape, operation.settings().integers(0));
     default: return false;
   }
 }
 
 void turn_splits_into_slices(Graph& graph) {
-  for (Task& task : std::exchange(graph.tasks, {})) {
-    if (!task.is(Op::split)) {
-      graph.tasks.push_back(std::move(task));
+  for (Operation& operation : std::exchange(graph.operations, {})) {
+    if (!operation.is(Op::split)) {
+      graph.operations.push_back(std::move(operation));
       continue;
     }
-    const std::int64_t axis = task.settings().integer(0);
+    const std::int64_t axis = operation.settings().integer(0);
     std::int64_t start = 0;
-    for (const Id piece : task.instruction.outputs) {
+    for (const Id piece : operation.instruction.outputs) {
       const std::int64_t stop = start + graph.specs[piece].shape[axis];
-      Instruction& slice = graph.tasks.emplace_back(task).instruction;
+      Instruction& slice = graph.operations.emplace_back(operation).instruction;
       slice.op = Op::slice;
       slice.attributes = {axis, std::exchange(start, stop), stop};
       slice.outputs = {piece};
@@ -85,24 +86,24 @@ void turn_splits_into_slices(Graph& graph) {
 /// An op has only so many inputs and outputs, so long sequences are cut and joined in stages.
 void skip_stages(Graph& graph) {
   const Uses uses(graph);
-  for (Task& task : graph.tasks) {
-    const auto stage = [&](Id id) -> const Task* {
-      const Task* writer = uses.writer(id);
-      const bool alike = writer != nullptr && writer->is(task.instruction.op) &&
+  for (Operation& operation : graph.operations) {
+    const auto stage = [&](Id id) -> const Operation* {
+      const Operation* writer = uses.writer(id);
+      const bool alike = writer != nullptr && writer->is(operation.instruction.op) &&
                          graph.same(writer->out(), id) &&
-                         writer->settings().integer(0) == task.settings().integer(0);
+                         writer->settings().integer(0) == operation.settings().integer(0);
       return alike ? writer : nullptr;
     };
-    std::vector<Id>& inputs = task.instruction.inputs;
-    if (const Task* outer = task.is(Op::slice) ? stage(inputs[0]) : nullptr) {
-      const Settings own = task.settings();
+    std::vector<Id>& inputs = operation.instruction.inputs;
+    if (const Operation* outer = operation.is(Op::slice) ? stage(inputs[0]) : nullptr) {
+      const Settings own = operation.settings();
       const std::int64_t start = outer->settings().integer(1);
-      task.instruction.attributes = {own.integer(0), start + own.integer(1),
-                                     start + own.integer(2)};
+      operation.instruction.attributes = {own.integer(0), start + own.integer(1),
+                                          start + own.integer(2)};
       inputs = {outer->in(0)};
-    } else if (task.is(Op::cat)) {
+    } else if (operation.is(Op::cat)) {
       for (const Id id : std::exchange(inputs, {})) {
-        const Task* inner = stage(id);
+        const Operation* inner = stage(id);
         const bool joins = inner != nullptr && uses.readers(id).size() == 1 &&
                            inner->instruction.inputs.size() <= most_parts;
         for (const Id part : joins ? inner->instruction.inputs : std::vector{id}) {
@@ -117,23 +118,23 @@ void skip_stages(Graph& graph) {
 
 void simplify(Graph& graph) {
   turn_splits_into_slices(graph);
-  std::unordered_map<std::string, const Task*> seen;
+  std::unordered_map<std::string, const Operation*> seen;
   // As `owner`, but a `checkpoint` gives a value of its own: what reads it is repeated on purpose.
   std::vector<Id> identity = graph.owner;
   const auto rename = [&](Id value, Id original) {
     graph.owner[value] = graph.owner[original];
     identity[value] = identity[original];
   };
-  for (Task& task : graph.tasks) {
-    std::vector<Id>& outputs = task.instruction.outputs;
-    if (task.is(Op::checkpoint)) {
-      graph.owner[outputs[0]] = graph.owner[task.in(0)];
-    } else if (only_renames(graph, task)) {
-      for (std::size_t i = 0; i < outputs.size(); ++i) rename(outputs[i], task.in(i));
+  for (Operation& operation : graph.operations) {
+    std::vector<Id>& outputs = operation.instruction.outputs;
+    if (operation.is(Op::checkpoint)) {
+      graph.owner[outputs[0]] = graph.owner[operation.in(0)];
+    } else if (only_renames(graph, operation)) {
+      for (std::size_t i = 0; i < outputs.size(); ++i) rename(outputs[i], operation.in(i));
     } else {
-      const Key key(graph, identity, task.instruction);
-      const Task* first = seen.emplace(key.bytes, &task).first->second;
-      if (first == &task) continue;
+      const Key key(graph, identity, operation.instruction);
+      const Operation* first = seen.emplace(key.bytes, &operation).first->second;
+      if (first == &operation) continue;
       for (std::size_t i = 0; i < outputs.size(); ++i) rename(outputs[i], first->out(i));
     }
     outputs.clear();

@@ -8,6 +8,7 @@
 #include "runtime/data/csv.hpp"
 #include "runtime/data/summary.hpp"
 #include "runtime/data/unicode.hpp"
+#include "runtime/data/word_list.hpp"
 
 namespace weft::data {
 namespace {
@@ -42,10 +43,6 @@ constexpr std::string_view categorical =
     "disease condition procedure drug medication atc snomed loinc cpt drg gene species breed "
     "occupation job industry hospital site clinic ward department specialty product brand category "
     "type class kind label group target outcome topic intent ";
-
-bool is_in(std::string_view list, std::string_view word) {
-  return list.find(" " + std::string(word) + " ") != std::string_view::npos;
-}
 
 bool is_digit(char c) {
   return c >= '0' && c <= '9';

@@ -13,7 +13,7 @@ struct Extent {
   std::int64_t width = 0;
 };
 
-struct Picture {
+struct Image {
   static constexpr int white_8 = 255;
   static constexpr int white_16 = 65535;
 
@@ -27,10 +27,10 @@ bool is_picture(std::string_view bytes);
 
 /// A PNG or a JPEG, upright and on white. Throws the cause if it is neither, is damaged or is over
 /// the limits in docs/images.md.
-Picture decode_picture(std::string_view bytes);
+Image decode_picture(std::string_view bytes);
 
 /// The least size of a picture's proportions, rounded down, that covers `least`.
-Extent covering(Extent picture, Extent least);
+Extent covering(Extent image, Extent least);
 
 /// A part of a picture, as it would be at the size `whole`.
 struct Window {
@@ -42,6 +42,6 @@ struct Window {
 
 /// Bilinear, and antialiased where it shrinks. It computes the window alone, which must lie within
 /// the whole.
-Picture resample(const Picture& picture, const Window& window);
+Image resample(const Image& image, const Window& window);
 
 }  // namespace weft::data

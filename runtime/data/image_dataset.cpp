@@ -13,16 +13,16 @@
 namespace weft::data {
 namespace {
 
-constexpr std::int64_t max_batch_values = std::int64_t{1} << 30;
+constexpr std::int64_t max_batch_pixels = std::int64_t{1} << 30;
 
 /// The random numbers of one row of a training batch.
-struct Lots {
+struct Augmentation {
   std::uint64_t top = 0;
   std::uint64_t left = 0;
   std::uint64_t flip = 0;
 };
 
-Lots draw(std::uint64_t key, std::uint64_t position) {
+Augmentation draw(std::uint64_t key, std::uint64_t position) {
   constexpr std::uint64_t stream = 0x696d616765730000;  // "images", apart from the ops' streams.
   const auto lot = [&](std::uint64_t i) {
     return kernels::random_bits(key, stream, 3 * position + i);
@@ -31,19 +31,19 @@ Lots draw(std::uint64_t key, std::uint64_t position) {
 }
 
 /// A picture at the recipe's size, channel by channel. Without lots, nothing is random.
-std::vector<std::uint16_t> planes_of(const Picture& picture, const ImageRecipe& recipe,
-                                     const std::optional<Lots>& lots) {
+std::vector<std::uint16_t> planes_of(const Image& image, const ImageRecipe& recipe,
+                                     const std::optional<Augmentation>& augmentation) {
   const Extent size{recipe.height, recipe.width};
   const Extent whole =
-      covering(picture.size, recipe.resize > 0 ? Extent{recipe.resize, recipe.resize} : size);
-  const Lots drawn = lots.value_or(Lots());
+      covering(image.size, recipe.resize > 0 ? Extent{recipe.resize, recipe.resize} : size);
+  const Augmentation drawn = augmentation.value_or(Augmentation());
   const auto start = [&](std::int64_t spare, std::uint64_t lot) -> std::int64_t {
     // A half goes to the even side, as in torchvision.
-    if (!lots || !recipe.random_crop) return std::llrint(static_cast<double>(spare) / 2);
+    if (!augmentation || !recipe.random_crop) return std::llrint(static_cast<double>(spare) / 2);
     return static_cast<std::int64_t>(lot % static_cast<std::uint64_t>(spare + 1));
   };
-  const Picture part = resample(picture, {whole, start(whole.height - size.height, drawn.top),
-                                          start(whole.width - size.width, drawn.left), size});
+  const Image part = resample(image, {whole, start(whole.height - size.height, drawn.top),
+                                      start(whole.width - size.width, drawn.left), size});
 
   const bool mirrors = recipe.random_flip && drawn.flip % 2 == 1;
   const auto width = static_cast<std::size_t>(size.width);
@@ -64,12 +64,12 @@ std::vector<std::uint16_t> planes_of(const Picture& picture, const ImageRecipe& 
 }
 
 /// A value of 8 bits times this is the same brightness in 16.
-constexpr int widening = Picture::white_16 / Picture::white_8;
+constexpr int widening = Image::white_16 / Image::white_8;
 
-Picture in_8_bits(Picture picture) {
-  if (std::exchange(picture.white, Picture::white_8) == Picture::white_8) return picture;
-  for (std::uint16_t& value : picture.rgb) value = (value + widening / 2) / widening;
-  return picture;
+Image in_8_bits(Image image) {
+  if (std::exchange(image.white, Image::white_8) == Image::white_8) return image;
+  for (std::uint16_t& value : image.rgb) value = (value + widening / 2) / widening;
+  return image;
 }
 
 /// How often each 16-bit value of a channel occurs.
@@ -114,7 +114,7 @@ std::vector<Normalization> normalizations_of(const Fitted& fitted) {
 
 /// Makes the rows of a RowSource.
 struct Batcher {
-  std::shared_ptr<const Album> album;
+  std::shared_ptr<const ImageIndex> image_index;
   ImageRecipe recipe;
   std::vector<Normalization> channels;
   bool keeps_16_bits;             ///< A model that was prepared on 8 bits gets no more than those.
@@ -124,20 +124,20 @@ struct Batcher {
   Dataset operator()(const std::vector<std::int64_t>& rows,
                      std::optional<std::uint64_t> key) const {
     const std::int64_t each = recipe.channels * recipe.height * recipe.width;
-    if (std::ssize(rows) * each > max_batch_values) {
+    if (std::ssize(rows) * each > max_batch_pixels) {
       throw Error(fmt::format("{} images of {} values are over the limit of {} values at once",
-                              rows.size(), each, max_batch_values));
+                              rows.size(), each, max_batch_pixels));
     }
     std::vector<float> values(rows.size() * static_cast<std::size_t>(each));
     float* out = values.data();
     for (std::size_t i = 0; i < rows.size(); ++i) {
-      std::optional<Lots> lots;
-      if (key) lots = draw(*key, i);
-      Picture picture = album->read(static_cast<std::size_t>(rows[i]), reader);
-      if (!keeps_16_bits) picture = in_8_bits(std::move(picture));
-      const std::vector<std::uint16_t> planes = planes_of(picture, recipe, lots);
+      std::optional<Augmentation> augmentation;
+      if (key) augmentation = draw(*key, i);
+      Image image = image_index->read(static_cast<std::size_t>(rows[i]), reader);
+      if (!keeps_16_bits) image = in_8_bits(std::move(image));
+      const std::vector<std::uint16_t> planes = planes_of(image, recipe, augmentation);
       const std::size_t area = planes.size() / channels.size();
-      const double white = picture.white;
+      const double white = image.white;
       const std::uint16_t* value = planes.data();
       for (const auto [mean, scale] : channels) {
         out = std::transform(value, value + area, out, [&](std::uint16_t level) {
@@ -154,13 +154,15 @@ struct Batcher {
 
 class Images final : public Raw {
  public:
-  explicit Images(Album album) : album_(std::make_shared<const Album>(std::move(album))) {}
+  explicit Images(ImageIndex image_index)
+      : image_index_(std::make_shared<const ImageIndex>(std::move(image_index))) {}
 
   DataKind kind() const override { return DataKind::images; }
   std::int64_t size() const override { return std::ssize(grid().lines); }
 
   std::shared_ptr<const Raw> share(const Shard& shard) const override {
-    return std::make_shared<Images>(Album{share_of(grid(), shard), album_->column, album_->root});
+    return std::make_shared<Images>(
+        ImageIndex{share_of(grid(), shard), image_index_->column, image_index_->root});
   }
 
   /// Decodes every image, so that a bad one is found before round 1.
@@ -174,15 +176,15 @@ class Images final : public Raw {
 
     const bool measures = recipe.images.mean.empty();
     std::vector<Histogram> counts(measures ? static_cast<std::size_t>(recipe.images.channels) : 0,
-                                  Histogram(Picture::white_16 + 1));
+                                  Histogram(Image::white_16 + 1));
     for (std::size_t row = 0; row < held.size(); ++row) {
       if (stop.stop_requested()) throw Error("the work was stopped");
-      const Picture picture = album_->read(row, reader);
-      if (picture.white == Picture::white_16) summary.bits = 16;
+      const Image image = image_index_->read(row, reader);
+      if (image.white == Image::white_16) summary.bits = 16;
       if (!measures || held[row]) continue;
-      const std::vector<std::uint16_t> planes = planes_of(picture, recipe.images, {});
+      const std::vector<std::uint16_t> planes = planes_of(image, recipe.images, {});
       const std::size_t area = planes.size() / counts.size();
-      const std::size_t factor = Picture::white_16 / picture.white;
+      const std::size_t factor = Image::white_16 / image.white;
       for (std::size_t k = 0; k < planes.size(); ++k) ++counts[k / area][planes[k] * factor];
     }
     const std::int64_t measured = std::count(held.begin(), held.end(), false);
@@ -197,7 +199,7 @@ class Images final : public Raw {
     if (with_labels) {
       labels.emplace(read_labels(grid(), label_column(fitted.recipe, reader), fitted, reader));
     }
-    return {size(), Batcher{album_, fitted.recipe.images, normalizations_of(fitted),
+    return {size(), Batcher{image_index_, fitted.recipe.images, normalizations_of(fitted),
                             fitted.summary.bits == 16, labels, reader}};
   }
 
@@ -209,10 +211,10 @@ class Images final : public Raw {
     if (fitted.summary.bits == 16 || holdout.by_position || size() < min_rows) return {};
     const std::int64_t count = std::min(size(), std::max<std::int64_t>(min_rows, 16));
     for (std::int64_t i = 0; i < count; ++i) {
-      const Picture picture =
-          album_->read(static_cast<std::size_t>(i * size() / count), Reader::peer);
-      if (picture.white == Picture::white_8) return {};
-      const auto [least, most] = std::ranges::minmax(picture.rgb);
+      const Image image =
+          image_index_->read(static_cast<std::size_t>(i * size() / count), Reader::peer);
+      if (image.white == Image::white_8) return {};
+      const auto [least, most] = std::ranges::minmax(image.rgb);
       if (most - least >= narrow) return {};
     }
     return "its images need their 16 bits, and the model was prepared on images of 8";
@@ -228,7 +230,7 @@ class Images final : public Raw {
     std::vector<std::uint64_t> hashes;
     hashes.reserve(grid().rows());
     for (std::size_t row = 0; row < grid().rows(); ++row) {
-      hashes.push_back(album_->hash(row, reader));
+      hashes.push_back(image_index_->hash(row, reader));
     }
     return hashes;
   }
@@ -240,23 +242,24 @@ class Images final : public Raw {
   std::vector<std::string> files() const override {
     std::vector<std::string> names;
     names.reserve(grid().rows());
-    for (std::size_t row = 0; row < grid().rows(); ++row) names.emplace_back(album_->name(row));
+    for (std::size_t row = 0; row < grid().rows(); ++row)
+      names.emplace_back(image_index_->name(row));
     return names;
   }
 
  private:
-  const Grid& grid() const { return album_->grid; }
+  const Grid& grid() const { return image_index_->grid; }
 
   std::size_t label_column(const Recipe& recipe, Reader reader) const {
     if (grid().is_folder) return 1;
     if (recipe.label.empty()) throw Error("the images are in a list, so the job needs a label");
     const std::size_t column = find_column(grid(), recipe.label, reader);
     // Classes leave the site, and the files' names must not.
-    if (column == album_->column) throw Error("the label cannot be the column of the files");
+    if (column == image_index_->column) throw Error("the label cannot be the column of the files");
     return column;
   }
 
-  std::shared_ptr<const Album> album_;
+  std::shared_ptr<const ImageIndex> image_index_;
 };
 
 }  // namespace

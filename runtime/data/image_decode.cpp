@@ -69,15 +69,15 @@ std::size_t orientation_in(Bytes tiff) {
   return 1;
 }
 
-Picture upright(Picture stored, std::size_t orientation) {
+Image upright(Image stored, std::size_t orientation) {
   if (orientation == 1) return stored;
   const auto [height, width] = stored.size;
   const bool swaps = orientation >= 5;
   const bool from_right = orientation == 2 || orientation == 3 || orientation >= 7;
   const bool from_below =
       orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
-  Picture result{swaps ? Extent{width, height} : stored.size,
-                 std::vector<std::uint16_t>(stored.rgb.size()), stored.white};
+  Image result{swaps ? Extent{width, height} : stored.size,
+               std::vector<std::uint16_t>(stored.rgb.size()), stored.white};
   std::uint16_t* out = result.rgb.data();
   for (std::int64_t y = 0; y < result.size.height; ++y) {
     for (std::int64_t x = 0; x < result.size.width; ++x) {
@@ -123,7 +123,7 @@ struct PngReader {
 /// Appends a row of RGBA, as it looks on white. A sample has one byte, or two with the high first.
 template <int white>
 void append_on_white(Bytes row, std::vector<std::uint16_t>& rgb) {
-  constexpr std::size_t width = white == Picture::white_8 ? 1 : 2;
+  constexpr std::size_t width = white == Image::white_8 ? 1 : 2;
   const auto sample = [&](std::size_t i) -> int {
     return width == 1 ? row[i] : row[2 * i] * 256 + row[2 * i + 1];
   };
@@ -134,7 +134,7 @@ void append_on_white(Bytes row, std::vector<std::uint16_t>& rgb) {
   }
 }
 
-Picture decode_png(Bytes bytes) {
+Image decode_png(Bytes bytes) {
   const PngReader reader;
   png_structp png = reader.png;
   png_infop info = reader.info;
@@ -152,8 +152,8 @@ Picture decode_png(Bytes bytes) {
   constexpr std::size_t best_deflation = 1032;
   const std::size_t height = png_get_image_height(png, info);
   const std::size_t width = png_get_image_width(png, info);
-  Picture picture{{static_cast<std::int64_t>(height), static_cast<std::int64_t>(width)}};
-  check_size(picture.size, height * png_get_rowbytes(png, info) / best_deflation, bytes.size());
+  Image image{{static_cast<std::int64_t>(height), static_cast<std::int64_t>(width)}};
+  check_size(image.size, height * png_get_rowbytes(png, info) / best_deflation, bytes.size());
 
   png_set_expand(png);
   png_set_gray_to_rgb(png);
@@ -163,10 +163,9 @@ Picture decode_png(Bytes bytes) {
   const bool is_deep = png_get_bit_depth(png, info) == 16;
   const std::size_t stride = (is_deep ? 8 : 4) * width;
   if (png_get_rowbytes(png, info) != stride) throw Error("it is a PNG of an unknown kind");
-  if (is_deep) picture.white = Picture::white_16;
-  const auto append =
-      is_deep ? append_on_white<Picture::white_16> : append_on_white<Picture::white_8>;
-  picture.rgb.reserve(3 * width * height);
+  if (is_deep) image.white = Image::white_16;
+  const auto append = is_deep ? append_on_white<Image::white_16> : append_on_white<Image::white_8>;
+  image.rgb.reserve(3 * width * height);
   // Each pass of an interlaced file fills in the rows of the last.
   std::vector<std::uint8_t> rows(passes > 1 ? stride * height : stride);
   // What libpng calls benign is common in other chunks. In the pixels it is damage.
@@ -175,7 +174,7 @@ Picture decode_png(Bytes bytes) {
     for (std::size_t y = 0; y < height; ++y) {
       const auto row = std::span(rows).subspan(stride * y % rows.size(), stride);
       png_read_row(png, row.data(), nullptr);
-      if (pass == passes) append(row, picture.rgb);
+      if (pass == passes) append(row, image.rgb);
     }
   }
   png_set_benign_errors(png, 1);
@@ -184,7 +183,7 @@ Picture decode_png(Bytes bytes) {
   png_uint_32 exif_size = 0;
   png_bytep exif = nullptr;
   png_get_eXIf_1(png, info, &exif_size, &exif);
-  return upright(std::move(picture), orientation_in({exif, exif_size}));
+  return upright(std::move(image), orientation_in({exif, exif_size}));
 }
 
 // JPEG.
@@ -258,7 +257,7 @@ std::size_t orientation_of(const jpeg_decompress_struct& jpeg) {
   return 1;
 }
 
-Picture decode_jpeg(Bytes bytes) {
+Image decode_jpeg(Bytes bytes) {
   std::string_view file(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   jpeg_error_mgr errors{};
   jpeg_progress_mgr progress{limit_scans};
@@ -280,29 +279,29 @@ Picture decode_jpeg(Bytes bytes) {
   for (int i = 0; i < jpeg.num_components; ++i) {
     blocks += std::size_t{jpeg.comp_info[i].width_in_blocks} * jpeg.comp_info[i].height_in_blocks;
   }
-  Picture picture{{jpeg.image_height, jpeg.image_width}};
-  check_size(picture.size, blocks / 8, bytes.size());
+  Image image{{jpeg.image_height, jpeg.image_width}};
+  check_size(image.size, blocks / 8, bytes.size());
   const std::size_t orientation = orientation_of(jpeg);
 
   const bool is_cmyk = jpeg.num_components == 4;
   jpeg.out_color_space = is_cmyk ? JCS_CMYK : JCS_RGB;
   jpeg_start_decompress(&jpeg);
   std::vector<JSAMPLE> line(std::size_t{jpeg.output_width} * (is_cmyk ? 4 : 3));
-  picture.rgb.reserve(std::size_t{3} * jpeg.output_width * jpeg.output_height);
+  image.rgb.reserve(std::size_t{3} * jpeg.output_width * jpeg.output_height);
   // Adobe stores how much light each ink leaves, and others how much it takes.
-  const int flip = jpeg.saw_Adobe_marker != FALSE ? 0 : Picture::white_8;
+  const int flip = jpeg.saw_Adobe_marker != FALSE ? 0 : Image::white_8;
   while (jpeg.output_scanline < jpeg.output_height) {
     JSAMPROW row = line.data();
     jpeg_read_scanlines(&jpeg, &row, 1);
-    if (!is_cmyk) picture.rgb.insert(picture.rgb.end(), line.begin(), line.end());
+    if (!is_cmyk) image.rgb.insert(image.rgb.end(), line.begin(), line.end());
     for (std::size_t i = 0; is_cmyk && i < line.size(); i += 4) {
       for (std::size_t ink = i; ink < i + 3; ++ink) {
-        picture.rgb.push_back(times(line[ink] ^ flip, line[i + 3] ^ flip, Picture::white_8));
+        image.rgb.push_back(times(line[ink] ^ flip, line[i + 3] ^ flip, Image::white_8));
       }
     }
   }
   jpeg_finish_decompress(&jpeg);
-  return upright(std::move(picture), orientation);
+  return upright(std::move(image), orientation);
 }
 
 }  // namespace
@@ -311,7 +310,7 @@ bool is_picture(std::string_view bytes) {
   return bytes.starts_with(png_mark) || bytes.starts_with("\xFF\xD8");
 }
 
-Picture decode_picture(std::string_view bytes) {
+Image decode_picture(std::string_view bytes) {
   if (!is_picture(bytes)) throw Error("it is neither a PNG nor a JPEG");
   const Bytes data(reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size());
   return bytes.starts_with(png_mark) ? decode_png(data) : decode_jpeg(data);

@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 
 constexpr std::uintmax_t max_file_bytes = std::uintmax_t{256} << 20;
 constexpr std::size_t max_name_bytes = std::size_t{1} << 30;
-constexpr int max_depth = 16;
+constexpr int max_folder_depth = 16;
 
 constexpr std::array<std::string_view, 5> image_extensions{".png", ".jpg", ".jpeg", ".jpe",
                                                            ".jfif"};
@@ -184,7 +184,8 @@ std::vector<std::string> files_under(const fs::path& root) {
       fail(path, error.what());
     }
     if (is_folder) {
-      if (walk.depth() >= max_depth) fail(path, fmt::format("it is over {} deep", max_depth));
+      if (walk.depth() >= max_folder_depth)
+        fail(path, fmt::format("it is over {} deep", max_folder_depth));
       continue;
     }
     bytes += name.size();
@@ -196,7 +197,7 @@ std::vector<std::string> files_under(const fs::path& root) {
   return names;
 }
 
-Album from_names(const fs::path& root, const std::vector<std::string>& names) {
+ImageIndex from_names(const fs::path& root, const std::vector<std::string>& names) {
   Grid grid{.file = root.string(), .width = 2, .names = {"file", "class"}, .is_folder = true};
   for (const std::string_view name : names) {
     const std::size_t slash = name.find('/');
@@ -218,49 +219,50 @@ std::size_t column_of_files(const Grid& grid) {
                    grid.lines[0], found.size()));
 }
 
-Album from_list(const fs::path& list, FileFormat format) {
-  Album album{read_grid(list, format)};
+ImageIndex from_list(const fs::path& list, FileFormat format) {
+  ImageIndex image_index{read_grid(list, format)};
   // A list that has only words would lose its first row.
-  if (!format.header && std::ranges::any_of(album.grid.names, names_image)) {
+  if (!format.header && std::ranges::any_of(image_index.grid.names, names_image)) {
     format.header = false;
-    album.grid = read_grid(list, format);
+    image_index.grid = read_grid(list, format);
   }
-  const Grid& grid = album.grid;
-  album.column = format.column.empty() ? column_of_files(grid)
-                                       : find_column(grid, format.column, Reader::owner);
-  album.root =
+  const Grid& grid = image_index.grid;
+  image_index.column = format.column.empty() ? column_of_files(grid)
+                                             : find_column(grid, format.column, Reader::owner);
+  image_index.root =
       fs::canonical(format.folder.empty() ? fs::absolute(list).parent_path() : format.folder);
   for (std::size_t row = 0; row < grid.rows(); ++row) {
     try {
-      if (album.name(row).empty()) throw Error("it names no file");
-      resolve(album.root, std::string(album.name(row)));
+      if (image_index.name(row).empty()) throw Error("it names no file");
+      resolve(image_index.root, std::string(image_index.name(row)));
     } catch (const Error& error) {
-      fail(list, fmt::format("line {}: {} in {}: {}", grid.lines[row], quote(album.name(row)),
-                             album.root.string(), error.what()));
+      fail(list, fmt::format("line {}: {} in {}: {}", grid.lines[row], quote(image_index.name(row)),
+                             image_index.root.string(), error.what()));
     }
   }
-  return album;
+  return image_index;
 }
 
 /// Calls `read` with the real path of a row's file.
 template <class Read>
-auto with_file(const Album& album, std::size_t row, Reader reader, const Read& read) {
+auto with_file(const ImageIndex& image_index, std::size_t row, Reader reader, const Read& read) {
   try {
     // Resolved again, since a link may have taken the file's place.
-    return read(resolve(album.root, std::string(album.name(row))));
+    return read(resolve(image_index.root, std::string(image_index.name(row))));
   } catch (const Error& error) {
-    const fs::path file = album.root / album.name(row);
+    const fs::path file = image_index.root / image_index.name(row);
     if (reader == Reader::owner) fail(file, error.what());
     detail::log(LogLevel::error, fmt::format("cannot read {}: {}", file.string(), error.what()));
-    throw Error(detail::printable(fmt::format("cannot read {} {}, which the site's log names: {}",
-                                              album.grid.is_folder ? "image" : "the image of line",
-                                              album.grid.lines[row], error.what())));
+    throw Error(
+        detail::printable(fmt::format("cannot read {} {}, which the site's log names: {}",
+                                      image_index.grid.is_folder ? "image" : "the image of line",
+                                      image_index.grid.lines[row], error.what())));
   }
 }
 
 }  // namespace
 
-Picture Album::read(std::size_t row, Reader reader) const {
+Image ImageIndex::read(std::size_t row, Reader reader) const {
   return with_file(*this, row, reader, [](const fs::path& file) {
     const std::string bytes = read_bytes(file);
     if (!is_picture(bytes)) {
@@ -270,7 +272,7 @@ Picture Album::read(std::size_t row, Reader reader) const {
   });
 }
 
-std::uint64_t Album::hash(std::size_t row, Reader reader) const {
+std::uint64_t ImageIndex::hash(std::size_t row, Reader reader) const {
   return with_file(*this, row, reader, [&](const fs::path& file) {
     constexpr std::size_t part = 4096;
     const std::uintmax_t size = checked_size(file);
@@ -280,7 +282,7 @@ std::uint64_t Album::hash(std::size_t row, Reader reader) const {
   });
 }
 
-Album find_images(const fs::path& source, const FileFormat& format) {
+ImageIndex find_images(const fs::path& source, const FileFormat& format) {
   try {
     if (fs::is_directory(source)) {
       const fs::path root = fs::canonical(source);

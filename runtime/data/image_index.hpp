@@ -11,7 +11,7 @@
 
 namespace weft::data {
 
-struct Album {
+struct ImageIndex {
   /// A row for each image. That of a folder has two columns: the file, and its class.
   Grid grid;
   std::size_t column = 0;      ///< The one that names the files.
@@ -19,13 +19,13 @@ struct Album {
 
   std::string_view name(std::size_t row) const { return grid.at(row, column); }
   /// A peer is told the cause of an error, and the file's name goes to the log.
-  Picture read(std::size_t row, Reader reader) const;
+  Image read(std::size_t row, Reader reader) const;
   /// Of the file's length, and its first and last 4 KiB; not of its name. A PNG ends
   /// with a checksum of all its pixels. Fails as read() does, but decodes nothing.
   std::uint64_t hash(std::size_t row, Reader reader) const;
 };
 
 /// From a folder of classes, a table that lists files, or one image. Opens no image.
-Album find_images(const std::filesystem::path& source, const FileFormat& format);
+ImageIndex find_images(const std::filesystem::path& source, const FileFormat& format);
 
 }  // namespace weft::data

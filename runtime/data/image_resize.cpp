@@ -35,27 +35,27 @@ std::vector<Taps> taps_for(std::int64_t before, std::int64_t after, std::int64_t
 
 }  // namespace
 
-Extent covering(Extent picture, Extent least) {
-  if (least.height * picture.width >= least.width * picture.height) {
-    return {least.height, picture.width * least.height / picture.height};
+Extent covering(Extent image, Extent least) {
+  if (least.height * image.width >= least.width * image.height) {
+    return {least.height, image.width * least.height / image.height};
   }
-  return {picture.height * least.width / picture.width, least.width};
+  return {image.height * least.width / image.width, least.width};
 }
 
-Picture resample(const Picture& picture, const Window& window) {
+Image resample(const Image& image, const Window& window) {
   const auto& [whole, top, left, size] = window;
-  const std::vector<Taps> rows = taps_for(picture.size.height, whole.height, top, size.height);
-  const std::vector<Taps> columns = taps_for(picture.size.width, whole.width, left, size.width);
-  const std::size_t stride = 3 * static_cast<std::size_t>(picture.size.width);
+  const std::vector<Taps> rows = taps_for(image.size.height, whole.height, top, size.height);
+  const std::vector<Taps> columns = taps_for(image.size.width, whole.width, left, size.width);
+  const std::size_t stride = 3 * static_cast<std::size_t>(image.size.width);
   const std::size_t skipped = columns.front().first;
   std::vector<float> line(3 * (columns.back().first + columns.back().weights.size() - skipped));
 
-  Picture result{size, {}, picture.white};
+  Image result{size, {}, image.white};
   result.rgb.reserve(3 * rows.size() * columns.size());
   for (const Taps& row : rows) {
     std::ranges::fill(line, 0.0F);
     for (std::size_t k = 0; k < row.weights.size(); ++k) {
-      const std::uint16_t* const old = &picture.rgb[(row.first + k) * stride + 3 * skipped];
+      const std::uint16_t* const old = &image.rgb[(row.first + k) * stride + 3 * skipped];
       const float weight = row.weights[k];
       for (std::size_t i = 0; i < line.size(); ++i) line[i] += weight * static_cast<float>(old[i]);
     }
@@ -66,7 +66,7 @@ Picture resample(const Picture& picture, const Window& window) {
           value += column.weights[k] * line[3 * (column.first - skipped + k) + channel];
         }
         result.rgb.push_back(
-            static_cast<std::uint16_t>(std::min<long>(std::lround(value), picture.white)));
+            static_cast<std::uint16_t>(std::min<long>(std::lround(value), image.white)));
       }
     }
   }

@@ -14,13 +14,13 @@ namespace weft::data {
 namespace {
 
 constexpr std::string_view mark = "\x93NUMPY";
-constexpr std::uint64_t longest_header = 65535;
+constexpr std::uint64_t longest_npy_header = 65535;
 
-struct Type {
+struct NpyType {
   std::string_view code;
   Number number;
 };
-constexpr auto types = std::to_array<Type>({
+constexpr auto npy_types = std::to_array<NpyType>({
     {"b1", Number::boolean},
     {"u1", Number::u8},
     {"u2", Number::u16},
@@ -128,8 +128,8 @@ class Dictionary {
       input_.fail("it holds records with named fields; save a plain array of numbers");
     const std::string_view descr = string();
     const std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
-    const auto* const found = std::ranges::find(types, code, &Type::code);
-    if (found == types.end()) {
+    const auto* const found = std::ranges::find(npy_types, code, &NpyType::code);
+    if (found == npy_types.end()) {
       input_.fail(
           fmt::format("its type {} is not bool, an integer or a float of up to 64 bits; "
                       "convert it with astype",
@@ -156,9 +156,9 @@ Stored read_npy_header(Input& input) {
     input.fail(fmt::format("it is NPY version {}.{}, and Weft reads 1.0 to 3.0", major, minor));
   }
   const std::uint64_t length = read_unsigned(input, major == 1 ? 2 : 4);
-  if (length > longest_header) {
+  if (length > longest_npy_header) {
     input.fail(fmt::format("its NPY header claims {} bytes, over the limit of {}", length,
-                           longest_header));
+                           longest_npy_header));
   }
   const std::string text = input.read_text(length);
   Stored stored = Dictionary(text, input).parse();
@@ -171,10 +171,10 @@ std::string npy_header(const detail::Spec& spec) {
   std::string lengths;
   for (const Dim length : spec.shape) lengths += (lengths.empty() ? "" : ", ") + to_string(length);
   if (spec.shape.rank() == 1) lengths += ',';
-  std::string text =
-      fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
-                  size_of(spec.dtype) == 1 ? '|' : '<',
-                  std::ranges::find(types, number_of(spec.dtype), &Type::number)->code, lengths);
+  std::string text = fmt::format(
+      "{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
+      size_of(spec.dtype) == 1 ? '|' : '<',
+      std::ranges::find(npy_types, number_of(spec.dtype), &NpyType::number)->code, lengths);
   // The elements start at a multiple of 64, after the mark, version 1.0 and two bytes of length.
   text.append(63 - (mark.size() + 4 + text.size()) % 64, ' ');
   text += '\n';

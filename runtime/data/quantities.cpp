@@ -6,11 +6,12 @@
 #include <string>
 
 #include "runtime/data/unicode.hpp"
+#include "runtime/data/word_list.hpp"
 
 namespace weft::data {
 namespace {
 
-constexpr std::string_view digits = "0123456789";
+constexpr std::string_view decimal_digits = "0123456789";
 constexpr std::string_view with_unit = "numbers with a unit";
 
 constexpr std::array<std::string_view, 12> months{"january",   "february", "march",    "april",
@@ -23,10 +24,6 @@ constexpr std::string_view date_words =
 constexpr std::string_view currencies =
     " usd eur gbp chf jpy cny rmb inr cad aud nzd sek nok dkk pln czk huf brl mxn zar krw rub sgd "
     "hkd rs rs. kr kr. fr. r$ us$ a$ c$ ";
-
-bool is_in(std::string_view list, std::string_view word) {
-  return list.find(" " + std::string(word) + " ") != std::string_view::npos;
-}
 
 /// Such as "Jan 3 2024", "3-Jan-24", "2024-01-03T10:00Z" or "10:30 AM", in lower case.
 bool is_date(std::string_view cell) {
@@ -50,7 +47,7 @@ bool is_date(std::string_view cell) {
 std::string_view unit_of(std::string_view cell) {
   cell.remove_prefix(std::min(cell.find_first_not_of("+-<>=~ "), cell.size()));
   const std::size_t end = cell.find_first_not_of("0123456789.,' ");
-  if (cell.find_first_of(digits) != 0 || end == std::string_view::npos) return {};
+  if (cell.find_first_of(decimal_digits) != 0 || end == std::string_view::npos) return {};
   const std::string_view unit = cell.substr(end);
   if (unit.find_first_of("-+") == 0 || unit.starts_with("to ")) return {};
   if (cell[end - 1] == ' ') return unit;
@@ -61,11 +58,11 @@ std::string_view unit_of(std::string_view cell) {
 }  // namespace
 
 std::string_view quantity_of(std::string_view cell) {
-  const std::size_t first_digit = cell.find_first_of(digits);
+  const std::size_t first_digit = cell.find_first_of(decimal_digits);
   if (first_digit == std::string_view::npos) return {};
   const std::string lower = lower_case(cell);
   if (is_date(lower)) return "dates";
-  std::string_view front = std::string_view(lower).substr(0, lower.find_first_of(digits));
+  std::string_view front = std::string_view(lower).substr(0, lower.find_first_of(decimal_digits));
   front = front.substr(0, front.find_last_not_of(" -\xC2\xA0") + 1);
   if (!front.empty() && is_in(currencies, front)) return "prices";
   return unit_of(lower).empty() ? "" : with_unit;

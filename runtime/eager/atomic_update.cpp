@@ -91,17 +91,17 @@ std::vector<ValueRef> tokens_for(const std::vector<Tensor>& values, Caller at) {
 
 }  // namespace
 
-void Update::replace(const Tensor& target, const Tensor& value) {
+void AtomicUpdate::replace(const Tensor& target, const Tensor& value) {
   changes_.push_back({target, value});
 }
 
-void Update::commit_step(std::shared_ptr<SkippedPlaces> skipped) {
+void AtomicUpdate::commit_step(std::shared_ptr<SkippedPlaces> skipped) {
   const bool at_home = std::ranges::any_of(
       changes_, [](const Change& change) { return change.target.cell()->value->place.is_home(); });
   apply(OptimizerStep{source_at(at_), at_home, std::move(skipped)});
 }
 
-void Update::apply(const std::optional<OptimizerStep>& step) {
+void AtomicUpdate::apply(const std::optional<OptimizerStep>& step) {
   std::vector<Group> groups;
   std::vector<ValueRef> results;
   results.reserve(changes_.size());

@@ -14,7 +14,7 @@ namespace weft {
 
 using namespace detail;
 
-void Update::assign(const Tensor& target, const Operand& value) {
+void AtomicUpdate::assign(const Tensor& target, const Operand& value) {
   const Frame frame(value.at);
   const Cell& cell = *target.cell();
   const Context& here = context();
@@ -50,7 +50,7 @@ void Update::assign(const Tensor& target, const Operand& value) {
 }
 
 Tensor& Tensor::assign(const Operand& value) & {
-  Update update(value.at);
+  AtomicUpdate update(value.at);
   update.assign(*this, value);
   update.commit();
   return *this;

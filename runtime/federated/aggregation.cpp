@@ -32,10 +32,11 @@ Weights snapshots(const Weights& weights) {
 }
 
 /// Those of the weights that travel in one of the given ways.
-Layout part_of(const Layout& layout, std::span<const Travel> travels, Travel way, Travel other) {
-  Layout part;
-  for (std::size_t i = 0; i < travels.size(); ++i) {
-    if (travels[i] != way && travels[i] != other) continue;
+WeightLayout part_of(const WeightLayout& layout, std::span<const WeightKind> weight_kinds,
+                     WeightKind way, WeightKind other) {
+  WeightLayout part;
+  for (std::size_t i = 0; i < weight_kinds.size(); ++i) {
+    if (weight_kinds[i] != way && weight_kinds[i] != other) continue;
     part.names.push_back(layout.names[i]);
     part.specs.push_back(layout.specs[i]);
   }
@@ -48,7 +49,7 @@ Aggregation::Aggregation(Plan model, const Method& method, std::shared_ptr<Strat
                          std::shared_ptr<const Compressor> compressor)
     : model_(std::move(model)),
       layout_(trained_layout(model_.data())),
-      travels_(travels(model_, method)),
+      weight_kinds_(weight_kinds(model_, method)),
       controls_(method.controls),
       sends_changes_(method.sends_changes),
       strategy_(std::move(strategy)),
@@ -71,15 +72,17 @@ std::vector<Array> Aggregation::begin(std::int64_t round, std::int64_t sites) {
   counters_.clear();
   Strategy::Start start{.round = round, .sites = sites};
   for (std::size_t i = 0; i < values_.size(); ++i) {
-    if (travels_[i] == Travel::personal || travels_[i] == Travel::counter) continue;
+    if (weight_kinds_[i] == WeightKind::personal || weight_kinds_[i] == WeightKind::counter)
+      continue;
     start.model.emplace(layout_.names[i], wrap(values_[i]));
-    if (travels_[i] == Travel::parameter) start.parameters.insert(layout_.names[i]);
+    if (weight_kinds_[i] == WeightKind::parameter) start.parameters.insert(layout_.names[i]);
   }
   strategy_->begin(start);
 
   std::vector<Array> sent = values_;
   if (!controls_) return sent;
-  const Layout parameters = part_of(layout_, travels_, Travel::parameter, Travel::parameter);
+  const WeightLayout parameters =
+      part_of(layout_, weight_kinds_, WeightKind::parameter, WeightKind::parameter);
   for (Array& control : parameters.flatten(strategy_->controls())) {
     sent.push_back(std::move(control));
   }
@@ -87,21 +90,21 @@ std::vector<Array> Aggregation::begin(std::int64_t round, std::int64_t sites) {
 }
 
 std::vector<Array> Aggregation::unpack(std::span<const Array> sent) const {
-  const auto parts_of = [&](Travel travel) -> std::size_t {
-    if (travel == Travel::personal) return 0;
-    return travel == Travel::parameter && compressor_ ? compressor_->parts() : 1;
+  const auto parts_of = [&](WeightKind travel) -> std::size_t {
+    if (travel == WeightKind::personal) return 0;
+    return travel == WeightKind::parameter && compressor_ ? compressor_->parts() : 1;
   };
   std::size_t expected = 0;
-  for (const Travel travel : travels_) expected += parts_of(travel);
+  for (const WeightKind travel : weight_kinds_) expected += parts_of(travel);
   if (sent.size() != expected) {
     throw Error(fmt::format("there are {} tensors, and the model has {}", sent.size(), expected));
   }
 
   std::vector<Array> values = values_;
   for (std::size_t i = 0; i < values.size(); ++i) {
-    const std::span<const Array> own = sent.first(parts_of(travels_[i]));
+    const std::span<const Array> own = sent.first(parts_of(weight_kinds_[i]));
     sent = sent.subspan(own.size());
-    if (travels_[i] == Travel::parameter && compressor_) {
+    if (weight_kinds_[i] == WeightKind::parameter && compressor_) {
       std::vector<Tensor> parts;
       for (const Array& array : own) parts.push_back(wrap(array));
       values[i] = fetch(expand_as(*compressor_, parts, layout_.specs[i]));
@@ -111,8 +114,8 @@ std::vector<Array> Aggregation::unpack(std::span<const Array> sent) const {
   }
   layout_.check(values);
   for (std::size_t i = 0; i < values.size(); ++i) {
-    if (travels_[i] == Travel::personal) continue;
-    if (travels_[i] == Travel::parameter && sends_changes_) {
+    if (weight_kinds_[i] == WeightKind::personal) continue;
+    if (weight_kinds_[i] == WeightKind::parameter && sends_changes_) {
       values[i] = fetch(wrap(values_[i]) + wrap(values[i]));
     }
     require_finite(layout_.names[i], values[i]);
@@ -125,8 +128,8 @@ void Aggregation::add(Strategy::Contribution update, std::span<const Array> sent
   const std::vector<Array> values = unpack(sent);
   Weights counters;
   for (std::size_t i = 0; i < values.size(); ++i) {
-    if (travels_[i] == Travel::personal) continue;
-    Weights& kind = travels_[i] == Travel::counter ? counters : update.weights;
+    if (weight_kinds_[i] == WeightKind::personal) continue;
+    Weights& kind = weight_kinds_[i] == WeightKind::counter ? counters : update.weights;
     kind.emplace(layout_.names[i], wrap(values[i]));
   }
   strategy_->add(update);
@@ -138,8 +141,8 @@ void Aggregation::add(Strategy::Contribution update, std::span<const Array> sent
 
 double Aggregation::finish() {
   const Untracked untracked;
-  Weights next =
-      part_of(layout_, travels_, Travel::parameter, Travel::buffer).fit(strategy_->finish());
+  Weights next = part_of(layout_, weight_kinds_, WeightKind::parameter, WeightKind::buffer)
+                     .fit(strategy_->finish());
   for (const Weights* weights : {&next, &strategy_->state}) {
     for (const auto& [name, value] : *weights) require_finite(name, fetch(value));
   }
@@ -151,7 +154,7 @@ double Aggregation::finish() {
 
   double squares = 0;
   for (std::size_t i = 0; i < values_.size(); ++i) {
-    if (travels_[i] != Travel::parameter) continue;
+    if (weight_kinds_[i] != WeightKind::parameter) continue;
     squares += last[i].spec.dtype == DType::float32 ? squared_distance<float>(last[i], values_[i])
                                                     : squared_distance<double>(last[i], values_[i]);
   }

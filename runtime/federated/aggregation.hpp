@@ -21,7 +21,7 @@ class Aggregation {
   Weights trained() const { return layout_.name(values_); }
   Weights state() const;
   /// The values of which the sites send updates.
-  std::vector<Array> shared() const { return shared_of(values_, travels_); }
+  std::vector<Array> shared() const { return shared_of(values_, weight_kinds_); }
   /// Throws if the weights do not fit.
   void restore(const Weights& trained, const Weights& state);
 
@@ -41,8 +41,8 @@ class Aggregation {
   std::vector<Array> unpack(std::span<const Array> sent) const;
 
   Plan model_;
-  Layout layout_;
-  std::vector<Travel> travels_;
+  WeightLayout layout_;
+  std::vector<WeightKind> weight_kinds_;
   bool controls_;
   bool sends_changes_;
   std::shared_ptr<Strategy> strategy_;

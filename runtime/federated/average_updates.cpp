@@ -26,7 +26,7 @@ void accumulate(const Array& sum, const Array& update, double weight) {
 
 }  // namespace
 
-Average::Average(Layout layout) : layout_(std::move(layout)) {}
+Average::Average(WeightLayout layout) : layout_(std::move(layout)) {}
 
 void Average::add(std::span<const Array> update, std::int64_t rows) {
   if (rows < 0 || rows > max_rows) throw Error(fmt::format("an update claims {} rows", rows));
@@ -72,7 +72,7 @@ std::vector<Array> Average::result() const {
 
 Weights fedavg(const std::vector<Update>& updates) {
   if (updates.empty()) throw Error("fedavg: there are no updates");
-  const auto layout = detail::Layout::of(updates[0].weights);
+  const auto layout = detail::WeightLayout::of(updates[0].weights);
   detail::Average average(layout);
   for (std::size_t i = 0; i < updates.size(); ++i) {
     try {

@@ -14,7 +14,7 @@ namespace weft::detail {
 /// FedAvg as a running sum, so that updates need not be held. See weft::fedavg for the rule.
 class Average {
  public:
-  explicit Average(Layout layout);
+  explicit Average(WeightLayout layout);
 
   /// Checks the whole update first. If that throws, naming the tensor, the sum is as it was.
   void add(std::span<const Array> update, std::int64_t rows);
@@ -23,7 +23,7 @@ class Average {
   std::vector<Array> result() const;
 
  private:
-  Layout layout_;
+  WeightLayout layout_;
   std::vector<Array> sums_;
   std::int64_t rows_ = 0;
 };

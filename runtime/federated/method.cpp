@@ -57,34 +57,36 @@ Tensor expand_as(const Compressor& compressor, const std::vector<Tensor>& parts,
   return reshape(compressor.expand(parts, spec.count()), spec.shape).to(spec.dtype);
 }
 
-std::vector<Travel> travels(const Plan& model, const Method& method) {
+std::vector<WeightKind> weight_kinds(const Plan& model, const Method& method) {
   not_negative(method.proximal, "the proximal term");
   check_privacy(model, method);
   const PlanData& plan = model.data();
   const std::vector<bool> frozen = plan.frozen();
   const std::set<std::string> personal(method.personal.begin(), method.personal.end());
-  std::vector<Travel> result;
+  std::vector<WeightKind> result;
   for (std::size_t i = 0; i < frozen.size(); ++i) {
     const PlanData::Weight& weight = plan.weights[i];
     if (frozen[i]) continue;
     if (personal.contains(weight.name)) {
-      result.push_back(Travel::personal);
+      result.push_back(WeightKind::personal);
     } else if (weight.role == Leaf::Role::parameter) {
-      result.push_back(Travel::parameter);
+      result.push_back(WeightKind::parameter);
     } else {
-      result.push_back(is_floating(weight.value.spec.dtype) ? Travel::buffer : Travel::counter);
+      result.push_back(is_floating(weight.value.spec.dtype) ? WeightKind::buffer
+                                                            : WeightKind::counter);
     }
   }
-  if (!personal.empty() && std::ranges::count(result, Travel::parameter) == 0) {
+  if (!personal.empty() && std::ranges::count(result, WeightKind::parameter) == 0) {
     throw Error("every trainable parameter is personal, so the sites would share nothing");
   }
   return result;
 }
 
-std::vector<Array> shared_of(std::span<const Array> weights, std::span<const Travel> travels) {
+std::vector<Array> shared_of(std::span<const Array> weights,
+                             std::span<const WeightKind> weight_kinds) {
   std::vector<Array> shared;
   for (std::size_t i = 0; i < weights.size(); ++i) {
-    if (travels[i] != Travel::personal) shared.push_back(weights[i]);
+    if (weight_kinds[i] != WeightKind::personal) shared.push_back(weights[i]);
   }
   return shared;
 }

@@ -33,7 +33,7 @@ struct Method {
 };
 
 /// Which of a site's states a round goes on from. Each is known by the round that made it.
-struct Lineage {
+struct StateVersion {
   std::int64_t basis = 0;  ///< That of its last update that counted. 0 if none has.
   /// Checkpoints need none outside these two.
   std::int64_t keep_from = 0;
@@ -52,7 +52,7 @@ std::shared_ptr<const Compressor> find_compressor(const Method& method, const Co
 Tensor expand_as(const Compressor& compressor, const std::vector<Tensor>& parts, const Spec& spec);
 
 /// How each weight that training changes travels back from a site.
-enum class Travel : std::uint8_t {
+enum class WeightKind : std::uint8_t {
   personal,   ///< Not at all.
   parameter,  ///< As its value or its change, perhaps compressed.
   buffer,     ///< As its value. So does a
@@ -60,9 +60,10 @@ enum class Travel : std::uint8_t {
 };
 
 /// For each weight of trained_layout. Throws if the method does not fit the model.
-std::vector<Travel> travels(const Plan& model, const Method& method);
+std::vector<WeightKind> weight_kinds(const Plan& model, const Method& method);
 
 /// Those of such weights that are not personal.
-std::vector<Array> shared_of(std::span<const Array> weights, std::span<const Travel> travels);
+std::vector<Array> shared_of(std::span<const Array> weights,
+                             std::span<const WeightKind> weight_kinds);
 
 }  // namespace weft::detail

@@ -15,9 +15,9 @@ using Rows = std::vector<std::int64_t>;
 using Shares = Partitioner::Shares;
 
 /// The standard library's distributions differ from one platform to the next.
-class Lots {
+class Sampler {
  public:
-  explicit Lots(std::uint64_t seed) : seed_(seed) {}
+  explicit Sampler(std::uint64_t seed) : seed_(seed) {}
 
   template <class T>
   void shuffle(std::vector<T>& items) {
@@ -102,9 +102,9 @@ DirichletPartitioner::DirichletPartitioner(double alpha, std::int64_t least_rows
 Shares DirichletPartitioner::split(const Rows& keys, std::int64_t sites, std::uint64_t seed) const {
   constexpr int attempts = 100;
   constexpr std::size_t max_draws = 10'000'000;
-  Lots lots(seed);
+  Sampler sampler(seed);
   std::vector<Rows> groups = groups_of(keys);
-  for (Rows& rows : groups) lots.shuffle(rows);
+  for (Rows& rows : groups) sampler.shuffle(rows);
   for (int attempt = 0; attempt < attempts; ++attempt) {
     Shares shares = shares_for(keys, sites, least_rows_);
     if (groups.size() * shares.size() > max_draws) {
@@ -115,7 +115,7 @@ Shares DirichletPartitioner::split(const Rows& keys, std::int64_t sites, std::ui
       std::vector<double> draws;
       for (const Rows& own : shares) {
         const bool is_full = own.size() * shares.size() >= keys.size();
-        draws.push_back(is_full ? -HUGE_VAL : lots.log_gamma(alpha_));
+        draws.push_back(is_full ? -HUGE_VAL : sampler.log_gamma(alpha_));
       }
       const double greatest = std::ranges::max(draws);
       for (double& draw : draws) draw = std::exp(draw - greatest);
@@ -139,8 +139,8 @@ Shares LabelsPartitioner::split(const Rows& keys, std::int64_t sites, std::uint6
     throw Error(fmt::format("{} sites with {} labels each cannot share {} different labels", sites,
                             per_site_, groups.size()));
   }
-  Lots lots(seed);
-  lots.shuffle(groups);
+  Sampler sampler(seed);
+  sampler.shuffle(groups);
   // The sites take the labels in turn, so each label has about as many sites.
   const auto turns = static_cast<std::size_t>(per_site_ * sites);
   for (std::size_t label = 0; label < groups.size(); ++label) {
@@ -148,7 +148,7 @@ Shares LabelsPartitioner::split(const Rows& keys, std::int64_t sites, std::uint6
     for (std::size_t turn = label; turn < turns; turn += groups.size()) {
       holders[turn / static_cast<std::size_t>(per_site_)] = 1;
     }
-    lots.shuffle(groups[label]);
+    sampler.shuffle(groups[label]);
     deal(groups[label], std::move(holders), shares);
   }
   return sorted(std::move(shares));

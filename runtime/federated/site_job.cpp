@@ -27,15 +27,14 @@ std::string key_of(const TrainingConfig& config, const Method& method) {
   return sha256_hex(std::as_bytes(std::span(text))).substr(0, 32);
 }
 
-Steering steering_of(const Method& method) {
+GradientCorrection steering_of(const Method& method) {
   return {method.proximal, method.controls, {method.personal.begin(), method.personal.end()}};
 }
 
-std::variant<Trainer, PrivateTrainer> trainer_for(TrainingConfig config, const Method& method,
-                                                  std::shared_ptr<kernels::Backend> backend) {
+std::variant<Trainer, DpSgd> trainer_for(TrainingConfig config, const Method& method,
+                                         std::shared_ptr<kernels::Backend> backend) {
   if (!method.privacy) return Trainer(std::move(config), std::move(backend), steering_of(method));
-  return PrivateTrainer(std::move(config), method.privacy->clip, std::move(backend),
-                        steering_of(method));
+  return DpSgd(std::move(config), method.privacy->clip, std::move(backend), steering_of(method));
 }
 
 Tensor entry_or_zeros(const Weights& state, const std::string& name, const Spec& spec) {
@@ -60,13 +59,13 @@ auto on_own_files(const std::string& site, std::string_view what, const Call& ca
 
 SiteJob::SiteJob(std::string site, TrainingConfig config, Method method,
                  std::shared_ptr<kernels::Backend> backend, const Compressors& compressors,
-                 Memories& memories, std::optional<Ledger> ledger)
+                 SiteStateStore& site_states, std::optional<Ledger> ledger)
     : site_(std::move(site)),
       method_(std::move(method)),
       layout_(trained_layout(config.model.data())),
-      travels_(travels(config.model, method_)),
+      weight_kinds_(weight_kinds(config.model, method_)),
       compressor_(find_compressor(method_, compressors)),
-      memories_(memories),
+      site_states_(site_states),
       key_(keeps_state() ? key_of(config, method_) : ""),
       trainer_(trainer_for(std::move(config), method_, std::move(backend))),
       ledger_(std::move(ledger)) {
@@ -84,7 +83,7 @@ void SiteJob::check(const RowSource& rows) {
   if (method_.secure_aggregation) FixedPoint::check(rows.size());
   // Now, and not once a round has cost time and privacy.
   if (keeps_state()) {
-    on_own_files(site_, "save its state of the job", [&] { memories_.check_room_for(key_); });
+    on_own_files(site_, "save its state of the job", [&] { site_states_.check_room_for(key_); });
   }
   if (!method_.privacy || rows.size() == 0) return;
   Spending cost = spending(rows.size());
@@ -112,8 +111,8 @@ Trainer::Result SiteJob::train(const RowSource& rows, std::vector<Array> weights
   so_far.add(cost.noise, cost.sample_rate,
              Dim(cost.steps) * std::max<std::int64_t>(round.number, 1));
   if (ledger_) on_own_files(site_, "keep its privacy ledger", [&] { ledger_->charge(cost); });
-  Trainer::Result result = std::get<PrivateTrainer>(trainer_).run(rows, std::move(weights), round,
-                                                                  cost, progress, drifts);
+  Trainer::Result result =
+      std::get<DpSgd>(trainer_).run(rows, std::move(weights), round, cost, progress, drifts);
   result.epsilon = so_far.epsilon(method_.privacy->delta);
   return result;
 }
@@ -123,26 +122,29 @@ bool SiteJob::keeps_state() const {
          (compressor_ && compressor_->feeds_back());
 }
 
-std::optional<Weights> SiteJob::recall(const Lineage& lineage, std::vector<Array>& weights) const {
+std::optional<Weights> SiteJob::load(const StateVersion& state_version,
+                                     std::vector<Array>& weights) const {
   layout_.check(weights);
-  if (!keeps_state() || lineage.basis == 0) return {};
-  std::optional<Weights> state = on_own_files(
-      site_, "read its state of the job", [&] { return memories_.recall(key_, lineage.basis); });
+  if (!keeps_state() || state_version.basis == 0) return {};
+  std::optional<Weights> state = on_own_files(site_, "read its state of the job", [&] {
+    return site_states_.load(key_, state_version.basis);
+  });
   if (!state) {
     log(LogLevel::warning,
         fmt::format("{}: its state of round {} is gone, so it starts afresh; a state_dir keeps it",
-                    site_, lineage.basis));
+                    site_, state_version.basis));
     return {};
   }
   for (std::size_t i = 0; i < weights.size(); ++i) {
     const auto own = state->find("personal/" + layout_.names[i]);
-    if (travels_[i] == Travel::personal && own != state->end()) weights[i] = fetch(own->second);
+    if (weight_kinds_[i] == WeightKind::personal && own != state->end())
+      weights[i] = fetch(own->second);
   }
   return state;
 }
 
-Plan SiteJob::model(std::vector<Array> given, const Lineage& lineage) const {
-  recall(lineage, given);
+Plan SiteJob::model(std::vector<Array> given, const StateVersion& state_version) const {
+  load(state_version, given);
   return with_trained_values(config().model, given);
 }
 
@@ -167,17 +169,17 @@ Tensor SiteJob::send_change(std::size_t index, Tensor change, Weights& state,
 }
 
 Trainer::Result SiteJob::run(const RowSource& rows, std::vector<Array> given, const Round& round,
-                             const Lineage& lineage, const Trainer::Progress& progress,
+                             const StateVersion& state_version, const Trainer::Progress& progress,
                              const Minimum& minimum) {
   const Untracked untracked;
-  const std::size_t count = travels_.size();
+  const std::size_t count = weight_kinds_.size();
   std::vector<Array> controls;
   if (method_.controls && given.size() > count) {
-    controls.assign(given.begin() + std::ssize(travels_), given.end());
+    controls.assign(given.begin() + std::ssize(weight_kinds_), given.end());
     given.resize(count);
   }
-  std::optional<Weights> recalled = recall(lineage, given);
-  const bool has_controls = method_.controls && lineage.basis > lineage.controls_after;
+  std::optional<Weights> recalled = load(state_version, given);
+  const bool has_controls = method_.controls && state_version.basis > state_version.controls_after;
   // A state without variates is no lost one: at a learning rate of 0 they stay zeros.
   const bool lost_controls = has_controls && !recalled;
   Weights state = std::move(recalled).value_or(Weights());
@@ -188,7 +190,7 @@ Trainer::Result SiteJob::run(const RowSource& rows, std::vector<Array> given, co
   // SCAFFOLD's drift is the coordinator's control variate less the site's.
   std::vector<Array> drifts;
   for (std::size_t i = 0; method_.controls && i < count; ++i) {
-    if (travels_[i] != Travel::parameter) continue;
+    if (weight_kinds_[i] != WeightKind::parameter) continue;
     if (drifts.size() == controls.size() || controls[drifts.size()].spec != layout_.specs[i]) {
       throw Error("the control variates do not fit the model");
     }
@@ -206,8 +208,8 @@ Trainer::Result SiteJob::run(const RowSource& rows, std::vector<Array> given, co
 
   auto drift = drifts.begin();
   for (std::size_t i = 0; i < count; ++i) {
-    const bool is_parameter = travels_[i] == Travel::parameter;
-    if (travels_[i] == Travel::personal) {
+    const bool is_parameter = weight_kinds_[i] == WeightKind::parameter;
+    if (weight_kinds_[i] == WeightKind::personal) {
       state["personal/" + layout_.names[i]] = wrap(trained[i]);
     } else if (!is_parameter || !method_.sends_changes) {
       result.weights.push_back(trained[i]);
@@ -227,14 +229,14 @@ Trainer::Result SiteJob::run(const RowSource& rows, std::vector<Array> given, co
                                 .samples = result.samples,
                                 .loss = result.loss,
                                 .loss_weight = result.loss_weight},
-                               shared_of(start, travels_), secure->range)};
+                               shared_of(start, weight_kinds_), secure->range)};
   }
 
   if (!keeps_state()) return result;
   on_own_files(site_, "save its state of the job", [&] {
-    memories_.keep(key_, round.number, state, lineage);
+    site_states_.keep(key_, round.number, state, state_version);
     if (method_.personal.empty()) return;
-    memories_.publish(key_, with_trained_values(config().model, trained));
+    site_states_.publish(key_, with_trained_values(config().model, trained));
   });
   return result;
 }

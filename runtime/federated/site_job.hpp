@@ -18,11 +18,11 @@ namespace weft::detail {
 /// update that was lost on its way leaves no trace, and one that is redone counts once.
 class SiteJob {
  public:
-  /// Checks the config and the method. `memories` must outlive this. With a ledger, the method must
-  /// be private, and each round is charged before it begins.
+  /// Checks the config and the method. `site_states` must outlive this. With a ledger, the method
+  /// must be private, and each round is charged before it begins.
   SiteJob(std::string site, TrainingConfig config, Method method,
           std::shared_ptr<kernels::Backend> backend, const Compressors& compressors,
-          Memories& memories, std::optional<Ledger> ledger = {});
+          SiteStateStore& site_states, std::optional<Ledger> ledger = {});
 
   const TrainingConfig& config() const;
   /// Throws unless a round could run on these rows and, the first time, all the rounds ahead.
@@ -31,10 +31,10 @@ class SiteJob {
   /// `given` is what Aggregation::begin gives. The result's weights are what Aggregation::add
   /// takes or, under secure aggregation, one array of words that is yet to be masked.
   Trainer::Result run(const RowSource& rows, std::vector<Array> given, const Round& round,
-                      const Lineage& lineage, const Trainer::Progress& progress = {},
+                      const StateVersion& state_version, const Trainer::Progress& progress = {},
                       const Minimum& minimum = {});
   /// The model with these trained weights, except for the site's personal ones.
-  Plan model(std::vector<Array> given, const Lineage& lineage) const;
+  Plan model(std::vector<Array> given, const StateVersion& state_version) const;
 
  private:
   /// What a private round costs.
@@ -44,7 +44,7 @@ class SiteJob {
                         const Minimum& minimum);
   bool keeps_state() const;
   /// The site's state, whose personal weights it also puts among `weights`. None if it has none.
-  std::optional<Weights> recall(const Lineage& lineage, std::vector<Array>& weights) const;
+  std::optional<Weights> load(const StateVersion& state_version, std::vector<Array>& weights) const;
   /// Appends what travels of a parameter's change, and returns what the coordinator will make of
   /// it.
   Tensor send_change(std::size_t index, Tensor change, Weights& state,
@@ -52,12 +52,12 @@ class SiteJob {
 
   std::string site_;
   Method method_;
-  Layout layout_;
-  std::vector<Travel> travels_;
+  WeightLayout layout_;
+  std::vector<WeightKind> weight_kinds_;
   std::shared_ptr<const Compressor> compressor_;
-  Memories& memories_;
+  SiteStateStore& site_states_;
   std::string key_;
-  std::variant<Trainer, PrivateTrainer> trainer_;
+  std::variant<Trainer, DpSgd> trainer_;
   std::optional<Ledger> ledger_;
   std::map<std::int64_t, Spending> spendings_;  ///< By the number of rows.
 };

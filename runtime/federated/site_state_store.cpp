@@ -19,19 +19,20 @@ std::string file_name(std::int64_t round) {
   return fmt::format("{}{}", round, suffix);
 }
 
-bool needs(const Lineage& lineage, std::int64_t round) {
-  return round == lineage.basis || (round >= lineage.keep_from && round <= lineage.keep_until);
+bool needs(const StateVersion& state_version, std::int64_t round) {
+  return round == state_version.basis ||
+         (round >= state_version.keep_from && round <= state_version.keep_until);
 }
 
 void require_room(std::size_t rounds) {
-  if (rounds < Memories::max_rounds) return;
+  if (rounds < SiteStateStore::max_rounds) return;
   throw Error(
       fmt::format("it holds its state of {} rounds, and no later checkpoint is confirmed", rounds));
 }
 
 }  // namespace
 
-void Memories::check_room_for(const std::string& job) const {
+void SiteStateStore::check_room_for(const std::string& job) const {
   const fs::path folder = folder_of(job);
   if (state_dir_.empty() || fs::exists(folder) || !fs::exists(folder.parent_path())) return;
   const auto jobs = std::ranges::distance(fs::directory_iterator(folder.parent_path()));
@@ -40,7 +41,7 @@ void Memories::check_room_for(const std::string& job) const {
                           max_jobs_on_disk));
 }
 
-std::optional<Weights> Memories::recall(const std::string& job, std::int64_t round) const {
+std::optional<Weights> SiteStateStore::load(const std::string& job, std::int64_t round) const {
   if (!state_dir_.empty()) {
     const fs::path file = folder_of(job) / file_name(round);
     if (!fs::exists(file)) return {};
@@ -55,32 +56,32 @@ std::optional<Weights> Memories::recall(const std::string& job, std::int64_t rou
   return found->second.at(round);
 }
 
-void Memories::keep(const std::string& job, std::int64_t round, const Weights& state,
-                    const Lineage& lineage) {
-  if (state_dir_.empty()) return keep_in_memory(job, round, state, lineage);
-  keep_on_disk(job, round, state, lineage);
+void SiteStateStore::keep(const std::string& job, std::int64_t round, const Weights& state,
+                          const StateVersion& state_version) {
+  if (state_dir_.empty()) return keep_in_memory(job, round, state, state_version);
+  keep_on_disk(job, round, state, state_version);
 }
 
-void Memories::publish(const std::string& job, const Plan& model) const {
+void SiteStateStore::publish(const std::string& job, const Plan& model) const {
   const PrivateFiles private_files;
   if (!state_dir_.empty()) model.save(folder_of(job) / "model.plan");
 }
 
-void Memories::keep_in_memory(const std::string& job, std::int64_t round, const Weights& state,
-                              const Lineage& lineage) {
+void SiteStateStore::keep_in_memory(const std::string& job, std::int64_t round,
+                                    const Weights& state, const StateVersion& state_version) {
   auto found = std::ranges::find(held_, job, &decltype(held_)::value_type::first);
   if (found == held_.end()) found = held_.emplace(held_.end(), job, States());
   held_.splice(held_.begin(), held_, found);
   if (held_.size() > max_jobs_in_memory) held_.pop_back();
 
   States& states = found->second;
-  std::erase_if(states, [&](const auto& entry) { return !needs(lineage, entry.first); });
+  std::erase_if(states, [&](const auto& entry) { return !needs(state_version, entry.first); });
   require_room(states.size());
   states[round] = state;
 }
 
-void Memories::keep_on_disk(const std::string& job, std::int64_t round, const Weights& state,
-                            const Lineage& lineage) const {
+void SiteStateStore::keep_on_disk(const std::string& job, std::int64_t round, const Weights& state,
+                                  const StateVersion& state_version) const {
   const fs::path folder = folder_of(job);
   check_room_for(job);
   for (const fs::path& each : {state_dir_, folder.parent_path(), folder}) make_private_folder(each);
@@ -91,7 +92,7 @@ void Memories::keep_on_disk(const std::string& job, std::int64_t round, const We
     std::int64_t number = 0;
     std::from_chars(name.data(), name.data() + name.size(), number);
     const bool is_state = name == file_name(number);
-    if (is_state && needs(lineage, number)) {
+    if (is_state && needs(state_version, number)) {
       ++kept;
     } else if (is_state || name.ends_with(".part")) {
       fs::remove(entry);

@@ -14,7 +14,7 @@ namespace weft::detail {
 
 /// What a site carries from round to round, by job and round: personal layers, control variates,
 /// and what compression has left over. It outlasts links and, in a folder, the process.
-class Memories {
+class SiteStateStore {
  public:
   static constexpr std::size_t max_jobs_on_disk = 256;  ///< One more is refused.
   static constexpr std::size_t max_jobs_in_memory = 8;  ///< One more replaces the least recent.
@@ -22,14 +22,14 @@ class Memories {
   static constexpr std::size_t max_rounds = 16;
 
   /// Without a folder they are held in memory.
-  explicit Memories(std::filesystem::path state_dir) : state_dir_(std::move(state_dir)) {}
+  explicit SiteStateStore(std::filesystem::path state_dir) : state_dir_(std::move(state_dir)) {}
 
   /// Throws if the job is one too many. `job` is a name that the site has made, fit for a file.
   void check_room_for(const std::string& job) const;
-  std::optional<Weights> recall(const std::string& job, std::int64_t round) const;
+  std::optional<Weights> load(const std::string& job, std::int64_t round) const;
   /// Also forgets the job's states that are outside the lineage. Waits for the disk.
   void keep(const std::string& job, std::int64_t round, const Weights& state,
-            const Lineage& lineage);
+            const StateVersion& state_version);
   /// Leaves a model beside a job's states, for the site's owner. Does nothing without a folder.
   void publish(const std::string& job, const Plan& model) const;
 
@@ -40,9 +40,9 @@ class Memories {
     return state_dir_ / "jobs" / job;
   }
   void keep_in_memory(const std::string& job, std::int64_t round, const Weights& state,
-                      const Lineage& lineage);
+                      const StateVersion& state_version);
   void keep_on_disk(const std::string& job, std::int64_t round, const Weights& state,
-                    const Lineage& lineage) const;
+                    const StateVersion& state_version) const;
 
   std::filesystem::path state_dir_;
   std::list<std::pair<std::string, States>> held_;  ///< The most recent first.

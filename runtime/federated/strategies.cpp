@@ -29,17 +29,17 @@ void add_to(Weights& sums, const std::string& name, const Tensor& term) {
 
 void FedAvg::begin(const Start& start) {
   start_ = start;
-  average_ = std::make_shared<Average>(Layout::of(start.model));
+  average_ = std::make_shared<Average>(WeightLayout::of(start.model));
 }
 
 void FedAvg::add(const Contribution& update) {
   if (!average_) throw Error(name() + ": no round has begun");
-  average_->add(Layout::of(start_.model).flatten(update.weights), update.rows);
+  average_->add(WeightLayout::of(start_.model).flatten(update.weights), update.rows);
 }
 
 Weights FedAvg::finish() {
   if (!average_) throw Error(name() + ": no round has begun");
-  Weights next = Layout::of(start_.model).name(std::exchange(average_, {})->result());
+  Weights next = WeightLayout::of(start_.model).name(std::exchange(average_, {})->result());
   for (const std::string& name : start_.parameters) {
     next.at(name) = step(name, start_.model.at(name), next.at(name));
   }

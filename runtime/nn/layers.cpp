@@ -142,7 +142,7 @@ Tensor BatchNorm::forward(const Tensor& x) {
   const Tensor y = batch_norm(x, running_mean, running_var, weight, bias,
                               {training, options.momentum, options.eps});
   if (training) {
-    detail::Update count;
+    detail::AtomicUpdate count;
     count.assign(num_batches_tracked, num_batches_tracked + 1);
     count.require(y);
     count.commit();

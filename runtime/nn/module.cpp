@@ -38,7 +38,7 @@ struct Module::State {
   std::optional<Source> declared;
 
   std::mutex roster_mutex;
-  std::shared_ptr<const Roster> cached_roster;
+  std::shared_ptr<const ModuleWeights> cached_roster;
 
   static std::string join(const std::string& prefix, const std::string& name) {
     return prefix.empty() ? name : prefix + "." + name;
@@ -130,12 +130,12 @@ struct Module::State {
     for (State* state = this; state != nullptr; state = state->parent) state->cached_roster.reset();
   }
 
-  std::shared_ptr<const Roster> roster() {
+  std::shared_ptr<const ModuleWeights> module_weights() {
     const std::scoped_lock lock(roster_mutex);
     if (!cached_roster) {
-      Roster roster;
-      for (const Tensor& tensor : distinct()) roster.cells.emplace_back(tensor.cell());
-      cached_roster = std::make_shared<const Roster>(std::move(roster));
+      ModuleWeights module_weights;
+      for (const Tensor& tensor : distinct()) module_weights.cells.emplace_back(tensor.cell());
+      cached_roster = std::make_shared<const ModuleWeights>(std::move(module_weights));
     }
     return cached_roster;
   }
@@ -190,20 +190,21 @@ Module::Scope::Scope(const Module& module, Caller at) {
   line.depth_in_layer = state.depth_in_layer;
   const auto call = std::make_shared<const Source>(std::move(line));
   state.introduce(call);
-  const auto roster = state.roster();
+  const auto module_weights = state.module_weights();
   if (is_unregistered) {
-    for (const auto& weak : roster->cells) {
+    for (const auto& weak : module_weights->cells) {
       if (const auto cell = weak.lock()) cell->leaf->unregistered = true;
     }
   }
   const Context& here = context();
-  if (here.recorder != nullptr) here.recorder->enter_module(*roster, at);
-  if (here.recording && !here.untracked) Usage::current()->note_module(*roster, call);
-  std::shared_ptr<const Roster> running = Frame::roster() ? Frame::roster() : roster;
-  if (is_unregistered && running != roster) {
-    Roster both = *running;
-    both.cells.insert(both.cells.end(), roster->cells.begin(), roster->cells.end());
-    running = std::make_shared<const Roster>(std::move(both));
+  if (here.recorder != nullptr) here.recorder->enter_module(*module_weights, at);
+  if (here.recording && !here.untracked) UsageLog::current()->note_module(*module_weights, call);
+  std::shared_ptr<const ModuleWeights> running =
+      Frame::module_weights() ? Frame::module_weights() : module_weights;
+  if (is_unregistered && running != module_weights) {
+    ModuleWeights both = *running;
+    both.cells.insert(both.cells.end(), module_weights->cells.begin(), module_weights->cells.end());
+    running = std::make_shared<const ModuleWeights>(std::move(both));
   }
   frame_ = std::make_unique<Frame>(call, state.is_layer, std::move(running));
 }
@@ -259,9 +260,9 @@ void Module::load_state_dict(const Weights& weights) {
   for (const auto& [name, tensor] : named) {
     if (!renamed.contains(name) && given.contains(tensor.cell().get())) wanted.erase(name);
   }
-  const Weights fitted = Layout::of(wanted).fit(renamed);
+  const Weights fitted = WeightLayout::of(wanted).fit(renamed);
   const Untracked untracked;
-  Update update;
+  AtomicUpdate update;
   for (const auto& [name, tensor] : named) {
     if (fitted.contains(name)) update.assign(tensor, fitted.at(name).to(tensor.place()));
   }

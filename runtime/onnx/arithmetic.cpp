@@ -12,7 +12,7 @@ using Rule = Training::Rule;
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
 template <Tensor (*function)(const Tensor&, Caller)>
-Tensor unary(Step& s) {
+Tensor unary(Conversion& s) {
   return function(s.in(), Caller());
 }
 
@@ -24,7 +24,7 @@ Tensor aligned(const Tensor& x, std::int64_t axis, std::int64_t rank) {
 }
 
 /// The second input. Before opset 7, attributes say how it broadcasts to the first.
-Tensor second(Step& s) {
+Tensor second(Conversion& s) {
   s.ignore_before(7, "broadcast");
   if (s.graph.opset >= 7 || !s.node.attributes.contains("axis")) return s.in(1);
   return aligned(s.in(1), s.axis({}), rank_of(s.value(0).tensor.shape()));
@@ -32,7 +32,7 @@ Tensor second(Step& s) {
 
 /// For an op of two inputs, or of any number.
 template <Tensor (*function)(const Operand&, const Operand&)>
-Tensor joined(Step& s) {
+Tensor joined(Conversion& s) {
   Tensor result = s.in();
   for (std::size_t i = 1; i < s.inputs.size(); ++i) {
     result = function(result, i == 1 ? second(s) : s.in(i));
@@ -40,12 +40,12 @@ Tensor joined(Step& s) {
   return result;
 }
 
-Tensor largest(Step& s) {
+Tensor largest(Conversion& s) {
   const bool clamps = s.follows(Rule::clamp) && s.inputs.size() == 2;
   return clamps ? clamp(s.in(0), s.in(1), {}) : joined<maximum>(s);
 }
 
-Tensor smallest(Step& s) {
+Tensor smallest(Conversion& s) {
   const bool clamps = s.follows(Rule::clamp) && s.inputs.size() == 2;
   return clamps ? clamp(s.in(0), {}, s.in(1)) : joined<minimum>(s);
 }
@@ -55,7 +55,7 @@ Tensor whole_quotient(const Tensor& a, const Tensor& b) {
   return trunc(a.to(DType::float64) / b.to(DType::float64)).to(a.dtype());
 }
 
-Tensor divide(Step& s) {
+Tensor divide(Conversion& s) {
   const Tensor a = s.in(0);
   return is_floating(a.dtype()) ? a / second(s) : whole_quotient(a, second(s));
 }
@@ -87,7 +87,7 @@ Tensor real_remainder(const Tensor& a, const Tensor& b) {
   return where(lt(abs(a), abs(b)), a, mended);
 }
 
-Tensor modulo(Step& s) {
+Tensor modulo(Conversion& s) {
   const bool has_sign_of_a = s.flag("fmod");
   const DType dtype = s.in().dtype();
   const bool is_real = is_floating(dtype);
@@ -112,18 +112,18 @@ Tensor norm_from_squares(const Tensor& sum) {
   return flat_at_zero(sum, [](const Tensor& x) { return sqrt(x); });
 }
 
-Tensor square_root(Step& s) {
+Tensor square_root(Conversion& s) {
   return s.follows(Rule::norm_root) ? norm_from_squares(s.in()) : sqrt(s.in());
 }
 
 /// Whether the exponent of a Pow is one constant between 0 and 1.
-bool is_root(const Step& s) {
+bool is_root(const Conversion& s) {
   const Value& exponent = s.value(1);
   if (exponent.kind != Value::Kind::constant || exponent.tensor.numel() != one) return false;
   return s.number(1) > 0 && s.number(1) < 1;
 }
 
-Tensor power(Step& s) {
+Tensor power(Conversion& s) {
   const Tensor base = s.in(0);
   const DType dtype = base.dtype();
   if (is_floating(dtype)) {
@@ -137,17 +137,17 @@ Tensor power(Step& s) {
   return (real * (1 + 0x1p-50)).to(dtype);
 }
 
-Tensor logarithm(Step& s) {
+Tensor logarithm(Conversion& s) {
   return s.follows(Rule::log_sigmoid) ? -softplus(-s.in()) : log(s.in());
 }
 
 /// These attributes concern only types of 8 bits or fewer.
-void ignore_rounding(Step& s) {
+void ignore_rounding(Conversion& s) {
   s.ignore("saturate");
   s.ignore("round_mode");
 }
 
-Tensor cast(Step& s) {
+Tensor cast(Conversion& s) {
   const std::int64_t to = s.integer("to");
   const auto dtype = dtype_from_number(to);
   support(dtype.has_value(), fmt::format("a cast to type {}", to));
@@ -155,12 +155,12 @@ Tensor cast(Step& s) {
   return s.in().to(*dtype);
 }
 
-Tensor cast_like(Step& s) {
+Tensor cast_like(Conversion& s) {
   ignore_rounding(s);
   return s.in(0).to(s.value(1).tensor.dtype());
 }
 
-Tensor clip(Step& s) {
+Tensor clip(Conversion& s) {
   const auto bound = [&](std::size_t i, const std::string& name) -> std::optional<Operand> {
     if (s.has(i)) return s.in(i);
     return s.find<double>(name);
@@ -174,33 +174,33 @@ Tensor clip(Step& s) {
   return least || most ? clamp(s.in(), least, most) : s.in();
 }
 
-Tensor is_infinite(Step& s) {
+Tensor is_infinite(Conversion& s) {
   const Tensor above = eq(s.in(), infinity) * s.flag("detect_positive", true);
   return above + eq(s.in(), -infinity) * s.flag("detect_negative", true);
 }
 
-Tensor gelu_node(Step& s) {
+Tensor gelu_node(Conversion& s) {
   const std::string form = s.text("approximate", "none");
   support(form == "none" || form == "tanh", "the approximation " + form);
   return gelu(s.in(), form == "tanh" ? Gelu::tanh : Gelu::exact);
 }
 
-Tensor selu(Step& s) {
+Tensor selu(Conversion& s) {
   if (s.graph.opset < 6) return elu(s.in(), s.real("alpha", 1.6732)) * s.real("gamma", 1.0507);
   return elu(s.in(), s.real("alpha", 1.6732632423543772)) * s.real("gamma", 1.0507009873554805);
 }
 
-Tensor celu(Step& s) {
+Tensor celu(Conversion& s) {
   const double alpha = s.real("alpha", 1);
   return elu(s.in() / alpha) * alpha;
 }
 
-Tensor hard_sigmoid(Step& s) {
+Tensor hard_sigmoid(Conversion& s) {
   return hardtanh(s.in() * s.real("alpha", 0.2) + s.real("beta", 0.5), 0, 1);
 }
 
 /// Before opset 7, a list of slopes has one for each channel.
-Tensor prelu(Step& s) {
+Tensor prelu(Conversion& s) {
   const bool by_channel = s.graph.opset < 7 && s.value(1).tensor.rank() == 1;
   const Tensor leaked =
       s.in(0) * (by_channel ? aligned(s.in(1), 1, rank_of(s.in().shape())) : s.in(1));
@@ -209,12 +209,12 @@ Tensor prelu(Step& s) {
 
 /// Calls `function(x, axis)`. Before opset 13, all the axes from the given one on count as one.
 template <class Function>
-Tensor normalized(Step& s, const Function& function) {
+Tensor normalized(Conversion& s, const Function& function) {
   if (s.graph.opset >= 13) return function(s.in(), s.axis(-1));
   return shaped(function(flatten(s.in(), s.axis(1)), -1), s.in().shape());
 }
 
-Tensor log_softmax_node(Step& s) {
+Tensor log_softmax_node(Conversion& s) {
   return normalized(s, [](const Tensor& x, std::int64_t axis) { return log_softmax(x, axis); });
 }
 
@@ -224,14 +224,14 @@ Tensor is_masked(const Tensor& x, std::int64_t axis) {
 }
 
 /// The mask of an attention tells the same as its scores, and is smaller.
-const Value* mask_of(const Step& s, const Tensor& scores, std::int64_t axis) {
+const Value* mask_of(const Conversion& s, const Tensor& scores, std::int64_t axis) {
   const bool is_last = axis == -1 || axis == rank_of(scores.shape()) - 1;
   const bool fits = s.follows(Rule::attention) && is_last && scores.shape() == s.in().shape() &&
                     s.value(1).tensor.rank() > 0 && is_floating(s.value(1).tensor.dtype());
   return fits ? &s.value(1) : nullptr;
 }
 
-Tensor softmax_node(Step& s) {
+Tensor softmax_node(Conversion& s) {
   return normalized(s, [&](const Tensor& x, std::int64_t axis) {
     const bool is_attention = s.follows(Rule::attention);
     if ((!is_attention && !s.follows(Rule::checked_softmax)) || x.numel() == Dim(0)) {
@@ -252,7 +252,7 @@ Tensor softmax_node(Step& s) {
 }
 
 template <Tensor (*function)(const Tensor&, std::int64_t, bool, Caller)>
-Tensor position_of(Step& s) {
+Tensor position_of(Conversion& s) {
   const std::int64_t axis = s.axis(0);
   const bool keepdim = s.flag("keepdims", true);
   if (!s.flag("select_last_index")) return function(s.in(), axis, keepdim, Caller());
@@ -264,7 +264,7 @@ Tensor position_of(Step& s) {
 /// The sum and the like, over the axes that a node names.
 class Reduction {
  public:
-  explicit Reduction(Step& s)
+  explicit Reduction(Conversion& s)
       : axes_(from_front(s.integers(1, "axes"), rank_of(s.in().shape()))),
         keepdim_(s.flag("keepdims", true)),
         idle_(s.flag("noop_with_empty_axes") && axes_.empty()),
@@ -350,7 +350,7 @@ Converters arithmetic_ops() {
       {"Clip", {clip}},
       {"Cos", {unary<cos>}},
       {"Div", {divide}},
-      {"Elu", {[](Step& s) { return elu(s.in(), s.real("alpha", 1)); }}},
+      {"Elu", {[](Conversion& s) { return elu(s.in(), s.real("alpha", 1)); }}},
       {"Equal", {joined<eq>}},
       {"Erf", {unary<erf>}},
       {"Exp", {unary<exp>}},
@@ -361,35 +361,35 @@ Converters arithmetic_ops() {
       {"HardSigmoid", {hard_sigmoid}},
       {"HardSwish", {unary<hardswish>}},
       {"IsInf", {is_infinite}},
-      {"IsNaN", {[](Step& s) { return ne(s.in(), s.in()); }}},
-      {"LeakyRelu", {[](Step& s) { return leaky_relu(s.in(), s.real("alpha", 0.01)); }}},
+      {"IsNaN", {[](Conversion& s) { return ne(s.in(), s.in()); }}},
+      {"LeakyRelu", {[](Conversion& s) { return leaky_relu(s.in(), s.real("alpha", 0.01)); }}},
       {"Less", {joined<lt>}},
       {"LessOrEqual", {joined<le>}},
       {"Log", {logarithm}},
       {"LogSoftmax", {log_softmax_node}},
       {"Max", {largest}},
-      {"Mean", {[](Step& s) { return joined<(weft::operator+)>(s) / s.inputs.size(); }}},
+      {"Mean", {[](Conversion& s) { return joined<(weft::operator+)>(s) / s.inputs.size(); }}},
       {"Min", {smallest}},
-      {"Mish", {[](Step& s) { return s.in() * tanh(softplus(s.in())); }}},
+      {"Mish", {[](Conversion& s) { return s.in() * tanh(softplus(s.in())); }}},
       {"Mod", {modulo}},
       {"Mul", {joined<(weft::operator*)>}},
-      {"Neg", {[](Step& s) { return -s.in(); }}},
-      {"Not", {[](Step& s) { return eq(s.in(), false); }}},
+      {"Neg", {[](Conversion& s) { return -s.in(); }}},
+      {"Not", {[](Conversion& s) { return eq(s.in(), false); }}},
       {"Or", {joined<maximum>}},
       {"PRelu", {prelu}},
       {"Pow", {power}},
-      {"Reciprocal", {[](Step& s) { return 1 / s.in(); }}},
-      {"ReduceL1", {[](Step& s) { return Reduction(s).sum(abs(s.in())); }, axes}},
+      {"Reciprocal", {[](Conversion& s) { return 1 / s.in(); }}},
+      {"ReduceL1", {[](Conversion& s) { return Reduction(s).sum(abs(s.in())); }, axes}},
       {"ReduceL2",
-       {[](Step& s) { return norm_from_squares(Reduction(s).sum(pow(s.in(), 2))); }, axes}},
-      {"ReduceLogSum", {[](Step& s) { return log(Reduction(s).sum(s.in())); }, axes}},
-      {"ReduceLogSumExp", {[](Step& s) { return Reduction(s).log_sum_exp(s.in()); }, axes}},
-      {"ReduceMax", {[](Step& s) { return Reduction(s).max(s.in()); }, axes}},
-      {"ReduceMean", {[](Step& s) { return Reduction(s).mean(s.in()); }, axes}},
-      {"ReduceMin", {[](Step& s) { return Reduction(s).min(s.in()); }, axes}},
-      {"ReduceProd", {[](Step& s) { return Reduction(s).product(s.in()); }, axes}},
-      {"ReduceSum", {[](Step& s) { return Reduction(s).sum(s.in()); }, axes}},
-      {"ReduceSumSquare", {[](Step& s) { return Reduction(s).sum(pow(s.in(), 2)); }, axes}},
+       {[](Conversion& s) { return norm_from_squares(Reduction(s).sum(pow(s.in(), 2))); }, axes}},
+      {"ReduceLogSum", {[](Conversion& s) { return log(Reduction(s).sum(s.in())); }, axes}},
+      {"ReduceLogSumExp", {[](Conversion& s) { return Reduction(s).log_sum_exp(s.in()); }, axes}},
+      {"ReduceMax", {[](Conversion& s) { return Reduction(s).max(s.in()); }, axes}},
+      {"ReduceMean", {[](Conversion& s) { return Reduction(s).mean(s.in()); }, axes}},
+      {"ReduceMin", {[](Conversion& s) { return Reduction(s).min(s.in()); }, axes}},
+      {"ReduceProd", {[](Conversion& s) { return Reduction(s).product(s.in()); }, axes}},
+      {"ReduceSum", {[](Conversion& s) { return Reduction(s).sum(s.in()); }, axes}},
+      {"ReduceSumSquare", {[](Conversion& s) { return Reduction(s).sum(pow(s.in(), 2)); }, axes}},
       {"Relu", {unary<relu>}},
       {"Round", {unary<round>}},
       {"Selu", {selu}},
@@ -397,8 +397,8 @@ Converters arithmetic_ops() {
       {"Sign", {unary<sign>}},
       {"Sin", {unary<sin>}},
       {"Softmax", {softmax_node}},
-      {"Softplus", {[](Step& s) { return softplus(s.in()); }}},
-      {"Softsign", {[](Step& s) { return s.in() / (abs(s.in()) + 1); }}},
+      {"Softplus", {[](Conversion& s) { return softplus(s.in()); }}},
+      {"Softsign", {[](Conversion& s) { return s.in() / (abs(s.in()) + 1); }}},
       {"Sqrt", {square_root}},
       {"Sub", {joined<(weft::operator-)>}},
       {"Sum", {joined<(weft::operator+)>}},

@@ -21,12 +21,12 @@ Dims Value::dims() const {
   return {numbers.begin(), numbers.end()};
 }
 
-const Value& Step::value(std::size_t i) const {
+const Value& Conversion::value(std::size_t i) const {
   require(has(i), "input {} is missing, or is not a tensor", i + 1);
   return inputs[i];
 }
 
-Tensor Step::in(std::size_t i) const {
+Tensor Conversion::in(std::size_t i) const {
   const Value& input = value(i);
   if (input.kind != Value::Kind::lengths) return input.tensor;
   std::vector<Tensor> numbers;
@@ -35,21 +35,21 @@ Tensor Step::in(std::size_t i) const {
   return shaped(cat(numbers), input.tensor.shape());
 }
 
-std::optional<Tensor> Step::maybe(std::size_t i) const {
+std::optional<Tensor> Conversion::maybe(std::size_t i) const {
   return has(i) ? std::optional(in(i)) : std::nullopt;
 }
 
-std::vector<Tensor> Step::all() const {
+std::vector<Tensor> Conversion::all() const {
   std::vector<Tensor> tensors{in(0)};
   while (tensors.size() < inputs.size()) tensors.push_back(in(tensors.size()));
   return tensors;
 }
 
-bool Step::wants(std::size_t output) const {
+bool Conversion::wants(std::size_t output) const {
   return output < node.outputs.size() && !node.outputs[output].empty();
 }
 
-const Value& Step::setting(std::size_t i) const {
+const Value& Conversion::setting(std::size_t i) const {
   constexpr std::int64_t longest = 1024;
   const Value& input = value(i);
   require(input.kind != Value::Kind::computed,
@@ -58,50 +58,50 @@ const Value& Step::setting(std::size_t i) const {
   return input;
 }
 
-const Value& Step::constant(std::size_t i) const {
+const Value& Conversion::constant(std::size_t i) const {
   const Value& input = setting(i);
   require(input.kind == Value::Kind::constant, "\"{}\" may not depend on the batch size",
           node.inputs[i]);
   return input;
 }
 
-Integers Step::integers(std::size_t i) const {
+Integers Conversion::integers(std::size_t i) const {
   const Dims numbers = constant(i).dims();
   return {numbers.begin(), numbers.end()};
 }
 
-double Step::number(std::size_t i) const {
+double Conversion::number(std::size_t i) const {
   const Eagerly eagerly;
   return constant(i).tensor.item();
 }
 
-Integers Step::integers(std::size_t i, const std::string& name) {
+Integers Conversion::integers(std::size_t i, const std::string& name) {
   return has(i) ? integers(i) : find<Integers>(name).value_or(Integers());
 }
 
-std::int64_t Step::integer(const std::string& name, std::optional<std::int64_t> otherwise) {
+std::int64_t Conversion::integer(const std::string& name, std::optional<std::int64_t> otherwise) {
   if (const auto given = find<std::int64_t>(name)) return *given;
   require(otherwise.has_value(), "the attribute {} is missing", name);
   return *otherwise;
 }
 
-bool Step::flag(const std::string& name, bool otherwise) {
+bool Conversion::flag(const std::string& name, bool otherwise) {
   return integer(name, otherwise ? 1 : 0) != 0;
 }
 
-double Step::real(const std::string& name, double otherwise) {
+double Conversion::real(const std::string& name, double otherwise) {
   return find<double>(name).value_or(otherwise);
 }
 
-std::string Step::text(const std::string& name, const std::string& otherwise) {
+std::string Conversion::text(const std::string& name, const std::string& otherwise) {
   return find<std::string>(name).value_or(otherwise);
 }
 
-std::int64_t Step::axis(std::optional<std::int64_t> otherwise) {
+std::int64_t Conversion::axis(std::optional<std::int64_t> otherwise) {
   return from_front(integer("axis", otherwise), rank_of(value(0).tensor.shape()));
 }
 
-void Step::check_attributes() const {
+void Conversion::check_attributes() const {
   for (const auto& [name, attribute] : node.attributes) {
     support(seen_.contains(name), "the attribute " + name);
   }

@@ -62,9 +62,9 @@ class Eagerly {
 };
 
 /// One node, with its inputs. Each function throws if the node lacks what it asks for.
-class Step {
+class Conversion {
  public:
-  Step(const Graph& whole, const Node& own, bool in_training)
+  Conversion(const Graph& whole, const Node& own, bool in_training)
       : graph(whole), node(own), training(in_training) {}
 
   const Graph& graph;
@@ -135,8 +135,8 @@ struct Converter {
   using Inputs = std::uint8_t;
   static constexpr Inputs every = 0xFF;
 
-  /// Gives the first output, and puts the others in Step::more.
-  Tensor (*convert)(Step&) = nullptr;
+  /// Gives the first output, and puts the others in Conversion::more.
+  Tensor (*convert)(Conversion&) = nullptr;
   /// The inputs that must be known when the model is read.
   Inputs settings = 0;
   /// If the op only rearranges elements, the inputs that they come from.
@@ -162,6 +162,6 @@ inline bool measures(const Node& node) {
 
 /// The outputs of a node that measures a tensor, or whose inputs are known but for the batch size.
 /// None if only a run of the plan can tell.
-std::vector<Value> resolve_lengths(Step& step, const Converter& converter);
+std::vector<Value> resolve_lengths(Conversion& step, const Converter& converter);
 
 }  // namespace weft::onnx

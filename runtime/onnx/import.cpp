@@ -60,7 +60,7 @@ class Budget {
   Interceptor interceptor_{[this](const Call& call) { return charge(call); }};
 };
 
-std::vector<Value> convert(Step& step, const Converter& converter, Kind kind) {
+std::vector<Value> convert(Conversion& step, const Converter& converter, Kind kind) {
   std::vector<Value> outputs{{converter.convert(step), kind}};
   outputs[0].sequence = step.sequence;
   for (const Tensor& output : step.more) outputs.push_back({output, kind});
@@ -68,7 +68,7 @@ std::vector<Value> convert(Step& step, const Converter& converter, Kind kind) {
 }
 
 /// Works the node out at once if its inputs allow that, and otherwise records it.
-std::vector<Value> evaluate(Step& step) {
+std::vector<Value> evaluate(Conversion& step) {
   const Converter& converter = converters().at(step.node.op);
   const auto has = [&](Kind kind) {
     return std::ranges::count(step.inputs, kind, &Value::kind) > 0;
@@ -111,13 +111,13 @@ class Importer {
       Tensor weight = role == Role::buffer ? buffer(name, value) : parameter(name, value, at);
       if (role == Role::frozen) weight.set_requires_grad(false);
       start_[name] = {weight};
-      roster_.cells.emplace_back(weight.cell());
+      module_weights_.cells.emplace_back(weight.cell());
     }
   }
 
   std::vector<Tensor> operator()(const std::vector<Tensor>& inputs) {
     detail::Recorder& recorder = *detail::context().recorder;
-    recorder.enter_module(roster_, Caller());  // So that the unused weights are kept too.
+    recorder.enter_module(module_weights_, Caller());  // So that the unused weights are kept too.
     values_ = start_;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       define(graph_.inputs[i].name, {.tensor = inputs[i], .row_length = 1});
@@ -126,7 +126,7 @@ class Importer {
     for (const Node& node : graph_.nodes) run(node, training);
 
     const Node none;
-    Step outputs(graph_, none, false);
+    Conversion outputs(graph_, none, false);
     for (const Port& output : graph_.outputs) {
       require(find(output.name).sequence == nullptr, "a sequence as an output is not supported");
       outputs.inputs.push_back(find(output.name));
@@ -185,7 +185,8 @@ class Importer {
   }
 
   std::vector<Value> outputs_of(const Node& node, bool training) const {
-    Step step(graph_, node, training && node.training.rule != Training::Rule::evaluation_mode);
+    Conversion step(graph_, node,
+                    training && node.training.rule != Training::Rule::evaluation_mode);
     for (const std::string& name : node.inputs) {
       step.inputs.push_back(name.empty() ? Value{{}, Kind::constant} : find(name));
     }
@@ -213,7 +214,7 @@ class Importer {
 
   const Graph& graph_;
   std::string file_;
-  detail::Roster roster_;
+  detail::ModuleWeights module_weights_;
   std::map<std::string, Value> start_;
   std::map<std::string, Value> values_;
   std::map<const Node*, std::vector<Value>> known_;

@@ -11,7 +11,7 @@
 namespace weft::onnx {
 namespace {
 
-Tensor gemm(Step& s) {
+Tensor gemm(Conversion& s) {
   const std::size_t rank = s.in(0).rank();
   // From opset 29 on, the first input may have other numbers of axes.
   const bool is_general = s.graph.opset >= 29;
@@ -39,7 +39,7 @@ Tensor as_images(const Tensor& x) {
   return x.rank() == 3 ? unsqueeze(x, 2) : x;
 }
 
-Tensor like_input(const Step& s, const Tensor& images) {
+Tensor like_input(const Conversion& s, const Tensor& images) {
   return s.in().rank() == 3 ? squeeze(images, 2) : images;
 }
 
@@ -49,7 +49,7 @@ Size2d pair(const Integers& numbers) {
 
 /// Each list has the height first, and then the width.
 struct Window {
-  Window(Step& s, const Shape& images, const Integers& weight_size = {}) {
+  Window(Conversion& s, const Shape& images, const Integers& weight_size = {}) {
     const std::size_t axes = s.in().rank() - 2;
     const auto read = [&](const std::string& name, const Integers& otherwise, std::int64_t least) {
       constexpr std::int64_t most = 65536;
@@ -111,7 +111,7 @@ struct Window {
   Integers overhang{0, 0};  ///< Of the last window, past the padding.
 };
 
-Tensor conv(Step& s) {
+Tensor conv(Conversion& s) {
   const Tensor x = as_images(s.in(0));
   const Shape weight = s.in(1).shape();
   require(weight.rank() == s.in(0).rank(), "the weight {} does not fit the input", weight);
@@ -123,13 +123,13 @@ Tensor conv(Step& s) {
   return like_input(s, conv2d(images, as_images(s.in(1)), s.maybe(2), options));
 }
 
-Window pooling(Step& s, const Tensor& images) {
+Window pooling(Conversion& s, const Tensor& images) {
   Window w(s, images.shape());
   support(w.dilation == Integers{1, 1}, "dilation");
   return w;
 }
 
-Tensor max_pool(Step& s) {
+Tensor max_pool(Conversion& s) {
   const DType dtype = s.in().dtype();
   const Tensor x = as_images(s.in()).to(dtype == DType::uint8 ? DType::float32 : dtype);
   const Window w = pooling(s, x);
@@ -140,7 +140,7 @@ Tensor max_pool(Step& s) {
   return like_input(s, y).to(dtype);
 }
 
-Tensor average_pool(Step& s) {
+Tensor average_pool(Conversion& s) {
   const Tensor x = as_images(s.in());
   const Window w = pooling(s, x);
   const bool counts_padding = s.flag("count_include_pad");
@@ -157,15 +157,15 @@ Tensor average_pool(Step& s) {
 }
 
 template <Tensor (*reduce)(const Tensor&, const Axes&, bool, Caller)>
-Tensor global_pool(Step& s) {
+Tensor global_pool(Conversion& s) {
   Axes axes;
   for (std::int64_t axis = 2; axis < rank_of(s.in().shape()); ++axis) axes.push_back(axis);
   return axes.empty() ? s.in() : reduce(s.in(), axes, true, Caller());
 }
 
-// Norms and dropout. Step::training decides what they do, and not the mode of the export.
+// Norms and dropout. Conversion::training decides what they do, and not the mode of the export.
 
-Tensor batch_norm_node(Step& s) {
+Tensor batch_norm_node(Conversion& s) {
   BatchNormOptions options{s.training, 1 - s.real("momentum", 0.9), s.real("epsilon", 1e-5)};
   Tensor mean = s.in(3);
   Tensor variance = s.in(4);
@@ -181,7 +181,7 @@ Tensor batch_norm_node(Step& s) {
   return batch_norm(s.in(0), mean, variance, s.in(1), s.in(2), options);
 }
 
-Tensor layer_norm_node(Step& s) {
+Tensor layer_norm_node(Conversion& s) {
   const Tensor x = s.in();
   const std::int64_t axis = s.axis(-1);
   const double eps = s.real("epsilon", 1e-5);
@@ -200,11 +200,11 @@ Tensor layer_norm_node(Step& s) {
   return layer_norm(x, last, fitted(1), fitted(2), eps);
 }
 
-Tensor instance_norm(Step& s) {
+Tensor instance_norm(Conversion& s) {
   return group_norm(s.in(), s.in().size(1), s.in(1), s.in(2), s.real("epsilon", 1e-5));
 }
 
-Tensor dropout_node(Step& s) {
+Tensor dropout_node(Conversion& s) {
   const double ratio = s.has(1) ? s.number(1) : s.real("ratio", 0.5);
   s.ignore("seed");
   s.ignore_before(7, "is_test");
@@ -215,7 +215,7 @@ Tensor dropout_node(Step& s) {
   return s.in() * scale;
 }
 
-Tensor mask_node(Step& s) {
+Tensor mask_node(Conversion& s) {
   const double keep = s.number(1);
   support(std::abs(keep - s.number(2)) < 1e-6, "a random mask that is not scaled as dropout is");
   const Tensor& like = s.value(0).tensor;
@@ -230,7 +230,7 @@ Tensor mask_node(Step& s) {
 // Recurrent layers.
 
 /// One direction's weights, from ONNX's W, R and B.
-RecurrentWeights weights_of(const Step& s, const Gates& gates, std::int64_t direction) {
+RecurrentWeights weights_of(const Conversion& s, const Gates& gates, std::int64_t direction) {
   const auto reordered = [&](const Tensor& x) {
     const std::int64_t count = std::ssize(gates.from_onnx);
     const std::vector<Tensor> parts = split_with_sizes(x, Integers(count, x.size(0) / count));
@@ -269,8 +269,9 @@ Recurrence early_reset_gru(const Tensor& x, const RecurrentWeights& w, Tensor st
   return {stack(at_time), {state}};
 }
 
-Recurrence recur(Step& s, const Gates& gates, const Tensor& x, const RecurrentWeights& weights,
-                 const RecurrentState& start, Direction direction) {
+Recurrence recur(Conversion& s, const Gates& gates, const Tensor& x,
+                 const RecurrentWeights& weights, const RecurrentState& start,
+                 Direction direction) {
   const auto given = s.find<Names>("activations");
   const auto activations_are = [&](const Names& names) {
     for (std::size_t i = 0; given && i < given->size(); ++i) {
@@ -295,7 +296,7 @@ Recurrence recur(Step& s, const Gates& gates, const Tensor& x, const RecurrentWe
 }
 
 template <const Gates& gates>
-Tensor recurrent(Step& s) {
+Tensor recurrent(Conversion& s) {
   support(!s.has(4), "sequence_lens");
   support(!s.has(7), "a peephole");
   const std::string way = s.text("direction", "forward");
@@ -342,7 +343,7 @@ Converters layer_ops() {
       {"InstanceNormalization", {instance_norm}},
       {"LSTM", {recurrent<lstm_gates>}},
       {"LayerNormalization", {layer_norm_node}},
-      {"MatMul", {[](Step& s) { return matmul(s.in(0), s.in(1)); }}},
+      {"MatMul", {[](Conversion& s) { return matmul(s.in(0), s.in(1)); }}},
       {"MaxPool", {max_pool}},
       {"RNN", {recurrent<rnn_gates>}},
       {mask_op, {mask_node, 0b110}},

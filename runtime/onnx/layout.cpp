@@ -18,7 +18,7 @@ Integers first_axes(std::int64_t count) {
   return axes;
 }
 
-Tensor constant_node(Step& s) {
+Tensor constant_node(Conversion& s) {
   if (const auto value = s.find<Tensor>("value")) return *value;
   if (const auto value = s.find<Integers>("value_ints")) return tensor(*value);
   if (const auto value = s.find<std::int64_t>("value_int")) return tensor(Integers{*value}, {});
@@ -30,13 +30,13 @@ Tensor constant_node(Step& s) {
   return full({}, *value);
 }
 
-Tensor constant_of_shape(Step& s) {
+Tensor constant_of_shape(Conversion& s) {
   const Shape shape = shape_from(s.dims(0));
   const auto value = s.find<Tensor>("value");
   return value ? broadcast_to(reshape(*value, {}), shape) : zeros(shape);
 }
 
-Tensor range(Step& s) {
+Tensor range(Conversion& s) {
   s.ignore("stash_type");  // It concerns only floats of 16 bits.
   const double start = s.number(0);
   const double delta = s.number(2);
@@ -52,7 +52,7 @@ Tensor range(Step& s) {
 }
 
 /// A list that is an attribute before `opset`, and an input from then on.
-Dims list_of(Step& s, std::int64_t opset, std::size_t input, const std::string& attribute) {
+Dims list_of(Conversion& s, std::int64_t opset, std::size_t input, const std::string& attribute) {
   if (s.graph.opset >= opset || s.has(input)) return s.dims(input);
   const auto numbers = s.find<Integers>(attribute);
   require(numbers.has_value(), "the attribute {} is missing", attribute);
@@ -60,17 +60,18 @@ Dims list_of(Step& s, std::int64_t opset, std::size_t input, const std::string& 
 }
 
 /// The same for one that may not depend on the batch size.
-Integers integers_of(Step& s, std::int64_t opset, std::size_t input, const std::string& attribute) {
+Integers integers_of(Conversion& s, std::int64_t opset, std::size_t input,
+                     const std::string& attribute) {
   if (s.graph.opset >= opset || s.has(input)) return s.integers(input);
   const Dims numbers = list_of(s, opset, input, attribute);
   return {numbers.begin(), numbers.end()};
 }
 
-Tensor concat(Step& s) {
+Tensor concat(Conversion& s) {
   return cat(s.all(), s.axis(s.graph.opset < 4 ? std::optional(1) : std::nullopt));
 }
 
-Tensor reshape_node(Step& s) {
+Tensor reshape_node(Conversion& s) {
   const Tensor x = s.in();
   Shape shape = shape_from(list_of(s, 5, 1, "shape"));
   const bool copies = !s.flag("allowzero");
@@ -80,14 +81,14 @@ Tensor reshape_node(Step& s) {
   return reshape(x, s.graph.exported_batch ? reshaped_with_rows(s, shape) : shape);
 }
 
-Tensor flatten_node(Step& s) {
+Tensor flatten_node(Conversion& s) {
   const Shape shape = s.in().shape();
   const std::int64_t axis = s.integer("axis", 1) == rank_of(shape) ? rank_of(shape) : s.axis(1);
   return reshape(s.in(),
                  {part_of(shape, 0, axis).numel(), part_of(shape, axis, shape.rank()).numel()});
 }
 
-Tensor squeeze_node(Step& s) {
+Tensor squeeze_node(Conversion& s) {
   const Shape from = s.in().shape();
   const Integers axes = from_front(s.integers(1, "axes"), rank_of(from));
   Shape shape;
@@ -99,7 +100,7 @@ Tensor squeeze_node(Step& s) {
   return reshape(s.in(), shape);
 }
 
-Tensor unsqueeze_node(Step& s) {
+Tensor unsqueeze_node(Conversion& s) {
   Shape shape = s.in().shape();
   const Integers axes = s.integers(1, "axes");
   for (const std::int64_t axis : from_front(axes, rank_of(shape) + std::ssize(axes))) {
@@ -108,13 +109,13 @@ Tensor unsqueeze_node(Step& s) {
   return reshape(s.in(), shape);
 }
 
-Tensor transpose_node(Step& s) {
+Tensor transpose_node(Conversion& s) {
   Integers reversed(s.in().rank());
   std::iota(reversed.rbegin(), reversed.rend(), 0);
   return permute(s.in(), s.find<Integers>("perm").value_or(reversed));
 }
 
-Tensor expand(Step& s) {
+Tensor expand(Conversion& s) {
   Shape given = shape_from(s.dims(1));
   if (s.graph.exported_batch) given = expanded_with_rows(s, given);
   const auto shape = detail::common_shape(s.in().shape(), given);
@@ -122,7 +123,7 @@ Tensor expand(Step& s) {
   return broadcast_to(s.in(), *shape);
 }
 
-Tensor tile(Step& s) {
+Tensor tile(Conversion& s) {
   support(s.graph.opset >= 6, "its form before opset 6");
   Tensor x = s.in();
   const Dims repeats = s.dims(1);
@@ -160,7 +161,7 @@ Tensor slice_axis(const Tensor& x, std::int64_t axis, std::int64_t start, Dim en
   return index_select(x, axis, arange(count) * step + first);
 }
 
-Tensor slice_node(Step& s) {
+Tensor slice_node(Conversion& s) {
   Tensor x = s.in();
   const Integers starts = integers_of(s, 10, 1, "starts");
   const Dims ends = list_of(s, 10, 2, "ends");
@@ -176,7 +177,7 @@ Tensor slice_node(Step& s) {
   return x;
 }
 
-Tensor split_node(Step& s) {
+Tensor split_node(Conversion& s) {
   const Tensor x = s.in();
   const std::int64_t axis = s.axis(0);
   const std::int64_t length = x.size(axis);
@@ -194,7 +195,7 @@ Tensor split_node(Step& s) {
   return parts[0];
 }
 
-Tensor split_to_sequence(Step& s) {
+Tensor split_to_sequence(Conversion& s) {
   const std::int64_t axis = s.axis(0);
   const bool keeps_axis = s.flag("keepdims", true) || s.has(1);
   const Integers sizes = s.has(1) ? s.integers(1) : Integers{1};
@@ -207,7 +208,7 @@ Tensor split_to_sequence(Step& s) {
   return {};
 }
 
-Tensor sequence_at(Step& s) {
+Tensor sequence_at(Conversion& s) {
   const Integers position = s.integers(1);
   require(s.inputs[0].sequence != nullptr, "needs a sequence");
   const std::vector<Tensor>& sequence = *s.inputs[0].sequence;
@@ -218,7 +219,7 @@ Tensor sequence_at(Step& s) {
 }
 
 /// The second input, whose negative positions count from the end of an axis of the first.
-Tensor positions(const Step& s, std::int64_t axis) {
+Tensor positions(const Conversion& s, std::int64_t axis) {
   const Tensor index = s.in(1);
   require(index.dtype() == DType::int64, "the indices must be integers");
   return where(lt(index, 0), index + s.in().size(axis), index);
@@ -233,7 +234,7 @@ Tensor frequencies(const Tensor& index, std::int64_t length, DType dtype) {
 }
 
 /// PyTorch's embedding, whose options change only the gradient.
-Tensor look_up(const Step& s, const Tensor& index) {
+Tensor look_up(const Conversion& s, const Tensor& index) {
   const Tensor table = s.in();
   const Training& options = s.node.training;
   Tensor rows = embedding(index, table);
@@ -247,7 +248,7 @@ Tensor look_up(const Step& s, const Tensor& index) {
   return where(unsqueeze(eq(index, *options.padding_index), -1), detach(rows), rows);
 }
 
-Tensor gather_node(Step& s) {
+Tensor gather_node(Conversion& s) {
   const Tensor x = s.in();
   const std::int64_t axis = s.axis(0);
   const bool is_table = axis == 0 && x.rank() == 2;
@@ -262,7 +263,7 @@ Tensor gather_node(Step& s) {
   return shaped(index_select(x, axis, shaped(index, {index.numel()})), shape);
 }
 
-Tensor gather_elements(Step& s) {
+Tensor gather_elements(Conversion& s) {
   Tensor x = s.in();
   const std::int64_t axis = s.axis(0);
   const Tensor index = positions(s, axis);
@@ -292,7 +293,7 @@ Tensor cropped(const Tensor& x, std::int64_t axis, std::int64_t& before, std::in
   return slice(x, axis, start, stop);
 }
 
-Tensor pad_node(Step& s) {
+Tensor pad_node(Conversion& s) {
   using enum PadOptions::Mode;
   const std::map<std::string, PadOptions::Mode> modes{
       {"constant", constant}, {"reflect", reflect}, {"edge", replicate}, {"wrap", circular}};
@@ -320,7 +321,7 @@ Tensor pad_node(Step& s) {
 
 /// The newer exporter masks an attention with the lowest finite number, which unlike PyTorch's
 /// minus infinity lets a fully masked query attend to every key.
-Tensor where_node(Step& s) {
+Tensor where_node(Conversion& s) {
   const Value& other = s.value(2);
   const bool masks = s.follows(Training::Rule::attention_mask) &&
                      other.kind == Value::Kind::constant && other.tensor.numel() == one &&
@@ -331,7 +332,7 @@ Tensor where_node(Step& s) {
   return where(s.in(0), s.in(1), full(other.tensor.shape(), lowest, other.tensor.dtype()));
 }
 
-Tensor trilu(Step& s) {
+Tensor trilu(Conversion& s) {
   const Tensor x = s.in();
   const Tensor diagonal = arange(x.size(-1)) - unsqueeze(arange(x.size(-2)), 1);
   const Operand k = s.has(1) ? Operand(reshape(s.in(1), {})) : Operand(0);
@@ -349,7 +350,7 @@ Converters layout_ops() {
       {"Flatten", {flatten_node, 0, 0b1}},
       {"Gather", {gather_node, 0, 0b1}},
       {"GatherElements", {gather_elements, 0, 0b1}},
-      {"Identity", {[](Step& s) { return s.in(); }, 0, 0b1}},
+      {"Identity", {[](Conversion& s) { return s.in(); }, 0, 0b1}},
       {"Pad", {pad_node, 0b1110}},
       {"Range", {range, 0b111}},
       {"Reshape", {reshape_node, 0b10, 0b1}},

@@ -16,7 +16,7 @@ bool is_short(const Tensor& x) {
   return x.dtype() == DType::int64 && x.numel() <= longest;
 }
 
-Value measure(Step& s) {
+Value measure(Conversion& s) {
   const Shape shape = s.value(0).tensor.shape();
   if (s.node.op == "Size") return Value::of({shape.numel()}, {});
   const std::int64_t rank = rank_of(shape);
@@ -29,7 +29,7 @@ Value measure(Step& s) {
 }
 
 /// Runs the op on the positions of the lengths in a table, and looks up where they went.
-std::vector<Value> rearrange(Step& s, const Converter& converter) {
+std::vector<Value> rearrange(Conversion& s, const Converter& converter) {
   for (std::size_t i = 0; i < s.inputs.size(); ++i) {
     const bool fits = Converter::holds(converter.moves, i) ? is_short(s.value(i).tensor)
                                                            : s.inputs[i].kind != Kind::lengths;
@@ -69,7 +69,7 @@ std::optional<Dim> combine(const std::string& op, Dim a, Dim b) {
   return {};
 }
 
-std::vector<Value> combine(const Step& s) {
+std::vector<Value> combine(const Conversion& s) {
   const Tensor& a = s.value(0).tensor;
   const Tensor& b = s.value(1).tensor;
   const auto shape = detail::common_shape(a.shape(), b.shape());
@@ -89,7 +89,7 @@ std::vector<Value> combine(const Step& s) {
 
 }  // namespace
 
-std::vector<Value> resolve_lengths(Step& s, const Converter& converter) {
+std::vector<Value> resolve_lengths(Conversion& s, const Converter& converter) {
   const Eagerly eagerly;
   if (measures(s.node)) return {measure(s)};
   if (converter.moves != 0) return rearrange(s, converter);

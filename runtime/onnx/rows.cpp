@@ -25,7 +25,7 @@ bool has_rows(const Value& value) {
 }
 
 /// What a value repeats, if that is known, and otherwise the value.
-Tensor least_form(const Step& s, std::size_t input) {
+Tensor least_form(const Conversion& s, std::size_t input) {
   const Value& value = s.inputs[input];
   if (value.unexpanded.defined()) return value.unexpanded;
   if (value.kind != Value::Kind::constant) return s.in(input);
@@ -33,7 +33,7 @@ Tensor least_form(const Step& s, std::size_t input) {
   return is_uniform(value.tensor) ? amax(value.tensor) : value.tensor;
 }
 
-void spread(Step& s, std::size_t input, std::int64_t axis) {
+void spread(Conversion& s, std::size_t input, std::int64_t axis) {
   if (!s.has(input) || s.inputs[input].kind == Value::Kind::lengths) return;
   const Shape shape = s.in(input).shape();
   if (!shape.is_fixed() || axis >= rank_of(shape) || shape[axis] != *s.graph.exported_batch) return;
@@ -41,7 +41,7 @@ void spread(Step& s, std::size_t input, std::int64_t axis) {
 }
 
 /// Whether an op that keeps its number of rows computes one of them from another.
-bool works_along_rows(Step& s) {
+bool works_along_rows(Conversion& s) {
   const std::string& op = s.node.op;
   const bool normalizes = op == "Softmax" || op == "LogSoftmax";
   if (!normalizes && op != "Gather" && op != "GatherElements" && op != "Trilu") return false;
@@ -54,7 +54,7 @@ bool works_along_rows(Step& s) {
 
 }  // namespace
 
-void spread_over_rows(Step& s) {
+void spread_over_rows(Conversion& s) {
   const std::string& op = s.node.op;
   const auto first = std::ranges::find_if(s.inputs, has_rows);
   if (first == s.inputs.end() || !first->tensor.defined()) return;
@@ -66,7 +66,7 @@ void spread_over_rows(Step& s) {
   }
 }
 
-Shape reshaped_with_rows(const Step& s, Shape target) {
+Shape reshaped_with_rows(const Conversion& s, Shape target) {
   const Shape from = s.in().shape();
   if (from.numel().degree() != 1 || !target.is_fixed()) return target;
   const std::int64_t rows = *s.graph.exported_batch;
@@ -94,7 +94,7 @@ Shape reshaped_with_rows(const Step& s, Shape target) {
   return with_length(target, *chosen, batch * (target[*chosen].factor() / rows));
 }
 
-Shape expanded_with_rows(const Step& s, Shape target) {
+Shape expanded_with_rows(const Conversion& s, Shape target) {
   const Shape from = s.in().shape();
   for (std::size_t back = 1; back <= std::min(from.rank(), target.rank()); ++back) {
     const Dim length = from[from.rank() - back];
@@ -104,7 +104,7 @@ Shape expanded_with_rows(const Step& s, Shape target) {
   return target;
 }
 
-void follow_rows(Step& s, std::vector<Value>& outputs) {
+void follow_rows(Conversion& s, std::vector<Value>& outputs) {
   if (s.node.op == "Expand" && s.value(0).kind != Value::Kind::lengths) {
     outputs[0].unexpanded = s.in();
   }

@@ -10,15 +10,15 @@ namespace weft::onnx {
 
 /// Before a node runs: stretches to the batch size what it joins to each row, such as a class
 /// token or a recurrent layer's first state.
-void spread_over_rows(Step& step);
+void spread_over_rows(Conversion& step);
 
 /// A Reshape's target, with the batch size in the axis that the rows go to.
-Shape reshaped_with_rows(const Step& step, Shape target);
+Shape reshaped_with_rows(const Conversion& step, Shape target);
 
 /// The same for an Expand's.
-Shape expanded_with_rows(const Step& step, Shape target);
+Shape expanded_with_rows(const Conversion& step, Shape target);
 
 /// After a node has run: checks that it has kept the rows apart, and sets Value::row_length.
-void follow_rows(Step& step, std::vector<Value>& outputs);
+void follow_rows(Conversion& step, std::vector<Value>& outputs);
 
 }  // namespace weft::onnx

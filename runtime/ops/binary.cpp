@@ -9,7 +9,7 @@ using namespace detail;
 
 namespace {
 
-using Kernel = kernels::Binary::Kind;
+using BinaryKind = kernels::Binary::Kind;
 
 Shape broadcast(const Shape& a, const Shape& b) {
   if (const std::optional<Shape> common = common_shape(a, b)) return *common;
@@ -25,18 +25,18 @@ std::vector<Spec> of_anything(const Signature& s) {
   return {joined(s.in(0), s.in(1))};
 }
 
-std::vector<Spec> of_numbers(const Signature& s) {
+std::vector<Spec> of_two_numbers(const Signature& s) {
   require(s.in(0).dtype != DType::boolean, "is not defined for bool");
   return of_anything(s);
 }
 
-std::vector<Spec> of_reals(const Signature& s) {
+std::vector<Spec> of_two_reals(const Signature& s) {
   require_floating(s.in(0));
   return of_anything(s);
 }
 
-template <Kernel kind>
-void launch(const Run& r) {
+template <BinaryKind kind>
+void launch_binary(const Run& r) {
   const Shape& shape = r.out().shape;
   r.backend.launch(kernels::Binary{kind, r.in(0).spec.dtype, grid_of(shape),
                                    read_as(r.in(0), shape), read_as(r.in(1), shape),
@@ -83,7 +83,7 @@ Tensor share(const Tensor& gradient, const Tensor& beaten, const Tensor& own, co
   return where(beaten, 0, where(tied, gradient / 2, gradient));
 }
 
-template <Kernel kind>
+template <BinaryKind kind>
 Definition comparison(std::string_view name) {
   return {
       .name = name,
@@ -91,7 +91,7 @@ Definition comparison(std::string_view name) {
       .infer = [](const Signature& s) -> std::vector<Spec> {
         return {{DType::boolean, joined(s.in(0), s.in(1)).shape}};
       },
-      .run = launch<kind>,
+      .run = launch_binary<kind>,
   };
 }
 
@@ -109,7 +109,7 @@ Definition detail::define_add() {
       .name = "add",
       .min_inputs = 2,
       .infer = of_anything,
-      .run = launch<Kernel::add>,
+      .run = launch_binary<BinaryKind::add>,
       .derive = [](const Derivation& d, std::size_t) { return d.grad(); },
   };
 }
@@ -122,8 +122,8 @@ Definition detail::define_sub() {
   return {
       .name = "sub",
       .min_inputs = 2,
-      .infer = of_numbers,
-      .run = launch<Kernel::sub>,
+      .infer = of_two_numbers,
+      .run = launch_binary<BinaryKind::sub>,
       .derive =
           [](const Derivation& d, std::size_t input) {
             return input == 0 ? d.grad() : -sum_to(d.grad(), d.in(1).shape());
@@ -140,7 +140,7 @@ Definition detail::define_mul() {
       .name = "mul",
       .min_inputs = 2,
       .infer = of_anything,
-      .run = launch<Kernel::mul>,
+      .run = launch_binary<BinaryKind::mul>,
       .derive = [](const Derivation& d, std::size_t input) { return d.grad() * d.in(1 - input); },
       .keeps = Keeps::inputs,
   };
@@ -154,8 +154,8 @@ Definition detail::define_div() {
   return {
       .name = "div",
       .min_inputs = 2,
-      .infer = of_reals,
-      .run = launch<Kernel::div>,
+      .infer = of_two_reals,
+      .run = launch_binary<BinaryKind::div>,
       .derive =
           [](const Derivation& d, std::size_t input) {
             const Tensor& b = d.in(1);
@@ -173,8 +173,8 @@ Definition detail::define_pow() {
   return {
       .name = "pow",
       .min_inputs = 2,
-      .infer = of_reals,
-      .run = launch<Kernel::pow>,
+      .infer = of_two_reals,
+      .run = launch_binary<BinaryKind::pow>,
       .derive =
           [](const Derivation& d, std::size_t input) {
             const Tensor& a = d.in(0);
@@ -212,7 +212,7 @@ Definition detail::define_maximum() {
       .name = "maximum",
       .min_inputs = 2,
       .infer = of_anything,
-      .run = launch<Kernel::maximum>,
+      .run = launch_binary<BinaryKind::maximum>,
       .derive =
           [](const Derivation& d, std::size_t input) {
             const Tensor& own = d.in(input);
@@ -232,7 +232,7 @@ Definition detail::define_minimum() {
       .name = "minimum",
       .min_inputs = 2,
       .infer = of_anything,
-      .run = launch<Kernel::minimum>,
+      .run = launch_binary<BinaryKind::minimum>,
       .derive =
           [](const Derivation& d, std::size_t input) {
             const Tensor& own = d.in(input);
@@ -252,8 +252,8 @@ Definition detail::define_gate() {
   return {
       .name = "gate",
       .min_inputs = 2,
-      .infer = of_reals,
-      .run = launch<Kernel::gate>,
+      .infer = of_two_reals,
+      .run = launch_binary<BinaryKind::gate>,
       .derive = [](const Derivation& d, std::size_t) { return gate(d.grad(), d.in(1)); },
       .keeps = Keeps::inputs,
       .constant_inputs = 0b10,
@@ -265,7 +265,7 @@ Tensor detail::gate(const Tensor& a, const Tensor& b) {
 }
 
 Definition detail::define_equal() {
-  return comparison<Kernel::equal>("equal");
+  return comparison<BinaryKind::equal>("equal");
 }
 
 Tensor eq(const Operand& a, const Operand& b) {
@@ -273,7 +273,7 @@ Tensor eq(const Operand& a, const Operand& b) {
 }
 
 Definition detail::define_not_equal() {
-  return comparison<Kernel::not_equal>("not_equal");
+  return comparison<BinaryKind::not_equal>("not_equal");
 }
 
 Tensor ne(const Operand& a, const Operand& b) {
@@ -281,7 +281,7 @@ Tensor ne(const Operand& a, const Operand& b) {
 }
 
 Definition detail::define_less() {
-  return comparison<Kernel::less>("less");
+  return comparison<BinaryKind::less>("less");
 }
 
 Tensor lt(const Operand& a, const Operand& b) {
@@ -293,7 +293,7 @@ Tensor gt(const Operand& a, const Operand& b) {
 }
 
 Definition detail::define_less_equal() {
-  return comparison<Kernel::less_equal>("less_equal");
+  return comparison<BinaryKind::less_equal>("less_equal");
 }
 
 Tensor le(const Operand& a, const Operand& b) {

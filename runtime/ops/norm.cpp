@@ -121,7 +121,7 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
                               options.eps};
   const std::vector<Tensor> outputs = dispatch({Op::batch_norm, std::move(inputs), attributes});
   if (options.training) {
-    Update update;
+    AtomicUpdate update;
     update.assign(running_mean, outputs[1]);
     update.assign(running_var, outputs[2]);
     update.require(outputs[0]);

@@ -11,7 +11,7 @@ using namespace detail;
 
 namespace {
 
-using Kernel = kernels::Reduce::Kind;
+using ReduceKind = kernels::Reduce::Kind;
 
 /// The axes from `first` up to `stop`.
 struct Span {
@@ -61,8 +61,8 @@ Shape reduced_by_choice(const Signature& s) {
   return out;
 }
 
-template <Kernel kind>
-void launch(const Run& r) {
+template <ReduceKind kind>
+void launch_reduce(const Run& r) {
   const Spec& in = r.in(0).spec;
   r.backend.launch(kernels::Reduce{kind, in.dtype, axis_of(in.shape, r.integer(0), r.integer(1)),
                                    r.in(0).data(), r.allocate()});
@@ -145,7 +145,7 @@ Definition detail::define_sum() {
       .infer = [](const Signature& s) -> std::vector<Spec> {
         return {{s.in(0).dtype, reduced(s)}};
       },
-      .run = launch<Kernel::sum>,
+      .run = launch_reduce<ReduceKind::sum>,
       .derive =
           [](const Derivation& d, std::size_t) {
             const Shape shape = d.in(0).shape();
@@ -221,7 +221,7 @@ Definition detail::define_max() {
       .infer = [](const Signature& s) -> std::vector<Spec> {
         return {{s.in(0).dtype, reduced_by_choice(s)}};
       },
-      .run = launch<Kernel::max>,
+      .run = launch_reduce<ReduceKind::max>,
       .derive =
           [](const Derivation& d, std::size_t) {
             const Shape kept = collapsed(d.in(0).shape(), axes_in(d));
@@ -264,7 +264,7 @@ Definition detail::define_argmax() {
       .infer = [](const Signature& s) -> std::vector<Spec> {
         return {{DType::int64, reduced_by_choice(s)}};
       },
-      .run = launch<Kernel::argmax>,
+      .run = launch_reduce<ReduceKind::argmax>,
   };
 }
 

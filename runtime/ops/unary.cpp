@@ -11,7 +11,7 @@ using namespace detail;
 
 namespace {
 
-using Kernel = kernels::Unary::Kind;
+using UnaryKind = kernels::Unary::Kind;
 
 std::vector<Spec> of_numbers(const Signature& s) {
   require(s.in(0).dtype != DType::boolean, "is not defined for bool");
@@ -23,8 +23,8 @@ std::vector<Spec> of_reals(const Signature& s) {
   return {s.in(0)};
 }
 
-template <Kernel kind>
-void launch(const Run& r) {
+template <UnaryKind kind>
+void launch_unary(const Run& r) {
   r.backend.launch(
       kernels::Unary{kind, r.out().dtype, r.out().count(), r.in(0).data(), r.reuse_or_allocate()});
 }
@@ -75,7 +75,7 @@ Definition detail::define_neg() {
   return {
       .name = "neg",
       .infer = of_numbers,
-      .run = launch<Kernel::neg>,
+      .run = launch_unary<UnaryKind::neg>,
       .derive = [](const Derivation& d, std::size_t) { return -d.grad(); },
   };
 }
@@ -90,7 +90,7 @@ Definition detail::define_abs() {
   return {
       .name = "abs",
       .infer = of_numbers,
-      .run = launch<Kernel::abs>,
+      .run = launch_unary<UnaryKind::abs>,
       .derive = [](const Derivation& d, std::size_t) { return d.grad() * sign(d.in(0)); },
       .keeps = Keeps::inputs,
   };
@@ -105,7 +105,7 @@ Definition detail::define_sign() {
   return {
       .name = "sign",
       .infer = of_numbers,
-      .run = launch<Kernel::sign>,
+      .run = launch_unary<UnaryKind::sign>,
   };
 }
 
@@ -114,7 +114,7 @@ Tensor sign(const Tensor& x, Caller at) {
 }
 
 Definition detail::define_floor() {
-  return {.name = "floor", .infer = of_reals, .run = launch<Kernel::floor>};
+  return {.name = "floor", .infer = of_reals, .run = launch_unary<UnaryKind::floor>};
 }
 
 Tensor floor(const Tensor& x, Caller at) {
@@ -122,7 +122,7 @@ Tensor floor(const Tensor& x, Caller at) {
 }
 
 Definition detail::define_ceil() {
-  return {.name = "ceil", .infer = of_reals, .run = launch<Kernel::ceil>};
+  return {.name = "ceil", .infer = of_reals, .run = launch_unary<UnaryKind::ceil>};
 }
 
 Tensor ceil(const Tensor& x, Caller at) {
@@ -130,7 +130,7 @@ Tensor ceil(const Tensor& x, Caller at) {
 }
 
 Definition detail::define_round() {
-  return {.name = "round", .infer = of_reals, .run = launch<Kernel::round>};
+  return {.name = "round", .infer = of_reals, .run = launch_unary<UnaryKind::round>};
 }
 
 Tensor round(const Tensor& x, Caller at) {
@@ -138,7 +138,7 @@ Tensor round(const Tensor& x, Caller at) {
 }
 
 Definition detail::define_trunc() {
-  return {.name = "trunc", .infer = of_reals, .run = launch<Kernel::trunc>};
+  return {.name = "trunc", .infer = of_reals, .run = launch_unary<UnaryKind::trunc>};
 }
 
 Tensor trunc(const Tensor& x, Caller at) {
@@ -149,7 +149,7 @@ Definition detail::define_relu() {
   return {
       .name = "relu",
       .infer = of_numbers,
-      .run = launch<Kernel::relu>,
+      .run = launch_unary<UnaryKind::relu>,
       .derive = [](const Derivation& d, std::size_t) { return gate(d.grad(), d.out()); },
       .keeps = Keeps::outputs,
   };
@@ -163,7 +163,7 @@ Definition detail::define_exp() {
   return {
       .name = "exp",
       .infer = of_reals,
-      .run = launch<Kernel::exp>,
+      .run = launch_unary<UnaryKind::exp>,
       .derive = [](const Derivation& d, std::size_t) { return d.grad() * d.out(); },
       .keeps = Keeps::outputs,
   };
@@ -177,7 +177,7 @@ Definition detail::define_log() {
   return {
       .name = "log",
       .infer = of_reals,
-      .run = launch<Kernel::log>,
+      .run = launch_unary<UnaryKind::log>,
       .derive = [](const Derivation& d, std::size_t) { return d.grad() / d.in(0); },
       .keeps = Keeps::inputs,
   };
@@ -191,7 +191,7 @@ Definition detail::define_sqrt() {
   return {
       .name = "sqrt",
       .infer = of_reals,
-      .run = launch<Kernel::sqrt>,
+      .run = launch_unary<UnaryKind::sqrt>,
       .derive = [](const Derivation& d, std::size_t) { return d.grad() / (2 * d.out()); },
       .keeps = Keeps::outputs,
   };
@@ -205,7 +205,7 @@ Definition detail::define_tanh() {
   return {
       .name = "tanh",
       .infer = of_reals,
-      .run = launch<Kernel::tanh>,
+      .run = launch_unary<UnaryKind::tanh>,
       .derive = [](const Derivation& d, std::size_t) { return d.grad() * (1 - d.out() * d.out()); },
       .keeps = Keeps::outputs,
   };
@@ -219,7 +219,7 @@ Definition detail::define_sigmoid() {
   return {
       .name = "sigmoid",
       .infer = of_reals,
-      .run = launch<Kernel::sigmoid>,
+      .run = launch_unary<UnaryKind::sigmoid>,
       .derive = [](const Derivation& d, std::size_t) { return d.grad() * (1 - d.out()) * d.out(); },
       .keeps = Keeps::outputs,
   };
@@ -233,7 +233,7 @@ Definition detail::define_sin() {
   return {
       .name = "sin",
       .infer = of_reals,
-      .run = launch<Kernel::sin>,
+      .run = launch_unary<UnaryKind::sin>,
       .derive = [](const Derivation& d, std::size_t) { return d.grad() * cos(d.in(0)); },
       .keeps = Keeps::inputs,
   };
@@ -247,7 +247,7 @@ Definition detail::define_cos() {
   return {
       .name = "cos",
       .infer = of_reals,
-      .run = launch<Kernel::cos>,
+      .run = launch_unary<UnaryKind::cos>,
       .derive = [](const Derivation& d, std::size_t) { return d.grad() * -sin(d.in(0)); },
       .keeps = Keeps::inputs,
   };
@@ -261,7 +261,7 @@ Definition detail::define_erf() {
   return {
       .name = "erf",
       .infer = of_reals,
-      .run = launch<Kernel::erf>,
+      .run = launch_unary<UnaryKind::erf>,
       .derive =
           [](const Derivation& d, std::size_t) {
             return d.grad() * (exp(-(d.in(0) * d.in(0))) * (2 * std::numbers::inv_sqrtpi));
@@ -278,7 +278,7 @@ Definition detail::define_log1p() {
   return {
       .name = "log1p",
       .infer = of_reals,
-      .run = launch<Kernel::log1p>,
+      .run = launch_unary<UnaryKind::log1p>,
       .derive = [](const Derivation& d, std::size_t) { return d.grad() / (d.in(0) + 1); },
       .keeps = Keeps::inputs,
   };

@@ -72,9 +72,9 @@ void follow_parameters(const std::vector<Slot*>& slots, Caller at) {
 }
 
 /// One step: first the new values of all the parameters and their state, and then one commit.
-class Step {
+class PendingStep {
  public:
-  Step(const Options& options, std::shared_ptr<detail::SkippedPlaces> skipped, Caller at)
+  PendingStep(const Options& options, std::shared_ptr<detail::SkippedPlaces> skipped, Caller at)
       : options_(options), skipped_(std::move(skipped)), update_(at) {}
 
   void add(Slot& slot, const Tensor& gradient) {
@@ -127,7 +127,7 @@ class Step {
 
   const Options& options_;
   std::shared_ptr<detail::SkippedPlaces> skipped_;
-  detail::Update update_;
+  detail::AtomicUpdate update_;
   std::vector<Tensor> rates_;
   std::map<std::tuple<const detail::Cell*, const detail::Host*, Device>, Count> counts_;
 };
@@ -145,7 +145,7 @@ std::optional<Tensor> clip_in_place(const std::vector<Tensor>& parameters, const
   }
   std::vector<Tensor> clipped = gradients;
   std::optional<Tensor> norm = detail::clip(clipping, clipped);
-  detail::Update update(at);
+  detail::AtomicUpdate update(at);
   for (std::size_t i = 0; i < gradients.size(); ++i) update.assign(gradients[i], clipped[i]);
   update.commit();
   return norm;
@@ -156,7 +156,7 @@ std::optional<Tensor> clip_in_place(const std::vector<Tensor>& parameters, const
 struct Optimizer::State {
   Options options;
   std::vector<Slot> slots;
-  std::optional<detail::Steps> steps;
+  std::optional<detail::OptimizerChecks> steps;
 };
 
 Optimizer::Optimizer(std::vector<Tensor> parameters, const Options& options)
@@ -196,7 +196,7 @@ void Optimizer::step(Caller at) {
     const detail::Untracked untracked;
     drop_failed_state(slots, at);
     follow_parameters(slots, at);
-    Step step(state_->options, skipped, at);
+    PendingStep step(state_->options, skipped, at);
     for (std::size_t i = 0; i < slots.size(); ++i) step.add(*slots[i], gradients[i]);
     step.commit();
   } catch (const Error& error) {

@@ -108,32 +108,32 @@ void check_ops(const schema::Plan& plan) {
 
 /// A member of a union, and its type.
 template <class Union>
-using Member = std::pair<Union, Offset<void>>;
+using UnionValue = std::pair<Union, Offset<void>>;
 
-Member<schema::Optimizer> encode_member(Builder& builder, const optim::SGDOptions& o) {
+UnionValue<schema::Optimizer> encode_member(Builder& builder, const optim::SGDOptions& o) {
   return {schema::Optimizer::Sgd,
           schema::CreateSgd(builder, o.lr, o.momentum, o.weight_decay, o.nesterov).Union()};
 }
 
-Member<schema::Optimizer> encode_member(Builder& builder, const optim::AdamOptions& o) {
+UnionValue<schema::Optimizer> encode_member(Builder& builder, const optim::AdamOptions& o) {
   return {schema::Optimizer::Adam,
           schema::CreateAdam(builder, o.lr, o.beta1, o.beta2, o.eps, o.weight_decay).Union()};
 }
 
-Member<schema::Optimizer> encode_member(Builder& builder, const optim::AdamWOptions& o) {
+UnionValue<schema::Optimizer> encode_member(Builder& builder, const optim::AdamWOptions& o) {
   return {schema::Optimizer::AdamW,
           schema::CreateAdamW(builder, o.lr, o.beta1, o.beta2, o.eps, o.weight_decay).Union()};
 }
 
-Member<schema::Decay> encode_member(Builder& /*builder*/, std::monostate /*none*/) {
+UnionValue<schema::Decay> encode_member(Builder& /*builder*/, std::monostate /*none*/) {
   return {schema::Decay::NONE, 0};
 }
 
-Member<schema::Decay> encode_member(Builder& builder, const optim::StepDecay& d) {
+UnionValue<schema::Decay> encode_member(Builder& builder, const optim::StepDecay& d) {
   return {schema::Decay::StepDecay, schema::CreateStepDecay(builder, d.every, d.gamma).Union()};
 }
 
-Member<schema::Decay> encode_member(Builder& builder, const optim::CosineDecay& d) {
+UnionValue<schema::Decay> encode_member(Builder& builder, const optim::CosineDecay& d) {
   return {schema::Decay::CosineDecay,
           schema::CreateCosineDecay(builder, d.length, d.min_lr).Union()};
 }
@@ -297,10 +297,10 @@ Offset<schema::Plan> encode(Builder& builder, const Plan& plan, std::vector<Arra
   const auto inputs = builder.CreateVectorOfStrings(data.input_names);
   const std::vector<bool> frozen = data.frozen();
   const auto weights = encode_list(builder, data.weights, [&](const PlanData::Weight& weight) {
-    const bool travels = values == Values::all ||
-                         (values == Values::frozen && frozen[&weight - data.weights.data()]);
+    const bool weight_kinds = values == Values::all ||
+                              (values == Values::frozen && frozen[&weight - data.weights.data()]);
     flatbuffers::Optional<std::uint32_t> value;
-    if (travels && weight.value.memory) value = beside(weight.value);
+    if (weight_kinds && weight.value.memory) value = beside(weight.value);
     return schema::CreateWeight(builder, builder.CreateString(weight.name),
                                 static_cast<schema::Role>(weight.role), value);
   });

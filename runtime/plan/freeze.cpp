@@ -15,7 +15,7 @@ namespace weft {
 namespace {
 
 using namespace detail;
-using Names = std::set<std::string>;
+using NameSet = std::set<std::string>;
 
 bool names(const std::string& pattern, const std::string& name) {
   return fnmatch(pattern.c_str(), name.c_str(), FNM_NOESCAPE) == 0 ||
@@ -25,7 +25,7 @@ bool names(const std::string& pattern, const std::string& name) {
 /// "conv1, fc, layer1": the first parts of the weights' names.
 std::string outline(const PlanData& plan) {
   constexpr std::size_t most_named = 20;
-  Names parts;
+  NameSet parts;
   for (const auto& weight : plan.weights)
     parts.insert(weight.name.substr(0, weight.name.find('.')));
   std::string text;
@@ -43,7 +43,7 @@ Id input_of(const PlanData& plan, std::size_t weight) {
 
 /// Puts each batch norm that has a frozen weight or statistic into evaluation mode, and freezes
 /// its buffers.
-void freeze_norms(PlanData& plan, Names& frozen) {
+void freeze_norms(PlanData& plan, NameSet& frozen) {
   constexpr std::size_t weight = 1;
   constexpr std::size_t mean = 3;
   constexpr std::size_t variance = 4;
@@ -76,8 +76,8 @@ void freeze_norms(PlanData& plan, Names& frozen) {
 
 }  // namespace
 
-Names detail::matches(const PlanData& plan, const std::vector<std::string>& patterns) {
-  Names found;
+NameSet detail::matches(const PlanData& plan, const std::vector<std::string>& patterns) {
+  NameSet found;
   for (const std::string& pattern : patterns) {
     bool any = false;
     for (const auto& weight : plan.weights) {
@@ -125,7 +125,7 @@ Plan Plan::with_weights(const Weights& weights, const std::vector<std::string>& 
 
 Plan Plan::freeze(const std::vector<std::string>& patterns) const {
   PlanData plan = data();
-  Names frozen = matches(plan, patterns);
+  NameSet frozen = matches(plan, patterns);
   freeze_norms(plan, frozen);
   std::size_t output = plan.output_count();
   for (std::size_t i = 0; i < plan.weights.size(); ++i) {

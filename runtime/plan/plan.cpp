@@ -18,7 +18,7 @@ namespace weft {
 namespace detail {
 namespace {
 
-void require(bool holds, std::string_view what) {
+void require_consistent(bool holds, std::string_view what) {
   if (!holds) throw Error(fmt::format("the plan is inconsistent: {}", what));
 }
 
@@ -73,7 +73,7 @@ void note_frozen_weights(const PlanData& plan, const Place& place, Caller at) {
   for (const auto& weight : plan.weights) {
     if (weight.role != Leaf::Role::buffer) names.push_back(weight.name);
   }
-  Usage::current()->note_plan(
+  UsageLog::current()->note_plan(
       std::make_shared<const Origin>(Origin{Op::call, place.node(), source_at(at)}), names);
 }
 
@@ -81,31 +81,36 @@ void note_frozen_weights(const PlanData& plan, const Place& place, Caller at) {
 
 void PlanData::check() const {
   const std::vector<Spec> inputs = specs_of(evaluation, evaluation.inputs);
-  require(inputs == specs_of(training, training.inputs), "its two modes take different inputs");
-  require(inputs.size() >= input_names.size(), "it names inputs that it does not take");
+  require_consistent(inputs == specs_of(training, training.inputs),
+                     "its two modes take different inputs");
+  require_consistent(inputs.size() >= input_names.size(), "it names inputs that it does not take");
   std::vector<Spec> expected(inputs.begin(), inputs.begin() + std::ssize(input_names));
   for (const Spec& spec : expected) {
-    require(std::ranges::all_of(spec.shape, [](Dim d) { return d.is_fixed() || d == batch; }),
-            "an input's length is neither fixed nor the batch size");
+    require_consistent(
+        std::ranges::all_of(spec.shape, [](Dim d) { return d.is_fixed() || d == batch; }),
+        "an input's length is neither fixed nor the batch size");
   }
   std::vector<Spec> outputs = specs_of(evaluation, evaluation.outputs);
-  require(!outputs.empty(), "it has no output");
+  require_consistent(!outputs.empty(), "it has no output");
   for (const Weight& weight : weights) {
     const Spec& spec = expected.emplace_back(weight.value.spec);
-    require(spec.shape.is_fixed(), "a weight's shape depends on the batch size");
-    require(weight.role == Leaf::Role::buffer || is_floating(spec.dtype),
-            "a parameter does not have a floating type");
+    require_consistent(spec.shape.is_fixed(), "a weight's shape depends on the batch size");
+    require_consistent(weight.role == Leaf::Role::buffer || is_floating(spec.dtype),
+                       "a parameter does not have a floating type");
     if (weight.role == Leaf::Role::buffer) outputs.push_back(spec);
   }
   for (const Array& constant : constants) expected.push_back(constant.spec);
   expected.push_back(key_spec);
-  require(inputs == expected, "its programs do not take its weights and constants");
-  require(outputs == specs_of(training, training.outputs), "its two modes give different outputs");
-  require(std::ranges::adjacent_find(weights, std::greater_equal(), &Weight::name) == weights.end(),
-          "its weights' names are not in order");
+  require_consistent(inputs == expected, "its programs do not take its weights and constants");
+  require_consistent(outputs == specs_of(training, training.outputs),
+                     "its two modes give different outputs");
+  require_consistent(
+      std::ranges::adjacent_find(weights, std::greater_equal(), &Weight::name) == weights.end(),
+      "its weights' names are not in order");
   for (const Program* program : {&training, &evaluation}) {
-    require(std::ranges::none_of(program->instructions, crosses_places, &Instruction::op),
-            "it reaches for another place");
+    require_consistent(
+        std::ranges::none_of(program->instructions, crosses_places, &Instruction::op),
+        "it reaches for another place");
     check_unrolling(*program);
     check_grads(*program);
   }
@@ -135,7 +140,7 @@ std::vector<Tensor> invoke(const PlanData& plan, const Program& program, std::ve
 // Runs the plans on symbols, and gives the graph that this leaves to backward's own accounting.
 BackwardReport analyze(const PlanData& model, const PlanData* loss) {
   const Override clean(context(), Context());
-  const Override log(Usage::current(), std::make_shared<Usage>());
+  const Override log(UsageLog::current(), std::make_shared<UsageLog>());
   Recorder recorder;
   const auto port = [&](const Spec& spec) {
     return recorder.input({spec.dtype, spec.shape.at(2)});
@@ -147,15 +152,15 @@ BackwardReport analyze(const PlanData& model, const PlanData* loss) {
   const auto model_call = std::make_shared<const Source>(Source{whole->file, whole->line});
 
   Weights weights;
-  Roster roster;
+  ModuleWeights module_weights;
   for (const auto& [name, role, value] : model.weights) {
     const Tensor symbol = recorder.input(value.spec);
     Tensor& tensor = weights[name];
     tensor = role == Leaf::Role::buffer ? buffer(name, symbol) : parameter(name, symbol);
     tensor.cell()->leaf->role = role;
-    roster.cells.emplace_back(tensor.cell());
+    module_weights.cells.emplace_back(tensor.cell());
   }
-  Usage::current()->note_module(roster, model_call);
+  UsageLog::current()->note_module(module_weights, model_call);
   const auto weight = [&](const PlanData::Weight& entry) { return weights.at(entry.name); };
 
   std::vector<Tensor> roots;
@@ -169,7 +174,7 @@ BackwardReport analyze(const PlanData& model, const PlanData* loss) {
     roots.resize(1);
   }
   const Walk reached = walk(roots);
-  return Accountant(reached, roots, {}).report();
+  return GradientReportBuilder(reached, roots, {}).report();
 }
 
 }  // namespace detail
@@ -209,7 +214,7 @@ Plan Plan::with_weights(const Weights& weights) const {
   PlanData copy = data();
   copy.info.reset();
   // A module's state_dict() has a tied tensor under each of its names, and a plan under one.
-  const Layout layout = layout_of(copy);
+  const WeightLayout layout = layout_of(copy);
   std::set<const Value*> taken;
   for (const std::string& name : layout.names) {
     if (weights.contains(name)) taken.insert(weights.at(name).cell()->value.get());

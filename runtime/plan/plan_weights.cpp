@@ -5,8 +5,8 @@
 
 namespace weft::detail {
 
-Layout layout_of(const PlanData& plan) {
-  Layout layout;
+WeightLayout layout_of(const PlanData& plan) {
+  WeightLayout layout;
   for (const auto& weight : plan.weights) {
     layout.names.push_back(weight.name);
     layout.specs.push_back(weight.value.spec);
@@ -14,8 +14,8 @@ Layout layout_of(const PlanData& plan) {
   return layout;
 }
 
-Layout trained_layout(const PlanData& plan) {
-  Layout layout;
+WeightLayout trained_layout(const PlanData& plan) {
+  WeightLayout layout;
   const std::vector<bool> frozen = plan.frozen();
   for (std::size_t i = 0; i < frozen.size(); ++i) {
     if (frozen[i]) continue;

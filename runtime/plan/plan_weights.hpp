@@ -10,10 +10,10 @@
 
 namespace weft::detail {
 
-Layout layout_of(const PlanData& plan);
+WeightLayout layout_of(const PlanData& plan);
 
 /// Without the frozen weights. The rest are sent to the sites each round.
-Layout trained_layout(const PlanData& plan);
+WeightLayout trained_layout(const PlanData& plan);
 
 /// The values of the weights in trained_layout(), and the plan with other values in their place.
 std::vector<Array> trained_values(const Plan& plan);

@@ -23,7 +23,7 @@ struct Captures {
 };
 
 /// The trace of one mode, before the plan's inputs are all known.
-struct Draft {
+struct ModeTrace {
   Program program;
   std::map<std::string, Id> weights;
   std::map<std::size_t, Id> constants;
@@ -53,7 +53,7 @@ struct Draft {
 class Tracer final : public Recorder {
  public:
   Tracer(Captures& captures, bool training) : captures_(captures), training_(training) {
-    draft_.key = program.add_value(key_spec);
+    traced_.key = program.add_value(key_spec);
   }
   Tracer(const Tracer&) = delete;
   Tracer& operator=(const Tracer&) = delete;
@@ -61,26 +61,26 @@ class Tracer final : public Recorder {
     for (auto& [buffer, value] : originals_) buffer.cell()->value = std::move(value);
   }
 
-  Draft run(const TensorFunction& function, const std::vector<Port>& ports, Caller at) {
+  ModeTrace run(const TensorFunction& function, const std::vector<Port>& ports, Caller at) {
     std::vector<Tensor> inputs;
     inputs.reserve(ports.size());
     for (const Port& port : ports) inputs.push_back(input({port.dtype, port.shape}));
     for (const Tensor& output : function(inputs)) program.outputs.push_back(id_of(output, at));
     for (const auto& [buffer, value] : originals_) {
-      draft_.updated_buffers[buffer.name()] = id_of(buffer, at);
+      traced_.updated_buffers[buffer.name()] = id_of(buffer, at);
     }
-    draft_.program = std::move(program);
-    return std::move(draft_);
+    traced_.program = std::move(program);
+    return std::move(traced_);
   }
 
   std::optional<bool> traces_training() const override { return training_; }
 
   std::pair<Tensor, std::int64_t> next_random(Caller /*at*/) override {
-    return {symbol(draft_.key), draws_++};
+    return {symbol(traced_.key), draws_++};
   }
 
-  void enter_module(const Roster& roster, Caller at) override {
-    for (const auto& weak : roster.cells) {
+  void enter_module(const ModuleWeights& module_weights, Caller at) override {
+    for (const auto& weak : module_weights.cells) {
       if (const auto cell = weak.lock()) add_weight(Tensor(cell), at);
     }
   }
@@ -116,7 +116,7 @@ class Tracer final : public Recorder {
     };
     if (tensor.cell()->leaf) {
       add_weight(tensor, at);
-      return value_for(draft_.weights, tensor.name());
+      return value_for(traced_.weights, tensor.name());
     }
     if (tensor.requires_grad()) {
       fail(
@@ -128,12 +128,12 @@ class Tracer final : public Recorder {
     const auto [entry, added] =
         captures_.constant_numbers.try_emplace(value.get(), captures_.constants.size());
     if (added) captures_.constants.push_back(value);
-    return value_for(draft_.constants, entry->second);
+    return value_for(traced_.constants, entry->second);
   }
 
   Captures& captures_;
   bool training_;
-  Draft draft_;
+  ModeTrace traced_;
   std::vector<std::pair<Tensor, ValueRef>> originals_;
   std::int64_t draws_ = 0;
 };
@@ -156,10 +156,10 @@ Plan trace(const TensorFunction& function, const std::vector<Port>& inputs, Call
 
   // The plan is the same inside NoGrad, and what it uses is not this thread's to answer for.
   const Override recording(context().recording, true);
-  const Override log(Usage::current(), std::make_shared<Usage>());
+  const Override log(UsageLog::current(), std::make_shared<UsageLog>());
   Captures captures;
-  Draft training = Tracer(captures, true).run(function, inputs, at);
-  Draft evaluation = Tracer(captures, false).run(function, inputs, at);
+  ModeTrace training = Tracer(captures, true).run(function, inputs, at);
+  ModeTrace evaluation = Tracer(captures, false).run(function, inputs, at);
   // Dead ends stay in the training program, so that a gradient report can name them.
   plan.training = renumber(std::move(training).finish(captures, true));
   plan.evaluation = compact(std::move(evaluation).finish(captures, false));
@@ -179,7 +179,7 @@ Plan trace(const TensorFunction& function, const std::vector<Port>& inputs, Call
 
 Plan trace(const std::function<Tensor(const Tensor&)>& function, const Port& input, Caller at) {
   const auto listed = [&](const std::vector<Tensor>& x) { return std::vector{function(x[0])}; };
-  return trace(listed, std::vector{input}, at);
+  return weft::trace(TensorFunction(listed), std::vector{input}, at);
 }
 
 Plan trace(const std::function<Tensor(const Tensor&, const Tensor&)>& function, const Port& first,
@@ -187,7 +187,7 @@ Plan trace(const std::function<Tensor(const Tensor&, const Tensor&)>& function, 
   const auto listed = [&](const std::vector<Tensor>& x) {
     return std::vector{function(x[0], x[1])};
   };
-  return trace(listed, std::vector{first, second}, at);
+  return weft::trace(TensorFunction(listed), std::vector{first, second}, at);
 }
 
 }  // namespace weft

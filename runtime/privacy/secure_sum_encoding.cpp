@@ -42,7 +42,7 @@ std::size_t word_count(std::span<const Array> start) {
   return FixedPoint::length(count);
 }
 
-Array to_words(const Summand& update, std::span<const Array> start, double range) {
+Array to_words(const SummedUpdate& update, std::span<const Array> start, double range) {
   const Untracked untracked;
   std::vector<double> values;
   values.reserve(word_count(start));
@@ -60,10 +60,11 @@ Array to_words(const Summand& update, std::span<const Array> start, double range
   return array_of_words(FixedPoint(range).encode(values, update.rows, update.samples));
 }
 
-Summand from_words(std::span<const std::uint64_t> sum, std::span<const Array> start, double range) {
+SummedUpdate from_words(std::span<const std::uint64_t> sum, std::span<const Array> start,
+                        double range) {
   const Untracked untracked;
   const FixedPoint::Mean mean = FixedPoint(range).decode(sum);
-  Summand result{.rows = mean.rows, .samples = mean.samples, .clipped = mean.clipped};
+  SummedUpdate result{.rows = mean.rows, .samples = mean.samples, .clipped = mean.clipped};
   std::span<const double> rest = mean.values;
   for (const Array& weight : start) {
     const auto& [dtype, shape] = weight.spec;

@@ -12,7 +12,7 @@
 namespace weft::detail {
 
 /// One site's update, of at least one row, or the mean of all of them.
-struct Summand {
+struct SummedUpdate {
   std::vector<Array> weights;
   std::int64_t rows = 0;
   std::int64_t samples = 0;
@@ -27,8 +27,9 @@ struct Summand {
 
 std::size_t word_count(std::span<const Array> start);
 /// As int64. Throws if a value is not finite.
-Array to_words(const Summand& update, std::span<const Array> start, double range);
-Summand from_words(std::span<const std::uint64_t> sum, std::span<const Array> start, double range);
+Array to_words(const SummedUpdate& update, std::span<const Array> start, double range);
+SummedUpdate from_words(std::span<const std::uint64_t> sum, std::span<const Array> start,
+                        double range);
 
 /// The words that travel as a message's tensors, which are none or one.
 std::span<const std::uint64_t> words_of(std::span<const Array> arrays);

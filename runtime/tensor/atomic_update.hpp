@@ -36,9 +36,9 @@ class SkippedPlaces {
 /// New values for some tensors. Nothing changes before commit(), so an error that is thrown while
 /// they are computed changes none. A node computes later, so it decides by itself: its tensors all
 /// take their new values, or all keep their old ones, and the next wait throws the failure.
-class Update {
+class AtomicUpdate {
  public:
-  explicit Update(Caller at = Caller()) : at_(at) {}
+  explicit AtomicUpdate(Caller at = Caller()) : at_(at) {}
 
   /// As Tensor::assign, with its checks and conversions.
   void assign(const Tensor& target, const Operand& value);

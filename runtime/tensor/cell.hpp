@@ -33,9 +33,9 @@ using ValueRef = std::shared_ptr<const Value>;
 ValueRef remote_value(const Spec& spec, const Place& place);
 
 struct Function;
-struct Behind;
+struct DetachedCall;
 /// The parameters behind the cuts in a tensor's ancestry, in the order they were made. May be null.
-using Cuts = std::shared_ptr<const std::vector<Behind>>;
+using Cuts = std::shared_ptr<const std::vector<DetachedCall>>;
 
 struct Returned;
 /// The values in a tensor's ancestry that left the graph and came back, and that should have
@@ -90,7 +90,7 @@ struct Cell {
 };
 
 /// The parameters and buffers of a module.
-struct Roster {
+struct ModuleWeights {
   std::vector<std::weak_ptr<Cell>> cells;
 };
 

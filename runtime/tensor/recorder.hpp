@@ -38,7 +38,7 @@ class Recorder {
   virtual std::optional<bool> traces_training() const { return {}; }
   virtual std::pair<Tensor, std::int64_t> next_random(Caller at);
   /// A module is called, or a tensor from outside is about to change in place.
-  virtual void enter_module(const Roster& /*roster*/, Caller /*at*/) {}
+  virtual void enter_module(const ModuleWeights& /*roster*/, Caller /*at*/) {}
   virtual void will_assign(const Tensor& target, Caller at);
 
  protected:

@@ -66,24 +66,24 @@ void fail(std::string_view message, Caller at) {
 Frame::Frame(Caller at) : Frame(source_at(at)) {}
 
 Frame::Frame(SourceRef source)
-    : outer_(context().frame), source_(std::move(source)), roster_(roster()) {
+    : outer_(context().frame), source_(std::move(source)), module_weights_(module_weights()) {
   context().frame = this;
 }
 
-Frame::Frame(SourceRef call, bool is_layer, std::shared_ptr<const Roster> roster)
+Frame::Frame(SourceRef call, bool is_layer, std::shared_ptr<const ModuleWeights> module_weights)
     : Frame(is_layer ? call : nullptr) {
   module_call_ = std::move(call);
-  roster_ = std::move(roster);
+  module_weights_ = std::move(module_weights);
 }
 
 Frame::~Frame() {
   context().frame = outer_;
 }
 
-const std::shared_ptr<const Roster>& Frame::roster() {
-  static const std::shared_ptr<const Roster> none;
+const std::shared_ptr<const ModuleWeights>& Frame::module_weights() {
+  static const std::shared_ptr<const ModuleWeights> none;
   const Frame* frame = context().frame;
-  return frame != nullptr ? frame->roster_ : none;
+  return frame != nullptr ? frame->module_weights_ : none;
 }
 
 }  // namespace weft::detail

@@ -10,7 +10,7 @@
 
 namespace weft::detail {
 
-struct Roster;
+struct ModuleWeights;
 
 /// Whether a line is the program's: not one of Weft's own, nor of the standard library's.
 bool is_users(Caller at);
@@ -31,13 +31,13 @@ class Frame {
   /// For instructions that are replayed, differentiated or decomposed.
   explicit Frame(SourceRef source);
   /// For the call of a module. The ops inside a layer carry that line, and others keep their own.
-  Frame(SourceRef call, bool is_layer, std::shared_ptr<const Roster> roster);
+  Frame(SourceRef call, bool is_layer, std::shared_ptr<const ModuleWeights> module_weights);
   Frame(const Frame&) = delete;
   Frame& operator=(const Frame&) = delete;
   ~Frame();
 
   /// The parameters of the modules that are running, if any is.
-  static const std::shared_ptr<const Roster>& roster();
+  static const std::shared_ptr<const ModuleWeights>& module_weights();
 
  private:
   friend SourceRef source_at(Caller at);
@@ -45,7 +45,7 @@ class Frame {
   const Frame* outer_;
   SourceRef source_;
   SourceRef module_call_;
-  std::shared_ptr<const Roster> roster_;
+  std::shared_ptr<const ModuleWeights> module_weights_;
 };
 
 }  // namespace weft::detail

@@ -25,8 +25,8 @@ void add_name(std::string& list, std::size_t& count, const std::string& name) {
 
 }  // namespace
 
-Layout Layout::of(const Weights& weights) {
-  Layout layout;
+WeightLayout WeightLayout::of(const Weights& weights) {
+  WeightLayout layout;
   for (const auto& [name, tensor] : weights) {
     layout.names.push_back(name);
     layout.specs.push_back(spec_of(tensor));
@@ -34,7 +34,7 @@ Layout Layout::of(const Weights& weights) {
   return layout;
 }
 
-Weights Layout::fit(const Weights& weights) const {
+Weights WeightLayout::fit(const Weights& weights) const {
   std::string lacking;
   std::string extra;
   std::size_t lacking_count = 0;
@@ -64,19 +64,19 @@ Weights Layout::fit(const Weights& weights) const {
   return fitted;
 }
 
-std::vector<Array> Layout::flatten(const Weights& weights) const {
+std::vector<Array> WeightLayout::flatten(const Weights& weights) const {
   std::vector<Array> arrays;
   for (const auto& [name, tensor] : fit(weights)) arrays.push_back(fetch(tensor));
   return arrays;
 }
 
-Weights Layout::name(std::span<const Array> arrays) const {
+Weights WeightLayout::name(std::span<const Array> arrays) const {
   Weights weights;
   for (std::size_t i = 0; i < names.size(); ++i) weights.emplace(names[i], wrap(arrays[i]));
   return weights;
 }
 
-void Layout::check(std::span<const Array> arrays) const {
+void WeightLayout::check(std::span<const Array> arrays) const {
   if (arrays.size() != specs.size()) {
     throw Error(
         fmt::format("there are {} tensors, and the model has {}", arrays.size(), specs.size()));

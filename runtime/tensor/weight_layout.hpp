@@ -11,11 +11,11 @@ namespace weft::detail {
 
 /// The names and specs of a model's weights, in the order of the names. Inside the library, weights
 /// are a list of CPU arrays in that order.
-struct Layout {
+struct WeightLayout {
   std::vector<std::string> names;
   std::vector<Spec> specs;
 
-  static Layout of(const Weights& weights);
+  static WeightLayout of(const Weights& weights);
   /// The weights, converted between floating types where need be. Throws if a name, a shape or a
   /// kind of type differs.
   Weights fit(const Weights& weights) const;

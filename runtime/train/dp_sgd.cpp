@@ -23,7 +23,7 @@
 namespace weft::detail {
 namespace {
 
-const Spec real_spec{DType::float64, {}};
+const Spec scalar_spec{DType::float64, {}};
 
 // A batch is clipped in chunks that fit the CPU's cache, or a GPU's memory.
 constexpr std::size_t cpu_chunk_bytes = std::size_t{8} << 20U;
@@ -55,7 +55,7 @@ Array scalar(double value) {
 /// What the programs are made from.
 struct Blueprint {
   TrainingConfig config;
-  Steering steering;
+  GradientCorrection correction;
   ClippedSum clipped{config};
 };
 
@@ -71,7 +71,7 @@ struct Carried {
   /// Makes them in their order. `make` gives a tensor for a spec.
   template <class Make>
   Carried(const Blueprint& blueprint, const Make& make) {
-    const auto& [config, steering, clipped] = blueprint;
+    const auto& [config, correction, clipped] = blueprint;
     const PlanData& model = config.model.data();
     for (const Spec& spec : trained_layout(model).specs) weights.push_back(make(spec));
     for (const std::size_t parameter : clipped.parameters()) {
@@ -81,9 +81,9 @@ struct Carried {
       while (state.size() < state_count(config.optimizer)) state.push_back(make(spec));
     }
     for (auto* steered :
-         {steering.proximal > 0 ? &anchors : nullptr, steering.drifts ? &drifts : nullptr}) {
+         {correction.proximal > 0 ? &anchors : nullptr, correction.drifts ? &drifts : nullptr}) {
       for (const auto& [name, role, value] : model.weights) {
-        if (steered == nullptr || role != Leaf::Role::parameter || steering.exempt.contains(name))
+        if (steered == nullptr || role != Leaf::Role::parameter || correction.exempt.contains(name))
           continue;
         steered->emplace(name, make(value.spec));
       }
@@ -146,7 +146,7 @@ class Draft {
 /// labels, a key for each, and whether each is present.
 Program make_accumulation(const Blueprint& blueprint, double clip,
                           const std::vector<Array>& fresh) {
-  const auto& [config, steering, clipped] = blueprint;
+  const auto& [config, correction, clipped] = blueprint;
   Draft draft(blueprint);
   const ClippedSum::Examples examples{
       feed(draft.input(fresh[0].spec), config.model.data().input(0)),
@@ -178,7 +178,7 @@ std::vector<Tensor> with_next_buffers(const PlanData& model, const std::vector<T
 /// Adds noise to the sums, takes the optimiser's step, and clears the sums. Its fresh inputs are
 /// the noise for each sum, the mean batch size, a key, the learning rate and the step's number.
 Program make_update(const Blueprint& blueprint) {
-  const auto& [config, steering, clipped] = blueprint;
+  const auto& [config, correction, clipped] = blueprint;
   const PlanData& model = config.model.data();
   Draft draft(blueprint);
   Carried& carried = draft.carried();
@@ -187,10 +187,10 @@ Program make_update(const Blueprint& blueprint) {
   for (const Tensor& sum : carried.sums) {
     gradients.push_back(draft.input({DType::float64, sum.shape()}));
   }
-  const Tensor batch_size = draft.input(real_spec);
+  const Tensor batch_size = draft.input(scalar_spec);
   const Tensor key = draft.input(key_spec);
-  const Tensor lr = draft.input(real_spec);
-  const Tensor step = draft.input(real_spec);
+  const Tensor lr = draft.input(scalar_spec);
+  const Tensor step = draft.input(scalar_spec);
   std::vector<Tensor> weights = with_next_buffers(model, draft.shared(), key);
 
   // Which numbers a sampler can give shows in its last bits. Rounding from float64 drops those.
@@ -201,7 +201,7 @@ Program make_update(const Blueprint& blueprint) {
     const std::size_t own = clipped.parameters()[i];
     if (const auto anchor = carried.anchors.find(model.weights[own].name);
         anchor != carried.anchors.end()) {
-      gradients[i] = (weights[own] - anchor->second) * steering.proximal + gradients[i];
+      gradients[i] = (weights[own] - anchor->second) * correction.proximal + gradients[i];
     }
   }
   clip(config.clipping, gradients);
@@ -256,13 +256,13 @@ Spending spending_for(const Privacy& privacy, const Schedule& schedule, std::int
   return spending;
 }
 
-struct PrivateTrainer::State {
+struct DpSgd::State {
   Blueprint blueprint;
   double clip;
   std::shared_ptr<kernels::Backend> backend;
   const TrainingConfig& config = blueprint.config;
   const ClippedSum& clipped = blueprint.clipped;
-  Layout layout = trained_layout(config.model.data());
+  WeightLayout layout = trained_layout(config.model.data());
   std::vector<Array> fixed = upload_fixed(config, *backend);
   Step update{make_update(blueprint), fixed, *backend};
   std::map<std::int64_t, Step> accumulations;  ///< By the size of their chunk.
@@ -346,27 +346,26 @@ struct PrivateTrainer::State {
   }
 };
 
-PrivateTrainer::PrivateTrainer(TrainingConfig config, double clip,
-                               std::shared_ptr<kernels::Backend> backend, Steering steering) {
+DpSgd::DpSgd(TrainingConfig config, double clip, std::shared_ptr<kernels::Backend> backend,
+             GradientCorrection correction) {
   const Untracked untracked;
   config.check();
   check_buffers_ignore_rows(config.model);
-  state_ = std::make_unique<State>(Blueprint{std::move(config), std::move(steering)}, clip,
+  state_ = std::make_unique<State>(Blueprint{std::move(config), std::move(correction)}, clip,
                                    std::move(backend));
 }
 
-PrivateTrainer::PrivateTrainer(PrivateTrainer&&) noexcept = default;
-PrivateTrainer& PrivateTrainer::operator=(PrivateTrainer&&) noexcept = default;
-PrivateTrainer::~PrivateTrainer() = default;
+DpSgd::DpSgd(DpSgd&&) noexcept = default;
+DpSgd& DpSgd::operator=(DpSgd&&) noexcept = default;
+DpSgd::~DpSgd() = default;
 
-const TrainingConfig& PrivateTrainer::config() const {
+const TrainingConfig& DpSgd::config() const {
   return state_->config;
 }
 
-Trainer::Result PrivateTrainer::run(const RowSource& rows, std::vector<Array> weights,
-                                    const Round& round, const Spending& spending,
-                                    const Trainer::Progress& progress,
-                                    std::span<const Array> drifts) {
+Trainer::Result DpSgd::run(const RowSource& rows, std::vector<Array> weights, const Round& round,
+                           const Spending& spending, const Trainer::Progress& progress,
+                           std::span<const Array> drifts) {
   const Untracked untracked;
   State& state = *state_;
   const TrainingConfig& config = state.config;

@@ -18,14 +18,14 @@ Spending spending_for(const Privacy& privacy, const Schedule& schedule, std::int
 
 /// A Trainer whose steps are those of DP-SGD (Abadi et al., 2016). All its random numbers come from
 /// a cryptographic generator, so no two runs agree. One thread may use it at a time.
-class PrivateTrainer {
+class DpSgd {
  public:
   /// Checks the config, and that no buffer is updated from the rows.
-  PrivateTrainer(TrainingConfig config, double clip, std::shared_ptr<kernels::Backend> backend,
-                 Steering steering = {});
-  PrivateTrainer(PrivateTrainer&&) noexcept;
-  PrivateTrainer& operator=(PrivateTrainer&&) noexcept;
-  ~PrivateTrainer();
+  DpSgd(TrainingConfig config, double clip, std::shared_ptr<kernels::Backend> backend,
+        GradientCorrection correction = {});
+  DpSgd(DpSgd&&) noexcept;
+  DpSgd& operator=(DpSgd&&) noexcept;
+  ~DpSgd();
 
   const TrainingConfig& config() const;
 

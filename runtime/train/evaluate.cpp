@@ -87,7 +87,7 @@ Evaluation detail::evaluate_at_least(const Minimum& minimum, const Plan& model, 
   const Untracked untracked;
   double numerator = 0;
   double denominator = 0;
-  Figures figures(task, minimum);
+  MetricAccumulator figures(task, minimum);
   Contributors contributors(minimum);
   std::vector<Tensor> outputs;
   std::vector<Tensor> labels;

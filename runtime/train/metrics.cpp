@@ -98,8 +98,8 @@ std::pair<std::size_t, std::size_t> label_axis(const Shape& shape) {
 
 }  // namespace
 
-void Figures::add(const Tensor& output, const Tensor& labels, std::span<const std::int64_t> rows,
-                  const std::vector<bool>& counted) {
+void MetricAccumulator::add(const Tensor& output, const Tensor& labels,
+                            std::span<const std::int64_t> rows, const std::vector<bool>& counted) {
   if (task_ == Task::classes) return add_classes(output, labels, rows, counted);
   if (output.numel() != labels.numel()) return;
   const std::vector<double> given = output.values<double>();
@@ -122,8 +122,9 @@ void Figures::add(const Tensor& output, const Tensor& labels, std::span<const st
   }
 }
 
-void Figures::add_classes(const Tensor& output, const Tensor& labels,
-                          std::span<const std::int64_t> rows, const std::vector<bool>& counted) {
+void MetricAccumulator::add_classes(const Tensor& output, const Tensor& labels,
+                                    std::span<const std::int64_t> rows,
+                                    const std::vector<bool>& counted) {
   if (labels.dtype() != DType::int64 || output.rank() != labels.rank() + 1) return;
   if (output.size(-1) == Dim(0)) return;
   const Tensor chosen = argmax(output, -1);
@@ -143,7 +144,7 @@ void Figures::add_classes(const Tensor& output, const Tensor& labels,
   }
 }
 
-void Figures::expect(std::size_t classes, std::size_t labels) {
+void MetricAccumulator::expect(std::size_t classes, std::size_t labels) {
   if (classes == 2)
     rankings_.resize(labels, {{}, {Contributors(minimum_), Contributors(minimum_)}});
   if (classes > Evaluation::max_confusion_classes || !confusion_.empty()) return;
@@ -151,18 +152,18 @@ void Figures::expect(std::size_t classes, std::size_t labels) {
   cells_.assign(classes * classes, Contributors(minimum_));
 }
 
-void Figures::rank(std::size_t label, double score, bool positive, std::int64_t row) {
+void MetricAccumulator::rank(std::size_t label, double score, bool positive, std::int64_t row) {
   rankings_[label].scores.emplace_back(score, positive);
   rankings_[label].classes.at(positive ? 1 : 0).add(row);
 }
 
-void Figures::confuse(std::size_t label, std::size_t given, std::int64_t row) {
+void MetricAccumulator::confuse(std::size_t label, std::size_t given, std::int64_t row) {
   if (confusion_.empty()) return;
   ++confusion_.at(label).at(given);
   cells_[label * confusion_.size() + given].add(row);
 }
 
-Evaluation Figures::result() const {
+Evaluation MetricAccumulator::result() const {
   Evaluation result{.labels = count_};
   const auto is_safe = [](const Contributors& cell) { return cell.none() || cell.enough(); };
   if (std::ranges::all_of(cells_, is_safe)) result.confusion = confusion_;

@@ -18,9 +18,9 @@ using Confusion = decltype(Evaluation::confusion);
 
 /// Counts the metrics other than the loss, a batch at a time. A batch that lacks the shapes of the
 /// task counts for nothing.
-class Figures {
+class MetricAccumulator {
  public:
-  Figures(Task task, const Minimum& minimum) : task_(task), minimum_(minimum) {}
+  MetricAccumulator(Task task, const Minimum& minimum) : task_(task), minimum_(minimum) {}
 
   /// `rows` are the numbers of the batch's rows, and `counted` tells which labels the loss counts.
   void add(const Tensor& output, const Tensor& labels, std::span<const std::int64_t> rows,

@@ -16,7 +16,7 @@
 
 namespace weft::detail {
 
-struct PrivateModel::Halves {
+struct ServedTrainer::Halves {
   /// From the inputs, the weights, a key and the constants to the plan's outputs and what is kept.
   Program forward;
   /// From what was kept and the output's gradient to the input's gradient, if any, and the
@@ -34,7 +34,7 @@ bool is_finite(const Tensor& tensor) {
 
 }  // namespace
 
-PrivateModel::PrivateModel(Plan plan, bool trains, Device device)
+ServedTrainer::ServedTrainer(Plan plan, bool trains, Device device)
     : plan_(std::move(plan)), place_(device) {
   const Untracked untracked;
   const PlanData& data = plan_.data();
@@ -53,8 +53,9 @@ PrivateModel::PrivateModel(Plan plan, bool trains, Device device)
   for (const Array& constant : data.constants) constants_.push_back(wrap(constant).to(place_));
 }
 
-PrivateModel::PrivateModel(Plan plan, const std::optional<optim::Options>& optimizer, Device device)
-    : PrivateModel(std::move(plan), optimizer.has_value(), device) {
+ServedTrainer::ServedTrainer(Plan plan, const std::optional<optim::Options>& optimizer,
+                             Device device)
+    : ServedTrainer(std::move(plan), optimizer.has_value(), device) {
   if (!optimizer) return;
   const Untracked untracked;
   check_options(*optimizer);
@@ -64,7 +65,7 @@ PrivateModel::PrivateModel(Plan plan, const std::optional<optim::Options>& optim
   }
 }
 
-PrivateModel PrivateModel::borrowing(Plan plan, Device device) {
+ServedTrainer ServedTrainer::borrowing(Plan plan, Device device) {
   const PlanData& data = plan.data();
   const std::vector<bool> frozen = data.frozen();
   for (std::size_t i = 0; i < frozen.size(); ++i) {
@@ -83,25 +84,25 @@ PrivateModel PrivateModel::borrowing(Plan plan, Device device) {
   return {std::move(plan), true, device};
 }
 
-void PrivateModel::seed(std::uint64_t seed, std::string_view name) {
+void ServedTrainer::seed(std::uint64_t seed, std::string_view name) {
   key_ = kernels::random_bits(seed, name.size(), 0);
   for (const char c : name) key_ = kernels::random_bits(key_, 0, static_cast<unsigned char>(c));
 }
 
-bool PrivateModel::passes_gradient() {
+bool ServedTrainer::passes_gradient() {
   std::vector<Spec> inputs;
   for (const Port& port : plan_.inputs()) inputs.push_back({port.dtype, port.shape.at(2)});
   return halves_for(inputs, true)->of_input;
 }
 
-void PrivateModel::borrow(const Array& parameters) {
+void ServedTrainer::borrow(const Array& parameters) {
   const Untracked untracked;
   const Weights values = parameters_in(wrap(parameters).to(place_), plan_);
   for (const std::size_t i : trainable_) weights_[i] = values.at(plan_.data().weights[i].name);
 }
 
-std::pair<Array, PrivateModel::Kept> PrivateModel::forward(std::span<const Array> given,
-                                                           bool training) {
+std::pair<Array, ServedTrainer::Kept> ServedTrainer::forward(std::span<const Array> given,
+                                                             bool training) {
   const Untracked untracked;
   std::vector<Spec> specs;
   std::vector<Tensor> inputs;
@@ -132,7 +133,7 @@ std::pair<Array, PrivateModel::Kept> PrivateModel::forward(std::span<const Array
   return {output, {halves, {kept, results.end()}}};
 }
 
-PrivateModel::Gradients PrivateModel::backward(const Kept& kept, const Array& gradient) const {
+ServedTrainer::Gradients ServedTrainer::backward(const Kept& kept, const Array& gradient) const {
   const Untracked untracked;
   const Program& program = kept.halves->backward;
   std::vector<Tensor> inputs = kept.values;
@@ -149,7 +150,7 @@ PrivateModel::Gradients PrivateModel::backward(const Kept& kept, const Array& gr
   return gradients;
 }
 
-PrivateModel::Stepped PrivateModel::compute_step(
+ServedTrainer::Stepped ServedTrainer::compute_step(
     const std::vector<std::vector<Tensor>>& gradients) const {
   const Untracked untracked;
   const optim::Options& options = optimizer_.value();
@@ -169,13 +170,13 @@ PrivateModel::Stepped PrivateModel::compute_step(
   return stepped;
 }
 
-void PrivateModel::take_step(Stepped stepped) noexcept {
+void ServedTrainer::take_step(Stepped stepped) noexcept {
   weights_ = std::move(stepped.weights);
   states_ = std::move(stepped.states);
   ++steps_;
 }
 
-Weights PrivateModel::weights() const {
+Weights ServedTrainer::weights() const {
   Weights weights;
   for (const auto& entry : plan_.data().weights) {
     weights.emplace(entry.name, wrap(fetch(weights_[weights.size()])));
@@ -183,7 +184,7 @@ Weights PrivateModel::weights() const {
   return weights;
 }
 
-PrivateModel::Progress PrivateModel::progress() const {
+ServedTrainer::Progress ServedTrainer::progress() const {
   Progress progress{steps_, calls_};
   for (std::size_t i = 0; i < states_.size(); ++i) {
     for (std::size_t k = 0; k < states_[i].size(); ++k) {
@@ -193,7 +194,7 @@ PrivateModel::Progress PrivateModel::progress() const {
   return progress;
 }
 
-bool PrivateModel::resume(const Progress& progress) {
+bool ServedTrainer::resume(const Progress& progress) {
   const Untracked untracked;
   calls_ = progress.calls;
   auto states = states_;
@@ -213,12 +214,12 @@ bool PrivateModel::resume(const Progress& progress) {
   return true;
 }
 
-std::string PrivateModel::state_name(std::size_t parameter, std::size_t part) const {
+std::string ServedTrainer::state_name(std::size_t parameter, std::size_t part) const {
   return fmt::format("{}/{}", state_names(optimizer_.value())[part],
                      plan_.data().weights[trainable_[parameter]].name);
 }
 
-std::shared_ptr<const PrivateModel::Halves> PrivateModel::halves_for(
+std::shared_ptr<const ServedTrainer::Halves> ServedTrainer::halves_for(
     const std::vector<Spec>& inputs, bool training) {
   std::pair key(std::string(), training);
   for (const Spec& input : inputs) key.first += to_string(input);

@@ -17,7 +17,7 @@ namespace weft::detail {
 
 /// A model that is trained on gradients from elsewhere: its owner sees inputs and the gradients of
 /// outputs, and no loss. It takes no part in any graph of this process. Not thread-safe.
-class PrivateModel {
+class ServedTrainer {
  public:
   /// The two halves of the plan's computation, at one batch size and in one mode.
   struct Halves;
@@ -48,10 +48,10 @@ class PrivateModel {
 
   /// Throws unless the plan has one output and one input, or two of which the second is labels, and
   /// every parameter that would be trained can get a gradient.
-  PrivateModel(Plan plan, const std::optional<optim::Options>& optimizer, Device device);
+  ServedTrainer(Plan plan, const std::optional<optim::Options>& optimizer, Device device);
   /// A model whose parameters someone else keeps and steps: see borrow(). Also throws unless they
   /// are float32, and no buffer changes.
-  static PrivateModel borrowing(Plan plan, Device device);
+  static ServedTrainer borrowing(Plan plan, Device device);
 
   /// Fixes the random numbers of its calls. Two names give different ones.
   void seed(std::uint64_t seed, std::string_view name);
@@ -78,7 +78,7 @@ class PrivateModel {
   bool resume(const Progress& progress);
 
  private:
-  PrivateModel(Plan plan, bool trains, Device device);
+  ServedTrainer(Plan plan, bool trains, Device device);
   std::shared_ptr<const Halves> halves_for(const std::vector<Spec>& inputs, bool training);
   /// The name in a Progress of one tensor of `states_`.
   std::string state_name(std::size_t parameter, std::size_t part) const;

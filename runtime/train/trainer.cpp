@@ -61,8 +61,8 @@ void for_weights(const PlanData& plan, bool frozen, const Visit& visit) {
   }
 }
 
-bool is_steered(const PlanData::Weight& weight, const Steering& steering) {
-  return weight.role == Leaf::Role::parameter && !steering.exempt.contains(weight.name);
+bool is_steered(const PlanData::Weight& weight, const GradientCorrection& correction) {
+  return weight.role == Leaf::Role::parameter && !correction.exempt.contains(weight.name);
 }
 
 /// One training step as a pure function: pick the rows, forward, backward, update.
@@ -71,8 +71,8 @@ bool is_steered(const PlanData::Weight& weight, const Steering& steering) {
 /// steering's anchors and drifts, and the loss's numerator and denominator), then those that are
 /// new each step (row numbers, random key, learning rate and step number), then those that never
 /// change (features, labels, frozen weights and constants). Its outputs are the carried values.
-Program make_step(const TrainingConfig& config, const Steering& steering, const Spec& features,
-                  const Spec& labels, std::int64_t batch_size) {
+Program make_step(const TrainingConfig& config, const GradientCorrection& correction,
+                  const Spec& features, const Spec& labels, std::int64_t batch_size) {
   const PlanData& model = config.model.data();
   const Plan fraction = with_denominator(config.loss);
   const PlanData& loss = fraction.data();
@@ -96,13 +96,13 @@ Program make_step(const TrainingConfig& config, const Steering& steering, const 
   const auto steering_inputs = [&](bool wanted) {
     std::map<Id, Id> by_parameter;
     for (const auto& entry : model.weights) {
-      if (!wanted || !is_steered(entry, steering)) continue;
+      if (!wanted || !is_steered(entry, correction)) continue;
       by_parameter[weights[entry.name]] = input(entry.value.spec);
     }
     return by_parameter;
   };
-  const std::map<Id, Id> anchors = steering_inputs(steering.proximal > 0);
-  const std::map<Id, Id> drifts = steering_inputs(steering.drifts);
+  const std::map<Id, Id> anchors = steering_inputs(correction.proximal > 0);
+  const std::map<Id, Id> drifts = steering_inputs(correction.drifts);
   const Id numerator = input(real_spec);
   const Id denominator = input(real_spec);
   std::vector<Id> carried = recorder->program.inputs;  // Each is at the position of its own id.
@@ -139,7 +139,7 @@ Program make_step(const TrainingConfig& config, const Steering& steering, const 
     if (!gradients[i]) continue;
     Tensor& gradient = clipped.emplace_back(symbol(*gradients[i]));
     if (const auto anchor = anchors.find(trainable[i]); anchor != anchors.end()) {
-      gradient = (symbol(trainable[i]) - symbol(anchor->second)) * steering.proximal + gradient;
+      gradient = (symbol(trainable[i]) - symbol(anchor->second)) * correction.proximal + gradient;
     }
   }
   clip(config.clipping, clipped);
@@ -176,8 +176,8 @@ Array scalar(T value) {
 struct Trainer::State {
   TrainingConfig config;
   std::shared_ptr<kernels::Backend> backend;
-  Layout layout;
-  Steering steering;
+  WeightLayout layout;
+  GradientCorrection correction;
   std::array<Array, 2> loaded;  ///< The stored features and labels, in the CPU's memory.
   bool resident = false;        ///< Whether they are on the device too, as the first of `fixed`.
   std::vector<Array> fixed;     ///< The inputs of a step that never change, on the device.
@@ -220,7 +220,7 @@ struct Trainer::State {
     std::size_t index = 0;
     for_weights(config.model.data(), false, [&](const PlanData::Weight& weight) {
       const Array value = carried[index++];
-      if (steering.proximal > 0 && is_steered(weight, steering)) carried.push_back(value);
+      if (correction.proximal > 0 && is_steered(weight, correction)) carried.push_back(value);
     });
     carried.insert(carried.end(), drifts.begin(), drifts.end());
     carried.insert(carried.end(), {scalar(0.0), scalar(0.0)});
@@ -250,7 +250,7 @@ struct Trainer::State {
       fresh.insert(fresh.end(), data.begin(), data.end());
     }
     if (!steps.contains(count)) {
-      steps.try_emplace(count, make_step(config, steering, data[0].spec, data[1].spec, count),
+      steps.try_emplace(count, make_step(config, correction, data[0].spec, data[1].spec, count),
                         fixed, *backend);
     }
     steps.at(count).run(carried, fresh);
@@ -262,15 +262,15 @@ struct Trainer::State {
 };
 
 Trainer::Trainer(TrainingConfig config, std::shared_ptr<kernels::Backend> backend,
-                 Steering steering) {
+                 GradientCorrection correction) {
   config.check();
   for_weights(config.model.data(), true, [](const PlanData::Weight& weight) {
     if (weight.value.memory) return;
     throw Error("the frozen weight \"" + printable(weight.name) + "\" came without its value");
   });
-  Layout layout = trained_layout(config.model.data());
+  WeightLayout layout = trained_layout(config.model.data());
   state_ = std::make_unique<State>(std::move(config), std::move(backend), std::move(layout),
-                                   std::move(steering));
+                                   std::move(correction));
 }
 
 Trainer::Trainer(Trainer&&) noexcept = default;

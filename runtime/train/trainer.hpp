@@ -14,7 +14,7 @@
 namespace weft::detail {
 
 /// What a federated method adds to each step of the parameters that sites share.
-struct Steering {
+struct GradientCorrection {
   /// Times the distance from the round's start, it is added to the gradient before clipping.
   double proximal = 0;
   /// Whether run() is given a drift for each. Times the learning rate, it is taken from the
@@ -41,7 +41,8 @@ class Trainer {
   using Progress = std::function<void(std::int64_t done, std::int64_t total)>;
 
   /// Checks the config.
-  Trainer(TrainingConfig config, std::shared_ptr<kernels::Backend> backend, Steering steering = {});
+  Trainer(TrainingConfig config, std::shared_ptr<kernels::Backend> backend,
+          GradientCorrection correction = {});
   Trainer(Trainer&&) noexcept;
   Trainer& operator=(Trainer&&) noexcept;
   ~Trainer();

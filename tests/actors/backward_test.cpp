@@ -37,9 +37,9 @@ struct LstmCell : nn::Module {
 
   void step(const Tensor& x, Tensor& hidden, Tensor& cell) {
     const Tensor all = gates(cat({x, hidden}, 1));
-    const auto gate = [&](int i) { return slice(all, 1, i * width, (i + 1) * width); };
-    cell = sigmoid(gate(1)) * cell + sigmoid(gate(0)) * tanh(gate(2));
-    hidden = sigmoid(gate(3)) * tanh(cell);
+    const auto front_actor = [&](int i) { return slice(all, 1, i * width, (i + 1) * width); };
+    cell = sigmoid(front_actor(1)) * cell + sigmoid(front_actor(0)) * tanh(front_actor(2));
+    hidden = sigmoid(front_actor(3)) * tanh(cell);
   }
 };
 

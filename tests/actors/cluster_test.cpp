@@ -190,9 +190,9 @@ BOOST_AUTO_TEST_CASE(a_link_that_has_ended_is_freed) {
   Cluster cluster({.connect_timeout = 2s, .heartbeat_timeout = 2s});
   const Site site = cluster.serve({.name = "north", .listen = "127.0.0.1:0"});
   // Each link's broker holds the party, and has an alarm set when its peer hangs up.
-  const long holders = site.state()->party.use_count();
+  const long holders = site.state()->router.use_count();
   Wire::drive(site.address());
-  BOOST_TEST(eventually([&] { return site.state()->party.use_count() <= holders; }));
+  BOOST_TEST(eventually([&] { return site.state()->router.use_count() <= holders; }));
 }
 
 BOOST_AUTO_TEST_CASE(a_thousand_nodes_cost_no_threads) {

@@ -37,7 +37,7 @@ Datasets published(std::int64_t count, std::uint64_t seed) {
 }
 
 std::vector<detail::Array> arrays_of(const Weights& weights) {
-  return detail::Layout::of(weights).flatten(weights);
+  return detail::WeightLayout::of(weights).flatten(weights);
 }
 
 bool same_bits(const std::vector<detail::Array>& a, const std::vector<detail::Array>& b) {
@@ -48,7 +48,7 @@ bool same_bits(const std::vector<detail::Array>& a, const std::vector<detail::Ar
 }
 
 bool same_bits(const Weights& a, const Weights& b) {
-  return detail::Layout::of(a).names == detail::Layout::of(b).names &&
+  return detail::WeightLayout::of(a).names == detail::WeightLayout::of(b).names &&
          same_bits(arrays_of(a), arrays_of(b));
 }
 

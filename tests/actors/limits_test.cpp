@@ -245,13 +245,13 @@ BOOST_AUTO_TEST_CASE(a_coordinator_takes_an_update_only_when_asked_and_of_the_mo
 }
 
 BOOST_AUTO_TEST_CASE(messages_that_wait_to_be_read_are_bounded_in_all) {
-  const auto taken_of = [](Intake& intake, const Message& message, std::uint64_t size,
-                           std::vector<Packet>& waiting) {
+  const auto taken_of = [](ReceiveLimits& receive_limits, const Message& message,
+                           std::uint64_t size, std::vector<Packet>& waiting) {
     const std::size_t before = waiting.size();
     const auto flood = [&] {
       while (waiting.size() < 1000) {
         Packet packet = pack(1, message);
-        BOOST_TEST_REQUIRE(!intake.admit(packet, size).has_value());
+        BOOST_TEST_REQUIRE(!receive_limits.admit(packet, size).has_value());
         waiting.push_back(std::move(packet));
       }
     };
@@ -259,15 +259,15 @@ BOOST_AUTO_TEST_CASE(messages_that_wait_to_be_read_are_bounded_in_all) {
     return waiting.size() - before;
   };
   std::vector<Packet> waiting;
-  Intake from_site(Role::node);
+  ReceiveLimits from_site(Role::node);
   BOOST_TEST(taken_of(from_site, Progress{}, 1'000'000, waiting) == 17U);
   waiting.clear();
   BOOST_TEST(taken_of(from_site, Progress{}, 1'000'000, waiting) == 17U);
 
   // Two links of one driver share its quota and 256 MiB.
-  const auto work = std::make_shared<Intake::Backlog>(0);
-  Intake first(Role::driver, 100'000'000, work);
-  Intake second(Role::driver, 100'000'000, work);
+  const auto work = std::make_shared<ReceiveLimits::Backlog>(0);
+  ReceiveLimits first(Role::driver, 100'000'000, work);
+  ReceiveLimits second(Role::driver, 100'000'000, work);
   BOOST_TEST(taken_of(first, Steps{}, 100'000'000, waiting) == 4U);
   BOOST_TEST(taken_of(second, Steps{}, 1, waiting) == 0U);
 }
@@ -295,7 +295,7 @@ WEFT_NODES_TEST(t7_half_a_transfer_is_dropped_and_the_old_state_is_intact) {
   const detail::Array old = detail::fetch(arange(1000));
   const detail::Array coming = detail::fetch(bytes(3'000'000));
   driver.send(Steps{cpu(), {Put{1, {old}}, Receive{2, 9, ticket, coming.spec}}});
-  const std::vector<char> frames = frames_of(pack(gate, Transfer{ticket, 9, {coming}}));
+  const std::vector<char> frames = frames_of(pack(front_actor, Transfer{ticket, 9, {coming}}));
   alice.write(std::span(frames).first(frames.size() / 2));
   alice.hang_up();
   driver.expect<Parted>();

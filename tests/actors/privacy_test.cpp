@@ -317,7 +317,7 @@ BOOST_AUTO_TEST_CASE(a_sum_survives_a_site_that_is_lost_in_any_phase_down_to_its
       // It has as many rows as the others together, and changes nothing.
       const actors::Run run = mock.train();
       actors::Outcome update{.weights = {detail::to_words({run.weights, 30}, run.weights, 1000)}};
-      actors::Masking masking(name, threshold, actors::signer_for(nullptr));
+      actors::SecureSumMasking masking(name, threshold, actors::signer_for(nullptr));
       masking.begin(sum_context(proposal(config, options).fingerprint, config.dataset, run));
       for (int phase = 0; phase < stop; ++phase) {
         mock.wire.send(masking.answer(mock.wire.expect<actors::Fetch>(), update));

@@ -11,8 +11,8 @@ namespace {
 using namespace actors;
 using namespace std::chrono_literals;
 
-struct Record final : Client {
-  std::optional<Lineup> lineup() override { return next; }
+struct Record final : SchedulerClient {
+  std::optional<Cohort> cohort() override { return next; }
   bool is_cancelled() const override { return cancels_in >= 0 && cancels_in-- == 0; }
   void cancelled() override { ++cancellations; }
   void take(const std::string& site, const actors::Outcome& update,
@@ -27,7 +27,7 @@ struct Record final : Client {
   }
   void ended(const std::string& reason) override { end = reason; }
 
-  std::optional<Lineup> next;
+  std::optional<Cohort> next;
   mutable int cancels_in = -1;  ///< How often the scheduler is told no before it is told yes.
   int cancellations = 0;
   std::string taken;
@@ -41,11 +41,12 @@ struct Record final : Client {
 struct World {
   World(unsigned seed, const TrainingConfig& job) : simulator(seed), config(job) {
     simulator.add_driver("home");
-    driver = simulator.party("home");
+    driver = simulator.router("home");
     conversation = driver->new_actor();
     for (const char letter : std::string("abcdefgh")) add_site({letter});
     simulator.start(driver, conversation,
-                    std::make_unique<Scheduler>(conversation, sites, 60s, record), Lane::messaging);
+                    std::make_unique<Scheduler>(conversation, sites, 60s, record),
+                    ThreadPool::messaging);
     driver->post(conversation, pack(0, Install{config}));
   }
 
@@ -56,7 +57,7 @@ struct World {
 
   /// Has the next rounds call on all sites.
   void line_up(std::size_t buffer) {
-    record->next = Lineup{.buffer = buffer};
+    record->next = Cohort{.buffer = buffer};
     for (const auto& [name, peer] : sites) record->next->sites[name] = {peer};
   }
 
@@ -66,7 +67,7 @@ struct World {
 
   Simulator simulator;
   TrainingConfig config;
-  std::shared_ptr<Party> driver;
+  std::shared_ptr<Router> driver;
   Conversation conversation = 0;
   std::map<std::string, Peer> sites;
   std::vector<std::shared_ptr<NodeCounters>> counters;

@@ -50,7 +50,7 @@ class Simulator::Line {
 };
 
 struct Simulator::Seat {
-  std::string party;
+  std::string router;
   ActorId id = 0;
   Line line;
   std::unique_ptr<Actor> actor;
@@ -88,7 +88,7 @@ class Simulator::Inbox final : public Mailbox {
 /// One direction of a link.
 class Simulator::Wire final : public Connection {
  public:
-  Wire(Simulator& simulator, Party& sender, Party& receiver)
+  Wire(Simulator& simulator, Router& sender, Router& receiver)
       : from(sender),
         to(receiver),
         simulator_(simulator),
@@ -120,8 +120,8 @@ class Simulator::Wire final : public Connection {
     return true;
   }
 
-  Party& from;
-  Party& to;
+  Router& from;
+  Router& to;
   Peer known_as = itself;  ///< The receiver's number for the sender.
 
  private:
@@ -136,7 +136,7 @@ class Simulator::Wire final : public Connection {
 };
 
 Simulator::~Simulator() {
-  for (const auto& [name, party] : parties_) party->close("the simulation is over");
+  for (const auto& [name, router] : routers_) router->close("the simulation is over");
   seats_.clear();
 }
 
@@ -144,22 +144,22 @@ std::shared_ptr<NodeCounters> Simulator::add_node(const SiteConfig& config) {
   auto counters = std::make_shared<NodeCounters>();
   SiteConfig trusting = config;
   trusting.trust.emplace_back("home");
-  parties_[config.name] = assemble_node(trusting, counters, *this).party;
+  routers_[config.name] = assemble_node(trusting, counters, *this).router;
   return counters;
 }
 
 Driver& Simulator::add_driver(const std::string& name) {
-  parties_[name] = std::make_shared<Party>(Identity{name, Role::driver});
-  return drivers_.try_emplace(name, party(name), *this, timeouts).first->second;
+  routers_[name] = std::make_shared<Router>(Identity{name, Role::driver});
+  return drivers_.try_emplace(name, router(name), *this, timeouts).first->second;
 }
 
-const std::shared_ptr<Party>& Simulator::party(const std::string& name) const {
-  return parties_.at(name);
+const std::shared_ptr<Router>& Simulator::router(const std::string& name) const {
+  return routers_.at(name);
 }
 
 Peer Simulator::connect(const std::string& a, const std::string& b) {
-  Party& first = *party(a);
-  Party& second = *party(b);
+  Router& first = *router(a);
+  Router& second = *router(b);
   const auto there = wires_.emplace_back(std::make_shared<Wire>(*this, first, second));
   const auto back = wires_.emplace_back(std::make_shared<Wire>(*this, second, first));
   try {
@@ -188,13 +188,13 @@ bool Simulator::cut(const std::string& a, const std::string& b) {
 }
 
 void Simulator::kill(const std::string& name) {
-  for (const auto& [other, unused] : parties_) cut(name, other);
-  party(name)->close("it was killed");
+  for (const auto& [other, unused] : routers_) cut(name, other);
+  router(name)->close("it was killed");
 }
 
 void Simulator::pause(const std::string& name, ActorId id, bool paused) {
   for (const auto& seat : seats_) {
-    if (seat->party != name || seat->id != id) continue;
+    if (seat->router != name || seat->id != id) continue;
     seat->paused = paused;
     after({}, [this, &resumed = *seat] { serve(resumed); });
   }
@@ -216,17 +216,17 @@ void Simulator::settle() {
 
 std::size_t Simulator::actor_count(const std::string& name) const {
   return std::ranges::count_if(seats_,
-                               [&](auto& seat) { return seat->party == name && seat->actor; });
+                               [&](auto& seat) { return seat->router == name && seat->actor; });
 }
 
-void Simulator::start(const std::shared_ptr<Party>& party, ActorId id,
-                      std::unique_ptr<Protocol> protocol, Lane lane) {
+void Simulator::start(const std::shared_ptr<Router>& router, ActorId id,
+                      std::unique_ptr<Protocol> protocol, ThreadPool pool) {
   seats_.push_back(
-      std::make_shared<Seat>(party->identity().name, id, Line(dice_, longest_in_a_mailbox)));
-  spawn(party, id, std::move(protocol), lane);
+      std::make_shared<Seat>(router->identity().name, id, Line(dice_, longest_in_a_mailbox)));
+  spawn(router, id, std::move(protocol), pool);
 }
 
-void Simulator::link(const std::shared_ptr<Party>& node, const std::string& name,
+void Simulator::link(const std::shared_ptr<Router>& node, const std::string& name,
                      const std::string& /*address*/, std::function<void(std::string)> done) {
   const Dialling how = dialling_[name];
   const Span late = how == Dialling::outlasts_the_timeout ? timeouts.connect : Span();
@@ -251,7 +251,7 @@ void Simulator::wait(std::unique_lock<std::mutex>& lock, std::condition_variable
   lock.lock();
 }
 
-std::unique_ptr<Mailbox> Simulator::host(std::unique_ptr<Actor> actor, Lane /*lane*/) {
+std::unique_ptr<Mailbox> Simulator::host(std::unique_ptr<Actor> actor, ThreadPool /*lane*/) {
   seats_.back()->actor = std::move(actor);
   return std::make_unique<Inbox>(*this, *seats_.back());
 }

@@ -37,7 +37,7 @@ class Dice {
 
 /// Each mailbox, and each direction of a link, keeps its order and has its own seeded delays.
 /// Parties go by their names. Time passes only in the calls that say so, and while a driver waits.
-class Simulator final : public actors::Surroundings, private actors::Executor {
+class Simulator final : public actors::Environment, private actors::Executor {
  public:
   using Span = std::chrono::nanoseconds;
 
@@ -60,7 +60,7 @@ class Simulator final : public actors::Surroundings, private actors::Executor {
 
   std::shared_ptr<actors::NodeCounters> add_node(const SiteConfig& config);
   actors::Driver& add_driver(const std::string& name);
-  const std::shared_ptr<actors::Party>& party(const std::string& name) const;
+  const std::shared_ptr<actors::Router>& router(const std::string& name) const;
   /// Links two parties at once. Returns a's number for b.
   actors::Peer connect(const std::string& a, const std::string& b);
   /// Connects, and returns the node's CPU.
@@ -86,9 +86,9 @@ class Simulator final : public actors::Surroundings, private actors::Executor {
   std::size_t actor_count(const std::string& name) const;
 
   actors::Time now() const override { return now_; }
-  void start(const std::shared_ptr<actors::Party>& party, actors::ActorId id,
-             std::unique_ptr<actors::Protocol> protocol, actors::Lane lane) override;
-  void link(const std::shared_ptr<actors::Party>& node, const std::string& name,
+  void start(const std::shared_ptr<actors::Router>& router, actors::ActorId id,
+             std::unique_ptr<actors::Protocol> protocol, actors::ThreadPool pool) override;
+  void link(const std::shared_ptr<actors::Router>& node, const std::string& name,
             const std::string& address, std::function<void(std::string)> done) override;
   /// Throws a std::logic_error if it would wait for ever.
   void wait(std::unique_lock<std::mutex>& lock, std::condition_variable& changed,
@@ -105,7 +105,7 @@ class Simulator final : public actors::Surroundings, private actors::Executor {
   };
 
   std::unique_ptr<actors::Mailbox> host(std::unique_ptr<actors::Actor> actor,
-                                        actors::Lane lane) override;
+                                        actors::ThreadPool pool) override;
   void schedule(actors::Time time, Event event);
   /// Runs the next event if it is due by `limit`, and returns whether it was.
   bool step(actors::Time limit);
@@ -117,7 +117,7 @@ class Simulator final : public actors::Surroundings, private actors::Executor {
   std::multimap<actors::Time, Event> events_;
   std::size_t pending_ = 0;  ///< The events that are not timers.
   Tally tally_;
-  std::map<std::string, std::shared_ptr<actors::Party>> parties_;
+  std::map<std::string, std::shared_ptr<actors::Router>> routers_;
   std::map<std::string, actors::Driver> drivers_;
   std::map<std::string, Dialling> dialling_;
   std::vector<std::shared_ptr<Seat>> seats_;

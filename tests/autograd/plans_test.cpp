@@ -157,7 +157,7 @@ BOOST_AUTO_TEST_CASE(all_three_work_under_differential_privacy) {
   const Dataset rows(randn({16, 3}), randn({16, 3}));
   const TrainingConfig job = job_for(trace(field, {"x", {batch, 3}}), 16);
   const Weights start = job.model.weights();
-  detail::PrivateTrainer trainer(job, 1000, kernels::open_backend(cpu()));
+  detail::DpSgd trainer(job, 1000, kernels::open_backend(cpu()));
   const auto values = trainer.run(rows, detail::trained_values(job.model), {}, {0, 1, 1}).weights;
   const Weights trained = detail::with_trained_values(job.model, values).weights();
   BOOST_TEST(near(trained, train(job, rows, start).weights, 1e-4));

@@ -318,12 +318,12 @@ BOOST_AUTO_TEST_CASE(a_location_is_the_programs_also_for_a_layer_that_never_ran)
 WEFT_NODES_TEST(the_picture_of_a_split_model_groups_its_modules_by_node) {
   struct Split : nn::Module {
     nn::Linear& front = add<nn::Linear>("front", 2, 2);
-    nn::Linear& gate = add<nn::Linear>("gate", 2, 2);
+    nn::Linear& front_actor = add<nn::Linear>("gate", 2, 2);
     nn::Linear& back = add<nn::Linear>("back", 2, 1);
 
     Tensor forward(const Tensor& x) override {
       const Place there = back.weight.place();
-      return back(relu(front(x)).to(there) * sign(gate(x).to(there)));
+      return back(relu(front(x)).to(there) * sign(front_actor(x).to(there)));
     }
   } net;
   const Node alice = nodes.start("alice");

@@ -126,7 +126,7 @@ BOOST_AUTO_TEST_CASE(so_does_clipping_each_example) {
   config.model = trace(net.then<nn::Linear>(3 * 7 * 7, 3), Port{"x", {batch, 1, 16, 16}});
   config.optimizer = optim::SGDOptions{.lr = 0.3, .momentum = 0.9};
   const auto two_rounds = [&](Device device) {
-    detail::PrivateTrainer trainer(config, 2, kernels::open_backend(device));
+    detail::DpSgd trainer(config, 2, kernels::open_backend(device));
     auto weights = detail::trained_values(config.model);
     for (int i = 0; i < 2; ++i) weights = trainer.run(data, weights, {}, {0, 1, 3}).weights;
     return detail::with_trained_values(config.model, weights).weights();

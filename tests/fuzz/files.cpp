@@ -283,14 +283,14 @@ bool read_picture(std::string_view input) {
   }
   // With nothing after it, so that AddressSanitizer sees a read past its end.
   const std::vector<char> exact(file.begin(), file.end());
-  const data::Picture picture = data::decode_picture({exact.data(), exact.size()});
-  require(std::ssize(picture.rgb) == 3 * picture.size.height * picture.size.width,
+  const data::Image image = data::decode_picture({exact.data(), exact.size()});
+  require(std::ssize(image.rgb) == 3 * image.size.height * image.size.width,
           "a picture has three bytes a pixel");
   const data::Extent size{1 + choice % 8 * 3, 1 + choice / 8 % 8 * 3};
-  const data::Extent whole = data::covering(picture.size, size);
+  const data::Extent whole = data::covering(image.size, size);
   const std::int64_t end = choice / 64 % 2;
   data::resample(
-      picture, {whole, end * (whole.height - size.height), end * (whole.width - size.width), size});
+      image, {whole, end * (whole.height - size.height), end * (whole.width - size.width), size});
   return true;
 }
 

@@ -41,7 +41,7 @@ struct Tap final : Connection {
   }
   void close(const std::string& /*reason*/) override { open = false; }
 
-  Party* to = nullptr;
+  Router* to = nullptr;
   Peer known_as = itself;
   Packets sent;
   bool open = true;
@@ -61,8 +61,8 @@ std::string to_stream(const Packets& packets) {
 /// Up to the first fault, as on a link. The bytes arrive in small pieces.
 Packets from_stream(std::span<const char> stream) {
   FrameReader reader;
-  reader.set_intake(std::make_shared<Intake>(Role::driver, Intake::small_bytes,
-                                             std::make_shared<Intake::Backlog>(0)));
+  reader.set_intake(std::make_shared<ReceiveLimits>(Role::driver, ReceiveLimits::small_bytes,
+                                                    std::make_shared<ReceiveLimits::Backlog>(0)));
   Packets packets;
   succeeds([&] {
     while (!stream.empty()) {
@@ -131,10 +131,10 @@ struct Stage {
   }
 
   /// Starts a scheduler. Returns how to hand it a request.
-  Rounds::Post open(const Message& opening, std::shared_ptr<Client> client) {
+  Rounds::Post open(const Message& opening, std::shared_ptr<SchedulerClient> client) {
     const Conversation id = home->new_actor();
     simulator.start(home, id, std::make_unique<Scheduler>(id, peers, 60s, std::move(client)),
-                    Lane::messaging);
+                    ThreadPool::messaging);
     home->post(id, pack(id, opening));
     return [this, id](Packet request) { home->post(id, std::move(request)); };
   }
@@ -151,7 +151,7 @@ struct Stage {
 
   Simulator simulator{0};
   Driver& driver = simulator.add_driver("home");
-  std::shared_ptr<Party> home = simulator.party("home");
+  std::shared_ptr<Router> home = simulator.router("home");
   std::map<std::string, std::shared_ptr<Tap>> taps;
   Peers peers;
 };
@@ -160,8 +160,8 @@ void federate(Stage& stage, const FederationOptions& options, const std::string&
   TrainingConfig config = job();
   config.dataset = dataset;
   Install install = installation(config, options);
-  const auto rounds =
-      std::make_shared<Rounds>(install, options, Membership(stage.peers, false), Board().pin());
+  const auto rounds = std::make_shared<Rounds>(install, options, Membership(stage.peers, false),
+                                               JobRegistry().pin());
   const Rounds::Post post = stage.open(install, rounds);
   stage.await(rounds->opening());
   for (int i = 0; i < 2; ++i) stage.await(rounds->start_round(stage.peers, post));
@@ -194,16 +194,16 @@ void extend_autograd(Stage& stage) {
 }
 
 /// As RemoteModule does it, on rows that stay private.
-void call_model(Stage& stage, bool brought) {
+void call_model(Stage& stage, bool uploaded) {
   const Place a = stage.place("a");
   std::vector<Tensor> operands{stage.driver.open(a, "rows", {"features", {4, 2}}),
-                               parameter("weights", zeros({brought ? 6 : 0}, DType::float32, a))};
-  if (brought) {
+                               parameter("weights", zeros({uploaded ? 6 : 0}, DType::float32, a))};
+  if (uploaded) {
     operands[0] = stage.driver.open(a, "open", {"features", {4, 2}});
     operands.push_back(stage.driver.bring(a, job().model));
   }
   constexpr std::int64_t yes = 1;
-  const Attributes attributes{brought ? brought_plan : 0, yes, yes, DType::float32, Shape{4, 2}};
+  const Attributes attributes{uploaded ? brought_plan : 0, yes, yes, DType::float32, Shape{4, 2}};
   sum(dispatch({Op::call, operands, attributes})[0].to(Place())).backward();
   stage.driver.sync(a);
 }
@@ -335,7 +335,7 @@ bool is_complaint(const Packet& packet) {
 bool into_node(Packets packets, bool at_once, std::optional<SmallMachine>& machine) {
   Simulator simulator(packets.size());
   simulator.add_node(site());
-  Party& node = *simulator.party("a");
+  Router& node = *simulator.router("a");
   const auto tap = std::make_shared<Tap>();
   const std::array peers{node.attach({"home", Role::driver}, tap),
                          node.attach({"rival", Role::driver}, tap),
@@ -353,7 +353,7 @@ bool into_node(Packets packets, bool at_once, std::optional<SmallMachine>& machi
 
   machine.reset();
   const auto next = std::make_shared<Tap>();
-  node.arrive(node.attach({"next", Role::driver}, next), pack(gate, Describe{1}));
+  node.arrive(node.attach({"next", Role::driver}, next), pack(front_actor, Describe{1}));
   simulator.settle();
   require(next->sent.size() == 1, "the node goes on serving");
   require(std::get<Catalogue>(unpack(next->sent[0], 1)).holdings == Holdings(),
@@ -401,7 +401,7 @@ Seeds link_seeds() {
       const auto back = replies[name] = std::make_shared<Tap>();
       back->to = stage.home.get();
       back->known_as = stage.peers.at(name);
-      tap->to = stage.simulator.party(name).get();
+      tap->to = stage.simulator.router(name).get();
       tap->known_as = tap->to->attach(stage.home->identity(), back);
     }
     scenes[scene](stage);
@@ -419,9 +419,10 @@ Seeds link_seeds() {
                    pack(5, Cancel{}), pack(5, Forget{})});
   const detail::Array value = detail::fetch(ones({2}));
   add(Side::node_at_once,
-      {pack(gate, Introduce{7, "b"}), pack(gate | second_bit, Introduced{7}),
-       pack(gate, Steps{cpu(), {Receive{1, 1, 7, value.spec}, Send{1, 2, 7}, Free{{1}}}}),
-       pack(gate | second_bit, Transfer{7, 1, {value}}), pack(gate, Introduce{8, "c", true})});
+      {pack(front_actor, Introduce{7, "b"}), pack(front_actor | second_bit, Introduced{7}),
+       pack(front_actor, Steps{cpu(), {Receive{1, 1, 7, value.spec}, Send{1, 2, 7}, Free{{1}}}}),
+       pack(front_actor | second_bit, Transfer{7, 1, {value}}),
+       pack(front_actor, Introduce{8, "c", true})});
   add(Side::observer, {pack_status({"home",
                                     {{"a", {}, "here", 1, "", "cpu", {"rows"}}},
                                     {{"rows", 1, 2, 0.5, 0.25, {{"a", "took part"}}}},

@@ -99,7 +99,7 @@ BOOST_AUTO_TEST_CASE(an_absurd_allocation_names_its_size) {
 }
 
 BOOST_AUTO_TEST_CASE(a_pool_hands_back_the_warmest_block) {
-  Pool pool(1 << 20);
+  MemoryPool pool(1 << 20);
   const std::byte* first = pool.allocate(100'000).get();
   BOOST_TEST(pool.idle_bytes() >= 100'000U);
   const Memory second = pool.allocate(99'000);
@@ -108,7 +108,7 @@ BOOST_AUTO_TEST_CASE(a_pool_hands_back_the_warmest_block) {
 }
 
 BOOST_AUTO_TEST_CASE(a_pool_is_bounded_and_drops_stale_sizes_first) {
-  Pool pool(1024 * 1024UL);
+  MemoryPool pool(1024 * 1024UL);
   pool.allocate(600 * 1024UL);
   BOOST_TEST(pool.idle_bytes() == 0U);
   for (const std::size_t kib : {256, 320, 384, 256, 128}) pool.allocate(kib * 1024);
@@ -116,7 +116,7 @@ BOOST_AUTO_TEST_CASE(a_pool_is_bounded_and_drops_stale_sizes_first) {
 }
 
 BOOST_AUTO_TEST_CASE(threads_never_share_a_block) {
-  Pool pool(1 << 16);
+  MemoryPool pool(1 << 16);
   std::array<int, 4> clashes{};
   const auto work = [&](std::size_t id) {
     for (std::size_t i = 0; i < 5000; ++i) {

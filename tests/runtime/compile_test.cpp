@@ -65,8 +65,9 @@ struct Case {
     if (earlier != nullptr) earlier(graph);
     const auto outline = [&] {
       std::vector<std::pair<Op, bool>> ops;
-      ops.reserve(graph.tasks.size());
-      for (const Task& task : graph.tasks) ops.emplace_back(task.instruction.op, bool(task.fused));
+      ops.reserve(graph.operations.size());
+      for (const Operation& operation : graph.operations)
+        ops.emplace_back(operation.instruction.op, bool(operation.fused));
       return ops;
     };
     const auto before = outline();

@@ -94,7 +94,7 @@ TrainingConfig config_for(nn::Sequential& net, const Port& input) {
 
 Weights train_privately(const TrainingConfig& config, const Dataset& rows, double clip,
                         const Spending& spending) {
-  const auto weights = detail::PrivateTrainer(config, clip, kernels::open_backend(cpu()))
+  const auto weights = detail::DpSgd(config, clip, kernels::open_backend(cpu()))
                            .run(rows, detail::trained_values(config.model), {}, spending)
                            .weights;
   return detail::with_trained_values(config.model, weights).weights();
@@ -453,7 +453,7 @@ BOOST_AUTO_TEST_CASE(each_row_joins_each_batch_by_its_own_coin) {
   const Tensor identity = eq(unsqueeze(arange(40), 1), arange(40)).to(DType::float32);
   const Dataset rows(identity, zeros({40}));
   const TrainingConfig config = summing(40);
-  detail::PrivateTrainer trainer(config, 1, kernels::open_backend(cpu()));
+  detail::DpSgd trainer(config, 1, kernels::open_backend(cpu()));
   std::vector<Tensor> batches(2000);
   for (Tensor& members : batches) {
     members =

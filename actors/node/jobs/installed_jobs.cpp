@@ -15,22 +15,22 @@ namespace {
 /// How often the site looks for the owner's decision on a request that it holds.
 constexpr Duration decision_interval{200};
 
-Loans lend(const PublishedDataset& dataset, const std::string& name, bool as_raw) {
-  Loans loans{.min_rows = dataset.min_rows.value_or(1)};
+Attachments lend(const PublishedDataset& dataset, const std::string& name, bool as_raw) {
+  Attachments attachments{.min_rows = dataset.min_rows.value_or(1)};
   const auto* raw = std::get_if<RawData>(&dataset.rows);
   if (raw != nullptr && as_raw) {
-    loans.raw = *raw;
+    attachments.raw = *raw;
   } else if (raw != nullptr) {
     throw Error(
         fmt::format("\"{}\" is raw data, and the job does not say how to prepare it", name));
   } else if (as_raw) {
     throw Error(fmt::format("\"{}\" is arrays, and the job prepares raw data", name));
   } else if (const auto* arrays = std::get_if<Dataset>(&dataset.rows)) {
-    loans.dataset = *arrays;
+    attachments.dataset = *arrays;
   } else {
-    loans.dataset = std::get<RowSource>(dataset.rows);
+    attachments.dataset = std::get<RowSource>(dataset.rows);
   }
-  return loans;
+  return attachments;
 }
 
 /// The only value that a kernel quotes is an index out of range, which may be a row's.
@@ -52,16 +52,16 @@ std::uint64_t size_of(const Message& message) {
 
 }  // namespace
 
-Jobs::Jobs(Premises& premises, std::shared_ptr<NodeCounters> counters,
-           std::shared_ptr<const detail::Signer> signer)
-    : premises_(premises),
-      worker_(worker_of(premises.shelf().device())),
+InstalledJobs::InstalledJobs(NodeContext& node_context, std::shared_ptr<NodeCounters> counters,
+                             std::shared_ptr<const detail::Signer> signer)
+    : node_context_(node_context),
+      worker_(worker_of(node_context.catalog().device())),
       counters_(std::move(counters)),
       signer_(std::move(signer)) {
   series(monitoring::Metric::trained_samples);
 }
 
-bool Jobs::from_driver(Envelope& envelope, Outbox& out) {
+bool InstalledJobs::from_driver(Envelope& envelope, Outbox& out) {
   std::uint64_t run = 0;
   try {
     if (const auto* config = envelope.as<Install>()) {
@@ -87,7 +87,7 @@ bool Jobs::from_driver(Envelope& envelope, Outbox& out) {
   return true;
 }
 
-bool Jobs::from_worker(Envelope& envelope, Outbox& out) {
+bool InstalledJobs::from_worker(Envelope& envelope, Outbox& out) {
   const bool ready = envelope.as<Installed>() != nullptr;
   const bool surveyed = envelope.as<Surveyed>() != nullptr;
   const auto* progress = envelope.as<Progress>();
@@ -104,7 +104,7 @@ bool Jobs::from_worker(Envelope& envelope, Outbox& out) {
   // What concerns a job that has ended, or a run that was replaced, is dropped.
   const auto found = jobs_.find(envelope.conversation);
   if (found == jobs_.end()) return true;
-  Job& job = found->second;
+  InstalledJob& job = found->second;
   const auto tell = [&](const Message& message) {
     out.send(job.driver, job.conversation, message);
   };
@@ -132,16 +132,16 @@ bool Jobs::from_worker(Envelope& envelope, Outbox& out) {
   return true;
 }
 
-void Jobs::release(Peer driver, Outbox& out) {
+void InstalledJobs::release(Peer driver, Outbox& out) {
   // The driver's entry goes with its last job.
   while (by_driver_.contains(driver)) end(by_driver_.at(driver).begin()->second, out);
 }
 
-void Jobs::stop() {
+void InstalledJobs::stop() {
   for (auto& [id, job] : jobs_) cancel(job);
 }
 
-void Jobs::expire(Outbox& out) {
+void InstalledJobs::expire(Outbox& out) {
   next_deadline_ = never;
   for (auto next = jobs_.begin(); next != jobs_.end();) {
     const auto& [id, job] = *next++;
@@ -152,27 +152,27 @@ void Jobs::expire(Outbox& out) {
     } else {
       fail(id,
            fmt::format("the work took over the node's limit of {} s",
-                       premises_.limits().run_seconds),
+                       node_context_.limits().run_seconds),
            out);
     }
   }
 }
 
 template <class Request>
-void Jobs::open(const Envelope& envelope, const Request& request, const std::string& dataset,
-                Outbox& out) {
+void InstalledJobs::open(const Envelope& envelope, const Request& request,
+                         const std::string& dataset, Outbox& out) {
   if (find(envelope)) throw Error("the conversation has a job already");
   const auto held = by_driver_.find(envelope.from);
   if (held != by_driver_.end() && held->second.size() >= max_per_driver) {
     throw Error(fmt::format("a driver may have at most {} jobs on a node", max_per_driver));
   }
 
-  Job job{envelope.from, envelope.conversation, dataset};
+  InstalledJob job{envelope.from, envelope.conversation, dataset};
   const bool is_admitted = admit_to_rows(job, request);
   if constexpr (std::same_as<Request, Install>) {
     job.terms = request;
     if (const auto& secure = request.method.secure_aggregation) {
-      job.masking.emplace(premises_.node(), secure->threshold, signer_);
+      job.masking.emplace(node_context_.node(), secure->threshold, signer_);
     }
   }
 
@@ -190,54 +190,54 @@ void Jobs::open(const Envelope& envelope, const Request& request, const std::str
 }
 
 template <class Request>
-bool Jobs::admit_to_rows(Job& job, const Request& request) {
-  const Identity& driver = premises_.identity(job.driver);
+bool InstalledJobs::admit_to_rows(InstalledJob& job, const Request& request) {
+  const Identity& driver = node_context_.identity(job.driver);
   Event event{"admitted", std::same_as<Request, Survey> ? "survey" : "job", {job.dataset}};
-  std::optional<Application> application;
-  Loans loans;
+  std::optional<JobRequest> job_request;
+  Attachments attachments;
   try {
-    const PublishedDataset& rows = premises_.shelf().dataset(job.dataset, driver.name);
-    event.fingerprint = job.fingerprint = application.emplace(request).proposal.fingerprint;
-    loans = lend(rows, job.dataset, application->recipe.has_value());
-    loans.min_statistic_rows =
+    const PublishedDataset& rows = node_context_.catalog().dataset(job.dataset, driver.name);
+    event.fingerprint = job.fingerprint = job_request.emplace(request).proposal.fingerprint;
+    attachments = lend(rows, job.dataset, job_request->recipe.has_value());
+    attachments.min_statistic_rows =
         rows.min_rows.value_or(driver.in_process ? 1 : PublishedDataset::default_min_rows);
-    loans.edition = premises_.shelf().edition(job.dataset);
-    const double bytes = admit(*application, rows, driver.name, premises_.limits());
-    Consent consent(*application, job.dataset, rows, driver, premises_.shelf().state_dir());
+    attachments.edition = node_context_.catalog().edition(job.dataset);
+    const double bytes = admit(*job_request, rows, driver.name, node_context_.limits());
+    Consent consent(*job_request, job.dataset, rows, driver, node_context_.catalog().state_dir());
     job.charge.reset();
-    job.charge = premises_.quota(job.driver).hold(bytes, "the " + event.what);
+    job.charge = node_context_.quota(job.driver).hold(bytes, "the " + event.what);
     job.discreet = rows.release != Release::anything;
     job.consent = std::move(consent);
     if (job.consent->needs_decision()) {
       event.event = "requested";
       event.request = job.consent->id();
-      job.consent->ask(*application, rows);
+      job.consent->ask(*job_request, rows);
     }
   } catch (const Error& error) {
     event.reason = error.what();
     if (dynamic_cast<const Unapproved*>(&error) == nullptr) {
-      premises_.refused(job.driver, event);
+      node_context_.refused(job.driver, event);
     } else {
-      premises_.refused(job.driver, event, &application->proposal, application->plans());
+      node_context_.refused(job.driver, event, &job_request->proposal, job_request->plans());
     }
     throw;
   }
-  premises_.record(job.driver, event);
+  node_context_.record(job.driver, event);
   if (event.request.empty()) {
-    job.rows = std::move(loans);
+    job.rows = std::move(attachments);
     return true;
   }
-  premises_.announce_request(job.driver, job.dataset, event.request);
+  node_context_.announce_request(job.driver, job.dataset, event.request);
   return false;
 }
 
-void Jobs::prepare(JobId id, Job& job, const Message& request, Outbox& out) {
+void InstalledJobs::prepare(JobId id, InstalledJob& job, const Message& request, Outbox& out) {
   start_clock(job, out.now());
-  out.post(worker_, id, request, job.loans(job.charge));
+  out.post(worker_, id, request, job.attachments(job.charge));
 }
 
-void Jobs::reconsider(JobId id, Outbox& out) {
-  Job& job = jobs_.at(id);
+void InstalledJobs::reconsider(JobId id, Outbox& out) {
+  InstalledJob& job = jobs_.at(id);
   try {
     const Message& request = job.held.value();
     const auto admit_again = [&] {
@@ -261,52 +261,52 @@ void Jobs::reconsider(JobId id, Outbox& out) {
   }
 }
 
-void Jobs::require_consent(const Job& job) {
+void InstalledJobs::require_consent(const InstalledJob& job) {
   try {
     job.consent.value().require();
   } catch (const Error& error) {
-    premises_.refused(job.driver, {.what = "job",
-                                   .datasets = {job.dataset},
-                                   .fingerprint = job.fingerprint,
-                                   .round = job.round,
-                                   .reason = error.what(),
-                                   .request = job.consent->id()});
+    node_context_.refused(job.driver, {.what = "job",
+                                       .datasets = {job.dataset},
+                                       .fingerprint = job.fingerprint,
+                                       .round = job.round,
+                                       .reason = error.what(),
+                                       .request = job.consent->id()});
     throw;
   }
 }
 
-Loans Jobs::Job::loans(Charge cost) const {
-  Loans lent = rows;
+Attachments InstalledJobs::InstalledJob::attachments(Charge cost) const {
+  Attachments lent = rows;
   lent.stop = stop.get_token();
   lent.charge = std::move(cost);
   return lent;
 }
 
-void Jobs::start(const Envelope& envelope, const Run& request, Outbox& out) {
+void InstalledJobs::start(const Envelope& envelope, const Run& request, Outbox& out) {
   const JobId id = installed(envelope);
-  Job& job = jobs_.at(id);
+  InstalledJob& job = jobs_.at(id);
   cancel(job);
   // An evaluation is of the rows that were held out of its round.
-  if (!request.evaluate && job.rows.edition != premises_.shelf().edition(job.dataset)) {
+  if (!request.evaluate && job.rows.edition != node_context_.catalog().edition(job.dataset)) {
     admit_to_rows(job, job.terms.value());
   }
   require_consent(job);
   // Runs that have been replaced still wait for the worker.
-  Charge charge = premises_.quota(job.driver).queue(size_of(envelope.message));
+  Charge charge = node_context_.quota(job.driver).queue(size_of(envelope.message));
   job.round = request.round.number;
-  premises_.record(job.driver, {.event = "ran",
-                                .what = request.evaluate ? "evaluation" : "round",
-                                .datasets = {job.dataset},
-                                .fingerprint = job.fingerprint,
-                                .round = job.round});
+  node_context_.record(job.driver, {.event = "ran",
+                                    .what = request.evaluate ? "evaluation" : "round",
+                                    .datasets = {job.dataset},
+                                    .fingerprint = job.fingerprint,
+                                    .round = job.round});
   job.run = request.run;
   if (job.masking) job.masking->begin(sum_context(job.fingerprint, job.dataset, request));
   start_clock(job, out.now());
-  out.post(worker_, id, envelope.message, job.loans(std::move(charge)));
+  out.post(worker_, id, envelope.message, job.attachments(std::move(charge)));
 }
 
-void Jobs::hand_over(const Envelope& envelope, const Fetch& request, Outbox& out) {
-  Job& job = jobs_.at(installed(envelope));
+void InstalledJobs::hand_over(const Envelope& envelope, const Fetch& request, Outbox& out) {
+  InstalledJob& job = jobs_.at(installed(envelope));
   if (!job.update || job.update->run != request.run) {
     throw Error(fmt::format("no update is kept for run {}", request.run));
   }
@@ -318,46 +318,47 @@ void Jobs::hand_over(const Envelope& envelope, const Fetch& request, Outbox& out
   job.update.reset();
 }
 
-void Jobs::let_out(const Job& job, const std::string& what, const Message& message, Outbox& out) {
+void InstalledJobs::let_out(const InstalledJob& job, const std::string& what,
+                            const Message& message, Outbox& out) {
   require_consent(job);
-  premises_.record(job.driver, {.event = "sent",
-                                .what = what,
-                                .datasets = {job.dataset},
-                                .fingerprint = job.fingerprint,
-                                .round = job.round,
-                                .to = premises_.identity(job.driver).name,
-                                .bytes = size_of(message)});
+  node_context_.record(job.driver, {.event = "sent",
+                                    .what = what,
+                                    .datasets = {job.dataset},
+                                    .fingerprint = job.fingerprint,
+                                    .round = job.round,
+                                    .to = node_context_.identity(job.driver).name,
+                                    .bytes = size_of(message)});
   out.send(job.driver, job.conversation, message);
 }
 
-void Jobs::fail(JobId id, const std::string& reason, Outbox& out) {
-  Job& job = jobs_.at(id);
+void InstalledJobs::fail(JobId id, const std::string& reason, Outbox& out) {
+  InstalledJob& job = jobs_.at(id);
   const std::string told = job.discreet ? without_values(reason) : reason;
   if (told != reason) {
-    detail::log(LogLevel::warning, fmt::format("{}: {}", premises_.node(), reason));
+    detail::log(LogLevel::warning, fmt::format("{}: {}", node_context_.node(), reason));
   }
-  premises_.refused(job.driver, {.what = job.installed ? "run" : "preparation",
-                                 .datasets = {job.dataset},
-                                 .fingerprint = job.fingerprint,
-                                 .round = job.round,
-                                 .reason = told});
+  node_context_.refused(job.driver, {.what = job.installed ? "run" : "preparation",
+                                     .datasets = {job.dataset},
+                                     .fingerprint = job.fingerprint,
+                                     .round = job.round,
+                                     .reason = told});
   out.send(job.driver, job.conversation, Refusal{job.run, told});
   job.installed ? cancel(job) : end(id, out);
 }
 
-void Jobs::set_deadline(Job& job, Time deadline) {
+void InstalledJobs::set_deadline(InstalledJob& job, Time deadline) {
   job.deadline = deadline;
   next_deadline_ = std::min(next_deadline_, deadline);
 }
 
-void Jobs::start_clock(Job& job, Time now) {
-  const std::chrono::duration<double> limit(premises_.limits().run_seconds);
+void InstalledJobs::start_clock(InstalledJob& job, Time now) {
+  const std::chrono::duration<double> limit(node_context_.limits().run_seconds);
   set_deadline(job, now + std::chrono::ceil<Duration>(limit));
 }
 
-void Jobs::end(JobId id, Outbox& out) {
+void InstalledJobs::end(JobId id, Outbox& out) {
   const auto entry = jobs_.extract(id);
-  Job& job = entry.mapped();
+  InstalledJob& job = entry.mapped();
   cancel(job);
   out.post(worker_, id, Forget{});
   auto& held = by_driver_.at(job.driver);
@@ -366,14 +367,14 @@ void Jobs::end(JobId id, Outbox& out) {
   counters_->jobs = jobs_.size();
 }
 
-void Jobs::cancel(Job& job) {
+void InstalledJobs::cancel(InstalledJob& job) {
   std::exchange(job.stop, {}).request_stop();
   job.run = 0;
   job.deadline = never;
   job.update.reset();
 }
 
-std::optional<Jobs::JobId> Jobs::find(const Envelope& envelope) const {
+std::optional<InstalledJobs::JobId> InstalledJobs::find(const Envelope& envelope) const {
   const auto held = by_driver_.find(envelope.from);
   if (held == by_driver_.end()) return {};
   const auto id = held->second.find(envelope.conversation);
@@ -381,7 +382,7 @@ std::optional<Jobs::JobId> Jobs::find(const Envelope& envelope) const {
   return id->second;
 }
 
-Jobs::JobId Jobs::installed(const Envelope& envelope) const {
+InstalledJobs::JobId InstalledJobs::installed(const Envelope& envelope) const {
   const auto id = find(envelope);
   if (!id || !jobs_.at(*id).installed) throw Error("no job is installed in this conversation");
   return *id;

@@ -14,42 +14,43 @@ constexpr auto reader = data::Reader::peer;
 
 /// An error about raw data names a line, and so says something of one row.
 template <class Action>
-auto discreetly(const Loans& loans, const Action& action, bool always = false) {
+auto discreetly(const Attachments& attachments, const Action& action, bool always = false) {
   try {
     return action();
   } catch (const Error& error) {
-    if ((loans.min_rows <= 1 && !always) || loans.stop.stop_requested()) throw;
+    if ((attachments.min_rows <= 1 && !always) || attachments.stop.stop_requested()) throw;
     detail::log(LogLevel::warning, fmt::format("a job does not fit the data: {}", error.what()));
     throw Error("the job does not fit the data; its owner's log says why");
   }
 }
 
-void check_enough(std::int64_t training, std::int64_t held, const Loans& loans) {
-  if (loans.min_rows <= 1) return;
+void check_enough(std::int64_t training, std::int64_t held, const Attachments& attachments) {
+  if (attachments.min_rows <= 1) return;
   // The counts stay here, since a holdout by groups would make them those of a group.
-  if (training < loans.min_rows) {
-    throw Error(
-        fmt::format("fewer rows are left to train on than its min_rows of {}", loans.min_rows));
+  if (training < attachments.min_rows) {
+    throw Error(fmt::format("fewer rows are left to train on than its min_rows of {}",
+                            attachments.min_rows));
   }
-  if (held > 0 && held < loans.min_rows) {
-    throw Error(fmt::format("fewer rows are held out than its min_rows of {}", loans.min_rows));
+  if (held > 0 && held < attachments.min_rows) {
+    throw Error(
+        fmt::format("fewer rows are held out than its min_rows of {}", attachments.min_rows));
   }
 }
 
-data::Split prepare(const Install& request, const Loans& loans) {
+data::Split prepare(const Install& request, const Attachments& attachments) {
   const Preparation preparation = data::read_preparation(request.preparation);
   const data::Fitted& fitted = preparation.fitted();
-  const data::Raw& raw = data::raw_for(fitted.recipe, loans.raw.value());
+  const data::Raw& raw = data::raw_for(fitted.recipe, attachments.raw.value());
   const bool is_private = request.method.privacy.has_value();
   const auto check_fit = [&] {
-    const auto cause = raw.misfit(fitted, request.holdout, loans.min_statistic_rows);
+    const auto cause = raw.misfit(fitted, request.holdout, attachments.min_statistic_rows);
     if (cause) throw Error(detail::printable("the data does not fit the preparation: " + *cause));
   };
-  data::Split rows =
-      discreetly(loans, [&] { return raw.split(fitted, request.holdout, reader); }, is_private);
+  data::Split rows = discreetly(
+      attachments, [&] { return raw.split(fitted, request.holdout, reader); }, is_private);
   // A misfit is of many rows, so only differential privacy forbids naming its column.
   if (is_private) {
-    discreetly(loans, check_fit, true);
+    discreetly(attachments, check_fit, true);
   } else {
     check_fit();
   }
@@ -58,26 +59,27 @@ data::Split prepare(const Install& request, const Loans& loans) {
 
 }  // namespace
 
-Surveyed summarize(const Survey& request, const Loans& loans) {
+Surveyed summarize(const Survey& request, const Attachments& attachments) {
   const Recipe recipe = data::read_recipe(request.recipe);
-  const data::Raw& raw = data::raw_for(recipe, loans.raw.value());
-  const data::Summary summary = discreetly(loans, [&] {
-    return data::summarize_for_peer(raw, recipe, request.holdout, loans.min_statistic_rows,
-                                    loans.stop);
+  const data::Raw& raw = data::raw_for(recipe, attachments.raw.value());
+  const data::Summary summary = discreetly(attachments, [&] {
+    return data::summarize_for_peer(raw, recipe, request.holdout, attachments.min_statistic_rows,
+                                    attachments.stop);
   });
   // How many rows a text has on each side is known only once it is prepared.
-  if (loans.min_rows > 1 && recipe.kind != DataKind::text) {
+  if (attachments.min_rows > 1 && recipe.kind != DataKind::text) {
     const std::int64_t held =
         std::ranges::count(data::held_out(request.holdout, raw, recipe, reader), true);
-    check_enough(raw.size() - held, held, loans);
+    check_enough(raw.size() - held, held, attachments);
   }
   return {data::to_json(summary)};
 }
 
-data::Split rows_of(const Install& request, const Loans& loans) {
-  data::Split rows = loans.dataset ? data::split(*loans.dataset, request.holdout, loans.stop)
-                                   : prepare(request, loans);
-  check_enough(rows.training.size(), rows.held ? rows.held->size() : 0, loans);
+data::Split rows_of(const Install& request, const Attachments& attachments) {
+  data::Split rows = attachments.dataset
+                         ? data::split(*attachments.dataset, request.holdout, attachments.stop)
+                         : prepare(request, attachments);
+  check_enough(rows.training.size(), rows.held ? rows.held->size() : 0, attachments);
   return rows;
 }
 

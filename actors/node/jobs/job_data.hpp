@@ -10,10 +10,10 @@
 namespace weft::actors {
 
 /// Leaves out ids, and each category and statistic that too few rows stand behind.
-Surveyed summarize(const Survey& request, const Loans& loans);
+Surveyed summarize(const Survey& request, const Attachments& attachments);
 
 /// Throws if the rows to train on, or those that are held out, are too few, or if the data does not
 /// fit the preparation.
-data::Split rows_of(const Install& request, const Loans& loans);
+data::Split rows_of(const Install& request, const Attachments& attachments);
 
 }  // namespace weft::actors

@@ -63,16 +63,16 @@ std::string sum_context(const std::string& fingerprint, const std::string& datas
   return context;
 }
 
-Masking::Masking(std::string site, std::int64_t least_threshold,
-                 std::shared_ptr<const detail::Signer> signer)
+SecureSumMasking::SecureSumMasking(std::string site, std::int64_t least_threshold,
+                                   std::shared_ptr<const detail::Signer> signer)
     : site_(std::move(site)), least_threshold_(least_threshold), signer_(std::move(signer)) {}
 
-void Masking::begin(std::string context) {
+void SecureSumMasking::begin(std::string context) {
   context_ = std::move(context);
   sum_.reset();
 }
 
-Outcome Masking::answer(const Fetch& request, Outcome& update) {
+Outcome SecureSumMasking::answer(const Fetch& request, Outcome& update) {
   if (!request.phase) throw Error("this job's updates leave only in a secure sum");
   if (!sum_) {
     if (request.threshold < least_threshold_) {

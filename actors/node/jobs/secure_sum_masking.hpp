@@ -20,10 +20,10 @@ std::string sum_context(const std::string& fingerprint, const std::string& datas
                         const Run& request);
 
 /// A site's side of one job's secure sums. Its updates leave through this and in no other way.
-class Masking {
+class SecureSumMasking {
  public:
-  Masking(std::string site, std::int64_t least_threshold,
-          std::shared_ptr<const detail::Signer> signer);
+  SecureSumMasking(std::string site, std::int64_t least_threshold,
+                   std::shared_ptr<const detail::Signer> signer);
 
   /// A new run has begun, whose update is to be summed in this context.
   void begin(std::string context);

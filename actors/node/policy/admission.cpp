@@ -14,14 +14,14 @@
 namespace weft::actors {
 namespace {
 
-void check_demands(const Application& application, const PublishedDataset& dataset) {
-  const Install* job = application.job;
+void check_demands(const JobRequest& job_request, const PublishedDataset& dataset) {
+  const Install* job = job_request.job;
   if (const auto& budget = dataset.privacy;
-      budget && (application.is_survey || !job->method.privacy)) {
+      budget && (job_request.is_survey || !job->method.privacy)) {
     throw Error(
         fmt::format("its owner demands differential privacy, within epsilon {:g} at delta {:g}, {}",
                     budget->epsilon, budget->delta,
-                    application.is_survey ? "which rules out a survey" : "and this job has none"));
+                    job_request.is_survey ? "which rules out a survey" : "and this job has none"));
   }
   if (job == nullptr) return;
   check_holdout(*job);
@@ -38,8 +38,8 @@ void check_demands(const Application& application, const PublishedDataset& datas
 }
 
 /// Of the copies that a job makes: by preparing the rows, and by holding some out.
-double bytes_of_rows(const Application& application, const PublishedDataset& dataset) {
-  const double split = application.job->holdout.fraction > 0 ? 1 : 0;
+double bytes_of_rows(const JobRequest& job_request, const PublishedDataset& dataset) {
+  const double split = job_request.job->holdout.fraction > 0 ? 1 : 0;
   // Each row's hashes and their order, while the holdout and the digest are made.
   const double hashes = 32 * static_cast<double>(row_count(dataset));
   if (const auto* rows = std::get_if<Dataset>(&dataset.rows)) {
@@ -49,34 +49,34 @@ double bytes_of_rows(const Application& application, const PublishedDataset& dat
   }
   // Images and a callback's rows are made a batch at a time, so only a number is kept of each.
   double each = sizeof(std::int64_t);
-  const auto& recipe = application.recipe;
+  const auto& recipe = job_request.recipe;
   if (recipe && recipe->kind == DataKind::text) each *= 2;
   if (recipe && recipe->kind == DataKind::table) {
-    each += data::prepared_row_bytes(application.preparation->fitted(), row_count(dataset));
+    each += data::prepared_row_bytes(job_request.preparation->fitted(), row_count(dataset));
   }
   return hashes + (1 + split) * each * static_cast<double>(row_count(dataset));
 }
 
-double bytes_of_job(const Application& application, const PublishedDataset& dataset,
+double bytes_of_job(const JobRequest& job_request, const PublishedDataset& dataset,
                     const Limits& limits) {
   constexpr std::int64_t evaluated_at_once = 128;
   double copies_of_weights = 4;  // The optimiser's two, the round's, and the update.
   // The gradients of a chunk's 8 examples, and their squares; or the words, masked and not.
-  if (application.job->method.privacy) copies_of_weights += 16;
-  if (application.job->method.secure_aggregation) copies_of_weights += 6;
-  const TrainingConfig& config = application.job->config;
+  if (job_request.job->method.privacy) copies_of_weights += 16;
+  if (job_request.job->method.secure_aggregation) copies_of_weights += 6;
+  const TrainingConfig& config = job_request.job->config;
   std::int64_t rows = std::max<std::int64_t>(config.schedule.batch, 1);
-  if (application.job->holdout.fraction > 0) rows = std::max(rows, evaluated_at_once);
+  if (job_request.job->holdout.fraction > 0) rows = std::max(rows, evaluated_at_once);
   rows = std::min(rows, row_count(dataset));
   return working_bytes(config.model, rows, limits) + working_bytes(config.loss, rows, limits) +
          copies_of_weights * trained_bytes(config.model) +
          static_cast<double>(footprint_of(config.model) + footprint_of(config.loss)) +
-         bytes_of_rows(application, dataset);
+         bytes_of_rows(job_request, dataset);
 }
 
 }  // namespace
 
-Application::Application(const Install& request)
+JobRequest::JobRequest(const Install& request)
     : job(&request),
       holdout(request.holdout),
       proposal(actors::proposal(request)),
@@ -89,7 +89,7 @@ Application::Application(const Install& request)
   if (!request.method.privacy) proposal = actors::proposal(request, *recipe);
 }
 
-Application::Application(const Survey& request)
+JobRequest::JobRequest(const Survey& request)
     : is_survey(true),
       holdout(request.holdout),
       recipe(data::read_recipe(request.recipe)),
@@ -102,7 +102,7 @@ Application::Application(const Survey& request)
   proposal = actors::proposal(*job, *recipe);
 }
 
-std::vector<Plan> Application::plans() const {
+std::vector<Plan> JobRequest::plans() const {
   if (job == nullptr) return {};
   return {job->config.model, job->config.loss};
 }
@@ -116,14 +116,14 @@ bool singles_out_cells(const Recipe& recipe) {
          !std::ranges::all_of(recipe.missing, is_usual);
 }
 
-double admit(const Application& application, const PublishedDataset& dataset,
+double admit(const JobRequest& job_request, const PublishedDataset& dataset,
              const std::string& driver, const Limits& limits) {
-  const Install* job = application.job;
+  const Install* job = job_request.job;
   if (!lets_in(dataset.release_to, driver)) {
     throw Error(fmt::format("its owner releases nothing of the dataset to \"{}\"", driver));
   }
   check_min_rows(dataset);
-  check_demands(application, dataset);
+  check_demands(job_request, dataset);
   if (job == nullptr) return 0;
 
   const std::int64_t min_rows = dataset.min_rows.value_or(1);
@@ -136,7 +136,7 @@ double admit(const Application& application, const PublishedDataset& dataset,
   }
   check_size(job->config.model, limits);
   check_size(job->config.loss, limits);
-  if (!application.is_survey) return bytes_of_job(application, dataset, limits);
+  if (!job_request.is_survey) return bytes_of_job(job_request, dataset, limits);
   return static_cast<double>(footprint_of(job->config.model) + footprint_of(job->config.loss));
 }
 

@@ -14,10 +14,10 @@
 namespace weft::actors {
 
 /// What a driver asks to have done with a dataset. The message must outlive it.
-struct Application {
+struct JobRequest {
   /// Both throw if the message's JSON cannot be read.
-  explicit Application(const Install& request);
-  explicit Application(const Survey& request);
+  explicit JobRequest(const Install& request);
+  explicit JobRequest(const Survey& request);
 
   std::vector<Plan> plans() const;
 
@@ -38,7 +38,7 @@ bool singles_out_cells(const Recipe& recipe);
 
 /// Throws the reason, unless the owner's terms let a driver that may use the dataset have this
 /// done. Returns about how many bytes it will take. It looks at no row, so a refusal tells of none.
-double admit(const Application& application, const PublishedDataset& dataset,
+double admit(const JobRequest& job_request, const PublishedDataset& dataset,
              const std::string& driver, const Limits& limits);
 
 }  // namespace weft::actors

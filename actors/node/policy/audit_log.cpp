@@ -16,7 +16,7 @@
 namespace weft::actors {
 namespace {
 
-constexpr int version = 1;
+constexpr int audit_log_version = 1;
 constexpr std::size_t max_text_bytes = 1024;
 
 std::string to_line(const Identity* driver, const Event& event) {
@@ -24,7 +24,7 @@ std::string to_line(const Identity* driver, const Event& event) {
   const auto text = [&](const char* key, const std::string& value) {
     if (!value.empty()) json[key] = value.substr(0, max_text_bytes);
   };
-  json["weft_audit"] = version;
+  json["weft_audit"] = audit_log_version;
   json["time"] = utc_now();
   text("event", event.event);
   text("what", event.what);
@@ -85,14 +85,14 @@ void append_to_audit_log(const std::filesystem::path& state_dir, const Identity*
   }
 }
 
-Audit::Audit(std::string node, std::filesystem::path folder)
+AuditLog::AuditLog(std::string node, std::filesystem::path folder)
     : node_(std::move(node)), folder_(std::move(folder)) {
   if (folder_.empty()) return;
   detail::make_private_folder(folder_);
   append_to_audit_log(folder_, nullptr, {"started"});
 }
 
-void Audit::record(const Identity& driver, const Event& event) const {
+void AuditLog::record(const Identity& driver, const Event& event) const {
   if (folder_.empty()) return;
   try {
     append_to_audit_log(folder_, &driver, event);
@@ -102,7 +102,7 @@ void Audit::record(const Identity& driver, const Event& event) const {
   }
 }
 
-void Audit::show(const Proposal& unapproved, const std::vector<Plan>& plans) {
+void AuditLog::show(const Proposal& unapproved, const std::vector<Plan>& plans) {
   if (folder_.empty() || shown_ == unapproved.fingerprint) return;
   std::ostringstream out;
   out << "fingerprint " << unapproved.fingerprint << "\n\n" << unapproved.text;

@@ -32,10 +32,10 @@ void append_to_audit_log(const std::filesystem::path& state_dir, const Identity*
                          const Event& event);
 
 /// What a site writes down for its owner. Without a folder it writes nothing.
-class Audit {
+class AuditLog {
  public:
   /// Throws, naming the file, if it cannot be written.
-  Audit(std::string node, std::filesystem::path folder);
+  AuditLog(std::string node, std::filesystem::path folder);
 
   /// Comes before the deed. If the line cannot be written, this tells the owner's log why, and
   /// throws an Error that is fit for the driver.

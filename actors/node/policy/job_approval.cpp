@@ -23,9 +23,9 @@ bool has_standing_decision(const PublishedDataset& dataset) {
 }
 
 /// Why the owner has to approve this very job. Empty if there is no need.
-std::string reason_for_review(const Application& application, const PublishedDataset& dataset,
+std::string reason_for_review(const JobRequest& job_request, const PublishedDataset& dataset,
                               const Identity& driver) {
-  const std::optional<Recipe>& recipe = application.recipe;
+  const std::optional<Recipe>& recipe = job_request.recipe;
   if (dataset.privacy && recipe) {
     return "whether rows can be prepared tells of them, so with a privacy budget";
   }
@@ -39,14 +39,14 @@ std::string reason_for_review(const Application& application, const PublishedDat
 
 /// Owners keep approvals for long, so what is hashed here never changes its form. The id is long
 /// enough that no driver can find two jobs that share one.
-std::string request_id(const ApprovalRequest& request, const Application& application,
+std::string request_id(const ApprovalRequest& request, const JobRequest& job_request,
                        const PublishedDataset& dataset) {
-  const data::ChosenColumns columns = columns_of(application, dataset);
+  const data::ChosenColumns columns = columns_of(job_request, dataset);
   const nlohmann::json parts{request.driver,
                              request.authenticated,
                              request.dataset,
                              request.fingerprint,
-                             application.holdout.by_position && application.holdout.fraction > 0,
+                             job_request.holdout.by_position && job_request.holdout.fraction > 0,
                              columns.label,
                              columns.features,
                              columns.group};
@@ -80,28 +80,28 @@ void check_owner_can_decide(const SiteConfig& config) {
   }
 }
 
-Consent::Consent(const Application& application, const std::string& name,
+Consent::Consent(const JobRequest& job_request, const std::string& name,
                  const PublishedDataset& dataset, const Identity& driver,
                  const std::filesystem::path& state_dir)
     : request_{.driver = driver.name,
                .authenticated = driver.authenticated,
                .dataset = name,
-               .fingerprint = application.proposal.fingerprint} {
+               .fingerprint = job_request.proposal.fingerprint} {
   if (!state_dir.empty()) {
     files_.emplace(state_dir);
-    request_.id = request_id(request_, application, dataset);
+    request_.id = request_id(request_, job_request, dataset);
   }
   if (state() == State::rejected) require();
 
   if (dataset.approved) {
-    if (approves(dataset, request_.fingerprint) || approves(dataset, application.own_fingerprint)) {
+    if (approves(dataset, request_.fingerprint) || approves(dataset, job_request.own_fingerprint)) {
       return;
     }
     throw Unapproved(fmt::format("its owner has not approved this {}, whose fingerprint is {}",
-                                 application.job != nullptr ? "job" : "survey",
+                                 job_request.job != nullptr ? "job" : "survey",
                                  request_.fingerprint));
   }
-  const std::string reason = reason_for_review(application, dataset, driver);
+  const std::string reason = reason_for_review(job_request, dataset, driver);
   needs_review_ = !reason.empty();
   // A spawned node's driver is also its owner, and would wait for itself.
   if (needs_review_ && (!files_ || driver.in_process)) {
@@ -129,11 +129,11 @@ void Consent::require() const {
   }
 }
 
-void Consent::ask(const Application& application, const PublishedDataset& dataset) const {
+void Consent::ask(const JobRequest& job_request, const PublishedDataset& dataset) const {
   ApprovalRequest request = request_;
   request.time = utc_now();
-  request.review = review_of(request, application, dataset);
-  request.details = details_of(application);
+  request.review = review_of(request, job_request, dataset);
+  request.details = details_of(job_request);
   try {
     files_.value().write(request);
   } catch (const Error& error) {

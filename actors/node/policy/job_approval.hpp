@@ -27,7 +27,7 @@ class Consent {
  public:
   /// Throws Unapproved if the owner has not agreed and cannot be asked, and an Error if the owner
   /// has rejected the job.
-  Consent(const Application& application, const std::string& name, const PublishedDataset& dataset,
+  Consent(const JobRequest& job_request, const std::string& name, const PublishedDataset& dataset,
           const Identity& driver, const std::filesystem::path& state_dir);
 
   /// The id under which the owner approves or rejects the job.
@@ -40,7 +40,7 @@ class Consent {
   void require() const;
 
   /// Stores the request for the owner to review. Throws an Error that is fit for the driver.
-  void ask(const Application& application, const PublishedDataset& dataset) const;
+  void ask(const JobRequest& job_request, const PublishedDataset& dataset) const;
 
  private:
   std::optional<ApprovalRequest::State> state() const;

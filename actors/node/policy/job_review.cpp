@@ -52,18 +52,18 @@ std::string section(std::string_view title, const Lines& paragraphs) {
 /// The facts of one request at one site, from which each section is written.
 class Review {
  public:
-  Review(const ApprovalRequest& request, const Application& application,
+  Review(const ApprovalRequest& request, const JobRequest& job_request,
          const PublishedDataset& dataset)
       : request_(request),
-        application_(application),
+        application_(job_request),
         dataset_(dataset),
-        job_(application.job),
-        recipe_(application.recipe),
+        job_(job_request.job),
+        recipe_(job_request.recipe),
         rows_(static_cast<double>(row_count(dataset))) {
     if (recipe_ && recipe_->kind == DataKind::text) {
       rows_ = std::floor(std::max(0.0, rows_ - 1) / static_cast<double>(recipe_->context));
     }
-    training_rows_ = std::round(rows_ * (1 - application.holdout.fraction));
+    training_rows_ = std::round(rows_ * (1 - job_request.holdout.fraction));
   }
 
   std::string text() const {
@@ -194,9 +194,9 @@ class Review {
     try {
       const detail::Spending round = detail::spending_for(
           privacy, job_->config.schedule, static_cast<std::int64_t>(training_rows_), 0);
-      PrivacyAccountant accountant;
-      accountant.add(round.noise, round.sample_rate, Dim(round.steps) * job_->rounds);
-      return accountant.epsilon(privacy.delta);
+      PrivacyAccountant report_builder;
+      report_builder.add(round.noise, round.sample_rate, Dim(round.steps) * job_->rounds);
+      return report_builder.epsilon(privacy.delta);
     } catch (const Error&) {
       return {};  // The job is then refused when it is installed.
     }
@@ -306,7 +306,7 @@ class Review {
   }
 
   const ApprovalRequest& request_;
-  const Application& application_;
+  const JobRequest& application_;
   const PublishedDataset& dataset_;
   const Install* job_;
   const std::optional<Recipe>& recipe_;
@@ -316,27 +316,27 @@ class Review {
 
 }  // namespace
 
-data::ChosenColumns columns_of(const Application& application, const PublishedDataset& dataset) {
+data::ChosenColumns columns_of(const JobRequest& job_request, const PublishedDataset& dataset) {
   const auto* rows = std::get_if<RawData>(&dataset.rows);
-  if (rows == nullptr || !application.recipe) return {};
+  if (rows == nullptr || !job_request.recipe) return {};
   try {
-    return data::raw_for(*application.recipe, *rows)
-        .chosen_columns(*application.recipe, application.holdout);
+    return data::raw_for(*job_request.recipe, *rows)
+        .chosen_columns(*job_request.recipe, job_request.holdout);
   } catch (const Error&) {
     return {};  // The driver learns which column is missing only once the owner has consented.
   }
 }
 
-std::string review_of(const ApprovalRequest& request, const Application& application,
+std::string review_of(const ApprovalRequest& request, const JobRequest& job_request,
                       const PublishedDataset& dataset) {
-  return Review(request, application, dataset).text();
+  return Review(request, job_request, dataset).text();
 }
 
-std::string details_of(const Application& application) {
+std::string details_of(const JobRequest& job_request) {
   constexpr std::size_t most = std::size_t{4} << 20;
   std::ostringstream out;
-  out << application.proposal.text;
-  for (const Plan& plan : application.plans()) out << '\n' << plan;
+  out << job_request.proposal.text;
+  for (const Plan& plan : job_request.plans()) out << '\n' << plan;
   const std::string text = std::move(out).str();
   return text.size() <= most ? text : text.substr(0, most) + "\n(cut at 4 MiB)\n";
 }

@@ -12,13 +12,13 @@
 namespace weft::actors {
 
 /// The columns that a job would read. None if the data has no columns, or lacks one that it names.
-data::ChosenColumns columns_of(const Application& application, const PublishedDataset& dataset);
+data::ChosenColumns columns_of(const JobRequest& job_request, const PublishedDataset& dataset);
 
 /// Who asks, what would run on which data, what would leave, and what protects it. In plain words.
-std::string review_of(const ApprovalRequest& request, const Application& application,
+std::string review_of(const ApprovalRequest& request, const JobRequest& job_request,
                       const PublishedDataset& dataset);
 
 /// The text that the fingerprint is made of, and every op.
-std::string details_of(const Application& application);
+std::string details_of(const JobRequest& job_request);
 
 }  // namespace weft::actors

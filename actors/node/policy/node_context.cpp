@@ -8,32 +8,33 @@
 
 namespace weft::actors {
 
-Premises::Premises(const SiteConfig& config, std::shared_ptr<const Stock> stock)
+NodeContext::NodeContext(const SiteConfig& config,
+                         std::shared_ptr<const SharedCatalog> shared_catalog)
     : node_(config.name),
       config_file_(config.config_file),
       limits_(checked(config.limits)),
-      stock_(std::move(stock)),
-      shelf_(stock_->shelf()),
+      shared_catalog_(std::move(shared_catalog)),
+      catalog_(shared_catalog_->catalog()),
       audit_(config.name, config.state_dir) {
   for (const char* kind : {"link", "message", "request"})
     series(monitoring::Metric::refusals, kind);
 }
 
-void Premises::joined(Peer peer, const Identity& identity) {
-  Visitor& visitor = visitors_[peer] = {identity};
+void NodeContext::joined(Peer peer, const Identity& identity) {
+  PeerState& state = peers_[peer] = {identity};
   if (identity.role != Role::driver) return;
   std::erase_if(quotas_, [](const auto& entry) { return entry.second.expired(); });
-  visitor.quota = quotas_[identity.name].lock();
-  if (!visitor.quota)
-    quotas_[identity.name] = visitor.quota = std::make_shared<Quota>(limits_, identity.name);
+  state.quota = quotas_[identity.name].lock();
+  if (!state.quota)
+    quotas_[identity.name] = state.quota = std::make_shared<Quota>(limits_, identity.name);
 }
 
-void Premises::lost(Peer peer) {
-  visitors_.erase(peer);
+void NodeContext::lost(Peer peer) {
+  peers_.erase(peer);
 }
 
-void Premises::announce_request(Peer driver, const std::string& dataset,
-                                const std::string& id) const {
+void NodeContext::announce_request(Peer driver, const std::string& dataset,
+                                   const std::string& id) const {
   const auto say = [&](const std::string& text) {
     detail::log(LogLevel::warning, fmt::format("{}: {}", node_, text));
   };
@@ -50,17 +51,17 @@ void Premises::announce_request(Peer driver, const std::string& dataset,
   say(fmt::format("to refuse it: weft reject {} --config {}", id, file));
 }
 
-void Premises::refused(Peer driver, Event event, const Proposal* unapproved,
-                       const std::vector<Plan>& plans) {
+void NodeContext::refused(Peer driver, Event event, const Proposal* unapproved,
+                          const std::vector<Plan>& plans) {
   series(monitoring::Metric::refusals, "request").add(1);
-  Visitor& visitor = visitors_.at(driver);
-  if (visitor.refusals == max_refusals) return;
-  if (++visitor.refusals == max_refusals) {
+  PeerState& state = peers_.at(driver);
+  if (state.refusals == max_refusals) return;
+  if (++state.refusals == max_refusals) {
     event.reason = "later refusals of this connection are not recorded; " + event.reason;
   }
   event.event = "refused";
   if (unapproved != nullptr) audit_.show(*unapproved, plans);
-  bool is_news = std::exchange(visitor.last_reason, event.reason) != event.reason;
+  bool is_news = std::exchange(state.last_reason, event.reason) != event.reason;
   try {
     record(driver, event);
   } catch (const Error&) {
@@ -68,7 +69,7 @@ void Premises::refused(Peer driver, Event event, const Proposal* unapproved,
   }
   if (!is_news) return;
   detail::log(LogLevel::warning,
-              fmt::format("{}: refused {}: {}", node_, visitor.identity.name, event.reason));
+              fmt::format("{}: refused {}: {}", node_, state.identity.name, event.reason));
 }
 
 }  // namespace weft::actors

@@ -11,26 +11,26 @@
 namespace weft::actors {
 
 /// What all the parts of a store share: the owner's decisions, and who is there.
-class Premises {
+class NodeContext {
  public:
   /// So many refusals of one connection are recorded, lest a driver fill the disk with them.
   static constexpr int max_refusals = 1000;
 
-  Premises(const SiteConfig& config, std::shared_ptr<const Stock> stock);
+  NodeContext(const SiteConfig& config, std::shared_ptr<const SharedCatalog> shared_catalog);
 
   const std::string& node() const { return node_; }
   const Limits& limits() const { return limits_; }
-  /// It stays as it is until restock(), which takes up what the owner has changed.
-  const Shelf& shelf() const { return *shelf_; }
-  void restock() { shelf_ = stock_->shelf(); }
+  /// It stays as it is until refresh_catalog(), which takes up what the owner has changed.
+  const SiteCatalog& catalog() const { return *catalog_; }
+  void refresh_catalog() { catalog_ = shared_catalog_->catalog(); }
 
   void joined(Peer peer, const Identity& identity);
   void lost(Peer peer);
-  const Identity& identity(Peer peer) const { return visitors_.at(peer).identity; }
+  const Identity& identity(Peer peer) const { return peers_.at(peer).identity; }
   /// All the connections of one name share it.
-  Quota& quota(Peer driver) const { return *visitors_.at(driver).quota; }
+  Quota& quota(Peer driver) const { return *peers_.at(driver).quota; }
 
-  /// As Audit::record.
+  /// As AuditLog::record.
   void record(Peer driver, const Event& event) const { audit_.record(identity(driver), event); }
   /// Logs that a job waits for the owner, and what to type.
   void announce_request(Peer driver, const std::string& dataset, const std::string& id) const;
@@ -40,7 +40,7 @@ class Premises {
                const std::vector<Plan>& plans = {});
 
  private:
-  struct Visitor {
+  struct PeerState {
     Identity identity;
     std::shared_ptr<Quota> quota;
     int refusals = 0;
@@ -50,10 +50,10 @@ class Premises {
   std::string node_;
   std::string config_file_;
   Limits limits_;
-  std::shared_ptr<const Stock> stock_;
-  std::shared_ptr<const Shelf> shelf_;
-  Audit audit_;
-  std::map<Peer, Visitor> visitors_;
+  std::shared_ptr<const SharedCatalog> shared_catalog_;
+  std::shared_ptr<const SiteCatalog> catalog_;
+  AuditLog audit_;
+  std::map<Peer, PeerState> peers_;
   /// A quota outlives its driver while a worker still has something that is charged to it.
   std::map<std::string, std::weak_ptr<Quota>> quotas_;
 };

@@ -112,7 +112,7 @@ void check_min_rows(const PublishedDataset& dataset) {
   throw Error(fmt::format("the dataset has fewer rows than its min_rows of {}", least));
 }
 
-Shelf::Shelf(const SiteConfig& config, const std::vector<Offer>& models)
+SiteCatalog::SiteCatalog(const SiteConfig& config, const std::vector<Offer>& models)
     : device_(config.device), join_key_(config.join_key), state_dir_(config.state_dir) {
   for (const auto& entry : config.tensors) {
     offers_.push_back({{Listing::Kind::tensor, entry.first, entry.second.tags}});
@@ -136,11 +136,11 @@ Shelf::Shelf(const SiteConfig& config, const std::vector<Offer>& models)
   }
 }
 
-Shelf Shelf::with(const std::string& name, const PublishedDataset::Rows& rows,
-                  const std::vector<std::string>& ids) const {
+SiteCatalog SiteCatalog::with(const std::string& name, const PublishedDataset::Rows& rows,
+                              const std::vector<std::string>& ids) const {
   if (!datasets_.contains(name))
     throw Error(describe_absence(offers_, Listing::Kind::dataset, name));
-  Shelf next = *this;
+  SiteCatalog next = *this;
   PublishedDataset dataset = std::move(next.datasets_.extract(name).mapped());
   dataset.rows = rows;
   dataset.ids = ids;
@@ -154,7 +154,7 @@ Shelf Shelf::with(const std::string& name, const PublishedDataset::Rows& rows,
   return next;
 }
 
-std::vector<Offer> Shelf::offers(const std::string& driver) const {
+std::vector<Offer> SiteCatalog::offers(const std::string& driver) const {
   std::vector<Offer> offers = offers_;
   std::erase_if(offers, [&](const Offer& offer) {
     return offer.listing.kind == Listing::Kind::dataset &&
@@ -163,7 +163,8 @@ std::vector<Offer> Shelf::offers(const std::string& driver) const {
   return offers;
 }
 
-const PublishedDataset& Shelf::dataset(const std::string& name, const std::string& driver) const {
+const PublishedDataset& SiteCatalog::dataset(const std::string& name,
+                                             const std::string& driver) const {
   const auto entry = datasets_.find(name);
   if (entry == datasets_.end()) {
     throw Error(describe_absence(offers(driver), Listing::Kind::dataset, name));
@@ -173,19 +174,19 @@ const PublishedDataset& Shelf::dataset(const std::string& name, const std::strin
       fmt::format(R"(the owner of "{}" does not allow the driver "{}" to use it)", name, driver)));
 }
 
-const std::pair<std::string, Plan>& Shelf::served(std::int64_t number) const {
+const std::pair<std::string, Plan>& SiteCatalog::served(std::int64_t number) const {
   if (number >= 0 && number < std::ssize(served_)) return served_[static_cast<std::size_t>(number)];
   throw Error(fmt::format("there is no model {}", number));
 }
 
-const detail::Array& Shelf::open(const std::string& name, const std::string& part) const {
+const detail::Array& SiteCatalog::open(const std::string& name, const std::string& part) const {
   if (const auto array = released_.find({name, part}); array != released_.end()) {
     return array->second;
   }
   throw Error(fmt::format(R"(the owner does not release the {} of "{}")", part, name));
 }
 
-void Shelf::add(const std::string& name, const PublishedDataset& dataset) {
+void SiteCatalog::add(const std::string& name, const PublishedDataset& dataset) {
   check_terms(dataset);
   PublishedDataset& kept = datasets_.emplace(name, dataset).first->second;
   kept.ids = {};
@@ -212,23 +213,23 @@ void Shelf::add(const std::string& name, const PublishedDataset& dataset) {
   add_part("ids", detail::hash_ids(dataset.ids, join_key_));
 }
 
-void Shelf::add_part(const std::string& part, const detail::Array& array) {
+void SiteCatalog::add_part(const std::string& part, const detail::Array& array) {
   Offer& offer = offers_.back();
   offer.listing.parts.push_back({part, array.spec.shape, array.spec.dtype});
   if (offer.released) released_[{offer.listing.name, part}] = array;
 }
 
-std::shared_ptr<const Shelf> Stock::shelf() const {
+std::shared_ptr<const SiteCatalog> SharedCatalog::catalog() const {
   const std::scoped_lock lock(mutex_);
-  return shelf_;
+  return catalog_;
 }
 
-void Stock::replace(const std::string& name, const PublishedDataset::Rows& rows,
-                    const std::vector<std::string>& ids) {
+void SharedCatalog::replace(const std::string& name, const PublishedDataset::Rows& rows,
+                            const std::vector<std::string>& ids) {
   const std::scoped_lock turn(replacing_);
-  auto next = std::make_shared<const Shelf>(shelf()->with(name, rows, ids));
+  auto next = std::make_shared<const SiteCatalog>(catalog()->with(name, rows, ids));
   const std::scoped_lock lock(mutex_);
-  shelf_.swap(next);
+  catalog_.swap(next);
 }
 
 }  // namespace weft::actors

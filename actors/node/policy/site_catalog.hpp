@@ -13,14 +13,14 @@
 namespace weft::actors {
 
 /// What the owner has published, and for whom. Immutable.
-class Shelf {
+class SiteCatalog {
  public:
   /// Throws, naming the entry, if the config cannot be published as it is.
-  Shelf(const SiteConfig& config, const std::vector<Offer>& models);
+  SiteCatalog(const SiteConfig& config, const std::vector<Offer>& models);
 
   /// A copy in which a dataset has other rows. Throws as Site::replace does.
-  Shelf with(const std::string& name, const PublishedDataset::Rows& rows,
-             const std::vector<std::string>& ids) const;
+  SiteCatalog with(const std::string& name, const PublishedDataset::Rows& rows,
+                   const std::vector<std::string>& ids) const;
   /// How often a dataset's rows have been replaced.
   std::uint64_t edition(const std::string& name) const { return editions_.at(name); }
 
@@ -53,18 +53,19 @@ class Shelf {
 };
 
 /// A node's latest shelf, which its owner and its store share. Thread-safe.
-class Stock {
+class SharedCatalog {
  public:
-  explicit Stock(Shelf shelf) : shelf_(std::make_shared<const Shelf>(std::move(shelf))) {}
+  explicit SharedCatalog(SiteCatalog catalog)
+      : catalog_(std::make_shared<const SiteCatalog>(std::move(catalog))) {}
 
-  std::shared_ptr<const Shelf> shelf() const;
+  std::shared_ptr<const SiteCatalog> catalog() const;
   void replace(const std::string& name, const PublishedDataset::Rows& rows,
                const std::vector<std::string>& ids);
 
  private:
   std::mutex replacing_;  ///< Apart, since hashing ids takes long and the store must not wait.
   mutable std::mutex mutex_;
-  std::shared_ptr<const Shelf> shelf_;
+  std::shared_ptr<const SiteCatalog> catalog_;
 };
 
 /// Whether a list of a PublishedDataset lets `name` in. An empty one lets all in.

@@ -28,6 +28,6 @@ struct Taint {
   }
 };
 
-using Mark = std::shared_ptr<const Taint>;
+using TaintRef = std::shared_ptr<const Taint>;
 
 }  // namespace weft::actors

@@ -55,7 +55,7 @@ bool keeps_rows(const detail::Instruction& instruction, std::span<const Spec* co
 }
 
 /// Of what is made of both: it may go only where both may. It is rows if the first is.
-Mark combine(const Mark& a, const Mark& b) {
+TaintRef combine(const TaintRef& a, const TaintRef& b) {
   if (!b || a == b) return a;
   if (!a && !b->rows) return b;
   Taint both = a ? *a : Taint();
@@ -80,7 +80,7 @@ std::string origin(const Taint& taint) {
 
 }  // namespace
 
-Brought::Brought(Plan its)
+UploadedPlan::UploadedPlan(Plan its)
     : plan(std::move(its)), proposal(weft::proposal(plan)), is_standard_loss(is_standard(plan)) {}
 
 std::optional<std::string> objection(const Taint& taint, const std::string& name) {
@@ -92,15 +92,17 @@ std::optional<std::string> objection(const Taint& taint, const std::string& name
   return fmt::format("what is derived from {} is not released to \"{}\"", origin(taint), name);
 }
 
-std::pair<detail::Array, Mark> Guard::open(const std::string& name, const std::string& part) {
-  const Shelf& shelf = premises_.shelf();
+std::pair<detail::Array, TaintRef> TaintPolicy::open(const std::string& name,
+                                                     const std::string& part) {
+  const SiteCatalog& catalog = node_context_.catalog();
   // A published tensor's one part, which is every driver's to read.
-  if (part != "features" && part != "labels" && part != "ids") return {shelf.open(name, part), {}};
+  if (part != "features" && part != "labels" && part != "ids")
+    return {catalog.open(name, part), {}};
 
   Event event{.event = "opened", .what = part, .datasets = {name}};
   try {
-    const PublishedDataset& dataset = shelf.dataset(name, premises_.identity(driver_).name);
-    const detail::Array& array = shelf.open(name, part);
+    const PublishedDataset& dataset = catalog.dataset(name, node_context_.identity(driver_).name);
+    const detail::Array& array = catalog.open(name, part);
     check_min_rows(dataset);
     Taint taint{{name}};
     if (!dataset.release_to.empty()) {
@@ -109,18 +111,19 @@ std::pair<detail::Array, Mark> Guard::open(const std::string& name, const std::s
     // Ids are keyed hashes, which a join must read.
     if (dataset.release != Release::anything && part != "ids")
       taint.rows = {name, part == "labels"};
-    premises_.record(driver_, event);
+    node_context_.record(driver_, event);
     return {array, std::make_shared<const Taint>(std::move(taint))};
   } catch (const Error& error) {
     event.reason = error.what();
-    premises_.refused(driver_, std::move(event));
+    node_context_.refused(driver_, std::move(event));
     throw;
   }
 }
 
-Mark Guard::compute(const detail::Instruction& instruction, std::span<const Mark> marks,
-                    std::span<const Spec* const> inputs) {
-  Mark result;
+TaintRef TaintPolicy::compute(const detail::Instruction& instruction,
+                              std::span<const TaintRef> marks,
+                              std::span<const Spec* const> inputs) {
+  TaintRef result;
   for (std::size_t i = 0; i < marks.size(); ++i) {
     // The second input of a call_grad is what a call that was permitted has kept.
     const bool passes = instruction.op == Op::call_grad ? i == 1 && marks[i] && !marks[i]->rows
@@ -131,57 +134,58 @@ Mark Guard::compute(const detail::Instruction& instruction, std::span<const Mark
   return result;
 }
 
-Mark Guard::call(const std::string& name, const Brought* brought, std::span<const Mark> marks,
-                 const Mark& weights) {
+TaintRef TaintPolicy::call(const std::string& name, const UploadedPlan* uploaded,
+                           std::span<const TaintRef> marks, const TaintRef& weights) {
   if (hides(weights)) refuse(*weights, "call");
-  Mark result = weights;
+  TaintRef result = weights;
   for (std::size_t i = 0; i < marks.size(); ++i) {
-    const Mark& mark = marks[i];
+    const TaintRef& mark = marks[i];
     // Another site has let this one have it, and what this one's models make of it is its own.
-    if (!mark || (brought == nullptr && mark->datasets.empty())) continue;
+    if (!mark || (uploaded == nullptr && mark->datasets.empty())) continue;
     if (hides(mark)) {
       if (mark->datasets.empty()) refuse(*mark, "call");
       const bool as_loss = i == 1 && !hides(marks[0]) && mark->rows && mark->rows->labels;
-      for (const std::string& dataset : mark->datasets) permit(dataset, name, brought, as_loss);
+      for (const std::string& dataset : mark->datasets) permit(dataset, name, uploaded, as_loss);
     }
     result = combine(result, mark);
   }
   return result;
 }
 
-bool Guard::hides(const Mark& mark) const {
-  return mark && !mark->may_reach(premises_.identity(driver_).name);
+bool TaintPolicy::hides(const TaintRef& mark) const {
+  return mark && !mark->may_reach(node_context_.identity(driver_).name);
 }
 
-void Guard::permit(const std::string& dataset, const std::string& name, const Brought* brought,
-                   bool as_loss) {
+void TaintPolicy::permit(const std::string& dataset, const std::string& name,
+                         const UploadedPlan* uploaded, bool as_loss) {
   constexpr std::size_t most_remembered = 1024;
   Event event{.event = "admitted", .what = "model " + name, .datasets = {dataset}};
-  if (brought != nullptr) {
-    const bool is_loss = as_loss && brought->is_standard_loss;
+  if (uploaded != nullptr) {
+    const bool is_loss = as_loss && uploaded->is_standard_loss;
     event.what = is_loss ? "loss" : "plan";
-    event.fingerprint = brought->proposal.fingerprint;
-    const std::string& driver = premises_.identity(driver_).name;
-    if (!is_loss && !approves(premises_.shelf().dataset(dataset, driver), event.fingerprint)) {
+    event.fingerprint = uploaded->proposal.fingerprint;
+    const std::string& driver = node_context_.identity(driver_).name;
+    if (!is_loss &&
+        !approves(node_context_.catalog().dataset(dataset, driver), event.fingerprint)) {
       event.reason = detail::printable(
           fmt::format("the owner of \"{}\" has not approved this plan, whose fingerprint is {}",
                       dataset, event.fingerprint));
-      premises_.refused(driver_, event, &brought->proposal, {brought->plan});
+      node_context_.refused(driver_, event, &uploaded->proposal, {uploaded->plan});
       throw Error(event.reason);
     }
   }
   std::pair key(dataset, event.what + event.fingerprint);
   if (recorded_.contains(key)) return;
-  premises_.record(driver_, event);
+  node_context_.record(driver_, event);
   if (recorded_.size() == most_remembered) recorded_.clear();
   recorded_.insert(std::move(key));
 }
 
-void Guard::refuse(const Taint& taint, const std::string& what) {
+void TaintPolicy::refuse(const Taint& taint, const std::string& what) {
   const std::string reason =
-      objection(taint, premises_.identity(driver_).name).value() +
+      objection(taint, node_context_.identity(driver_).name).value() +
       "; only a standard loss, or a plan that the owner serves or has approved, may compute on it";
-  premises_.refused(
+  node_context_.refused(
       driver_,
       {.what = what, .datasets = {taint.datasets.begin(), taint.datasets.end()}, .reason = reason});
   throw Error(reason);

@@ -11,8 +11,8 @@
 namespace weft::actors {
 
 /// A plan that a driver has brought to a stream.
-struct Brought {
-  explicit Brought(Plan its);
+struct UploadedPlan {
+  explicit UploadedPlan(Plan its);
 
   Plan plan;
   Proposal proposal;
@@ -26,28 +26,29 @@ struct Brought {
 /// so neither a failure nor the time it takes can depend on a value that the driver may not see.
 ///
 /// Each function gives the taint of its results, or records the refusal and throws it.
-class Guard {
+class TaintPolicy {
  public:
-  /// `premises` must outlive it.
-  Guard(Premises& premises, Peer driver) : premises_(premises), driver_(driver) {}
+  /// `node_context` must outlive it.
+  TaintPolicy(NodeContext& node_context, Peer driver)
+      : node_context_(node_context), driver_(driver) {}
 
-  std::pair<detail::Array, Mark> open(const std::string& name, const std::string& part);
+  std::pair<detail::Array, TaintRef> open(const std::string& name, const std::string& part);
   /// Of an instruction that the op table has accepted, other than a `call`.
-  Mark compute(const detail::Instruction& instruction, std::span<const Mark> marks,
-               std::span<const detail::Spec* const> inputs);
+  TaintRef compute(const detail::Instruction& instruction, std::span<const TaintRef> marks,
+                   std::span<const detail::Spec* const> inputs);
   /// `marks` are those of the plan's inputs. It is the served model `name` unless it was brought.
-  Mark call(const std::string& name, const Brought* brought, std::span<const Mark> marks,
-            const Mark& weights);
+  TaintRef call(const std::string& name, const UploadedPlan* uploaded,
+                std::span<const TaintRef> marks, const TaintRef& weights);
 
   /// Whether the driver may not read such a value.
-  bool hides(const Mark& mark) const;
+  bool hides(const TaintRef& mark) const;
 
  private:
-  void permit(const std::string& dataset, const std::string& name, const Brought* brought,
+  void permit(const std::string& dataset, const std::string& name, const UploadedPlan* uploaded,
               bool as_loss);
   [[noreturn]] void refuse(const Taint& taint, const std::string& what);
 
-  Premises& premises_;
+  NodeContext& node_context_;
   Peer driver_;
   /// Pairs of a dataset and a plan, of which the audit log knows.
   std::set<std::pair<std::string, std::string>> recorded_;

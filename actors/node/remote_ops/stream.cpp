@@ -95,14 +95,15 @@ std::int64_t batch_size_of(const Plan& plan, std::span<const Spec* const> inputs
 
 }  // namespace
 
-Stream::Stream(Conversation id, Peer driver, Device device, Premises& premises, Exchange& exchange)
+Stream::Stream(Conversation id, Peer driver, Device device, NodeContext& node_context,
+               TensorExchange& exchange)
     : id_(id),
       driver_(driver),
       device_(device),
-      place_(place_name(premises.node(), device)),
-      premises_(premises),
-      quota_(premises.quota(driver)),
-      guard_(premises, driver),
+      place_(place_name(node_context.node(), device)),
+      node_context_(node_context),
+      quota_(node_context.quota(driver)),
+      taint_policy_(node_context, driver),
       exchange_(exchange) {}
 
 void Stream::push(std::vector<Step> steps) {
@@ -124,7 +125,7 @@ bool Stream::advance(Outbox& out) {
     if (!steps.empty() &&
         std::visit([&](auto& step) { return take(step, out); }, steps.front().step)) {
       steps.pop_front();
-    } else if (drafting()) {
+    } else if (has_pending()) {
       launch(out);
     } else {
       break;
@@ -142,14 +143,14 @@ void Stream::count(Holdings& holdings) const {
 bool Stream::take(Instruction& step, Outbox& out) {
   if (step.op == Op::commit) return take_commit(step, out);
   const bool for_engine = step.op == Op::call || step.op == Op::call_grad;
-  if (drafting() && (for_engine || draft_.operands > max_draft_operands)) return false;
+  if (has_pending() && (for_engine || pending_.operands > max_draft_operands)) return false;
   Fault fault;
   try {
     for (const Id id : step.inputs) {
-      if (!fault && !draft_.values.contains(id)) fault = value(id).fault;
+      if (!fault && !pending_.values.contains(id)) fault = value(id).fault;
     }
     for (const Id id : step.outputs) check_free(id);
-    if (!fault) for_engine ? invoke(step, out) : draft(step);
+    if (!fault) for_engine ? invoke(step, out) : defer(step);
   } catch (const Error& error) {
     fault = make_fault(describe_failure(step, error.what(), place_));
     note(fault);
@@ -163,7 +164,7 @@ bool Stream::take(const Free& step, Outbox& /*out*/) {
   for (const Id id : step.values) {
     values_.erase(id);
     labels_.erase(id);
-    draft_.values.erase(id);
+    pending_.values.erase(id);
     unchecked_.erase(id);
   }
   return true;
@@ -178,9 +179,9 @@ bool Stream::take(Put& step, Outbox& out) {
 bool Stream::take(const Open& step, Outbox& out) {
   if (!can_admit()) return false;
   Slot slot;
-  Mark mark;
+  TaintRef mark;
   try {
-    std::tie(slot.array, mark) = guard_.open(step.name, step.part);
+    std::tie(slot.array, mark) = taint_policy_.open(step.name, step.part);
   } catch (const Error& error) {
     slot.fault = fault_here(error.what());
   }
@@ -189,13 +190,13 @@ bool Stream::take(const Open& step, Outbox& out) {
 }
 
 bool Stream::take(const Send& step, Outbox& out) {
-  if (drafting()) return false;
+  if (has_pending()) return false;
   if (step.value == 0 && !step.reports) {
     exchange_.send(driver_, {step.route, step.transfer, {}}, {}, out);
     return true;
   }
   Slot sent;
-  Mark mark;
+  TaintRef mark;
   try {
     if (step.value != 0) sent = value(step.value);
     if (step.value != 0 && !sent.fault) mark = labels_.at(step.value).mark;
@@ -227,7 +228,7 @@ bool Stream::take(const Receive& step, Outbox& out) {
 
 bool Stream::take(const Await& step, Outbox& /*out*/) {
   const auto steps = expansions_.find(step.pass);
-  if (drafting() || steps == expansions_.end() || steps->second.empty() ||
+  if (has_pending() || steps == expansions_.end() || steps->second.empty() ||
       !std::holds_alternative<Confirm>(steps->second.back().step)) {
     return false;
   }
@@ -237,7 +238,7 @@ bool Stream::take(const Await& step, Outbox& /*out*/) {
 }
 
 bool Stream::take(const Confirm& step, Outbox& out) {
-  if (drafting()) return false;
+  if (has_pending()) return false;
   const auto report = [this, step](const Slot& device, Outbox& outbox) {
     Fault fault = failures_.report();
     if (!fault) fault = pass_fault_ ? pass_fault_ : device.fault;
@@ -250,19 +251,19 @@ bool Stream::take(const Confirm& step, Outbox& out) {
 }
 
 bool Stream::take(const Settle& step, Outbox& out) {
-  if (drafting()) return false;
+  if (has_pending()) return false;
   ask(engine, Decision{step}, keeping({}), out);
   return true;
 }
 
 bool Stream::take(const Bring& step, Outbox& out) {
-  if (drafting()) return false;
+  if (has_pending()) return false;
   try {
     check_free(step.value);
-    check_size(step.plan, premises_.limits());
+    check_size(step.plan, node_context_.limits());
     const double bytes = static_cast<double>(footprint_of(step.plan)) + trained_bytes(step.plan);
     labels_[step.value] = {
-        {}, quota_.hold(bytes, "the plan"), std::make_shared<const Brought>(step.plan)};
+        {}, quota_.hold(bytes, "the plan"), std::make_shared<const UploadedPlan>(step.plan)};
     if (device_ != cpu()) throw Error("a plan is brought to its node's CPU");
     ask(engine, Steps{device_, {step}}, keeping({step.value}), out);
   } catch (const Error& error) {
@@ -272,9 +273,9 @@ bool Stream::take(const Bring& step, Outbox& out) {
 }
 
 bool Stream::take(const Acknowledge& step, Outbox& out) {
-  if (drafting()) return false;
+  if (has_pending()) return false;
   const Acknowledged answer = failures_.acknowledge(step);
-  if (step.request != 0) out.send(driver_, gate, answer);
+  if (step.request != 0) out.send(driver_, front_actor, answer);
   return true;
 }
 
@@ -283,17 +284,17 @@ bool Stream::take_commit(Instruction& step, Outbox& out) {
     const Commit commit(step);
     if (commit.results.size() != step.outputs.size()) throw Error("it has too many outputs");
     for (const Id id : step.inputs) {
-      if (!draft_.values.contains(id)) value(id);
+      if (!pending_.values.contains(id)) value(id);
     }
     for (const Id id : step.outputs) check_free(id);
-    if (drafting()) return draft_commit(step);
+    if (has_pending()) return defer_commit(step);
     if (unchecked_.empty()) {
       decide(commit);
       return true;
     }
   } catch (const Error& error) {
     // The worker must not be given an id that this changes.
-    if (drafting()) return false;
+    if (has_pending()) return false;
     const Fault fault = make_fault(describe_failure(step, error.what(), place_));
     note(fault);
     for (const Id id : step.outputs) keep(id, {{}, fault});
@@ -321,13 +322,13 @@ void Stream::append(std::deque<Queued>& queue, std::vector<Step> steps) {
 
 std::vector<Spec> Stream::accept(Instruction& instruction) {
   std::vector<const Spec*> inputs;
-  std::vector<Mark> marks;
+  std::vector<TaintRef> marks;
   inputs.reserve(instruction.inputs.size());
   marks.reserve(instruction.inputs.size());
   for (const Id id : instruction.inputs) {
     inputs.push_back(&spec_of(id));
     marks.push_back(labels_.at(id).mark);
-    if (guard_.hides(marks.back())) instruction.check_finite = false;
+    if (taint_policy_.hides(marks.back())) instruction.check_finite = false;
   }
   std::vector<Spec> outputs = checked_outputs(instruction, inputs);
 
@@ -335,7 +336,7 @@ std::vector<Spec> Stream::accept(Instruction& instruction) {
   if (instruction.op == Op::call) {
     labels = accept_call(instruction, marks, inputs);
   } else {
-    labels.resize(outputs.size(), {guard_.compute(instruction, marks, inputs)});
+    labels.resize(outputs.size(), {taint_policy_.compute(instruction, marks, inputs)});
   }
   // A served model's stand-in for its gradient holds nothing, and a pass sums several.
   if (instruction.op == Op::call_grad && outputs[1].count() == 0) labels[1].mark.reset();
@@ -348,55 +349,59 @@ std::vector<Spec> Stream::accept(Instruction& instruction) {
   return outputs;
 }
 
-std::vector<Stream::Label> Stream::accept_call(const Instruction& call, std::span<const Mark> marks,
+std::vector<Stream::Label> Stream::accept_call(const Instruction& call,
+                                               std::span<const TaintRef> marks,
                                                std::span<const Spec* const> inputs) {
   const detail::Settings settings{call.attributes};
-  const Brought* brought = nullptr;
+  const UploadedPlan* uploaded = nullptr;
   if (settings.integer(0) == brought_plan) {
-    if (inputs.size() > 2) brought = labels_.at(call.inputs[2]).plan.get();
-    if (brought == nullptr) throw Error("no plan was brought for it");
+    if (inputs.size() > 2) uploaded = labels_.at(call.inputs[2]).plan.get();
+    if (uploaded == nullptr) throw Error("no plan was brought for it");
   }
-  const auto [name, plan] = brought != nullptr ? std::pair(std::string(), brought->plan)
-                                               : premises_.shelf().served(settings.integer(0));
-  std::vector<Mark> own_marks{marks[0]};
+  const auto [name, plan] = uploaded != nullptr
+                                ? std::pair(std::string(), uploaded->plan)
+                                : node_context_.catalog().served(settings.integer(0));
+  std::vector<TaintRef> own_marks{marks[0]};
   std::vector<const Spec*> own_inputs{inputs[0]};
-  for (std::size_t i = brought != nullptr ? 3 : 2; i < inputs.size(); ++i) {
+  for (std::size_t i = uploaded != nullptr ? 3 : 2; i < inputs.size(); ++i) {
     own_marks.push_back(marks[i]);
     own_inputs.push_back(inputs[i]);
   }
-  const Mark mark = guard_.call(name, brought, own_marks, marks[1]);
-  const double bytes = working_bytes(plan, batch_size_of(plan, own_inputs), premises_.limits());
+  const TaintRef mark = taint_policy_.call(name, uploaded, own_marks, marks[1]);
+  const double bytes = working_bytes(plan, batch_size_of(plan, own_inputs), node_context_.limits());
   // The second output stands for all that is kept for backward.
   return {{mark}, {mark, quota_.hold(bytes, "the call")}};
 }
 
-void Stream::draft(Instruction& instruction) {
+void Stream::defer(Instruction& instruction) {
   if (detail::definition(instruction.op).run == nullptr) throw Error("a stream cannot run this op");
   const std::vector<Spec> outputs = accept(instruction);
-  draft_.work += work_of(add_to_draft(instruction, outputs), draft_.program);
+  pending_.work += work_of(add_to_pending(instruction, outputs), pending_.program);
 }
 
-Instruction& Stream::add_to_draft(Instruction& instruction, const std::vector<Spec>& outputs) {
-  detail::Program& program = draft_.program;
+Instruction& Stream::add_to_pending(Instruction& instruction, const std::vector<Spec>& outputs) {
+  detail::Program& program = pending_.program;
   Instruction& added = program.instructions.emplace_back(std::move(instruction));
   for (Id& id : added.inputs) {
-    const auto [entry, is_new] = draft_.values.try_emplace(id);
-    if (is_new) entry->second = program.add_input(draft_.inputs.emplace_back(value(id).array).spec);
+    const auto [entry, is_new] = pending_.values.try_emplace(id);
+    if (is_new)
+      entry->second = program.add_input(pending_.inputs.emplace_back(value(id).array).spec);
     id = entry->second;
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     Id& id = added.outputs[i];
-    id = draft_.values[id] = program.add_value(outputs[i]);
+    id = pending_.values[id] = program.add_value(outputs[i]);
   }
-  draft_.operands += added.inputs.size() + outputs.size();
+  pending_.operands += added.inputs.size() + outputs.size();
   return added;
 }
 
-bool Stream::draft_commit(Instruction& instruction) {
+bool Stream::defer_commit(Instruction& instruction) {
   const Commit commit(instruction);
   const auto has_failed = [&](Id id) { return !labels_.contains(id); };
   if (device_ != cpu() || commit.fresh.empty() || failures_.failed_update() ||
-      draft_.operands > max_draft_operands || std::ranges::any_of(instruction.inputs, has_failed)) {
+      pending_.operands > max_draft_operands ||
+      std::ranges::any_of(instruction.inputs, has_failed)) {
     return false;
   }
   std::vector<Spec> specs;
@@ -406,7 +411,7 @@ bool Stream::draft_commit(Instruction& instruction) {
   for (std::size_t i = 0; i < commit.fresh.size(); ++i) {
     const Spec& spec = specs.emplace_back(spec_of(commit.fresh[i]));
     const Label& fresh = labels_.at(commit.fresh[i]);
-    const Mark& old = labels_.at(commit.old[i]).mark;
+    const TaintRef& old = labels_.at(commit.old[i]).mark;
     const bool same_mark = fresh.mark && old ? *fresh.mark == *old : fresh.mark == old;
     // The new value's charge pays for the old value, should that stay. An empty value may stand for
     // a plan or a call, whose charge is not that of its spec.
@@ -415,9 +420,9 @@ bool Stream::draft_commit(Instruction& instruction) {
     labels.push_back(fresh);
   }
   for (std::size_t i = 0; i < labels.size(); ++i) labels_[commit.results[i]] = std::move(labels[i]);
-  Instruction& added = add_to_draft(instruction, specs);
-  const Id outcome = added.outputs.emplace_back(draft_.program.add_value(Commit::token_spec()));
-  draft_.commits.emplace_back(outcome, commit.step);
+  Instruction& added = add_to_pending(instruction, specs);
+  const Id outcome = added.outputs.emplace_back(pending_.program.add_value(Commit::token_spec()));
+  pending_.commits.emplace_back(outcome, commit.step);
   return true;
 }
 
@@ -447,16 +452,16 @@ void Stream::invoke(Instruction& instruction, Outbox& out) {
 }
 
 void Stream::launch(Outbox& out) {
-  Draft draft = std::exchange(draft_, {});
+  PendingProgram defer = std::exchange(pending_, {});
   std::vector<Id> results;
-  for (const auto& [id, number] : draft.values) {
+  for (const auto& [id, number] : defer.values) {
     if (values_.contains(id)) continue;
     results.push_back(id);
-    draft.program.outputs.push_back(number);
+    defer.program.outputs.push_back(number);
   }
   if (device_ != cpu()) unchecked_.insert(results.begin(), results.end());
-  for (const auto& [outcome, step] : draft.commits) draft.program.outputs.push_back(outcome);
-  auto computed = [this, count = results.size(), commits = std::move(draft.commits),
+  for (const auto& [outcome, step] : defer.commits) defer.program.outputs.push_back(outcome);
+  auto computed = [this, count = results.size(), commits = std::move(defer.commits),
                    keep_results = keeping(results)](Computed answer, Outbox& outbox) {
     answer.outputs.resize(count + commits.size(), {{}, answer.first_fault});
     for (std::size_t i = 0; i < commits.size(); ++i) {
@@ -465,12 +470,12 @@ void Stream::launch(Outbox& out) {
     }
     keep_results(std::move(answer), outbox);
   };
-  ask(worker_of(device_), Compute{std::move(draft.inputs)}, std::move(computed), out,
-      {.program = std::make_shared<detail::Program>(std::move(draft.program)),
-       .is_brief = device_ == cpu() && draft.work <= brief_work});
+  ask(worker_of(device_), Compute{std::move(defer.inputs)}, std::move(computed), out,
+      {.program = std::make_shared<detail::Program>(std::move(defer.program)),
+       .is_brief = device_ == cpu() && defer.work <= brief_work});
 }
 
-void Stream::admit(Id id, Slot slot, Mark mark, bool published, Outbox& out) {
+void Stream::admit(Id id, Slot slot, TaintRef mark, bool published, Outbox& out) {
   try {
     check_free(id);
     if (!slot.fault) {
@@ -501,8 +506,9 @@ void Stream::retrieve(Slot slot, std::function<void(Slot, Outbox&)> then, Outbox
   ask(worker_of(device_), std::move(request), copied, out);
 }
 
-void Stream::ask(ActorId whom, const Message& request, Then then, Outbox& out, Loans loans) {
-  out.post(whom, id_, request, std::move(loans));
+void Stream::ask(ActorId whom, const Message& request, Then then, Outbox& out,
+                 Attachments attachments) {
+  out.post(whom, id_, request, std::move(attachments));
   then_ = std::move(then);
 }
 
@@ -517,7 +523,7 @@ Stream::Then Stream::keeping(std::vector<Id> ids) {
 void Stream::keep(Id id, Slot slot) {
   if (pass_ != 0 && !pass_fault_) pass_fault_ = slot.fault;
   if (slot.fault) labels_.erase(id);
-  draft_.values.erase(id);
+  pending_.values.erase(id);
   values_[id] = std::move(slot);
 }
 
@@ -528,13 +534,13 @@ const detail::Slot& Stream::value(Id id) const {
 }
 
 const Spec& Stream::spec_of(Id id) const {
-  const auto drafted = draft_.values.find(id);
-  return drafted != draft_.values.end() ? draft_.program.specs[drafted->second]
-                                        : value(id).array.spec;
+  const auto drafted = pending_.values.find(id);
+  return drafted != pending_.values.end() ? pending_.program.specs[drafted->second]
+                                          : value(id).array.spec;
 }
 
 void Stream::check_free(Id id) const {
-  if (values_.contains(id) || draft_.values.contains(id)) {
+  if (values_.contains(id) || pending_.values.contains(id)) {
     throw Error(fmt::format("the id {} is taken", id));
   }
 }

@@ -27,7 +27,8 @@ class Stream {
   static constexpr std::size_t max_queued = std::size_t{1} << 20;
 
   /// The references must outlive it.
-  Stream(Conversation id, Peer driver, Device device, Premises& premises, Exchange& exchange);
+  Stream(Conversation id, Peer driver, Device device, NodeContext& node_context,
+         TensorExchange& exchange);
 
   Conversation id() const { return id_; }
   Peer driver() const { return driver_; }
@@ -55,14 +56,14 @@ class Stream {
 
   /// What is known of a value from the moment that its step is taken. A fault has none.
   struct Label {
-    Mark mark;
+    TaintRef mark;
     Charge charge;
-    std::shared_ptr<const Brought> plan;  ///< If it stands for one.
+    std::shared_ptr<const UploadedPlan> plan;  ///< If it stands for one.
     bool is_charged = true;  ///< False if the charge leaves out its bytes, as they are published.
   };
 
   /// The instructions that have been taken, but not yet given to the worker.
-  struct Draft {
+  struct PendingProgram {
     detail::Program program;
     std::vector<detail::Array> inputs;
     std::unordered_map<Id, Id> values;  ///< The program's number for each id that is not freed.
@@ -90,28 +91,29 @@ class Stream {
   /// Has the op table, the guard and the quota accept an instruction, and labels its outputs.
   std::vector<detail::Spec> accept(detail::Instruction& instruction);
   /// Of a `call`'s two outputs.
-  std::vector<Label> accept_call(const detail::Instruction& call, std::span<const Mark> marks,
+  std::vector<Label> accept_call(const detail::Instruction& call, std::span<const TaintRef> marks,
                                  std::span<const detail::Spec* const> inputs);
-  void draft(detail::Instruction& instruction);
+  void defer(detail::Instruction& instruction);
   /// Moves an accepted instruction into the draft, with the program's numbers for its values.
-  detail::Instruction& add_to_draft(detail::Instruction& instruction,
-                                    const std::vector<detail::Spec>& outputs);
+  detail::Instruction& add_to_pending(detail::Instruction& instruction,
+                                      const std::vector<detail::Spec>& outputs);
   /// Leaves a commit to the worker, so that the draft need not end there. Returns false, and
   /// changes nothing, unless the results' specs and labels are the same whichever way it goes.
-  bool draft_commit(detail::Instruction& instruction);
+  bool defer_commit(detail::Instruction& instruction);
   /// Carries out a commit whose inputs have all been computed.
   void decide(const detail::Commit& commit);
   void invoke(detail::Instruction& instruction, Outbox& out);
   void launch(Outbox& out);
-  bool drafting() const { return !draft_.program.instructions.empty(); }
+  bool has_pending() const { return !pending_.program.instructions.empty(); }
   /// Whether a value from the CPU's memory can be taken in now.
-  bool can_admit() const { return device_ == cpu() || !drafting(); }
+  bool can_admit() const { return device_ == cpu() || !has_pending(); }
   /// What is published costs the quota nothing, unless it must be copied to a GPU.
-  void admit(Id id, Slot slot, Mark mark, bool published, Outbox& out);
+  void admit(Id id, Slot slot, TaintRef mark, bool published, Outbox& out);
   /// Calls `then` with the value in the CPU's memory, once the device has done all its work.
   void retrieve(Slot slot, std::function<void(Slot, Outbox&)> then, Outbox& out);
 
-  void ask(ActorId whom, const Message& request, Then then, Outbox& out, Loans loans = {});
+  void ask(ActorId whom, const Message& request, Then then, Outbox& out,
+           Attachments attachments = {});
   /// Keeps the outputs of an answer under these ids.
   Then keeping(std::vector<Id> ids);
   void keep(Id id, Slot slot);
@@ -129,16 +131,16 @@ class Stream {
   Peer driver_;
   Device device_;
   std::string place_;
-  Premises& premises_;
+  NodeContext& node_context_;
   Quota& quota_;
-  Guard guard_;
-  Exchange& exchange_;
+  TaintPolicy taint_policy_;
+  TensorExchange& exchange_;
 
   std::deque<Queued> queue_;
   std::deque<Queued> pass_steps_;  ///< Those of the running pass, which come before the queue.
   std::map<Conversation, std::deque<Queued>> expansions_;
   monitoring::Portion queued_{series(monitoring::Metric::queued_steps)};
-  Draft draft_;
+  PendingProgram pending_;
   Then then_;  ///< While the worker or the engine has a request.
   std::optional<Computed> answer_;
 
@@ -146,7 +148,7 @@ class Stream {
   std::unordered_map<Id, Label> labels_;
   /// On a GPU, the ids of living values that were computed since the last wait for it.
   std::unordered_set<Id> unchecked_;
-  Failures failures_;
+  StreamFailures failures_;
   Conversation pass_ = 0;
   detail::Fault pass_fault_;
 };

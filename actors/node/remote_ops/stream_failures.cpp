@@ -16,16 +16,16 @@ bool same(const Fault& a, const Fault& b) {
 
 }  // namespace
 
-void Failures::note(const Fault& fault) {
+void StreamFailures::note(const Fault& fault) {
   if (!first_) first_ = fault;
 }
 
-void Failures::note_update(const Fault& cause, Id step) {
+void StreamFailures::note_update(const Fault& cause, Id step) {
   if (!update_) update_ = cause;
   if (first_skipped_ == 0) first_skipped_ = step;
 }
 
-Fault Failures::report() {
+Fault StreamFailures::report() {
   Fault fault = std::exchange(first_, {});
   if (!fault) {
     fault = update_;
@@ -36,12 +36,12 @@ Fault Failures::report() {
   return fault;
 }
 
-void Failures::sent(const Fault& fault, bool reports) {
+void StreamFailures::sent(const Fault& fault, bool reports) {
   if (same(fault, first_)) first_.reset();
   if (reports && first_skipped_ == 0 && same(fault, update_)) update_.reset();
 }
 
-Acknowledged Failures::acknowledge(const Acknowledge& step) {
+Acknowledged StreamFailures::acknowledge(const Acknowledge& step) {
   const auto is_thrown = [&](const Fault& fault) {
     return fault && step.error.find(*fault) != std::string::npos;
   };

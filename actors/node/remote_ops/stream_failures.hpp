@@ -5,7 +5,7 @@
 namespace weft::actors {
 
 /// The failures of one stream that its driver has not been told of.
-class Failures {
+class StreamFailures {
  public:
   /// A failure that begins on the stream, or arrives there. Only the first is kept.
   void note(const detail::Fault& fault);

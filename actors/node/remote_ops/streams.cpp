@@ -7,10 +7,10 @@
 
 namespace weft::actors {
 
-Streams::Streams(Premises& premises, Hire hire, Exchange::Dial dial)
-    : premises_(premises),
-      hire_(std::move(hire)),
-      exchange_(premises, std::move(dial)),
+Streams::Streams(NodeContext& node_context, StartWorker start_worker, TensorExchange::Dial dial)
+    : node_context_(node_context),
+      start_worker_(std::move(start_worker)),
+      exchange_(node_context, std::move(dial)),
       next_id_(first_stream) {}
 
 bool Streams::from_driver(Envelope& envelope, Outbox& out) {
@@ -19,14 +19,16 @@ bool Streams::from_driver(Envelope& envelope, Outbox& out) {
     stream_of(driver, steps->device).push(std::move(steps->list));
   } else if (auto* assignment = envelope.as<Assignment>()) {
     const Conversation stream = stream_of(driver, assignment->device).id();
-    const Loans loans{.charge = premises_.quota(driver).queue(assignment->share.spec.bytes())};
-    out.post(engine, stream, Differentiate{envelope.conversation, std::move(*assignment)}, loans);
+    const Attachments attachments{
+        .charge = node_context_.quota(driver).queue(assignment->share.spec.bytes())};
+    out.post(engine, stream, Differentiate{envelope.conversation, std::move(*assignment)},
+             attachments);
   } else if (const auto* question = envelope.as<Describe>()) {
-    const Shelf& shelf = premises_.shelf();
+    const SiteCatalog& catalog = node_context_.catalog();
     out.send(driver, envelope.conversation,
-             Catalogue{question->request, shelf.offers(premises_.identity(driver).name), holdings(),
-                       to_string(shelf.device()), premises_.limits().tensor_bytes,
-                       premises_.limits().driver_bytes});
+             Catalogue{question->request, catalog.offers(node_context_.identity(driver).name),
+                       holdings(), to_string(catalog.device()), node_context_.limits().tensor_bytes,
+                       node_context_.limits().driver_bytes});
   } else if (!exchange_.from_driver(envelope, out)) {
     return false;
   }
@@ -93,10 +95,10 @@ void Streams::release(Peer driver, Outbox& out) {
 Stream& Streams::stream_of(Peer driver, Device device) {
   auto& streams = by_driver_[driver];
   if (const auto known = streams.find(device); known != streams.end()) return known->second;
-  hire_(device);
+  start_worker_(device);
   const Conversation id = next_id_++;
   Stream& stream =
-      streams.try_emplace(device, id, driver, device, premises_, exchange_).first->second;
+      streams.try_emplace(device, id, driver, device, node_context_, exchange_).first->second;
   by_id_[id] = &stream;
   return stream;
 }
@@ -115,9 +117,9 @@ void Streams::advance(Peer driver, Outbox& out) {
 
 void Streams::expel(Peer driver, const std::string& reason, Outbox& out) {
   detail::log(LogLevel::warning,
-              fmt::format("{}: ended a driver's streams: {}", premises_.node(), reason));
+              fmt::format("{}: ended a driver's streams: {}", node_context_.node(), reason));
   release(driver, out);
-  out.send(driver, gate, Refusal{0, reason});
+  out.send(driver, front_actor, Refusal{0, reason});
 }
 
 Holdings Streams::holdings() const {

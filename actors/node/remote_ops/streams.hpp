@@ -13,10 +13,10 @@ namespace weft::actors {
 class Streams {
  public:
   /// Makes sure that a device has its worker.
-  using Hire = std::function<void(Device)>;
+  using StartWorker = std::function<void(Device)>;
 
-  /// `premises` must outlive this.
-  Streams(Premises& premises, Hire hire, Exchange::Dial dial);
+  /// `node_context` must outlive this.
+  Streams(NodeContext& node_context, StartWorker start_worker, TensorExchange::Dial dial);
 
   /// Each returns whether the message was its business.
   bool from_driver(Envelope& envelope, Outbox& out);
@@ -36,9 +36,9 @@ class Streams {
   void release(Peer driver, Outbox& out);
   Holdings holdings() const;
 
-  Premises& premises_;
-  Hire hire_;
-  Exchange exchange_;
+  NodeContext& node_context_;
+  StartWorker start_worker_;
+  TensorExchange exchange_;
   Conversation next_id_;
   std::map<Peer, std::map<Device, Stream>> by_driver_;
   std::map<Conversation, Stream*> by_id_;

@@ -7,7 +7,7 @@
 
 namespace weft::actors {
 
-std::optional<Peer> Exchange::from_driver(Envelope& envelope, Outbox& out) {
+std::optional<Peer> TensorExchange::from_driver(Envelope& envelope, Outbox& out) {
   const Peer driver = envelope.from;
   if (auto* transfer = envelope.as<Transfer>()) {
     transfer->route = via_driver;
@@ -23,7 +23,7 @@ std::optional<Peer> Exchange::from_driver(Envelope& envelope, Outbox& out) {
   return driver;
 }
 
-std::optional<Peer> Exchange::from_node(Envelope& envelope, Outbox& out) {
+std::optional<Peer> TensorExchange::from_node(Envelope& envelope, Outbox& out) {
   auto* transfer = envelope.as<Transfer>();
   const auto* greeting = envelope.as<Introduced>();
   const auto* parted = envelope.as<Parted>();
@@ -33,7 +33,8 @@ std::optional<Peer> Exchange::from_node(Envelope& envelope, Outbox& out) {
   const auto entry = partners_.find(ticket);
   const auto link = entry != partners_.end() ? links_.find(entry->second.name) : links_.end();
   if (link == links_.end() || link->second != envelope.from || entry->second.closed) {
-    if (parted == nullptr) out.send(envelope.from, gate, Parted{ticket, "it expects no such node"});
+    if (parted == nullptr)
+      out.send(envelope.from, front_actor, Parted{ticket, "it expects no such node"});
     return itself;
   }
   Partner& partner = entry->second;
@@ -47,20 +48,20 @@ std::optional<Peer> Exchange::from_node(Envelope& envelope, Outbox& out) {
   } else if (parted != nullptr) {
     close(ticket, partner, parted->reason, envelope.from, out);
   } else if (std::exchange(partner.peer, envelope.from) == itself) {
-    if (const auto intake = out.intake(partner.peer)) intake->open(ticket);
-    out.send(partner.driver, gate, *greeting);
+    if (const auto receive_limits = out.receive_limits(partner.peer)) receive_limits->open(ticket);
+    out.send(partner.driver, front_actor, *greeting);
   }
   return partner.driver;
 }
 
-void Exchange::node_lost(const std::string& name, const std::string& reason, Outbox& out) {
+void TensorExchange::node_lost(const std::string& name, const std::string& reason, Outbox& out) {
   const Peer peer = links_.extract(name).mapped();
   for (auto& [ticket, partner] : partners_) {
     if (partner.peer == peer) close(ticket, partner, reason, peer, out);
   }
 }
 
-void Exchange::dialled(const Dialled& result, Outbox& out) {
+void TensorExchange::dialled(const Dialled& result, Outbox& out) {
   const auto entry = partners_.find(result.ticket);
   if (entry == partners_.end() || entry->second.closed) return;
   // Dialling fails too if the partner was quicker to open a link.
@@ -70,7 +71,7 @@ void Exchange::dialled(const Dialled& result, Outbox& out) {
         out);
 }
 
-void Exchange::release(Peer driver, Outbox& out) {
+void TensorExchange::release(Peer driver, Outbox& out) {
   accounts_.erase(driver);
   for (auto& [ticket, partner] : partners_) {
     if (partner.driver == driver) close(ticket, partner, "it has lost its driver", driver, out);
@@ -78,7 +79,7 @@ void Exchange::release(Peer driver, Outbox& out) {
   std::erase_if(partners_, [&](const auto& entry) { return entry.second.driver == driver; });
 }
 
-void Exchange::send(Peer driver, Transfer transfer, const Mark& mark, Outbox& out) {
+void TensorExchange::send(Peer driver, Transfer transfer, const TaintRef& mark, Outbox& out) {
   if (transfer.route == within_node) return park(driver, std::move(transfer), mark);
   Peer to = driver;
   if (transfer.route != via_driver) {
@@ -92,15 +93,15 @@ void Exchange::send(Peer driver, Transfer transfer, const Mark& mark, Outbox& ou
       clear(driver, to, transfer, *mark);
       if (mark->audience) transfer.audience.emplace(mark->audience->begin(), mark->audience->end());
     }
-    out.send(to, gate, transfer);
+    out.send(to, front_actor, transfer);
   } catch (const Error& error) {
-    transfer.slot = {{},
-                     detail::make_fault(fmt::format("{} (on {})", error.what(), premises_.node()))};
-    out.send(to, gate, transfer);
+    transfer.slot = {
+        {}, detail::make_fault(fmt::format("{} (on {})", error.what(), node_context_.node()))};
+    out.send(to, front_actor, transfer);
   }
 }
 
-std::optional<Exchange::Arrival> Exchange::take(Peer driver, Route route, Id transfer) {
+std::optional<TensorExchange::Arrival> TensorExchange::take(Peer driver, Route route, Id transfer) {
   if (auto entry = accounts_[driver].waiting.extract({route, transfer})) {
     return std::move(entry.mapped());
   }
@@ -111,22 +112,24 @@ std::optional<Exchange::Arrival> Exchange::take(Peer driver, Route route, Id tra
   return {};
 }
 
-void Exchange::count(Holdings& holdings) const {
+void TensorExchange::count(Holdings& holdings) const {
   for (const auto& [driver, account] : accounts_) {
     for (const auto& [key, arrival] : account.waiting) actors::count(arrival.slot, holdings);
   }
 }
 
-void Exchange::introduce(Peer driver, const Introduce& request, Outbox& out) {
+void TensorExchange::introduce(Peer driver, const Introduce& request, Outbox& out) {
   const Route ticket = request.ticket;
   std::size_t& routes = accounts_[driver].routes;
-  if (!dial_) return out.send(driver, gate, Parted{ticket, "its owner allows no direct transfers"});
+  if (!dial_)
+    return out.send(driver, front_actor, Parted{ticket, "its owner allows no direct transfers"});
   if (routes == max_routes || partners_.contains(ticket)) {
-    return out.send(driver, gate, Parted{ticket, "the ticket is taken, or there are too many"});
+    return out.send(driver, front_actor,
+                    Parted{ticket, "the ticket is taken, or there are too many"});
   }
   ++routes;
   Partner& partner = partners_[ticket] = {driver, request.partner};
-  if (!request.greets) return out.send(driver, gate, Introduced{ticket});
+  if (!request.greets) return out.send(driver, front_actor, Introduced{ticket});
   if (greet(ticket, partner, out)) return;
   try {
     dial_(request);
@@ -135,41 +138,41 @@ void Exchange::introduce(Peer driver, const Introduce& request, Outbox& out) {
   }
 }
 
-bool Exchange::greet(Route ticket, Partner& partner, Outbox& out) {
+bool TensorExchange::greet(Route ticket, Partner& partner, Outbox& out) {
   const auto link = links_.find(partner.name);
   if (link == links_.end()) return false;
   partner.peer = link->second;
-  if (const auto intake = out.intake(partner.peer)) intake->open(ticket);
-  out.send(partner.peer, gate, Introduced{ticket});
+  if (const auto receive_limits = out.receive_limits(partner.peer)) receive_limits->open(ticket);
+  out.send(partner.peer, front_actor, Introduced{ticket});
   return true;
 }
 
-void Exchange::close(Route ticket, Partner& partner, const std::string& reason, Peer told_by,
-                     Outbox& out) const {
+void TensorExchange::close(Route ticket, Partner& partner, const std::string& reason, Peer told_by,
+                           Outbox& out) const {
   if (partner.closed) return;
-  if (const auto intake = out.intake(partner.peer)) intake->close(ticket);
+  if (const auto receive_limits = out.receive_limits(partner.peer)) receive_limits->close(ticket);
   partner.closed = detail::make_fault(
-      fmt::format("{}'s link to {} was lost: {}", premises_.node(), partner.name, reason));
+      fmt::format("{}'s link to {} was lost: {}", node_context_.node(), partner.name, reason));
   for (const Peer peer : {partner.driver, partner.peer}) {
-    if (peer != told_by && peer != itself) out.send(peer, gate, Parted{ticket, reason});
+    if (peer != told_by && peer != itself) out.send(peer, front_actor, Parted{ticket, reason});
   }
 }
 
-void Exchange::clear(Peer driver, Peer to, const Transfer& transfer, const Taint& taint) {
+void TensorExchange::clear(Peer driver, Peer to, const Transfer& transfer, const Taint& taint) {
   Event event{.event = "sent",
               .what = "tensor",
               .datasets = {taint.datasets.begin(), taint.datasets.end()},
-              .to = premises_.identity(to).name};
+              .to = node_context_.identity(to).name};
   if (const auto reason = objection(taint, event.to)) {
     event.reason = *reason;
-    premises_.refused(driver, std::move(event));
+    node_context_.refused(driver, std::move(event));
     throw Error(*reason);
   }
   event.bytes = transfer.slot.array.spec.bytes();
-  premises_.record(driver, event);
+  node_context_.record(driver, event);
 }
 
-void Exchange::park(Peer driver, Transfer&& transfer, Mark mark) {
+void TensorExchange::park(Peer driver, Transfer&& transfer, TaintRef mark) {
   auto& waiting = accounts_[driver].waiting;
   if (waiting.size() == max_waiting) {
     throw Error(fmt::format("over {} transfers wait to be received", max_waiting));
@@ -181,11 +184,11 @@ void Exchange::park(Peer driver, Transfer&& transfer, Mark mark) {
         Taint{.audience = std::set<std::string>(names->begin(), names->end())});
     bytes = names->size() * Quota::overhead;
   }
-  arrival.charge = premises_.quota(driver).queue(arrival.slot, bytes, premises_.node());
+  arrival.charge = node_context_.quota(driver).queue(arrival.slot, bytes, node_context_.node());
   waiting.try_emplace({transfer.route, transfer.transfer}, std::move(arrival));
 }
 
-Exchange::Partner* Exchange::partner_of(Peer driver, Route ticket) {
+TensorExchange::Partner* TensorExchange::partner_of(Peer driver, Route ticket) {
   const auto entry = partners_.find(ticket);
   return entry != partners_.end() && entry->second.driver == driver ? &entry->second : nullptr;
 }

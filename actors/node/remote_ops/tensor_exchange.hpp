@@ -17,7 +17,7 @@ namespace weft::actors {
 /// and its route, and only the node that the driver introduced can send on a route.
 ///
 /// Every tensor that leaves the node does so by send(), which holds it to its taint.
-class Exchange {
+class TensorExchange {
  public:
   /// Starts to link this node to the partner, and ends in a Dialled to the store.
   using Dial = std::function<void(const Introduce&)>;
@@ -27,12 +27,13 @@ class Exchange {
 
   struct Arrival {
     detail::Slot slot;
-    Mark mark;
+    TaintRef mark;
     Charge charge;
   };
 
-  /// Without `dial`, it refuses every introduction. `premises` must outlive it.
-  Exchange(Premises& premises, Dial dial) : premises_(premises), dial_(std::move(dial)) {}
+  /// Without `dial`, it refuses every introduction. `node_context` must outlive it.
+  TensorExchange(NodeContext& node_context, Dial dial)
+      : node_context_(node_context), dial_(std::move(dial)) {}
 
   /// Each returns the driver whose streams may now go on, or nothing if the message was not its
   /// business.
@@ -46,7 +47,7 @@ class Exchange {
   void release(Peer driver, Outbox& out);
 
   /// What may not leave is replaced by the refusal.
-  void send(Peer driver, Transfer transfer, const Mark& mark, Outbox& out);
+  void send(Peer driver, Transfer transfer, const TaintRef& mark, Outbox& out);
   /// The transfer if it has come, a fault if it never will, and otherwise nothing.
   std::optional<Arrival> take(Peer driver, Route route, Id transfer);
 
@@ -74,10 +75,10 @@ class Exchange {
   void clear(Peer driver, Peer to, const Transfer& transfer, const Taint& taint);
   /// Throws if too many of the driver's wait already. One for which there is no room waits as that
   /// fault.
-  void park(Peer driver, Transfer&& transfer, Mark mark = {});
+  void park(Peer driver, Transfer&& transfer, TaintRef mark = {});
   Partner* partner_of(Peer driver, Route ticket);
 
-  Premises& premises_;
+  NodeContext& node_context_;
   Dial dial_;
   std::map<std::string, Peer> links_;
   std::map<Route, Partner> partners_;

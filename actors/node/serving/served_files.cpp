@@ -18,7 +18,7 @@ namespace weft::actors {
 namespace {
 
 using Path = std::filesystem::path;
-using State = detail::PrivateModel::Progress;
+using State = detail::ServedTrainer::Progress;
 
 constexpr std::int64_t state_version = 1;
 
@@ -129,7 +129,7 @@ std::optional<State> ServedFiles::load_progress() const {
   return progress;
 }
 
-void ServedFiles::save(const detail::PrivateModel& model) const {
+void ServedFiles::save(const detail::ServedTrainer& model) const {
   const detail::PrivateFiles private_files;
   const Weights weights = model.weights();
   const std::string checksum = checksum_of(weights);

@@ -22,10 +22,10 @@ class ServedFiles {
   Plan load_weights(const Plan& plan);
   /// After load_weights(): the state that belongs to them, if there is one. Throws if it is
   /// damaged.
-  std::optional<detail::PrivateModel::Progress> load_progress() const;
+  std::optional<detail::ServedTrainer::Progress> load_progress() const;
 
   /// If this is cut short, what is loaded later is either the old pair of files or the new one.
-  void save(const detail::PrivateModel& model) const;
+  void save(const detail::ServedTrainer& model) const;
 
  private:
   std::filesystem::path weights_;

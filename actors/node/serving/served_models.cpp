@@ -38,9 +38,9 @@ ServedModels::ServedModels(const SiteConfig& config) : node_(config.name), devic
 }
 
 Array ServedModels::bring(Conversation stream, const Bring& request) {
-  Model model{{}, detail::PrivateModel::borrowing(request.plan, device_)};
+  Model model{{}, detail::ServedTrainer::borrowing(request.plan, device_)};
   model.model.seed(request.seed, node_);
-  return token_for({.stream = stream, .brought = std::make_shared<Model>(std::move(model))});
+  return token_for({.stream = stream, .uploaded = std::make_shared<Model>(std::move(model))});
 }
 
 std::vector<Slot> ServedModels::invoke(Conversation stream, const Invoke& request, Time now) {
@@ -56,7 +56,7 @@ std::vector<Slot> ServedModels::invoke(Conversation stream, const Invoke& reques
 void ServedModels::settle(Conversation stream, const Settle& decision, Time now) {
   const auto staged = staged_.extract({stream, decision.pass});
   if (!staged || !decision.commit) return;
-  std::vector<std::pair<Model*, detail::PrivateModel::Stepped>> steps;
+  std::vector<std::pair<Model*, detail::ServedTrainer::Stepped>> steps;
   for (const auto& entry : staged.mapped()) {
     Model& model = models_[entry.first];
     steps.emplace_back(&model,
@@ -123,12 +123,12 @@ std::vector<Slot> ServedModels::forward(Conversation stream, const Invoke& reque
   inputs.erase(inputs.begin() + 1);
   if (settings.integer(0) == brought_plan) {
     const auto plan = call_of(stream, inputs.at(1));
-    if (!plan || !plan->brought) throw Error("no plan was brought for it");
+    if (!plan || !plan->uploaded) throw Error("no plan was brought for it");
     inputs.erase(inputs.begin() + 1);
-    call.brought = plan->brought;
-    call.brought->model.borrow(request.inputs[1]);
+    call.uploaded = plan->uploaded;
+    call.uploaded->model.borrow(request.inputs[1]);
   }
-  Model& model = call.brought ? *call.brought : models_.at(call.model);
+  Model& model = call.uploaded ? *call.uploaded : models_.at(call.model);
   const bool training = settings.integer(1) != 0;
   auto [output, kept] = inside(model, [&] { return model.model.forward(inputs, training); });
   call.kept = std::move(kept);
@@ -142,7 +142,7 @@ std::vector<Slot> ServedModels::forward(Conversation stream, const Invoke& reque
 std::vector<Slot> ServedModels::backward(Conversation stream, const Invoke& request) {
   const auto call = call_of(stream, request.inputs[1]);
   if (!call || !call->kept.halves) throw Error("the call kept nothing for backward");
-  const Model& model = call->brought ? *call->brought : models_[call->model];
+  const Model& model = call->uploaded ? *call->uploaded : models_[call->model];
   auto gradients =
       inside(model, [&] { return model.model.backward(call->kept, request.inputs[0]); });
 
@@ -151,12 +151,12 @@ std::vector<Slot> ServedModels::backward(Conversation stream, const Invoke& requ
   if (settings.integer(2) != 0 && !gradients.input) throw Error("no gradient reaches its input");
   const Slot of_input = detail::expect({settings.integer(2) != 0 ? *gradients.input : nothing},
                                        {settings.dtype(0), settings.shape(1)});
-  const bool returns = call->brought && settings.integer(3) != 0;
+  const bool returns = call->uploaded && settings.integer(3) != 0;
   const Slot of_weights =
       detail::expect({returns ? detail::fetch(detail::end_to_end(gradients.weights)) : nothing},
                      {DType::float32, settings.shape(4)});
   std::vector<Slot> outputs{{of_input.value()}, {of_weights.value()}};
-  if (!call->brought && settings.integer(3) != 0 && !gradients.weights.empty()) {
+  if (!call->uploaded && settings.integer(3) != 0 && !gradients.weights.empty()) {
     staged_[{stream, request.pass}][call->model].push_back(std::move(gradients.weights));
   }
   return outputs;

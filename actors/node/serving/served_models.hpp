@@ -44,7 +44,7 @@ class ServedModels {
  private:
   struct Model {
     std::string name;  ///< Empty if a driver has brought it.
-    detail::PrivateModel model;
+    detail::ServedTrainer model;
     std::optional<ServedFiles> files;  ///< If it is saved.
     bool changed = false;
   };
@@ -52,8 +52,8 @@ class ServedModels {
   struct Call {
     Conversation stream = 0;
     std::size_t model = 0;
-    std::shared_ptr<Model> brought;
-    detail::PrivateModel::Kept kept;
+    std::shared_ptr<Model> uploaded;
+    detail::ServedTrainer::Kept kept;
   };
 
   void add(const std::string& name, const ServedModel& served, const SiteConfig& config);

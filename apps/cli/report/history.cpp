@@ -16,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
-constexpr int version = 1;
+constexpr int summary_version = 1;
 
 template <class Read>
 void reading(const std::string& where, const Read& read) {
@@ -70,7 +70,7 @@ void read_round(const Json& line, History& history) {
 }
 
 Summary read_summary(const Json& json) {
-  if (json.at("weft_run").get<int>() > version) {
+  if (json.at("weft_run").get<int>() > summary_version) {
     throw Error(
         fmt::format("it has version {}, and needs a newer Weft", json["weft_run"].get<int>()));
   }
@@ -92,7 +92,7 @@ Summary read_summary(const Json& json) {
 std::string to_json(const Summary& summary) {
   Json settings = Json::array();
   for (const auto& [key, value] : summary.settings) settings.push_back(Json::array({key, value}));
-  const Json json{{"weft_run", version},
+  const Json json{{"weft_run", summary_version},
                   {"state", summary.state},
                   {"settings", settings},
                   {"gradients", summary.gradients},

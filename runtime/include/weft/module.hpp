@@ -11,7 +11,7 @@
 #include <weft/tensor.hpp>
 
 namespace weft::detail {
-struct Roster;
+struct ModuleWeights;
 class Frame;
 }  // namespace weft::detail
 

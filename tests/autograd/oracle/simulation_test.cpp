@@ -281,7 +281,7 @@ BOOST_AUTO_TEST_CASE(a_driver_that_floods_a_node_with_transfers_harms_no_other) 
     };
     const Tensor x = ones({}).to(its_alice);
     x.to(its_bob).item();
-    flood(Exchange::max_waiting - (last_comes_over_the_link ? 0 : 1));
+    flood(TensorExchange::max_waiting - (last_comes_over_the_link ? 0 : 1));
     simulator.settle();
 
     // This one is yet to cross the same link.
