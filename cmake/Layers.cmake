@@ -30,13 +30,32 @@ target_include_directories(weft_options INTERFACE ${PROJECT_SOURCE_DIR})
 target_compile_options(weft_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wno-missing-field-initializers>"
   $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${WEFT_WERROR}>>:-Werror>
-  $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-semantic-interposition>)
+  $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-semantic-interposition>
+  # GCC takes the files of a batch for headers, in which local types would be a mistake.
+  $<$<AND:$<COMPILE_LANG_AND_ID:CXX,GNU>,$<BOOL:${WEFT_UNITY}>>:-Wno-subobject-linkage>)
+
+# Most of a small file's compile time goes to its headers, so the files of one folder are compiled
+# in batches. The batches are small enough that changing one file stays quick.
+function(weft_batch_sources target name)
+  set(most 10)
+  list(LENGTH ARGN count)
+  math(EXPR batches "(${count} + ${most} - 1) / ${most}")
+  string(MAKE_C_IDENTIFIER ${name} name)
+  set(position 0)
+  foreach(file IN LISTS ARGN)
+    math(EXPR batch "${position} * ${batches} / ${count}")
+    set_source_files_properties(${file} PROPERTIES UNITY_GROUP ${name}_${batch})
+    math(EXPR position "${position} + 1")
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${WEFT_UNITY} UNITY_BUILD_MODE GROUP)
+endfunction()
 
 # weft_sources(TARGET FOLDERS...): adds every .cpp file of the folders, without their subfolders.
 function(weft_sources target)
   foreach(folder IN LISTS ARGN)
     file(GLOB files CONFIGURE_DEPENDS ${folder}/*.cpp)
     target_sources(${target} PRIVATE ${files})
+    weft_batch_sources(${target} ${folder} ${files})
   endforeach()
 endfunction()
 

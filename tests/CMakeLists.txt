@@ -11,14 +11,20 @@ target_include_directories(weft_whole INTERFACE
 add_library(weft_test_main STATIC support/main.cpp)
 target_compile_definitions(weft_test_main PUBLIC BOOST_TEST_DYN_LINK)
 # The tests spend their time in the library; optimising them would double the build.
-target_compile_options(weft_test_main PUBLIC -O0)
+target_compile_options(weft_test_main PUBLIC -O0 -fPIC)
 target_link_libraries(weft_test_main PUBLIC weft_whole weft_options fmt::fmt Threads::Threads
                                             Boost::unit_test_framework)
+
+# What nearly every test includes is parsed once.
+add_library(weft_test_headers OBJECT support/precompiled.cpp)
+target_link_libraries(weft_test_headers PRIVATE weft_test_main)
+target_precompile_headers(weft_test_headers PRIVATE support/precompiled.hpp)
 
 # weft_test(NAME SOURCES...): a Boost.Test program, build/tests/NAME_test, which CTest runs.
 function(weft_test name)
   add_executable(${name}_test ${ARGN})
   target_link_libraries(${name}_test PRIVATE weft_test_main)
+  target_precompile_headers(${name}_test REUSE_FROM weft_test_headers)
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   add_test(NAME ${name} COMMAND ${name}_test)
   set_tests_properties(${name} PROPERTIES TIMEOUT 600)

@@ -34,8 +34,21 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT WEFT_BASELINE_ONLY)
     target_compile_options(weft_cpu_${level} PRIVATE -march=x86-64-${level})
     # Tools that read the compile commands need each file only once.
     set_target_properties(weft_cpu_${level} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-    add_dependencies(weft_cpu weft_cpu_${level})
   endforeach()
+  # The target `all` has every level. Any other needs only the one that this machine will load.
+  include(CheckCXXSourceRuns)
+  set(needed v3 v4)
+  if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_CROSSCOMPILING)
+    foreach(level v3 v4)
+      check_cxx_source_runs("int main() { return !__builtin_cpu_supports(\"x86-64-${level}\"); }"
+                            WEFT_RUNS_${level})
+      if(WEFT_RUNS_${level})
+        set(needed ${level})
+      endif()
+    endforeach()
+  endif()
+  list(TRANSFORM needed PREPEND weft_cpu_)
+  add_dependencies(weft_cpu ${needed})
   # GCC 12 warns of its own AVX-512 header (GCC bug 105593).
   target_compile_options(weft_cpu_v4 PRIVATE
     "$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized;-Wno-maybe-uninitialized>")
