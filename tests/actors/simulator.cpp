@@ -269,7 +269,7 @@ bool Simulator::step(Time limit) {
   // Actors have threads of their own, and here they borrow one that may be in the midst of
   // backward.
   const detail::Override context(detail::context(), detail::Context());
-  const detail::Override usage(detail::Usage::current(), usage_);
+  const detail::Override usage(detail::UsageLog::current(), usage_);
   next.mapped().action();
   return true;
 }

@@ -122,7 +122,7 @@ class Simulator final : public actors::Environment, private actors::Executor {
   std::map<std::string, Dialling> dialling_;
   std::vector<std::shared_ptr<Seat>> seats_;
   std::vector<std::shared_ptr<Wire>> wires_;
-  std::shared_ptr<detail::Usage> usage_ = std::make_shared<detail::Usage>();
+  std::shared_ptr<detail::UsageLog> usage_ = std::make_shared<detail::UsageLog>();
 };
 
 }  // namespace weft::test

@@ -33,7 +33,7 @@ Ints pixels(const std::string& file) {
 }
 
 /// The first channel of every `step`th pixel of every `step`th row.
-Ints reds(const data::Picture& picture, std::int64_t step = 1) {
+Ints reds(const data::Image& picture, std::int64_t step = 1) {
   Ints values;
   for (std::int64_t y = 0; y < picture.size.height; y += step) {
     for (std::int64_t x = 0; x < picture.size.width; x += step) {

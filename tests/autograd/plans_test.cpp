@@ -88,7 +88,7 @@ std::size_t peak_bytes(const Plan& plan) {
   const detail::Graph graph = detail::optimize(compact(std::move(program)));
 
   Program tasks{graph.specs, graph.inputs, {}, {graph.owner[graph.outputs[0]]}};
-  for (const detail::Task& task : graph.tasks) {
+  for (const detail::Operation& task : graph.operations) {
     for (Id& id : tasks.instructions.emplace_back(task.instruction).inputs) id = graph.owner[id];
   }
   const auto expiring = last_uses(tasks);

@@ -273,13 +273,13 @@ BOOST_AUTO_TEST_CASE(the_status_shows_sites_and_jobs_to_those_who_may_ask) {
   frozen.greet({"frozen"});
   BOOST_TEST_REQUIRE(eventually([&] {
     const std::vector<Node> nodes = driver.nodes();
-    return nodes.size() == 2 && nodes[0].state()->runtime->roster().latest().size() == 3;
+    return nodes.size() == 2 && nodes[0].state()->runtime->node_registry().latest().size() == 3;
   }));
-  const auto notice = driver.nodes()[0].state()->runtime->board().pin();
+  const auto notice = driver.nodes()[0].state()->runtime->job_registry().pin();
   notice->post([](JobStatus& job) {
     job = {"rows", 2, 5, 0.5, 0.25, {{"north", "two\nlines"}}, {{"west", "5e1f"}}};
   });
-  const auto unstarted = driver.nodes()[0].state()->runtime->board().pin();
+  const auto unstarted = driver.nodes()[0].state()->runtime->job_registry().pin();
   unstarted->post([](JobStatus& job) {
     job = {.dataset = "closed", .awaiting_approval = {{"north", "77ab"}}};
   });

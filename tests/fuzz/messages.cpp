@@ -11,6 +11,7 @@
 #include <weft/nn.hpp>
 
 #include "actors/coordinator/rounds.hpp"
+#include "actors/core/installation.hpp"
 #include "actors/core/receive_limits.hpp"
 #include "actors/messages/status.hpp"
 #include "actors/net/frames.hpp"

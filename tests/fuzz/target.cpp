@@ -55,7 +55,7 @@ std::span<const Target* const> targets() {
 bool accepts(const Target& target, std::string_view input) {
   set_log_handler([](LogLevel, std::string_view) {});
   manual_seed(0);
-  detail::Usage::current() = std::make_shared<detail::Usage>();
+  detail::UsageLog::current() = std::make_shared<detail::UsageLog>();
   bool accepted = false;
   succeeds([&] { accepted = target.run(input); });
   return accepted;

@@ -149,7 +149,7 @@ Node Nodes::restart(const SiteConfig& config) {
 
 void Nodes::kill(const Node& node) {
   if (where_ == Where::in_process) {
-    node.state()->local->party->close("it was killed");
+    node.state()->local->router->close("it was killed");
   } else {
     process(node.name()).signal(SIGKILL);
     process(node.name()).wait();

@@ -57,7 +57,7 @@ class FreshThread {
           const std::scoped_lock lock(mutex_);
           if (level != LogLevel::info) warnings_.emplace_back(line);
         })) {
-    detail::Usage::current() = std::make_shared<detail::Usage>();
+    detail::UsageLog::current() = std::make_shared<detail::UsageLog>();
   }
   FreshThread(const FreshThread&) = delete;
   FreshThread& operator=(const FreshThread&) = delete;

@@ -39,7 +39,7 @@ void Program::run(const Statement& statement) {
   dice_ = Dice(statement.seed);
   ops_in_statement_ = 0;
   record_.thread = statement.thread;
-  const detail::Override usage(detail::Usage::current(), threads_.at(statement.thread));
+  const detail::Override usage(detail::UsageLog::current(), threads_.at(statement.thread));
   cluster_.attempt([&] { (this->*statement.run)(); });
   if (values_.one_in(3)) cluster_.pass(values_.duration(100ms));
 }

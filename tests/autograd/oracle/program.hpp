@@ -138,7 +138,7 @@ class Program {
   /// Runs the twins' part as another thread, whose log is ignored.
   template <class Action>
   auto at_home(const Action& action) {
-    const detail::Override usage(detail::Usage::current(), twin_usage_);
+    const detail::Override usage(detail::UsageLog::current(), twin_usage_);
     const detail::Override outside_modules(detail::context().frame, nullptr);
     const detail::Override quiet(is_at_home_, true);
     return action();
@@ -210,9 +210,9 @@ class Program {
   std::string warnings_;
   std::set<std::tuple<std::string, Cause, bool>> logged_;  ///< True if by a step.
   bool is_at_home_ = false;
-  std::array<std::shared_ptr<detail::Usage>, 2> threads_{std::make_shared<detail::Usage>(),
-                                                         std::make_shared<detail::Usage>()};
-  std::shared_ptr<detail::Usage> twin_usage_ = std::make_shared<detail::Usage>();
+  std::array<std::shared_ptr<detail::UsageLog>, 2> threads_{std::make_shared<detail::UsageLog>(),
+                                                            std::make_shared<detail::UsageLog>()};
+  std::shared_ptr<detail::UsageLog> twin_usage_ = std::make_shared<detail::UsageLog>();
 
   FailingCluster cluster_;
   Record record_;
