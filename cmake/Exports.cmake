@@ -11,7 +11,7 @@ function(symbols_of objects flag result)
   set(${result} ${symbols} PARENT_SCOPE)
 endfunction()
 
-set(private "^_Z(T[VIS])?NK?[RO]?4weft(6actors|4data|6detail|7kernels|10monitoring|4onnx|6schema|6crypto)")
+set(private "^_Z(T[VIS])?NK?[RO]?4weft(6actors|4data|6detail|7kernels|10monitoring|4onnx|3job|6schema|6crypto)")
 
 symbols_of("${OWN}" --defined-only public)
 list(FILTER public EXCLUDE REGEX ${private})

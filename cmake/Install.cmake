@@ -19,7 +19,7 @@ install(FILES ${PROJECT_BINARY_DIR}/weftConfigVersion.cmake DESTINATION ${packag
 
 # The paths are relative to the file, so that the tree may be moved.
 file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-foreach(library weft weft-onnx)
+foreach(library weft weft-onnx weft-job)
   configure_file(cmake/${library}.pc.in ${library}.pc @ONLY)
   install(FILES ${PROJECT_BINARY_DIR}/${library}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endforeach()

@@ -83,10 +83,10 @@ function(weft_link_layers)
   endforeach()
 endfunction()
 
-# weft_limit_exports(LIBRARY OBJECTS... [FRIEND OBJECTS]): the library exports only the public API,
-# and what its friend needs of the rest. The others are targets of object files.
+# weft_limit_exports(LIBRARY OBJECTS... [FRIEND OBJECTS...]): the library exports only the public
+# API, and what its friends need of the rest. OBJECTS are targets of object files.
 function(weft_limit_exports library)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" FRIEND "")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" FRIEND)
   list(TRANSFORM arg_UNPARSED_ARGUMENTS REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE own)
   list(TRANSFORM arg_FRIEND REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE friend)
   set(map ${CMAKE_CURRENT_BINARY_DIR}/${library}.map)
@@ -99,4 +99,30 @@ function(weft_limit_exports library)
   target_sources(${library} PRIVATE ${map})
   target_link_options(${library} PRIVATE LINKER:--version-script=${map})
   set_target_properties(${library} PROPERTIES LINK_DEPENDS ${map})
+endfunction()
+
+# weft_extra_library(NAME FOLDERS ... USES LIBRARY): the shared library weft::NAME, on top of
+# another of Weft's. Its public headers are in ./include.
+function(weft_extra_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" USES FOLDERS)
+  set(library weft_${name})
+  add_library(${library}_objects OBJECT)
+  weft_sources(${library}_objects ${arg_FOLDERS})
+  target_include_directories(${library}_objects PUBLIC include
+    PRIVATE $<TARGET_PROPERTY:${arg_USES},INTERFACE_INCLUDE_DIRECTORIES>)
+  target_link_libraries(${library}_objects PRIVATE weft_options fmt::fmt)
+  # It spends its time in other libraries; optimising it would only slow the build.
+  target_compile_options(${library}_objects PRIVATE -O0)
+
+  add_library(${library} SHARED)
+  add_library(weft::${name} ALIAS ${library})
+  target_include_directories(${library} PUBLIC
+    $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+  target_link_libraries(${library} PUBLIC ${arg_USES} PRIVATE $<BUILD_INTERFACE:${library}_objects>)
+  weft_limit_exports(${library} ${library}_objects)
+  set_target_properties(${library} PROPERTIES
+    OUTPUT_NAME weft-${name} EXPORT_NAME ${name}
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} INSTALL_RPATH "$ORIGIN")
+  install(TARGETS ${library} EXPORT weft)
+  install(DIRECTORY include/weft TYPE INCLUDE)
 endfunction()

@@ -1,12 +1,12 @@
 find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS unit_test_framework)
 
-# libweft and libweft-onnx in one, with their insides exported too.
+# libweft, libweft-onnx and libweft-job in one, with their insides exported too.
 get_property(layers GLOBAL PROPERTY WEFT_LAYERS)
 add_library(weft_whole SHARED)
 set_target_properties(weft_whole PROPERTIES OUTPUT_NAME weft-whole)
-target_link_libraries(weft_whole PRIVATE ${layers} weft_onnx_objects)
+target_link_libraries(weft_whole PRIVATE ${layers} weft_onnx_objects weft_job_objects)
 target_include_directories(weft_whole INTERFACE
-  $<TARGET_PROPERTY:weft_onnx,INTERFACE_INCLUDE_DIRECTORIES>)
+  $<TARGET_PROPERTY:weft_job,INTERFACE_INCLUDE_DIRECTORIES>)
 
 add_library(weft_test_main STATIC support/main.cpp)
 target_compile_definitions(weft_test_main PUBLIC BOOST_TEST_DYN_LINK)

@@ -1,11 +1,10 @@
 find_package(CLI11 2.1 REQUIRED)
-find_package(tomlplusplus 3.3 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 add_executable(weft_cli)
-weft_sources(weft_cli . report)
-target_link_libraries(weft_cli PRIVATE weft::weft weft::onnx weft_options fmt::fmt Threads::Threads
-  CLI11::CLI11 tomlplusplus::tomlplusplus nlohmann_json::nlohmann_json)
+weft_sources(weft_cli .)
+target_link_libraries(weft_cli PRIVATE weft::job weft_options fmt::fmt Threads::Threads
+  CLI11::CLI11 nlohmann_json::nlohmann_json)
 # The command spends its time in the library; optimising it would only slow the build.
 target_compile_options(weft_cli PRIVATE -O0)
 

@@ -8,23 +8,15 @@
 #include <string_view>
 #include <vector>
 #include <weft/authority.hpp>
-#include <weft/raw_data.hpp>
-
-#include "apps/cli/run_folder.hpp"
-#include "apps/cli/site.hpp"
+#include <weft/job.hpp>
 
 namespace weft::cli {
 
 struct TrainArguments {
   std::filesystem::path job;
-  std::filesystem::path out;
+  JobOverrides overrides;
+  RunOptions options;
   Monitoring monitoring;
-  std::optional<std::filesystem::path> trace;
-  std::optional<Device> device;  ///< For simulated sites.
-  std::optional<std::string> listen;
-  TlsFiles tls;
-  bool insecure = false;
-  OldRun old_run = OldRun::refuse;
 };
 
 void run_train(const TrainArguments& arguments);
@@ -36,16 +28,28 @@ struct ReportArguments {
 
 void run_report(const ReportArguments& arguments);
 
-/// With the address, the line that a node prints once it is ready.
-inline constexpr std::string_view listening_prefix = "listening on ";
-
 /// The line that a command prints once it serves metrics.
 inline std::string metrics_notice(const std::string& address) {
   return "metrics on http://" + address + "/metrics";
 }
 
-/// Serves until SIGINT or SIGTERM. The flags win over the file.
-void run_node(const SiteSettings& flags, const std::optional<std::filesystem::path>& config);
+/// Each flag that is given takes the place of its key in the site's file.
+struct NodeArguments {
+  std::optional<std::filesystem::path> config;
+  std::optional<std::string> name;
+  std::optional<std::string> listen;
+  std::optional<std::string> join;
+  std::optional<std::string> proxy;
+  TlsFiles tls;
+  bool insecure = false;
+  Monitoring monitoring;
+  std::optional<double> heartbeat_timeout;  ///< In seconds.
+  std::optional<int> threads;
+  std::optional<Device> device;
+};
+
+/// Serves until SIGINT or SIGTERM.
+void run_node(const NodeArguments& arguments);
 
 struct ReviewArguments {
   std::filesystem::path config;  ///< A site's file.
@@ -84,14 +88,7 @@ void run_certs_issue(const CertsArguments& arguments);
 void run_certs_revoke(const CertsArguments& arguments);
 void run_certs_list(const CertsArguments& arguments);
 
-struct PredictArguments {
-  std::filesystem::path model;
-  std::filesystem::path input;
-  std::filesystem::path out;
-  FileFormat format;
-};
-
-void run_predict(const PredictArguments& arguments);
+void run_predict(const PredictionFiles& files);
 
 struct ExportArguments {
   std::filesystem::path model;
@@ -100,16 +97,8 @@ struct ExportArguments {
 
 void run_export(const ExportArguments& arguments);
 
-struct InitArguments {
-  std::filesystem::path file;
-  std::optional<std::string> label;
-  std::vector<std::string> ignore;
-  std::vector<std::string> categories;
-  FileFormat format;
-};
-
-/// Prints a job for that file.
-void run_init(const InitArguments& arguments);
+/// Prints a job for that data.
+void run_init(const DataDescription& data);
 
 void run_inspect(const std::filesystem::path& path);
 

@@ -14,7 +14,7 @@
 #include <sstream>
 #include <utility>
 
-#include "apps/cli/text.hpp"
+#include "actors/job/common/json_text.hpp"
 
 namespace weft::cli {
 namespace {
@@ -76,10 +76,10 @@ void log_as_json() {
 void log(LogLevel level, std::string_view message, std::string_view node) {
   const char* name = std::array{"info", "warning", "error"}.at(static_cast<std::size_t>(level));
   if (is_json) {
-    write_line(
-        std::cerr,
-        fmt::format(R"({{"time":"{}","level":"{}",{}"message":{}}})", timestamp(), name,
-                    node.empty() ? "" : R"("node":)" + json_text(node) + ',', json_text(message)));
+    write_line(std::cerr,
+               fmt::format(R"({{"time":"{}","level":"{}",{}"message":{}}})", timestamp(), name,
+                           node.empty() ? "" : R"("node":)" + job::json_text(node) + ',',
+                           job::json_text(message)));
   } else if (level != LogLevel::info) {
     write_line(std::cerr, fmt::format("{}{}{}: {}", node, node.empty() ? "" : ": ", name, message));
   }

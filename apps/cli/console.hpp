@@ -6,8 +6,13 @@
 #include <string_view>
 #include <vector>
 #include <weft/log.hpp>
+#include "actors/job/common/text.hpp"
 
 namespace weft::cli {
+
+using job::counted;
+using job::printable;
+using job::quote;
 
 /// A line on standard output.
 void say(std::string_view line);
@@ -19,9 +24,6 @@ void say_table(const Rows& rows);
 void log_as_json();
 /// On standard error. As text, LogLevel::info is left out. `node` is a simulated site that said it.
 void log(LogLevel level, std::string_view message, std::string_view node = {});
-inline void warn(std::string_view message) {
-  log(LogLevel::warning, message);
-}
 /// Why the command has failed, in any number of lines.
 void complain(const std::string& message);
 

@@ -6,9 +6,7 @@
 #include <weft/files.hpp>
 
 #include "apps/cli/commands.hpp"
-#include "apps/cli/job_survey.hpp"
-#include "apps/cli/run_folder.hpp"
-#include "apps/cli/text.hpp"
+#include "apps/cli/console.hpp"
 
 namespace weft::cli {
 namespace {
@@ -42,50 +40,28 @@ void inspect_plan(const Plan& plan) {
                   approved.fingerprint, approved.text));
 }
 
-/// What a site asks its owner to approve. Under differential privacy, raw data is prepared as the
-/// coordinator's own file says, and that is a part of it.
-Proposal proposal_of(const Job& job) {
-  if (!job.recipe) return proposal(job.training, job.options());
-  if (job.federation.privacy) {
-    const Job built =
-        job.preparation
-            ? job
-            : with_preparation(
-                  job, Preparation::fit(*job.recipe, job.evaluation.value().raw.value().load()));
-    return proposal(built.training, built.options());
-  }
-  return proposal(job.preparation ? job.training : training_before_survey(job), *job.recipe,
-                  job.options());
-}
-
 void inspect_job(const std::filesystem::path& file) {
-  Job job = read_job(file);
-  // As real sites would get it, in place of any simulated ones.
-  const Job real = job.simulation ? read_job(file, "") : job;
-  const Proposal approved = proposal_of(real);
+  const JobInspection job = Job::load(file).inspect();
   print_section(
       "the job's fingerprint",
       fmt::format("{}\n\nThis is the one hash that a site's owner approves{}. weft review "
                   "shows it\nat the site, and `approved` may list it. It is made of these "
                   "lines:\n\n{}",
-                  approved.fingerprint, real.recipe ? ", for survey and training" : "",
-                  approved.text));
-  if (job.needs_survey()) {
+                  job.proposal.fingerprint, job.has_raw_data ? ", for survey and training" : "",
+                  job.proposal.text));
+  if (job.survey_fingerprint) {
     print_section(
         "the survey's fingerprint",
-        proposal(real.recipe.value(), real.holdout).fingerprint +
+        *job.survey_fingerprint +
             "\n\nThis one in `approved` would allow the statistics alone, and no training.\n");
-    if (!job.simulation) {
-      std::cout
-          << "The sites' data decides this model's number of inputs, so its ops are not shown.\n";
-      return;
-    }
-    const Preparation preparation =
-        Preparation::fit(*job.recipe, job.simulation->data.raw.value().load(), job.holdout);
-    job = with_preparation(job, preparation);
-    print_section("data", describe(preparation) + '\n');
   }
-  const TrainingConfig& config = job.training;
+  if (job.surveyed) print_section("data", describe(*job.surveyed) + '\n');
+  if (!job.training) {
+    std::cout
+        << "The sites' data decides this model's number of inputs, so its ops are not shown.\n";
+    return;
+  }
+  const TrainingConfig& config = *job.training;
   const BackwardReport report = config.gradient_report();
   print_section("model", config.model);
   print_section("loss", config.loss);

@@ -8,7 +8,6 @@
 #include "apps/cli/commands.hpp"
 #include "apps/cli/console.hpp"
 #include "apps/cli/signals.hpp"
-#include "apps/cli/text.hpp"
 
 namespace weft::cli {
 namespace {
@@ -86,7 +85,7 @@ void add_monitoring(CLI::App& command, Monitoring& monitoring) {
 }
 
 void add_init(CLI::App& app) {
-  const auto arguments = std::make_shared<InitArguments>();
+  const auto arguments = std::make_shared<DataDescription>();
   CLI::App& init = *app.add_subcommand("init", "Print a first job for a data file");
   add_text(init, "FILE", "", arguments->file, "CSV, TSV, .txt, an array, or a folder of images")
       ->required();
@@ -107,19 +106,19 @@ void add_train(CLI::App& app) {
   const auto arguments = std::make_shared<TrainArguments>();
   CLI::App& train = *app.add_subcommand("train", "Train a job's model over its sites");
   add_text(train, "JOB", "", arguments->job, "A TOML file: model, training and sites")->required();
-  add_text(train, "--out", "DIR", arguments->out, "The run's folder")->required();
+  add_text(train, "--out", "DIR", arguments->options.out, "The run's folder")->required();
   add_monitoring(train, arguments->monitoring);
-  add_text(train, "--trace", "FILE", arguments->trace, "Write a timeline that Perfetto opens");
-  add_device(train, arguments->device, "Where simulated sites train (default: cpu)");
-  add_text(train, "--listen", "HOST:PORT", arguments->listen,
+  add_text(train, "--trace", "FILE", arguments->options.trace,
+           "Write a timeline that Perfetto opens");
+  add_device(train, arguments->options.device, "Where simulated sites train (default: cpu)");
+  add_text(train, "--listen", "HOST:PORT", arguments->overrides.listen,
            "Train over sites that dial in there");
-  add_security(train, arguments->tls, arguments->insecure);
+  add_security(train, arguments->overrides.tls, arguments->overrides.insecure);
   CLI::Option* resume = train.add_flag_callback(
-      "--resume", [arguments] { arguments->old_run = OldRun::resume; },
-      "Go on from DIR's checkpoint");
+      "--resume", [arguments] { arguments->options.resume = true; }, "Go on from DIR's checkpoint");
   train
       .add_flag_callback(
-          "--overwrite", [arguments] { arguments->old_run = OldRun::replace; },
+          "--overwrite", [arguments] { arguments->options.overwrite = true; },
           "Replace a run that is in DIR")
       ->excludes(resume);
   train.footer(R"(After each round, DIR has the model (model.safetensors for PyTorch, model.plan
@@ -147,17 +146,16 @@ Example:
 }
 
 void add_node(CLI::App& app) {
-  const auto flags = std::make_shared<SiteSettings>();
-  const auto config = std::make_shared<std::optional<std::filesystem::path>>();
+  const auto flags = std::make_shared<NodeArguments>();
   CLI::App& node = *app.add_subcommand("node", "Serve a site's data and compute to a coordinator");
   add_text(node, "--name", "NAME", flags->name, "Letters, digits, '-', '_' or '.'");
   add_text(node, "--listen", "HOST:PORT", flags->listen, "For drivers; port 0 picks a free one");
   add_text(node, "--join", "HOST:PORT", flags->join,
            "A coordinator to dial, whenever there is no link");
   add_text(node, "--proxy", "HOST:PORT", flags->proxy, "An HTTP proxy to join through");
-  add_security(node, flags->tls.emplace(), flags->insecure);
+  add_security(node, flags->tls, flags->insecure);
   add_monitoring(node, flags->monitoring);
-  add_text(node, "--config", "SITE.toml", *config, "The site's datasets and settings");
+  add_text(node, "--config", "SITE.toml", flags->config, "The site's datasets and settings");
   node.add_option("--heartbeat-timeout", flags->heartbeat_timeout,
                   "Drop a peer that is silent this long (default: 20)")
       ->type_name("SECONDS");
@@ -182,7 +180,7 @@ coordinator in the dataset's table, as in trust = ["hub"].
 Examples:
   weft node --config north.toml
   weft node --name bob --listen 127.0.0.1:0)");
-  node.callback([flags, config] { run_node(*flags, *config); });
+  node.callback([flags] { run_node(*flags); });
 }
 
 void add_review(CLI::App& app) {
@@ -307,7 +305,7 @@ void add_certs(CLI::App& app) {
 }
 
 void add_predict(CLI::App& app) {
-  const auto arguments = std::make_shared<PredictArguments>();
+  const auto arguments = std::make_shared<PredictionFiles>();
   CLI::App& predict = *app.add_subcommand("predict", "Run a trained model on the rows of a file");
   add_text(predict, "MODEL", "", arguments->model, "A run's folder, a .plan or .onnx")->required();
   add_text(predict, "INPUT", "", arguments->input,

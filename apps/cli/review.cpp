@@ -10,37 +10,11 @@
 
 #include "apps/cli/commands.hpp"
 #include "apps/cli/console.hpp"
-#include "apps/cli/text.hpp"
 
 namespace weft::cli {
 namespace {
 
 using State = ApprovalRequest::State;
-
-/// Reads only the one key, so it opens no data file.
-Approvals approvals_of(const std::filesystem::path& config) {
-  const auto folder = Setting::load(config).find("state_dir");
-  if (!folder) {
-    throw Error(config.string() + " has no state_dir, in which a site keeps the jobs to review");
-  }
-  return Approvals(folder->path());
-}
-
-/// A dataset with `approved` runs only the jobs in that list, so an approval would do nothing.
-void check_not_listed(const std::string& id, const std::filesystem::path& config) {
-  const auto datasets = Setting::load(config).find("datasets");
-  for (const ApprovalRequest& request : approvals_of(config).all()) {
-    if (!datasets || (request.id != id && request.fingerprint != id)) continue;
-    const auto dataset = datasets->find(request.dataset);
-    const auto list = dataset ? dataset->find("approved") : std::nullopt;
-    if (!list) continue;
-    const auto is_it = [&](const Setting& entry) { return entry.text() == request.fingerprint; };
-    if (std::ranges::any_of(list->list(), is_it)) continue;
-    list->fail(
-        fmt::format("allows no other job; add \"{}\" to it or remove it, and restart the site",
-                    request.fingerprint));
-  }
-}
 
 std::string_view name_of(State state) {
   if (state == State::pending) return "pending";
@@ -95,7 +69,7 @@ void print_request(const ApprovalRequest& request, const ReviewArguments& argume
 }  // namespace
 
 void run_review(const ReviewArguments& arguments) {
-  const Approvals approvals = approvals_of(arguments.config);
+  const Approvals approvals = site_approvals(arguments.config);
   const std::vector<ApprovalRequest> requests =
       arguments.all ? approvals.all() : approvals.pending();
   if (arguments.json) {
@@ -113,14 +87,13 @@ void run_review(const ReviewArguments& arguments) {
 }
 
 void run_approve(const std::string& id, const std::filesystem::path& config) {
-  check_not_listed(id, config);
-  const ApprovalRequest request = approvals_of(config).approve(id);
+  const ApprovalRequest request = approve_job(config, id);
   say(fmt::format("approved {}: {} may run this job on {}, until you reject it", request.id,
                   request.driver, quote(request.dataset)));
 }
 
 void run_reject(const std::string& id, const std::filesystem::path& config) {
-  const ApprovalRequest request = approvals_of(config).reject(id);
+  const ApprovalRequest request = site_approvals(config).reject(id);
   say(fmt::format("rejected {}: {} may not run this job on {}", request.id, request.driver,
                   quote(request.dataset)));
 }

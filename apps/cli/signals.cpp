@@ -1,34 +1,44 @@
 #include "apps/cli/signals.hpp"
 
+#include <semaphore.h>
+
 #include <atomic>
 #include <csignal>
+#include <thread>
 
 namespace weft::cli {
 namespace {
 
 std::atomic<int> received = 0;
+sem_t signalled;
 
-void note(int signal) {
+// A handler may post a semaphore, but not request a stop. So a thread does that.
+void handle_signal(int signal) {
   received = signal;
+  sem_post(&signalled);
 }
 
 }  // namespace
 
-void catch_stop_signals() {
+std::stop_token stop_on_signals() {
+  std::stop_source source;
+  sem_init(&signalled, 0, 0);
+  std::thread([source]() mutable {
+    while (received == 0) sem_wait(&signalled);
+    source.request_stop();
+  }).detach();
+
   struct sigaction action{};
-  action.sa_handler = note;
+  action.sa_handler = handle_signal;
   action.sa_flags = SA_RESTART;
   sigaction(SIGTERM, &action, nullptr);
   action.sa_flags |= SA_RESETHAND;
   sigaction(SIGINT, &action, nullptr);
+  return source.get_token();
 }
 
 int stop_signal() {
   return received;
-}
-
-void throw_if_interrupted() {
-  if (const int signal = stop_signal()) throw Interrupted{signal};
 }
 
 }  // namespace weft::cli

@@ -1,23 +1,19 @@
 #pragma once
 
-#include <chrono>
+#include <stop_token>
 
 namespace weft::cli {
 
-/// How long a command may wait before it looks at stop_signal() again.
-inline constexpr std::chrono::milliseconds poll_interval{50};
+/// From now on SIGINT and SIGTERM only request a stop, through the token. A second SIGINT ends the
+/// process at once. Call it only once.
+std::stop_token stop_on_signals();
 
-/// From now on SIGINT and SIGTERM only ask to stop. A second SIGINT ends the process at once.
-void catch_stop_signals();
-
-/// The signal that asked to stop, or 0.
+/// The signal that requested the stop, or 0.
 int stop_signal();
 
-/// Unwinds a command that was asked to stop before it was done.
+/// Unwinds a command that was stopped before it was done.
 struct Interrupted {
   int signal;
 };
-
-void throw_if_interrupted();
 
 }  // namespace weft::cli

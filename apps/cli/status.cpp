@@ -57,21 +57,12 @@ void show_expiry(const std::string& holder, std::optional<std::chrono::sys_secon
                         span_of(static_cast<double>(left.count())), date));
 }
 
-/// A site's file has `tls` and `insecure` at its top, and a job's in [coordinator].
-ClusterOptions read_options(const std::filesystem::path& file) {
-  const Setting top = Setting::load(file);
-  const Setting table = top.find("coordinator").value_or(top);
-  ClusterOptions options;
-  if (const auto tls = table.find("tls")) options.tls = read_tls(*tls);
-  if (const auto insecure = table.find("insecure")) options.insecure = insecure->boolean();
-  return options;
-}
-
 }  // namespace
 
 void run_status(const StatusArguments& arguments) {
-  ClusterOptions options = arguments.config ? read_options(*arguments.config) : ClusterOptions();
-  options.tls = with_tls_flags(options.tls, arguments.tls);
+  ClusterOptions options =
+      arguments.config ? load_link_options(*arguments.config) : ClusterOptions();
+  options.tls = override_tls(options.tls, arguments.tls);
   options.insecure = options.insecure || arguments.insecure;
   const Status status = ask_status(arguments.address, options);
 

@@ -1,0 +1,8 @@
+# A library of its own, weft::job, so that a program that embeds only a site need not load the
+# readers of TOML and ONNX.
+find_package(tomlplusplus 3.3 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+weft_extra_library(job FOLDERS common folder config report simulate run USES weft_onnx)
+target_link_libraries(weft_job_objects PRIVATE Threads::Threads tomlplusplus::tomlplusplus
+  nlohmann_json::nlohmann_json)

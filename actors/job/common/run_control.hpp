@@ -1,0 +1,43 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <weft/job.hpp>
+
+#include "runtime/base/text.hpp"
+
+namespace weft::job {
+
+/// How long a run may wait before it looks at its stop token again.
+inline constexpr std::chrono::milliseconds poll_interval{50};
+
+/// Unwinds a run that was asked to stop. run() catches it.
+struct Stopped {};
+
+/// A run's link to its caller: where messages go, and whether to stop.
+class RunControl {
+ public:
+  explicit RunControl(const RunOptions& options) : options_(options) {}
+
+  const RunOptions& options() const { return options_; }
+
+  void info(std::string text) const { send({LogLevel::info, std::move(text)}); }
+  void warn(std::string text) const { send({LogLevel::warning, std::move(text)}); }
+  void send(RunMessage message) const {
+    if (!options_.on_message) {
+      detail::log(message.level, message.site + (message.site.empty() ? "" : ": ") + message.text);
+      return;
+    }
+    message.text = detail::printable(message.text);
+    options_.on_message(message);
+  }
+
+  void throw_if_stopped() const {
+    if (options_.stop.stop_requested()) throw Stopped{};
+  }
+
+ private:
+  const RunOptions& options_;
+};
+
+}  // namespace weft::job

@@ -1,0 +1,231 @@
+#include "actors/job/config/job_config.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "actors/job/common/errors.hpp"
+#include "actors/job/common/text.hpp"
+#include "actors/job/config/federation.hpp"
+#include "actors/job/config/loss.hpp"
+#include "actors/job/config/model.hpp"
+#include "actors/job/config/optimizer.hpp"
+#include "actors/job/config/settings.hpp"
+#include "actors/job/config/site_file.hpp"
+
+namespace weft::job {
+namespace {
+
+constexpr std::int64_t max_site_processes = 1'000;
+constexpr std::int64_t max_sites = 100'000;
+
+/// Throws unless the model gives what the labels of raw data need.
+void check_output(const Setting& loss, const Shape& output, const Preparation& preparation) {
+  const Recipe& recipe = preparation.recipe();
+  Shape needed{batch};
+  if (recipe.kind == DataKind::text) needed.push_back(recipe.context);
+  needed.push_back(recipe.task == Task::classes ? std::ssize(preparation.classes()) : 1);
+  if (output == needed || (needed == Shape{batch, 1} && output == Shape{batch})) return;
+  loss.fail(fmt::format("needs the model to give {}, not {}; the data has {}", to_string(needed),
+                        to_string(output), describe(preparation)));
+}
+
+void trace_loss(const Setting& train, JobConfig& job) {
+  const Setting name = train["loss"];
+  const Port model = job.training.model.outputs()[0];
+  const Port output{"output", model.shape, model.dtype};
+  if (job.preparation) check_output(name, output.shape, *job.preparation);
+  const Loss loss = read_loss(train, output);
+  job.classes = loss.classes;
+  job.ignored_label = loss.ignored_label;
+  job.training.loss = in_context(name.label() + " does not fit the model", [&] {
+    return trace(loss.function, output, loss.labels, name.caller());
+  });
+}
+
+Schedule read_schedule(const Setting& train) {
+  Schedule schedule;
+  if (const auto size = train.find("batch")) schedule.batch = size->integer(1, max_count);
+  if (const auto epochs = train.find("epochs")) schedule.epochs = epochs->integer(1, max_count);
+  if (const auto steps = train.find("steps")) {
+    if (train.find("epochs")) steps->fail("cannot go with train.epochs; keep one of them");
+    schedule.steps = steps->integer(1, max_count);
+  }
+  if (const auto shuffle = train.find("shuffle")) schedule.shuffle = shuffle->boolean();
+  return schedule;
+}
+
+void read_train(const Setting& table, JobConfig& job) {
+  const Setting keys =
+      table.with_keys({"dataset", "loss", "optimizer", "batch", "epochs", "steps", "shuffle",
+                       "allow_missing_gradients", "class_weights", "ignore_index", "pos_weight",
+                       "huber_delta", "clip_norm", "clip_value", "lr_schedule"});
+  job.training.dataset = keys["dataset"].text();
+  trace_loss(keys, job);
+  job.training.schedule = read_schedule(keys);
+  if (const auto allow = keys.find("allow_missing_gradients")) {
+    job.training.allow_missing_gradients = allow->boolean();
+  }
+}
+
+DataFiles read_data_files(const Setting& table, const JobConfig& job) {
+  const std::optional<RawFile> raw = read_raw_file(table);
+  if (raw && !job.recipe)
+    table.fail("names a table, a text or images, so the job needs a [data] table");
+  if (job.recipe && (!raw || raw->kind != job.recipe->kind)) {
+    table.fail(fmt::format("needs the key {}, which is the kind of the job's [data]",
+                           key_of(job.recipe->kind)));
+  }
+  if (raw) return {.raw = raw};
+  return {table["features"].path(), table["labels"].path()};
+}
+
+Simulation read_simulate(const Setting& table, const JobConfig& job) {
+  const Setting keys = table.with_keys(
+      {"sites", "partition", "in_process", "features", "labels", "table", "text", "images"});
+  Simulation simulation;
+  simulation.sites = keys["sites"].integer(1, max_sites);
+  Partitioning& cut = simulation.cut = {simulation.sites, job.seed};
+  if (const auto partition = keys.find("partition")) cut.read_partition(*partition);
+  if (cut.uneven && cut.column.empty() && job.recipe) cut.column = job.recipe->label;
+  if (const auto flag = keys.find("in_process")) simulation.in_process = flag->boolean();
+  if (simulation.sites > max_site_processes && !simulation.in_process) {
+    keys["sites"].fail(
+        fmt::format("is over {}, which needs in_process = true", max_site_processes));
+  }
+  simulation.data = read_data_files(keys, job);
+  return simulation;
+}
+
+void read_evaluate(const Setting& table, JobConfig& job) {
+  const Setting keys =
+      table.with_keys({"features", "labels", "table", "text", "images", "holdout", "group"});
+  const auto holdout = keys.find("holdout");
+  const auto group = keys.find("group");
+  if (holdout) {
+    job.holdout = {holdout->positive_number(), job.seed};
+    if (job.holdout.fraction >= 1) holdout->fail("must be below 1: it is a share of the rows");
+  }
+  if (group) {
+    if (!holdout || !job.recipe || job.recipe->kind == DataKind::text) {
+      group->fail("needs evaluate.holdout, and data that is a table or a list of images");
+    }
+    job.holdout.group = read_column(*group);
+  }
+  if (!holdout || keys.entries().size() > (group ? 2 : 1))
+    job.evaluation = read_data_files(keys, job);
+}
+
+/// Real sites have no column that says which site a row is at, so a model must not learn from it.
+void ignore_partition_column(const Partitioning& cut, Recipe& recipe) {
+  const auto is_it = [&](const std::string& name) {
+    return lower_case(name) == lower_case(cut.column);
+  };
+  if (recipe.kind != DataKind::table || cut.column.empty() || !recipe.features.empty()) return;
+  if (!is_it(recipe.label) && std::ranges::none_of(recipe.ignore, is_it)) {
+    recipe.ignore.push_back(cut.column);
+  }
+}
+
+JobConfig build_job(const Setting& top, const std::optional<std::string>& listen,
+                    const std::optional<Preparation>& preparation, std::optional<Port> input = {}) {
+  if (preparation) input = preparation->input();
+  JobConfig job{.preparation = preparation, .source = top};
+  if (const auto seed = top.find("seed")) job.seed = static_cast<std::uint64_t>(seed->integer(0));
+  const auto data = top.find("data");
+  if (!data || input)
+    job.training.model = read_model(top["model"], job.seed, {"keep_preparation"}, input);
+  job.task = read_task(top["train"]);
+  if (data) job.recipe = read_recipe(*data, job.task);
+  if (!data || input) {
+    read_train(top["train"], job);
+  } else {
+    job.training.dataset = top["train"]["dataset"].text();
+  }
+  if (const auto simulate = top.find("simulate")) job.simulation = read_simulate(*simulate, job);
+  read_federation(top["federation"], job);
+  if (!data || input) read_optimization(top["train"], job.rounds(), job.training);
+  if (const auto coordinator = top.find("coordinator")) read_coordinator(*coordinator, job);
+  if (listen) job.listen = listen;
+  if (job.listen) job.simulation.reset();
+  if (job.simulation && job.recipe) ignore_partition_column(job.simulation->cut, *job.recipe);
+  if (const auto evaluate = top.find("evaluate")) read_evaluate(*evaluate, job);
+  if (const auto privacy = top.find("privacy")) read_privacy(*privacy, job);
+  // A private job on raw data needs the files all the same, to fit its preparation to.
+  if (job.evaluation && job.has_personal() && !(job.recipe && job.federation.privacy)) {
+    top["evaluate"].fail(
+        "cannot test on files, since personal weights stay at the sites; use holdout alone");
+  }
+  return job;
+}
+
+}  // namespace
+
+std::int64_t JobConfig::quorum() const {
+  const auto& secure = federation.secure_aggregation;
+  return std::max({federation.quorum, secure ? secure->threshold : 1,
+                   federation.strategy ? federation.strategy->needs().least_sites : 1});
+}
+
+std::int64_t JobConfig::start_quorum() const {
+  return gives_quorum ? quorum() : std::max(quorum(), sites);
+}
+
+FederationOptions JobConfig::options() const {
+  FederationOptions options = federation;
+  if (const auto strategy = source.value()["federation"].find("strategy")) {
+    options.strategy = read_strategy(*strategy);
+  }
+  options.seed = seed;
+  options.preparation = preparation;
+  options.holdout = holdout;
+  options.open = listen.has_value();
+  options.patience = patience;
+  options.start_quorum = start_quorum();
+  return options;
+}
+
+JobConfig read_job(const std::filesystem::path& file, const std::optional<std::string>& listen) {
+  const Setting top =
+      Setting::load(file).with_keys({"seed", "data", "model", "train", "federation", "coordinator",
+                                     "simulate", "evaluate", "privacy"});
+  JobConfig job = build_job(top, listen, {});
+  if (!job.recipe) return job;
+  job.kept = read_kept_preparation(top["model"], read_recipe(top["data"], job.task));
+  if (!job.kept || !job.kept->features || !job.kept->label) return job;
+  return with_preparation(
+      job, in_context(top["data"].label(), [&] { return job.kept->with_recipe(*job.recipe); }));
+}
+
+TrainingConfig training_for(const JobConfig& job, const Port& input) {
+  // Kept features fix the input, whatever the data gives.
+  const bool is_fixed = job.kept && job.kept->features;
+  return build_job(job.source.value(), job.listen, {},
+                   is_fixed ? job.kept->preparation.input() : input)
+      .training;
+}
+
+JobConfig with_preparation(const JobConfig& job, const Preparation& preparation) {
+  JobConfig built = build_job(job.source.value(), job.listen,
+                              job.kept ? job.kept->merged_into(preparation) : preparation);
+  built.kept = job.kept;
+  built.cluster = job.cluster;  // JobOverrides may have changed it.
+  return built;
+}
+
+}  // namespace weft::job
+
+namespace weft {
+
+Job Job::load(const std::filesystem::path& file, const JobOverrides& overrides) {
+  job::JobConfig config = job::read_job(file, overrides.listen);
+  config.cluster.tls = override_tls(config.cluster.tls, overrides.tls);
+  if (overrides.insecure) config.cluster.insecure = true;
+  return Job(std::make_shared<const State>(State{file, std::move(config)}));
+}
+
+std::int64_t Job::rounds() const {
+  return state_->config.rounds();
+}
+
+}  // namespace weft

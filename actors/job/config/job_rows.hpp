@@ -1,0 +1,18 @@
+#pragma once
+
+// A job's data files, checked against its model before any training. Errors name the file.
+
+#include <cstdint>
+#include <weft/row_source.hpp>
+
+#include "actors/job/common/run_control.hpp"
+#include "actors/job/config/job_config.hpp"
+
+namespace weft::job {
+
+RowSource load_rows(const DataFiles& files, const JobConfig& job, const RunControl& control);
+
+/// Makes the same checks, but holds only one row of features. Returns the number of rows.
+std::int64_t check_rows(const DataFiles& files, const JobConfig& job);
+
+}  // namespace weft::job

@@ -1,0 +1,121 @@
+#include "actors/job/config/loss.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+#include <weft/functional.hpp>
+
+namespace weft::job {
+namespace {
+
+/// A list with a weight for each position of the output's last axis.
+Tensor read_weights(const Setting& list, const Port& output) {
+  std::vector<double> weights;
+  for (const Setting& weight : list.list()) weights.push_back(weight.number(0));
+  const std::size_t rank = output.shape.rank();
+  const Dim wanted = rank < 2 ? Dim(1) : output.shape[rank - 1];
+  if (Dim(weights.size()) != wanted) {
+    list.fail(fmt::format("must have {} numbers, one for each of the model's outputs, not {}",
+                          to_string(wanted), weights.size()));
+  }
+  return tensor(weights).to(output.dtype);
+}
+
+using ClassLoss = Tensor (*)(const Tensor&, const Tensor&, const ClassLossOptions&, Caller);
+
+template <ClassLoss function>
+Loss read_class_loss(const Setting& train, const Port& output) {
+  const Setting name = train["loss"];
+  const Shape& shape = output.shape;
+  const bool in_time = shape.rank() == 3;
+  if ((shape.rank() != 2 && !in_time) || !shape[shape.rank() - 1].is_fixed()) {
+    name.fail(fmt::format(
+        "({}) needs [batch, classes] or [batch, time, classes], but the model gives {}{}",
+        name.text(), to_string(shape), shape.rank() > 3 ? "; is a flatten layer missing?" : ""));
+  }
+  const std::int64_t classes = shape[shape.rank() - 1];
+  ClassLossOptions options;
+  if (const auto list = train.find("class_weights")) options.weight = read_weights(*list, output);
+  if (const auto label = train.find("ignore_index")) {
+    options.ignore_index = label->integer(std::numeric_limits<std::int64_t>::min());
+  }
+  const auto loss = [=, at = name.caller()](const Tensor& scores, const Tensor& labels) {
+    if (!in_time) return function(scores, labels, options, at);
+    const Tensor rows = reshape(scores, {labels.numel(), classes}, at);
+    return function(rows, flatten(labels, 0, at), options, at);
+  };
+  const Port labels{"labels", in_time ? Shape{batch, shape[1]} : Shape{batch}, DType::int64};
+  return {loss, labels, classes, options.ignore_index};
+}
+
+/// A loss with a label for each output.
+template <class Function, class... Options>
+Loss by_element(const Setting& train, const Port& output, Function function,
+                const Options&... options) {
+  const Caller at = train["loss"].caller();
+  return {[=](const Tensor& a, const Tensor& b) { return function(a, b, options..., at); },
+          {"labels", output.shape, output.dtype}};
+}
+
+template <auto function>
+Loss read_plain(const Setting& train, const Port& output) {
+  return by_element(train, output, function);
+}
+
+Loss read_binary(const Setting& train, const Port& output) {
+  std::optional<Tensor> weight;
+  if (const auto key = train.find("pos_weight")) {
+    weight = key->is_list() ? read_weights(*key, output) : full({}, key->number(0), output.dtype);
+  }
+  return by_element(train, output, binary_cross_entropy_with_logits, weight);
+}
+
+Loss read_huber(const Setting& train, const Port& output) {
+  const auto delta = train.find("huber_delta");
+  return by_element(train, output, huber_loss, delta ? delta->positive_number() : 1.0);
+}
+
+struct LossType {
+  std::string_view name;
+  Task task;
+  Loss (*read)(const Setting& train, const Port& output);
+  std::vector<std::string_view> keys;
+};
+
+const std::vector<LossType>& loss_types() {
+  static const std::vector<LossType> types{
+      {"cross_entropy",
+       Task::classes,
+       read_class_loss<cross_entropy>,
+       {"class_weights", "ignore_index"}},
+      {"nll", Task::classes, read_class_loss<nll_loss>, {"class_weights", "ignore_index"}},
+      {"bce_with_logits", Task::binary, read_binary, {"pos_weight"}},
+      {"mse", Task::regression, read_plain<mse_loss>},
+      {"l1", Task::regression, read_plain<l1_loss>},
+      {"huber", Task::regression, read_huber, {"huber_delta"}},
+  };
+  return types;
+}
+
+}  // namespace
+
+Task read_task(const Setting& train) {
+  return train["loss"].choose(loss_types()).task;
+}
+
+Loss read_loss(const Setting& train, const Port& output) {
+  const Setting type_name = train["loss"];
+  const LossType& type = type_name.choose(loss_types());
+  for (const LossType& other : loss_types()) {
+    for (const std::string_view key : other.keys) {
+      const auto given = train.find(key);
+      if (given && std::ranges::count(type.keys, key) == 0) {
+        given->fail(fmt::format("goes with the loss {}, and not with {}", other.name, type.name));
+      }
+    }
+  }
+  return type.read(train, output);
+}
+
+}  // namespace weft::job

@@ -1,0 +1,158 @@
+#include "actors/job/config/model.hpp"
+
+#include <fmt/format.h>
+
+#include <weft/files.hpp>
+#include <weft/nn.hpp>
+
+#include "actors/job/common/errors.hpp"
+#include "actors/job/config/layers.hpp"
+#include "actors/job/folder/saved_model.hpp"
+
+namespace weft::job {
+namespace {
+
+constexpr std::int64_t max_row_size = std::int64_t{1} << 30;
+
+/// The shape of a batch, from that of one row.
+Shape read_input(const Setting& input) {
+  const std::vector<Setting> lengths = input.list();
+  if (lengths.empty() || lengths.size() >= Shape::max_rank) {
+    input.fail(fmt::format("must give the shape of one row: 1 to {} lengths", Shape::max_rank - 1));
+  }
+  Shape shape{batch};
+  std::int64_t size = 1;
+  for (const Setting& length : lengths) {
+    shape.push_back(length.integer(1, max_row_size));
+    size *= length.integer(1);
+    if (size > max_row_size) input.fail(fmt::format("has over {} values a row", max_row_size));
+  }
+  return shape;
+}
+
+/// Not a module, so that the layers keep the numbers that they have in PyTorch.
+std::function<Tensor(const Tensor&)> read_normalize(const std::optional<Setting>& table) {
+  if (!table) return std::identity();
+  const Setting keys = table->with_keys({"mean", "std"});
+  const Caller at = keys.caller();
+  const Operand mean(keys["mean"].number(), at);
+  const Operand deviation(keys["std"].positive_number(), at);
+  return [=](const Tensor& x) { return Operand(Operand(x, at) - mean, at) / deviation; };
+}
+
+Plan trace_layers(const Setting& table, std::uint64_t seed, const std::optional<Port>& given) {
+  for (const char* key : {"input", "normalize"}) {
+    if (given && table.find(key)) table[key].fail("cannot go with [data], which decides it");
+  }
+  const Setting layers = table["layers"];
+  const Port input =
+      given ? *given : Port{"features", read_input(table["input"]), input_type(layers)};
+  if (const auto key = table.find("normalize"); key && !is_floating(input.dtype)) {
+    key->fail("cannot go with an embedding, which takes whole numbers");
+  }
+  const auto normalize = read_normalize(table.find("normalize"));
+
+  manual_seed(seed);
+  nn::Sequential net;
+  Port next = input;
+  for (const Setting& entry : layers.list()) {
+    const std::shared_ptr<nn::Module> layer = read_layer(entry, next.shape);
+    const std::string misfit = fmt::format("{} ({}) does not fit its input {}", entry.label(),
+                                           entry["type"].text(), to_string(next.shape));
+    next = in_context(misfit, [&] { return trace(*layer, next).outputs()[0]; });
+    net.push_back(layer);
+  }
+  if (net.parameters().empty()) layers.fail("has no layer with weights to train");
+
+  const Caller at = layers.caller();
+  return trace([&](const Tensor& x) { return net(normalize(x), at); }, input, at);
+}
+
+Plan load_plan(const Setting& table, bool may_take_labels) {
+  for (const char* key : {"input", "normalize", "layers"}) {
+    if (const auto extra = table.find(key)) {
+      extra->fail(
+          fmt::format("cannot go with {}, which holds the whole model", table["file"].name()));
+    }
+  }
+  const Setting file = table["file"];
+  const std::filesystem::path path = file.path();
+  Plan plan = in_context(file.label(), [&] { return load_model(path); });
+  const std::size_t inputs = plan.inputs().size();
+  if ((inputs != 1 && (inputs != 2 || !may_take_labels)) || plan.outputs().size() != 1) {
+    file.fail(fmt::format("must be a plan with one input and one output, not {} and {}",
+                          plan.inputs().size(), plan.outputs().size()));
+  }
+  return plan;
+}
+
+std::vector<std::string> read_patterns(const std::optional<Setting>& list) {
+  std::vector<std::string> patterns;
+  if (!list) return patterns;
+  for (const Setting& pattern : list->list()) patterns.push_back(pattern.text());
+  return patterns;
+}
+
+}  // namespace
+
+Plan read_model(const Setting& table, std::uint64_t seed, std::vector<std::string_view> other_keys,
+                const std::optional<Port>& input, bool may_take_labels) {
+  other_keys.insert(other_keys.begin(), {"input", "normalize", "layers", "file", "weights",
+                                         "weights_except", "freeze"});
+  const Setting keys = table.with_keys(other_keys);
+  Plan plan =
+      keys.find("file") ? load_plan(keys, may_take_labels) : trace_layers(keys, seed, input);
+  if (const auto weights = keys.find("weights")) {
+    const std::filesystem::path file = weights->path();
+    const auto except = read_patterns(keys.find("weights_except"));
+    const Weights values = in_context(weights->label(), [&] { return load_weights(file); });
+    plan = in_context(fmt::format("{}: {} does not fit the model", weights->label(), file.string()),
+                      [&] { return plan.with_weights(values, except); });
+  } else if (const auto except = keys.find("weights_except")) {
+    except->fail("needs model.weights");
+  }
+  if (const auto freeze = keys.find("freeze")) {
+    const auto patterns = read_patterns(freeze);
+    plan = in_context(freeze->label(), [&] { return plan.freeze(patterns); });
+  }
+  return plan;
+}
+
+std::optional<KeptPreparation> read_kept_preparation(const Setting& table, const Recipe& recipe) {
+  if (const auto keep = table.find("keep_preparation"); keep && !keep->boolean()) return {};
+  const auto weights = table.find("weights");
+  const auto file = table.find("file");
+  std::optional<KeptPreparation> kept;
+  if (weights) {
+    const std::filesystem::path path = weights->path();
+    if (const auto own =
+            in_context(weights->label(), [&] { return preparation_of_weights(path); })) {
+      kept = KeptPreparation{*own};
+    }
+  }
+  const bool is_of_weights = kept.has_value();
+  if (const auto except = table.find("weights_except"); kept && except) {
+    const Plan plan =
+        file ? load_plan(table, false) : trace_layers(table, 0, kept->preparation.input());
+    const auto fresh = read_patterns(except);
+    kept = in_context(except->label(),
+                      [&] { return KeptPreparation::of(kept->preparation, plan, fresh); });
+  }
+  if (!kept && file) {
+    const std::filesystem::path path = file->path();
+    const ModelInfo info = in_context(file->label(), [&] { return load_saved_model(path).info; });
+    if (info.preparation) kept = KeptPreparation{*info.preparation};
+  }
+  if (!kept || !(kept->features || kept->label)) return {};
+  try {
+    kept->check(recipe);
+  } catch (const Error& error) {
+    (is_of_weights ? *weights : *file)
+        .fail(fmt::format("has a preparation that [data] does not fit: {}. To fit a new one, which "
+                          "the weights were not trained for, set model.keep_preparation = false",
+                          error.what()));
+  }
+  return kept;
+}
+
+}  // namespace weft::job

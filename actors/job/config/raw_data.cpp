@@ -1,0 +1,232 @@
+#include "actors/job/config/raw_data.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include <weft/job.hpp>
+#include "actors/job/common/text.hpp"
+
+namespace weft::job {
+namespace {
+
+constexpr std::int64_t max_context = 65'536;
+constexpr std::size_t classes_shown = 10;
+
+struct KindName {
+  std::string_view name;
+  DataKind kind;
+};
+
+constexpr std::array kind_names{
+    KindName{"table", DataKind::table},
+    KindName{"text", DataKind::text},
+    KindName{"images", DataKind::images},
+};
+
+FileFormat read_format(const Setting& table, DataKind kind) {
+  std::vector<std::string_view> allowed{"file", "encoding"};
+  if (kind != DataKind::text)
+    allowed.insert(allowed.end(), {"delimiter", "decimal", "header", "skip"});
+  if (kind == DataKind::images) allowed.insert(allowed.end(), {"column", "folder"});
+  const Setting keys = table.with_keys(allowed);
+  FileFormat format;
+  if (const auto encoding = keys.find("encoding")) format.encoding = encoding->text();
+  if (const auto delimiter = keys.find("delimiter")) {
+    const std::string text = delimiter->text();
+    if (text.size() != 1) delimiter->fail(R"(must be one character, such as ";" or "\t")");
+    format.delimiter = text[0];
+  }
+  if (const auto mark = keys.find("decimal")) format.decimal = ".,"[mark->choice({".", ","})];
+  if (const auto header = keys.find("header")) format.header = header->boolean();
+  if (const auto skip = keys.find("skip")) format.skip = skip->integer(0);
+  if (const auto column = keys.find("column")) format.column = read_column(*column);
+  if (const auto folder = keys.find("folder")) format.folder = folder->path();
+  return format;
+}
+
+std::vector<std::string> read_columns(const std::optional<Setting>& list) {
+  std::vector<std::string> columns;
+  if (!list) return columns;
+  for (const Setting& column : list->list()) columns.push_back(read_column(column));
+  return columns;
+}
+
+/// The keys that say how to read a cell.
+void read_cell_rules(const Setting& keys, Recipe& recipe) {
+  if (const auto missing = keys.find("missing")) {
+    recipe.missing.clear();
+    for (const Setting& mark : missing->list()) recipe.missing.push_back(mark.text());
+  }
+  if (const auto rename = keys.find("rename")) {
+    for (const auto& [key, value] : rename->entries()) {
+      if (!value.is_table()) {
+        recipe.rename[key] = value.text();
+        continue;
+      }
+      for (const auto& [from, to] : value.entries()) recipe.rename_by_column[key][from] = to.text();
+    }
+  }
+  if (const auto positive = keys.find("positive")) {
+    if (recipe.task == Task::regression) positive->fail("needs a loss of two classes");
+    recipe.positive =
+        positive->is_text()
+            ? positive->text()
+            : std::to_string(positive->integer(std::numeric_limits<std::int64_t>::min()));
+  }
+  recipe.varies_by_site = read_columns(keys.find("varies_by_site"));
+}
+
+/// One number for all channels, or a list with one for each.
+std::vector<double> read_channels(const Setting& key, std::int64_t channels, double least) {
+  std::vector<double> values(static_cast<std::size_t>(channels));
+  if (key.is_list() && key.list().size() != values.size()) {
+    key.fail(fmt::format("must be a number, or a list of {}: one for each channel", channels));
+  }
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    values[i] = (key.is_list() ? key.list()[i] : key).number(least, 1);
+  }
+  return values;
+}
+
+ImageRecipe read_images(const Setting& keys) {
+  ImageRecipe recipe;
+  if (const auto channels = keys.find("channels")) {
+    recipe.channels = channels->integer(1, 3);
+    if (recipe.channels == 2) channels->fail("must be 1 for grey, or 3 for colour");
+  }
+  const Setting size = keys["size"];
+  const std::vector<Setting> sides = size.is_list() ? size.list() : std::vector{size, size};
+  if (sides.size() != 2) size.fail("must be one integer, or [height, width]");
+  recipe.height = sides[0].integer(1, ImageRecipe::max_side);
+  recipe.width = sides[1].integer(1, ImageRecipe::max_side);
+  if (const auto resize = keys.find("resize")) {
+    recipe.resize = resize->integer(std::max(recipe.height, recipe.width), ImageRecipe::max_resize);
+  }
+  if (keys.find("mean") || keys.find("std")) {
+    recipe.mean = read_channels(keys["mean"], recipe.channels, 0);
+    recipe.deviation = read_channels(keys["std"], recipe.channels, ImageRecipe::min_deviation);
+  }
+  if (const auto crop = keys.find("random_crop")) recipe.random_crop = crop->boolean();
+  if (const auto flip = keys.find("random_flip")) recipe.random_flip = flip->boolean();
+  return recipe;
+}
+
+}  // namespace
+
+std::optional<RawFile> read_raw_file(const Setting& keys) {
+  for (const auto& [name, kind] : kind_names) {
+    const auto key = keys.find(name);
+    if (!key) continue;
+    for (const std::string_view other : {"features", "labels", "table", "text", "images"}) {
+      if (other != name && keys.find(other)) {
+        key->fail(fmt::format("cannot go with {}; keep one of them", other));
+      }
+    }
+    if (!key->is_table()) return RawFile{kind, key->path()};
+    return RawFile{kind, (*key)["file"].path(), read_format(*key, kind)};
+  }
+  return {};
+}
+
+std::string_view key_of(DataKind kind) {
+  return std::ranges::find(kind_names, kind, &KindName::kind)->name;
+}
+
+std::string raw_file_to_toml(const RawFile& file) {
+  const auto& [encoding, delimiter, decimal, header, skip, column, folder] = file.format;
+  std::string options;
+  if (encoding != FileFormat().encoding) options += ", encoding = " + to_toml(encoding);
+  if (delimiter) options += ", delimiter = " + to_toml({&*delimiter, 1});
+  if (decimal) options += ", decimal = " + to_toml({&*decimal, 1});
+  if (header) options += fmt::format(", header = {}", *header);
+  if (skip > 0) options += fmt::format(", skip = {}", skip);
+  if (file.kind == DataKind::images) {
+    if (!column.empty()) options += ", column = " + to_toml(column);
+    if (!folder.empty())
+      options += ", folder = " + to_toml(std::filesystem::absolute(folder).string());
+  }
+  const std::string path = to_toml(std::filesystem::absolute(file.path).string());
+  return fmt::format("{} = {}\n", key_of(file.kind),
+                     options.empty() ? path : fmt::format("{{ file = {}{} }}", path, options));
+}
+
+Recipe read_recipe(const Setting& table, Task task) {
+  const auto kind = table.find("kind");
+  Recipe recipe{kind ? kind->choose(kind_names).kind : DataKind::table, task};
+  if (recipe.kind == DataKind::text) {
+    const auto context = table.with_keys({"kind", "context"}).find("context");
+    if (context) recipe.context = context->integer(1, max_context);
+    return recipe;
+  }
+  if (recipe.kind == DataKind::images) {
+    const Setting keys = table.with_keys({"kind", "size", "channels", "resize", "mean", "std",
+                                          "random_crop", "random_flip", "label", "missing",
+                                          "rename", "positive", "varies_by_site"});
+    recipe.images = read_images(keys);
+    if (const auto label = keys.find("label")) recipe.label = read_column(*label);
+    read_cell_rules(keys, recipe);
+    return recipe;
+  }
+  const Setting keys = table.with_keys({"kind", "label", "features", "ignore", "categories",
+                                        "missing", "rename", "positive", "varies_by_site"});
+  recipe.label = read_column(keys["label"]);
+  recipe.features = read_columns(keys.find("features"));
+  recipe.ignore = read_columns(keys.find("ignore"));
+  recipe.categories = read_columns(keys.find("categories"));
+  if (const auto features = keys.find("features")) {
+    if (recipe.features.empty()) features->fail("must list a column");
+    if (keys.find("ignore")) features->fail("cannot go with data.ignore; keep one of them");
+  }
+  read_cell_rules(keys, recipe);
+  return recipe;
+}
+
+std::string read_column(const Setting& column) {
+  return column.is_text() ? column.text() : fmt::format("#{}", column.integer(1));
+}
+
+std::string column_of(const std::string& word) {
+  const bool is_number = !word.empty() && word.find_first_not_of("0123456789") == std::string::npos;
+  return is_number ? "#" + word : word;
+}
+
+void check_positive(const Setting& train, const Preparation& preparation) {
+  const auto weight = train.find("pos_weight");
+  if (!weight || preparation.recipe().task != Task::binary) return;
+  if (!preparation.positive_class().empty()) return;
+  const std::vector<std::string>& classes = preparation.classes();
+  weight->fail(fmt::format(
+      "needs to know which class is positive; add positive = {} or positive = {} to [data]",
+      to_toml(classes[0]), to_toml(classes[1])));
+}
+
+}  // namespace weft::job
+
+std::string weft::describe(const Preparation& preparation) {
+  using namespace job;
+  const std::vector<std::string>& classes = preparation.classes();
+  const std::int64_t width = preparation.input().shape[1];
+  if (preparation.recipe().kind == DataKind::text) {
+    return fmt::format("rows of {}, from a vocabulary of {}", counted(width, "character"),
+                       classes.size());
+  }
+  std::string text = fmt::format("{} a row, with {} of categories; ", counted(width, "input"),
+                                 counted(std::ssize(preparation.category_columns()), "column"));
+  if (preparation.recipe().kind == DataKind::images) {
+    const ImageRecipe& images = preparation.recipe().images;
+    text = fmt::format("{} images of {} x {}; ", images.channels == 1 ? "grey" : "colour",
+                       images.height, images.width);
+  }
+  if (classes.empty()) return text + "the label is a number";
+  text += fmt::format("{} classes: ", classes.size());
+  for (std::size_t i = 0; i < std::min(classes.size(), classes_shown); ++i) {
+    text += (i == 0 ? "" : ", ") + quote(classes[i]);
+  }
+  if (classes.size() > classes_shown) text += ", ...";
+  const Recipe& recipe = preparation.recipe();
+  if (recipe.task != Task::binary && recipe.positive.empty()) return text;
+  return text + "; the positive class is " + quote(classes.back());
+}

@@ -1,0 +1,271 @@
+#include "actors/job/config/settings.hpp"
+
+#include <fmt/format.h>
+#include <toml++/toml.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cmath>
+#include <fstream>
+#include <set>
+#include <sstream>
+
+#include <mutex>
+#include "actors/job/common/errors.hpp"
+#include "actors/job/common/text.hpp"
+#include "actors/job/config/spelling.hpp"
+
+namespace weft::job {
+namespace {
+
+constexpr std::size_t max_file_size = 1 << 20;
+// toml++ limits the nesting of lists, but not that of a key such as a.b.c, and walks it by
+// recursion.
+constexpr std::ptrdiff_t max_dots = 10'000;
+
+struct Document {
+  std::filesystem::path file;
+  toml::table top;
+};
+
+std::string read_text(const std::filesystem::path& file) {
+  std::ifstream in(file, std::ios::binary);
+  std::string text(max_file_size + 1, '\0');
+  in.read(text.data(), static_cast<std::streamsize>(text.size()));
+  if (!in && !in.eof()) fail_with_errno("cannot read " + file.string());
+  text.resize(static_cast<std::size_t>(in.gcount()));
+  if (text.size() > max_file_size) {
+    throw Error(file.string() + " is over 1 MiB, the limit for a TOML file");
+  }
+  if (std::ranges::count(text, '.') > max_dots) {
+    throw Error(
+        fmt::format("{} has over {} dots, the limit for a TOML file", file.string(), max_dots));
+  }
+  return text;
+}
+
+/// A value as a message shows it.
+std::string describe(const toml::node& value) {
+  if (value.is_table()) return "a table";
+  if (value.is_array()) return "a list";
+  if (const auto* text = value.as_string()) return "the text " + quote(text->get());
+  if (const auto* number = value.as_floating_point()) {
+    // 8.0 must not look like the integer that it is not.
+    const std::string text = fmt::format("{}", number->get());
+    return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
+  }
+  std::ostringstream out;
+  out << toml::node_view(value);
+  return out.str();
+}
+
+/// As a job would have it. toml++ would write 0.1 with 17 digits, and a table's type last.
+std::string spell(const toml::node& value) {
+  std::vector<std::string> parts;
+  if (const auto* list = value.as_array()) {
+    for (const toml::node& item : *list) parts.push_back(spell(item));
+    return list->is_array_of_tables() ? fmt::format("[\n  {}\n]", fmt::join(parts, ",\n  "))
+                                      : fmt::format("[{}]", fmt::join(parts, ", "));
+  }
+  if (const auto* table = value.as_table()) {
+    for (const auto& [key, item] : *table) {
+      parts.insert(key == "type" ? parts.begin() : parts.end(),
+                   fmt::format("{} = {}", key.str(), spell(item)));
+    }
+    return fmt::format("{{ {} }}", fmt::join(parts, ", "));
+  }
+  if (const auto* number = value.as_floating_point()) return fmt::format("{}", number->get());
+  return value.is_string() ? to_toml(value.as_string()->get()) : describe(value);
+}
+
+/// "; did you mean ...?", or all the names if none is near.
+std::string advice(std::string_view word, const std::vector<std::string_view>& names) {
+  if (const auto name = nearest(word, names)) return fmt::format("; did you mean \"{}\"?", *name);
+  return fmt::format("; choose from {}", fmt::join(names, ", "));
+}
+
+}  // namespace
+
+struct Setting::Node {
+  std::shared_ptr<const Document> document;
+  const toml::node* value;
+  std::string name;  ///< Such as "model.layers[2].out". Empty at the top.
+
+  Setting child(const toml::node& inner, std::string inner_name) const {
+    return Setting(std::make_shared<Node>(Node{document, &inner, std::move(inner_name)}));
+  }
+  Setting member(std::string_view key, const toml::node& inner) const {
+    return child(inner, name.empty() ? std::string(key) : fmt::format("{}.{}", name, key));
+  }
+};
+
+Setting Setting::load(const std::filesystem::path& file) {
+  try {
+    const auto document = std::make_shared<Document>(Document{file, toml::parse(read_text(file))});
+    return Setting(std::make_shared<Node>(Node{document, &document->top, ""}));
+  } catch (const toml::parse_error& error) {
+    const toml::source_position at = error.source().begin;
+    throw Error(fmt::format("{}:{}:{}: not valid TOML: {}", file.string(), at.line, at.column,
+                            error.description()));
+  }
+}
+
+bool Setting::boolean() const {
+  const auto* value = node_->value->as_boolean();
+  if (value == nullptr) expected("true or false");
+  return value->get();
+}
+
+std::int64_t Setting::integer(std::int64_t least, std::int64_t most) const {
+  const auto* value = node_->value->as_integer();
+  if (value == nullptr) expected("an integer");
+  if (value->get() < least) expected(fmt::format("at least {}", least));
+  if (value->get() > most) expected(fmt::format("at most {}", most));
+  return value->get();
+}
+
+double Setting::number(double least, double most) const {
+  const std::optional<double> value = node_->value->value<double>();
+  if (!value) expected("a number");
+  if (!std::isfinite(*value)) expected("finite");
+  if (*value < least) expected(fmt::format("at least {}", least));
+  if (*value > most) expected(fmt::format("at most {}", most));
+  return *value;
+}
+
+double Setting::positive_number() const {
+  const double value = number();
+  if (value <= 0) expected("above 0");
+  return value;
+}
+
+std::string Setting::text() const {
+  const auto* value = node_->value->as_string();
+  if (value == nullptr) expected("text in quotes");
+  if (value->get().empty()) fail("must not be empty");
+  // The system would take a path or an address only up to there.
+  if (value->get().find('\0') != std::string::npos) fail("must not hold a null character");
+  return value->get();
+}
+
+std::filesystem::path Setting::path() const {
+  return node_->document->file.parent_path() / text();
+}
+
+std::size_t Setting::choice(const std::vector<std::string_view>& names) const {
+  const std::string word = text();
+  const auto found = std::ranges::find(names, word);
+  if (found == names.end()) fail(fmt::format("cannot be {}{}", quote(word), advice(word, names)));
+  return static_cast<std::size_t>(found - names.begin());
+}
+
+bool Setting::is_text() const {
+  return node_->value->is_string();
+}
+
+bool Setting::is_table() const {
+  return node_->value->is_table();
+}
+
+bool Setting::is_list() const {
+  return node_->value->is_array();
+}
+
+std::vector<Setting> Setting::list() const {
+  const toml::array* array = node_->value->as_array();
+  if (array == nullptr) expected("a list");
+  std::vector<Setting> items;
+  for (const toml::node& item : *array) {
+    items.push_back(node_->child(item, fmt::format("{}[{}]", node_->name, items.size())));
+  }
+  return items;
+}
+
+Setting Setting::with_keys(const std::vector<std::string_view>& keys) const {
+  for (const auto& [key, value] : entries()) {
+    if (std::ranges::find(keys, key) != keys.end()) continue;
+    throw Error(fmt::format("{}:{}: unknown key {}{}{}", node_->document->file.string(),
+                            value.caller().line, quote(key),
+                            node_->name.empty() ? "" : " in " + node_->name, advice(key, keys)));
+  }
+  return *this;
+}
+
+std::optional<Setting> Setting::find(std::string_view key) const {
+  const toml::table* table = node_->value->as_table();
+  if (table == nullptr) expected("a table");
+  const toml::node* value = table->get(key);
+  if (value == nullptr) return {};
+  return node_->member(key, *value);
+}
+
+Setting Setting::operator[](std::string_view key) const {
+  if (const std::optional<Setting> value = find(key)) return *value;
+  // A table's "type" is read before its other keys can be checked, since it says which they are.
+  for (const auto& [other, value] : entries()) {
+    if (nearest(other, {key})) {
+      fail(fmt::format("lacks the key \"{}\"; is {} a misspelling?", key, quote(other)));
+    }
+  }
+  fail(fmt::format("lacks the key \"{}\"", key));
+}
+
+std::vector<std::pair<std::string, Setting>> Setting::entries() const {
+  const toml::table* table = node_->value->as_table();
+  if (table == nullptr) expected("a table");
+  std::vector<std::pair<std::string, Setting>> all;
+  for (const auto& [key, value] : *table) all.emplace_back(key.str(), node_->member(key, value));
+  return all;
+}
+
+std::vector<std::pair<std::string, std::string>> Setting::flattened() const {
+  std::vector<Setting> values;
+  for (const auto& [key, outer] : entries()) {
+    if (!outer.is_table()) {
+      values.push_back(outer);
+      continue;
+    }
+    for (const auto& [name, inner] : outer.entries()) values.push_back(inner);
+  }
+  std::ranges::stable_sort(values, {}, [](const Setting& value) { return value.caller().line; });
+  std::vector<std::pair<std::string, std::string>> flat;
+  flat.reserve(values.size());
+  for (const Setting& value : values) flat.emplace_back(value.name(), spell(*value.node_->value));
+  return flat;
+}
+
+Caller Setting::caller() const {
+  // A Caller's file name is usually a literal, so these too last as long as the program.
+  static std::set<std::string> names;
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  const std::string& name = *names.insert(node_->document->file.string()).first;
+  return Caller(name.c_str(), static_cast<int>(node_->value->source().begin.line));
+}
+
+const std::string& Setting::name() const {
+  return node_->name;
+}
+
+std::string Setting::label() const {
+  const Caller at = caller();
+  if (node_->name.empty()) return at.file;
+  return fmt::format("{}:{}: {}", at.file, at.line, node_->name);
+}
+
+void Setting::fail(std::string_view complaint) const {
+  throw Error(fmt::format("{} {}", label(), complaint));
+}
+
+void Setting::expected(std::string_view what) const {
+  fail(fmt::format("must be {}, not {}", what, describe(*node_->value)));
+}
+
+std::string to_toml(std::string_view text) {
+  const toml::value<std::string> value(text);
+  std::ostringstream out;
+  out << toml::toml_formatter(value, toml::format_flags::allow_unicode_strings);
+  return out.str();
+}
+
+}  // namespace weft::job

@@ -1,0 +1,88 @@
+#pragma once
+
+// Strict reading of TOML files. Every error names the file, the line and the key.
+
+#include <cstdint>
+#include <filesystem>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+#include <weft/error.hpp>
+#include <weft/source.hpp>
+
+namespace weft::job {
+
+/// The most of anything that a job counts, such as rounds or steps.
+inline constexpr std::int64_t max_count = 1'000'000'000;
+
+/// A value in a TOML file. Asking for it as another type, or outside its range, throws.
+class Setting {
+ public:
+  /// The table at the top of a file.
+  static Setting load(const std::filesystem::path& file);
+
+  bool boolean() const;
+  std::int64_t integer(std::int64_t least,
+                       std::int64_t most = std::numeric_limits<std::int64_t>::max()) const;
+  /// Finite. An integer will do.
+  double number(double least = std::numeric_limits<double>::lowest(),
+                double most = std::numeric_limits<double>::max()) const;
+  double positive_number() const;
+  /// Not empty.
+  std::string text() const;
+  /// A relative path starts at the file that holds it.
+  std::filesystem::path path() const;
+
+  /// The position of this text among `names`.
+  std::size_t choice(const std::vector<std::string_view>& names) const;
+  /// The row of `table` whose `name` is this text.
+  template <class Rows>
+  const auto& choose(const Rows& table) const {
+    std::vector<std::string_view> names;
+    names.reserve(table.size());
+    for (const auto& row : table) names.push_back(row.name);
+    return table[choice(names)];
+  }
+
+  bool is_text() const;
+  bool is_table() const;
+  bool is_list() const;
+  std::vector<Setting> list() const;
+
+  /// This table. Throws if it has another key, and suggests the nearest of these.
+  Setting with_keys(const std::vector<std::string_view>& keys) const;
+  std::optional<Setting> find(std::string_view key) const;
+  /// Throws if the key is missing.
+  Setting operator[](std::string_view key) const;
+  /// For a table whose keys the user chooses.
+  std::vector<std::pair<std::string, Setting>> entries() const;
+
+  /// Each key of this table and of the tables in it, by its name(), with its value as TOML. In the
+  /// order of the file.
+  std::vector<std::pair<std::string, std::string>> flattened() const;
+
+  /// Its line, for the ops that it describes.
+  Caller caller() const;
+  /// "train.batch".
+  const std::string& name() const;
+  /// "job.toml:12: train.batch".
+  std::string label() const;
+  /// Throws label(), followed by `complaint`, such as "must be even".
+  [[noreturn]] void fail(std::string_view complaint) const;
+
+ private:
+  struct Node;
+  explicit Setting(std::shared_ptr<const Node> node) : node_(std::move(node)) {}
+  [[noreturn]] void expected(std::string_view what) const;
+
+  std::shared_ptr<const Node> node_;
+};
+
+/// `text` as a TOML string.
+std::string to_toml(std::string_view text);
+
+}  // namespace weft::job

@@ -1,0 +1,209 @@
+// `weft init`: a first job for a data file, sized by what the file holds.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <weft/files.hpp>
+#include <weft/job.hpp>
+
+#include "actors/job/common/errors.hpp"
+#include "actors/job/common/text.hpp"
+#include "actors/job/config/raw_data.hpp"
+
+namespace weft::job {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// A label of numbers with more values than this is taken for a quantity.
+constexpr std::size_t most_numbered_classes = 20;
+
+/// What differs between the jobs that are written.
+struct JobSections {
+  std::string data;
+  std::string model;
+  std::string files;
+  bool regression = false;
+};
+
+std::string perceptron(std::size_t outputs) {
+  return fmt::format(R"(  {{ type = "linear", out = 64 }},
+  {{ type = "relu" }},
+  {{ type = "linear", out = {} }},  # A score for each class, or the value of a regression.
+]
+)",
+                     outputs);
+}
+
+std::string column_to_toml(const std::string& name) {
+  const bool numbered = name.size() > 1 && name == column_of(name.substr(1)) && name[1] != '0';
+  return numbered ? name.substr(1) : to_toml(name);
+}
+
+std::string columns_to_toml(std::vector<std::string> names) {
+  std::ranges::transform(names, names.begin(), column_to_toml);
+  return fmt::format("[{}]", fmt::join(names, ", "));
+}
+
+std::optional<Preparation> try_fit(Recipe recipe, Task task, const RawData& rows) {
+  recipe.task = task;
+  try {
+    return Preparation::fit(recipe, rows);
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+/// With the task that the label looks like.
+Preparation fit_likeliest(const Recipe& recipe, const RawData& rows) {
+  const auto classes = try_fit(recipe, Task::classes, rows);
+  if (classes && classes->classes().size() <= most_numbered_classes) return *classes;
+  const auto regression = try_fit(recipe, Task::regression, rows);
+  return regression ? *regression : Preparation::fit(recipe, rows);
+}
+
+JobSections suggest_for_table(const DataDescription& given) {
+  const RawFile file{DataKind::table, given.file, given.format};
+  const RawData rows = file.load();
+  if (!given.label) throw Error("a table needs --label, with a column's name or its number");
+  Recipe recipe{.label = column_of(*given.label)};
+  for (const std::string& word : given.ignore) recipe.ignore.push_back(column_of(word));
+  for (const std::string& word : given.categories) recipe.categories.push_back(column_of(word));
+
+  const Preparation fitted = fit_likeliest(recipe, rows);
+  const std::string data = fmt::format(
+      R"([data]
+# This gives {}.
+label = {}  # A column is a name, or a number from 1.
+ignore = {}  # Every other column is a feature. List ids here, and all that gives the label away.
+categories = {}  # Columns whose numbers are codes. Those of words need no mention.
+# missing = ["?", "NA", "-999"]
+# rename = {{ smoker = {{ "Y" = "yes" }} }}  # For each column, cells to read as others.
+
+)",
+      describe(fitted), column_to_toml(recipe.label), columns_to_toml(recipe.ignore),
+      columns_to_toml(recipe.categories));
+  return {data, "layers = [\n" + perceptron(std::max<std::size_t>(fitted.classes().size(), 1)),
+          raw_file_to_toml(file), fitted.classes().empty()};
+}
+
+JobSections suggest_for_text(const DataDescription& given) {
+  const RawFile file{DataKind::text, given.file, {given.format.encoding}};
+  const Preparation fitted = Preparation::fit({DataKind::text}, file.load());
+  return {fmt::format("[data]\n# This gives {}.\nkind = \"text\"\ncontext = {}\n\n",
+                      describe(fitted), fitted.recipe().context),
+          fmt::format(R"(layers = [
+  {{ type = "embedding", count = {0}, out = 64 }},
+  {{ type = "positions" }},
+  {{ type = "transformer", heads = 4, feedforward = 256, dropout = 0, causal = true }},
+  {{ type = "linear", out = {0} }},  # A score for each character that may come next.
+]
+)",
+                      fitted.classes().size()),
+          raw_file_to_toml(file)};
+}
+
+JobSections suggest_for_images(const DataDescription& given) {
+  RawFile file{DataKind::images, given.file, given.format};
+  file.format.column = column_of(file.format.column);
+  const RawData rows = file.load();
+  Recipe recipe{.kind = DataKind::images, .images = {.height = 64, .width = 64}};
+  std::string label;
+  if (!fs::is_directory(given.file)) {
+    if (!given.label) throw Error("a list needs --label, with a column's name or its number");
+    recipe.label = column_of(*given.label);
+    label = fmt::format("label = {}\n", column_to_toml(recipe.label));
+  }
+  const Preparation fitted =
+      label.empty() ? Preparation::fit(recipe, rows) : fit_likeliest(recipe, rows);
+  const std::string data = fmt::format(
+      R"([data]
+# This gives {}.
+kind = "images"
+{}size = 64  # Or [height, width]. Each image is scaled to cover that, and its middle is cut out.
+channels = 3  # Or 1, for grey.
+# resize = 72  # Scales the shorter side to this, and so leaves more room for the crop.
+# random_crop = true
+# random_flip = true
+# mean = [0.485, 0.456, 0.406]  # For a pretrained model; by default, those of the images.
+# std = [0.229, 0.224, 0.225]
+
+)",
+      describe(fitted), label);
+  const std::string body = R"(layers = [
+  { type = "conv2d", out = 16, kernel = 3, stride = 2, padding = 1 }, { type = "relu" },
+  { type = "conv2d", out = 32, kernel = 3, stride = 2, padding = 1 }, { type = "relu" },
+  { type = "adaptive_avg_pool2d", out = 4 }, { type = "flatten" },
+)";
+  return {data, body + perceptron(std::max<std::size_t>(fitted.classes().size(), 1)),
+          raw_file_to_toml(file), fitted.classes().empty()};
+}
+
+JobSections suggest_for_arrays(const DataDescription& given) {
+  if (!given.label) throw Error("an array needs --label, with the file of its labels");
+  const Dataset rows = load_dataset(given.file, fs::path(*given.label));
+  const Tensor labels = rows.labels().value_or(Tensor());
+  if (labels.numel() == 0) throw Error(*given.label + " has no rows");
+  const bool regression = is_floating(labels.dtype());
+  const auto per_row = [&](const Tensor& all) { return std::int64_t{all.numel()} / rows.size(); };
+  const std::int64_t outputs =
+      regression ? per_row(labels)
+                 : std::clamp<std::int64_t>(std::ranges::max(labels.values<std::int64_t>()), 1,
+                                            1'000'000) +
+                       1;
+  return {"",
+          fmt::format("input = [{}]\n# normalize = {{ mean = 0, std = 1 }}  # Set it for pixels.\n"
+                      "layers = [\n{}",
+                      per_row(rows.features()), perceptron(static_cast<std::size_t>(outputs))),
+          fmt::format("features = {}\nlabels = {}\n", to_toml(fs::absolute(given.file).string()),
+                      to_toml(fs::absolute(*given.label).string())),
+          regression};
+}
+
+JobSections sections_for(const DataDescription& given) {
+  std::error_code ignored;
+  if (fs::is_directory(given.file, ignored) || !given.format.column.empty()) {
+    return suggest_for_images(given);
+  }
+  fs::path name = lower_case(given.file.string());
+  if (name.extension() == ".gz") name = name.stem();
+  if (name.extension() == ".npy" || name.extension() == ".safetensors" ||
+      name.string().ends_with("-ubyte")) {
+    return suggest_for_arrays(given);
+  }
+  return name.extension() == ".txt" && !given.label ? suggest_for_text(given)
+                                                    : suggest_for_table(given);
+}
+
+}  // namespace
+
+}  // namespace weft::job
+
+std::string weft::suggest_job(const DataDescription& data) {
+  const job::JobSections sections = job::sections_for(data);
+  return fmt::format(
+      R"(# Train with: weft train THIS.toml --out runs/first
+# docs/jobs.md, docs/data.md and docs/images.md list every key.
+
+{}[model]
+{}
+[train]
+dataset = "data"  # The name under which each site publishes its rows.
+loss = "{}"
+optimizer = {{ type = "adam", lr = 0.003 }}
+batch = 64
+epochs = 1  # At each site, in each round.
+
+[federation]
+rounds = 10
+# sites = ["127.0.0.1:7701", "127.0.0.1:7702"]  # Real sites, in place of [simulate].
+
+[simulate]  # Shares the data out among sites on this machine.
+sites = 2
+{}
+[evaluate]
+holdout = 0.2  # Each site keeps this share of its rows out of training, and evaluates on it.
+# group = "patient"  # Rows of a table that agree in this column stay on one side.
+)",
+      sections.data, sections.model, sections.regression ? "mse" : "cross_entropy", sections.files);
+}

@@ -1,0 +1,19 @@
+#pragma once
+
+// The names of the files in a run's folder.
+
+namespace weft::job {
+
+inline constexpr const char* weights_name = "model.safetensors";
+inline constexpr const char* plan_name = "model.plan";
+inline constexpr const char* best_weights_name = "best.safetensors";
+inline constexpr const char* best_plan_name = "best.plan";
+inline constexpr const char* preparation_name = "preparation.json";
+inline constexpr const char* checkpoint_name = "checkpoint";
+inline constexpr const char* spare_name = "checkpoint.previous";
+inline constexpr const char* sites_name = "sites";
+inline constexpr const char* metrics_name = "metrics.jsonl";
+inline constexpr const char* summary_name = "run.json";
+inline constexpr const char* report_name = "report.html";
+
+}  // namespace weft::job

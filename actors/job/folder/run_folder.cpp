@@ -1,0 +1,226 @@
+#include "actors/job/folder/run_folder.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+
+#include "actors/job/folder/history.hpp"
+#include "actors/job/folder/metrics_file.hpp"
+#include "actors/job/folder/run_files.hpp"
+
+namespace weft::job {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::array run_files{weights_name,   plan_name,        metrics_name,    best_weights_name,
+                               best_plan_name, preparation_name, checkpoint_name, spare_name,
+                               summary_name,   report_name};
+constexpr const char* staged_suffix = ".next";
+
+constexpr const char* best_round_note = "best_round";
+constexpr std::string_view best_loss_note = "best_loss/";
+
+template <class Number>
+void read_number(std::string_view text, Number& number) {
+  std::from_chars(text.data(), text.data() + text.size(), number);
+}
+
+/// The name of one of a run's files that is in the folder, or null.
+const char* file_of_run(const fs::path& folder) {
+  const auto* const found = std::ranges::find_if(
+      run_files, [&](const char* name) { return fs::exists(fs::symlink_status(folder / name)); });
+  return found == run_files.end() ? nullptr : *found;
+}
+
+/// Whether the file is a draft of one of a run's, such as model.plan.next.0badcafe.part.
+bool is_draft(fs::path name) {
+  if (name.extension() == ".part") {
+    name = name.stem().stem();
+  } else if (name.extension() != staged_suffix) {
+    return false;
+  }
+  if (name.extension() == staged_suffix) name = name.stem();
+  return std::ranges::count(run_files, name) > 0;
+}
+
+/// Replaces what the file holds from `offset` on, and waits until that is on the disk.
+void write_from(const fs::path& file, std::size_t offset, const std::string& text) {
+  const std::string failure = "cannot write " + file.string();
+  const Descriptor out(open(file.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666),
+                       failure);
+  if (ftruncate(out.get(), static_cast<off_t>(offset)) != 0) fail_with_errno(failure);
+  out.write(text, failure);
+  if (fdatasync(out.get()) != 0) fail_with_errno(failure);
+}
+
+}  // namespace
+
+RunFolder::RunFolder(fs::path folder, OldRun old) : folder_(std::move(folder)), lock_(folder_) {
+  if (fs::exists(staged(checkpoint_name))) commit();
+  discard_staged();
+  if (const char* name = file_of_run(folder_); name != nullptr && old == OldRun::refuse) {
+    throw Error(folder_.string() + " already holds a run (" + name +
+                "); choose another --out, or add --resume to go on with it, or --overwrite to "
+                "replace it");
+  }
+  // Found only after a round, this would stop the renaming half way.
+  for (const char* name : run_files) {
+    if (fs::is_directory(folder_ / name) || fs::is_other(folder_ / name)) {
+      throw Error(
+          fmt::format("cannot write {}: it is not a regular file", (folder_ / name).string()));
+    }
+  }
+  if (old == OldRun::resume) read_checkpoint();
+  site_states_.emplace(folder_ / sites_name, !checkpoint_);
+}
+
+void RunFolder::read_checkpoint() {
+  const bool has_spare = fs::exists(folder_ / spare_name);
+  if (fs::exists(folder_ / checkpoint_name)) {
+    try {
+      checkpoint_ = Checkpoint::load(folder_ / checkpoint_name);
+    } catch (const Error& error) {
+      if (!has_spare) throw;
+      throw Error(fmt::format("{}\nmove it away to resume from {}, of the round before",
+                              error.what(), spare_name));
+    }
+  } else if (has_spare) {
+    checkpoint_ = Checkpoint::load(folder_ / spare_name);
+  } else {
+    if (file_of_run(folder_) == nullptr) return;
+    throw Error(folder_.string() + " holds a run, but no checkpoint to resume it from");
+  }
+  for (const auto& [name, text] : checkpoint_->notes) {
+    if (name == best_round_note) read_number(text, best_round_);
+    if (name.starts_with(best_loss_note))
+      read_number(text, best_losses_[name.substr(best_loss_note.size())]);
+  }
+  metrics_bytes_ = length_of_lines(folder_ / metrics_name, checkpoint_->round);
+  if (checkpoint_->preparation && !fs::exists(folder_ / preparation_name)) {
+    checkpoint_->preparation->save(folder_ / preparation_name);
+  }
+}
+
+bool RunFolder::update_best(std::int64_t round, const Evaluations& evaluations) {
+  std::map<std::string, Evaluation> judges;
+  if (evaluations.holdout) {
+    judges = evaluations.holdout->sites;
+  } else if (evaluations.test) {
+    judges[""] = *evaluations.test;
+  }
+  // Two rounds are compared on the sites that evaluated both, or one would win by a hard site's
+  // absence.
+  double gain = 0;
+  std::map<std::string, double> losses;
+  for (const auto& [site, evaluation] : judges) {
+    if (evaluation.loss_weight == 0) continue;
+    if (!std::isfinite(evaluation.loss)) return false;
+    losses[site] = evaluation.loss;
+    if (const auto best = best_losses_.find(site); best != best_losses_.end()) {
+      gain += (best->second - evaluation.loss) * evaluation.loss_weight;
+    }
+  }
+  if (losses.empty() || (best_round_ > 0 && gain <= 0)) return false;
+  best_round_ = round;
+  best_losses_ = std::move(losses);
+  return true;
+}
+
+void RunFolder::save(const Plan& model, const RoundResult& round, const Evaluations& evaluations,
+                     Checkpoint checkpoint) {
+  const std::size_t metrics_bytes = metrics_bytes_;
+  try {
+    stage(model, round, evaluations, std::move(checkpoint));
+  } catch (const std::exception&) {
+    std::error_code ignored;
+    fs::remove(staged(checkpoint_name),
+               ignored);  // First, since it says that the others are whole.
+    if (round.round > 1) fs::resize_file(folder_ / metrics_name, metrics_bytes, ignored);
+    discard_staged();
+    throw;
+  }
+  saved_round_ = round.round;
+  site_states().drop_old_run();
+  commit();
+}
+
+void RunFolder::note_overflow() {
+  const fs::path metrics = folder_ / metrics_name;
+  if (saved_round_ == 0 || has_diverged_) return;
+  if (!has_risen(read_metrics_line(metrics, saved_round_), read_metrics_line(metrics, 1))) return;
+  const Plan model = Plan::load(folder_ / plan_name);
+  ModelInfo info = info_of(model).value();
+  info.diverged = has_diverged_ = true;
+  with_info(model, info).save(folder_ / plan_name);
+}
+
+fs::path RunFolder::staged(const char* name) const {
+  return folder_ / (std::string(name) + staged_suffix);
+}
+
+void RunFolder::stage(const Plan& model, const RoundResult& round, const Evaluations& evaluations,
+                      Checkpoint checkpoint) {
+  const bool is_best = update_best(round.round, evaluations);
+  const MetricsLine line = metrics_line(round, evaluations, best_round_);
+  ModelInfo info = info_of(model).value();
+  if (saved_round_ == 0 && info.preparation) info.preparation->save(staged(preparation_name));
+  if (saved_round_ == 0 && !is_best && best_round_ > 0 && fs::exists(folder_ / best_plan_name)) {
+    // That of a run which began in Weft 0.1 has no info yet.
+    const Plan best = Plan::load(folder_ / best_plan_name);
+    if (!info_of(best)) stage_model(with_info(best, info), best_weights_name, best_plan_name);
+  }
+  const bool is_first = round.round == 1;
+  info.diverged = has_diverged_ =
+      job::has_diverged(line, is_first ? line : read_metrics_line(folder_ / metrics_name, 1),
+                        info.preparation.has_value());
+  const Plan labelled = with_info(model, info);
+  stage_model(labelled, weights_name, plan_name);
+  if (is_best) stage_model(labelled, best_weights_name, best_plan_name);
+
+  // A resume drops a line whose checkpoint is missing, so later rounds can append theirs in place.
+  const std::string text = line.dump(-1, ' ', false, MetricsLine::error_handler_t::replace) + '\n';
+  write_from(is_first ? staged(metrics_name) : folder_ / metrics_name, metrics_bytes_, text);
+  metrics_bytes_ += text.size();
+
+  checkpoint.notes[best_round_note] = std::to_string(best_round_);
+  for (const auto& [site, loss] : best_losses_) {
+    checkpoint.notes[std::string(best_loss_note) + site] = fmt::format("{}", loss);
+  }
+  checkpoint.save(staged(checkpoint_name));
+}
+
+void RunFolder::stage_model(const Plan& model, const char* weights, const char* plan) const {
+  save_model_weights(staged(weights), model);
+  model.save(staged(plan));
+}
+
+// After a kill at any point, calling this again finishes it.
+void RunFolder::commit() const {
+  // Only a run's first round stages the metrics. An older run's plan stays until it is replaced,
+  // so that the folder always has a model.
+  if (fs::exists(staged(metrics_name))) {
+    for (const std::string_view name : run_files) {
+      if (name != plan_name) fs::remove(folder_ / name);
+    }
+  }
+  for (const char* name : {metrics_name, plan_name, weights_name, best_plan_name, best_weights_name,
+                           preparation_name}) {
+    if (fs::exists(staged(name))) fs::rename(staged(name), folder_ / name);
+  }
+  const fs::path checkpoint = folder_ / checkpoint_name;
+  if (fs::exists(checkpoint)) fs::rename(checkpoint, folder_ / spare_name);
+  fs::rename(staged(checkpoint_name), checkpoint);
+}
+
+void RunFolder::discard_staged() const {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
+    if (is_draft(entry.path().filename())) fs::remove(entry);
+  }
+}
+
+}  // namespace weft::job

@@ -1,0 +1,157 @@
+// Job files, and runs of them: all that `weft train` does, for a program of your own.
+//
+//     weft::RunResult result = weft::run(weft::Job::load("job.toml"), {.out = "runs/a"});
+//
+// Link weft::job. The library prints nothing and handles no signal. Failures are thrown as an
+// Error. Its message names an option as the command's flag does: --out for RunOptions::out.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+#include <weft/approval.hpp>
+#include <weft/federation.hpp>
+#include <weft/log.hpp>
+#include <weft/raw_data.hpp>
+#include <weft/saved_model.hpp>
+#include <weft/site_file.hpp>
+
+namespace weft {
+
+/// Settings that take the place of those in a job file.
+struct JobOverrides {
+  /// HOST:PORT. The job trains over the sites that dial in there, and not over simulated ones.
+  std::optional<std::string> listen;
+  TlsFiles tls;           ///< Each path that is not empty replaces that of [coordinator].
+  bool insecure = false;  ///< Allows unencrypted links off loopback.
+};
+
+/// What a job would do, as `weft inspect` shows it.
+struct JobInspection {
+  Proposal proposal;  ///< What a site's owner is asked to approve.
+  bool has_raw_data = false;
+  /// If the job first surveys the sites' raw data: the fingerprint of the survey alone.
+  std::optional<std::string> survey_fingerprint;
+  /// If the sites are simulated: what that survey finds.
+  std::optional<Preparation> surveyed;
+  /// None if the model's input depends on data that only real sites have.
+  std::optional<TrainingConfig> training;
+};
+
+/// A checked job file. docs/jobs.md describes its keys. Immutable, cheap to copy, and thread-safe.
+/// A job may be run any number of times.
+class Job {
+ public:
+  /// Checks every key, and builds the model unless the sites' raw data decides its input. An error
+  /// names the file, the line and the key. Opens no data file.
+  static Job load(const std::filesystem::path& file, const JobOverrides& overrides = {});
+
+  std::int64_t rounds() const;
+  /// Trains nothing and contacts no site. Reads the data of a simulation on raw data.
+  JobInspection inspect() const;
+
+  /// For Weft's own use.
+  struct State;
+  const State& state() const { return *state_; }
+
+ private:
+  explicit Job(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<const State> state_;
+};
+
+/// How a round's model did, as far as the job's [evaluate] asks. The errors of a regression are in
+/// the label's own unit.
+struct Evaluations {
+  std::optional<Evaluation> test;          ///< On the coordinator's test rows.
+  std::optional<SiteEvaluations> holdout;  ///< On the rows that the sites hold out.
+};
+
+/// A round that has been saved in the run's folder.
+struct RoundReport {
+  RoundResult result;
+  Evaluations evaluations;
+};
+
+/// How far the sites are with a round, or with its evaluation.
+struct RunProgress {
+  std::int64_t round = 0;
+  double fraction = 0;  ///< From 0 to 1.
+  double seconds = 0;   ///< Since the round or the evaluation began.
+};
+
+/// A line for people, such as "waiting for 3 sites", or a warning about a straggler.
+struct RunMessage {
+  LogLevel level = LogLevel::info;
+  std::string text;
+  std::string site;  ///< The simulated site process that logged it, if any.
+};
+
+/// The callbacks are called on the thread that called run(), under no lock, and may be empty. If
+/// one throws, the run fails with that exception, and the rounds so far stay saved.
+struct RunOptions {
+  /// The run's folder. It must hold no run, unless one of the next two is set.
+  std::filesystem::path out;
+  bool resume = false;     ///< Go on from the folder's checkpoint, if it has one.
+  bool overwrite = false;  ///< Replace the folder's run, once the first new round is saved.
+  /// A request to stop ends the run soon. The round that is running is dropped.
+  std::stop_token stop;
+  std::function<void()> on_start;  ///< The sites have accepted the job.
+  std::function<void(const RoundReport&)> on_round;
+  std::function<void(const RunProgress&)> on_progress;  ///< About 20 times a second.
+  /// Without it, messages go to the handler of <weft/log.hpp>.
+  std::function<void(const RunMessage&)> on_message;
+  std::optional<Device> device;                ///< Where simulated sites train. By default the CPU.
+  std::optional<std::filesystem::path> trace;  ///< A file for a timeline, which Perfetto opens.
+  /// The path of the `weft` command, to start a process for each simulated site. Without it they
+  /// are actors in this process, which gives the same bits.
+  std::filesystem::path site_program;
+};
+
+struct RunResult {
+  /// The last round that the folder holds of this run, with those before a resume. 0 if none.
+  std::int64_t rounds = 0;
+  bool stopped = false;  ///< Whether the stop token ended the run before its last round.
+  /// Whether the loss grew out of all bounds, so that the last model is of no use.
+  bool diverged = false;
+  /// The round with the least loss on the held-out rows, or else on the test rows, which the folder
+  /// keeps as best.plan. 0 if the job evaluates on neither.
+  std::int64_t best_round = 0;
+  std::optional<RoundReport> last_round;  ///< None if this call saved no round.
+  std::optional<Plan> model;              ///< The folder's model.plan. None if `rounds` is 0.
+};
+
+/// Trains a job, and waits until it has finished or is stopped. After each round the folder has the
+/// model, a checkpoint, the metrics and the report. Runs in different folders may go on at once.
+RunResult run(const Job& job, const RunOptions& options);
+
+/// The metrics that an evaluation has, under the names of metrics.jsonl: "loss", "accuracy", ...
+std::vector<std::pair<std::string, double>> named_metrics(const Evaluation& evaluation);
+
+/// "108 inputs a row, with 8 columns of categories; 2 classes: ...".
+std::string describe(const Preparation& preparation);
+
+/// Writes one HTML page about the runs in these folders. Returns the main metrics as the rows of a
+/// table, with a column for each run.
+std::vector<std::vector<std::string>> write_report(const std::vector<std::filesystem::path>& runs,
+                                                   const std::filesystem::path& out);
+
+/// A data file, and what `weft init` is told about it. A column is a name, or a number from 1.
+struct DataDescription {
+  std::filesystem::path file;
+  std::optional<std::string> label;  ///< A column. For an array, the file of its labels.
+  std::vector<std::string> ignore;
+  std::vector<std::string> categories;
+  FileFormat format;
+};
+
+/// The text of a first job file for that data, with a small model of the right size.
+std::string suggest_job(const DataDescription& data);
+
+}  // namespace weft

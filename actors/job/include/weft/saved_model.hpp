@@ -1,0 +1,47 @@
+// Using a trained model by its path: a run's folder, a plan or an ONNX file.
+//
+// Link weft::job. Calls compute on the calling thread, throw an Error, and are thread-safe.
+#pragma once
+
+#include <filesystem>
+#include <vector>
+#include <weft/model_info.hpp>
+#include <weft/raw_data.hpp>
+
+namespace weft {
+
+/// The model as it is, whatever came of its training.
+Plan load_model(const std::filesystem::path& path);
+
+struct SavedModel {
+  Plan plan;
+  /// From the model's own file. For a plan that has none, from the files beside it.
+  ModelInfo info;
+};
+
+/// For predictions. Throws if the model has diverged or lacks the sites' personal weights, and says
+/// which file to use.
+SavedModel load_usable_model(const std::filesystem::path& path);
+
+/// The arguments of `weft predict`.
+struct PredictionFiles {
+  std::filesystem::path model;
+  std::filesystem::path input;
+  std::filesystem::path out;
+  FileFormat format;  ///< Of an input that is a table or a text.
+};
+
+/// A model's output, and where it was written.
+struct SavedPrediction {
+  std::filesystem::path file;
+  Tensor output;
+  bool is_table = false;  ///< Whether the file has each row's class or value, and not an array.
+};
+
+/// Runs the model on the rows of the input, prepared as in training, and saves what it gives.
+std::vector<SavedPrediction> predict_files(const PredictionFiles& files);
+
+/// Writes the model as ONNX, with its preparation in the metadata.
+void export_model(const std::filesystem::path& model, const std::filesystem::path& out);
+
+}  // namespace weft

@@ -1,0 +1,187 @@
+#include "actors/job/report/drawing.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+
+#include "actors/job/common/text.hpp"
+
+namespace weft::job {
+namespace {
+
+constexpr std::size_t colours = 8;
+
+/// From a round number to a round number, in about four steps.
+struct Axis {
+  Axis(double least, double most) {
+    const double span = std::max({most - least, std::abs(most) * 1e-3, 1e-9});
+    const double unit = std::pow(10, std::floor(std::log10(span / 4)));
+    for (const double times : {10, 5, 2, 1}) {
+      if (span / (unit * times) <= 5) step = unit * times;
+    }
+    low = std::floor(least / step) * step;
+    steps = std::max(1, static_cast<int>(std::ceil((most - low) / step)));
+  }
+
+  double percent_down(double value) const { return 100 * (1 - (value - low) / (steps * step)); }
+
+  double step = 1;
+  double low = 0;
+  int steps = 1;
+};
+
+/// So that the span of any two is finite.
+bool can_draw(double value) {
+  return std::abs(value) < 1e300;
+}
+
+double percent_across(std::int64_t round, std::int64_t rounds) {
+  return rounds == 1 ? 50 : 100 * static_cast<double>(round - 1) / static_cast<double>(rounds - 1);
+}
+
+std::string grid(const Axis& axis, std::int64_t rounds) {
+  std::string svg;
+  for (int i = 0; i <= axis.steps; ++i) {
+    const double value = axis.low + i * axis.step;
+    svg += fmt::format(R"(<line x2="100%" y1="{0:.1f}%" y2="{0:.1f}%"/>)"
+                       R"(<text x="-6" y="{0:.1f}%" dy="4" text-anchor="end">{1:.5g}</text>)",
+                       axis.percent_down(value), std::abs(value) < axis.step / 2 ? 0 : value);
+  }
+  const auto step =
+      std::max<std::int64_t>(1, std::llround(Axis(0, static_cast<double>(rounds)).step));
+  for (std::int64_t round = 0; round <= rounds; round += step) {
+    if (round == 0 && step == 1) continue;
+    const std::int64_t shown = std::max<std::int64_t>(round, 1);
+    svg += fmt::format(R"(<text x="{:.1f}%" y="100%" dy="18" text-anchor="middle">{}</text>)",
+                       percent_across(shown, rounds), shown);
+  }
+  return svg;
+}
+
+std::string plot(const Line& line, const Axis& axis, std::int64_t rounds) {
+  constexpr std::size_t most_dots = 40;
+  std::string path;
+  std::string dots;
+  char move = 'M';
+  for (const auto& [round, value] : *line.curve) {
+    if (!can_draw(value)) {
+      move = 'M';
+      continue;
+    }
+    const double x = percent_across(round, rounds);
+    const double y = axis.percent_down(value);
+    path += fmt::format("{}{:.2f} {:.2f}", std::exchange(move, 'L'), x, y);
+    if (line.curve->size() > most_dots) continue;
+    dots += fmt::format(
+        R"(<circle cx="{:.2f}%" cy="{:.2f}%" r="3"><title>{}, round {}: {:.5g}</title></circle>)",
+        x, y, html(line.label), round, value);
+  }
+  return fmt::format(R"(<g class="c{} d{}"><svg viewBox="0 0 100 100" preserveAspectRatio="none">)"
+                     R"(<path d="{}"/></svg>{}</g>)",
+                     line.colour % colours, line.dash, path, dots);
+}
+
+}  // namespace
+
+std::string html(std::string_view text) {
+  std::string out;
+  for (const char letter : printable(text)) {
+    const bool is_markup = std::string_view("&<>\"'").find(letter) != std::string_view::npos;
+    out += is_markup ? fmt::format("&#{};", int{letter}) : std::string(1, letter);
+  }
+  return out;
+}
+
+std::string size_text(double bytes) {
+  constexpr std::array units{"B", "kB", "MB", "GB", "TB"};
+  std::size_t unit = 0;
+  for (; bytes >= 999.5 && unit + 1 < units.size(); ++unit) bytes /= 1000;
+  return fmt::format("{:.3g} {}", bytes, units[unit]);
+}
+
+std::string chart(std::string_view title, const std::vector<Line>& lines, std::int64_t rounds) {
+  std::vector<double> values;
+  std::vector<Line> drawn;
+  for (const Line& line : lines) {
+    const std::size_t before = values.size();
+    for (const auto& [round, value] : *line.curve) {
+      if (can_draw(value)) values.push_back(value);
+    }
+    if (values.size() > before) drawn.push_back(line);
+  }
+  if (drawn.empty()) return "";
+
+  const Axis axis(std::ranges::min(values), std::ranges::max(values));
+  std::string svg = grid(axis, rounds);
+  std::string legend;
+  for (const Line& line : drawn) {
+    svg += plot(line, axis, rounds);
+    legend += fmt::format(R"(<li><svg class="c{} d{}"><path d="M0 5H26"/></svg><bdi>{}</bdi></li>)",
+                          line.colour % colours, line.dash, html(line.label));
+  }
+  return fmt::format(R"(<figure><figcaption>{0}, by round</figcaption><div class="plot">)"
+                     R"(<svg role="img" aria-label="{0}, by round">{1}</svg></div>)"
+                     R"(<ul class="legend">{2}</ul></figure>)"
+                     "\n",
+                     title, svg, legend);
+}
+
+std::string strip(const Curve& curve, const std::vector<History::Dropout>& dropouts,
+                  std::int64_t rounds, double highest, std::string (*label)(double)) {
+  constexpr std::int64_t most_bars = 100;
+  const std::int64_t each = (rounds + most_bars - 1) / most_bars;
+  std::map<std::int64_t, std::pair<std::int64_t, double>> bars;
+  for (const auto& point : curve) {
+    auto& bar = bars.try_emplace((point.first - 1) / each, point).first->second;
+    if (point.second > bar.second) bar = point;
+  }
+  std::map<std::int64_t, const History::Dropout*> marks;
+  for (const auto& dropout : dropouts) marks.emplace((dropout.round - 1) / each, &dropout);
+
+  std::string svg;
+  const auto add = [&](std::int64_t at, double height, const char* kind, const std::string& title) {
+    svg += fmt::format(
+        R"(<rect{} x="{}.1" y="{:.3f}" width=".8" height="{:.3f}"><title>{}</title></rect>)", kind,
+        at, 1 - height, height, html(title));
+  };
+  for (const auto& [at, bar] : bars) {
+    add(at, highest > 0 ? std::clamp(bar.second / highest, 0.0, 1.0) : 0, "",
+        fmt::format("round {}: {}", bar.first, label(bar.second)));
+  }
+  for (const auto& [at, dropout] : marks) {
+    add(at, 1, R"( class="out")", fmt::format("round {}: {}", dropout->round, dropout->cause));
+  }
+  return fmt::format(R"(<svg class="strip" viewBox="0 0 {} 1" preserveAspectRatio="none">{}</svg>)",
+                     (rounds + each - 1) / each, svg);
+}
+
+std::string confusion_table(const Summary& summary) {
+  const auto name = [&](std::size_t i) {
+    if (i >= summary.classes.size()) return std::to_string(i);
+    return "<bdi>" + html(summary.classes[i]) + "</bdi>";
+  };
+  std::string head;
+  std::string body;
+  for (std::size_t label = 0; label < summary.confusion.size(); ++label) {
+    const std::vector<std::int64_t>& row = summary.confusion[label];
+    const double total = std::max(1.0, std::accumulate(row.begin(), row.end(), 0.0));
+    head += R"(<th scope="col">)" + name(label) + "</th>";
+    body += R"(<tr><th scope="row">)" + name(label) + "</th>";
+    for (std::size_t given = 0; given < row.size(); ++given) {
+      body += row[given] <= 0
+                  ? "<td></td>"
+                  : fmt::format(R"(<td class="{}" style="--share:{:.2f}">{}</td>)",
+                                given == label ? "right" : "wrong",
+                                std::sqrt(static_cast<double>(row[given]) / total), row[given]);
+    }
+    body += "</tr>\n";
+  }
+  return fmt::format(
+      R"(<div class="wide"><table class="confusion"><tr><td></td>{}</tr>{}</table></div>)", head,
+      body);
+}
+
+}  // namespace weft::job

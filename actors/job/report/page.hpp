@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "actors/job/folder/history.hpp"
+
+namespace weft::job {
+
+using Rows = std::vector<std::vector<std::string>>;
+
+/// The main metrics, with a column for each run and the runs' names at the top.
+Rows overview(const std::vector<History>& runs);
+
+/// One HTML file for one run or more, with no script and no link to anything outside.
+std::string report_page(const std::vector<History>& runs);
+
+/// Replaces the file in one step.
+void write_whole(const std::filesystem::path& file, const std::string& text);
+
+}  // namespace weft::job

@@ -1,0 +1,61 @@
+#include "actors/job/report/report_writer.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "actors/job/report/page.hpp"
+
+namespace weft::job {
+
+ReportWriter::ReportWriter(std::filesystem::path folder, const JobConfig& job,
+                           const RunControl& control)
+    : control_(control),
+      folder_(std::move(folder)),
+      summary_{.state = "running",
+               .settings = job.source.value().flattened(),
+               .gradients = to_string(job.training.gradient_report())} {
+  if (job.preparation) summary_.classes = job.preparation->classes();
+  if (!job.listen) return;
+  // --listen takes the place of these.
+  std::erase_if(summary_.settings, [](const auto& setting) {
+    return setting.first.starts_with("simulate.") || setting.first == "coordinator.listen";
+  });
+  summary_.settings.emplace_back("coordinator.listen", to_toml(*job.listen));
+}
+
+void ReportWriter::round_saved(std::int64_t round, const Evaluations& evaluations) {
+  const auto& [test, holdout] = evaluations;
+  if (test || holdout) {
+    const Evaluation& evaluation = test ? *test : holdout->all;
+    summary_.confusion = evaluation.confusion;
+    summary_.confusion_of = fmt::format("After round {}, on {}", round,
+                                        test ? "the test rows" : "the sites' held-out rows");
+    if (!evaluation.label_aucs.empty() || !evaluation.mean_site_label_aucs.empty()) {
+      summary_.confusion_of += ", with all the labels of a row counted together";
+    }
+  }
+  if (Clock::now() >= next_) write();
+}
+
+void ReportWriter::end(const std::string& state) {
+  summary_.state = state;
+  if (next_ != Clock::time_point::min()) write();
+}
+
+void ReportWriter::write() {
+  const Clock::time_point start = Clock::now();
+  try {
+    write_whole(folder_ / summary_name, to_json(summary_));
+    write_whole(folder_ / report_name, report_page({History::load(folder_)}));
+  } catch (const std::exception& error) {
+    if (!std::exchange(has_warned_, true))
+      control_.warn(fmt::format("no report: {}", error.what()));
+  }
+  // It reads all the rounds again, and must stay a small part of a long run's time.
+  constexpr int rest_for_work = 50;
+  next_ = start + std::max<Clock::duration>(rest_for_work * (Clock::now() - start),
+                                            std::chrono::seconds(1));
+}
+
+}  // namespace weft::job

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+
+#include "actors/job/common/run_control.hpp"
+#include "actors/job/config/job_config.hpp"
+#include "actors/job/folder/history.hpp"
+#include "actors/job/folder/run_folder.hpp"
+
+namespace weft::job {
+
+/// Keeps a run's run.json and report.html up to date. If it cannot, it warns, and the run goes on.
+class ReportWriter {
+ public:
+  ReportWriter(std::filesystem::path folder, const JobConfig& job, const RunControl& control);
+
+  /// After a round has been saved. Rounds that follow each other quickly share one writing.
+  void round_saved(std::int64_t round, const Evaluations& evaluations);
+  /// Writes nothing if no round was saved, since the folder may still hold an older run.
+  void end(const std::string& state);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void write();
+
+  const RunControl& control_;
+  std::filesystem::path folder_;
+  Summary summary_;
+  Clock::time_point next_ = Clock::time_point::min();
+  bool has_warned_ = false;
+};
+
+}  // namespace weft::job

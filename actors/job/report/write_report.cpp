@@ -1,0 +1,27 @@
+#include <weft/job.hpp>
+
+#include "actors/job/common/text.hpp"
+#include "actors/job/report/page.hpp"
+
+namespace weft {
+
+std::vector<std::vector<std::string>> write_report(const std::vector<std::filesystem::path>& runs,
+                                                   const std::filesystem::path& out) {
+  using namespace job;
+  // So that a mistyped name cannot replace a model or a job.
+  if (const std::string kind = lower_case(out.extension().string());
+      kind != ".html" && kind != ".htm") {
+    throw Error("--out must end in .html, and is " + quote(out.string()));
+  }
+  if (runs.empty()) throw Error("a report needs at least one run");
+  std::vector<History> histories;
+  histories.reserve(runs.size());
+  for (const std::filesystem::path& folder : runs) {
+    History& history = histories.emplace_back(History::load(folder));
+    if (runs.size() > 1) history.name = folder;  // The folders' own names may be the same.
+  }
+  write_whole(out, report_page(histories));
+  return overview(histories);
+}
+
+}  // namespace weft

@@ -1,0 +1,66 @@
+#include "actors/job/run/announce.hpp"
+
+#include "actors/job/common/text.hpp"
+
+namespace weft::job {
+namespace {
+
+/// Moves the named weights out of `weights`, and says how many they are and which.
+std::string take_weights(Weights& weights, const std::vector<std::string>& names,
+                         std::string_view state) {
+  constexpr std::size_t most_named = 4;
+  std::int64_t count = 0;
+  std::string list;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (const auto taken = weights.extract(names[i])) count += std::int64_t{taken.mapped().numel()};
+    if (i < most_named) list += (i == 0 ? ": " : ", ") + printable(names[i]);
+  }
+  if (names.size() > most_named) {
+    list += " and " + counted(static_cast<std::int64_t>(names.size() - most_named), "more tensor");
+  }
+  return fmt::format("{} {} {}{}", counted(count, "weight"), count == 1 ? "is" : "are", state,
+                     list);
+}
+
+std::string kept_line(const KeptPreparation& kept) {
+  if (!kept.features) return "the label keeps the preparation of the starting weights";
+  if (!kept.label) return "the features keep the preparation of the starting weights";
+  return "the preparation is that of the starting weights";
+}
+
+}  // namespace
+
+void announce_preparation(const JobConfig& job, const RunControl& control) {
+  if (job.preparation) control.info("the data has " + describe(*job.preparation));
+  if (job.kept) control.info(kept_line(*job.kept));
+}
+
+void announce_training(const JobConfig& job, std::int64_t sites, const RunControl& control) {
+  Weights weights = job.training.model.weights();
+  const std::string frozen = take_weights(weights, job.training.model.frozen_weights(), "frozen");
+  std::vector<std::string> missing;
+  if (job.training.allow_missing_gradients) {
+    const BackwardReport report = job.training.gradient_report();
+    for (const MissingGradient& parameter : report.missing) missing.push_back(parameter.name);
+  }
+  const std::string unreached = take_weights(weights, missing, "without a gradient");
+  std::int64_t count = 0;
+  for (const auto& [name, value] : weights) count += std::int64_t{value.numel()};
+  control.info(fmt::format("training {} over {} for {}", counted(count, "weight"),
+                           counted(sites, job.simulation ? "simulated site" : "site"),
+                           counted(job.rounds(), "round")));
+  control.info(frozen);
+  if (!missing.empty()) control.info(unreached);
+}
+
+void warn_about_round(const RoundResult& round, const RunControl& control) {
+  for (const auto& [site, reason, cause] : round.dropped) {
+    control.warn(fmt::format("round {} went on without {}: {}", round.round, site, reason));
+  }
+  if (round.clipped > 0) {
+    control.warn(fmt::format("round {} clipped {} to the range of secure_aggregation", round.round,
+                             counted(round.clipped, "value")));
+  }
+}
+
+}  // namespace weft::job

@@ -1,0 +1,161 @@
+#include "actors/job/run/round_loop.hpp"
+
+#include <fmt/format.h>
+
+#include <thread>
+#include <weft/metrics.hpp>
+
+#include "actors/job/run/announce.hpp"
+#include "actors/job/run/resume.hpp"
+
+namespace weft::job {
+namespace {
+
+/// The errors of a regression on a table are of standardised labels until here.
+void restore_unit(Evaluations& evaluations, const JobConfig& job) {
+  if (!job.preparation) return;
+  const auto restore = [&](Evaluation& evaluation) {
+    if (evaluation.rmse) *evaluation.rmse *= job.preparation->label_scale();
+    if (evaluation.mae) *evaluation.mae *= job.preparation->label_scale();
+  };
+  if (evaluations.test) restore(*evaluations.test);
+  if (!evaluations.holdout) return;
+  restore(evaluations.holdout->all);
+  for (auto& [site, evaluation] : evaluations.holdout->sites) restore(evaluation);
+}
+
+void sleep_until(std::chrono::steady_clock::time_point end, const RunControl& control) {
+  for (; std::chrono::steady_clock::now() < end; std::this_thread::sleep_for(poll_interval)) {
+    control.throw_if_stopped();
+  }
+}
+
+/// Whether a round failed because no site's update could be used, as when each holds NaN.
+bool is_overflow(const std::exception& error) {
+  const auto* round = dynamic_cast<const RoundError*>(&error);
+  return round != nullptr && std::ranges::all_of(round->dropped(), [](const auto& dropout) {
+           using enum RoundResult::Dropout::Cause;
+           return dropout.cause == unfit || dropout.cause == refused;
+         });
+}
+
+}  // namespace
+
+RoundLoop::RoundLoop(const JobConfig& job, Federation& federation, Participants& participants,
+                     RunFolder& folder, Trace& trace, const RunControl& control)
+    : job_(job),
+      federation_(federation),
+      participants_(participants),
+      folder_(folder),
+      trace_(trace),
+      control_(control),
+      report_(control.options().out, job, control) {}
+
+template <class Result>
+Result RoundLoop::wait_for(Pending<Result>& work, std::int64_t round) {
+  for (;;) {
+    control_.throw_if_stopped();
+    const bool done = work.result.wait_for(poll_interval) == std::future_status::ready;
+    participants_.relay_logs();
+    if (done) return work.result.get();
+    if (const auto& on_progress = control_.options().on_progress) {
+      const std::chrono::duration<double> spent = Clock::now() - work.start;
+      on_progress({round, federation_.progress(), spent.count()});
+    }
+  }
+}
+
+SiteEvaluations RoundLoop::evaluate_at_sites(std::int64_t round) {
+  Pending<SiteEvaluations> evaluation{Clock::now(), federation_.start_evaluation(job_.task)};
+  return wait_for(evaluation, round);
+}
+
+RoundResult RoundLoop::finish_round(std::int64_t round) {
+  constexpr std::chrono::milliseconds longest_pause = std::chrono::seconds(5);
+  std::optional<Clock::time_point> give_up;
+  std::chrono::milliseconds pause = poll_interval;
+  std::string last_warning;
+  for (;;) {
+    try {
+      return wait_for(pending_, round);
+    } catch (const RoundError& error) {
+      trace_.add_failure(error, pending_.start);
+      const std::int64_t faulty = std::ranges::count_if(error.dropped(), [](const auto& dropout) {
+        using enum RoundResult::Dropout::Cause;
+        return dropout.cause == refused || dropout.cause == unfit;
+      });
+      if (!give_up) give_up = Clock::now() + job_.patience;
+      if (job_.simulation || faulty == std::ssize(error.dropped()) || Clock::now() >= *give_up)
+        throw;
+      if (std::exchange(last_warning, error.what()) != error.what()) {
+        control_.warn(last_warning + "; it will be tried again");
+      }
+      // The faulty sites are connected, and likely to fail again. Their owners may mend that,
+      // though.
+      participants_.wait_for(job_.quorum() + faulty,
+                             std::min(*give_up, Clock::now() + std::chrono::minutes(1)));
+      if (!participants_.wait_for(job_.quorum(), *give_up)) throw;
+      // A site that awaits its owner's approval is connected, and drops out at once.
+      sleep_until(std::min(*give_up, Clock::now() + pause), control_);
+      pause = std::min(2 * pause, longest_pause);
+      pending_ = {Clock::now(), federation_.start_round()};
+    }
+  }
+}
+
+RoundReport RoundLoop::run_round(std::int64_t round, const std::optional<RowSource>& test_rows) {
+  RoundReport done{finish_round(round)};
+  Evaluations& evaluations = done.evaluations;
+  trace_.add_round(done.result, pending_.start);
+  if (const Clock::time_point start = Clock::now(); job_.holdout.fraction > 0) {
+    evaluations.holdout = evaluate_at_sites(round);
+    for (const auto& [site, reason, cause] : evaluations.holdout->dropped) {
+      control_.warn(fmt::format("round {} was not evaluated at {}: {}", round, site, reason));
+    }
+    if (evaluations.holdout->sites.empty()) evaluations.holdout.reset();
+    trace_.add_task("evaluate at the sites", start);
+  }
+  Checkpoint checkpoint = federation_.checkpoint();
+  note_data_table(job_, checkpoint);
+  const Plan model = federation_.model();
+
+  // The sites need not idle while this round is evaluated and saved.
+  if (round < job_.rounds()) pending_ = {Clock::now(), federation_.start_round()};
+  if (const Clock::time_point start = Clock::now(); test_rows) {
+    evaluations.test = evaluate(model, job_.training.loss, *test_rows, job_.task);
+    trace_.add_task("evaluate", start);
+  }
+  restore_unit(evaluations, job_);
+
+  const Clock::time_point saving = Clock::now();
+  folder_.save(model, done.result, evaluations, std::move(checkpoint));
+  federation_.confirm(round - 1);  // That round's checkpoint is now the spare.
+  report_.round_saved(round, evaluations);
+  trace_.add_task("save", saving);
+  return done;
+}
+
+void RoundLoop::run(std::int64_t first, const std::optional<RowSource>& test_rows,
+                    RunResult& result) {
+  try {
+    pending_ = {Clock::now(), federation_.start_round()};
+    for (std::int64_t round = first; round <= job_.rounds(); ++round) {
+      result.last_round = run_round(round, test_rows);
+      result.rounds = round;
+      const auto& [test, holdout] = result.last_round->evaluations;
+      if (test || holdout) metrics::record_evaluation(test ? *test : holdout->all);
+      warn_about_round(result.last_round->result, control_);
+      if (const auto& on_round = control_.options().on_round) on_round(*result.last_round);
+    }
+  } catch (const Stopped&) {
+    report_.end("interrupted");
+    throw;
+  } catch (const std::exception& error) {
+    report_.end(fmt::format("failed: {}", error.what()));
+    if (is_overflow(error)) folder_.note_overflow();
+    throw;
+  }
+  report_.end("finished");
+}
+
+}  // namespace weft::job

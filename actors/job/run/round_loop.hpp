@@ -1,0 +1,52 @@
+#pragma once
+
+#include <future>
+
+#include "actors/job/folder/run_folder.hpp"
+#include "actors/job/report/report_writer.hpp"
+#include "actors/job/run/participants.hpp"
+#include "actors/job/run/trace.hpp"
+
+namespace weft::job {
+
+/// Runs a federation's rounds. It retries a round that lacked sites, and evaluates and saves each
+/// round while the sites work on the next. All that it is given must outlive it.
+class RoundLoop {
+ public:
+  RoundLoop(const JobConfig& job, Federation& federation, Participants& participants,
+            RunFolder& folder, Trace& trace, const RunControl& control);
+
+  /// How the current model, which is that of `round`, does on the sites' held-out rows.
+  SiteEvaluations evaluate_at_sites(std::int64_t round);
+
+  /// From round `first` to the job's last. Keeps `result` up to date, also if it throws.
+  void run(std::int64_t first, const std::optional<RowSource>& test_rows, RunResult& result);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  /// A round or an evaluation that the sites are working on.
+  template <class Result>
+  struct Pending {
+    Clock::time_point start;
+    std::future<Result> result;
+  };
+
+  template <class Result>
+  Result wait_for(Pending<Result>& work, std::int64_t round);
+  /// Waits for the pending round, and starts it again for as long as it fails for lack of sites.
+  RoundResult finish_round(std::int64_t round);
+  /// Finishes, evaluates and saves the pending round, and starts the next.
+  RoundReport run_round(std::int64_t round, const std::optional<RowSource>& test_rows);
+
+  const JobConfig& job_;
+  Federation& federation_;
+  Participants& participants_;
+  RunFolder& folder_;
+  Trace& trace_;
+  const RunControl& control_;
+  ReportWriter report_;
+  Pending<RoundResult> pending_;
+};
+
+}  // namespace weft::job

@@ -1,0 +1,53 @@
+#include "actors/job/run/survey.hpp"
+
+#include <set>
+#include <weft/files.hpp>
+
+namespace weft::job {
+namespace {
+
+/// The inputs to try the model on. Only a table's depends on the data.
+std::vector<Port> possible_inputs(const JobConfig& job) {
+  const Recipe& recipe = job.recipe.value();
+  if (recipe.kind == DataKind::text) return {{"features", {batch, recipe.context}, DType::int64}};
+  if (recipe.kind == DataKind::images) {
+    return {
+        {"features", {batch, recipe.images.channels, recipe.images.height, recipe.images.width}}};
+  }
+  std::set<std::int64_t> widths;
+  if (const auto file = job.source.value()["model"].find("weights")) {
+    for (const auto& [name, value] : load_weights(file->path())) {
+      if (value.rank() > 0) widths.insert(value.size(-1));
+    }
+  } else {
+    // Any would do, unless a group norm has to divide it.
+    for (std::int64_t width = 24; width < 48; ++width) widths.insert(width);
+  }
+  std::vector<Port> inputs;
+  inputs.reserve(widths.size());
+  for (const std::int64_t width : widths) inputs.push_back({"features", {batch, width}});
+  return inputs;
+}
+
+}  // namespace
+
+TrainingConfig training_before_survey(const JobConfig& job) {
+  std::optional<std::string> first_failure;
+  for (const Port& input : possible_inputs(job)) {
+    try {
+      return training_for(job, input);
+    } catch (const Error& error) {
+      if (!first_failure) first_failure = error.what();
+    }
+  }
+  throw Error(first_failure.value_or("model.weights has no weight that takes the inputs"));
+}
+
+Preparation survey_for(const JobConfig& job, const std::vector<Node>& sites) {
+  const Recipe& recipe = job.recipe.value();
+  // Simulated sites need no approval.
+  if (job.simulation) return survey(sites, job.training.dataset, recipe, job.holdout);
+  return survey(sites, training_before_survey(job), recipe, job.options());
+}
+
+}  // namespace weft::job

@@ -1,0 +1,157 @@
+#include "actors/job/simulate/simulated_sites.hpp"
+
+#include <fmt/format.h>
+
+#include <thread>
+
+#include "actors/job/common/errors.hpp"
+#include "actors/job/common/text.hpp"
+#include "actors/job/config/job_rows.hpp"
+
+namespace weft::job {
+namespace {
+
+/// A site's name keys its random numbers, so it is the same in a process of its own and in this
+/// one.
+std::string site_name(std::int64_t index) {
+  return fmt::format("site-{}", index);
+}
+
+void require_a_row_each(std::int64_t rows, const Simulation& simulation) {
+  if (rows >= simulation.sites) return;
+  throw Error(fmt::format(
+      "{} has {}, too few for {}",
+      (simulation.data.raw ? simulation.data.raw->path : simulation.data.features).string(),
+      counted(rows, "row"), counted(simulation.sites, "site")));
+}
+
+/// Tries the recipe here first, since a site does not tell its driver what a bad cell holds.
+RawData load_raw(const JobConfig& job, const Simulation& simulation) {
+  RawData all = simulation.data.raw.value().load();
+  require_a_row_each(all.size(), simulation);
+  if (job.preparation) {
+    in_context("the data does not fit the model's preparation",
+               [&] { return job.preparation->source(all); });
+  } else {
+    Preparation::fit(job.recipe.value(), all, job.holdout);
+  }
+  return all;
+}
+
+/// A line of a site's log starts with its level.
+RunMessage parse_log_line(std::string_view line, const std::string& site) {
+  const bool is_warning = line.starts_with("warning: ");
+  if (is_warning || line.starts_with("error: ")) line.remove_prefix(line.find(' ') + 1);
+  return {is_warning ? LogLevel::warning : LogLevel::error, std::string(line), site};
+}
+
+std::string path_to_toml(const std::filesystem::path& path) {
+  return to_toml(std::filesystem::absolute(path).string());
+}
+
+/// The dataset's table in a simulated site's file. Its owner is the job's author, and so needs no
+/// protection from the job.
+std::string dataset_to_toml(const std::string& name, const DataFiles& files) {
+  const std::string terms =
+      fmt::format("[datasets.{}]\ntrust = [\"home\"]\nmin_rows = 1\n", to_toml(name));
+  if (files.raw) return terms + raw_file_to_toml(*files.raw);
+  return terms + fmt::format("features = {}\nlabels = {}\n", path_to_toml(files.features),
+                             path_to_toml(files.labels));
+}
+
+std::string wait_for_address(ChildProcess& child, const std::string& name,
+                             const RunControl& control) {
+  constexpr std::string_view listening_prefix = "listening on ";
+  std::string output;
+  for (;;) {
+    control.throw_if_stopped();
+    const std::optional<std::string> ending = child.ending();  // First, so that no line is missed.
+    for (const std::string& line : child.read_lines()) {
+      if (line.starts_with(listening_prefix)) return line.substr(listening_prefix.size());
+      output += "\n  " + line;
+    }
+    if (ending) throw Error(fmt::format("{} {} before it was ready{}", name, *ending, output));
+    std::this_thread::sleep_for(poll_interval);
+  }
+}
+
+}  // namespace
+
+void SimulatedSites::start(const JobConfig& job, Cluster& cluster) {
+  if (job.simulation.value().in_process || control_.options().site_program.empty()) {
+    spawn_in_process(job, cluster);
+  } else {
+    start_processes(job, cluster);
+  }
+}
+
+std::filesystem::path SimulatedSites::state_dir(const JobConfig& job,
+                                                const std::string& site) const {
+  const FederationOptions& options = job.federation;
+  const bool keeps_state = job.has_personal() ||
+                           (options.strategy && options.strategy->needs().controls) ||
+                           (options.compressor && options.compressor->feeds_back());
+  return keeps_state ? states_.state_dir(site) : std::filesystem::path();
+}
+
+void SimulatedSites::relay_logs() {
+  std::int64_t index = 0;
+  for (ChildProcess& child : children_) {
+    for (const std::string& line : child.read_lines())
+      control_.send(parse_log_line(line, site_name(index)));
+    ++index;
+  }
+}
+
+void SimulatedSites::spawn_in_process(const JobConfig& job, Cluster& cluster) {
+  const Simulation& simulation = job.simulation.value();
+  const Device device = control_.options().device.value_or(cpu());
+  std::optional<RawData> raw;
+  std::optional<Dataset> all;
+  if (job.recipe) {
+    raw = load_raw(job, simulation);
+  } else {
+    all = load_rows(simulation.data, job, control_).all();
+    require_a_row_each(all->size(), simulation);
+  }
+  const Partitioning& cut = simulation.cut;
+  for (const Shard& shard : raw ? cut.shards(*raw) : cut.shards(simulation.data.labels)) {
+    control_.throw_if_stopped();
+    SiteConfig site{site_name(shard.index)};
+    site.device = device;
+    site.state_dir = state_dir(job, site.name);
+    if (raw) site.datasets.emplace(job.training.dataset, raw->share(shard));
+    if (all) site.datasets.emplace(job.training.dataset, all->select(shard.rows(all->size())));
+    cluster.spawn(site);
+  }
+}
+
+void SimulatedSites::start_processes(const JobConfig& job, Cluster& cluster) {
+  const Simulation& simulation = job.simulation.value();
+  const Device device = control_.options().device.value_or(cpu());
+  // What every site would complain of is found here, once.
+  if (job.recipe) {
+    simulation.cut.shards(load_raw(job, simulation));
+  } else {
+    require_a_row_each(check_rows(simulation.data, job), simulation);
+    simulation.cut.shards(simulation.data.labels);
+  }
+  // All are started before any is awaited, so that they read their rows side by side.
+  for (std::int64_t index = 0; index < simulation.sites; ++index) {
+    control_.throw_if_stopped();
+    const std::string folder = state_dir(job, site_name(index));
+    const std::string state = folder.empty() ? "" : "state_dir = " + to_toml(folder) + "\n";
+    children_.emplace_back(
+        std::vector<std::string>{control_.options().site_program, "node", "--name",
+                                 site_name(index), "--listen", "same-user:0", "--threads", "1",
+                                 "--device", to_string(device), "--config", "/dev/stdin"},
+        state + dataset_to_toml(job.training.dataset, simulation.data) +
+            simulation.cut.to_toml(index));
+  }
+  std::int64_t index = 0;
+  for (ChildProcess& child : children_) {
+    cluster.connect(wait_for_address(child, site_name(index++), control_));
+  }
+}
+
+}  // namespace weft::job

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <deque>
+#include <weft/cluster.hpp>
+
+#include "actors/job/common/run_control.hpp"
+#include "actors/job/config/job_config.hpp"
+#include "actors/job/folder/site_states.hpp"
+#include "actors/job/simulate/child_process.hpp"
+
+namespace weft::job {
+
+/// The sites of a job's [simulate]: nodes in this process, or a process for each. The processes end
+/// with this object.
+class SimulatedSites {
+ public:
+  /// The sites keep any state in `states`.
+  SimulatedSites(SiteStates& states, const RunControl& control)
+      : states_(states), control_(control) {}
+
+  /// Starts them, and waits until `cluster` drives them. Throws with a site's own message if it
+  /// fails to start.
+  void start(const JobConfig& job, Cluster& cluster);
+  /// Passes on what the processes have logged, each line under its site's name.
+  void relay_logs();
+
+ private:
+  /// Empty unless the job has sites keep a state.
+  std::filesystem::path state_dir(const JobConfig& job, const std::string& site) const;
+  void spawn_in_process(const JobConfig& job, Cluster& cluster);
+  void start_processes(const JobConfig& job, Cluster& cluster);
+
+  SiteStates& states_;
+  const RunControl& control_;
+  std::deque<ChildProcess> children_;
+};
+
+}  // namespace weft::job
