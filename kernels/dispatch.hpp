@@ -37,40 +37,47 @@ void with_floating(DType dtype, const Body& body) {
   unsupported(dtype);
 }
 
-/// Calls `body<T, Kind>()` if `kind` is among `Kinds`, and says whether it was.
-template <class T, auto... Kinds, class Body>
-bool with_kind(auto kind, const Body& body) {
-  return ((kind == Kinds && (body.template operator()<T, Kinds>(), true)) || ...);
+/// Calls `body<kind>()`, for any kind of Unary or Binary.
+template <class Kind, class Body, std::size_t Number = 0>
+void with_kind(Kind kind, const Body& body) {
+  constexpr auto candidate = static_cast<Kind>(Number);
+  if constexpr (candidate == Kind::count) {
+    throw Error("there is no such kernel");
+  } else if (kind == candidate) {
+    body.template operator()<candidate>();
+  } else {
+    with_kind<Kind, Body, Number + 1>(kind, body);
+  }
 }
+
+/// Calls `body<T, Op>()` if the kernel takes that type.
+template <class Kernel, class T, class Body>
+struct IfTypeFits {
+  DType dtype;
+  const Body& body;
+
+  template <typename Kernel::Kind Op>
+  void operator()() const {
+    if constexpr (std::floating_point<T> || !Kernel::needs_floating(Op)) {
+      body.template operator()<T, Op>();
+    } else {
+      unsupported(dtype);
+    }
+  }
+};
 
 /// Calls `body<T, Kind>()`.
 template <class Body>
 void with_type_and_kind(DType dtype, Unary::Kind kind, const Body& body) {
-  using K = Unary::Kind;
-  with_type(dtype, [&]<class T>() {
-    if (with_kind<T, K::neg, K::abs, K::sign, K::relu>(kind, body)) return;
-    if constexpr (std::floating_point<T>) {
-      if (with_kind<T, K::exp, K::log, K::sqrt, K::tanh, K::sigmoid>(kind, body)) return;
-      if (with_kind<T, K::sin, K::cos, K::erf, K::log1p>(kind, body)) return;
-      if (with_kind<T, K::floor, K::ceil, K::round, K::trunc>(kind, body)) return;
-    }
-    unsupported(dtype);
-  });
+  with_type(dtype, [&]<class T>() { with_kind(kind, IfTypeFits<Unary, T, Body>{dtype, body}); });
 }
 
 /// Calls `body<T, Kind>()`.
 template <class Body>
 void with_type_and_kind(DType dtype, Binary::Kind kind, const Body& body) {
-  using K = Binary::Kind;
-  if (dtype == DType::boolean && kind == K::add) kind = K::maximum;  // True and true make 1, not 2.
-  with_type(dtype, [&]<class T>() {
-    if (with_kind<T, K::add, K::sub, K::mul, K::maximum, K::minimum>(kind, body)) return;
-    if (with_kind<T, K::equal, K::not_equal, K::less, K::less_equal>(kind, body)) return;
-    if constexpr (std::floating_point<T>) {
-      if (with_kind<T, K::div, K::pow, K::gate>(kind, body)) return;
-    }
-    unsupported(dtype);
-  });
+  // True and true make 1, not 2.
+  if (dtype == DType::boolean && kind == Binary::Kind::add) kind = Binary::Kind::maximum;
+  with_type(dtype, [&]<class T>() { with_kind(kind, IfTypeFits<Binary, T, Body>{dtype, body}); });
 }
 
 }  // namespace weft::kernels

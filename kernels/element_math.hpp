@@ -62,42 +62,48 @@ constexpr T fill_value(const Fill& fill) {
 template <Unary::Kind Op, class T>
 constexpr T unary(T x) {
   using Kind = Unary::Kind;
+  // clang-format off
   if constexpr (Op == Kind::neg) return static_cast<T>(-wrapping(x));
-  if constexpr (Op == Kind::abs && std::floating_point<T>) return std::fabs(x);
-  if constexpr (Op == Kind::abs && std::integral<T>) return T{0} > x ? unary<Kind::neg>(x) : x;
-  if constexpr (Op == Kind::sign) return x > 0 ? T{1} : T{0} > x ? static_cast<T>(-1) : T{0};
-  if constexpr (Op == Kind::relu) return T{0} > x ? T{0} : x;
-  if constexpr (Op == Kind::exp) return std::exp(x);
-  if constexpr (Op == Kind::log) return std::log(x);
-  if constexpr (Op == Kind::sqrt) return std::sqrt(x);
-  if constexpr (Op == Kind::tanh) return std::tanh(x);
-  if constexpr (Op == Kind::sigmoid) return 1 / (1 + std::exp(-x));
-  if constexpr (Op == Kind::sin) return std::sin(x);
-  if constexpr (Op == Kind::cos) return std::cos(x);
-  if constexpr (Op == Kind::erf) return std::erf(x);
-  if constexpr (Op == Kind::log1p) return std::log1p(x);
-  if constexpr (Op == Kind::floor) return std::floor(x);
-  if constexpr (Op == Kind::ceil) return std::ceil(x);
-  if constexpr (Op == Kind::round) return std::rint(x);
-  if constexpr (Op == Kind::trunc) return std::trunc(x);
+  else if constexpr (Op == Kind::abs && std::floating_point<T>) return std::fabs(x);
+  else if constexpr (Op == Kind::abs) return T{0} > x ? unary<Kind::neg>(x) : x;
+  else if constexpr (Op == Kind::sign) return x > 0 ? T{1} : T{0} > x ? static_cast<T>(-1) : T{0};
+  else if constexpr (Op == Kind::relu) return T{0} > x ? T{0} : x;
+  else if constexpr (Op == Kind::exp) return std::exp(x);
+  else if constexpr (Op == Kind::log) return std::log(x);
+  else if constexpr (Op == Kind::sqrt) return std::sqrt(x);
+  else if constexpr (Op == Kind::tanh) return std::tanh(x);
+  else if constexpr (Op == Kind::sigmoid) return 1 / (1 + std::exp(-x));
+  else if constexpr (Op == Kind::sin) return std::sin(x);
+  else if constexpr (Op == Kind::cos) return std::cos(x);
+  else if constexpr (Op == Kind::erf) return std::erf(x);
+  else if constexpr (Op == Kind::log1p) return std::log1p(x);
+  else if constexpr (Op == Kind::floor) return std::floor(x);
+  else if constexpr (Op == Kind::ceil) return std::ceil(x);
+  else if constexpr (Op == Kind::round) return std::rint(x);
+  else if constexpr (Op == Kind::trunc) return std::trunc(x);
+  else static_assert(Op == Kind::count, "this kind of kernel has no formula");
+  // clang-format on
 }
 
 /// One element of Binary: a T, or a bool for comparisons.
 template <Binary::Kind Op, class T>
 constexpr auto binary(T a, T b) {
   using Kind = Binary::Kind;
+  // clang-format off
   if constexpr (Op == Kind::add) return static_cast<T>(wrapping(a) + wrapping(b));
-  if constexpr (Op == Kind::sub) return static_cast<T>(wrapping(a) - wrapping(b));
-  if constexpr (Op == Kind::mul) return static_cast<T>(wrapping(a) * wrapping(b));
-  if constexpr (Op == Kind::maximum) return is_nan(b) ? b : b > a ? b : a;
-  if constexpr (Op == Kind::minimum) return is_nan(b) ? b : b < a ? b : a;
-  if constexpr (Op == Kind::div) return a / b;
-  if constexpr (Op == Kind::pow) return b == 2 ? a * a : std::pow(a, b);
-  if constexpr (Op == Kind::gate) return b <= 0 ? T{0} : a;
-  if constexpr (Op == Kind::equal) return a == b;
-  if constexpr (Op == Kind::not_equal) return a != b;
-  if constexpr (Op == Kind::less) return a < b;
-  if constexpr (Op == Kind::less_equal) return a <= b;
+  else if constexpr (Op == Kind::sub) return static_cast<T>(wrapping(a) - wrapping(b));
+  else if constexpr (Op == Kind::mul) return static_cast<T>(wrapping(a) * wrapping(b));
+  else if constexpr (Op == Kind::maximum) return is_nan(b) ? b : b > a ? b : a;
+  else if constexpr (Op == Kind::minimum) return is_nan(b) ? b : b < a ? b : a;
+  else if constexpr (Op == Kind::div) return a / b;
+  else if constexpr (Op == Kind::pow) return b == 2 ? a * a : std::pow(a, b);
+  else if constexpr (Op == Kind::gate) return b <= 0 ? T{0} : a;
+  else if constexpr (Op == Kind::equal) return a == b;
+  else if constexpr (Op == Kind::not_equal) return a != b;
+  else if constexpr (Op == Kind::less) return a < b;
+  else if constexpr (Op == Kind::less_equal) return a <= b;
+  else static_assert(Op == Kind::count, "this kind of kernel has no formula");
+  // clang-format on
 }
 
 /// Where in `image` the greatest element of a window lies, or -1 if the window is all padding.

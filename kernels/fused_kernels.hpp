@@ -37,7 +37,7 @@ struct FusedElementwise {
       load,
       copy,
       unary,
-      binary,            ///< Any but pow.
+      binary,
       where,             ///< a ? b : c
       add_product,       ///< a + b * c
       subtract_product,  ///< a - b * c

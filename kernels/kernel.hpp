@@ -92,7 +92,9 @@ struct Unary {
     ceil,
     round,  ///< Halves go to the even neighbour.
     trunc,
+    count,  ///< Not a kind: their number.
   };
+  static constexpr bool needs_floating(Kind kind) { return kind > Kind::relu; }
   Kind kind;
   DType dtype;
   std::int64_t count;
@@ -118,7 +120,11 @@ struct Binary {
     not_equal,
     less,
     less_equal,
+    count,  ///< Not a kind: their number.
   };
+  static constexpr bool needs_floating(Kind kind) {
+    return kind > Kind::minimum && kind < Kind::equal;
+  }
   Kind kind;
   DType dtype;
   Grid grid;

@@ -16,3 +16,6 @@ target_link_libraries(weft_runtime
           ${WEFT_UTF8PROC} PNG::PNG JPEG::JPEG)
 target_include_directories(weft_runtime SYSTEM PRIVATE ${WEFT_CSV_INCLUDE_DIR})
 target_compile_definitions(weft_runtime PRIVATE WEFT_VERSION="${PROJECT_VERSION}")
+
+# A public function that its header does not declare is a mistake that nothing else would report.
+target_compile_options(weft_runtime PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Werror=missing-declarations>)

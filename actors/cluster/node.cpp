@@ -177,12 +177,14 @@ Tensor RemoteModule::call(const std::vector<Tensor>& inputs) {
   if (inputs.size() != model.inputs.size()) {
     refuse(inputs.size() == 1 ? "2 inputs" : "1 input", std::to_string(inputs.size()));
   }
-  const Shape& first = model.inputs[0].shape;
-  const auto axis = static_cast<std::size_t>(std::ranges::find(first, batch) - first.begin());
-  const Dim rows = axis < inputs[0].rank() ? inputs[0].shape()[axis] : Dim(1);
+  detail::Lengths lengths;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    detail::bind_lengths(model.inputs[i].shape, inputs[i].shape(), lengths);
+  }
+  lengths.try_emplace(detail::batch_name, 1);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const auto& [name, shape, dtype] = model.inputs[i];
-    if (detail::spec_of(inputs[i]) == detail::Spec{dtype, detail::substitute(shape, rows)})
+    if (detail::spec_of(inputs[i]) == detail::Spec{dtype, detail::substitute(shape, lengths)})
       continue;
     refuse(to_string(detail::Spec{dtype, shape}), to_string(detail::spec_of(inputs[i])));
   }
@@ -206,7 +208,7 @@ Tensor RemoteModule::call(const std::vector<Tensor>& inputs) {
   return dispatch({Op::call,
                    std::move(operands),
                    {model.number, std::int64_t{is_training()}, std::int64_t{keeps},
-                    model.output.dtype, detail::substitute(model.output.shape, rows)}})[0];
+                    model.output.dtype, detail::substitute(model.output.shape, lengths)}})[0];
 }
 
 }  // namespace weft

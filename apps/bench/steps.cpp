@@ -28,7 +28,7 @@ double step_microseconds(const Workload& work, const Options& options) {
   const bool takes_tokens = work.row.rank() == 1;
   Port input{"x", {batch}, takes_tokens ? DType::int64 : DType::float32};
   Shape stored{work.batch_size};
-  for (const Dim length : work.row) {
+  for (const Dim& length : work.row) {
     input.shape.push_back(length);
     stored.push_back(length);
   }

@@ -5,6 +5,8 @@
 #include "kernels/cpu/parallel.hpp"
 #include "kernels/cpu/run.hpp"
 #include "kernels/cpu/simd.hpp"
+#include "kernels/dispatch.hpp"
+#include "kernels/element_math.hpp"
 
 namespace weft::kernels::cpu {
 namespace {
@@ -42,8 +44,15 @@ void apply(Binary::Kind kind, float* out, std::int64_t count, Block left, Block 
     case Kind::not_equal: return with([](V a, V b) { return a != b ? splat(1) : V{}; });
     case Kind::less: return with([](V a, V b) { return a < b ? splat(1) : V{}; });
     case Kind::less_equal: return with([](V a, V b) { return a <= b ? splat(1) : V{}; });
-    case Kind::pow: return;
+    default: break;
   }
+  // A kind with no vector form is computed a lane at a time.
+  with_kind(kind, [&]<Kind Op>() {
+    with([](V a, V b) {
+      for (std::size_t i = 0; i < sizeof(V) / sizeof(float); ++i) a[i] = binary<Op>(a[i], b[i]);
+      return a;
+    });
+  });
   // NOLINTEND(misc-redundant-expression)
 }
 

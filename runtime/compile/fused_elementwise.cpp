@@ -16,39 +16,14 @@ using View = FusedOp::View;
 constexpr std::int64_t short_run = 8;
 
 std::optional<Link> link_of(Op op) {
-  using U = kernels::Unary::Kind;
-  using B = kernels::Binary::Kind;
-  const auto unary = [](U kind) { return Link{.kind = Link::Kind::unary, .unary = kind}; };
-  const auto binary = [](B kind) { return Link{.kind = Link::Kind::binary, .binary = kind}; };
+  const auto& kernel = definition(op).kernel;
+  if (const auto* kind = std::get_if<kernels::Unary::Kind>(&kernel)) {
+    return Link{.kind = Link::Kind::unary, .unary = *kind};
+  }
+  if (const auto* kind = std::get_if<kernels::Binary::Kind>(&kernel)) {
+    return Link{.kind = Link::Kind::binary, .binary = *kind};
+  }
   switch (op) {
-    case Op::neg: return unary(U::neg);
-    case Op::abs: return unary(U::abs);
-    case Op::sign: return unary(U::sign);
-    case Op::relu: return unary(U::relu);
-    case Op::exp: return unary(U::exp);
-    case Op::log: return unary(U::log);
-    case Op::sqrt: return unary(U::sqrt);
-    case Op::tanh: return unary(U::tanh);
-    case Op::sigmoid: return unary(U::sigmoid);
-    case Op::sin: return unary(U::sin);
-    case Op::cos: return unary(U::cos);
-    case Op::erf: return unary(U::erf);
-    case Op::log1p: return unary(U::log1p);
-    case Op::floor: return unary(U::floor);
-    case Op::ceil: return unary(U::ceil);
-    case Op::round: return unary(U::round);
-    case Op::trunc: return unary(U::trunc);
-    case Op::add: return binary(B::add);
-    case Op::sub: return binary(B::sub);
-    case Op::mul: return binary(B::mul);
-    case Op::div: return binary(B::div);
-    case Op::maximum: return binary(B::maximum);
-    case Op::minimum: return binary(B::minimum);
-    case Op::gate: return binary(B::gate);
-    case Op::equal: return binary(B::equal);
-    case Op::not_equal: return binary(B::not_equal);
-    case Op::less: return binary(B::less);
-    case Op::less_equal: return binary(B::less_equal);
     case Op::where: return Link{Link::Kind::where};
     case Op::cast: return Link{Link::Kind::copy};
     case Op::sum: return Link{Link::Kind::sum};

@@ -169,7 +169,7 @@ Stored read_npy_header(Input& input) {
 
 std::string npy_header(const detail::Spec& spec) {
   std::string lengths;
-  for (const Dim length : spec.shape) lengths += (lengths.empty() ? "" : ", ") + to_string(length);
+  for (const Dim& length : spec.shape) lengths += (lengths.empty() ? "" : ", ") + to_string(length);
   if (spec.shape.rank() == 1) lengths += ',';
   std::string text = fmt::format(
       "{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",

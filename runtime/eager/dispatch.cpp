@@ -34,7 +34,8 @@ Place place_of(const Call& call, const std::vector<Spec>& outputs) {
     fail(fmt::format("{}: {}", to_string(call.op), cause), call.at);
   };
   for (const Spec& spec : outputs) {
-    if (!spec.shape.is_fixed()) refuse("the batch size is free only while a plan is traced");
+    if (!spec.shape.is_fixed())
+      refuse("the batch size and other lengths are free only while a plan is traced");
   }
   const Place& place = call.inputs.empty() ? call.place : call.inputs[0].cell()->value->place;
   for (const Tensor& input : call.inputs) {

@@ -24,7 +24,7 @@ void Spec::check() const {
   // Empty axes count as 1, since strides and loops multiply the others all the same.
   constexpr std::int64_t max_elements = std::int64_t{1} << 44;
   std::int64_t count = 1;
-  for (const Dim dim : shape) {
+  for (const Dim& dim : shape) {
     if (dim.factor() < 0) throw Error("the shape " + to_string(shape) + " has a negative length");
     if (__builtin_mul_overflow(count, std::max<std::int64_t>(dim.factor(), 1), &count) ||
         count > max_elements) {

@@ -29,7 +29,7 @@ struct Settings {
   const Program& program(std::size_t i) const { return *std::get<Subprogram>(attributes[i]); }
 };
 
-/// What a rule for shapes and types sees. Lengths may depend on the batch size.
+/// What a rule for shapes and types sees. Lengths may be free.
 struct Signature : Settings {
   std::span<const Spec* const> inputs;
 
@@ -83,6 +83,14 @@ struct Definition {
   std::size_t min_inputs = 1;
   std::size_t max_inputs = min_inputs;
   std::vector<Field> fields;
+
+  /// Whether each element of the output depends only on the same element of each input, after
+  /// broadcasting. Such an op needs no rule for per-example gradients.
+  bool is_elementwise = false;
+  /// The kernel of an element-wise op, by which the compiler fuses it with its neighbours.
+  std::variant<std::monostate, kernels::Unary::Kind, kernels::Binary::Kind> kernel;
+  /// For an element-wise op: the ONNX op that computes the same, if any. It serves both ways.
+  std::string_view onnx_name;
 
   /// The outputs' specs. This is the guard against a peer's instructions: it throws an Error,
   /// without the op's name, for whatever `run` could not do safely.

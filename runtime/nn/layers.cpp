@@ -27,7 +27,7 @@ Shape filter_shape(std::string_view layer, std::int64_t in, std::int64_t out, co
                             out, groups));
   }
   Shape shape{out, in / groups};
-  for (const Dim length : kernel) {
+  for (const Dim& length : kernel) {
     check_size(layer, "the kernel's size", length);
     shape.push_back(length);
   }
@@ -122,7 +122,7 @@ Tensor Dropout::forward(const Tensor& x) {
 
 Norm::Norm(const Shape& shape, const NormOptions& settings, Caller at)
     : Layer(at), options(settings) {
-  for (const Dim length : shape) check_size("a norm", "the size", length);
+  for (const Dim& length : shape) check_size("a norm", "the size", length);
   if (!options.affine) return;
   const detail::Untracked untracked;
   weight = add_parameter("weight", ones(shape));

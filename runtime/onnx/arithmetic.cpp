@@ -11,11 +11,6 @@ using Rule = Training::Rule;
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
-template <Tensor (*function)(const Tensor&, Caller)>
-Tensor unary(Conversion& s) {
-  return function(s.in(), Caller());
-}
-
 /// `x` with its first axis at that axis of a tensor with `rank` axes.
 Tensor aligned(const Tensor& x, std::int64_t axis, std::int64_t rank) {
   Shape shape = x.shape();
@@ -338,28 +333,22 @@ class Reduction {
 Converters arithmetic_ops() {
   constexpr Converter::Inputs axes = 0b10;
   return {
-      {"Abs", {unary<abs>}},
       {"Add", {joined<(weft::operator+)>}},
       {"And", {joined<minimum>}},
       {"ArgMax", {position_of<argmax>}},
       {"ArgMin", {position_of<argmin>}},
       {"Cast", {cast}},
       {"CastLike", {cast_like}},
-      {"Ceil", {unary<ceil>}},
       {"Celu", {celu}},
       {"Clip", {clip}},
-      {"Cos", {unary<cos>}},
       {"Div", {divide}},
       {"Elu", {[](Conversion& s) { return elu(s.in(), s.real("alpha", 1)); }}},
       {"Equal", {joined<eq>}},
-      {"Erf", {unary<erf>}},
-      {"Exp", {unary<exp>}},
-      {"Floor", {unary<floor>}},
       {"Gelu", {gelu_node}},
       {"Greater", {joined<gt>}},
       {"GreaterOrEqual", {joined<ge>}},
       {"HardSigmoid", {hard_sigmoid}},
-      {"HardSwish", {unary<hardswish>}},
+      {"HardSwish", {[](Conversion& s) { return hardswish(s.in()); }}},
       {"IsInf", {is_infinite}},
       {"IsNaN", {[](Conversion& s) { return ne(s.in(), s.in()); }}},
       {"LeakyRelu", {[](Conversion& s) { return leaky_relu(s.in(), s.real("alpha", 0.01)); }}},
@@ -373,7 +362,6 @@ Converters arithmetic_ops() {
       {"Mish", {[](Conversion& s) { return s.in() * tanh(softplus(s.in())); }}},
       {"Mod", {modulo}},
       {"Mul", {joined<(weft::operator*)>}},
-      {"Neg", {[](Conversion& s) { return -s.in(); }}},
       {"Not", {[](Conversion& s) { return eq(s.in(), false); }}},
       {"Or", {joined<maximum>}},
       {"PRelu", {prelu}},
@@ -390,19 +378,13 @@ Converters arithmetic_ops() {
       {"ReduceProd", {[](Conversion& s) { return Reduction(s).product(s.in()); }, axes}},
       {"ReduceSum", {[](Conversion& s) { return Reduction(s).sum(s.in()); }, axes}},
       {"ReduceSumSquare", {[](Conversion& s) { return Reduction(s).sum(pow(s.in(), 2)); }, axes}},
-      {"Relu", {unary<relu>}},
-      {"Round", {unary<round>}},
       {"Selu", {selu}},
-      {"Sigmoid", {unary<sigmoid>}},
-      {"Sign", {unary<sign>}},
-      {"Sin", {unary<sin>}},
       {"Softmax", {softmax_node}},
       {"Softplus", {[](Conversion& s) { return softplus(s.in()); }}},
       {"Softsign", {[](Conversion& s) { return s.in() / (abs(s.in()) + 1); }}},
       {"Sqrt", {square_root}},
       {"Sub", {joined<(weft::operator-)>}},
       {"Sum", {joined<(weft::operator+)>}},
-      {"Tanh", {unary<tanh>}},
       {"Xor", {joined<ne>}},
   };
 }

@@ -7,7 +7,7 @@ namespace weft::onnx {
 Value Value::of(const Dims& integers, const Shape& shape) {
   Integers factors;
   factors.reserve(integers.size());
-  for (const Dim dim : integers) factors.push_back(dim.factor());
+  for (const Dim& dim : integers) factors.push_back(dim.factor());
   const Tensor numbers = weft::tensor(factors, shape);
   if (std::ranges::all_of(integers, &Dim::is_fixed)) return {numbers, Kind::constant};
   return {numbers, Kind::lengths, integers};
@@ -31,7 +31,7 @@ Tensor Conversion::in(std::size_t i) const {
   if (input.kind != Value::Kind::lengths) return input.tensor;
   std::vector<Tensor> numbers;
   numbers.reserve(input.lengths.size());
-  for (const Dim length : input.lengths) numbers.push_back(full({1}, length, DType::int64));
+  for (const Dim& length : input.lengths) numbers.push_back(full({1}, length, DType::int64));
   return shaped(cat(numbers), input.tensor.shape());
 }
 
@@ -53,15 +53,15 @@ const Value& Conversion::setting(std::size_t i) const {
   constexpr std::int64_t longest = 1024;
   const Value& input = value(i);
   require(input.kind != Value::Kind::computed,
-          "\"{}\" must be a constant, or a multiple of the batch size", node.inputs[i]);
+          "\"{}\" must be a constant, or follow from the shapes of the inputs", node.inputs[i]);
   require(input.tensor.numel() <= longest, "\"{}\" is too long for a setting", node.inputs[i]);
   return input;
 }
 
 const Value& Conversion::constant(std::size_t i) const {
   const Value& input = setting(i);
-  require(input.kind == Value::Kind::constant, "\"{}\" may not depend on the batch size",
-          node.inputs[i]);
+  require(input.kind == Value::Kind::constant,
+          "\"{}\" may not depend on the batch size, or on another free length", node.inputs[i]);
   return input;
 }
 
@@ -125,7 +125,7 @@ Integers from_front(Integers axes, std::int64_t rank) {
 
 Shape shape_from(const Dims& dims) {
   Shape shape;
-  for (const Dim dim : dims) shape.push_back(dim);
+  for (const Dim& dim : dims) shape.push_back(dim);
   return shape;
 }
 

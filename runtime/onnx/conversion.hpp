@@ -36,7 +36,7 @@ struct Value {
   enum class Kind : std::uint8_t {
     computed,  ///< By the plan, each time that it runs.
     constant,
-    lengths,  ///< Integers that are known but for the batch size. `tensor` gives only the shape.
+    lengths,  ///< Integers that are known but for the free lengths. `tensor` gives only the shape.
   };
 
   Tensor tensor;
@@ -49,7 +49,7 @@ struct Value {
   std::int64_t row_length = 0;
   Tensor unexpanded;  ///< If an Expand made it, that node's input.
 
-  /// A constant, unless one of the integers depends on the batch size.
+  /// A constant, unless one of the integers depends on a free length.
   static Value of(const Dims& integers, const Shape& shape);
   /// The elements of an int64 value that is not computed.
   Dims dims() const;
@@ -154,14 +154,15 @@ using Converters = std::map<std::string_view, Converter>;
 Converters arithmetic_ops();
 Converters layout_ops();
 Converters layer_ops();
+Converters loss_ops();
 
 /// Whether the op reads nothing of its input but the shape.
 inline bool measures(const Node& node) {
   return node.op == "Shape" || node.op == "Size";
 }
 
-/// The outputs of a node that measures a tensor, or whose inputs are known but for the batch size.
-/// None if only a run of the plan can tell.
+/// The outputs of a node that measures a tensor, or whose inputs are known but for the free
+/// lengths. None if only a run of the plan can tell.
 std::vector<Value> resolve_lengths(Conversion& step, const Converter& converter);
 
 }  // namespace weft::onnx

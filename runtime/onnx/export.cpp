@@ -11,6 +11,7 @@
 #include "runtime/ops/helpers.hpp"
 #include "runtime/plan/plan_data.hpp"
 #include "runtime/tensor/access.hpp"
+#include "runtime/tensor/free_length.hpp"
 
 namespace weft::onnx {
 namespace {
@@ -23,19 +24,6 @@ using Options = std::map<std::string, Attribute>;
 using Role = Initializer::Role;
 
 constexpr std::int64_t written_opset = 17;
-
-/// The ops that have a twin in ONNX, and work element by element.
-const std::map<Op, const char*> twins{
-    {Op::neg, "Neg"},     {Op::abs, "Abs"},     {Op::sign, "Sign"},
-    {Op::exp, "Exp"},     {Op::log, "Log"},     {Op::sqrt, "Sqrt"},
-    {Op::tanh, "Tanh"},   {Op::erf, "Erf"},     {Op::sigmoid, "Sigmoid"},
-    {Op::sin, "Sin"},     {Op::cos, "Cos"},     {Op::relu, "Relu"},
-    {Op::add, "Add"},     {Op::sub, "Sub"},     {Op::mul, "Mul"},
-    {Op::div, "Div"},     {Op::pow, "Pow"},     {Op::maximum, "Max"},
-    {Op::minimum, "Min"}, {Op::equal, "Equal"}, {Op::less_equal, "LessOrEqual"},
-    {Op::less, "Less"},   {Op::where, "Where"}, {Op::floor, "Floor"},
-    {Op::ceil, "Ceil"},   {Op::round, "Round"},
-};
 
 Integers counting(std::int64_t first, std::int64_t stop) {
   Integers numbers(stop - first);
@@ -130,25 +118,43 @@ class Exporter {
     return add("Cast", {x}, {{"to", type_number(dtype)}});
   }
 
-  /// The batch size, as int64[1].
-  std::string batch_size() {
+  /// The batch size or a named length, as int64[1]. It is read from the shape of an input.
+  std::string free_length_value(const std::string& name) {
+    if (const auto known = free_lengths_.find(name); known != free_lengths_.end()) {
+      return known->second;
+    }
     for (const Port& input : graph_.inputs) {
-      const std::int64_t axis = std::ranges::find(input.shape, batch) - input.shape.begin();
-      if (batch_size_.empty() && axis < detail::rank_of(input.shape)) {
-        batch_size_ = add("Shape", {input.name}, {{"start", axis}, {"end", axis + 1}});
+      for (std::int64_t axis = 0; axis < detail::rank_of(input.shape); ++axis) {
+        const auto linear = detail::as_linear(input.shape[axis]);
+        if (!linear || linear->name != name) continue;
+        std::string value = add("Shape", {input.name}, {{"start", axis}, {"end", axis + 1}});
+        if (linear->offset != 0) value = add("Sub", {value, integers({linear->offset})});
+        if (linear->scale != 1) value = add("Div", {value, integers({linear->scale})});
+        return free_lengths_[name] = value;
       }
     }
-    require(!batch_size_.empty(), "it depends on a batch size that no input has");
-    return batch_size_;
+    throw Error("it depends on a batch size that no input has");
+  }
+
+  /// As int64[1].
+  std::string length(const Dim& dim) {
+    std::string sum;
+    for (const auto& [coefficient, factors] : detail::terms_of(dim)) {
+      std::string term = integers({coefficient});
+      for (const detail::LengthFactor& factor : factors) {
+        term = add("Mul", {term, factor.is_name() ? free_length_value(factor.text)
+                                                  : add("Div", {length(factor.dividend),
+                                                                integers({factor.divisor})})});
+      }
+      sum = sum.empty() ? term : add("Add", {sum, term});
+    }
+    return sum.empty() ? integers({0}) : sum;
   }
 
   std::string lengths(const Shape& shape) {
     if (shape.is_fixed()) return integers({shape.begin(), shape.end()});
     Names parts;
-    for (const Dim dim : shape) {
-      std::string& part = parts.emplace_back(integers({dim.factor()}));
-      for (int i = 0; i < dim.degree(); ++i) part = add("Mul", {part, batch_size()});
-    }
+    for (const Dim& dim : shape) parts.push_back(length(dim));
     return add("Concat", parts, {{"axis", std::int64_t{0}}});
   }
 
@@ -181,7 +187,7 @@ class Exporter {
   }
 
   /// Runtimes have little arithmetic on bool and uint8, so those go through int64.
-  std::string elementwise(const char* op, Names in, const Spec& operand, const Spec& out) {
+  std::string elementwise(const std::string& op, Names in, const Spec& operand, const Spec& out) {
     if (size_of(operand.dtype) > 1) return add(op, in);
     for (std::size_t i = in.size() == 3 ? 1 : 0; i < in.size(); ++i) {
       in[i] = cast(in[i], DType::int64);
@@ -271,7 +277,9 @@ class Exporter {
     Names in;
     for (const detail::Id id : instruction.inputs) in.push_back(name_of(id));
 
-    if (twins.contains(op)) return {elementwise(twins.at(op), in, spec(in.size() - 1), out)};
+    if (const std::string name(detail::definition(op).onnx_name); !name.empty()) {
+      return {elementwise(name, in, spec(in.size() - 1), out)};
+    }
     switch (op) {
       case Op::full: return {filled(s)};
       case Op::arange: {
@@ -299,6 +307,11 @@ class Exporter {
       case Op::slice:
         return {add("Slice", {in[0], integers({s.integer(1)}), integers({s.integer(2)}),
                               integers({s.integer(0)})})};
+      case Op::narrow: {
+        const Dim start = s.shape(1)[0];
+        return {add("Slice", {in[0], length(start), length(start + s.shape(1)[1]),
+                              integers({s.integer(0)})})};
+      }
       case Op::split:
         return add_several("Split", {in[0], integers(s.integers(1))}, {{"axis", s.integer(0)}},
                            instruction.outputs.size());
@@ -352,7 +365,7 @@ class Exporter {
   Names names_;  ///< Of the program's values, by id.
   std::set<std::string> taken_;
   std::set<std::string> frozen_;
-  std::string batch_size_;
+  std::map<std::string, std::string> free_lengths_;  ///< The values of those that are read so far.
 };
 
 }  // namespace

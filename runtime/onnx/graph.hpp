@@ -80,7 +80,7 @@ struct Graph {
   std::int64_t opset = 0;
   /// If the batch size was fixed in the file and has been freed since, what it was.
   std::optional<std::int64_t> exported_batch;
-  std::vector<Port> inputs;   ///< A free length is weft::batch.
+  std::vector<Port> inputs;   ///< The first free length is weft::batch.
   std::vector<Port> outputs;  ///< Only their names are read from a file.
   std::map<std::string, Initializer> initializers;
   std::vector<Node> nodes;

@@ -23,11 +23,32 @@ using Role = Initializer::Role;
 constexpr std::int64_t max_ops = 500'000;
 constexpr std::int64_t max_folded = std::int64_t{1} << 28U;
 
+/// The element-wise ops, by the ONNX name in their definitions.
+const std::map<std::string_view, Op>& elementwise_ops() {
+  static const auto all = [] {
+    std::map<std::string_view, Op> ops;
+    for (std::size_t number = 0; number < detail::op_count(); ++number) {
+      const auto op = static_cast<Op>(number);
+      if (const auto name = detail::definition(op).onnx_name; !name.empty()) ops.emplace(name, op);
+    }
+    return ops;
+  }();
+  return all;
+}
+
+Tensor elementwise_node(Conversion& s) {
+  return detail::apply(elementwise_ops().at(s.node.op), s.all());
+}
+
 const Converters& converters() {
   static const Converters all = [] {
     Converters table = arithmetic_ops();
     table.merge(layout_ops());
     table.merge(layer_ops());
+    table.merge(loss_ops());
+    // An op that has a converter of its own keeps it.
+    for (const auto& [name, op] : elementwise_ops())
+      table.emplace(name, Converter{elementwise_node});
     return table;
   }();
   return all;
@@ -234,6 +255,27 @@ Plan with_free_batch(Graph graph, const std::string& file) {
   return plan;
 }
 
+/// Exporters make up a name for each free axis that was given none, also for two that must be
+/// equal. So if the graph does not work with those apart, the same axis of all inputs gets one
+/// name.
+Plan with_named_lengths(Graph graph, const std::string& file) {
+  try {
+    return trace_graph(graph, file);
+  } catch (const Error&) {
+    std::map<std::size_t, Dim> by_axis;
+    bool has_changed = false;
+    for (Port& input : graph.inputs) {
+      for (std::size_t axis = 0; axis < input.shape.rank(); ++axis) {
+        if (!input.shape[axis].has_named_length()) continue;
+        const Dim& first = by_axis.try_emplace(axis, input.shape[axis]).first->second;
+        has_changed = std::exchange(input.shape[axis], first) != first || has_changed;
+      }
+    }
+    if (!has_changed) throw;
+    return trace_graph(graph, file);
+  }
+}
+
 void refuse_unsupported(const Graph& graph) {
   constexpr std::size_t most_named = 256;
   std::string list;
@@ -271,7 +313,12 @@ Plan load(const std::filesystem::path& path) {
     warnings.push_back(
         fmt::format("it was exported for one batch size, and takes no other: {}", error.what()));
   }
-  if (!plan) plan = trace_graph(graph, file);
+  if (!plan) plan = with_named_lengths(graph, file);
+  std::set<std::string> distinct;
+  Names outputs;
+  for (const Port& output : graph.outputs) distinct.insert(outputs.emplace_back(output.name));
+  if (outputs.size() > 1 && distinct.size() == outputs.size())
+    plan = plan->with_output_names(outputs);
   for (const std::string& warning : warnings) {
     detail::log(LogLevel::warning, fmt::format("{}: {}; docs/onnx.md shows how to export it",
                                                path.string(), detail::printable(warning)));

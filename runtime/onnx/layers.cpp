@@ -77,7 +77,11 @@ struct Window {
     support(same || mode == "NOTSET" || mode == "VALID", "the auto_pad " + mode);
     const bool rounds_up = weight_size.empty() && s.flag("ceil_mode") && mode == "NOTSET";
     for (std::size_t i = 0; i < 2; ++i) {
-      const std::int64_t length = images[i + 2];
+      const bool is_free = images[i + 2].has_named_length();
+      support(!is_free || stride[i] == 1 || !(same || rounds_up),
+              "auto_pad or ceil_mode with a stride, along a free length,");
+      // With a stride of 1, the padding is the same at every length.
+      const std::int64_t length = is_free ? 1 : std::int64_t{images[i + 2]};
       const std::int64_t reach = (kernel[i] - 1) * dilation[i] + 1;
       if (same) {
         const std::int64_t last = (length - 1) / stride[i] * stride[i];

@@ -38,13 +38,17 @@ Tensor constant_of_shape(Conversion& s) {
 
 Tensor range(Conversion& s) {
   s.ignore("stash_type");  // It concerns only floats of 16 bits.
-  const double start = s.number(0);
   const double delta = s.number(2);
-  if (s.setting(1).kind == Value::Kind::lengths) {
-    support(start == 0 && delta == 1,
+  if (s.setting(0).kind == Value::Kind::lengths || s.setting(1).kind == Value::Kind::lengths) {
+    const Dim first = s.dims(0).at(0);
+    const Dim limit = s.dims(1).at(0);
+    if (first == Dim(0) && delta == 1) return arange(limit);
+    support((first.has_named_length() || limit.has_named_length()) && delta >= 1,
             "a range up to the batch size, other than 0, 1, 2 and so on,");
-    return arange(s.dims(1)[0]);
+    const std::int64_t step = s.integers(2).at(0);
+    return arange((limit - first + (step - 1)) / step) * step + first;
   }
+  const double start = s.number(0);
   const double count = std::ceil((s.number(1) - start) / delta);
   require(count < 0x1p53, "the range has no end");
   const Tensor steps = arange(static_cast<std::int64_t>(std::max(count, 0.0)));
@@ -139,15 +143,24 @@ Tensor tile(Conversion& s) {
   return x;
 }
 
-Tensor slice_axis(const Tensor& x, std::int64_t axis, std::int64_t start, Dim end,
-                  std::int64_t step) {
+Tensor slice_axis(const Tensor& x, std::int64_t axis, Dim start, Dim end, std::int64_t step) {
+  if (x.size(axis).has_named_length() || start.has_named_length() || end.has_named_length()) {
+    const bool flips =
+        step == -1 && start == Dim(-1) && end.is_fixed() && end.factor() <= -INT32_MAX;
+    if (flips) return index_select(x, axis, x.size(axis) - 1 - arange(x.size(axis)));
+    support(step > 0, "a negative step along a free length");
+    const Tensor part = slice(x, axis, start, end);
+    if (step == 1) return part;
+    return index_select(part, axis, arange((part.size(axis) - 1) / step + 1) * step);
+  }
   // Exporters write the largest int32 or int64 for "to the end".
   const bool to_end = end == x.size(axis) || (end.is_fixed() && end.factor() >= INT32_MAX);
   if (!x.size(axis).is_fixed()) {
-    support(start == 0 && to_end && step == 1, "slicing an axis that depends on the batch size");
+    support(start == Dim(0) && to_end && step == 1,
+            "slicing an axis that depends on the batch size");
     return x;
   }
-  if (step == 1) return slice(x, axis, start, end);
+  if (step == 1) return slice(x, axis, std::int64_t{start}, std::int64_t{end});
   require(step != 0, "a step is 0");
   const std::int64_t length = x.size(axis);
   if (length == 0) return x;
@@ -163,7 +176,7 @@ Tensor slice_axis(const Tensor& x, std::int64_t axis, std::int64_t start, Dim en
 
 Tensor slice_node(Conversion& s) {
   Tensor x = s.in();
-  const Integers starts = integers_of(s, 10, 1, "starts");
+  const Dims starts = list_of(s, 10, 1, "starts");
   const Dims ends = list_of(s, 10, 2, "ends");
   const bool has_axes = s.has(3) || (s.graph.opset < 10 && s.node.attributes.contains("axes"));
   const Integers axes = has_axes ? integers_of(s, 10, 3, "axes") : first_axes(std::ssize(starts));

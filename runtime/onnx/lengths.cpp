@@ -1,8 +1,9 @@
-// The arithmetic on shapes that exporters emit, worked out with the batch size left free.
+// The arithmetic on shapes that exporters emit, worked out with the free lengths left free.
 
 #include <algorithm>
 
 #include "runtime/onnx/conversion.hpp"
+#include "runtime/tensor/free_length.hpp"
 
 namespace weft::onnx {
 namespace {
@@ -55,8 +56,24 @@ std::vector<Value> rearrange(Conversion& s, const Converter& converter) {
   return outputs;
 }
 
+/// Takes a named length to be above 0, as PyTorch's exporters do.
+std::optional<Dim> combine_named(const std::string& op, const Dim& a, const Dim& b) {
+  if (op == "Mul") return a * b;
+  if (op == "Add") return a + b;
+  if (op == "Sub") return a - b;
+  if (op == "Div" && a.factor() > 0 && b.is_fixed() && b.factor() > 0) return a / b;
+  if (op == "Div") return detail::exact_quotient(a, b);
+  if (op == "Mod" && a.factor() > 0 && b.is_fixed() && b.factor() > 0) return a - a / b * b;
+  if (op == "Equal" && (a == b || (a.factor() < 0) != (b.factor() < 0))) return a == b ? 1 : 0;
+  if ((op == "Max" || op == "Min") && (a - b).is_fixed()) {
+    return ((a - b).factor() > 0) == (op == "Max") ? a : b;
+  }
+  return {};
+}
+
 /// The result at every batch size from 1 on, if that has the form of a Dim.
 std::optional<Dim> combine(const std::string& op, Dim a, Dim b) {
+  if (a.has_named_length() || b.has_named_length()) return combine_named(op, a, b);
   const bool alike = a.degree() == b.degree() || a == Dim(0) || b == Dim(0);
   if (op == "Mul") return a * b;
   if (op == "Add" && alike) return a + b;
@@ -115,6 +132,7 @@ std::vector<Value> resolve_lengths(Conversion& s, const Converter& converter) {
     return {Value::of({product}, s.flag("keepdims", true) ? Shape{1} : Shape())};
   }
   s.ignore_before(7, "broadcast");
+  if (op == "Mod") s.ignore("fmod");  // Both kinds agree on lengths.
   return s.inputs.size() == 2 && s.has(1) ? combine(s) : std::vector<Value>();
 }
 

@@ -296,15 +296,32 @@ class Reader {
     port.dtype = known_type(type.elem_type()).value_or(port.dtype);
     for (const auto& dim : type.shape().dim()) {
       const bool is_fixed = dim.has_dim_value() && dim.dim_value() >= 0;
-      if (!is_fixed && batch_name_ && !is_batch(dim.dim_param(), port)) {
-        throw Error(fmt::format(
-            "axis {} of the input \"{}\" is free, and so is another; export it with a fixed "
-            "length for every axis but the batch",
-            port.shape.rank(), port.name));
+      if (!is_fixed && !batch_name_) {
+        batch_name_ = dim.dim_param();
+        port.shape.push_back(batch);
+      } else if (!is_fixed) {
+        port.shape.push_back(is_batch(dim.dim_param(), port)
+                                 ? batch
+                                 : named_length(dim.dim_param(), port.shape.rank()));
+      } else {
+        port.shape.push_back(dim.dim_value());
       }
-      if (!is_fixed && !batch_name_) batch_name_ = dim.dim_param();
-      port.shape.push_back(is_fixed ? Dim(dim.dim_value()) : batch);
     }
+  }
+
+  /// For a free axis other than the batch. PyTorch writes a multiple of a length as "16*name".
+  static Dim named_length(std::string_view text, std::size_t axis) {
+    std::int64_t scale = 1;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), scale);
+    const auto digits = static_cast<std::size_t>(end - text.data());
+    const bool is_multiple =
+        error == std::errc() && scale > 0 && text.substr(digits).starts_with('*');
+    std::string name(text.substr(is_multiple ? digits + 1 : 0, 60));
+    std::ranges::replace_if(
+        name, [](unsigned char c) { return c > 127 || std::isalnum(c) == 0; }, '_');
+    if (name.empty()) name = fmt::format("length{}", axis);
+    if (std::isdigit(name[0]) != 0) name.insert(0, "_");
+    return free_length(name) * (is_multiple ? scale : 1);
   }
 
   /// Whether the next axis of `port`, which is free, has the length of the first free one.
@@ -349,7 +366,7 @@ class Reader {
 void write(const Tensor& value, TensorProto& out) {
   const detail::Array array = detail::fetch(value);
   out.set_data_type(static_cast<int>(type_number(value.dtype())));
-  for (const Dim length : value.shape()) out.add_dims(length);
+  for (const Dim& length : value.shape()) out.add_dims(length);
   out.mutable_raw_data()->assign(array.data<char>(), array.data<char>() + array.spec.bytes());
 }
 
@@ -358,7 +375,7 @@ void write(const Port& port, ValueInfoProto& out) {
   auto& type = *out.mutable_type()->mutable_tensor_type();
   type.set_elem_type(static_cast<int>(type_number(port.dtype)));
   auto& shape = *type.mutable_shape();
-  for (const Dim length : port.shape) {
+  for (const Dim& length : port.shape) {
     if (length.is_fixed()) {
       shape.add_dim()->set_dim_value(length);
     } else {

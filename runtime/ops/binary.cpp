@@ -35,12 +35,21 @@ std::vector<Spec> of_two_reals(const Signature& s) {
   return of_anything(s);
 }
 
+/// Completes the definition of an op that one Binary kernel computes. `onnx_name` is empty if ONNX
+/// has no such op.
 template <BinaryKind kind>
-void launch_binary(const Run& r) {
-  const Shape& shape = r.out().shape;
-  r.backend.launch(kernels::Binary{kind, r.in(0).spec.dtype, grid_of(shape),
-                                   read_as(r.in(0), shape), read_as(r.in(1), shape),
-                                   r.reuse_or_allocate()});
+Definition binary_op(std::string_view onnx_name, Definition op) {
+  op.min_inputs = op.max_inputs = 2;
+  op.is_elementwise = true;
+  op.kernel = kind;
+  op.onnx_name = onnx_name;
+  op.run = [](const Run& r) {
+    const Shape& shape = r.out().shape;
+    r.backend.launch(kernels::Binary{kind, r.in(0).spec.dtype, grid_of(shape),
+                                     read_as(r.in(0), shape), read_as(r.in(1), shape),
+                                     r.reuse_or_allocate()});
+  };
+  return op;
 }
 
 /// Converts both operands to `dtype`. A number goes where the other operand is.
@@ -83,16 +92,8 @@ Tensor share(const Tensor& gradient, const Tensor& beaten, const Tensor& own, co
   return where(beaten, 0, where(tied, gradient / 2, gradient));
 }
 
-template <BinaryKind kind>
-Definition comparison(std::string_view name) {
-  return {
-      .name = name,
-      .min_inputs = 2,
-      .infer = [](const Signature& s) -> std::vector<Spec> {
-        return {{DType::boolean, joined(s.in(0), s.in(1)).shape}};
-      },
-      .run = launch_binary<kind>,
-  };
+std::vector<Spec> of_comparison(const Signature& s) {
+  return {{DType::boolean, joined(s.in(0), s.in(1)).shape}};
 }
 
 /// Integers are compared by their true values, so every uint8 is less than 300.
@@ -105,13 +106,13 @@ Tensor compare(Op op, const Operand& a, const Operand& b) {
 }  // namespace
 
 Definition detail::define_add() {
-  return {
-      .name = "add",
-      .min_inputs = 2,
-      .infer = of_anything,
-      .run = launch_binary<BinaryKind::add>,
-      .derive = [](const Derivation& d, std::size_t) { return d.grad(); },
-  };
+  return binary_op<BinaryKind::add>(
+      "Add", {
+                 .name = "add",
+
+                 .infer = of_anything,
+                 .derive = [](const Derivation& d, std::size_t) { return d.grad(); },
+             });
 }
 
 Tensor operator+(const Operand& a, const Operand& b) {
@@ -119,16 +120,16 @@ Tensor operator+(const Operand& a, const Operand& b) {
 }
 
 Definition detail::define_sub() {
-  return {
-      .name = "sub",
-      .min_inputs = 2,
-      .infer = of_two_numbers,
-      .run = launch_binary<BinaryKind::sub>,
-      .derive =
-          [](const Derivation& d, std::size_t input) {
-            return input == 0 ? d.grad() : -sum_to(d.grad(), d.in(1).shape());
-          },
-  };
+  return binary_op<BinaryKind::sub>(
+      "Sub", {
+                 .name = "sub",
+
+                 .infer = of_two_numbers,
+                 .derive =
+                     [](const Derivation& d, std::size_t input) {
+                       return input == 0 ? d.grad() : -sum_to(d.grad(), d.in(1).shape());
+                     },
+             });
 }
 
 Tensor operator-(const Operand& a, const Operand& b) {
@@ -136,14 +137,15 @@ Tensor operator-(const Operand& a, const Operand& b) {
 }
 
 Definition detail::define_mul() {
-  return {
-      .name = "mul",
-      .min_inputs = 2,
-      .infer = of_anything,
-      .run = launch_binary<BinaryKind::mul>,
-      .derive = [](const Derivation& d, std::size_t input) { return d.grad() * d.in(1 - input); },
-      .keeps = Keeps::inputs,
-  };
+  return binary_op<BinaryKind::mul>(
+      "Mul", {
+                 .name = "mul",
+
+                 .infer = of_anything,
+                 .derive = [](const Derivation& d,
+                              std::size_t input) { return d.grad() * d.in(1 - input); },
+                 .keeps = Keeps::inputs,
+             });
 }
 
 Tensor operator*(const Operand& a, const Operand& b) {
@@ -151,18 +153,18 @@ Tensor operator*(const Operand& a, const Operand& b) {
 }
 
 Definition detail::define_div() {
-  return {
-      .name = "div",
-      .min_inputs = 2,
-      .infer = of_two_reals,
-      .run = launch_binary<BinaryKind::div>,
-      .derive =
-          [](const Derivation& d, std::size_t input) {
-            const Tensor& b = d.in(1);
-            return input == 0 ? d.grad() / b : d.grad() * -(d.in(0) / b / b);
-          },
-      .keeps = Keeps::inputs,
-  };
+  return binary_op<BinaryKind::div>(
+      "Div", {
+                 .name = "div",
+
+                 .infer = of_two_reals,
+                 .derive =
+                     [](const Derivation& d, std::size_t input) {
+                       const Tensor& b = d.in(1);
+                       return input == 0 ? d.grad() / b : d.grad() * -(d.in(0) / b / b);
+                     },
+                 .keeps = Keeps::inputs,
+             });
 }
 
 Tensor operator/(const Operand& a, const Operand& b) {
@@ -170,24 +172,25 @@ Tensor operator/(const Operand& a, const Operand& b) {
 }
 
 Definition detail::define_pow() {
-  return {
-      .name = "pow",
-      .min_inputs = 2,
-      .infer = of_two_reals,
-      .run = launch_binary<BinaryKind::pow>,
-      .derive =
-          [](const Derivation& d, std::size_t input) {
-            const Tensor& a = d.in(0);
-            const Tensor& b = d.in(1);
-            // a^0 is constant in a, and 0^b in b; the formulas would give 0 * infinity there.
-            if (input == 0) return where(eq(b, 0), 0, d.grad() * (b * pow(a, b - 1)));
-            const Tensor at_zero = eq(a, 0);
-            const Tensor flat = at_zero * ge(b, 0);
-            const Tensor power = pow(a, b);
-            return d.grad() * where(flat, 0, power * log(a));
-          },
-      .keeps = Keeps::inputs,
-  };
+  return binary_op<BinaryKind::pow>(
+      "Pow", {
+                 .name = "pow",
+
+                 .infer = of_two_reals,
+                 .derive =
+                     [](const Derivation& d, std::size_t input) {
+                       const Tensor& a = d.in(0);
+                       const Tensor& b = d.in(1);
+                       // a^0 is constant in a, and 0^b in b; the formulas would give 0 * infinity
+                       // there.
+                       if (input == 0) return where(eq(b, 0), 0, d.grad() * (b * pow(a, b - 1)));
+                       const Tensor at_zero = eq(a, 0);
+                       const Tensor flat = at_zero * ge(b, 0);
+                       const Tensor power = pow(a, b);
+                       return d.grad() * where(flat, 0, power * log(a));
+                     },
+                 .keeps = Keeps::inputs,
+             });
 }
 
 Tensor pow(const Operand& base, const Operand& exponent) {
@@ -208,19 +211,19 @@ Tensor pow(const Operand& base, const Operand& exponent) {
 }
 
 Definition detail::define_maximum() {
-  return {
-      .name = "maximum",
-      .min_inputs = 2,
-      .infer = of_anything,
-      .run = launch_binary<BinaryKind::maximum>,
-      .derive =
-          [](const Derivation& d, std::size_t input) {
-            const Tensor& own = d.in(input);
-            const Tensor& other = d.in(1 - input);
-            return share(d.grad(), lt(own, other), own, other);
-          },
-      .keeps = Keeps::inputs,
-  };
+  return binary_op<BinaryKind::maximum>("Max", {
+                                                   .name = "maximum",
+
+                                                   .infer = of_anything,
+                                                   .derive =
+                                                       [](const Derivation& d, std::size_t input) {
+                                                         const Tensor& own = d.in(input);
+                                                         const Tensor& other = d.in(1 - input);
+                                                         return share(d.grad(), lt(own, other), own,
+                                                                      other);
+                                                       },
+                                                   .keeps = Keeps::inputs,
+                                               });
 }
 
 Tensor maximum(const Operand& a, const Operand& b) {
@@ -228,19 +231,19 @@ Tensor maximum(const Operand& a, const Operand& b) {
 }
 
 Definition detail::define_minimum() {
-  return {
-      .name = "minimum",
-      .min_inputs = 2,
-      .infer = of_anything,
-      .run = launch_binary<BinaryKind::minimum>,
-      .derive =
-          [](const Derivation& d, std::size_t input) {
-            const Tensor& own = d.in(input);
-            const Tensor& other = d.in(1 - input);
-            return share(d.grad(), gt(own, other), own, other);
-          },
-      .keeps = Keeps::inputs,
-  };
+  return binary_op<BinaryKind::minimum>("Min", {
+                                                   .name = "minimum",
+
+                                                   .infer = of_anything,
+                                                   .derive =
+                                                       [](const Derivation& d, std::size_t input) {
+                                                         const Tensor& own = d.in(input);
+                                                         const Tensor& other = d.in(1 - input);
+                                                         return share(d.grad(), gt(own, other), own,
+                                                                      other);
+                                                       },
+                                                   .keeps = Keeps::inputs,
+                                               });
 }
 
 Tensor minimum(const Operand& a, const Operand& b) {
@@ -249,15 +252,15 @@ Tensor minimum(const Operand& a, const Operand& b) {
 
 // The derivative of relu.
 Definition detail::define_gate() {
-  return {
-      .name = "gate",
-      .min_inputs = 2,
-      .infer = of_two_reals,
-      .run = launch_binary<BinaryKind::gate>,
-      .derive = [](const Derivation& d, std::size_t) { return gate(d.grad(), d.in(1)); },
-      .keeps = Keeps::inputs,
-      .constant_inputs = 0b10,
-  };
+  return binary_op<BinaryKind::gate>(
+      "", {
+              .name = "gate",
+
+              .infer = of_two_reals,
+              .derive = [](const Derivation& d, std::size_t) { return gate(d.grad(), d.in(1)); },
+              .keeps = Keeps::inputs,
+              .constant_inputs = 0b10,
+          });
 }
 
 Tensor detail::gate(const Tensor& a, const Tensor& b) {
@@ -265,7 +268,7 @@ Tensor detail::gate(const Tensor& a, const Tensor& b) {
 }
 
 Definition detail::define_equal() {
-  return comparison<BinaryKind::equal>("equal");
+  return binary_op<BinaryKind::equal>("Equal", {.name = "equal", .infer = of_comparison});
 }
 
 Tensor eq(const Operand& a, const Operand& b) {
@@ -273,7 +276,7 @@ Tensor eq(const Operand& a, const Operand& b) {
 }
 
 Definition detail::define_not_equal() {
-  return comparison<BinaryKind::not_equal>("not_equal");
+  return binary_op<BinaryKind::not_equal>("", {.name = "not_equal", .infer = of_comparison});
 }
 
 Tensor ne(const Operand& a, const Operand& b) {
@@ -281,7 +284,7 @@ Tensor ne(const Operand& a, const Operand& b) {
 }
 
 Definition detail::define_less() {
-  return comparison<BinaryKind::less>("less");
+  return binary_op<BinaryKind::less>("Less", {.name = "less", .infer = of_comparison});
 }
 
 Tensor lt(const Operand& a, const Operand& b) {
@@ -293,7 +296,8 @@ Tensor gt(const Operand& a, const Operand& b) {
 }
 
 Definition detail::define_less_equal() {
-  return comparison<BinaryKind::less_equal>("less_equal");
+  return binary_op<BinaryKind::less_equal>("LessOrEqual",
+                                           {.name = "less_equal", .infer = of_comparison});
 }
 
 Tensor le(const Operand& a, const Operand& b) {
@@ -308,6 +312,8 @@ Definition detail::define_where() {
   return {
       .name = "where",
       .min_inputs = 3,
+      .is_elementwise = true,
+      .onnx_name = "Where",
       .infer = [](const Signature& s) -> std::vector<Spec> {
         require(s.in(0).dtype == DType::boolean, "the condition must be bool, and is {}", s.in(0));
         const Spec values = joined(s.in(1), s.in(2));

@@ -32,28 +32,35 @@ Pair require_pair(std::string_view name, const Integers& pair, std::int64_t leas
   return {pair[0], pair[1]};
 }
 
-/// Checks [batch, channels, height, width], of which only the first may be free or empty.
+/// Checks [batch, channels, height, width]. Only the batch may be empty, and only the channels must
+/// be fixed. The height and the width may be named lengths.
 void require_images(std::string_view name, std::string_view layout, const Spec& spec) {
   const Shape& shape = spec.shape;
   require_floating(spec);
   require(shape.rank() == 4, "the {} must be {}, and is {}", name, layout, shape);
   for (std::size_t i = 1; i < 4; ++i) {
-    require(shape[i].is_fixed() && shape[i].factor() > 0,
-            "axis {} of the {} {} must have a fixed length above 0", i, name, shape);
+    require(
+        (shape[i].is_fixed() && shape[i].factor() > 0) || (i > 1 && shape[i].has_named_length()),
+        "axis {} of the {} {} must have a fixed length above 0", i, name, shape);
   }
 }
 
 constexpr std::string_view image_layout = "[batch, channels, height, width]";
 
+/// How many positions a window has along the height (0) or the width (1) of the images `x`.
+Dim window_count(const kernels::Window& window, const Shape& x, std::size_t i) {
+  const std::int64_t reach = window.dilation[i] * (window.kernel[i] - 1) + 1;
+  const Dim room = x[i + 2] + 2 * window.padding[i];
+  require(!room.is_fixed() || reach <= room.factor(),
+          "a window of {} does not fit in axis {} of {}, which with padding is {}", reach, i + 2, x,
+          room);
+  return (room - reach) / window.stride[i] + 1;
+}
+
+/// Its sizes mean nothing along an axis whose length is free.
 kernels::Window slide(const Shape& x, Pair kernel, Pair stride, Pair padding, Pair dilation) {
-  kernels::Window window{{x[2], x[3]}, {}, kernel, stride, padding, dilation};
-  for (std::size_t i = 0; i < 2; ++i) {
-    const std::int64_t reach = dilation[i] * (kernel[i] - 1) + 1;
-    const std::int64_t room = window.in[i] + 2 * padding[i];
-    require(reach <= room, "a window of {} does not fit in axis {} of {}, which with padding is {}",
-            reach, i + 2, x, room);
-    window.out[i] = (room - reach) / stride[i] + 1;
-  }
+  kernels::Window window{{x[2].factor(), x[3].factor()}, {}, kernel, stride, padding, dilation};
+  for (std::size_t i = 0; i < 2; ++i) window.out[i] = window_count(window, x, i).factor();
   return window;
 }
 
@@ -73,7 +80,9 @@ std::vector<Definition::Field> gradient_fields() {
 
 Spec convolved(const Settings& s, const Spec& x, const Spec& weight) {
   const kernels::Convolution conv = convolution(s, x, weight);
-  return {x.dtype, {x.shape[0], conv.out_channels, conv.window.out[0], conv.window.out[1]}};
+  return {x.dtype,
+          {x.shape[0], conv.out_channels, window_count(conv.window, x.shape, 0),
+           window_count(conv.window, x.shape, 1)}};
 }
 
 // A convolution is linear in each input. So it and its two gradients are each other's derivatives.
@@ -109,8 +118,10 @@ kernels::Window pooling(const Settings& s, const Spec& x) {
 }
 
 Spec pooled(const Settings& s, const Spec& x) {
-  const Pair out = pooling(s, x).out;
-  return {x.dtype, {x.shape[0], x.shape[1], out[0], out[1]}};
+  const kernels::Window window = pooling(s, x);
+  return {
+      x.dtype,
+      {x.shape[0], x.shape[1], window_count(window, x.shape, 0), window_count(window, x.shape, 1)}};
 }
 
 /// For each window of a max pool over `x`, the element of `values` at the position that wins it.
@@ -138,6 +149,7 @@ kernels::Convolution detail::convolution(const Settings& s, const Spec& x, const
   const Shape& w = weight.shape;
   require_images("input", image_layout, x);
   require_images("weight", "[out, in / groups, height, width]", weight);
+  require(!w.has_named_length(), "the weight {} must have fixed lengths", w);
   require_same_type(x, weight);
   const std::int64_t groups = s.integer(3);
   require(groups > 0 && w[0].is_fixed() && w[0].factor() > 0 && w[0].factor() % groups == 0,

@@ -11,7 +11,7 @@ namespace weft {
 using namespace detail;
 
 // The value is `real` for a floating type and `integer` for the others, times the number of
-// elements in `times`, which is how it can depend on the batch size.
+// elements in `times`, which is how it can depend on free lengths.
 Definition detail::define_full() {
   return {
       .name = "full",
@@ -63,7 +63,11 @@ Tensor detail::constant(const Shape& shape, const Scalar& number, DType dtype, c
           dtype == DType::boolean ? static_cast<bool>(value) : static_cast<std::int64_t>(value);
     }
   };
-  if (const auto* dim = std::get_if<Dim>(&number); dim != nullptr && !dim->is_fixed()) {
+  if (const auto* dim = std::get_if<Dim>(&number); dim != nullptr && dim->has_named_length()) {
+    const int sign = dim->factor() < 0 ? -1 : 1;
+    take(sign);
+    times = {*dim * sign};
+  } else if (dim != nullptr && !dim->is_fixed()) {
     take(dim->factor());
     times = {Dim(1, dim->degree())};
   } else if (const auto* value = std::get_if<double>(&number)) {

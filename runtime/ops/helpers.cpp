@@ -57,7 +57,7 @@ Shape part_of(const Shape& shape, std::size_t first, std::size_t stop) {
 
 Shape spliced(const Shape& shape, std::size_t first, std::size_t stop, const Shape& middle) {
   Shape result = part_of(shape, 0, first);
-  for (const Dim length : middle) result.push_back(length);
+  for (const Dim& length : middle) result.push_back(length);
   for (std::size_t i = stop; i < shape.rank(); ++i) result.push_back(shape[i]);
   return result;
 }

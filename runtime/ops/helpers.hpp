@@ -13,7 +13,7 @@
 #include <vector>
 #include <weft/ops.hpp>
 
-#include "runtime/ops/families.hpp"
+#include "runtime/ops/op_table.hpp"
 #include "runtime/tensor/source_frame.hpp"
 
 namespace weft::detail {
@@ -22,7 +22,7 @@ using Integers = std::vector<std::int64_t>;
 using Kind = Definition::Kind;
 using Keeps = Definition::Keeps;
 
-/// Compare lengths with this: `length == 1` would throw for one that depends on the batch size.
+/// Compare lengths with this: `length == 1` would throw for a free one.
 inline constexpr Dim one{1};
 
 // Checks. A message is only put together if its check fails.

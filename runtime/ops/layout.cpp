@@ -7,6 +7,7 @@
 
 #include "runtime/ops/helpers.hpp"
 #include "runtime/ops/promotion.hpp"
+#include "runtime/tensor/free_length.hpp"
 
 namespace weft {
 
@@ -43,7 +44,8 @@ void copy(const Run& r, const kernels::Strided& in, std::size_t output = 0) {
   r.backend.launch(kernels::Copy{dtype, grid_of(shape), in, out, dense_strides(shape)});
 }
 
-constexpr std::string_view free_axis = "axis {} of {} depends on the batch size";
+constexpr std::string_view free_axis =
+    "axis {} of {} depends on the batch size, or on another free length";
 
 // The derivative for a part of a cat measures all the parts before it, which is quadratic.
 constexpr std::ptrdiff_t most_parts = 256;
@@ -78,10 +80,10 @@ Tensor reshape(const Tensor& x, const Shape& shape, Caller at) {
         "beside a -1, the lengths of {} must be positive", shape);
   // One length at a time, since their product might overflow.
   Dim left = x.shape().numel();
-  for (const Dim length : rest) {
-    const bool divides = left.factor() % length.factor() == 0 && left.degree() >= length.degree();
-    check(divides || left == Dim(0), "no length in place of -1 turns {} into {}", x.shape(), shape);
-    left = left / length;
+  for (const Dim& length : rest) {
+    const std::optional<Dim> quotient = exact_quotient(left, length);
+    check(quotient.has_value(), "no length in place of -1 turns {} into {}", x.shape(), shape);
+    left = *quotient;
   }
   return apply(Op::reshape, {x}, {with_length(shape, axis, left)}, at);
 }
@@ -210,19 +212,61 @@ Definition detail::define_slice() {
   };
 }
 
-Tensor slice(const Tensor& x, std::int64_t axis, std::int64_t start, std::int64_t stop, Caller at) {
+Tensor slice(const Tensor& x, std::int64_t axis, Dim start, Dim stop, Caller at) {
   axis = Check{"slice", at}.axis(axis, x.shape());
-  const std::int64_t length = x.shape()[axis].factor();  // The rule refuses one that is not fixed.
-  const auto clamped = [&](std::int64_t i) {
-    return std::clamp<std::int64_t>(i < 0 ? i + length : i, 0, length);
+  const Dim length = x.shape()[axis];
+  if (length.has_named_length() || (length.is_fixed() && !(start.is_fixed() && stop.is_fixed()))) {
+    // Nothing can be clamped to a length that is not known, except a stop that means "the end".
+    const auto position = [&](const Dim& i) {
+      if (i.is_fixed() && i.factor() >= INT32_MAX) return length;
+      return i.factor() < 0 ? i + length : i;
+    };
+    return narrow(x, axis, position(start), position(stop) - position(start), at);
+  }
+  // The rule refuses an axis that depends on the batch size.
+  const auto clamped = [size = length.factor()](std::int64_t i) {
+    return std::clamp<std::int64_t>(i < 0 ? i + size : i, 0, size);
   };
   return apply(Op::slice, {x}, {axis, clamped(start), std::max(clamped(start), clamped(stop))}, at);
+}
+
+// A slice whose bounds may be free. They are checked once they have their values.
+Definition detail::define_narrow() {
+  return {
+      .name = "narrow",
+      .fields = {{"axis", Kind::integer}, {"start_and_length", Kind::shape}},
+      .infer = [](const Signature& s) -> std::vector<Spec> {
+        const Shape& shape = s.in(0).shape;
+        const std::size_t axis = require_axis(s.integer(0), shape);
+        const Shape& range = s.shape(1);
+        require(range.rank() == 2, "needs a start and a length, and got {}", range);
+        require(shape[axis].is_fixed() || shape[axis].has_named_length(), free_axis, axis, shape);
+        const bool is_known = range.is_fixed() && shape[axis].is_fixed();
+        require(range[0].factor() >= 0 && range[1].factor() >= 0 &&
+                    (!is_known || range[1].factor() <= shape[axis].factor() - range[0].factor()),
+                "{} elements from position {} are out of range for axis {} of {}", range[1],
+                range[0], axis, shape);
+        return {{s.in(0).dtype, with_length(shape, axis, range[1])}};
+      },
+      .decompose = [](const Settings& s, std::span<const Tensor> inputs) -> std::vector<Tensor> {
+        const std::int64_t start = s.shape(1)[0];
+        const std::int64_t length = s.shape(1)[1];
+        return {apply(Op::slice, {inputs[0]}, {s.integer(0), start, start + length})};
+      },
+  };
+}
+
+Tensor narrow(const Tensor& x, std::int64_t axis, Dim start, Dim length, Caller at) {
+  axis = Check{"narrow", at}.axis(axis, x.shape());
+  if (start.factor() < 0) start = start + x.shape()[axis];
+  return apply(Op::narrow, {x}, {axis, Shape{start, length}}, at);
 }
 
 Tensor select(const Tensor& x, std::int64_t axis, std::int64_t index, Caller at) {
   const Check check{"select", at};
   const Shape shape = x.shape();
   axis = check.axis(axis, shape);
+  if (shape[axis].has_named_length()) return squeeze(narrow(x, axis, index, 1, at), axis, at);
   check(shape[axis].is_fixed(), free_axis, axis, shape);
   const std::int64_t length = shape[axis];
   check(index >= -length && index < length, "index {} is out of range for axis {} of {}", index,

@@ -27,7 +27,7 @@ Tensor fill_margins(const Tensor& x, const Margins& margins, double value) {
   const auto margin = [&](std::int64_t length) {
     return full(with_length(x.shape(), margins.axis, length), value, x.dtype(), x.place());
   };
-  const std::int64_t stop = x.size(axis) + std::min<std::int64_t>(after, 0);
+  const Dim stop = x.size(axis) + std::min<std::int64_t>(after, 0);
   std::vector<Tensor> parts;
   if (before > 0) parts.push_back(margin(before));
   parts.push_back(before < 0 || after < 0 ? slice(x, axis, std::max<std::int64_t>(-before, 0), stop)
@@ -38,8 +38,8 @@ Tensor fill_margins(const Tensor& x, const Margins& margins, double value) {
 
 /// For each position of the result, the one of `x` that it repeats.
 Tensor sources(const Tensor& x, const Margins& margins, Mode mode) {
-  const std::int64_t length = x.size(margins.axis);
-  const std::int64_t last = length - 1;
+  const Dim length = x.size(margins.axis);
+  const Dim last = length - 1;
   const Tensor i = arange(margins.before + length + margins.after, x.place()) - margins.before;
   if (mode == Mode::reflect) return last - abs(last - abs(i));
   if (mode == Mode::replicate) return clamp(i, 0, last);
@@ -67,8 +67,11 @@ Tensor pad(const Tensor& x, const std::vector<std::int64_t>& amounts, const PadO
     const Margins margins{rank_of(shape) - 1 - i, amounts[2 * i], amounts[2 * i + 1]};
     const auto [axis, before, after] = margins;
     if (before == 0 && after == 0) continue;
-    check(shape[axis].is_fixed(), "axis {} of {} depends on the batch size", axis, shape);
-    const std::int64_t length = shape[axis];
+    const bool is_named = shape[axis].has_named_length();
+    check(shape[axis].is_fixed() || is_named, "axis {} of {} depends on the batch size", axis,
+          shape);
+    // A named length that is too short for its margins fails when the plan runs.
+    const std::int64_t length = is_named ? max_amount : shape[axis].factor();
     check(std::min(before, after) >= -length &&
               std::max(before, after) <= reach(options.mode, length) && before + after >= -length,
           "axis {} of {} cannot be padded by {} and {} in this mode", axis, shape, before, after);

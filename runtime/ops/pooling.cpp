@@ -1,5 +1,5 @@
-// The windows that are composed of those in window.cpp: averages, adaptive ones, and those of one
-// dimension, which see a sequence as an image of one row.
+// The windows that are composed of those in convolution.cpp: averages, adaptive ones, and those of
+// one dimension, which see a sequence as an image of one row.
 
 #include <weft/functional.hpp>
 
@@ -20,7 +20,7 @@ void check_windowed(const Check& check, const Tensor& x, std::size_t rank) {
   check(shape.rank() == rank, "the input must be [batch, channels, {}], and is {}",
         rank == 3 ? "length" : "height, width", shape);
   for (std::size_t i = 1; i < rank; ++i) {
-    check(shape[i].is_fixed() && shape[i].factor() > 0,
+    check((shape[i].is_fixed() && shape[i].factor() > 0) || (i > 1 && shape[i].has_named_length()),
           "axis {} of the input {} must have a fixed length above 0", i, shape);
   }
 }
@@ -65,6 +65,13 @@ Tensor adapt(const Check& check, Tiling pool, const Tensor& x, Size2d out) {
     check(length > 0 && length <= max_adaptive_size, "the size must be from 1 to {}, and is {}",
           max_adaptive_size, length);
   }
+  if (!x.size(2).is_fixed() || !x.size(3).is_fixed()) {
+    check(out.height == 1 && out.width == 1, "{} has a free length, so the size must be 1",
+          x.shape());
+    if (pool == tile_means) return mean(x, {2, 3}, true);
+    const Tensor pixels = flatten(x, 2);
+    return unsqueeze(gather(pixels, 2, argmax(detach(pixels), 2, true)), 3);
+  }
   const std::int64_t height = x.size(2);
   const std::int64_t width = x.size(3);
   if (height % out.height == 0 && width % out.width == 0) {
@@ -80,11 +87,13 @@ Tensor average(const Check& check, const Tensor& x, Size2d kernel,
   const Shape shape = x.shape();
   const Size2d stride = options.stride.value_or(kernel);
   const Size2d padding = options.padding;
-  const auto tiles = [&](std::int64_t length, std::int64_t size, std::int64_t step,
+  const auto tiles = [&](const Dim& axis, std::int64_t size, std::int64_t step,
                          std::int64_t margin) {
     check(size > 0 && step > 0, "the kernel {} and the stride {} must be above 0", size, step);
     check(margin >= 0 && margin <= size / 2, "the padding {} is not within half of the kernel {}",
           margin, size);
+    if (!axis.is_fixed()) return false;
+    const std::int64_t length = axis;
     check(size - 2 * margin <= length, "a window of {} does not fit in a length of {}", size,
           length);
     return margin == 0 && step == size && length % size == 0;

@@ -72,8 +72,10 @@ std::vector<Spec> infer_layer(const Signature& s) {
   for (const Spec* input : s.inputs) require_same_type(s.in(0), *input);
   for (std::size_t i = 0; i < s.attributes.size(); ++i) require_flag(s.integer(i));
   require(x.rank() == 3, not_a_sequence, x);
-  require(x[0].is_fixed() && x[0].factor() > 0 && x[0].factor() <= max_steps,
-          "the input {} must have a fixed number of steps, from 1 to {}", x, max_steps);
+  require(x[0].has_named_length() ||
+              (x[0].is_fixed() && x[0].factor() > 0 && x[0].factor() <= max_steps),
+          "the input {} must have a fixed number of steps, from 1 to {}, or a named one", x,
+          max_steps);
   require(weight_hh.rank() == 2 && weight_hh.is_fixed() && weight_hh[1] != Dim(0) &&
               weight_hh[0] == weight_hh[1] * kind.gates,
           not_a_weight, kind.gates, weight_hh);

@@ -23,10 +23,18 @@ std::vector<Spec> of_reals(const Signature& s) {
   return {s.in(0)};
 }
 
+/// Completes the definition of an op that one Unary kernel computes. `onnx_name` is empty if ONNX
+/// has no such op.
 template <UnaryKind kind>
-void launch_unary(const Run& r) {
-  r.backend.launch(
-      kernels::Unary{kind, r.out().dtype, r.out().count(), r.in(0).data(), r.reuse_or_allocate()});
+Definition unary_op(std::string_view onnx_name, Definition op) {
+  op.is_elementwise = true;
+  op.kernel = kind;
+  op.onnx_name = onnx_name;
+  op.run = [](const Run& r) {
+    r.backend.launch(kernels::Unary{kind, r.out().dtype, r.out().count(), r.in(0).data(),
+                                    r.reuse_or_allocate()});
+  };
+  return op;
 }
 
 /// Integers and bools become float32 first.
@@ -45,6 +53,7 @@ Tensor apply_rounding(Op op, const Tensor& x, Caller at) {
 Definition detail::define_detach() {
   return {
       .name = "detach",
+      .is_elementwise = true,
       .infer = [](const Signature& s) -> std::vector<Spec> { return {s.in(0)}; },
       .run = [](const Run& r) { r.alias(); },
   };
@@ -59,6 +68,7 @@ Definition detail::define_cast() {
   return {
       .name = "cast",
       .fields = {{"dtype", Kind::dtype}},
+      .is_elementwise = true,
       .infer = [](const Signature& s) -> std::vector<Spec> {
         return {{s.dtype(0), s.in(0).shape}};
       },
@@ -72,12 +82,12 @@ Definition detail::define_cast() {
 }
 
 Definition detail::define_neg() {
-  return {
-      .name = "neg",
-      .infer = of_numbers,
-      .run = launch_unary<UnaryKind::neg>,
-      .derive = [](const Derivation& d, std::size_t) { return -d.grad(); },
-  };
+  return unary_op<UnaryKind::neg>(
+      "Neg", {
+                 .name = "neg",
+                 .infer = of_numbers,
+                 .derive = [](const Derivation& d, std::size_t) { return -d.grad(); },
+             });
 }
 
 Tensor operator-(const Operand& x) {
@@ -87,13 +97,14 @@ Tensor operator-(const Operand& x) {
 }
 
 Definition detail::define_abs() {
-  return {
-      .name = "abs",
-      .infer = of_numbers,
-      .run = launch_unary<UnaryKind::abs>,
-      .derive = [](const Derivation& d, std::size_t) { return d.grad() * sign(d.in(0)); },
-      .keeps = Keeps::inputs,
-  };
+  return unary_op<UnaryKind::abs>(
+      "Abs",
+      {
+          .name = "abs",
+          .infer = of_numbers,
+          .derive = [](const Derivation& d, std::size_t) { return d.grad() * sign(d.in(0)); },
+          .keeps = Keeps::inputs,
+      });
 }
 
 Tensor abs(const Tensor& x, Caller at) {
@@ -102,11 +113,7 @@ Tensor abs(const Tensor& x, Caller at) {
 
 // Its derivative is zero everywhere, so it cuts the path. So do the four kinds of rounding.
 Definition detail::define_sign() {
-  return {
-      .name = "sign",
-      .infer = of_numbers,
-      .run = launch_unary<UnaryKind::sign>,
-  };
+  return unary_op<UnaryKind::sign>("Sign", {.name = "sign", .infer = of_numbers});
 }
 
 Tensor sign(const Tensor& x, Caller at) {
@@ -114,7 +121,7 @@ Tensor sign(const Tensor& x, Caller at) {
 }
 
 Definition detail::define_floor() {
-  return {.name = "floor", .infer = of_reals, .run = launch_unary<UnaryKind::floor>};
+  return unary_op<UnaryKind::floor>("Floor", {.name = "floor", .infer = of_reals});
 }
 
 Tensor floor(const Tensor& x, Caller at) {
@@ -122,7 +129,7 @@ Tensor floor(const Tensor& x, Caller at) {
 }
 
 Definition detail::define_ceil() {
-  return {.name = "ceil", .infer = of_reals, .run = launch_unary<UnaryKind::ceil>};
+  return unary_op<UnaryKind::ceil>("Ceil", {.name = "ceil", .infer = of_reals});
 }
 
 Tensor ceil(const Tensor& x, Caller at) {
@@ -130,7 +137,7 @@ Tensor ceil(const Tensor& x, Caller at) {
 }
 
 Definition detail::define_round() {
-  return {.name = "round", .infer = of_reals, .run = launch_unary<UnaryKind::round>};
+  return unary_op<UnaryKind::round>("Round", {.name = "round", .infer = of_reals});
 }
 
 Tensor round(const Tensor& x, Caller at) {
@@ -138,7 +145,7 @@ Tensor round(const Tensor& x, Caller at) {
 }
 
 Definition detail::define_trunc() {
-  return {.name = "trunc", .infer = of_reals, .run = launch_unary<UnaryKind::trunc>};
+  return unary_op<UnaryKind::trunc>("", {.name = "trunc", .infer = of_reals});
 }
 
 Tensor trunc(const Tensor& x, Caller at) {
@@ -146,13 +153,14 @@ Tensor trunc(const Tensor& x, Caller at) {
 }
 
 Definition detail::define_relu() {
-  return {
-      .name = "relu",
-      .infer = of_numbers,
-      .run = launch_unary<UnaryKind::relu>,
-      .derive = [](const Derivation& d, std::size_t) { return gate(d.grad(), d.out()); },
-      .keeps = Keeps::outputs,
-  };
+  return unary_op<UnaryKind::relu>(
+      "Relu",
+      {
+          .name = "relu",
+          .infer = of_numbers,
+          .derive = [](const Derivation& d, std::size_t) { return gate(d.grad(), d.out()); },
+          .keeps = Keeps::outputs,
+      });
 }
 
 Tensor relu(const Tensor& x, Caller at) {
@@ -160,13 +168,13 @@ Tensor relu(const Tensor& x, Caller at) {
 }
 
 Definition detail::define_exp() {
-  return {
-      .name = "exp",
-      .infer = of_reals,
-      .run = launch_unary<UnaryKind::exp>,
-      .derive = [](const Derivation& d, std::size_t) { return d.grad() * d.out(); },
-      .keeps = Keeps::outputs,
-  };
+  return unary_op<UnaryKind::exp>(
+      "Exp", {
+                 .name = "exp",
+                 .infer = of_reals,
+                 .derive = [](const Derivation& d, std::size_t) { return d.grad() * d.out(); },
+                 .keeps = Keeps::outputs,
+             });
 }
 
 Tensor exp(const Tensor& x, Caller at) {
@@ -174,13 +182,13 @@ Tensor exp(const Tensor& x, Caller at) {
 }
 
 Definition detail::define_log() {
-  return {
-      .name = "log",
-      .infer = of_reals,
-      .run = launch_unary<UnaryKind::log>,
-      .derive = [](const Derivation& d, std::size_t) { return d.grad() / d.in(0); },
-      .keeps = Keeps::inputs,
-  };
+  return unary_op<UnaryKind::log>(
+      "Log", {
+                 .name = "log",
+                 .infer = of_reals,
+                 .derive = [](const Derivation& d, std::size_t) { return d.grad() / d.in(0); },
+                 .keeps = Keeps::inputs,
+             });
 }
 
 Tensor log(const Tensor& x, Caller at) {
@@ -188,13 +196,14 @@ Tensor log(const Tensor& x, Caller at) {
 }
 
 Definition detail::define_sqrt() {
-  return {
-      .name = "sqrt",
-      .infer = of_reals,
-      .run = launch_unary<UnaryKind::sqrt>,
-      .derive = [](const Derivation& d, std::size_t) { return d.grad() / (2 * d.out()); },
-      .keeps = Keeps::outputs,
-  };
+  return unary_op<UnaryKind::sqrt>(
+      "Sqrt",
+      {
+          .name = "sqrt",
+          .infer = of_reals,
+          .derive = [](const Derivation& d, std::size_t) { return d.grad() / (2 * d.out()); },
+          .keeps = Keeps::outputs,
+      });
 }
 
 Tensor sqrt(const Tensor& x, Caller at) {
@@ -202,13 +211,14 @@ Tensor sqrt(const Tensor& x, Caller at) {
 }
 
 Definition detail::define_tanh() {
-  return {
-      .name = "tanh",
-      .infer = of_reals,
-      .run = launch_unary<UnaryKind::tanh>,
-      .derive = [](const Derivation& d, std::size_t) { return d.grad() * (1 - d.out() * d.out()); },
-      .keeps = Keeps::outputs,
-  };
+  return unary_op<UnaryKind::tanh>(
+      "Tanh", {
+                  .name = "tanh",
+                  .infer = of_reals,
+                  .derive = [](const Derivation& d,
+                               std::size_t) { return d.grad() * (1 - d.out() * d.out()); },
+                  .keeps = Keeps::outputs,
+              });
 }
 
 Tensor tanh(const Tensor& x, Caller at) {
@@ -216,13 +226,14 @@ Tensor tanh(const Tensor& x, Caller at) {
 }
 
 Definition detail::define_sigmoid() {
-  return {
-      .name = "sigmoid",
-      .infer = of_reals,
-      .run = launch_unary<UnaryKind::sigmoid>,
-      .derive = [](const Derivation& d, std::size_t) { return d.grad() * (1 - d.out()) * d.out(); },
-      .keeps = Keeps::outputs,
-  };
+  return unary_op<UnaryKind::sigmoid>(
+      "Sigmoid", {
+                     .name = "sigmoid",
+                     .infer = of_reals,
+                     .derive = [](const Derivation& d,
+                                  std::size_t) { return d.grad() * (1 - d.out()) * d.out(); },
+                     .keeps = Keeps::outputs,
+                 });
 }
 
 Tensor sigmoid(const Tensor& x, Caller at) {
@@ -230,13 +241,13 @@ Tensor sigmoid(const Tensor& x, Caller at) {
 }
 
 Definition detail::define_sin() {
-  return {
-      .name = "sin",
-      .infer = of_reals,
-      .run = launch_unary<UnaryKind::sin>,
-      .derive = [](const Derivation& d, std::size_t) { return d.grad() * cos(d.in(0)); },
-      .keeps = Keeps::inputs,
-  };
+  return unary_op<UnaryKind::sin>(
+      "Sin", {
+                 .name = "sin",
+                 .infer = of_reals,
+                 .derive = [](const Derivation& d, std::size_t) { return d.grad() * cos(d.in(0)); },
+                 .keeps = Keeps::inputs,
+             });
 }
 
 Tensor sin(const Tensor& x, Caller at) {
@@ -244,13 +255,14 @@ Tensor sin(const Tensor& x, Caller at) {
 }
 
 Definition detail::define_cos() {
-  return {
-      .name = "cos",
-      .infer = of_reals,
-      .run = launch_unary<UnaryKind::cos>,
-      .derive = [](const Derivation& d, std::size_t) { return d.grad() * -sin(d.in(0)); },
-      .keeps = Keeps::inputs,
-  };
+  return unary_op<UnaryKind::cos>(
+      "Cos",
+      {
+          .name = "cos",
+          .infer = of_reals,
+          .derive = [](const Derivation& d, std::size_t) { return d.grad() * -sin(d.in(0)); },
+          .keeps = Keeps::inputs,
+      });
 }
 
 Tensor cos(const Tensor& x, Caller at) {
@@ -258,16 +270,17 @@ Tensor cos(const Tensor& x, Caller at) {
 }
 
 Definition detail::define_erf() {
-  return {
-      .name = "erf",
-      .infer = of_reals,
-      .run = launch_unary<UnaryKind::erf>,
-      .derive =
-          [](const Derivation& d, std::size_t) {
-            return d.grad() * (exp(-(d.in(0) * d.in(0))) * (2 * std::numbers::inv_sqrtpi));
-          },
-      .keeps = Keeps::inputs,
-  };
+  return unary_op<UnaryKind::erf>(
+      "Erf", {
+                 .name = "erf",
+                 .infer = of_reals,
+                 .derive =
+                     [](const Derivation& d, std::size_t) {
+                       return d.grad() *
+                              (exp(-(d.in(0) * d.in(0))) * (2 * std::numbers::inv_sqrtpi));
+                     },
+                 .keeps = Keeps::inputs,
+             });
 }
 
 Tensor erf(const Tensor& x, Caller at) {
@@ -275,13 +288,13 @@ Tensor erf(const Tensor& x, Caller at) {
 }
 
 Definition detail::define_log1p() {
-  return {
-      .name = "log1p",
-      .infer = of_reals,
-      .run = launch_unary<UnaryKind::log1p>,
-      .derive = [](const Derivation& d, std::size_t) { return d.grad() / (d.in(0) + 1); },
-      .keeps = Keeps::inputs,
-  };
+  return unary_op<UnaryKind::log1p>(
+      "", {
+              .name = "log1p",
+              .infer = of_reals,
+              .derive = [](const Derivation& d, std::size_t) { return d.grad() / (d.in(0) + 1); },
+              .keeps = Keeps::inputs,
+          });
 }
 
 Tensor log1p(const Tensor& x, Caller at) {

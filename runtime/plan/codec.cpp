@@ -9,6 +9,7 @@
 #include "runtime/ir/op_definition.hpp"
 #include "runtime/ir/subprogram.hpp"
 #include "runtime/plan/plan_data.hpp"
+#include "runtime/plan/shape_codec.hpp"
 
 namespace weft::detail {
 namespace {
@@ -18,9 +19,6 @@ constexpr std::size_t max_text = 512;
 constexpr std::size_t max_attributes = 16;
 constexpr std::size_t max_integers = 32;
 constexpr std::size_t max_operands = std::size_t{1} << 24U;
-constexpr int max_degree = 8;
-
-using Dims = flatbuffers::Vector<const schema::Dim*>;
 
 void require(bool holds, std::string_view what) {
   if (!holds) throw Error(std::string(what));
@@ -29,21 +27,6 @@ void require(bool holds, std::string_view what) {
 std::string name_of(const flatbuffers::String& name) {
   require(name.size() <= max_text, "a name is longer than 512 bytes");
   return name.str();
-}
-
-Offset<Dims> encode_shape(Builder& builder, const Shape& shape) {
-  std::vector<schema::Dim> dims;
-  for (const Dim dim : shape) dims.emplace_back(dim.factor(), dim.degree());
-  return builder.CreateVectorOfStructs(dims);
-}
-
-Shape decode_shape(const Dims* dims) {
-  Shape shape;
-  for (const schema::Dim& dim : elements<schema::Dim>(dims, Shape::max_rank)) {
-    require(dim.degree() >= 0 && dim.degree() <= max_degree, "a length has an impossible degree");
-    shape.push_back({dim.factor(), dim.degree()});
-  }
-  return shape;
 }
 
 DType decode_dtype(std::int64_t number) {
@@ -56,7 +39,8 @@ DType decode_dtype(std::int64_t number) {
 Offset<schema::Attribute> encode_attribute(Builder& builder, const Attribute& attribute) {
   const auto kind = static_cast<schema::AttributeKind>(attribute.index());
   if (const auto* shape = std::get_if<Shape>(&attribute)) {
-    return schema::CreateAttribute(builder, kind, 0, {}, encode_shape(builder, *shape));
+    const auto [dims, named_lengths] = encode_shape(builder, *shape);
+    return schema::CreateAttribute(builder, kind, 0, {}, dims, 0, 0, named_lengths);
   }
   if (const auto* integers = std::get_if<std::vector<std::int64_t>>(&attribute)) {
     return schema::CreateAttribute(builder, kind, 0, {}, 0, builder.CreateVector(*integers));
@@ -77,7 +61,8 @@ Attribute decode_attribute(const schema::Attribute& attribute) {
     case schema::AttributeKind::integer: return attribute.integer();
     case schema::AttributeKind::real: return attribute.real().value_or(0);
     case schema::AttributeKind::dtype: return decode_dtype(attribute.integer());
-    case schema::AttributeKind::shape: return decode_shape(attribute.shape());
+    case schema::AttributeKind::shape:
+      return decode_shape(attribute.shape(), attribute.named_lengths());
     case schema::AttributeKind::integers:
       return elements<std::int64_t>(attribute.integers(), max_integers);
     case schema::AttributeKind::program: break;  // The instruction's decoder reads it.
@@ -166,12 +151,12 @@ optim::LrSchedule decode_lr_schedule(const schema::TrainingConfig& config) {
 }  // namespace
 
 Offset<schema::Spec> encode(Builder& builder, const Spec& spec) {
-  return schema::CreateSpec(builder, static_cast<std::uint8_t>(spec.dtype),
-                            encode_shape(builder, spec.shape));
+  const auto [dims, named_lengths] = encode_shape(builder, spec.shape);
+  return schema::CreateSpec(builder, static_cast<std::uint8_t>(spec.dtype), dims, named_lengths);
 }
 
 Spec decode(const schema::Spec& spec) {
-  const Spec result{decode_dtype(spec.dtype()), decode_shape(spec.shape())};
+  const Spec result{decode_dtype(spec.dtype()), decode_shape(spec.shape(), spec.named_lengths())};
   result.check();
   return result;
 }
@@ -307,7 +292,10 @@ Offset<schema::Plan> encode(Builder& builder, const Plan& plan, std::vector<Arra
   const auto constants = encode_list(builder, data.constants, beside);
   const auto training = encode(builder, data.training);
   const auto evaluation = encode(builder, data.evaluation);
-  return schema::CreatePlan(builder, writer, ops, inputs, weights, constants, training, evaluation);
+  const auto outputs =
+      data.output_names.empty() ? 0 : builder.CreateVectorOfStrings(data.output_names);
+  return schema::CreatePlan(builder, writer, ops, inputs, weights, constants, training, evaluation,
+                            outputs);
 }
 
 Plan decode(const schema::Plan& plan, std::span<const Array> arrays) {
@@ -332,6 +320,10 @@ Plan decode(const schema::Plan& plan, std::span<const Array> arrays) {
                             value ? beside(*value) : Array{spec, {}}});
   }
   for (const std::uint32_t index : *plan.constants()) data.constants.push_back(beside(index));
+  if (const auto* names = plan.outputs()) {
+    require(names->size() == data.output_count(), "the plan does not name each of its outputs");
+    for (const auto* name : *names) data.output_names.push_back(name_of(*name));
+  }
   data.check();
   return Plan(std::make_shared<const PlanData>(std::move(data)));
 }

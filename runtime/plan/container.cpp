@@ -50,9 +50,9 @@ ContainerReader::ContainerReader(const std::filesystem::path& file, const Contai
   Header header;
   read(std::as_writable_bytes(std::span(&header, 1)));
   if (header.mark != kind.mark) throw Error(fmt::format("it is not a Weft {}", kind.noun));
-  if (header.format != kind.format) {
-    throw Error(fmt::format("it has format {}, and Weft {} reads format {}", header.format,
-                            version(), kind.format));
+  if (header.format < 1 || header.format > kind.format) {
+    throw Error(fmt::format("it has format {}, and Weft {} reads format {}{}", header.format,
+                            version(), kind.format, kind.format > 1 ? " and older" : ""));
   }
   buffer_ = read(Spec{DType::uint8, {header.buffer_size}});
 }

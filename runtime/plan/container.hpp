@@ -18,7 +18,7 @@ namespace weft::detail {
 struct ContainerKind {
   std::string_view noun;
   std::array<char, 8> mark;
-  std::uint32_t format;
+  std::uint32_t format;  ///< To write, or the newest to read.
 };
 
 /// `builder` is finished. Replaces the file in one step.

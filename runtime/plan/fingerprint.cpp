@@ -22,7 +22,10 @@ struct Canonical {
     }
   }
   void add(double real) { add(std::bit_cast<std::uint64_t>(real)); }
-  void add(Dim dim) { add_all(dim.factor(), dim.degree()); }
+  void add(const Dim& dim) {
+    if (dim.has_named_length()) return add_all(0, -1, to_string(dim));
+    add_all(dim.factor(), dim.degree());
+  }
   void add(const Shape& shape) { add(std::vector<Dim>(shape.begin(), shape.end())); }
   void add(const Spec& spec) { add_all(spec.dtype, spec.shape); }
   void add(std::span<const std::byte> raw) {

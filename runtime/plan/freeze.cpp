@@ -8,6 +8,7 @@
 #include <map>
 #include <set>
 
+#include <numeric>
 #include "runtime/base/text.hpp"
 #include "runtime/plan/plan_data.hpp"
 
@@ -102,6 +103,42 @@ std::vector<bool> detail::PlanData::frozen() const {
                         : weight.role == Leaf::Role::frozen);
   }
   return flags;
+}
+
+Plan detail::with_frozen_as_constants(const Plan& plan) {
+  const PlanData& old = plan.data();
+  const std::vector<bool> frozen = old.frozen();
+  PlanData result = old;
+  result.weights.clear();
+  result.training.outputs.resize(old.output_count());
+  // The positions of the programs' inputs, in their new order.
+  std::vector<std::size_t> order(old.input_names.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::vector<std::size_t> moved;
+  std::size_t next_buffer = old.output_count();
+  for (std::size_t i = 0; i < old.weights.size(); ++i) {
+    const PlanData::Weight& weight = old.weights[i];
+    (frozen[i] ? moved : order).push_back(old.input_names.size() + i);
+    if (frozen[i]) {
+      result.constants.push_back(weight.value);
+    } else {
+      result.weights.push_back(weight);
+    }
+    if (weight.role != Leaf::Role::buffer) continue;
+    if (!frozen[i]) result.training.outputs.push_back(old.training.outputs[next_buffer]);
+    ++next_buffer;
+  }
+  const std::size_t first_constant = old.input_names.size() + old.weights.size();
+  for (std::size_t i = 0; i < old.constants.size(); ++i) order.push_back(first_constant + i);
+  order.insert(order.end(), moved.begin(), moved.end());
+
+  for (Program* program : {&result.training, &result.evaluation}) {
+    const std::vector<Id> inputs = program->inputs;
+    for (std::size_t i = 0; i < order.size(); ++i) program->inputs[i] = inputs[order[i]];
+    *program = renumber(std::move(*program));
+  }
+  result.check();
+  return Plan(std::make_shared<const PlanData>(std::move(result)));
 }
 
 std::vector<std::string> Plan::frozen_weights() const {

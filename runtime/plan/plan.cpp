@@ -30,13 +30,14 @@ std::vector<Spec> specs_of(const Program& program, const std::vector<Id>& ids) {
 }
 
 /// Each step becomes instructions where the plan runs, so a small plan could otherwise fill a node.
-void check_unrolling(const Program& program) {
+void check_unrolling(const Program& program, const Lengths& lengths = {}) {
   constexpr std::int64_t most = 32768;
   std::int64_t steps = 0;
   for (const Instruction& instruction : program.instructions) {
     const Op op = instruction.op;
     if (op != Op::rnn && op != Op::gru && op != Op::lstm) continue;
-    steps += program.specs[instruction.inputs[0]].shape[0].factor();
+    const Dim own = substitute(program.specs[instruction.inputs[0]].shape[0], lengths);
+    if (own.is_fixed()) steps = Dim(steps) + own;
   }
   if (steps <= most) return;
   throw Error(fmt::format("the recurrent layers have {} steps in all, and a plan's limit is {}",
@@ -49,15 +50,27 @@ void check_grads(const Program& program) {
   throw Error(fmt::format("it calls grad {} times, and a plan's limit is {}", count, max_grads));
 }
 
-Dim batch_size_of(const PlanData& plan, const std::vector<Tensor>& inputs) {
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const Shape& wanted = plan.input(i).shape;
-    const Shape given = inputs[i].shape();
-    for (std::size_t axis = 0; axis < std::min(wanted.rank(), given.rank()); ++axis) {
-      if (!wanted[axis].is_fixed()) return given[axis];
+/// Each free length must get its value from the shapes of the inputs.
+void check_free_lengths(const PlanData& plan) {
+  Lengths told;
+  for (std::size_t i = 0; i < plan.input_names.size(); ++i) {
+    for (const Dim& length : plan.input(i).shape) {
+      require_consistent(length.is_fixed() || length == batch || length.has_named_length(),
+                         "an input's length is neither fixed nor the batch size, nor has a name");
+      if (const auto linear = as_linear(length)) told[linear->name];
     }
   }
-  return 1;
+  std::set<std::string> used;
+  for (const Program* program : {&plan.training, &plan.evaluation}) {
+    for (const Spec& spec : program->specs) collect_names(spec.shape, used);
+  }
+  for (const std::string& name : used) {
+    if (told.contains(name)) continue;
+    throw Error(
+        fmt::format("no input tells the free length \"{0}\"; one needs an axis of the "
+                    "length {0}, or of a multiple of it plus a constant",
+                    name));
+  }
 }
 
 const Array& value_of(const PlanData::Weight& weight) {
@@ -79,19 +92,26 @@ void note_frozen_weights(const PlanData& plan, const Place& place, Caller at) {
 
 }  // namespace
 
+bool PlanData::has_named_lengths() const {
+  for (std::size_t i = 0; i < input_names.size(); ++i) {
+    if (input(i).shape.has_named_length()) return true;
+  }
+  return false;
+}
+
 void PlanData::check() const {
   const std::vector<Spec> inputs = specs_of(evaluation, evaluation.inputs);
   require_consistent(inputs == specs_of(training, training.inputs),
                      "its two modes take different inputs");
   require_consistent(inputs.size() >= input_names.size(), "it names inputs that it does not take");
   std::vector<Spec> expected(inputs.begin(), inputs.begin() + std::ssize(input_names));
-  for (const Spec& spec : expected) {
-    require_consistent(
-        std::ranges::all_of(spec.shape, [](Dim d) { return d.is_fixed() || d == batch; }),
-        "an input's length is neither fixed nor the batch size");
-  }
+  check_free_lengths(*this);
   std::vector<Spec> outputs = specs_of(evaluation, evaluation.outputs);
   require_consistent(!outputs.empty(), "it has no output");
+  require_consistent(
+      output_names.empty() ||
+          std::set(output_names.begin(), output_names.end()).size() == outputs.size(),
+      "its outputs do not each have a name of their own");
   for (const Weight& weight : weights) {
     const Spec& spec = expected.emplace_back(weight.value.spec);
     require_consistent(spec.shape.is_fixed(), "a weight's shape depends on the batch size");
@@ -116,65 +136,78 @@ void PlanData::check() const {
   }
 }
 
+Lengths lengths_of(const PlanData& plan, std::span<const Spec> inputs) {
+  if (inputs.size() != plan.input_names.size()) {
+    throw Error(
+        fmt::format("the plan takes {} inputs, not {}", plan.input_names.size(), inputs.size()));
+  }
+  Lengths lengths;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    bind_lengths(plan.input(i).shape, inputs[i].shape, lengths);
+  }
+  lengths.try_emplace(batch_name, 1);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Spec& port = plan.input(i);
+    const Spec wanted{port.dtype, substitute(port.shape, lengths)};
+    if (inputs[i] == wanted) continue;
+    const bool explains = port.shape.has_named_length() && inputs.size() > 1;
+    throw Error(
+        fmt::format("the plan's input \"{}\" takes {}, not {}{}", printable(plan.input_names[i]),
+                    to_string(port), to_string(inputs[i]),
+                    explains ? "; beside the other inputs it must be " + to_string(wanted) : ""));
+  }
+  return lengths;
+}
+
+void try_example_lengths(const std::function<void(std::int64_t length)>& attempt) {
+  std::exception_ptr first_failure;
+  for (const std::int64_t length : {8, 32, 128, 512, 2048, 4, 2, 1}) {
+    try {
+      return attempt(length);
+    } catch (const Error&) {
+      if (!first_failure) first_failure = std::current_exception();
+    }
+  }
+  std::rethrow_exception(first_failure);
+}
+
+Spec example_of(const Spec& port, std::int64_t length, Lengths known) {
+  std::set<std::string> names;
+  collect_names(port.shape, names);
+  for (const std::string& name : names) known.try_emplace(name, length);
+  known.try_emplace(batch_name, 2);
+  return {port.dtype, substitute(port.shape, known)};
+}
+
+Tensor evaluation_key(const PlanData& plan, const Place& place, Caller at) {
+  const Program& program = plan.evaluation;
+  const bool is_random = std::ranges::any_of(program.instructions, [&](const Instruction& i) {
+    return std::ranges::count(i.inputs, program.inputs.back()) > 0;
+  });
+  if (!is_random) return zeros({}, DType::int64, place);
+  // The plan numbers its own streams from 0, so it needs a key that no other draw has.
+  constexpr std::int64_t odd_multiplier = 0x2545F4914F6CDD1D;
+  const auto [seed, stream] = next_random(place, at);
+  return (seed * odd_multiplier + stream + 1) * odd_multiplier;
+}
+
 std::vector<Tensor> invoke(const PlanData& plan, const Program& program, std::vector<Tensor> inputs,
                            const WeightSource& weight, const ConstantSource& constant,
                            const Tensor& key) {
-  if (inputs.size() != plan.input_names.size()) {
-    fail(fmt::format("the plan takes {} inputs, not {}", plan.input_names.size(), inputs.size()),
-         Caller());
-  }
-  const Dim batch_size = batch_size_of(plan, inputs);
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const Spec& port = plan.input(i);
-    if (spec_of(inputs[i]) == Spec{port.dtype, substitute(port.shape, batch_size)}) continue;
-    fail(fmt::format("the plan's input \"{}\" takes {}, not {}", plan.input_names[i],
-                     to_string(port), to_string(spec_of(inputs[i]))),
-         Caller());
+  std::vector<Spec> specs;
+  specs.reserve(inputs.size());
+  for (const Tensor& input : inputs) specs.push_back(spec_of(input));
+  Lengths lengths;
+  try {
+    lengths = lengths_of(plan, specs);
+    check_unrolling(program, lengths);
+  } catch (const Error& error) {
+    fail(error.what(), Caller());
   }
   for (const auto& entry : plan.weights) inputs.push_back(weight(entry));
   for (const Array& array : plan.constants) inputs.push_back(constant(array));
   inputs.push_back(key);
-  return replay(program, std::move(inputs), batch_size, key.place());
-}
-
-// Runs the plans on symbols, and gives the graph that this leaves to backward's own accounting.
-BackwardReport analyze(const PlanData& model, const PlanData* loss) {
-  const Override clean(context(), Context());
-  const Override log(UsageLog::current(), std::make_shared<UsageLog>());
-  Recorder recorder;
-  const auto port = [&](const Spec& spec) {
-    return recorder.input({spec.dtype, spec.shape.at(2)});
-  };
-  const auto constant = [&](const Array& array) { return recorder.input(array.spec); };
-  const auto whole = model.training.instructions.empty()
-                         ? std::make_shared<const Source>(Source{"plan"})
-                         : model.training.instructions.back().source;
-  const auto model_call = std::make_shared<const Source>(Source{whole->file, whole->line});
-
-  Weights weights;
-  ModuleWeights module_weights;
-  for (const auto& [name, role, value] : model.weights) {
-    const Tensor symbol = recorder.input(value.spec);
-    Tensor& tensor = weights[name];
-    tensor = role == Leaf::Role::buffer ? buffer(name, symbol) : parameter(name, symbol);
-    tensor.cell()->leaf->role = role;
-    module_weights.cells.emplace_back(tensor.cell());
-  }
-  UsageLog::current()->note_module(module_weights, model_call);
-  const auto weight = [&](const PlanData::Weight& entry) { return weights.at(entry.name); };
-
-  std::vector<Tensor> roots;
-  roots.reserve(model.input_names.size());
-  for (std::size_t i = 0; i < model.input_names.size(); ++i) roots.push_back(port(model.input(i)));
-  const Tensor key = recorder.input(key_spec);
-  roots = invoke(model, model.training, roots, weight, constant, key);
-  roots.resize(model.output_count());
-  if (loss != nullptr) {
-    roots = invoke(*loss, loss->training, {roots[0], port(loss->input(1))}, weight, constant, key);
-    roots.resize(1);
-  }
-  const Walk reached = walk(roots);
-  return GradientReportBuilder(reached, roots, {}).report();
+  return replay(program, std::move(inputs), lengths, key.place());
 }
 
 }  // namespace detail
@@ -199,9 +232,21 @@ std::vector<Port> Plan::outputs() const {
   std::vector<Port> ports;
   for (std::size_t i = 0; i < data().output_count(); ++i) {
     const Spec& spec = data_->output(i);
-    ports.push_back({i == 0 ? "output" : fmt::format("output{}", i), spec.shape, spec.dtype});
+    const std::string usual = i == 0 ? "output" : fmt::format("output{}", i);
+    ports.push_back(
+        {data_->output_names.empty() ? usual : data_->output_names[i], spec.shape, spec.dtype});
   }
   return ports;
+}
+
+Plan Plan::with_output_names(const std::vector<std::string>& names) const {
+  PlanData copy = data();
+  if (names.size() != copy.output_count()) {
+    throw Error(fmt::format("the plan has {} outputs, not {}", copy.output_count(), names.size()));
+  }
+  copy.output_names = names;
+  copy.check();
+  return Plan(std::make_shared<const PlanData>(std::move(copy)));
 }
 
 Weights Plan::weights() const {
@@ -234,19 +279,9 @@ std::vector<Tensor> Plan::run(const std::vector<Tensor>& inputs, Caller at) cons
   const Place place = inputs.empty() ? Place() : inputs[0].place();
   const auto constant = [&](const Array& array) { return wrap(array).to(place); };
   const auto weight = [&](const PlanData::Weight& entry) { return constant(value_of(entry)); };
-  const Program& program = data().evaluation;
-  note_frozen_weights(*data_, place, at);
-  const bool is_random = std::ranges::any_of(program.instructions, [&](const Instruction& i) {
-    return std::ranges::count(i.inputs, program.inputs.back()) > 0;
-  });
-  Tensor key = zeros({}, DType::int64, place);
-  if (is_random) {
-    // The plan numbers its own streams from 0, so it needs a key that no other draw has.
-    constexpr std::int64_t odd_multiplier = 0x2545F4914F6CDD1D;
-    const auto [seed, stream] = next_random(place, at);
-    key = (seed * odd_multiplier + stream + 1) * odd_multiplier;
-  }
-  return invoke(*data_, program, inputs, weight, constant, key);
+  note_frozen_weights(data(), place, at);
+  return invoke(*data_, data_->evaluation, inputs, weight, constant,
+                evaluation_key(*data_, place, at));
 }
 
 Tensor Plan::operator()(const Tensor& input, Caller at) const {

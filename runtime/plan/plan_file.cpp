@@ -14,7 +14,7 @@ namespace {
 
 using namespace detail;
 
-constexpr ContainerKind plan_kind{"plan", {'W', 'E', 'F', 'T', 'P', 'L', 'A', 'N'}, 1};
+constexpr ContainerKind plan_kind{"plan", {'W', 'E', 'F', 'T', 'P', 'L', 'A', 'N'}, 2};
 
 Offset<schema::ModelInfo> encode_info(Builder& builder, const ModelInfo& info) {
   Offset<flatbuffers::String> preparation;
@@ -47,7 +47,9 @@ void Plan::save(const std::filesystem::path& file) const {
       encode_list(builder, arrays, [&](const Array& array) { return encode(builder, array.spec); });
   const auto info = data().info ? encode_info(builder, *data().info) : 0;
   builder.Finish(schema::CreatePlanFile(builder, plan, specs, info));
-  write_container(file, plan_kind, builder, arrays);
+  ContainerKind kind = plan_kind;
+  if (!data().has_named_lengths()) kind.format = 1;  // Which Weft 0.1 reads too.
+  write_container(file, kind, builder, arrays);
 }
 
 Plan Plan::load(const std::filesystem::path& file) {

@@ -59,6 +59,10 @@ std::uint64_t detail::current_seed() {
 
 std::pair<Tensor, std::int64_t> detail::next_random(const Place& place, Caller at) {
   if (Recorder* recorder = context().recorder) return recorder->next_random(at);
+  if (RandomState* own = context().random) {
+    const Operand seed(static_cast<std::int64_t>(own->seed), at);
+    return {full({}, seed, DType::int64, place), own->draws++};
+  }
   const Operand seed(static_cast<std::int64_t>(random_seed.load()), at);
   return {full({}, seed, DType::int64, place), random_draws++};
 }

@@ -13,6 +13,12 @@ class CheckpointedBlock;
 class Frame;
 class Recorder;
 
+/// A seed, and the number of random ops since it was set.
+struct RandomState {
+  std::uint64_t seed = 0;
+  std::int64_t draws = 0;
+};
+
 /// The scopes that are open on a thread, which together decide what an op does.
 struct Context {
   bool recording = true;  ///< False under NoGrad.
@@ -21,6 +27,7 @@ struct Context {
   const Interceptor* interceptor = nullptr;
   const Frame* frame = nullptr;
   Recorder* recorder = nullptr;
+  RandomState* random = nullptr;              ///< If set, in place of the process's.
   CheckpointedBlock* checkpointed = nullptr;  ///< The outermost, outside a plan.
   /// A conversion cannot learn its caller, so a misused Dim blames the line that asked for it.
   Caller last_size_query;

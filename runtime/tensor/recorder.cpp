@@ -44,44 +44,34 @@ Id Recorder::capture(const Tensor& /*tensor*/, Caller at) {
   fail("a derivative or decomposition cannot use a tensor from outside", at);
 }
 
-Shape substitute(const Shape& shape, Dim batch_size) {
-  Shape result;
-  for (const Dim dim : shape) {
-    Dim length = dim.factor();
-    for (int i = 0; i < dim.degree(); ++i) length = length * batch_size;
-    result.push_back(length);
-  }
-  return result;
-}
-
 namespace {
 
-void set_batch_size(Attributes& attributes, Dim batch_size);
+void set_lengths(Attributes& attributes, const Lengths& lengths);
 
-Program at_batch_size(const Program& program, Dim batch_size) {
+Program at_lengths(const Program& program, const Lengths& lengths) {
   Program result;
   for (const Id id : program.inputs) {
-    result.add_input({program.specs[id].dtype, substitute(program.specs[id].shape, batch_size)});
+    result.add_input({program.specs[id].dtype, substitute(program.specs[id].shape, lengths)});
   }
   for (Instruction instruction : program.instructions) {
-    set_batch_size(instruction.attributes, batch_size);
+    set_lengths(instruction.attributes, lengths);
     result.append(std::move(instruction));
   }
   result.outputs = program.outputs;  // A subprogram is numbered in order.
   return result;
 }
 
-void set_batch_size(Attributes& attributes, Dim batch_size) {
+void set_lengths(Attributes& attributes, const Lengths& lengths) {
   for (Attribute& attribute : attributes) {
-    if (auto* shape = std::get_if<Shape>(&attribute)) *shape = substitute(*shape, batch_size);
+    if (auto* shape = std::get_if<Shape>(&attribute)) *shape = substitute(*shape, lengths);
     if (auto* inner = std::get_if<Subprogram>(&attribute)) {
-      *inner = std::make_shared<const Program>(at_batch_size(**inner, batch_size));
+      *inner = std::make_shared<const Program>(at_lengths(**inner, lengths));
     }
   }
 }
 
-std::vector<Tensor> call_ops(const Program& program, std::vector<Tensor> inputs, Dim batch_size,
-                             const Place& place) {
+std::vector<Tensor> call_ops(const Program& program, std::vector<Tensor> inputs,
+                             const Lengths& lengths, const Place& place) {
   std::vector<Tensor> values(program.specs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) values[program.inputs[i]] = std::move(inputs[i]);
   const auto expiring = last_uses(program);
@@ -90,7 +80,7 @@ std::vector<Tensor> call_ops(const Program& program, std::vector<Tensor> inputs,
     const Frame frame(instruction.source);
     Call call{instruction.op, {}, instruction.attributes, place};
     for (const Id id : instruction.inputs) call.inputs.push_back(values[id]);
-    set_batch_size(call.attributes, batch_size);
+    set_lengths(call.attributes, lengths);
     const std::vector<Tensor> results = dispatch(call);
     for (std::size_t k = 0; k < results.size(); ++k) values[instruction.outputs[k]] = results[k];
     for (const Id id : expiring[i]) values[id] = {};
@@ -101,18 +91,18 @@ std::vector<Tensor> call_ops(const Program& program, std::vector<Tensor> inputs,
   return outputs;
 }
 
-/// The same function at a batch size, with the instructions of a derivative in place of each
+/// The same function at these lengths, with the instructions of a derivative in place of each
 /// `grad`.
-Program without_grad(const Program& program, Dim batch_size) {
+Program without_grad(const Program& program, const Lengths& lengths) {
   const Override clean(context(), Context());
   const Untracked untracked;
   Recorder recorder;
   std::vector<Tensor> inputs;
   for (const Id id : program.inputs) {
     const Spec& spec = program.specs[id];
-    inputs.push_back(recorder.input({spec.dtype, substitute(spec.shape, batch_size)}));
+    inputs.push_back(recorder.input({spec.dtype, substitute(spec.shape, lengths)}));
   }
-  for (const Tensor& output : call_ops(program, std::move(inputs), batch_size, {})) {
+  for (const Tensor& output : call_ops(program, std::move(inputs), lengths, {})) {
     recorder.program.outputs.push_back(recorder.id_of(output));
   }
   return std::move(recorder.program);
@@ -120,19 +110,19 @@ Program without_grad(const Program& program, Dim batch_size) {
 
 }  // namespace
 
-std::vector<Tensor> replay(const Program& program, std::vector<Tensor> inputs, Dim batch_size,
-                           const Place& place) {
+std::vector<Tensor> replay(const Program& program, std::vector<Tensor> inputs,
+                           const Lengths& lengths, const Place& place) {
   if (std::ranges::count(program.instructions, Op::grad, &Instruction::op) == 0) {
-    return call_ops(program, std::move(inputs), batch_size, place);
+    return call_ops(program, std::move(inputs), lengths, place);
   }
   Context& here = context();
   if (here.recorder == nullptr || !here.recorder->traces_training()) {
-    return call_ops(without_grad(program, batch_size), std::move(inputs), 1, place);
+    return call_ops(without_grad(program, lengths), std::move(inputs), {}, place);
   }
   // In another plan `grad` keeps its name. NoGrad must not cut the paths that it follows.
   const bool was_recording = here.recording;
   const Override recording(here.recording, true);
-  std::vector<Tensor> outputs = call_ops(program, std::move(inputs), batch_size, place);
+  std::vector<Tensor> outputs = call_ops(program, std::move(inputs), lengths, place);
   for (Tensor& output : outputs) output = was_recording ? output : detach(output);
   return outputs;
 }

@@ -9,6 +9,7 @@
 #include "runtime/ir/program.hpp"
 #include "runtime/tensor/cell.hpp"
 #include "runtime/tensor/context.hpp"
+#include "runtime/tensor/free_length.hpp"
 
 namespace weft::detail {
 
@@ -50,11 +51,9 @@ class Recorder {
   Override<Recorder*> installed_;
 };
 
-/// Calls a program's ops again on `inputs`, each with its own source line, at a batch size.
-std::vector<Tensor> replay(const Program& program, std::vector<Tensor> inputs, Dim batch_size,
-                           const Place& place = {});
-
-/// The shape with `batch_size` in place of the free one.
-Shape substitute(const Shape& shape, Dim batch_size);
+/// Calls a program's ops again on `inputs`, each with its own source line. `lengths` are the values
+/// of its free lengths.
+std::vector<Tensor> replay(const Program& program, std::vector<Tensor> inputs,
+                           const Lengths& lengths, const Place& place = {});
 
 }  // namespace weft::detail

@@ -4,6 +4,7 @@
 #include <weft/shape.hpp>
 
 #include "runtime/tensor/context.hpp"
+#include "runtime/tensor/free_length.hpp"
 #include "runtime/tensor/source_frame.hpp"
 
 namespace weft {
@@ -25,18 +26,17 @@ void Dim::refuse_integer() const {
 }
 
 std::int64_t Dim::at(std::int64_t batch_size) const {
-  Dim length = factor_;
-  for (int i = 0; i < degree_; ++i) length = length * batch_size;
-  return length;
+  return detail::substitute(*this, {{detail::batch_name, batch_size}});
 }
 
 Dim operator+(Dim a, Dim b) {
   if (a.factor_ == 0) return b;
   if (b.factor_ == 0) return a;
-  if (a.degree_ != b.degree_) refuse(a, " + ", b, not_a_multiple);
+  if (a.has_named_length() || b.has_named_length()) return detail::add_lengths(a, b);
+  if (a.degree() != b.degree()) refuse(a, " + ", b, not_a_multiple);
   std::int64_t sum = 0;
   if (__builtin_add_overflow(a.factor_, b.factor_, &sum)) refuse(a, " + ", b, too_large);
-  return {sum, a.degree_};
+  return {sum, a.degree()};
 }
 
 Dim operator-(Dim a) {
@@ -48,26 +48,38 @@ Dim operator-(Dim a, Dim b) {
 }
 
 Dim operator*(Dim a, Dim b) {
-  constexpr int max_degree = 64;
+  if (a.has_named_length() || b.has_named_length()) return detail::multiply_lengths(a, b);
   std::int64_t product = 0;
   if (__builtin_mul_overflow(a.factor_, b.factor_, &product) ||
-      a.degree_ + b.degree_ > max_degree) {
+      a.degree() + b.degree() > Dim::max_degree) {
     refuse(a, " * ", b, too_large);
   }
-  return {product, a.degree_ + b.degree_};
+  return {product, a.degree() + b.degree()};
 }
 
 Dim operator/(Dim a, Dim b) {
   if (b.factor_ == 0) refuse(a, " / ", b, " divides by zero");
   if (a.factor_ == 0) return a;
   if (b.factor_ < 0) return -a / -b;
-  const bool exact = a.degree_ >= b.degree_ && a.factor_ % b.factor_ == 0;
-  if (!exact && !(a.is_fixed() && b.is_fixed())) refuse(a, " / ", b, not_a_multiple);
-  return {a.factor_ / b.factor_, a.degree_ - b.degree_};
+  if (a.is_fixed() && b.is_fixed()) return a.factor_ / b.factor_;
+  if (a.has_named_length() && b.is_fixed()) return detail::divide_rounding_down(a, b.factor_);
+  if (const auto quotient = detail::exact_quotient(a, b)) return *quotient;
+  const bool is_named = a.has_named_length() || b.has_named_length();
+  refuse(a, " / ", b, is_named ? " is not a whole number at every length" : not_a_multiple);
 }
 
+Shape::Shape(const Shape& other) : rank_(other.rank_) {
+  std::copy_n(other.dims_.begin(), rank_, dims_.begin());
+}
+
+// Out of line, since shapes are copied in very many places.
+Shape::Shape(Shape&& other) noexcept = default;
+Shape& Shape::operator=(const Shape& other) = default;
+Shape& Shape::operator=(Shape&& other) noexcept = default;
+Shape::~Shape() = default;
+
 Shape::Shape(std::initializer_list<Dim> dims) {
-  for (const Dim dim : dims) push_back(dim);
+  for (const Dim& dim : dims) push_back(dim);
 }
 
 Shape::Shape(const std::vector<std::int64_t>& lengths) {
@@ -80,8 +92,13 @@ void Shape::push_back(Dim dim) {
 }
 
 Dim Shape::numel() const {
+  std::int64_t fixed = 1;
+  const auto multiply = [&](const Dim& dim) {
+    return dim.is_fixed() && !__builtin_mul_overflow(fixed, dim.factor(), &fixed);
+  };
+  if (std::ranges::all_of(*this, multiply)) return fixed;
   Dim count = 1;
-  for (const Dim dim : *this) count = count * dim;
+  for (const Dim& dim : *this) count = count * dim;
   return count;
 }
 
@@ -89,10 +106,12 @@ bool Shape::is_fixed() const {
   return std::ranges::all_of(*this, &Dim::is_fixed);
 }
 
+bool Shape::has_named_length() const {
+  return std::ranges::any_of(*this, &Dim::has_named_length);
+}
+
 Shape Shape::at(std::int64_t batch_size) const {
-  Shape fixed;
-  for (const Dim dim : *this) fixed.push_back(dim.at(batch_size));
-  return fixed;
+  return detail::substitute(*this, {{detail::batch_name, batch_size}});
 }
 
 bool operator==(const Shape& a, const Shape& b) {
@@ -101,6 +120,7 @@ bool operator==(const Shape& a, const Shape& b) {
 
 std::string to_string(Dim dim) {
   if (dim.is_fixed()) return std::to_string(dim.factor());
+  if (dim.has_named_length()) return detail::expression_text(dim);
   std::string text = dim.factor() == 1 ? "batch" : std::to_string(dim.factor()) + "*batch";
   if (dim.degree() != 1) text.append("^").append(std::to_string(dim.degree()));
   return text;
@@ -108,7 +128,7 @@ std::string to_string(Dim dim) {
 
 std::string to_string(const Shape& shape) {
   std::string text = "[";
-  for (const Dim dim : shape) text.append(text.size() > 1 ? ", " : "").append(to_string(dim));
+  for (const Dim& dim : shape) text.append(text.size() > 1 ? ", " : "").append(to_string(dim));
   return text + "]";
 }
 

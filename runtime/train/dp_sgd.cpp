@@ -166,7 +166,7 @@ std::vector<Tensor> with_next_buffers(const PlanData& model, const std::vector<T
   const auto weights_end = shared.begin() + std::ssize(model.weights);
   inputs.insert(inputs.end(), shared.begin(), weights_end + std::ssize(model.constants));
   inputs.push_back(key);
-  const std::vector<Tensor> outputs = replay(model.training, std::move(inputs), 1);
+  const std::vector<Tensor> outputs = replay(model.training, std::move(inputs), {{batch_name, 1}});
   std::vector<Tensor> weights(shared.begin(), weights_end);
   auto next = outputs.begin() + 1;
   for (std::size_t i = 0; i < weights.size(); ++i) {

@@ -45,7 +45,7 @@ void check_feed(const Spec& stored, const Spec& port, std::string_view what) {
 }
 
 Tensor feed(const Tensor& rows, const Spec& port) {
-  return reshape(rows.to(port.dtype), substitute(port.shape, rows.size(0)));
+  return reshape(rows.to(port.dtype), substitute(port.shape, {{batch_name, rows.size(0)}}));
 }
 
 }  // namespace weft::detail

@@ -302,7 +302,7 @@ std::vector<bool> CountedLabels::operator()(const Tensor& labels) const {
   std::vector<Tensor> inputs(2 + plan.weights.size());
   inputs[1] = labels;
   for (const Array& constant : plan.constants) inputs.push_back(wrap(constant));
-  for (const Tensor& terms : replay(*weights_, std::move(inputs), labels.size(0))) {
+  for (const Tensor& terms : replay(*weights_, std::move(inputs), {{batch_name, labels.size(0)}})) {
     const std::vector<double> values = terms.values<double>();
     for (std::size_t i = 0; i < counted.size(); ++i) counted[i] = counted[i] || values.at(i) != 0;
   }

@@ -118,7 +118,7 @@ std::pair<Array, ServedTrainer::Kept> ServedTrainer::forward(std::span<const Arr
       kernels::random_bits(key_, training ? 1 : 2, static_cast<std::uint64_t>(count));
   inputs.push_back(full({}, static_cast<std::int64_t>(key), DType::int64, place_));
   inputs.insert(inputs.end(), constants_.begin(), constants_.end());
-  const std::vector<Tensor> results = replay(halves->forward, std::move(inputs), 1, place_);
+  const std::vector<Tensor> results = replay(halves->forward, std::move(inputs), {}, place_);
   Array output = fetch(results[0]);
 
   const auto kept = results.begin() + static_cast<std::ptrdiff_t>(halves->output_count);
@@ -139,7 +139,7 @@ ServedTrainer::Gradients ServedTrainer::backward(const Kept& kept, const Array& 
   std::vector<Tensor> inputs = kept.values;
   inputs.push_back(
       wrap(expect({gradient}, program.specs[program.inputs.back()]).value()).to(place_));
-  Gradients gradients{{}, replay(program, std::move(inputs), 1, place_)};
+  Gradients gradients{{}, replay(program, std::move(inputs), {}, place_)};
   if (kept.halves->of_input) {
     gradients.input = fetch(gradients.weights.back());
     gradients.weights.pop_back();

@@ -109,7 +109,7 @@ std::vector<Tensor> derive_custom(const Derivation& d) {
   inputs.insert(inputs.end(), d.gradients.begin(), d.gradients.end());
   std::vector<Tensor> gradients(d.inputs.size());
   const Program& derivative = s.derivative();
-  const std::vector<Tensor> results = replay(derivative, std::move(inputs), 1, d.grad().place());
+  const std::vector<Tensor> results = replay(derivative, std::move(inputs), {}, d.grad().place());
   for (std::size_t i = 0; i < results.size(); ++i) {
     // Callers find the forward values that a derivative needs by the instructions that read them.
     const bool is_forward_value = derivative.outputs[i] < d.inputs.size();

@@ -45,39 +45,8 @@ class Batcher {
   }
 
   Tensors run() {
+    if (definition(instruction_.op).is_elementwise) return call(aligned());
     switch (instruction_.op) {
-      case Op::detach:
-      case Op::cast:
-      case Op::neg:
-      case Op::abs:
-      case Op::sign:
-      case Op::relu:
-      case Op::exp:
-      case Op::log:
-      case Op::sqrt:
-      case Op::tanh:
-      case Op::sigmoid:
-      case Op::sin:
-      case Op::cos:
-      case Op::erf:
-      case Op::log1p:
-      case Op::floor:
-      case Op::ceil:
-      case Op::round:
-      case Op::trunc:
-      case Op::add:
-      case Op::sub:
-      case Op::mul:
-      case Op::div:
-      case Op::pow:
-      case Op::maximum:
-      case Op::minimum:
-      case Op::gate:
-      case Op::equal:
-      case Op::not_equal:
-      case Op::less:
-      case Op::less_equal:
-      case Op::where: return call(aligned());
       case Op::reshape: return {restored(in_[0].tensor)};
       case Op::broadcast: return {broadcast_to(aligned()[0], behind(count_, out()))};
       case Op::permute: return permuted();
@@ -99,7 +68,7 @@ class Batcher {
       case Op::conv2d: return shared_from(1) ? row_by_row(1) : loop();
       case Op::conv2d_input_grad: return shared_from(1) ? input_gradient() : loop();
       case Op::conv2d_weight_grad: return weight_gradient();
-      default: return loop();
+      default: return loop();  // Right for any op, but slow.
     }
   }
 

@@ -80,6 +80,7 @@ Number reference(U kind, Number x) {
     case U::ceil: return std::ceil(x);
     case U::round: return std::nearbyint(x);
     case U::trunc: return std::trunc(x);
+    case U::count: break;
   }
   return nan;
 }
@@ -98,6 +99,7 @@ Number reference(B kind, Number a, Number b) {
     case B::not_equal: return a != b ? 1 : 0;
     case B::less: return a < b ? 1 : 0;
     case B::less_equal: return a <= b ? 1 : 0;
+    case B::count: break;
   }
   return nan;
 }

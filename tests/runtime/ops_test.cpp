@@ -35,7 +35,7 @@ Plan plan_of(const Sample& sample, Dim rows) {
   std::vector<Port> ports;
   for (const Tensor& input : sample.inputs) {
     Port port{fmt::format("x{}", ports.size()), {}, input.dtype()};
-    for (const Dim dim : input.shape()) port.shape.push_back(dim == Sample::rows ? rows : dim);
+    for (const Dim& dim : input.shape()) port.shape.push_back(dim == Sample::rows ? rows : dim);
     ports.push_back(port);
   }
   return trace([&](const std::vector<Tensor>& x) { return std::vector{sample.function(x)}; },

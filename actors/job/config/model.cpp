@@ -8,6 +8,7 @@
 #include "actors/job/common/errors.hpp"
 #include "actors/job/config/layers.hpp"
 #include "actors/job/folder/saved_model.hpp"
+#include "runtime/tensor/context.hpp"
 
 namespace weft::job {
 namespace {
@@ -52,7 +53,9 @@ Plan trace_layers(const Setting& table, std::uint64_t seed, const std::optional<
   }
   const auto normalize = read_normalize(table.find("normalize"));
 
-  manual_seed(seed);
+  // The program's own seed stays as it is, and other threads may draw meanwhile.
+  detail::RandomState random{seed};
+  const detail::Override own_seed(detail::context().random, &random);
   nn::Sequential net;
   Port next = input;
   for (const Setting& entry : layers.list()) {

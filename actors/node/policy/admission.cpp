@@ -68,7 +68,8 @@ double bytes_of_job(const JobRequest& job_request, const PublishedDataset& datas
   std::int64_t rows = std::max<std::int64_t>(config.schedule.batch, 1);
   if (job_request.job->holdout.fraction > 0) rows = std::max(rows, evaluated_at_once);
   rows = std::min(rows, row_count(dataset));
-  return working_bytes(config.model, rows, limits) + working_bytes(config.loss, rows, limits) +
+  return working_bytes(config.model, {{detail::batch_name, rows}}, limits) +
+         working_bytes(config.loss, {{detail::batch_name, rows}}, limits) +
          copies_of_weights * trained_bytes(config.model) +
          static_cast<double>(footprint_of(config.model) + footprint_of(config.loss)) +
          bytes_of_rows(job_request, dataset);

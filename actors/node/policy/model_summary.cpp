@@ -41,7 +41,7 @@ std::string_view layer_name(Op op) {
 /// "32 values a row", or "6 x 28 x 28 values a row".
 std::string size_of_row(const Shape& shape) {
   std::vector<std::int64_t> lengths;
-  for (const Dim length : shape) {
+  for (const Dim& length : shape) {
     if (length == Dim(any_width)) return "as many values as the columns give";
     if (length.is_fixed()) lengths.push_back(length.factor());
   }

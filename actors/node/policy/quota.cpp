@@ -14,12 +14,13 @@
 namespace weft::actors {
 namespace {
 
-/// In floating point, since a peer chooses the lengths.
-double bytes_at(const detail::Spec& spec, std::int64_t batch_size) {
+/// In floating point, since a peer chooses the lengths. `lengths` has the batch size.
+double bytes_at(const detail::Spec& spec, const detail::Lengths& lengths) {
+  const auto rows = static_cast<double>(lengths.at(detail::batch_name).factor());
   auto bytes = static_cast<double>(size_of(spec.dtype));
-  for (const Dim dim : spec.shape) {
-    bytes *=
-        static_cast<double>(dim.factor()) * std::pow(static_cast<double>(batch_size), dim.degree());
+  for (const Dim& free : spec.shape) {
+    const Dim dim = free.has_named_length() ? detail::substitute(free, lengths) : free;
+    bytes *= static_cast<double>(dim.factor()) * std::pow(rows, dim.degree());
   }
   return bytes;
 }
@@ -105,14 +106,14 @@ void check_size(const Plan& plan, const Limits& limits) {
                           limits.plan_instructions));
 }
 
-double working_bytes(const Plan& plan, std::int64_t batch_size, const Limits& limits) {
+double working_bytes(const Plan& plan, const detail::Lengths& lengths, const Limits& limits) {
   const auto bytes_of = [&](const detail::Spec& spec) {
-    const double bytes = std::abs(bytes_at(spec, batch_size));
+    const double bytes = std::abs(bytes_at(spec, lengths));
     if (bytes <= static_cast<double>(limits.tensor_bytes)) return bytes;
     throw Error(
         fmt::format("at a batch of {}, the plan makes a tensor of {:.0f} bytes, over the "
                     "node's limit of {}",
-                    batch_size, bytes, limits.tensor_bytes));
+                    lengths.at(detail::batch_name).factor(), bytes, limits.tensor_bytes));
   };
   const auto written = [&](const detail::Program& program, const detail::Instruction& step) {
     double sum = 0;
@@ -137,7 +138,7 @@ double trained_bytes(const Plan& plan) {
   const std::vector<bool> frozen = plan.data().frozen();
   double bytes = 0;
   for (std::size_t i = 0; i < frozen.size(); ++i) {
-    if (!frozen[i]) bytes += bytes_at(plan.data().weights[i].value.spec, 1);
+    if (!frozen[i]) bytes += static_cast<double>(plan.data().weights[i].value.spec.bytes());
   }
   return bytes;
 }

@@ -11,6 +11,7 @@
 
 #include "monitoring/instruments.hpp"
 #include "runtime/ir/interpreter.hpp"
+#include "runtime/tensor/free_length.hpp"
 
 namespace weft::actors {
 
@@ -56,7 +57,7 @@ void check_size(const Plan& plan, const Limits& limits);
 
 /// About the memory that a plan's values and their gradients take at a batch size, apart from its
 /// frozen weights and constants. Throws if any value is over the limit for a tensor.
-double working_bytes(const Plan& plan, std::int64_t batch_size, const Limits& limits);
+double working_bytes(const Plan& plan, const detail::Lengths& lengths, const Limits& limits);
 /// Of one copy of the weights that training changes.
 double trained_bytes(const Plan& plan);
 /// Of its instructions, and of the values that have come with it: frozen weights and constants.

@@ -80,17 +80,16 @@ std::uint64_t footprint(const Step& step) {
   return 0;
 }
 
-/// The length that a plan's inputs give its free axis.
-std::int64_t batch_size_of(const Plan& plan, std::span<const Spec* const> inputs) {
+/// The values that a call's inputs give a plan's free lengths. The call itself checks that they
+/// fit.
+detail::Lengths lengths_for_call(const Plan& plan, std::span<const Spec* const> inputs) {
   const std::vector<Port> ports = plan.inputs();
+  detail::Lengths lengths;
   for (std::size_t i = 0; i < std::min(ports.size(), inputs.size()); ++i) {
-    const auto axis =
-        static_cast<std::size_t>(std::ranges::find(ports[i].shape, batch) - ports[i].shape.begin());
-    if (axis < std::min(ports[i].shape.rank(), inputs[i]->shape.rank())) {
-      return inputs[i]->shape[axis];
-    }
+    detail::bind_lengths(ports[i].shape, inputs[i]->shape, lengths);
   }
-  return 1;
+  lengths.try_emplace(detail::batch_name, 1);
+  return lengths;
 }
 
 }  // namespace
@@ -368,7 +367,8 @@ std::vector<Stream::Label> Stream::accept_call(const Instruction& call,
     own_inputs.push_back(inputs[i]);
   }
   const TaintRef mark = taint_policy_.call(name, uploaded, own_marks, marks[1]);
-  const double bytes = working_bytes(plan, batch_size_of(plan, own_inputs), node_context_.limits());
+  const double bytes =
+      working_bytes(plan, lengths_for_call(plan, own_inputs), node_context_.limits());
   // The second output stands for all that is kept for backward.
   return {{mark}, {mark, quota_.hold(bytes, "the call")}};
 }

@@ -99,6 +99,9 @@ enum class Op : std::uint16_t {
   checkpoint,
   // Between a driver and its node.
   commit,
+
+  // Of the kinds above.
+  narrow,
 };
 
 std::string_view to_string(Op op);
@@ -106,8 +109,8 @@ std::string_view to_string(Op op);
 /// A list of instructions that an op carries: the derivative of a CustomFunction. Opaque.
 using Subprogram = std::shared_ptr<const detail::Program>;
 
-/// A setting of an op that is not a tensor, such as an axis or a stride. A length that may depend
-/// on the batch size travels as a Shape.
+/// A setting of an op that is not a tensor, such as an axis or a stride. A length that may be free
+/// travels as a Shape.
 using Attribute =
     std::variant<std::int64_t, double, DType, Shape, std::vector<std::int64_t>, Subprogram>;
 using Attributes = std::vector<Attribute>;

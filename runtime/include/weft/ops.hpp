@@ -87,9 +87,12 @@ Tensor unsqueeze(const Tensor& x, std::int64_t axis, Caller at = Caller());
 Tensor broadcast_to(const Tensor& x, const Shape& shape, Caller at = Caller());
 Tensor permute(const Tensor& x, const std::vector<std::int64_t>& axes, Caller at = Caller());
 Tensor transpose(const Tensor& x, std::int64_t a, std::int64_t b, Caller at = Caller());
-/// Python's x[start:stop] along an axis.
-Tensor slice(const Tensor& x, std::int64_t axis, std::int64_t start, std::int64_t stop,
-             Caller at = Caller());
+/// Python's x[start:stop] along an axis. In a plan, the axis and the bounds may be named free
+/// lengths. Then the bounds must lie within the axis when the plan runs, except that a `stop` of
+/// INT32_MAX or more means the end.
+Tensor slice(const Tensor& x, std::int64_t axis, Dim start, Dim stop, Caller at = Caller());
+/// `length` elements along an axis, from `start` on. Throws if they are not all there.
+Tensor narrow(const Tensor& x, std::int64_t axis, Dim start, Dim length, Caller at = Caller());
 /// Python's x[index] along an axis, which goes away.
 Tensor select(const Tensor& x, std::int64_t axis, std::int64_t index, Caller at = Caller());
 Tensor cat(const std::vector<Tensor>& parts, std::int64_t axis = 0, Caller at = Caller());

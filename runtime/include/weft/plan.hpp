@@ -20,7 +20,8 @@ namespace detail {
 struct PlanData;
 }
 
-/// An input or output of a plan. Use weft::batch in the shape to leave the batch size free.
+/// An input or output of a plan. In the shape, weft::batch leaves the batch size free, and
+/// weft::free_length another length.
 struct Port {
   std::string name;
   Shape shape;
@@ -36,7 +37,10 @@ class Plan {
   Plan() = default;
 
   std::vector<Port> inputs() const;
+  /// Named "output", "output1" and so on, unless they were given names.
   std::vector<Port> outputs() const;
+  /// This plan with a different name for each output. They are no part of the fingerprint.
+  [[nodiscard]] Plan with_output_names(const std::vector<std::string>& names) const;
 
   /// The parameters and buffers, at home.
   Weights weights() const;
