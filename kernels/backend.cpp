@@ -31,6 +31,7 @@ class CpuBackend final : public Backend {
 
   void launch(const Kernel& kernel) override { CpuHost().run(kernel); }
 
+  bool runs_fused_kernels() const override { return true; }
   void synchronize() override {}
   std::function<void()> record(std::function<void()> work) override { return work; }
 

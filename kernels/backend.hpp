@@ -46,6 +46,8 @@ class Backend {
   /// from this call or from the next one that waits.
   virtual void launch(const Kernel& kernel) = 0;
 
+  /// Whether it also runs the kernels of fused_kernels.hpp, so that the compiler may use them.
+  virtual bool runs_fused_kernels() const { return false; }
   /// Waits for the queue.
   virtual void synchronize() = 0;
 

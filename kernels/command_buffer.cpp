@@ -9,19 +9,28 @@
 namespace weft::kernels {
 namespace {
 
+/// More than any device has, and far from overflowing.
+constexpr std::size_t most_bytes = std::size_t{1} << 52U;
+
 [[noreturn]] void refuse() {
-  throw Error("a tape can only allocate and launch");
+  throw Error("a command buffer can only allocate and launch");
 }
 
 }  // namespace
 
+CommandBuffer::CommandBuffer(Backend& target, std::byte* block)
+    : target_(target), on_cpu_(target.device() == weft::cpu()), block_(block) {}
+
 void CommandBuffer::play(std::size_t index, CpuHost& host) const {
+  if (!on_cpu_) return target_.launch(std::get<Kernel>(kernels_[index]));
   std::visit([&](const auto& kernel) { host.run(kernel); }, kernels_[index]);
 }
 
 Memory CommandBuffer::allocate(std::size_t bytes) {
   // A spare cache line keeps tensors of round sizes from all starting in the same cache set.
-  const std::size_t size = ((std::min(bytes, memory_limit()) + 63) / 64 * 64) + 64;
+  const std::size_t alignment = on_cpu_ ? 64 : 256;
+  const std::size_t size =
+      ((std::min(bytes, most_bytes) + alignment - 1) / alignment * alignment) + alignment;
   std::size_t offset = top_;
   if (const auto fit = gaps_by_size_.lower_bound({size, 0}); fit != gaps_by_size_.end()) {
     const std::size_t room = fit->first;
@@ -67,7 +76,8 @@ CommandBuffer::Gaps::iterator CommandBuffer::remove_gap(Gaps::iterator gap) {
 }
 
 std::size_t CommandBuffer::free_bytes() {
-  return memory_limit() - top_;
+  // A GPU's back end refuses the whole block when that is allocated.
+  return (on_cpu_ ? memory_limit() : most_bytes) - top_;
 }
 
 void CommandBuffer::upload(void* /*to*/, const void* /*host*/, std::size_t /*bytes*/) {

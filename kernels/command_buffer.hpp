@@ -13,25 +13,27 @@
 
 namespace weft::kernels {
 
-/// A back end that computes nothing. It writes kernels down for the CPU to run later, any number of
-/// times, and lays out their memory in one block, where what is dropped makes room for what
-/// follows. Its memory must be dropped before it is. One thread may use it at a time.
+/// A back end that computes nothing. It records kernels for another back end, the target, to run
+/// later any number of times. It lays out their memory in one block of the target's, and reuses
+/// the space of what has been dropped. Its memory must be dropped before it is. One thread may use
+/// it at a time.
 class CommandBuffer final : public Backend {
  public:
   /// Nothing touches the block before `play`, and by then it must have block_bytes().
-  explicit CommandBuffer(std::byte* block) : block_(block) {}
+  CommandBuffer(Backend& target, std::byte* block);
 
   std::size_t block_bytes() const { return peak_; }
   std::size_t size() const { return kernels_.size(); }
-  /// Runs one of the kernels. A fault is an Error.
+  /// Runs one of the kernels with `host`, or queues it if the target is not the CPU. A fault is an
+  /// Error.
   void play(std::size_t index, CpuHost& host) const;
 
   Memory allocate(std::size_t bytes) override;
   void launch(const Kernel& kernel) override { kernels_.emplace_back(kernel); }
   void launch_fused(Fused kernel) { kernels_.emplace_back(std::move(kernel)); }
 
-  Device device() const override { return weft::cpu(); }
-  std::string description() const override { return "tape"; }
+  Device device() const override { return target_.device(); }
+  std::string description() const override { return "command buffer"; }
   std::size_t free_bytes() override;
   void synchronize() override {}
 
@@ -47,6 +49,8 @@ class CommandBuffer final : public Backend {
   void add_gap(std::size_t offset, std::size_t bytes);
   Gaps::iterator remove_gap(Gaps::iterator gap);
 
+  Backend& target_;
+  bool on_cpu_;
   std::byte* block_;
   std::size_t top_ = 0;  ///< All from here on is free.
   std::size_t peak_ = 0;

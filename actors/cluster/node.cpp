@@ -8,6 +8,7 @@
 #include <weft/ops.hpp>
 
 #include "actors/cluster/runtime.hpp"
+#include "actors/messages/dataset_parts.hpp"
 #include "runtime/plan/plan_data.hpp"
 #include "runtime/tensor/access.hpp"
 #include "runtime/tensor/recorder.hpp"
@@ -91,11 +92,20 @@ Dataset Node::dataset(const std::string& name) const {
                             R"(arrays, with release = "activations" or "anything")",
                             this->name(), name));
   }
-  actors::Driver& driver = driver_of(*this);
-  const Tensor features = driver.open(*this, name, part_of(*this, offer, "features"));
-  const Port* labels = find_part(offer, "labels");
-  return labels != nullptr ? Dataset(features, driver.open(*this, name, *labels))
-                           : Dataset(features);
+  const auto open = [&](const std::string& kind) {
+    NamedTensors tensors;
+    for (const Port& part : offer.listing.parts) {
+      if (const auto own = actors::tensor_of_part(kind, part.name)) {
+        tensors.emplace(*own, driver_of(*this).open(*this, name, part));
+      }
+    }
+    return tensors;
+  };
+  const NamedTensors features = open("features");
+  if (features.empty()) {
+    throw Error(fmt::format(R"({} lists "{}" without its features)", this->name(), name));
+  }
+  return Dataset(features, open("labels"));
 }
 
 void Node::sync() const {

@@ -29,7 +29,7 @@ Offset<schema::Offer> encode_offer(PacketBuilder& packet, const Offer& offer) {
 }
 
 Offer decode_offer(const schema::Offer& table) {
-  constexpr std::size_t max_parts = 16;
+  constexpr std::size_t max_parts = 80;  // A dataset has at most 65.
   if (table.tags()->size() > Offer::max_tags || table.parts()->size() > max_parts) {
     throw Error("an offer has too many tags or parts");
   }

@@ -86,8 +86,8 @@ Computed Worker::work_on_stream(Envelope& envelope) {
     std::vector<detail::Slot> inputs;
     inputs.reserve(arrays.size());
     for (detail::Array& array : arrays) inputs.push_back({std::move(array)});
-    const detail::Executable executable(std::move(*envelope.attachments.program));
-    detail::Interpreter interpreter(executable, *backend, std::move(inputs), place);
+    const detail::InterpretedProgram interpreted(std::move(*envelope.attachments.program));
+    detail::Interpreter interpreter(interpreted, *backend, std::move(inputs), place);
     detail::run_with_commits(interpreter);
     return {interpreter.outputs(), interpreter.first_fault()};
   } catch (const std::exception& error) {
@@ -128,9 +128,10 @@ void Worker::install(Conversation job, Install request, const Attachments& attac
   if (!request.preparation.empty()) info.preparation = data::read_preparation(request.preparation);
   request.config.model = with_info(request.config.model, std::move(info));
   const auto ledger = ledgers_.find(request.config.dataset);
-  detail::SiteJob work(node_, request.config, request.method, backend_, compressors_, site_states_,
-                       ledger == ledgers_.end() ? std::nullopt : std::optional(ledger->second));
-  work.check(rows.training);
+  auto work = std::make_unique<detail::SiteJob>(
+      node_, request.config, request.method, backend_, compressors_, site_states_,
+      ledger == ledgers_.end() ? std::nullopt : std::optional(ledger->second));
+  work->check(rows.training);
   std::string digest = digest_of(rows, request, attachments);
   jobs_.emplace(job, RunningJob{std::move(work), std::move(rows), std::move(request),
                                 attachments.edition, std::move(digest)});
@@ -156,7 +157,7 @@ void Worker::refresh(RunningJob& job, const Attachments& attachments) const {
   if (job.terms.method.privacy && rows.training.size() != job.rows.training.size()) {
     throw Error("its number of rows has changed, on which the epsilon of a private job rests");
   }
-  job.work.check(rows.training);
+  job.work->check(rows.training);
   job.digest = digest_of(rows, job.terms, attachments);
   job.rows = std::move(rows);
   job.edition = attachments.edition;
@@ -192,9 +193,11 @@ void Worker::train(Conversation job, Run request, const Attachments& attachments
              Progress{request.run, static_cast<double>(done) / static_cast<double>(total)});
   };
   const RowSource& rows = jobs_.at(job).rows.training;
-  detail::Trainer::Result result = jobs_.at(job).work.run(
-      rows, std::move(request.weights), request.round, request.state_version, after_step,
-      {attachments.min_statistic_rows, jobs_.at(job).rows.training_groups});
+  detail::TrainingResult result = jobs_.at(job).work->run(
+      rows, std::move(request.weights), request.state_version,
+      {.round = request.round,
+       .progress = after_step,
+       .minimum = {attachments.min_statistic_rows, jobs_.at(job).rows.training_groups}});
   out.post(front_actor, job,
            Outcome{request.run,
                    std::move(result.weights),
@@ -215,16 +218,19 @@ void Worker::evaluate(Conversation job, const Run& request, const Attachments& a
                       Outbox& out) {
   const auto& [work, rows, terms, edition, digest] = jobs_.at(job);
   if (!rows.held || rows.held->size() == 0) throw Error("it holds out no row");
-  const TrainingConfig& config = work.config();
-  const Plan model = work.model(request.weights, request.state_version);
+  const TrainingConfig& config = work->config();
+  const Plan model = work->model(request.weights, request.state_version);
   const RowSource& held = *rows.held;
-  const RowSource stoppable(held.size(), [&](const auto& numbers, auto key) {
-    check_wanted(attachments);
-    return held.take(numbers, key);
-  });
+  const RowSource stoppable(
+      held.size(),
+      [&](const auto& numbers, auto key) {
+        check_wanted(attachments);
+        return held.take(numbers, key);
+      },
+      held.shapes());
   Evaluation evaluation =
       detail::evaluate_at_least({attachments.min_statistic_rows, rows.held_groups}, model,
-                                config.loss, stoppable, *request.evaluate);
+                                config.loss, stoppable, *request.evaluate, *backend_);
   // Also a matrix without a small cell tells which labels this site has.
   if (attachments.min_rows > 1 || terms.method.secure_aggregation) evaluation.confusion = {};
   out.post(front_actor, job,

@@ -27,7 +27,7 @@ class Worker final : public Protocol {
 
  private:
   struct RunningJob {
-    detail::SiteJob work;
+    std::unique_ptr<detail::SiteJob> work;
     data::Split rows;
     Install terms;
     std::uint64_t edition = 0;  ///< Of the rows.

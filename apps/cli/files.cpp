@@ -12,11 +12,11 @@ void run_init(const DataDescription& data) {
 }
 
 void run_predict(const PredictionFiles& files) {
-  for (const auto& [file, output, is_table] : predict_files(files)) {
+  for (const auto& [file, name, output, is_table] : predict_files(files)) {
     const std::string what =
         is_table ? counted(output.size(0), "prediction")
                  : fmt::format("{} {}", to_string(output.dtype()), to_string(output.shape()));
-    say(fmt::format("wrote {} to {}", what, file.string()));
+    say(fmt::format("wrote {}{} to {}", name.empty() ? "" : name + ", ", what, file.string()));
   }
 }
 

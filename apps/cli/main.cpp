@@ -16,16 +16,19 @@ constexpr int status_failed = 1;
 constexpr int status_usage = 2;
 constexpr int status_signalled = 128;
 
-/// An argument that is taken as it is, and may not be empty, as an unset shell variable would be.
+/// An empty argument is most likely an unset shell variable.
+std::string refuse_empty(const std::string& text) {
+  return text.empty() ? "must not be empty" : "";
+}
+
+/// An argument that is taken as it is.
 template <class Target>
 CLI::Option* add_text(CLI::App& command, const std::string& name, const std::string& kind,
                       Target& target, const std::string& help) {
   const std::function<void(const std::string&)> store = [&target](const std::string& text) {
     target = text;
   };
-  return command.add_option_function(name, store, help)
-      ->type_name(kind)
-      ->check([](const std::string& text) { return text.empty() ? "must not be empty" : ""; });
+  return command.add_option_function(name, store, help)->type_name(kind)->check(refuse_empty);
 }
 
 void add_device(CLI::App& command, std::optional<Device>& target, const std::string& help) {
@@ -308,20 +311,29 @@ void add_predict(CLI::App& app) {
   const auto arguments = std::make_shared<PredictionFiles>();
   CLI::App& predict = *app.add_subcommand("predict", "Run a trained model on the rows of a file");
   add_text(predict, "MODEL", "", arguments->model, "A run's folder, a .plan or .onnx")->required();
-  add_text(predict, "INPUT", "", arguments->input,
-           "NPY, IDX, CSV, TSV, an image or a folder of them")
+  predict
+      .add_option("INPUT", arguments->inputs, "NPY, IDX, CSV, TSV, an image or a folder of them")
+      ->type_name("")
+      ->check(refuse_empty)
       ->required();
-  add_text(predict, "--out", "OUTPUT", arguments->out, "NPY; for a table or images also CSV or TSV")
+  predict
+      .add_option("--out", arguments->outputs,
+                  "NPY or safetensors; for a table or images also CSV or TSV")
+      ->type_name("OUTPUT")
+      ->allow_extra_args(false)
+      ->check(refuse_empty)
       ->required();
   add_format(predict, arguments->format);
   predict.footer(R"(Give raw rows, as in training: the job's normalize is part of the model. The
 result has the last layer's output for each row, such as a score for each class.
 For a table or images, it has each row's class and probabilities, or its value.
+For a model with several inputs or outputs, give each file as NAME=FILE.
 
 Examples:
   weft predict runs/first images.npy --out scores.npy
   weft predict runs/first patients.csv --out outcomes.csv
-  weft predict runs/first photos --out classes.csv)");
+  weft predict runs/first photos --out classes.csv
+  weft predict runs/first ids=ids.npy mask=mask.npy --out outputs.safetensors)");
   predict.callback([arguments] { run_predict(*arguments); });
 }
 

@@ -100,7 +100,7 @@ class HomeShares {
       const auto local = local_.find(run->awaited());
       Slot slot = local != local_.end() ? local->second : pass->receive(run->awaited());
       const Id value = run->receive->outputs[0];
-      slot = expect(std::move(slot), run->executable.program.specs[value]);
+      slot = expect(std::move(slot), run->interpreted.program.specs[value]);
       if (!slot.fault) slot.array = upload(slot.array, run->backend);
       run->interpreter[value] = std::move(slot);
       advance(*run, pass);
@@ -121,8 +121,8 @@ class HomeShares {
     explicit DeviceRun(Division::Part& its)
         : part(its),
           backend(home_backend(part.place.device())),
-          executable(gradient_program(part.share)),
-          interpreter(executable, backend, take_inputs(part), to_string(part.place)) {}
+          interpreted(gradient_program(part.share)),
+          interpreter(interpreted, backend, take_inputs(part), to_string(part.place)) {}
 
     static std::vector<Slot> take_inputs(Division::Part& part) {
       std::vector<Slot> slots;
@@ -133,7 +133,7 @@ class HomeShares {
 
     Division::Part& part;
     kernels::Backend& backend;
-    Executable executable;
+    InterpretedProgram interpreted;
     Interpreter interpreter;
     const Instruction* receive = nullptr;
   };

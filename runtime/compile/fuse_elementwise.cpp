@@ -27,7 +27,7 @@ struct OpenChain {
 class Chainer {
  public:
   explicit Chainer(const Graph& graph)
-      : graph_(graph), homes_(graph), reads_(graph.specs.size()), open_(graph.specs.size()) {
+      : graph_(graph), updated_(graph), reads_(graph.specs.size()), open_(graph.specs.size()) {
     for (const Operation& operation : graph.operations) {
       for (const Id id : operation.instruction.inputs) ++reads_[graph.owner[id]];
     }
@@ -92,12 +92,12 @@ class Chainer {
       open_[member.result].reset();
     }
     if (std::ranges::any_of(members, &FusedOp::leaves)) {
-      tasks_.push_back(fuse(graph_, homes_, members));
+      tasks_.push_back(fuse(graph_, updated_, members));
     }
   }
 
   const Graph& graph_;
-  Homes homes_;
+  UpdatedInputs updated_;
   std::vector<std::size_t> reads_;          ///< By owner, but for those of closed chains.
   std::vector<std::optional<Place>> open_;  ///< By owner.
   std::vector<OpenChain> chains_;
@@ -106,7 +106,7 @@ class Chainer {
 
 }  // namespace
 
-void fuse_chains(Graph& graph) {
+void fuse_elementwise(Graph& graph) {
   Chainer chainer(graph);
   for (const Operation& operation : graph.operations) chainer.add(operation);
   graph.operations = chainer.finish();

@@ -32,34 +32,8 @@ Term term_of(const Graph& graph, const Uses& uses, Id value) {
   return {};
 }
 
-/// A Multiply without its pointers. Its inputs are the two matrices, and then a bias, or the start
-/// and perhaps a factor.
-struct Product {
-  kernels::Multiply kernel;
-  bool has_start = false;
-  std::int64_t start_offset = 0;  ///< The start may be only a part of its input.
-
-  void operator()(const Run& r, kernels::CommandBuffer& commands) const {
-    const auto input = [&](std::size_t i) {
-      return i < r.inputs.size() ? r.in(i).data<float>() : nullptr;
-    };
-    kernels::Multiply bound = kernel;
-    bound.product.a = input(0);
-    bound.product.b = input(1);
-    bound.product.bias = has_start ? nullptr : input(2);
-    bound.start = has_start ? input(2) + start_offset : nullptr;
-    bound.factor = input(3);
-    if (has_start && !r.outputs[0].memory && can_overwrite(r, 2) &&
-        r.in(2).spec.count() == r.out().count()) {
-      r.outputs[0].memory = r.in(2).memory;
-    }
-    bound.product.out = r.allocate();
-    commands.launch_fused(bound);
-  }
-};
-
 /// For a matmul or a linear in float32 that has something to compute.
-std::optional<Product> product_of(const Graph& graph, const Operation* operation) {
+std::optional<FusedMatmul> product_of(const Graph& graph, const Operation* operation) {
   if (operation == nullptr || !(operation->is(Op::matmul) || operation->is(Op::linear))) return {};
   const Spec& out = graph.specs[operation->out()];
   const std::int64_t left = graph.specs[operation->in(0)].count();
@@ -68,17 +42,17 @@ std::optional<Product> product_of(const Graph& graph, const Operation* operation
   const std::int64_t n = out.shape[out.shape.rank() - 1];
   const std::int64_t rows = out.count() / n;
   const std::int64_t m = linear ? rows : std::int64_t{out.shape[out.shape.rank() - 2]};
-  return Product{{{.dtype = out.dtype,
-                   .batch = rows / m,
-                   .m = m,
-                   .n = n,
-                   .k = left / rows,
-                   .transpose_a = !linear && operation->settings().integer(0) != 0,
-                   .transpose_b = linear || operation->settings().integer(1) != 0}}};
+  return FusedMatmul{{{.dtype = out.dtype,
+                       .batch = rows / m,
+                       .m = m,
+                       .n = n,
+                       .k = left / rows,
+                       .transpose_a = !linear && operation->settings().integer(0) != 0,
+                       .transpose_b = linear || operation->settings().integer(1) != 0}}};
 }
 
 /// If the task adds a product to something, makes that its inputs.
-std::optional<Product> absorb_product(const Graph& graph, const Uses& uses, Operation& sum) {
+std::optional<FusedMatmul> absorb_product(const Graph& graph, const Uses& uses, Operation& sum) {
   const bool subtract = sum.is(Op::sub);
   if (!subtract && !sum.is(Op::add)) return {};
   const auto is_whole = [&](Id id) {
@@ -87,7 +61,7 @@ std::optional<Product> absorb_product(const Graph& graph, const Uses& uses, Oper
   if (!is_whole(sum.in(0)) || !is_whole(sum.in(1))) return {};
   const std::size_t side = subtract || term_of(graph, uses, sum.in(1)).product != nullptr ? 1 : 0;
   const auto [operation, factor] = term_of(graph, uses, sum.in(side));
-  std::optional<Product> product = product_of(graph, operation);
+  std::optional<FusedMatmul> product = product_of(graph, operation);
   if (!product) return {};
   sum.instruction.inputs = {operation->in(0), operation->in(1), sum.in(1 - side)};
   if (factor) sum.instruction.inputs.push_back(*factor);
@@ -110,14 +84,11 @@ Operation packing_for(Graph& graph, const Operation& reader, const kernels::Gemm
   operation.instruction.inputs = {reader.in(1)};
   operation.instruction.outputs = {
       graph.add_value({DType::float32, {kernels::PackMatrix{gemm}.packed_floats()}})};
-  operation.fused = [gemm](const Run& r, kernels::CommandBuffer& commands) {
-    kernels::PackMatrix bound{gemm};
-    bound.product.b = r.in(0).data();
-    bound.product.out = r.allocate();
-    commands.launch_fused(bound);
-  };
+  operation.fused = PackedMatrix{gemm};
   return operation;
 }
+
+}  // namespace
 
 void pack_shared_matrices(Graph& graph) {
   struct Shared {
@@ -125,9 +96,9 @@ void pack_shared_matrices(Graph& graph) {
     std::optional<Id> packed;
   };
   std::map<std::tuple<Id, std::int64_t, bool>, Shared> matrices;
-  std::vector<std::pair<std::optional<Product>, Shared*>> products;
+  std::vector<std::pair<std::optional<FusedMatmul>, Shared*>> products;
   for (const Operation& operation : graph.operations) {
-    const auto* fused = operation.fused.target<Product>();
+    const auto* fused = operation.fused ? std::get_if<FusedMatmul>(&*operation.fused) : nullptr;
     auto& [product, shared] =
         products.emplace_back(fused != nullptr ? *fused : product_of(graph, &operation), nullptr);
     if (!product || product->kernel.product.batch != 1) continue;
@@ -152,15 +123,12 @@ void pack_shared_matrices(Graph& graph) {
   }
 }
 
-}  // namespace
-
-void fuse_products(Graph& graph) {
+void fuse_matmul(Graph& graph) {
   const Uses uses(graph);
   for (Operation& operation : graph.operations) {
     if (const auto product = absorb_product(graph, uses, operation)) operation.fused = *product;
   }
   graph.drop_unused();
-  pack_shared_matrices(graph);
 }
 
 }  // namespace weft::detail

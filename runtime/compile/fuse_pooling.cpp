@@ -98,16 +98,6 @@ bool sums_planes(const Graph& graph, const Operation* operation, Id images) {
   return is_gone(2) && is_gone(3);
 }
 
-template <class Kernel>
-void fuse_gradient(Operation& operation, const kernels::PooledConvolution& layer, Id y_grad,
-                   Id winners) {
-  operation.instruction.inputs = {y_grad, winners, operation.in(1)};
-  operation.fused = [layer](const Run& r, kernels::CommandBuffer& commands) {
-    commands.launch_fused(Kernel{layer, r.in(0).data<float>(), r.in(1).data<std::int32_t>(),
-                                 r.in(2).data<float>(), static_cast<float*>(r.allocate())});
-  };
-}
-
 }  // namespace
 
 void pool_before_relu(Graph& graph) {
@@ -130,6 +120,7 @@ void pool_before_relu(Graph& graph) {
 }
 
 void fuse_pooling(Graph& graph) {
+  using Part = FusedConvPool::Part;
   const Uses uses(graph);
   for (Operation& conv : graph.operations) {
     if (!conv.is(Op::conv2d)) continue;
@@ -145,23 +136,18 @@ void fuse_pooling(Graph& graph) {
     if (!layer || !std::ranges::all_of(gradients, is_known)) continue;
 
     // No type has 32-bit integers, and only the fused tasks read these.
-    const Id winners = graph.add_value(graph.specs[pool->out()]);
-    conv.instruction.outputs = {pool->out(), winners};
-    conv.fused = [layer = *layer](const Run& r, kernels::CommandBuffer& commands) {
-      commands.launch_fused(kernels::PooledConv2d{
-          layer, r.in(0).data<float>(), r.in(1).data<float>(),
-          r.inputs.size() == 3 ? r.in(2).data<float>() : nullptr,
-          static_cast<float*>(r.allocate(0)), static_cast<std::int32_t*>(r.allocate(1))});
-    };
+    const Id max_indices = graph.add_value(graph.specs[pool->out()]);
+    conv.instruction.outputs = {pool->out(), max_indices};
+    conv.fused = FusedConvPool{Part::forward, *layer};
     pool->instruction.outputs.clear();
     for (Operation* operation : gradients) {
       if (operation->is(Op::sum)) {
         operation->instruction.inputs = {unpool->in(0)};
-      } else if (operation->is(Op::conv2d_input_grad)) {
-        fuse_gradient<kernels::PooledConv2dInputGrad>(*operation, *layer, unpool->in(0), winners);
-      } else {
-        fuse_gradient<kernels::PooledConv2dWeightGrad>(*operation, *layer, unpool->in(0), winners);
+        continue;
       }
+      const Part part = operation->is(Op::conv2d_input_grad) ? Part::input_grad : Part::weight_grad;
+      operation->instruction.inputs = {unpool->in(0), max_indices, operation->in(1)};
+      operation->fused = FusedConvPool{part, *layer};
     }
   }
   graph.drop_unused();

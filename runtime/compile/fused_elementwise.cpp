@@ -84,27 +84,11 @@ struct KernelBuilder {
   std::vector<View> views;                      ///< By source. Each is an input of the task.
   std::vector<Id> results;                      ///< By sink. Each is an output of the task.
   std::vector<std::vector<std::size_t>> spare;  ///< By sink, the inputs that it may overwrite.
-
-  void operator()(const Run& r, kernels::CommandBuffer& commands) const {
-    FusedElementwise bound = chain;
-    for (std::size_t i = 0; i < views.size(); ++i) {
-      bound.sources[i].data =
-          r.in(i).data<std::byte>() + (views[i].offset * size_of(r.in(i).spec.dtype));
-    }
-    for (std::size_t i = 0; i < results.size(); ++i) {
-      const auto input =
-          std::ranges::find_if(spare[i], [&](std::size_t k) { return can_overwrite(r, k); });
-      if (input != spare[i].end() && !r.outputs[i].memory)
-        r.outputs[i].memory = r.in(*input).memory;
-      bound.sinks[i].data = r.allocate(i);
-    }
-    commands.launch_fused(std::move(bound));
-  }
 };
 
-KernelBuilder draft_of(const Graph& graph, std::span<const FusedOp> members) {
-  KernelBuilder draft{{.count = members[0].count}};
-  FusedElementwise& chain = draft.chain;
+KernelBuilder builder_for(const Graph& graph, std::span<const FusedOp> members) {
+  KernelBuilder builder{{.count = members[0].count}};
+  FusedElementwise& chain = builder.chain;
   std::map<Id, int> links;  // By result.
   std::vector<int> loads;   // By source.
   const auto add = [&](Link link) {
@@ -116,9 +100,9 @@ KernelBuilder draft_of(const Graph& graph, std::span<const FusedOp> members) {
       return inside->second;
     }
     for (std::size_t i = 0; i < loads.size(); ++i) {
-      if (same_elements(graph, view, draft.views[i])) return loads[i];
+      if (same_elements(graph, view, builder.views[i])) return loads[i];
     }
-    draft.views.push_back(view);
+    builder.views.push_back(view);
     chain.sources.push_back({graph.specs[view.value].dtype, view.layout});
     return loads.emplace_back(add({.source = static_cast<int>(loads.size())}));
   };
@@ -130,12 +114,12 @@ KernelBuilder draft_of(const Graph& graph, std::span<const FusedOp> members) {
     if (member.leaves) {
       link.sink = static_cast<int>(chain.sinks.size());
       chain.sinks.push_back({graph.specs[member.result].dtype});
-      draft.results.push_back(member.result);
+      builder.results.push_back(member.result);
     }
     const bool is_idle = link.kind == Link::Kind::copy && !member.leaves;
     links[member.result] = is_idle ? link.operands[0] : add(link);
   }
-  return draft;
+  return builder;
 }
 
 /// A product that only one sum reads is made there, which saves storing it.
@@ -172,8 +156,8 @@ void fold_products(std::vector<Link>& links) {
 }
 
 /// Gives each link a buffer, and each sink the inputs that are no longer read when it is written.
-void assign_memory(const Graph& graph, const Homes& homes, KernelBuilder& draft) {
-  std::vector<Link>& links = draft.chain.links;
+void assign_memory(const Graph& graph, const UpdatedInputs& updated, KernelBuilder& builder) {
+  std::vector<Link>& links = builder.chain.links;
   std::vector<std::size_t> last_read(links.size());
   for (std::size_t i = 0; i < links.size(); ++i) {
     last_read[i] = i;
@@ -181,9 +165,9 @@ void assign_memory(const Graph& graph, const Homes& homes, KernelBuilder& draft)
   }
   std::vector<int> idle;
   std::vector<std::size_t> finished;  // Sources.
-  draft.spare.resize(draft.results.size());
+  builder.spare.resize(builder.results.size());
   for (std::size_t i = 0; i < links.size(); ++i) {
-    if (idle.empty()) idle.push_back(draft.chain.buffers++);
+    if (idle.empty()) idle.push_back(builder.chain.buffers++);
     links[i].buffer = idle.back();
     idle.pop_back();
     for (std::size_t k = 0; k <= i; ++k) {
@@ -192,15 +176,15 @@ void assign_memory(const Graph& graph, const Homes& homes, KernelBuilder& draft)
       if (links[k].source >= 0) finished.push_back(links[k].source);
     }
     if (links[i].sink < 0 || links[i].kind == Link::Kind::sum) continue;
-    const Id result = draft.results[links[i].sink];
-    std::vector<std::size_t>& spare = draft.spare[links[i].sink];
+    const Id result = builder.results[links[i].sink];
+    std::vector<std::size_t>& spare = builder.spare[links[i].sink];
     for (const std::size_t source : finished) {
-      const Id input = graph.owner[draft.views[source].value];
+      const Id input = graph.owner[builder.views[source].value];
       const bool fits =
-          draft.views[source].whole && graph.specs[input].dtype == graph.specs[result].dtype;
-      const bool is_home = homes.home[result] == input;
-      if (fits && (is_home || !homes.is_carried[input])) {
-        spare.insert(is_home ? spare.begin() : spare.end(), source);
+          builder.views[source].whole && graph.specs[input].dtype == graph.specs[result].dtype;
+      const bool is_replaced = updated.replaces[result] == input;
+      if (fits && (is_replaced || !updated.is_updated[input])) {
+        spare.insert(is_replaced ? spare.begin() : spare.end(), source);
       }
     }
   }
@@ -231,22 +215,25 @@ std::optional<FusedOp> member_of(const Graph& graph, const Operation& operation)
   return member;
 }
 
-Homes::Homes(const Graph& graph) : is_carried(graph.specs.size()), home(graph.specs.size()) {
-  for (std::size_t i = 0; i < graph.outputs.size(); ++i) {
-    is_carried[graph.inputs[i]] = true;
-    home[graph.owner[graph.outputs[i]]] = graph.inputs[i];
+UpdatedInputs::UpdatedInputs(const Graph& graph)
+    : is_updated(graph.specs.size()), replaces(graph.specs.size()) {
+  for (std::size_t i = 0; i < graph.updated; ++i) {
+    is_updated[graph.inputs[i]] = true;
+    replaces[graph.owner[graph.outputs[i]]] = graph.inputs[i];
   }
 }
 
-Operation fuse(const Graph& graph, const Homes& homes, std::span<const FusedOp> members) {
-  KernelBuilder draft = draft_of(graph, members);
-  fold_products(draft.chain.links);
-  assign_memory(graph, homes, draft);
+Operation fuse(const Graph& graph, const UpdatedInputs& updated, std::span<const FusedOp> members) {
+  KernelBuilder builder = builder_for(graph, members);
+  fold_products(builder.chain.links);
+  assign_memory(graph, updated, builder);
   Operation operation{members.back().operation->instruction};
   operation.instruction.inputs.clear();
-  for (const View& view : draft.views) operation.instruction.inputs.push_back(view.value);
-  operation.instruction.outputs = draft.results;
-  operation.fused = std::move(draft);
+  for (const View& view : builder.views) operation.instruction.inputs.push_back(view.value);
+  operation.instruction.outputs = builder.results;
+  FusedChain fused{std::move(builder.chain), {}, std::move(builder.spare)};
+  for (const View& view : builder.views) fused.offsets.push_back(view.offset);
+  operation.fused = std::move(fused);
   return operation;
 }
 

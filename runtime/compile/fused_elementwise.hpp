@@ -33,14 +33,14 @@ struct FusedOp {
 std::optional<FusedOp> member_of(const Graph& graph, const Operation& operation);
 
 /// An output is best written over the input that it replaces, and nothing else should go there.
-struct Homes {
-  explicit Homes(const Graph& graph);
+struct UpdatedInputs {
+  explicit UpdatedInputs(const Graph& graph);
 
-  std::vector<bool> is_carried;         ///< By owner: whether it is an input that has an output.
-  std::vector<std::optional<Id>> home;  ///< By owner, for an output: that input.
+  std::vector<bool> is_updated;  ///< By owner: whether it is an input that has an output.
+  std::vector<std::optional<Id>> replaces;  ///< By owner, for an output: that input.
 };
 
 /// One task that does what the members do. They read each other's results only whole.
-Operation fuse(const Graph& graph, const Homes& homes, std::span<const FusedOp> members);
+Operation fuse(const Graph& graph, const UpdatedInputs& updated, std::span<const FusedOp> members);
 
 }  // namespace weft::detail

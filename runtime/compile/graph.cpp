@@ -6,11 +6,12 @@
 
 namespace weft::detail {
 
-Graph::Graph(Program program)
+Graph::Graph(Program program, std::size_t updated_count)
     : specs(std::move(program.specs)),
       owner(specs.size()),
       inputs(std::move(program.inputs)),
-      outputs(std::move(program.outputs)) {
+      outputs(std::move(program.outputs)),
+      updated(updated_count) {
   std::iota(owner.begin(), owner.end(), 0);
   operations.reserve(program.instructions.size());
   for (Instruction& instruction : program.instructions)

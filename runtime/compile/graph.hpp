@@ -1,14 +1,13 @@
 #pragma once
 
-// A program while it is made faster for the CPU. It is a type of its own, so that what the passes
-// make of it can reach neither another device nor the wire.
+// A program while the passes rewrite it for one back end. It is a type of its own, so that what
+// they make of it can reach neither another back end nor the wire.
 
-#include <functional>
 #include <map>
 #include <optional>
 #include <vector>
 
-#include "kernels/command_buffer.hpp"
+#include "runtime/compile/fused_operation.hpp"
 #include "runtime/ir/op_definition.hpp"
 #include "runtime/ir/program.hpp"
 
@@ -18,18 +17,13 @@ namespace weft::detail {
 struct Operation {
   /// If it is fused, this gives only its inputs and outputs, and what a failure is blamed on.
   Instruction instruction;
-  std::function<void(const Run&, kernels::CommandBuffer&)> fused;
+  std::optional<FusedOperation> fused;
 
   bool is(Op op) const { return !fused && instruction.op == op; }
   Id in(std::size_t i) const { return instruction.inputs[i]; }
   Id out(std::size_t i = 0) const { return instruction.outputs[i]; }
   Settings settings() const { return {instruction.attributes}; }
 };
-
-/// Whether a fused task may write over one of its first 64 inputs.
-inline bool can_overwrite(const Run& r, std::size_t input) {
-  return ((r.expiring >> input) & 1U) != 0 && r.in(input).memory.use_count() == 1;
-}
 
 struct Graph {
   /// A place within the memory of a result that is finished later.
@@ -39,7 +33,7 @@ struct Graph {
   };
 
   /// From a checked program with fixed lengths, that stays in one place.
-  explicit Graph(Program program);
+  explicit Graph(Program program, std::size_t updated_count = 0);
 
   std::vector<Spec> specs;  ///< By id.
   /// By id, the input or result whose memory the value is: itself, unless it is a reshape or
@@ -47,7 +41,8 @@ struct Graph {
   std::vector<Id> owner;
   std::vector<Id> inputs;
   std::vector<Operation> operations;
-  std::vector<Id> outputs;     ///< Each is the next value of the input at its position.
+  std::vector<Id> outputs;
+  std::size_t updated;  ///< So many of the first outputs replace the input at their position.
   std::map<Id, Place> places;  ///< Where some results should be written.
 
   Id add_value(const Spec& spec);

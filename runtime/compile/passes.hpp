@@ -19,14 +19,17 @@ void pool_before_relu(Graph& graph);
 void fuse_pooling(Graph& graph);
 
 /// Adds a product of matrices to its destination as it is made, which rounds differently. That
-/// serves plain SGD, and sums of gradients. Packs a matrix once if many products read it.
-void fuse_products(Graph& graph);
+/// serves plain SGD, and sums of gradients.
+void fuse_matmul(Graph& graph);
+
+/// Packs a matrix once if many products read it, as those of a recurrent layer do.
+void pack_shared_matrices(Graph& graph);
 
 /// Joins element-wise ops into chains, with the slices and broadcasts before them and the sums of
 /// rows after them.
-void fuse_chains(Graph& graph);
+void fuse_elementwise(Graph& graph);
 
 /// Has the parts of a cat written where the cat would copy them, if they lie end to end there.
-void place_parts(Graph& graph);
+void place_cat_inputs(Graph& graph);
 
 }  // namespace weft::detail

@@ -6,7 +6,7 @@
 namespace weft::detail {
 
 // From the last to the first, so that a cat's own place is known before those of its parts.
-void place_parts(Graph& graph) {
+void place_cat_inputs(Graph& graph) {
   const Uses uses(graph);
   for (const Operation& cat : std::views::reverse(graph.operations)) {
     if (!cat.is(Op::cat)) continue;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <weft/files.hpp>
 
+#include <list>
 #include "runtime/base/file.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/data/array_reader.hpp"
@@ -93,18 +94,35 @@ std::int64_t count_rows(const fs::path& file) {
 
 Dataset load_dataset(const fs::path& features, const std::optional<fs::path>& labels,
                      const std::optional<Shard>& shard) {
-  RowFile feature_file(features);
-  std::optional<std::vector<std::int64_t>> rows;
-  if (shard) rows = shard->rows(feature_file.rows());
-  if (!labels) return Dataset(feature_file.read(rows));
+  return load_dataset(NamedFiles{{"features", features}},
+                      labels ? NamedFiles{{"labels", *labels}} : NamedFiles(), shard);
+}
 
-  RowFile label_file(*labels);
-  if (label_file.rows() != feature_file.rows()) {
-    throw Error(detail::printable(fmt::format("{} has {} rows of features, but {} has {} labels",
-                                              features.string(), feature_file.rows(),
-                                              labels->string(), label_file.rows())));
+Dataset load_dataset(const NamedFiles& features, const NamedFiles& labels,
+                     const std::optional<Shard>& shard) {
+  if (features.empty()) throw Error("a dataset needs a file of features");
+  // All the headers come first, so that files of unequal length are refused before any is read.
+  std::list<RowFile> files;
+  for (const NamedFiles* named : {&features, &labels}) {
+    for (const auto& [name, file] : *named) {
+      const std::int64_t count = files.emplace_back(file).rows();
+      if (count == files.front().rows()) continue;
+      throw Error(detail::printable(fmt::format(
+          "{} has {} rows of features, but {} has {}{}", features.begin()->second.string(),
+          files.front().rows(), file.string(), count, named == &labels ? " labels" : "")));
+    }
   }
-  return Dataset(feature_file.read(rows), label_file.read(rows));
+
+  std::optional<std::vector<std::int64_t>> rows;
+  if (shard) rows = shard->rows(files.front().rows());
+  auto next = files.begin();
+  const auto read = [&](const NamedFiles& named) {
+    NamedTensors tensors;
+    for (const auto& [name, file] : named) tensors.emplace(name, (next++)->read(rows));
+    return tensors;
+  };
+  const NamedTensors feature_tensors = read(features);
+  return Dataset(feature_tensors, read(labels));
 }
 
 }  // namespace weft

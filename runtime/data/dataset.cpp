@@ -9,17 +9,51 @@
 
 #include "kernels/philox.hpp"
 #include "runtime/data/shuffle.hpp"
+#include "runtime/data/tensor_names.hpp"
 #include "runtime/tensor/access.hpp"
 
 namespace weft {
 namespace {
 
-/// The value, in a cell that the caller's in-place ops cannot reach.
-Tensor own_rows(const Tensor& tensor, std::string_view what) {
-  if (tensor.rank() == 0) {
-    throw Error(fmt::format("a dataset's {} need an axis of rows, and these are a scalar", what));
+/// The values, in handles that the caller's in-place ops cannot reach.
+NamedTensors snapshots(NamedTensors tensors) {
+  for (auto& [name, tensor] : tensors) tensor = detail::snapshot(tensor);
+  return tensors;
+}
+
+void check_tensors(const NamedTensors& tensors, std::string_view kind,
+                   const NamedTensors& features) {
+  if (tensors.size() > Dataset::max_tensors) {
+    throw Error(fmt::format("a dataset may have {} tensors of {}, and this has {}",
+                            Dataset::max_tensors, kind, tensors.size()));
   }
-  return detail::snapshot(tensor);
+  const auto& [first_name, first] = *features.begin();
+  for (const auto& [name, tensor] : tensors) {
+    if (name.empty() || name.size() > Dataset::max_name_bytes) {
+      throw Error(fmt::format("the name of a dataset's {} must have 1 to {} bytes", kind,
+                              Dataset::max_name_bytes));
+    }
+    if (tensor.rank() == 0) {
+      throw Error(fmt::format("a dataset's {} need an axis of rows, and these are a scalar",
+                              data::tensor_title(kind, name)));
+    }
+    if (const std::int64_t count = tensor.size(0); first.size(0) != count) {
+      throw Error(fmt::format("a dataset has {} rows of {}, but {} {}", to_string(first.size(0)),
+                              data::tensor_title("features", first_name), count,
+                              data::tensor_title(kind, name)));
+    }
+    if (tensor.place() != first.place()) {
+      throw Error(fmt::format("a dataset's {} are on {}, and its {} on {}",
+                              data::tensor_title("features", first_name), to_string(first.place()),
+                              data::tensor_title(kind, name), to_string(tensor.place())));
+    }
+  }
+}
+
+Tensor only_tensor(const NamedTensors& tensors, std::string_view kind) {
+  if (tensors.size() == 1) return detail::snapshot(tensors.begin()->second);
+  throw Error(fmt::format("the dataset has several tensors of {0}, {1}; use named_{0}()", kind,
+                          data::list_names(tensors)));
 }
 
 }  // namespace
@@ -46,29 +80,47 @@ std::int64_t detail::shuffled(std::int64_t row, std::int64_t total, std::uint64_
 }
 
 Dataset::Dataset(const Tensor& features, const std::optional<Tensor>& labels)
-    : features_(own_rows(features, "features")) {
-  if (!labels) return;
-  labels_ = own_rows(*labels, "labels");
-  if (const std::int64_t count = labels_->size(0); count != size()) {
-    throw Error(fmt::format("a dataset has {} rows of features, but {} labels", size(), count));
-  }
-  if (labels_->place() != place()) {
-    throw Error(fmt::format("a dataset's features are on {}, and its labels on {}",
-                            to_string(place()), to_string(labels_->place())));
-  }
+    : Dataset(NamedTensors{{"features", features}},
+              labels ? NamedTensors{{"labels", *labels}} : NamedTensors()) {}
+
+Dataset::Dataset(const NamedTensors& features, const NamedTensors& labels)
+    : tensors_(std::make_shared<const Tensors>(snapshots(features), snapshots(labels))) {
+  if (features.empty()) throw Error("a dataset needs a tensor of features");
+  check_tensors(features, "features", features);
+  check_tensors(labels, "labels", features);
 }
 
 std::int64_t Dataset::size() const {
-  return features_.size(0);
+  return tensors_->features.begin()->second.size(0);
 }
 
 Tensor Dataset::features() const {
-  return detail::snapshot(features_);
+  return only_tensor(tensors_->features, "features");
 }
 
 std::optional<Tensor> Dataset::labels() const {
-  if (!labels_) return {};
-  return detail::snapshot(*labels_);
+  if (tensors_->labels.empty()) return {};
+  return only_tensor(tensors_->labels, "labels");
+}
+
+NamedTensors Dataset::named_features() const {
+  return snapshots(tensors_->features);
+}
+
+NamedTensors Dataset::named_labels() const {
+  return snapshots(tensors_->labels);
+}
+
+Place Dataset::place() const {
+  return tensors_->features.begin()->second.place();
+}
+
+Dataset Dataset::transform(const std::function<Tensor(const Tensor&)>& function) const {
+  Tensors result{named_features(), named_labels()};
+  for (NamedTensors* tensors : {&result.features, &result.labels}) {
+    for (auto& [name, tensor] : *tensors) tensor = function(tensor);
+  }
+  return Dataset(result.features, result.labels);
 }
 
 Dataset Dataset::select(const std::vector<std::int64_t>& rows) const {
@@ -80,13 +132,11 @@ Dataset Dataset::select(const std::vector<std::int64_t>& rows) const {
   }
   const detail::Untracked untracked;
   const Tensor index = tensor(rows).to(place());
-  const Tensor features = index_select(features_, 0, index);
-  return labels_ ? Dataset(features, index_select(*labels_, 0, index)) : Dataset(features);
+  return transform([&](const Tensor& all) { return index_select(all, 0, index); });
 }
 
 Dataset Dataset::to(const Place& place, Caller at) const {
-  const Tensor features = features_.to(place, at);
-  return labels_ ? Dataset(features, labels_->to(place, at)) : Dataset(features);
+  return transform([&](const Tensor& all) { return all.to(place, at); });
 }
 
 std::vector<std::int64_t> Shard::rows(std::int64_t total) const {

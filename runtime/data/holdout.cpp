@@ -136,16 +136,32 @@ void hash_rows(const Tensor& rows, std::vector<std::uint64_t>& hashes) {
   }
 }
 
+/// The same for rows that consist of several tensors.
+void hash_rows(const NamedTensors& tensors, std::vector<std::uint64_t>& hashes) {
+  std::vector<std::uint64_t> combined;
+  for (const auto& [name, tensor] : tensors) {
+    std::vector<std::uint64_t> own;
+    hash_rows(tensor, own);
+    for (std::size_t row = 0; row < combined.size(); ++row) {
+      own[row] = kernels::random_bits(combined[row], stream, own[row]);
+    }
+    combined = std::move(own);
+  }
+  hashes.insert(hashes.end(), combined.begin(), combined.end());
+}
+
 Hashes hashes_of(const RowSource& rows, const std::stop_token& stop) {
   // A callback's rows may be large, and it has never been asked for more than a batch.
-  const std::int64_t at_once = rows.in_memory() ? 256 : 16;
+  std::int64_t at_once = rows.in_memory() ? 256 : 16;
+  // How far a row is padded must not depend on its neighbours.
+  if (rows.shapes() != RowShapes::fixed) at_once = 1;
   const detail::Untracked untracked;
   Hashes hashes;
   for (std::int64_t first = 0; first < rows.size(); first += at_once) {
     if (stop.stop_requested()) throw Error("the work was stopped");
     const Dataset part = rows.range(first, at_once);
-    hash_rows(part.features(), hashes.features);
-    if (const auto labels = part.labels()) hash_rows(*labels, hashes.labels);
+    hash_rows(part.named_features(), hashes.features);
+    hash_rows(part.named_labels(), hashes.labels);
   }
   return hashes;
 }

@@ -6,6 +6,8 @@
 #include <weft/ops.hpp>
 #include <weft/row_source.hpp>
 
+#include <ranges>
+#include "runtime/data/tensor_names.hpp"
 #include "runtime/tensor/access.hpp"
 
 namespace weft {
@@ -19,20 +21,38 @@ void check_rows(const std::vector<std::int64_t>& rows, std::int64_t total) {
   }
 }
 
-/// A step is laid out for one shape, so it must never meet another.
-void check_made(std::string_view what, const Tensor& made, const Tensor& like, std::int64_t count) {
-  detail::Spec wanted = detail::spec_of(like);
-  wanted.shape[0] = count;
-  if (detail::spec_of(made) == wanted && made.place() == like.place()) return;
-  throw Error(fmt::format("a source of rows made {} of {} on {}, where {} on {} was due", what,
-                          to_string(detail::spec_of(made)), to_string(made.place()),
-                          to_string(wanted), to_string(like.place())));
+/// Whether a tensor that was made has the spec that is wanted, or may stand for it.
+bool has_spec(const detail::Spec& made, const detail::Spec& wanted, RowShapes shapes) {
+  if (shapes == RowShapes::fixed) return made == wanted;
+  return made.dtype == wanted.dtype && made.shape[0] == wanted.shape[0] &&
+         std::ranges::equal(made.shape, wanted.shape, std::less_equal(), &Dim::factor,
+                            &Dim::factor);
+}
+
+/// A job is checked against the rows that a source makes first, so it must never meet others.
+void check_made(std::string_view kind, const NamedTensors& made, const NamedTensors& first,
+                std::int64_t count, RowShapes shapes) {
+  if (!std::ranges::equal(std::views::keys(made), std::views::keys(first))) {
+    throw Error(fmt::format(
+        "a source of rows must make {} every time, or never, and under the same names", kind));
+  }
+  for (const auto& [name, tensor] : made) {
+    const Tensor& like = first.at(name);
+    detail::Spec wanted = detail::spec_of(like);
+    wanted.shape[0] = count;
+    if (has_spec(detail::spec_of(tensor), wanted, shapes) && tensor.place() == like.place())
+      continue;
+    throw Error(fmt::format("a source of rows made {} of {} on {}, where {}{} on {} was due",
+                            data::tensor_title(kind, name), to_string(detail::spec_of(tensor)),
+                            to_string(tensor.place()), shapes == RowShapes::fixed ? "" : "at most ",
+                            to_string(wanted), to_string(like.place())));
+  }
 }
 
 }  // namespace
 
-RowSource::RowSource(std::int64_t size, Make make)
-    : stored_(make({}, {})), size_(size), make_(std::move(make)) {
+RowSource::RowSource(std::int64_t size, Make make, RowShapes shapes)
+    : stored_(make({}, {})), size_(size), make_(std::move(make)), shapes_(shapes) {
   if (size < 0) throw Error(fmt::format("a source cannot have {} rows", size));
 }
 
@@ -41,11 +61,9 @@ Dataset RowSource::take(const std::vector<std::int64_t>& rows,
   if (in_memory()) return stored_.select(rows);
   check_rows(rows, size_);
   Dataset made = make_(rows, key);
-  if (made.labels().has_value() != stored_.labels().has_value()) {
-    throw Error("a source of rows must make labels every time, or never");
-  }
-  check_made("features", made.features(), stored_.features(), std::ssize(rows));
-  if (made.labels()) check_made("labels", *made.labels(), *stored_.labels(), std::ssize(rows));
+  check_made("features", made.named_features(), stored_.named_features(), std::ssize(rows),
+             shapes_);
+  check_made("labels", made.named_labels(), stored_.named_labels(), std::ssize(rows), shapes_);
   return made;
 }
 
@@ -60,9 +78,7 @@ Dataset RowSource::range(std::int64_t first, std::int64_t count) const {
     return take(rows);
   }
   const detail::Untracked untracked;
-  const Tensor features = slice(stored_.features(), 0, first, first + count);
-  const std::optional<Tensor> labels = stored_.labels();
-  return labels ? Dataset(features, slice(*labels, 0, first, first + count)) : Dataset(features);
+  return stored_.transform([&](const Tensor& all) { return slice(all, 0, first, first + count); });
 }
 
 RowSource RowSource::select(const std::vector<std::int64_t>& rows) const {
@@ -73,7 +89,8 @@ RowSource RowSource::select(const std::vector<std::int64_t>& rows) const {
           [chosen, make = make_](std::vector<std::int64_t> own, std::optional<std::uint64_t> key) {
             for (std::int64_t& row : own) row = (*chosen)[static_cast<std::size_t>(row)];
             return make(own, key);
-          }};
+          },
+          shapes_};
 }
 
 }  // namespace weft

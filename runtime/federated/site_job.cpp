@@ -27,14 +27,12 @@ std::string key_of(const TrainingConfig& config, const Method& method) {
   return sha256_hex(std::as_bytes(std::span(text))).substr(0, 32);
 }
 
-GradientCorrection steering_of(const Method& method) {
+GradientCorrection correction_of(const Method& method) {
   return {method.proximal, method.controls, {method.personal.begin(), method.personal.end()}};
 }
 
-std::variant<Trainer, DpSgd> trainer_for(TrainingConfig config, const Method& method,
-                                         std::shared_ptr<kernels::Backend> backend) {
-  if (!method.privacy) return Trainer(std::move(config), std::move(backend), steering_of(method));
-  return DpSgd(std::move(config), method.privacy->clip, std::move(backend), steering_of(method));
+std::optional<double> dp_clip_of(const Method& method) {
+  return method.privacy ? std::optional(method.privacy->clip) : std::nullopt;
 }
 
 Tensor entry_or_zeros(const Weights& state, const std::string& name, const Spec& spec) {
@@ -67,19 +65,14 @@ SiteJob::SiteJob(std::string site, TrainingConfig config, Method method,
       compressor_(find_compressor(method_, compressors)),
       site_states_(site_states),
       key_(keeps_state() ? key_of(config, method_) : ""),
-      trainer_(trainer_for(std::move(config), method_, std::move(backend))),
+      trainer_(std::move(config), std::move(backend), correction_of(method_), dp_clip_of(method_)),
       ledger_(std::move(ledger)) {
   if (ledger_ && !method_.privacy)
     throw Error("a dataset with a budget is only trained on privately");
 }
 
-const TrainingConfig& SiteJob::config() const {
-  return std::visit([](const auto& own) -> const TrainingConfig& { return own.config(); },
-                    trainer_);
-}
-
 void SiteJob::check(const RowSource& rows) {
-  check_fit(config().model, config().loss, rows.stored());
+  trainer_.check(rows);
   if (method_.secure_aggregation) FixedPoint::check(rows.size());
   // Now, and not once a round has cost time and privacy.
   if (keeps_state()) {
@@ -99,20 +92,17 @@ const Spending& SiteJob::spending(std::int64_t rows) {
   return spendings_.at(rows);
 }
 
-Trainer::Result SiteJob::train(const RowSource& rows, std::vector<Array> weights,
-                               const Round& round, const Trainer::Progress& progress,
-                               std::span<const Array> drifts, const Minimum& minimum) {
-  if (auto* plain = std::get_if<Trainer>(&trainer_)) {
-    return plain->run(rows, std::move(weights), round, site_, progress, drifts, minimum);
-  }
+TrainingResult SiteJob::train(const RowSource& rows, std::vector<Array> weights,
+                              RoundSettings settings) {
+  settings.site = site_;
+  if (!method_.privacy) return trainer_.run(rows, std::move(weights), settings);
   if (rows.size() == 0) return {std::move(weights)};
-  const Spending& cost = spending(rows.size());
+  const Spending& cost = settings.spending = spending(rows.size());
   PrivacyAccountant so_far;
   so_far.add(cost.noise, cost.sample_rate,
-             Dim(cost.steps) * std::max<std::int64_t>(round.number, 1));
+             Dim(cost.steps) * std::max<std::int64_t>(settings.round.number, 1));
   if (ledger_) on_own_files(site_, "keep its privacy ledger", [&] { ledger_->charge(cost); });
-  Trainer::Result result =
-      std::get<DpSgd>(trainer_).run(rows, std::move(weights), round, cost, progress, drifts);
+  TrainingResult result = trainer_.run(rows, std::move(weights), settings);
   result.epsilon = so_far.epsilon(method_.privacy->delta);
   return result;
 }
@@ -168,9 +158,8 @@ Tensor SiteJob::send_change(std::size_t index, Tensor change, Weights& state,
   return arriving;
 }
 
-Trainer::Result SiteJob::run(const RowSource& rows, std::vector<Array> given, const Round& round,
-                             const StateVersion& state_version, const Trainer::Progress& progress,
-                             const Minimum& minimum) {
+TrainingResult SiteJob::run(const RowSource& rows, std::vector<Array> given,
+                            const StateVersion& state_version, RoundSettings settings) {
   const Untracked untracked;
   const std::size_t count = weight_kinds_.size();
   std::vector<Array> controls;
@@ -202,7 +191,8 @@ Trainer::Result SiteJob::run(const RowSource& rows, std::vector<Array> given, co
   // Where nothing else holds the weights, training can reuse their memory.
   const bool needs_start = method_.controls || method_.sends_changes || method_.secure_aggregation;
   const std::vector<Array> start = needs_start ? given : std::vector<Array>();
-  Trainer::Result result = train(rows, std::move(given), round, progress, drifts, minimum);
+  settings.drifts = drifts;
+  TrainingResult result = train(rows, std::move(given), settings);
   result.lost_controls = lost_controls;
   const std::vector<Array> trained = std::exchange(result.weights, {});
 
@@ -234,7 +224,7 @@ Trainer::Result SiteJob::run(const RowSource& rows, std::vector<Array> given, co
 
   if (!keeps_state()) return result;
   on_own_files(site_, "save its state of the job", [&] {
-    site_states_.keep(key_, round.number, state, state_version);
+    site_states_.keep(key_, settings.round.number, state, state_version);
     if (method_.personal.empty()) return;
     site_states_.publish(key_, with_trained_values(config().model, trained));
   });

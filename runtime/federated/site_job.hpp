@@ -4,11 +4,11 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "runtime/federated/site_state_store.hpp"
 #include "runtime/train/dp_sgd.hpp"
+#include "runtime/train/trainer.hpp"
 
 namespace weft::detail {
 
@@ -24,24 +24,23 @@ class SiteJob {
           std::shared_ptr<kernels::Backend> backend, const Compressors& compressors,
           SiteStateStore& site_states, std::optional<Ledger> ledger = {});
 
-  const TrainingConfig& config() const;
+  const TrainingConfig& config() const { return trainer_.config(); }
   /// Throws unless a round could run on these rows and, the first time, all the rounds ahead.
   void check(const RowSource& rows);
 
   /// `given` is what Aggregation::begin gives. The result's weights are what Aggregation::add
-  /// takes or, under secure aggregation, one array of words that is yet to be masked.
-  Trainer::Result run(const RowSource& rows, std::vector<Array> given, const Round& round,
-                      const StateVersion& state_version, const Trainer::Progress& progress = {},
-                      const Minimum& minimum = {});
+  /// takes or, under secure aggregation, one array of words that is yet to be masked. The job fills
+  /// in the site, the drifts and the spending of `settings`.
+  TrainingResult run(const RowSource& rows, std::vector<Array> given,
+                     const StateVersion& state_version, RoundSettings settings);
+
   /// The model with these trained weights, except for the site's personal ones.
   Plan model(std::vector<Array> given, const StateVersion& state_version) const;
 
  private:
   /// What a private round costs.
   const Spending& spending(std::int64_t rows);
-  Trainer::Result train(const RowSource& rows, std::vector<Array> weights, const Round& round,
-                        const Trainer::Progress& progress, std::span<const Array> drifts,
-                        const Minimum& minimum);
+  TrainingResult train(const RowSource& rows, std::vector<Array> weights, RoundSettings settings);
   bool keeps_state() const;
   /// The site's state, whose personal weights it also puts among `weights`. None if it has none.
   std::optional<Weights> load(const StateVersion& state_version, std::vector<Array>& weights) const;
@@ -57,7 +56,7 @@ class SiteJob {
   std::shared_ptr<const Compressor> compressor_;
   SiteStateStore& site_states_;
   std::string key_;
-  std::variant<Trainer, DpSgd> trainer_;
+  Trainer trainer_;
   std::optional<Ledger> ledger_;
   std::map<std::int64_t, Spending> spendings_;  ///< By the number of rows.
 };

@@ -58,27 +58,27 @@ void compute(const Instruction& instruction, std::span<const Array* const> input
   }
 }
 
-Interpreter::Interpreter(const Executable& executable, kernels::Backend& backend,
+Interpreter::Interpreter(const InterpretedProgram& interpreted, kernels::Backend& backend,
                          std::vector<Slot> inputs, std::string node)
-    : executable_(executable),
+    : interpreted_(interpreted),
       backend_(backend),
       node_(std::move(node)),
-      slots_(executable.program.specs.size()) {
+      slots_(interpreted.program.specs.size()) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    slots_[executable.program.inputs[i]] = std::move(inputs[i]);
+    slots_[interpreted.program.inputs[i]] = std::move(inputs[i]);
   }
 }
 
 const Instruction* Interpreter::advance() {
-  const auto& instructions = executable_.program.instructions;
+  const auto& instructions = interpreted_.program.instructions;
   while (true) {
     if (next_ > 0) {
-      for (const Id id : executable_.expiring[next_ - 1]) slots_[id].array.memory.reset();
+      for (const Id id : interpreted_.expiring[next_ - 1]) slots_[id].array.memory.reset();
     }
     if (next_ == instructions.size()) return nullptr;
     const std::size_t index = next_++;
     if (crosses_places(instructions[index].op)) return &instructions[index];
-    execute(instructions[index], executable_.expiring[index]);
+    execute(instructions[index], interpreted_.expiring[index]);
   }
 }
 
@@ -94,7 +94,7 @@ void Interpreter::execute(const Instruction& instruction, const std::vector<Id>&
     operands_.push_back(&slots_[id].array);
   }
   results_.clear();
-  for (const Id id : instruction.outputs) results_.push_back({executable_.program.specs[id], {}});
+  for (const Id id : instruction.outputs) results_.push_back({interpreted_.program.specs[id], {}});
   if (!fault) {
     try {
       compute(instruction, operands_, results_, backend_, expiring_bits);
@@ -111,22 +111,22 @@ void Interpreter::execute(const Instruction& instruction, const std::vector<Id>&
 
 std::vector<Slot> Interpreter::outputs() const {
   std::vector<Slot> outputs;
-  outputs.reserve(executable_.program.outputs.size());
-  for (const Id id : executable_.program.outputs) outputs.push_back(slots_[id]);
+  outputs.reserve(interpreted_.program.outputs.size());
+  for (const Id id : interpreted_.program.outputs) outputs.push_back(slots_[id]);
   return outputs;
 }
 
-std::vector<Array> execute(const Executable& executable, kernels::Backend& backend,
-                           std::vector<Array> inputs) {
-  Interpreter interpreter(executable, backend, {});
+std::vector<Array> interpret(const InterpretedProgram& interpreted, kernels::Backend& backend,
+                             std::vector<Array> inputs) {
+  Interpreter interpreter(interpreted, backend, {});
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    interpreter[executable.program.inputs[i]].array = std::move(inputs[i]);
+    interpreter[interpreted.program.inputs[i]].array = std::move(inputs[i]);
   }
   interpreter.advance();
   if (const Fault& fault = interpreter.first_fault()) throw Error(*fault);
   std::vector<Array> outputs;
-  outputs.reserve(executable.program.outputs.size());
-  for (const Id id : executable.program.outputs) outputs.push_back(interpreter[id].array);
+  outputs.reserve(interpreted.program.outputs.size());
+  for (const Id id : interpreted.program.outputs) outputs.push_back(interpreter[id].array);
   return outputs;
 }
 

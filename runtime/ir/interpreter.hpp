@@ -1,7 +1,7 @@
 #pragma once
 
-// The one interpreter. It runs single ops at home, batches on a node, shares of a backward pass and
-// training steps, on any back end.
+// Runs instructions one by one, on any back end: the ops that a driver sends to a node, and the
+// gradient instructions of backward(). A program that runs many times is compiled instead.
 
 #include <memory>
 #include <span>
@@ -36,19 +36,20 @@ void compute(const Instruction& instruction, std::span<const Array* const> input
              std::span<Array> outputs, kernels::Backend& backend, std::uint64_t expiring = 0);
 
 /// A checked program with fixed lengths and no op left to decompose, ready to run many times.
-struct Executable {
-  explicit Executable(Program source) : program(std::move(source)), expiring(last_uses(program)) {}
+struct InterpretedProgram {
+  explicit InterpretedProgram(Program source)
+      : program(std::move(source)), expiring(last_uses(program)) {}
 
   Program program;
   std::vector<std::vector<Id>> expiring;
 };
 
-/// One run of an executable. Each value is dropped after its last use.
+/// One run of a program. Each value is dropped after its last use.
 class Interpreter {
  public:
   /// The inputs are in the back end's memory. `node` goes into the messages of faults.
-  Interpreter(const Executable& executable, kernels::Backend& backend, std::vector<Slot> inputs,
-              std::string node = {});
+  Interpreter(const InterpretedProgram& interpreted, kernels::Backend& backend,
+              std::vector<Slot> inputs, std::string node = {});
 
   /// Runs to the end and returns null, or to the next instruction that crosses places. The caller
   /// carries that one out on the slots, and then calls this again.
@@ -62,7 +63,7 @@ class Interpreter {
  private:
   void execute(const Instruction& instruction, const std::vector<Id>& expiring);
 
-  const Executable& executable_;
+  const InterpretedProgram& interpreted_;
   kernels::Backend& backend_;
   std::string node_;
   std::vector<Slot> slots_;
@@ -72,8 +73,8 @@ class Interpreter {
   std::vector<Array> results_;
 };
 
-/// Runs an executable that stays in one place. Throws its first fault.
-std::vector<Array> execute(const Executable& executable, kernels::Backend& backend,
-                           std::vector<Array> inputs);
+/// Runs a program that stays in one place. Throws its first fault.
+std::vector<Array> interpret(const InterpretedProgram& interpreted, kernels::Backend& backend,
+                             std::vector<Array> inputs);
 
 }  // namespace weft::detail

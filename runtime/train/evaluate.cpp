@@ -1,3 +1,5 @@
+// Prediction and evaluation: a model's compiled plan, run over some rows a batch at a time.
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -6,36 +8,101 @@
 #include <weft/ops.hpp>
 #include <weft/row_source.hpp>
 
+#include "runtime/base/text.hpp"
+#include "runtime/plan/compiled_plan.hpp"
 #include "runtime/plan/plan_data.hpp"
 #include "runtime/tensor/access.hpp"
+#include "runtime/train/fault_barrier.hpp"
 #include "runtime/train/feed.hpp"
 #include "runtime/train/loss_denominator.hpp"
 #include "runtime/train/metrics.hpp"
-#include "runtime/train/trainer.hpp"
 
 namespace weft {
 namespace {
 
 using namespace detail;
 
-/// Small enough that a convolution's outputs stay near the cache.
 constexpr std::int64_t rows_at_once = 128;
 
-/// How many batches the loss takes at once: as many as keep each of its values within 64 MiB. So a
-/// loss that is no mean over rows, such as a Dice loss, is that of all the rows where they fit.
-std::size_t batches_for_loss(const PlanData& loss) {
-  constexpr double most_bytes = 64 << 20;
-  const auto fits = [&](std::size_t batches) {
-    return std::ranges::all_of(loss.evaluation.specs, [&](const Spec& spec) {
-      const double rows = static_cast<double>(batches) * rows_at_once;
-      const int axes = spec.shape.numel().degree();
-      const auto bytes = static_cast<double>(Spec{spec.dtype, spec.shape.at(1)}.bytes());
-      return axes == 0 || bytes * std::pow(rows, axes) <= most_bytes;
-    });
-  };
-  std::size_t batches = 8192;
-  while (batches > 1 && !fits(batches)) batches /= 2;
-  return batches;
+/// Whether each value that a program computes stays within `most_bytes` at a batch of `rows`.
+bool values_fit(const Program& program, Lengths lengths, std::int64_t rows, double most_bytes) {
+  lengths[batch_name] = 1;
+  return std::ranges::all_of(program.specs, [&](const Spec& spec) {
+    const int batch_axes = spec.shape.numel().degree();
+    const auto bytes =
+        static_cast<double>(Spec{spec.dtype, substitute(spec.shape, lengths)}.bytes());
+    return batch_axes == 0 || bytes * std::pow(rows, batch_axes) <= most_bytes;
+  });
+}
+
+bool has_rows(const Port& port) {
+  return port.shape.rank() > 0 && port.shape[0] == batch && port.shape.numel().degree() == 1;
+}
+
+bool have_same_rows(const Tensor& a, const Tensor& b) {
+  return std::equal(a.shape().begin() + 1, a.shape().end(), b.shape().begin() + 1, b.shape().end());
+}
+
+/// Adds up a loss's numerator and denominator over batches. It joins as many batches as keep each
+/// of the loss's values within 64 MiB. So a loss that is no mean over rows, such as a Dice loss, is
+/// that of all the rows where they fit and have one shape.
+class PooledLoss {
+ public:
+  /// `lengths` are the greatest that a batch can have.
+  PooledLoss(const Plan& loss, std::size_t outputs, const Lengths& lengths)
+      : fraction_(with_denominator(loss, outputs), kernels::cpu_backend()),
+        pending_(loss.inputs().size()) {
+    if (!std::ranges::all_of(loss.inputs(), has_rows)) return;
+    most_batches_ = 8192;
+    while (most_batches_ > 1 &&
+           !values_fit(loss.data().evaluation, lengths, most_batches_ * rows_at_once, 64 << 20)) {
+      most_batches_ /= 2;
+    }
+  }
+
+  /// Takes all the loss's inputs for one batch.
+  void add(const std::vector<Tensor>& inputs) {
+    const auto can_join = [](const std::vector<Tensor>& batches, const Tensor& next) {
+      return batches.empty() || have_same_rows(batches.back(), next);
+    };
+    if (!std::ranges::equal(pending_, inputs, can_join)) flush();
+    for (std::size_t i = 0; i < inputs.size(); ++i) pending_[i].push_back(inputs[i]);
+    if (std::ssize(pending_[0]) == most_batches_) flush();
+  }
+
+  /// The numerator and the denominator.
+  std::pair<double, double> finish() {
+    flush();
+    return {numerator_, denominator_};
+  }
+
+ private:
+  void flush() {
+    if (pending_[0].empty()) return;
+    std::vector<Tensor> inputs;
+    for (std::vector<Tensor>& batches : pending_) {
+      inputs.push_back(batches.size() == 1 ? batches[0] : cat(batches));
+      batches.clear();
+    }
+    const std::vector<Tensor> parts = fraction_.run(inputs);
+    numerator_ += parts[1].item();
+    denominator_ += parts[2].item();
+  }
+
+  CompiledPlan fraction_;
+  std::vector<std::vector<Tensor>> pending_;  ///< For each input, its batches since the last flush.
+  std::int64_t most_batches_ = 1;
+  double numerator_ = 0;
+  double denominator_ = 0;
+};
+
+/// The loss, with the model's values for the parameters that they share.
+Plan with_model_weights(const Plan& loss, const Plan& model) {
+  const Weights weights = model.weights();
+  Weights shared;
+  for (const auto& weight : loss.data().weights)
+    shared.emplace(weight.name, weights.at(weight.name));
+  return loss.with_weights(shared);
 }
 
 }  // namespace
@@ -45,20 +112,45 @@ Tensor predict(const Plan& model, const Tensor& features) {
 }
 
 Tensor predict(const Plan& model, const RowSource& rows) {
-  const PlanData& plan = model.data();
-  if (plan.input_names.size() != 1 || plan.output_count() != 1 ||
-      plan.output(0).shape.rank() == 0 || plan.output(0).shape[0] != batch) {
-    throw Error("the model must have one input, and one output with a row for each of its rows");
+  if (const std::size_t count = model.data().output_count(); count != 1) {
+    throw Error(fmt::format("the model has {} outputs; call predict_outputs", count));
   }
-  check_feed(spec_of(rows.stored().features()), plan.input(0), "features");
+  return predict_outputs(model, rows).begin()->second;
+}
+
+NamedTensors predict_outputs(const Plan& model, const RowSource& rows) {
+  const std::vector<Port> ports = model.outputs();
+  if (model.inputs().empty()) throw Error("the model must have an input");
+  for (const Port& port : ports) {
+    if (port.shape.rank() > 0 && port.shape[0] == batch) continue;
+    throw Error(
+        fmt::format("each output of the model must have a row for each of its rows, and "
+                    "\"{}\" is {}",
+                    printable(port.name), to_string(port.shape)));
+  }
   const Untracked untracked;
-  std::vector<Tensor> outputs;
+  const Feed feed(model, {}, rows.stored());
+  CompiledPlan compiled(model, kernels::cpu_backend());
+
+  std::vector<std::vector<Tensor>> batches(ports.size());
   for (std::int64_t start = 0; start == 0 || start < rows.size(); start += rows_at_once) {
-    outputs.push_back(model(feed(rows.range(start, rows_at_once).features(), plan.input(0))));
-    // Joined now and then, since an op takes only so many inputs.
-    if (outputs.size() == 1024) outputs = {cat(outputs)};
+    const std::vector<Tensor> outputs = compiled.run(feed(rows.range(start, rows_at_once)).inputs);
+    for (std::size_t i = 0; i < ports.size(); ++i) {
+      if (start > 0 && !have_same_rows(batches[i].back(), outputs[i])) {
+        throw Error(
+            fmt::format("the output \"{}\" is {} for one batch and {} for the next; pad all "
+                        "rows to one length, or predict each batch by itself",
+                        printable(ports[i].name), to_string(batches[i].back().shape()),
+                        to_string(outputs[i].shape())));
+      }
+      batches[i].push_back(outputs[i]);
+      // Joined now and then, since an op takes only so many inputs.
+      if (batches[i].size() == 1024) batches[i] = {cat(batches[i])};
+    }
   }
-  return cat(outputs);
+  NamedTensors outputs;
+  for (std::size_t i = 0; i < ports.size(); ++i) outputs.emplace(ports[i].name, cat(batches[i]));
+  return outputs;
 }
 
 Evaluation evaluate(const Plan& model, const Plan& loss, const Dataset& rows, Task task) {
@@ -70,50 +162,39 @@ Evaluation evaluate(const Plan& model, const Plan& loss, const RowSource& rows, 
 }
 
 Evaluation detail::evaluate_at_least(const Minimum& minimum, const Plan& model, const Plan& loss,
-                                     const RowSource& rows, Task task) {
-  check_fit(model, loss, rows.stored());
-  if (rows.size() == 0) throw Error("there are no rows to evaluate on");
-  const Weights weights = model.weights();
-  Weights shared;
-  for (const auto& weight : loss.data().weights)
-    shared.emplace(weight.name, weights.at(weight.name));
-  const Plan fraction = with_denominator(loss.with_weights(shared));
-  const CountedLabels counts(loss);
-  const Spec& scores = loss.data().input(0);
-  const bool has_rows =
-      scores.shape.rank() > 0 && scores.shape[0] == batch && scores.shape.numel().degree() == 1;
-  const std::size_t batches = has_rows ? batches_for_loss(loss.data()) : 1;
-
+                                     const RowSource& rows, Task task, kernels::Backend& backend) {
   const Untracked untracked;
-  double numerator = 0;
-  double denominator = 0;
-  MetricAccumulator figures(task, minimum);
-  Contributors contributors(minimum);
-  std::vector<Tensor> outputs;
-  std::vector<Tensor> labels;
-  for (std::int64_t start = 0; start < rows.size(); start += rows_at_once) {
-    const Dataset part = rows.range(start, rows_at_once);
-    outputs.push_back(model(feed(part.features(), model.data().input(0))));
-    labels.push_back(feed(part.labels().value_or(Tensor()), loss.data().input(1)));
-    std::vector<std::int64_t> numbers(static_cast<std::size_t>(part.size()));
-    std::iota(numbers.begin(), numbers.end(), start);
-    const std::vector<bool> counted = counts(wrap(fetch(labels.back())));
-    contributors.add(numbers, counted);
-    figures.add(outputs.back(), labels.back(), numbers, counted);
-    if (outputs.size() < batches && start + rows_at_once < rows.size()) continue;
+  const Feed feed(model, loss, rows.stored());
+  if (rows.size() == 0) throw Error("there are no rows to evaluate on");
 
-    const std::vector<Tensor> parts =
-        fraction.run({outputs.size() == 1 ? outputs[0] : cat(outputs), cat(labels)});
-    numerator += parts[1].item();
-    denominator += parts[2].item();
-    outputs.clear();
-    labels.clear();
+  const FaultBarrier barrier(backend);
+  const std::size_t output_count = model.data().output_count();
+  CompiledPlan compiled(model, backend);
+  PooledLoss pooled(with_model_weights(loss, model), output_count, feed.lengths(1).loss);
+  const CountedLabels counted_labels(loss, output_count);
+  MetricAccumulator metrics(task, minimum);
+  Contributors contributors(minimum);
+  for (std::int64_t start = 0; start < rows.size(); start += rows_at_once) {
+    const Dataset stored = rows.range(start, rows_at_once);
+    const Feed::Batch part = feed(stored);
+    std::vector<Tensor> values = compiled.run(part.inputs);
+
+    std::vector<std::int64_t> numbers(static_cast<std::size_t>(stored.size()));
+    std::iota(numbers.begin(), numbers.end(), start);
+    const std::vector<bool> counted = counted_labels(part);
+    contributors.add(numbers, counted);
+    if (!part.labels.empty()) metrics.add(values[0], part.labels[0], numbers, counted);
+
+    values.insert(values.end(), part.labels.begin(), part.labels.end());
+    pooled.add(values);
   }
+  const auto [numerator, denominator] = pooled.finish();
   if (minimum.count > 1 && !contributors.enough()) {
     throw Error(fmt::format("fewer {} with a label are held out than its min_rows of {}",
                             minimum.groups.empty() ? "rows" : "groups", minimum.count));
   }
-  Evaluation result = figures.result();
+
+  Evaluation result = metrics.result();
   result.rows = rows.size();
   result.loss = denominator == 0 ? NAN : numerator / denominator;
   result.loss_weight = usable_weight(denominator, rows.size());

@@ -1,20 +1,71 @@
+// How the tensors of a dataset become the inputs of a model and the labels of its loss.
+
 #pragma once
 
-// How stored rows become a plan's input.
-
-#include <string_view>
-#include <weft/tensor.hpp>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+#include <weft/dataset.hpp>
+#include <weft/plan.hpp>
 
 #include "runtime/ir/array.hpp"
+#include "runtime/tensor/free_length.hpp"
 
 namespace weft::detail {
 
-/// Throws unless rows of the spec `stored` can feed `port`, whose first axis is the batch. They can
-/// if their shapes agree but for axes of length 1, or if one is the other laid flat, and if no
-/// fraction would be lost.
-void check_feed(const Spec& stored, const Spec& port, std::string_view what);
+/// Each input takes the tensor of its name. A loss may also take one of the features, such as a
+/// mask. If the dataset has only one tensor of a kind and one input is left for it, their names
+/// need not agree.
+///
+/// A tensor fits an input if no fraction is lost, and if their rows have one shape but for axes of
+/// length 1, or one is the other flattened. The tensors give the free lengths their values.
+class Feed {
+ public:
+  /// The values of the free lengths of each plan, for one batch.
+  struct BatchLengths {
+    Lengths model;
+    Lengths loss;
+  };
 
-/// A batch of such rows, in the port's type and shape.
-Tensor feed(const Tensor& rows, const Spec& port);
+  struct Batch {
+    std::vector<Tensor> inputs;  ///< The model's.
+    std::vector<Tensor> labels;  ///< The loss's inputs after the model's outputs.
+    BatchLengths lengths;
+  };
+
+  /// Throws, naming the tensor, unless the plans fit each other and the rows fit them.
+  Feed(Plan model, std::optional<Plan> loss, const Dataset& rows);
+
+  /// The tensors that the inputs and then the labels are made from, as they are stored.
+  std::vector<Tensor> select(const Dataset& rows) const;
+  /// The same rows in the types and shapes that the plans take. Throws if they do not fit.
+  Batch convert(std::span<const Tensor> selected) const;
+  Batch operator()(const Dataset& rows) const { return convert(select(rows)); }
+
+  /// The lengths of the rows that were checked, in a batch of that many.
+  BatchLengths lengths(std::int64_t batch_size) const;
+
+ private:
+  /// One of the dataset's tensors.
+  struct Source {
+    bool is_label = false;
+    std::string name;
+  };
+
+  void match(std::span<const Port> ports, bool are_labels, const Dataset& rows);
+  std::vector<Spec> fed_specs(std::span<const Tensor> selected) const;
+  BatchLengths lengths_for(std::span<const Spec> fed) const;
+
+  Plan model_;
+  std::optional<Plan> loss_;
+  std::vector<Port> ports_;  ///< The model's inputs, then the labels.
+  std::vector<Source> sources_;
+  BatchLengths checked_;
+};
+
+/// Throws unless the loss takes the model's outputs first, gives one number, and has no weight but
+/// parameters of the model.
+void check_loss_fits(const PlanData& model, const PlanData& loss);
 
 }  // namespace weft::detail

@@ -43,12 +43,19 @@ class Analysis {
     bool may_be_one = false;
   };
 
-  Analysis(const PlanData& plan, const Program& mode)
+  Analysis(const PlanData& plan, const Program& mode, std::size_t outputs)
       : program_(compact(mode)), facts_(program_.specs.size()) {
     const std::vector<Id>& inputs = program_.inputs;
-    facts_[inputs[0]].from_model = facts_[inputs.back()].from_model = true;
-    for (std::size_t i = 0; i < plan.weights.size(); ++i) facts_[inputs[2 + i]].from_model = true;
-    facts_[inputs[1]] = {.from_labels = true, .from_labels_undivided = true, .by_label = true};
+    const std::size_t ports = plan.input_names.size();
+    if (ports > outputs) label_count_ = plan.input(outputs).shape.numel();
+    for (std::size_t i = 0; i < ports + plan.weights.size(); ++i) {
+      const bool is_label = i >= outputs && i < ports;
+      facts_[inputs[i]] = {.from_model = !is_label,
+                           .from_labels = is_label,
+                           .from_labels_undivided = is_label,
+                           .by_label = is_label && plan.input(i).shape.numel() == label_count_};
+    }
+    facts_[inputs.back()].from_model = true;
     for (const Instruction& instruction : program_.instructions) learn(instruction);
     if (facts_[loss()].from_labels_undivided) counts_.clear();
   }
@@ -184,7 +191,7 @@ class Analysis {
     const Id out = step.outputs[0];
     const Spec& spec = program_.specs[out];
     Facts facts{.producer = &step, .growth = growth_of(step)};
-    facts.by_label = spec.shape.numel() == program_.specs[program_.inputs[1]].shape.numel() &&
+    facts.by_label = spec.shape.numel() == label_count_ &&
                      !is_one_of(step.op, {Op::permute, Op::cat, Op::matmul});
     facts.is_mask = is_one_of(step.op, {Op::cast, Op::reshape, Op::broadcast, Op::mul});
     for (const Id id : step.inputs) {
@@ -214,6 +221,7 @@ class Analysis {
   }
 
   Program program_;
+  Dim label_count_ = 0;       ///< The elements of the first labels.
   std::vector<Facts> facts_;  ///< By id.
   std::set<Id> means_;        ///< The quotients of a sum and a sum over the labels.
   std::map<Id, Id> counts_;
@@ -225,11 +233,11 @@ Tensor real(const Tensor& number) {
 
 /// The loss, with the further outputs that `more` computes in each of its two modes.
 template <class More>
-Plan extended(const Plan& loss, const More& more) {
+Plan extended(const Plan& loss, std::size_t outputs, const More& more) {
   const Untracked untracked;
   PlanData plan = loss.data();
   for (Program* mode : {&plan.training, &plan.evaluation}) {
-    const Analysis analysis(plan, *mode);
+    const Analysis analysis(plan, *mode, outputs);
     Recorder recorder;
     analysis.record(recorder);
     recorder.program.outputs = {analysis.loss()};
@@ -243,8 +251,8 @@ Plan extended(const Plan& loss, const More& more) {
 
 }  // namespace
 
-Plan with_denominator(const Plan& loss) {
-  return extended(loss, [](const Analysis& analysis, const Recorder& recorder) {
+Plan with_denominator(const Plan& loss, std::size_t outputs) {
+  return extended(loss, outputs, [](const Analysis& analysis, const Recorder& recorder) {
     const Tensor value = real(recorder.symbol(analysis.loss()));
     if (analysis.counts().empty()) {
       const Tensor rows = full({}, batch, DType::float64);
@@ -259,8 +267,8 @@ Plan with_denominator(const Plan& loss) {
   });
 }
 
-Plan with_row_weight(const Plan& loss) {
-  return extended(loss, [](const Analysis& analysis, const Recorder& recorder) {
+Plan with_row_weight(const Plan& loss, std::size_t outputs) {
+  return extended(loss, outputs, [](const Analysis& analysis, const Recorder& recorder) {
     std::optional<Analysis::LabelWeights> cancelled;
     for (const auto& [count, terms] : analysis.counts()) {
       if (analysis[terms].is_mask) continue;
@@ -282,8 +290,8 @@ Plan with_row_weight(const Plan& loss) {
   });
 }
 
-CountedLabels::CountedLabels(Plan loss) : loss_(std::move(loss)) {
-  const Analysis analysis(loss_.data(), loss_.data().evaluation);
+CountedLabels::CountedLabels(Plan loss, std::size_t outputs) : loss_(std::move(loss)) {
+  const Analysis analysis(loss_.data(), loss_.data().evaluation, outputs);
   Program weights = analysis.program();
   weights.outputs.clear();
   for (const auto& [count, terms] : analysis.counts()) {
@@ -293,16 +301,19 @@ CountedLabels::CountedLabels(Plan loss) : loss_(std::move(loss)) {
   if (!weights.outputs.empty()) weights_ = compact(std::move(weights));
 }
 
-std::vector<bool> CountedLabels::operator()(const Tensor& labels) const {
-  std::vector<bool> counted(static_cast<std::size_t>(std::int64_t{labels.numel()}), !weights_);
+std::vector<bool> CountedLabels::operator()(const Feed::Batch& rows) const {
+  const std::int64_t count = rows.labels.empty() ? rows.inputs[0].size(0) : rows.labels[0].numel();
+  std::vector<bool> counted(static_cast<std::size_t>(count), !weights_);
   if (!weights_) return counted;
+
   const Untracked untracked;
   const PlanData& plan = loss_.data();
   // The program reads only the labels and the constants.
-  std::vector<Tensor> inputs(2 + plan.weights.size());
-  inputs[1] = labels;
+  std::vector<Tensor> inputs(plan.input_names.size() - rows.labels.size());
+  for (const Tensor& labels : rows.labels) inputs.push_back(wrap(fetch(labels)));
+  inputs.resize(inputs.size() + plan.weights.size());
   for (const Array& constant : plan.constants) inputs.push_back(wrap(constant));
-  for (const Tensor& terms : replay(*weights_, std::move(inputs), {{batch_name, labels.size(0)}})) {
+  for (const Tensor& terms : replay(*weights_, std::move(inputs), rows.lengths.loss)) {
     const std::vector<double> values = terms.values<double>();
     for (std::size_t i = 0; i < counted.size(); ++i) counted[i] = counted[i] || values.at(i) != 0;
   }

@@ -12,15 +12,17 @@
 #include <weft/plan.hpp>
 
 #include "runtime/ir/program.hpp"
+#include "runtime/train/feed.hpp"
 
 namespace weft::detail {
 
-// Each function takes a loss of the model's output and the labels, which gives one number.
+// Each function takes a loss that gives one number. Its first `outputs` inputs are the model's
+// outputs, and any others are labels.
 
 /// A plan that gives the loss, its numerator and its denominator, the last two as float64[]. Where
 /// no label counts, all three and the gradient are 0. A loss that is a plain sum over the rows is
 /// its own numerator.
-Plan with_denominator(const Plan& loss);
+Plan with_denominator(const Plan& loss, std::size_t outputs);
 
 /// A denominator that is not finite gives way to `rows`, so that it hides no loss that is NaN.
 inline double usable_weight(double denominator, std::int64_t rows) {
@@ -31,15 +33,15 @@ inline double usable_weight(double denominator, std::int64_t rows) {
 /// two float64[] from 0 to 1: the row's greatest class weight or `pos_weight` over the greatest
 /// that any row could have, and the factor that restores what the mean has cancelled. Throws if
 /// the loss is a weighted mean whose weights have no known limit.
-Plan with_row_weight(const Plan& loss);
+Plan with_row_weight(const Plan& loss, std::size_t outputs);
 
 /// Tells which labels a loss counts: those that add to its denominator.
 class CountedLabels {
  public:
-  explicit CountedLabels(Plan loss);
+  CountedLabels(Plan loss, std::size_t outputs);
 
-  /// For each element of a batch of labels, which is at home.
-  std::vector<bool> operator()(const Tensor& labels) const;
+  /// For each element of a batch's first labels, or for each row if the loss takes none.
+  std::vector<bool> operator()(const Feed::Batch& rows) const;
 
  private:
   Plan loss_;

@@ -101,7 +101,7 @@ std::pair<std::size_t, std::size_t> label_axis(const Shape& shape) {
 void MetricAccumulator::add(const Tensor& output, const Tensor& labels,
                             std::span<const std::int64_t> rows, const std::vector<bool>& counted) {
   if (task_ == Task::classes) return add_classes(output, labels, rows, counted);
-  if (output.numel() != labels.numel()) return;
+  if (task_ == Task::other || output.numel() != labels.numel()) return;
   const std::vector<double> given = output.values<double>();
   const std::vector<double> wanted = labels.values<double>();
   const auto [width, stride] = label_axis(labels.shape());

@@ -10,6 +10,7 @@
 #include <vector>
 #include <weft/row_source.hpp>
 
+#include "kernels/backend.hpp"
 #include "runtime/train/min_rows.hpp"
 
 namespace weft::detail {
@@ -55,7 +56,8 @@ class MetricAccumulator {
 
 /// As weft::evaluate, for a site. Throws if a minimum above 1 is not met by the rows that count.
 Evaluation evaluate_at_least(const Minimum& minimum, const Plan& model, const Plan& loss,
-                             const RowSource& rows, Task task);
+                             const RowSource& rows, Task task,
+                             kernels::Backend& backend = kernels::cpu_backend());
 
 /// Over the rows of all the sites. See SiteEvaluations for the rule.
 Evaluation combine(const std::map<std::string, Evaluation>& sites);

@@ -9,14 +9,12 @@
 #include "runtime/plan/plan_data.hpp"
 #include "runtime/tensor/access.hpp"
 #include "runtime/tensor/recorder.hpp"
-#include "runtime/train/loss_denominator.hpp"
 #include "runtime/transforms/differentiate.hpp"
 #include "runtime/transforms/vectorize.hpp"
 
 namespace weft::detail {
 namespace {
 
-constexpr std::size_t own_inputs = 3;  ///< Features, label and key.
 /// A greater squared norm counts as infinite, since its scale would lose digits in float32.
 constexpr double most_squares = 1e40;
 
@@ -41,10 +39,10 @@ Tensor squared_norms(const Tensor& rows) {
 
 }  // namespace
 
-ClippedSum::ClippedSum(const TrainingConfig& config) {
-  const PlanData& model = config.model.data();
-  const Plan weighted = with_row_weight(config.loss);
-  const PlanData& loss = weighted.data();
+ClippedSum::ClippedSum(const Plan& model_plan, const Plan& loss_plan,
+                       std::span<const Spec> example) {
+  const PlanData& model = model_plan.data();
+  const PlanData& loss = loss_plan.data();
   const Untracked untracked;
   std::vector<Id> wanted;
   std::vector<std::size_t> positions;
@@ -52,8 +50,8 @@ ClippedSum::ClippedSum(const TrainingConfig& config) {
   std::vector<Id> row_weight;
   {
     Recorder recorder;
-    const Tensor x = recorder.input({model.input(0).dtype, model.input(0).shape.at(1)});
-    const Tensor y = recorder.input({loss.input(1).dtype, loss.input(1).shape.at(1)});
+    std::vector<Tensor> rows;
+    for (const Spec& spec : example) rows.push_back(recorder.input(spec));
     const Tensor key = recorder.input(key_spec);
     std::map<std::string, Tensor> weights;
     for (const auto& [name, role, value] : model.weights) {
@@ -66,8 +64,11 @@ ClippedSum::ClippedSum(const TrainingConfig& config) {
     }
     const auto weight = [&](const PlanData::Weight& entry) { return weights.at(entry.name); };
     const auto constant = [&](const Array& array) { return recorder.input(array.spec); };
-    const Tensor output = invoke(model, model.training, {x}, weight, constant, key)[0];
-    const auto losses = invoke(loss, loss.training, {output, y}, weight, constant, key + 1);
+    const auto labels = rows.begin() + std::ssize(model.input_names);
+    auto values = invoke(model, model.training, {rows.begin(), labels}, weight, constant, key);
+    values.resize(model.output_count());
+    values.insert(values.end(), labels, rows.end());
+    const auto losses = invoke(loss, loss.training, values, weight, constant, key + 1);
     const Tensor& value = losses[0];
     row_weight = {recorder.id_of(losses[1]), recorder.id_of(losses[2])};
     seed = {recorder.id_of(value), recorder.id_of(ones_like(value))};
@@ -83,7 +84,7 @@ ClippedSum::ClippedSum(const TrainingConfig& config) {
   program_.outputs.insert(program_.outputs.end(), row_weight.begin(), row_weight.end());
   program_ = compact(std::move(program_));
 
-  const std::vector<bool> varies = reached_from(program_, own_inputs);
+  const std::vector<bool> varies = reached_from(program_, example.size() + 1);
   for (const Instruction& instruction : program_.instructions) {
     const Id id = instruction.outputs[0];
     if (varies[id] && instruction.op != Op::reshape) bytes_ += program_.specs[id].bytes();
@@ -113,9 +114,10 @@ void ClippedSum::factorize() {
 ClippedSum::Result ClippedSum::operator()(const Examples& examples,
                                           const std::vector<Tensor>& shared, double clip) const {
   const std::int64_t count = examples.keys.size(0);
-  std::vector<PerExample> inputs{{unsqueeze(examples.features, 1), true},
-                                 {unsqueeze(examples.labels, 1), true},
-                                 {examples.keys, true}};
+  std::vector<PerExample> inputs;
+  inputs.reserve(examples.rows.size() + 1 + shared.size());
+  for (const Tensor& rows : examples.rows) inputs.push_back({unsqueeze(rows, 1), true});
+  inputs.push_back({examples.keys, true});
   for (const Tensor& tensor : shared) inputs.push_back({tensor});
   const auto [outputs, sound] = vectorize(program_, inputs, count);
 

@@ -5,6 +5,7 @@
 #include <vector>
 #include <weft/training.hpp>
 
+#include <span>
 #include "runtime/ir/program.hpp"
 
 namespace weft::detail {
@@ -15,10 +16,9 @@ namespace weft::detail {
 class ClippedSum {
  public:
   struct Examples {
-    Tensor features;  ///< As the model's input takes them.
-    Tensor labels;
-    Tensor keys;     ///< int64: each example has a random key of its own.
-    Tensor present;  ///< bool: false for those that only fill the batch.
+    std::vector<Tensor> rows;  ///< The model's inputs and then the labels, as the plans take them.
+    Tensor keys;               ///< int64: each example has a random key of its own.
+    Tensor present;            ///< bool: false for those that only fill the batch.
   };
 
   struct Result {
@@ -28,8 +28,9 @@ class ClippedSum {
     Tensor skipped;
   };
 
-  /// The config has been checked.
-  explicit ClippedSum(const TrainingConfig& config);
+  /// The loss is what with_row_weight gives. `example` has the inputs and labels of one row's
+  /// batch.
+  ClippedSum(const Plan& model_plan, const Plan& loss_plan, std::span<const Spec> example);
 
   /// The positions, among the model's weights, of those that get a gradient.
   const std::vector<std::size_t>& parameters() const { return parameters_; }
@@ -42,7 +43,7 @@ class ClippedSum {
  private:
   void factorize();
 
-  /// From one example's features, label and key and what is shared, to its gradients' factors
+  /// From one example's inputs, labels and key and what is shared, to its gradients' factors
   /// and then the two outputs that with_row_weight adds.
   Program program_;
   std::vector<std::size_t> parameters_;

@@ -9,24 +9,51 @@
 #include "kernels/philox.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/optim/rule.hpp"
+#include "runtime/plan/compiled_plan.hpp"
 #include "runtime/plan/plan_data.hpp"
 #include "runtime/tensor/access.hpp"
+#include "runtime/tensor/cell.hpp"
 #include "runtime/tensor/recorder.hpp"
 #include "runtime/transforms/differentiate.hpp"
 
 namespace weft::detail {
 
-struct ServedTrainer::Halves {
-  /// From the inputs, the weights, a key and the constants to the plan's outputs and what is kept.
-  Program forward;
-  /// From what was kept and the output's gradient to the input's gradient, if any, and the
-  /// weights'.
-  Program backward;
-  std::size_t output_count = 0;
-  bool of_input = false;
+struct ServedTrainer::Passes {
+  /// From the inputs, the weights, the constants and a key to the plan's outputs and what is kept.
+  Executable forward;
+  /// From what was kept and the output's gradient to the weights' gradients, and then the input's.
+  Executable backward;
+  Spec output;
+  std::size_t output_count = 0;  ///< In training, the buffers' new values are outputs too.
+  bool has_input_gradient = false;
+
+  std::size_t size() const { return forward.size() + backward.size(); }
 };
 
 namespace {
+
+/// Runs an executable of the back end that holds this process's tensors at `place`.
+std::vector<Tensor> run_on_tensors(Executable& executable, const std::vector<Tensor>& inputs,
+                                   const Place& place) {
+  std::vector<const Array*> arrays;
+  arrays.reserve(inputs.size());
+  for (const Tensor& input : inputs) arrays.push_back(&input.cell()->value->array);
+  std::vector<Tensor> outputs;
+  for (Array& output : executable.run(arrays)) {
+    outputs.push_back(handle_to(std::make_shared<const Value>(std::move(output), place)));
+  }
+  return outputs;
+}
+
+/// Each trained parameter, and after it its optimiser's state.
+std::vector<Tensor*> updated_values(ServedTrainer::Stepped& model) {
+  std::vector<Tensor*> values;
+  for (auto& [position, state] : model.states) {
+    values.push_back(&model.weights[position]);
+    for (Tensor& part : state.optimizer) values.push_back(&part);
+  }
+  return values;
+}
 
 bool is_finite(const Tensor& tensor) {
   return all_finite(fetch(tensor));
@@ -61,7 +88,7 @@ ServedTrainer::ServedTrainer(Plan plan, const std::optional<optim::Options>& opt
   check_options(*optimizer);
   optimizer_ = optimizer;
   for (const std::size_t i : trainable_) {
-    states_.emplace_back(state_count(*optimizer), zeros_like(weights_[i]));
+    states_[i].optimizer.assign(state_count(*optimizer), zeros_like(weights_[i]));
   }
 }
 
@@ -89,10 +116,16 @@ void ServedTrainer::seed(std::uint64_t seed, std::string_view name) {
   for (const char c : name) key_ = kernels::random_bits(key_, 0, static_cast<unsigned char>(c));
 }
 
-bool ServedTrainer::passes_gradient() {
-  std::vector<Spec> inputs;
-  for (const Port& port : plan_.inputs()) inputs.push_back({port.dtype, port.shape.at(2)});
-  return halves_for(inputs, true)->of_input;
+bool ServedTrainer::passes_gradient() const {
+  bool passes = false;
+  const auto attempt = [&](std::int64_t length) {
+    std::vector<Spec> inputs;
+    for (const Port& port : plan_.inputs())
+      inputs.push_back(example_of({port.dtype, port.shape}, length));
+    passes = compile_passes(inputs, true).has_input_gradient;
+  };
+  plan_.data().has_named_lengths() ? try_example_lengths(attempt) : attempt(0);
+  return passes;
 }
 
 void ServedTrainer::borrow(const Array& parameters) {
@@ -110,18 +143,19 @@ std::pair<Array, ServedTrainer::Kept> ServedTrainer::forward(std::span<const Arr
     specs.push_back(input.spec);
     inputs.push_back(wrap(input).to(place_));
   }
-  const auto halves = halves_for(specs, training);
+  const auto passes =
+      passes_.get(training ? 1 : 0, specs, [&] { return compile_passes(specs, training); });
   inputs.insert(inputs.end(), weights_.begin(), weights_.end());
+  inputs.insert(inputs.end(), constants_.begin(), constants_.end());
   // Evaluation counts apart, so that it does not change the masks of training.
   std::int64_t& count = training ? calls_ : evaluations_;
   const std::uint64_t key =
       kernels::random_bits(key_, training ? 1 : 2, static_cast<std::uint64_t>(count));
   inputs.push_back(full({}, static_cast<std::int64_t>(key), DType::int64, place_));
-  inputs.insert(inputs.end(), constants_.begin(), constants_.end());
-  const std::vector<Tensor> results = replay(halves->forward, std::move(inputs), {}, place_);
+  const std::vector<Tensor> results = run_on_tensors(passes->forward, inputs, place_);
   Array output = fetch(results[0]);
 
-  const auto kept = results.begin() + static_cast<std::ptrdiff_t>(halves->output_count);
+  const auto kept = results.begin() + static_cast<std::ptrdiff_t>(passes->output_count);
   if (training && optimizer_) {
     auto buffer = results.begin() + 1;
     if (!std::all_of(buffer, kept, is_finite)) throw Error("a buffer would not be finite");
@@ -130,17 +164,15 @@ std::pair<Array, ServedTrainer::Kept> ServedTrainer::forward(std::span<const Arr
     }
   }
   ++count;
-  return {output, {halves, {kept, results.end()}}};
+  return {output, {passes, {kept, results.end()}}};
 }
 
 ServedTrainer::Gradients ServedTrainer::backward(const Kept& kept, const Array& gradient) const {
   const Untracked untracked;
-  const Program& program = kept.halves->backward;
   std::vector<Tensor> inputs = kept.values;
-  inputs.push_back(
-      wrap(expect({gradient}, program.specs[program.inputs.back()]).value()).to(place_));
-  Gradients gradients{{}, replay(program, std::move(inputs), {}, place_)};
-  if (kept.halves->of_input) {
+  inputs.push_back(wrap(expect({gradient}, kept.passes->output).value()).to(place_));
+  Gradients gradients{{}, run_on_tensors(kept.passes->backward, inputs, place_)};
+  if (kept.passes->has_input_gradient) {
     gradients.input = fetch(gradients.weights.back());
     gradients.weights.pop_back();
   }
@@ -150,20 +182,43 @@ ServedTrainer::Gradients ServedTrainer::backward(const Kept& kept, const Array& 
   return gradients;
 }
 
+// Its inputs are the updated values, the gradients, the learning rate and the step's number.
+Executable ServedTrainer::compile_update() const {
+  Recorder recorder;
+  Stepped model{weights_, states_};
+  for (Tensor* value : updated_values(model)) *value = recorder.input(spec_of(*value));
+  ParameterGradients gradients;
+  for (const std::size_t i : trainable_) gradients[i] = recorder.input(spec_of(weights_[i]));
+  const Tensor lr = recorder.input({DType::float64, {}});
+  const Tensor step = recorder.input({DType::float64, {}});
+  update_parameters({optimizer_.value()}, model.weights, model.states, gradients, lr, step);
+  for (const Tensor* value : updated_values(model)) {
+    recorder.program.outputs.push_back(recorder.id_of(*value));
+  }
+  return compile(std::move(recorder.program), home_backend(place_.device()), {.exact = true});
+}
+
 ServedTrainer::Stepped ServedTrainer::compute_step(
-    const std::vector<std::vector<Tensor>>& gradients) const {
+    const std::vector<std::vector<Tensor>>& gradients) {
   const Untracked untracked;
-  const optim::Options& options = optimizer_.value();
-  const Tensor lr = full({}, learning_rate(options), DType::float64, place_);
-  const Tensor step = full({}, steps_ + 1, DType::float64, place_);
   Stepped stepped{weights_, states_};
+  const std::vector<Tensor*> values = updated_values(stepped);
+  std::vector<Tensor> inputs;
+  inputs.reserve(values.size() + trainable_.size() + 2);
+  for (const Tensor* value : values) inputs.push_back(*value);
   for (std::size_t i = 0; i < trainable_.size(); ++i) {
-    Tensor sum;
+    Tensor& sum = inputs.emplace_back();
     for (const auto& call : gradients) sum = sum.defined() ? sum + call[i] : call[i];
-    Tensor& weight = stepped.weights[trainable_[i]];
-    weight = apply_rule(options, weight, sum, stepped.states[i], lr, step);
-    if (!is_finite(weight)) throw Error("a step would make a weight not finite");
-    if (!std::ranges::all_of(stepped.states[i], is_finite)) {
+  }
+  inputs.push_back(full({}, learning_rate(optimizer_.value()), DType::float64, place_));
+  inputs.push_back(full({}, steps_ + 1, DType::float64, place_));
+
+  if (!update_) update_ = compile_update();
+  const std::vector<Tensor> outputs = run_on_tensors(*update_, inputs, place_);
+  for (std::size_t i = 0; i < values.size(); ++i) *values[i] = outputs[i];
+  for (const auto& [position, state] : stepped.states) {
+    if (!is_finite(stepped.weights[position])) throw Error("a step would make a weight not finite");
+    if (!std::ranges::all_of(state.optimizer, is_finite)) {
       throw Error("a step would make the optimiser's state not finite");
     }
   }
@@ -186,9 +241,9 @@ Weights ServedTrainer::weights() const {
 
 ServedTrainer::Progress ServedTrainer::progress() const {
   Progress progress{steps_, calls_};
-  for (std::size_t i = 0; i < states_.size(); ++i) {
-    for (std::size_t k = 0; k < states_[i].size(); ++k) {
-      progress.optimizer.emplace(state_name(i, k), wrap(fetch(states_[i][k])));
+  for (const auto& [position, state] : states_) {
+    for (std::size_t k = 0; k < state.optimizer.size(); ++k) {
+      progress.optimizer.emplace(state_name(position, k), wrap(fetch(state.optimizer[k])));
     }
   }
   return progress;
@@ -199,13 +254,14 @@ bool ServedTrainer::resume(const Progress& progress) {
   calls_ = progress.calls;
   auto states = states_;
   std::size_t count = 0;
-  for (std::size_t i = 0; i < states.size(); ++i) {
-    for (std::size_t k = 0; k < states[i].size(); ++k, ++count) {
-      const auto saved = progress.optimizer.find(state_name(i, k));
-      if (saved == progress.optimizer.end() || spec_of(saved->second) != spec_of(states[i][k])) {
+  for (auto& [position, state] : states) {
+    for (std::size_t k = 0; k < state.optimizer.size(); ++k, ++count) {
+      const auto saved = progress.optimizer.find(state_name(position, k));
+      if (saved == progress.optimizer.end() ||
+          spec_of(saved->second) != spec_of(state.optimizer[k])) {
         return false;
       }
-      states[i][k] = saved->second.to(place_);
+      state.optimizer[k] = saved->second.to(place_);
     }
   }
   if (count != progress.optimizer.size()) return false;
@@ -214,48 +270,26 @@ bool ServedTrainer::resume(const Progress& progress) {
   return true;
 }
 
-std::string ServedTrainer::state_name(std::size_t parameter, std::size_t part) const {
+std::string ServedTrainer::state_name(std::size_t position, std::size_t part) const {
   return fmt::format("{}/{}", state_names(optimizer_.value())[part],
-                     plan_.data().weights[trainable_[parameter]].name);
+                     plan_.data().weights[position].name);
 }
 
-std::shared_ptr<const ServedTrainer::Halves> ServedTrainer::halves_for(
-    const std::vector<Spec>& inputs, bool training) {
-  std::pair key(std::string(), training);
-  for (const Spec& input : inputs) key.first += to_string(input);
-  if (const auto known = halves_.find(key); known != halves_.end()) return known->second;
-
-  const Untracked untracked;
+ServedTrainer::Passes ServedTrainer::compile_passes(const std::vector<Spec>& inputs,
+                                                    bool training) const {
   const PlanData& data = plan_.data();
-  Halves halves;
-  Program& forward = halves.forward;
-  {
-    Recorder recorder;
-    std::vector<Tensor> given;
-    given.reserve(inputs.size());
-    for (const Spec& input : inputs) given.push_back(recorder.input(input));
-    Weights symbols;
-    for (const auto& entry : data.weights) symbols[entry.name] = recorder.input(entry.value.spec);
-    const Tensor random_key = recorder.input(key_spec);
-    const auto weight = [&](const PlanData::Weight& entry) { return symbols.at(entry.name); };
-    const auto constant = [&](const Array& array) { return recorder.input(array.spec); };
-    const Program& mode = training ? data.training : data.evaluation;
-    for (const Tensor& output : invoke(data, mode, given, weight, constant, random_key)) {
-      recorder.program.outputs.push_back(recorder.id_of(output));
-    }
-    forward = std::move(recorder.program);
-  }
-  halves.output_count = forward.outputs.size();
+  Program forward = specialize(data, training ? data.training : data.evaluation, inputs);
+  const std::size_t output_count = forward.outputs.size();
+  const Spec output = forward.specs[forward.outputs[0]];
 
-  Program& backward = halves.backward = forward;
-  const Seed seed{forward.outputs[0], backward.add_value(forward.specs[forward.outputs[0]])};
+  Program backward = forward;
+  const Seed seed{forward.outputs[0], backward.add_value(output)};
   std::vector<Id> wanted;
   if (training) {
     for (const std::size_t i : trainable_) wanted.push_back(forward.inputs[inputs.size() + i]);
   }
   wanted.push_back(forward.inputs[0]);
   const auto gradients = differentiate(backward, {&seed, 1}, wanted);
-  halves.of_input = gradients.back().has_value();
   backward.outputs.clear();
   for (const std::optional<Id> gradient : gradients) {
     if (gradient) backward.outputs.push_back(*gradient);
@@ -273,10 +307,10 @@ std::shared_ptr<const ServedTrainer::Halves> ServedTrainer::halves_for(
   backward.inputs.assign(kept.begin(), kept.end());
   backward.inputs.push_back(seed.gradient);
 
-  // Callers choose the batch size, so they must not choose how many of these there are.
-  constexpr std::size_t most = 16;
-  if (halves_.size() == most) halves_.clear();
-  return halves_[key] = std::make_shared<const Halves>(std::move(halves));
+  kernels::Backend& backend = home_backend(place_.device());
+  return {compile(std::move(forward), backend, {.exact = true}),
+          compile(std::move(backward), backend, {.exact = true}), output, output_count,
+          gradients.back().has_value()};
 }
 
 Tensor end_to_end(const std::vector<Tensor>& tensors) {

@@ -11,7 +11,10 @@
 #include <weft/optim.hpp>
 #include <weft/plan.hpp>
 
+#include "runtime/compile/executable.hpp"
+#include "runtime/compile/shape_cache.hpp"
 #include "runtime/ir/program.hpp"
+#include "runtime/train/parameter_update.hpp"
 
 namespace weft::detail {
 
@@ -19,12 +22,12 @@ namespace weft::detail {
 /// outputs, and no loss. It takes no part in any graph of this process. Not thread-safe.
 class ServedTrainer {
  public:
-  /// The two halves of the plan's computation, at one batch size and in one mode.
-  struct Halves;
+  /// The plan's forward and backward passes, compiled for one shape of its inputs and one mode.
+  struct Passes;
 
   /// What backward needs of one call.
   struct Kept {
-    std::shared_ptr<const Halves> halves;
+    std::shared_ptr<Passes> passes;
     std::vector<Tensor> values;
   };
 
@@ -43,7 +46,7 @@ class ServedTrainer {
   /// The model after a step that has not been taken yet.
   struct Stepped {
     std::vector<Tensor> weights;
-    std::vector<std::vector<Tensor>> states;
+    ParameterStates states;
   };
 
   /// Throws unless the plan has one output and one input, or two of which the second is labels, and
@@ -58,7 +61,7 @@ class ServedTrainer {
 
   const Plan& plan() const { return plan_; }
   bool trains() const { return !trainable_.empty(); }
-  bool passes_gradient();
+  bool passes_gradient() const;
 
   /// Arrays are in the CPU's memory. A call in training updates the buffers.
   std::pair<Array, Kept> forward(std::span<const Array> given, bool training);
@@ -68,7 +71,7 @@ class ServedTrainer {
   Gradients backward(const Kept& kept, const Array& gradient) const;
   /// Computes one step, on the sum of the gradients of some calls. The model must have an
   /// optimiser. Throws if a value would not be finite.
-  Stepped compute_step(const std::vector<std::vector<Tensor>>& gradients) const;
+  Stepped compute_step(const std::vector<std::vector<Tensor>>& gradients);
   void take_step(Stepped stepped) noexcept;
 
   Weights weights() const;
@@ -79,9 +82,10 @@ class ServedTrainer {
 
  private:
   ServedTrainer(Plan plan, bool trains, Device device);
-  std::shared_ptr<const Halves> halves_for(const std::vector<Spec>& inputs, bool training);
+  Passes compile_passes(const std::vector<Spec>& inputs, bool training) const;
+  Executable compile_update() const;
   /// The name in a Progress of one tensor of `states_`.
-  std::string state_name(std::size_t parameter, std::size_t part) const;
+  std::string state_name(std::size_t position, std::size_t part) const;
 
   Plan plan_;
   std::optional<optim::Options> optimizer_;
@@ -89,12 +93,14 @@ class ServedTrainer {
   std::vector<Tensor> weights_;  ///< In the plan's order.
   std::vector<Tensor> constants_;
   std::vector<std::size_t> trainable_;
-  std::vector<std::vector<Tensor>> states_;  ///< The optimiser's, for each of those.
+  ParameterStates states_;  ///< The optimiser's, for each of those.
   std::uint64_t key_ = 0;
   std::int64_t calls_ = 0;
   std::int64_t evaluations_ = 0;
   std::int64_t steps_ = 0;
-  std::map<std::pair<std::string, bool>, std::shared_ptr<const Halves>> halves_;
+  /// Callers choose the shapes, so they get a small cache.
+  ShapeCache<Passes> passes_{16};
+  std::optional<Executable> update_;
 };
 
 /// Float32 tensors, laid end to end.

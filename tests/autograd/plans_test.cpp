@@ -6,13 +6,14 @@
 #include <vector>
 #include <weft/weft.hpp>
 
-#include "runtime/compile/compiled.hpp"
+#include "runtime/compile/executable.hpp"
 #include "runtime/ir/subprogram.hpp"
 #include "runtime/plan/plan_data.hpp"
 #include "runtime/plan/plan_weights.hpp"
 #include "runtime/tensor/access.hpp"
 #include "runtime/tensor/recorder.hpp"
 #include "runtime/train/dp_sgd.hpp"
+#include "runtime/train/trainer.hpp"
 #include "runtime/transforms/differentiate.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/nodes.hpp"
@@ -85,7 +86,8 @@ std::size_t peak_bytes(const Plan& plan) {
   Program program = plan.data().training;
   const detail::Seed seed{program.outputs[0], program.add_input(program.specs[program.outputs[0]])};
   program.outputs = {differentiate(program, {&seed, 1}, {program.inputs.data(), 1})[0].value()};
-  const detail::Graph graph = detail::optimize(compact(std::move(program)));
+  const detail::Graph graph =
+      detail::optimize(compact(std::move(program)), kernels::cpu_backend(), {.updated = 1});
 
   Program tasks{graph.specs, graph.inputs, {}, {graph.owner[graph.outputs[0]]}};
   for (const detail::Operation& task : graph.operations) {
@@ -157,8 +159,9 @@ BOOST_AUTO_TEST_CASE(all_three_work_under_differential_privacy) {
   const Dataset rows(randn({16, 3}), randn({16, 3}));
   const TrainingConfig job = job_for(trace(field, {"x", {batch, 3}}), 16);
   const Weights start = job.model.weights();
-  detail::DpSgd trainer(job, 1000, kernels::open_backend(cpu()));
-  const auto values = trainer.run(rows, detail::trained_values(job.model), {}, {0, 1, 1}).weights;
+  detail::Trainer trainer(job, kernels::open_backend(cpu()), {}, 1000);
+  const auto values =
+      trainer.run(rows, detail::trained_values(job.model), {.spending = {0, 1, 1}}).weights;
   const Weights trained = detail::with_trained_values(job.model, values).weights();
   BOOST_TEST(near(trained, train(job, rows, start).weights, 1e-4));
   BOOST_TEST(!near(trained, start, 1e-2));

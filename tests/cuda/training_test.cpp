@@ -91,10 +91,10 @@ struct Job : FreshThread {
 
   /// One round from the model's own weights.
   Weights round(detail::Trainer& trainer, std::int64_t number = 1,
-                const detail::Trainer::Progress& progress = {}) const {
+                const decltype(detail::RoundSettings::progress)& progress = {}) const {
     const auto layout = detail::layout_of(config.model.data());
     return layout.name(
-        trainer.run(data, layout.flatten(config.model.weights()), {0, number}, "home", progress)
+        trainer.run(data, layout.flatten(config.model.weights()), {{0, number}, "home", progress})
             .weights);
   }
 
@@ -126,9 +126,10 @@ BOOST_AUTO_TEST_CASE(so_does_clipping_each_example) {
   config.model = trace(net.then<nn::Linear>(3 * 7 * 7, 3), Port{"x", {batch, 1, 16, 16}});
   config.optimizer = optim::SGDOptions{.lr = 0.3, .momentum = 0.9};
   const auto two_rounds = [&](Device device) {
-    detail::DpSgd trainer(config, 2, kernels::open_backend(device));
+    detail::Trainer trainer(config, kernels::open_backend(device), {}, 2);
     auto weights = detail::trained_values(config.model);
-    for (int i = 0; i < 2; ++i) weights = trainer.run(data, weights, {}, {0, 1, 3}).weights;
+    for (int i = 0; i < 2; ++i)
+      weights = trainer.run(data, weights, {.spending = {0, 1, 3}}).weights;
     return detail::with_trained_values(config.model, weights).weights();
   };
   const Weights result = two_rounds(cuda(0));

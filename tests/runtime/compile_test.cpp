@@ -10,11 +10,12 @@
 #include <weft/functional.hpp>
 #include <weft/threads.hpp>
 
-#include "runtime/compile/compiled.hpp"
+#include "runtime/compile/executable.hpp"
+#include "runtime/compile/step_buffers.hpp"
+#include "runtime/ir/interpreter.hpp"
 #include "runtime/ops/helpers.hpp"
 #include "runtime/tensor/access.hpp"
 #include "runtime/tensor/recorder.hpp"
-#include "runtime/train/step.hpp"
 #include "runtime/transforms/differentiate.hpp"
 #include "tests/support/errors.hpp"
 
@@ -46,21 +47,27 @@ struct Case {
   Program program;
   std::vector<Array> inputs;
 
+  Graph unoptimized() const { return Graph(program, program.outputs.size()); }
+  Graph optimized() const {
+    return optimize(program, kernels::cpu_backend(), {.updated = program.outputs.size()});
+  }
+
   std::vector<Array> run(Graph graph) const {
     std::vector<Array> arrays = inputs;
     for (Array& array : arrays) array = copy_of(array);
     std::vector<const Array*> pointers;
     pointers.reserve(arrays.size());
     for (const Array& array : arrays) pointers.push_back(&array);
-    CompiledStep(std::move(graph)).run(pointers);
+    Executable(std::move(graph), kernels::cpu_backend()).run(pointers);
     return arrays;
   }
 
   /// Checks one pass, then all, and says whether the one changed anything.
   bool check(Pass pass, Pass earlier = nullptr) const {
-    std::vector<Array> expected = execute(Executable(program), kernels::cpu_backend(), inputs);
+    std::vector<Array> expected =
+        interpret(InterpretedProgram(program), kernels::cpu_backend(), inputs);
     expected.insert(expected.end(), inputs.begin() + std::ssize(expected), inputs.end());
-    Graph graph(program);
+    Graph graph = unoptimized();
     if (pass != simplify) simplify(graph);
     if (earlier != nullptr) earlier(graph);
     const auto outline = [&] {
@@ -73,7 +80,7 @@ struct Case {
     const auto before = outline();
     pass(graph);
     BOOST_TEST(std::ranges::equal(run(graph), expected, same));
-    BOOST_TEST(std::ranges::equal(run(optimize(program)), expected, same));
+    BOOST_TEST(std::ranges::equal(run(optimized()), expected, same));
     return outline() != before || !graph.places.empty();
   }
 };
@@ -334,7 +341,7 @@ BOOST_AUTO_TEST_CASE(simplifying_keeps_every_value) {
 }
 
 BOOST_AUTO_TEST_CASE(chains_keep_every_value) {
-  check(fuse_chains, 400, random_elementwise);
+  check(fuse_elementwise, 400, random_elementwise);
 }
 
 BOOST_AUTO_TEST_CASE(pooling_before_relu_keeps_every_value) {
@@ -367,13 +374,14 @@ BOOST_AUTO_TEST_CASE(a_bias_gradient_over_one_winner_shares_no_chain_with_anothe
 }
 
 BOOST_AUTO_TEST_CASE(fused_products_keep_every_value) {
-  check(fuse_products, 100, [](int seed) { return random_products(seed); });
-  check(fuse_products, 20, random_sequence);
+  check(fuse_matmul, 100, [](int seed) { return random_products(seed); });
+  check(fuse_matmul, 20, random_sequence);
+  check(pack_shared_matrices, 20, random_sequence);
 }
 
 BOOST_AUTO_TEST_CASE(placed_parts_keep_every_value) {
-  check(place_parts, 20, [](int seed) { return random_sequence(-1 - seed); });
-  check(place_parts, 60, [](int seed) { return random_elementwise(1000 + seed); });
+  check(place_cat_inputs, 20, [](int seed) { return random_sequence(-1 - seed); });
+  check(place_cat_inputs, 60, [](int seed) { return random_elementwise(1000 + seed); });
 }
 
 BOOST_AUTO_TEST_CASE(threads_change_no_bit) {
@@ -381,7 +389,7 @@ BOOST_AUTO_TEST_CASE(threads_change_no_bit) {
     for (const Case& step : {random_cnn(seed, Builder::Values::reals), random_elementwise(seed),
                              random_products(seed, Builder::Values::reals)}) {
       BOOST_TEST_INFO_SCOPE("seed " << seed);
-      const Graph graph = seed % 2 == 0 ? optimize(step.program) : Graph(step.program);
+      const Graph graph = seed % 2 == 0 ? step.optimized() : step.unoptimized();
       const std::vector<Array> alone = step.run(graph);
       set_threads(seed % 3 == 0 ? 5 : 2);
       // Two computations compete for the helpers.
@@ -406,21 +414,30 @@ BOOST_AUTO_TEST_CASE(a_step_leaves_shared_values_alone_and_follows_them_around) 
     const auto fresh_of = [](const Case& c) {
       return std::vector(c.inputs.begin() + std::ssize(c.program.outputs), c.inputs.end());
     };
-    Step step(small.program, {}, kernels::cpu_backend());
-    Step other(large.program, {}, kernels::cpu_backend());
-    std::vector<Array> carried = carried_of(small);
+    Executable step(small.optimized(), kernels::cpu_backend());
+    Executable other(large.optimized(), kernels::cpu_backend());
+    StepBuffers buffers(kernels::cpu_backend());
+    StepBuffers other_buffers(kernels::cpu_backend());
+    const auto state = [&] {
+      std::vector<Array> arrays;
+      while (arrays.size() < buffers.state_size()) arrays.push_back(buffers.read(arrays.size()));
+      return arrays;
+    };
+    buffers.set_state(carried_of(small));
     std::vector<Array> expected = carried_of(small);
     for (int run = 0; run < 5; ++run) {
       for (const Array& array : fresh_of(small)) expected.push_back(array);
       const std::vector<Array> before = expected;
-      expected = execute(Executable(small.program), kernels::cpu_backend(), expected);
-      const std::vector<Array> held = run == 2 ? carried : std::vector<Array>();
-      const auto advance = [&] { step.run(carried, fresh_of(small)); };
+      expected = interpret(InterpretedProgram(small.program), kernels::cpu_backend(), expected);
+
+      const std::vector<Array> held = run == 2 ? state() : std::vector<Array>();
+      if (run == 2) buffers.set_state(held);
+      const auto advance = [&] { buffers.run(step, fresh_of(small), {}); };
       run == 4 ? std::thread(advance).join() : advance();
-      BOOST_TEST(std::ranges::equal(carried, expected, same));
+      BOOST_TEST(std::ranges::equal(state(), expected, same));
       BOOST_TEST(std::equal(held.begin(), held.end(), before.begin(), same));
-      std::vector<Array> others = carried_of(large);
-      other.run(others, fresh_of(large));
+      other_buffers.set_state(carried_of(large));
+      other_buffers.run(other, fresh_of(large), {});
     }
   }
 }
@@ -429,7 +446,7 @@ BOOST_AUTO_TEST_CASE(a_step_too_large_for_the_machine_is_refused) {
   Builder b(0);
   const Tensor vast = broadcast_to(b.input({}), {1 << 22, 1 << 21});
   const Case step = b.finish({amax(vast)});
-  BOOST_TEST(fails([&] { step.run(optimize(step.program)); }, {"broadcast: cannot allocate"}));
+  BOOST_TEST(fails([&] { step.run(step.optimized()); }, {"broadcast: cannot allocate"}));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -13,6 +13,7 @@
 #include "runtime/tensor/access.hpp"
 #include "runtime/tensor/recorder.hpp"
 #include "runtime/train/dp_sgd.hpp"
+#include "runtime/train/trainer.hpp"
 #include "runtime/transforms/differentiate.hpp"
 #include "runtime/transforms/vectorize.hpp"
 #include "tests/support/errors.hpp"
@@ -94,8 +95,8 @@ TrainingConfig config_for(nn::Sequential& net, const Port& input) {
 
 Weights train_privately(const TrainingConfig& config, const Dataset& rows, double clip,
                         const Spending& spending) {
-  const auto weights = detail::DpSgd(config, clip, kernels::open_backend(cpu()))
-                           .run(rows, detail::trained_values(config.model), {}, spending)
+  const auto weights = detail::Trainer(config, kernels::open_backend(cpu()), {}, clip)
+                           .run(rows, detail::trained_values(config.model), {.spending = spending})
                            .weights;
   return detail::with_trained_values(config.model, weights).weights();
 }
@@ -280,17 +281,17 @@ BOOST_FIXTURE_TEST_SUITE(dp_sgd, FreshThread)
 BOOST_AUTO_TEST_CASE(every_op_and_its_derivative_keep_the_examples_apart) {
   for (const Sample& sample : samples(DType::float64)) {
     std::vector<Tensor> first = sample.inputs;
-    const detail::Executable executable(program_of(sample, first));
+    const detail::InterpretedProgram interpreted(program_of(sample, first));
     const auto is_full = [](const auto& spec) { return spec.shape.rank() == Shape::max_rank; };
-    if (std::ranges::any_of(executable.program.specs, is_full)) {
-      BOOST_TEST(fails([&] { vectorize(executable.program, {}, 2); }, {"none to spare"}));
+    if (std::ranges::any_of(interpreted.program.specs, is_full)) {
+      BOOST_TEST(fails([&] { vectorize(interpreted.program, {}, 2); }, {"none to spare"}));
       continue;
     }
     const auto alone = [&](const std::vector<Tensor>& inputs) {
       std::vector<detail::Array> arrays;
       arrays.reserve(inputs.size());
       for (const Tensor& input : inputs) arrays.push_back(detail::fetch(input));
-      return execute(executable, kernels::cpu_backend(), arrays);
+      return interpret(interpreted, kernels::cpu_backend(), arrays);
     };
     // Each input varies alone, as do the key and the upstream gradient, and then all of them.
     const std::size_t own = sample.inputs.size() + 2;
@@ -303,7 +304,7 @@ BOOST_AUTO_TEST_CASE(every_op_and_its_derivative_keep_the_examples_apart) {
         if (varies) second[i] = varied(first[i]);
         both.push_back({varies ? stack({first[i], second[i]}) : first[i], varies});
       }
-      const auto together = vectorize(executable.program, both, 2);
+      const auto together = vectorize(interpreted.program, both, 2);
       const std::array expected{alone(first), alone(second)};
       for (std::size_t k = 0; k < together.outputs.size(); ++k) {
         const Tensor loop = stack({detail::wrap(expected[0][k]), detail::wrap(expected[1][k])});
@@ -453,12 +454,13 @@ BOOST_AUTO_TEST_CASE(each_row_joins_each_batch_by_its_own_coin) {
   const Tensor identity = eq(unsqueeze(arange(40), 1), arange(40)).to(DType::float32);
   const Dataset rows(identity, zeros({40}));
   const TrainingConfig config = summing(40);
-  detail::DpSgd trainer(config, 1, kernels::open_backend(cpu()));
+  detail::Trainer trainer(config, kernels::open_backend(cpu()), {}, 1);
   std::vector<Tensor> batches(2000);
   for (Tensor& members : batches) {
     members =
         detail::wrap(
-            trainer.run(rows, detail::trained_values(config.model), {}, {0, 0.25, 1}).weights[0]) *
+            trainer.run(rows, detail::trained_values(config.model), {.spending = {0, 0.25, 1}})
+                .weights[0]) *
         10;
   }
   const Tensor all = stack(batches);

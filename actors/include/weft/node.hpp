@@ -25,8 +25,9 @@ struct Listing {
   Kind kind = Kind::tensor;
   std::string name;
   std::vector<std::string> tags;
-  /// A tensor has a "value". A dataset has "features", and may have "labels" and "ids". A model has
-  /// an "input" and an "output", and may take "labels".
+  /// A tensor has a "value". A dataset has "features", and may have "labels" and "ids"; its named
+  /// tensors are listed as "features.NAME" and "labels.NAME". A model has an "input" and an
+  /// "output", and may take "labels".
   std::vector<Port> parts;
 };
 

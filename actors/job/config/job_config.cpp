@@ -6,12 +6,14 @@
 
 #include "actors/job/common/errors.hpp"
 #include "actors/job/common/text.hpp"
+#include "actors/job/config/array_files.hpp"
 #include "actors/job/config/federation.hpp"
 #include "actors/job/config/loss.hpp"
 #include "actors/job/config/model.hpp"
 #include "actors/job/config/optimizer.hpp"
 #include "actors/job/config/settings.hpp"
 #include "actors/job/config/site_file.hpp"
+#include "runtime/tensor/free_length.hpp"
 
 namespace weft::job {
 namespace {
@@ -30,17 +32,19 @@ void check_output(const Setting& loss, const Shape& output, const Preparation& p
                         to_string(output), describe(preparation)));
 }
 
-void trace_loss(const Setting& train, JobConfig& job) {
-  const Setting name = train["loss"];
-  const Port model = job.training.model.outputs()[0];
-  const Port output{"output", model.shape, model.dtype};
-  if (job.preparation) check_output(name, output.shape, *job.preparation);
-  const Loss loss = read_loss(train, output);
+void set_loss(const Setting& train, JobConfig& job) {
+  const Plan& model = job.training.model;
+  if (job.preparation && !train["loss"].is_table() && model.inputs().size() == 1) {
+    detail::Lengths lengths;
+    detail::bind_lengths(model.inputs()[0].shape, job.preparation->input().shape, lengths);
+    check_output(train["loss"], detail::substitute(model.outputs()[0].shape, lengths),
+                 *job.preparation);
+  }
+  const Loss loss = read_loss(train, model);
+  job.training.loss = loss.plan;
+  job.has_built_in_loss = loss.is_built_in;
   job.classes = loss.classes;
   job.ignored_label = loss.ignored_label;
-  job.training.loss = in_context(name.label() + " does not fit the model", [&] {
-    return trace(loss.function, output, loss.labels, name.caller());
-  });
 }
 
 Schedule read_schedule(const Setting& train) {
@@ -61,7 +65,7 @@ void read_train(const Setting& table, JobConfig& job) {
                        "allow_missing_gradients", "class_weights", "ignore_index", "pos_weight",
                        "huber_delta", "clip_norm", "clip_value", "lr_schedule"});
   job.training.dataset = keys["dataset"].text();
-  trace_loss(keys, job);
+  set_loss(keys, job);
   job.training.schedule = read_schedule(keys);
   if (const auto allow = keys.find("allow_missing_gradients")) {
     job.training.allow_missing_gradients = allow->boolean();
@@ -77,7 +81,10 @@ DataFiles read_data_files(const Setting& table, const JobConfig& job) {
                            key_of(job.recipe->kind)));
   }
   if (raw) return {.raw = raw};
-  return {table["features"].path(), table["labels"].path()};
+  // A loss of the user's own may take no labels.
+  const bool has_labels = job.has_built_in_loss || table.find("labels");
+  return {read_array_files(table, "features"),
+          has_labels ? read_array_files(table, "labels") : NamedFiles()};
 }
 
 Simulation read_simulate(const Setting& table, const JobConfig& job) {
@@ -136,6 +143,10 @@ JobConfig build_job(const Setting& top, const std::optional<std::string>& listen
   if (!data || input)
     job.training.model = read_model(top["model"], job.seed, {"keep_preparation"}, input);
   job.task = read_task(top["train"]);
+  if (data && job.task == Task::other) {
+    top["train"]["loss"].fail(
+        R"(needs a task, by which [data] prepares the label: "classes", "binary" or "regression")");
+  }
   if (data) job.recipe = read_recipe(*data, job.task);
   if (!data || input) {
     read_train(top["train"], job);

@@ -9,6 +9,7 @@
 #include <weft/federation.hpp>
 #include <weft/model_info.hpp>
 
+#include <weft/files.hpp>
 #include <weft/job.hpp>
 #include "actors/job/config/partition.hpp"
 #include "actors/job/config/raw_data.hpp"
@@ -16,8 +17,8 @@
 namespace weft::job {
 
 struct DataFiles {
-  std::filesystem::path features;
-  std::filesystem::path labels;
+  NamedFiles features;
+  NamedFiles labels;
   std::optional<RawFile> raw;  ///< In place of both.
 };
 
@@ -33,6 +34,7 @@ struct Simulation {
 struct JobConfig {
   std::uint64_t seed = 0;
   TrainingConfig training;
+  bool has_built_in_loss = true;
   std::optional<std::int64_t> classes;  ///< How many, if the labels are classes.
   std::optional<std::int64_t> ignored_label;
   FederationOptions federation;  ///< options() has the rest.

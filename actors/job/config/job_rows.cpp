@@ -6,14 +6,15 @@
 #include <weft/files.hpp>
 
 #include "actors/job/common/errors.hpp"
+#include "actors/job/config/array_files.hpp"
+#include "runtime/tensor/access.hpp"
+#include "runtime/train/feed.hpp"
 
 namespace weft::job {
 namespace {
 
-/// Returns the number of rows.
-std::int64_t check_labels(const Tensor& labels, const std::filesystem::path& file,
-                          const JobConfig& job) {
-  if (labels.rank() == 0 || labels.numel() == 0) throw Error(file.string() + " has no rows");
+/// For a built-in loss.
+void check_labels(const Tensor& labels, const std::filesystem::path& file, const JobConfig& job) {
   const std::int64_t rows = labels.size(0);
   const std::vector<double> values = labels.values<double>();
   const std::size_t per_row = values.size() / static_cast<std::size_t>(rows);
@@ -31,16 +32,29 @@ std::int64_t check_labels(const Tensor& labels, const std::filesystem::path& fil
       refuse(fmt::format("out of range: the model's classes are 0 to {}", *job.classes - 1));
     }
   }
-  return rows;
+}
+
+/// The name of the labels that a built-in loss takes, if the files have them.
+std::optional<std::string> checked_labels(const DataFiles& files, const JobConfig& job) {
+  if (!job.has_built_in_loss) return {};
+  if (files.labels.size() == 1) return files.labels.begin()->first;
+  return files.labels.contains("labels") ? std::optional<std::string>("labels") : std::nullopt;
+}
+
+void require_rows(std::int64_t count, const DataFiles& files) {
+  if (count > 0) return;
+  throw Error(list_paths(files.labels.empty() ? files.features : files.labels) + " has no rows");
 }
 
 /// Tries one row, so that the rules are those of training itself.
 void check_fit(const Dataset& row, const DataFiles& files, const JobConfig& job) {
   const TrainingConfig& config = job.training;
-  in_context(files.features.string() + " does not fit the model",
-             [&] { return predict(config.model, row.features()); });
-  in_context(files.labels.string() + " does not fit the loss",
-             [&] { return evaluate(config.model, config.loss, row); });
+  const detail::Untracked untracked;
+  in_context(list_paths(files.features) + " does not fit the model",
+             [&] { return config.model.run(detail::Feed(config.model, {}, row)(row).inputs); });
+  in_context(
+      list_paths(files.labels.empty() ? files.features : files.labels) + " does not fit the loss",
+      [&] { return evaluate(config.model, config.loss, row); });
 }
 
 }  // namespace
@@ -57,15 +71,23 @@ RowSource load_rows(const DataFiles& files, const JobConfig& job, const RunContr
     return rows;
   }
   Dataset rows = load_dataset(files.features, files.labels);
-  if (const auto labels = rows.labels()) check_labels(*labels, files.labels, job);
+  require_rows(rows.size(), files);
+  if (const auto name = checked_labels(files, job)) {
+    check_labels(rows.named_labels().at(*name), files.labels.at(*name), job);
+  }
   check_fit(rows.select({0}), files, job);
   return rows;
 }
 
 std::int64_t check_rows(const DataFiles& files, const JobConfig& job) {
-  const std::int64_t rows = check_labels(load_tensor(files.labels), files.labels, job);
+  const std::int64_t rows = count_rows(files.features.begin()->second);
+  require_rows(rows, files);
   const Shard first_row{.index = 0, .count = rows, .partition = Partition::contiguous};
-  check_fit(load_dataset(files.features, files.labels, first_row), files, job);
+  const Dataset row = load_dataset(files.features, files.labels, first_row);
+  if (const auto name = checked_labels(files, job)) {
+    check_labels(load_tensor(files.labels.at(*name)), files.labels.at(*name), job);
+  }
+  check_fit(row, files, job);
   return rows;
 }
 

@@ -3,11 +3,22 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 #include <limits>
 #include <weft/functional.hpp>
+#include "actors/job/common/errors.hpp"
+#include "actors/job/config/loss_file.hpp"
 
 namespace weft::job {
 namespace {
+
+/// A built-in loss, before it is traced.
+struct LossFunction {
+  std::function<Tensor(const Tensor& output, const Tensor& labels)> function;
+  Port labels;
+  std::optional<std::int64_t> classes;
+  std::optional<std::int64_t> ignored_label;
+};
 
 /// A list with a weight for each position of the output's last axis.
 Tensor read_weights(const Setting& list, const Port& output) {
@@ -25,7 +36,7 @@ Tensor read_weights(const Setting& list, const Port& output) {
 using ClassLoss = Tensor (*)(const Tensor&, const Tensor&, const ClassLossOptions&, Caller);
 
 template <ClassLoss function>
-Loss read_class_loss(const Setting& train, const Port& output) {
+LossFunction read_class_loss(const Setting& train, const Port& output) {
   const Setting name = train["loss"];
   const Shape& shape = output.shape;
   const bool in_time = shape.rank() == 3;
@@ -51,19 +62,19 @@ Loss read_class_loss(const Setting& train, const Port& output) {
 
 /// A loss with a label for each output.
 template <class Function, class... Options>
-Loss by_element(const Setting& train, const Port& output, Function function,
-                const Options&... options) {
+LossFunction by_element(const Setting& train, const Port& output, Function function,
+                        const Options&... options) {
   const Caller at = train["loss"].caller();
   return {[=](const Tensor& a, const Tensor& b) { return function(a, b, options..., at); },
           {"labels", output.shape, output.dtype}};
 }
 
 template <auto function>
-Loss read_plain(const Setting& train, const Port& output) {
+LossFunction read_plain(const Setting& train, const Port& output) {
   return by_element(train, output, function);
 }
 
-Loss read_binary(const Setting& train, const Port& output) {
+LossFunction read_binary(const Setting& train, const Port& output) {
   std::optional<Tensor> weight;
   if (const auto key = train.find("pos_weight")) {
     weight = key->is_list() ? read_weights(*key, output) : full({}, key->number(0), output.dtype);
@@ -71,7 +82,7 @@ Loss read_binary(const Setting& train, const Port& output) {
   return by_element(train, output, binary_cross_entropy_with_logits, weight);
 }
 
-Loss read_huber(const Setting& train, const Port& output) {
+LossFunction read_huber(const Setting& train, const Port& output) {
   const auto delta = train.find("huber_delta");
   return by_element(train, output, huber_loss, delta ? delta->positive_number() : 1.0);
 }
@@ -79,7 +90,7 @@ Loss read_huber(const Setting& train, const Port& output) {
 struct LossType {
   std::string_view name;
   Task task;
-  Loss (*read)(const Setting& train, const Port& output);
+  LossFunction (*read)(const Setting& train, const Port& output);
   std::vector<std::string_view> keys;
 };
 
@@ -98,24 +109,58 @@ const std::vector<LossType>& loss_types() {
   return types;
 }
 
-}  // namespace
-
-Task read_task(const Setting& train) {
-  return train["loss"].choose(loss_types()).task;
+/// A plan learns its free lengths from its inputs, and cannot solve such as floor(width / 2) for
+/// them. So each free axis of the model's output gets a name of its own.
+Port as_loss_input(const Port& output) {
+  Port input{"output", output.shape, output.dtype};
+  for (std::size_t axis = 0; axis < input.shape.rank(); ++axis) {
+    if (input.shape[axis].has_named_length())
+      input.shape[axis] = free_length(fmt::format("axis{}", axis));
+  }
+  return input;
 }
 
-Loss read_loss(const Setting& train, const Port& output) {
-  const Setting type_name = train["loss"];
-  const LossType& type = type_name.choose(loss_types());
+/// Throws if [train] has an option of another loss than the one with this name and these keys.
+void refuse_other_options(const Setting& train, std::string_view name,
+                          const std::vector<std::string_view>& keys) {
   for (const LossType& other : loss_types()) {
     for (const std::string_view key : other.keys) {
       const auto given = train.find(key);
-      if (given && std::ranges::count(type.keys, key) == 0) {
-        given->fail(fmt::format("goes with the loss {}, and not with {}", other.name, type.name));
+      if (given && std::ranges::count(keys, key) == 0) {
+        given->fail(fmt::format("goes with the loss {}, and not with {}", other.name, name));
       }
     }
   }
-  return type.read(train, output);
+}
+
+}  // namespace
+
+Task read_task(const Setting& train) {
+  const Setting key = train["loss"];
+  return key.is_table() ? read_loss_file_task(key) : key.choose(loss_types()).task;
+}
+
+Loss read_loss(const Setting& train, const Plan& model) {
+  const Setting key = train["loss"];
+  if (key.is_table()) {
+    refuse_other_options(train, "a loss from a file", {});
+    return {read_loss_file(key, model)};
+  }
+
+  const LossType& type = key.choose(loss_types());
+  refuse_other_options(train, type.name, type.keys);
+  const std::vector<Port> outputs = model.outputs();
+  if (outputs.size() != 1) {
+    key.fail(
+        fmt::format(R"(({}) takes one output, and the model has {}; give a loss of your own, as )"
+                    R"(loss = {{ file = "loss.onnx" }})",
+                    type.name, outputs.size()));
+  }
+  const Port output = as_loss_input(outputs[0]);
+  const LossFunction loss = type.read(train, output);
+  Plan plan = in_context(key.label() + " does not fit the model",
+                         [&] { return trace(loss.function, output, loss.labels, key.caller()); });
+  return {std::move(plan), true, loss.classes, loss.ignored_label};
 }
 
 }  // namespace weft::job

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <weft/training.hpp>
 
@@ -9,14 +8,14 @@
 namespace weft::job {
 
 struct Loss {
-  std::function<Tensor(const Tensor& output, const Tensor& labels)> function;
-  Port labels;
+  Plan plan;
+  bool is_built_in = false;             ///< If not, nothing is known of which labels it takes.
   std::optional<std::int64_t> classes;  ///< How many, if the labels are classes.
   std::optional<std::int64_t> ignored_label;
 };
 
-/// The loss that a job's [train] table names, with its options, for a model that gives `output`.
-Loss read_loss(const Setting& train, const Port& output);
+/// The loss that a job's [train] table gives by its name or as a file, with its options.
+Loss read_loss(const Setting& train, const Plan& model);
 
 /// What that loss takes the model's output for.
 Task read_task(const Setting& train);

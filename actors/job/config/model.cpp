@@ -71,7 +71,7 @@ Plan trace_layers(const Setting& table, std::uint64_t seed, const std::optional<
   return trace([&](const Tensor& x) { return net(normalize(x), at); }, input, at);
 }
 
-Plan load_plan(const Setting& table, bool may_take_labels) {
+Plan load_plan(const Setting& table, bool is_served) {
   for (const char* key : {"input", "normalize", "layers"}) {
     if (const auto extra = table.find(key)) {
       extra->fail(
@@ -82,9 +82,9 @@ Plan load_plan(const Setting& table, bool may_take_labels) {
   const std::filesystem::path path = file.path();
   Plan plan = in_context(file.label(), [&] { return load_model(path); });
   const std::size_t inputs = plan.inputs().size();
-  if ((inputs != 1 && (inputs != 2 || !may_take_labels)) || plan.outputs().size() != 1) {
-    file.fail(fmt::format("must be a plan with one input and one output, not {} and {}",
-                          plan.inputs().size(), plan.outputs().size()));
+  if (is_served && (inputs < 1 || inputs > 2 || plan.outputs().size() != 1)) {
+    file.fail(fmt::format("must be a plan with one input and one output, not {} and {}", inputs,
+                          plan.outputs().size()));
   }
   return plan;
 }
@@ -99,12 +99,11 @@ std::vector<std::string> read_patterns(const std::optional<Setting>& list) {
 }  // namespace
 
 Plan read_model(const Setting& table, std::uint64_t seed, std::vector<std::string_view> other_keys,
-                const std::optional<Port>& input, bool may_take_labels) {
+                const std::optional<Port>& input, bool is_served) {
   other_keys.insert(other_keys.begin(), {"input", "normalize", "layers", "file", "weights",
                                          "weights_except", "freeze"});
   const Setting keys = table.with_keys(other_keys);
-  Plan plan =
-      keys.find("file") ? load_plan(keys, may_take_labels) : trace_layers(keys, seed, input);
+  Plan plan = keys.find("file") ? load_plan(keys, is_served) : trace_layers(keys, seed, input);
   if (const auto weights = keys.find("weights")) {
     const std::filesystem::path file = weights->path();
     const auto except = read_patterns(keys.find("weights_except"));

@@ -11,10 +11,11 @@ namespace weft::job {
 
 /// The plan that a job's [model] or a site's [models.NAME] describes, with its starting weights.
 /// The table may also have `other_keys`, which are the caller's to read. `input` is given where
-/// the data decides it. A served plan `may_take_labels` as a second input.
+/// the data decides it. A model that `is_served` has one output and one input, and may take labels
+/// too.
 Plan read_model(const Setting& table, std::uint64_t seed,
                 std::vector<std::string_view> other_keys = {},
-                const std::optional<Port>& input = {}, bool may_take_labels = false);
+                const std::optional<Port>& input = {}, bool is_served = false);
 
 /// What a job with `recipe` keeps of the preparation that its starting weights were trained with.
 /// Throws if the recipe does not fit that.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <weft/files.hpp>
+#include "runtime/data/tensor_names.hpp"
 
 namespace weft::job {
 
@@ -37,15 +38,22 @@ void Partitioning::read_partition(const Setting& partition) {
   if (const auto name = partition.find("column")) column = read_column(*name);
 }
 
-std::vector<Shard> Partitioning::shards(const std::optional<std::filesystem::path>& labels) const {
+std::vector<Shard> Partitioning::shards(const NamedFiles& labels) const {
   if (!uneven) return split({});
-  if (!column.empty()) throw Error("the partition names a column, and arrays have none");
-  if (!labels) throw Error("the partition goes by the labels, and there are none");
-  const Tensor classes = load_tensor(*labels);
+  if (labels.empty()) throw Error("the partition goes by the labels, and there are none");
+  if (labels.size() == 1 && !column.empty() && !labels.contains(column)) {
+    throw Error("the partition names a column, and arrays have none");
+  }
+  if (labels.size() > 1 && !labels.contains(column)) {
+    throw Error("the partition needs a column that names the labels to go by: one of " +
+                data::list_names(labels));
+  }
+  const std::filesystem::path& file = column.empty() ? labels.begin()->second : labels.at(column);
+  const Tensor classes = load_tensor(file);
   const std::vector<std::int64_t> whole = classes.values<std::int64_t>();
   if (classes.rank() == 0 || classes.numel() != classes.size(0) ||
       classes.values<double>() != std::vector<double>(whole.begin(), whole.end())) {
-    throw Error("the partition needs one class for each row, and " + labels->string() +
+    throw Error("the partition needs one class for each row, and " + file.string() +
                 " has other labels");
   }
   return split(whole);

@@ -9,6 +9,7 @@
 #include <weft/partition.hpp>
 #include <weft/raw_data.hpp>
 
+#include <weft/files.hpp>
 #include "actors/job/config/raw_data.hpp"
 #include "actors/job/config/settings.hpp"
 
@@ -20,13 +21,15 @@ struct Partitioning {
   std::uint64_t seed = 0;
   Partition even = Partition::iid;
   std::shared_ptr<const Partitioner> uneven;  ///< In place of `even`.
-  std::string column;  ///< Of raw data, whose values `uneven` goes by. Arrays go by their labels.
+  /// Of raw data, whose values `uneven` goes by. Arrays go by their labels, or by those of this
+  /// name.
+  std::string column;
   std::string keys = "type = \"iid\"";  ///< The same as TOML, without the column.
 
   /// Reads a name, or a table with that name as its type.
   void read_partition(const Setting& partition);
 
-  std::vector<Shard> shards(const std::optional<std::filesystem::path>& labels) const;
+  std::vector<Shard> shards(const NamedFiles& labels) const;
   std::vector<Shard> shards(const RawData& rows) const;
   /// One share of a file, without the rest ever being in memory.
   RawData load(const RawFile& file, std::int64_t index) const;

@@ -9,6 +9,7 @@
 
 #include "actors/job/common/errors.hpp"
 #include "actors/job/common/text.hpp"
+#include "actors/job/config/array_files.hpp"
 #include "actors/job/config/model.hpp"
 #include "actors/job/config/optimizer.hpp"
 #include "actors/job/config/partition.hpp"
@@ -88,8 +89,7 @@ std::pair<Partitioning, std::int64_t> read_partitioning(const Setting& shard) {
 }
 
 /// The shard, if it has one, of a dataset of arrays with these labels.
-std::optional<Shard> read_shard(const Setting& dataset,
-                                const std::optional<std::filesystem::path>& labels) {
+std::optional<Shard> read_shard(const Setting& dataset, const NamedFiles& labels) {
   const auto table = dataset.find("shard");
   if (!table) return {};
   const auto share = read_partitioning(*table);
@@ -99,12 +99,13 @@ std::optional<Shard> read_shard(const Setting& dataset,
 }
 
 /// The file is counted against all the rows: shards of unequal files can be of one size.
-std::vector<std::string> read_ids(const Setting& key, const Setting& features, const Shard& shard) {
+std::vector<std::string> read_ids(const Setting& key, const Setting& features,
+                                  const std::filesystem::path& feature_file, const Shard& shard) {
   std::vector<std::string> all = load_at(key, load_ids);
-  const std::int64_t rows = load_at(features, count_rows);
+  const std::int64_t rows = in_context(features.label(), [&] { return count_rows(feature_file); });
   if (std::ssize(all) != rows) {
     key.fail(fmt::format("has {}, but {} has {}{}", counted(std::ssize(all), "id"),
-                         features.path().string(), counted(rows, "row"),
+                         feature_file.string(), counted(rows, "row"),
                          std::ssize(all) == rows + 1 ? "; is the first line a header?" : ""));
   }
   std::vector<std::string> ids;
@@ -163,13 +164,14 @@ PublishedDataset read_terms(const Setting& table, std::vector<std::string_view> 
 
 PublishedDataset read_dataset(const Setting& table, bool has_join_key) {
   const auto load = [&](PublishedDataset& dataset) {
-    const std::filesystem::path features = table["features"].path();
-    std::optional<std::filesystem::path> labels;
-    if (const auto key = table.find("labels")) labels = key->path();
+    const NamedFiles features = read_array_files(table, "features");
+    const NamedFiles labels =
+        table.find("labels") ? read_array_files(table, "labels") : NamedFiles();
     const std::optional<Shard> shard = read_shard(table, labels);
     if (const auto file = table.find("ids")) {
       if (!has_join_key) file->fail("needs a join_key_file at the top of this file");
-      dataset.ids = read_ids(*file, table["features"], shard.value_or(Shard()));
+      dataset.ids =
+          read_ids(*file, table["features"], features.begin()->second, shard.value_or(Shard()));
     }
     dataset.rows = in_context(table.label(), [&] { return load_dataset(features, labels, shard); });
   };

@@ -3,9 +3,14 @@
 #include <weft/files.hpp>
 #include <weft/training.hpp>
 
+#include <algorithm>
+#include <ranges>
+#include <set>
 #include "actors/job/common/errors.hpp"
 #include "actors/job/common/text.hpp"
+#include "actors/job/config/array_files.hpp"
 #include "actors/job/config/raw_data.hpp"
+#include "actors/job/folder/run_files.hpp"
 #include "actors/job/folder/saved_model.hpp"
 
 namespace weft::job {
@@ -21,61 +26,166 @@ bool is_table(const std::filesystem::path& file) {
   return extension == ".csv" || extension == ".tsv";
 }
 
-SavedPrediction save_scores(const std::filesystem::path& file, const Tensor& output) {
-  save_npy(file, output);
-  return {file, output};
+bool is_safetensors(const std::filesystem::path& file) {
+  return lower_case(file.extension().string()) == ".safetensors";
 }
 
-SavedPrediction predict_raw(const Plan& model, const Preparation& preparation,
-                            const PredictionFiles& files) {
-  const Recipe& recipe = preparation.recipe();
-  if (recipe.kind == DataKind::text && !is_npy(files.out)) {
-    throw Error("the scores of a text are an array, so --out must end in .npy");
+std::string port_names(const std::vector<Port>& ports) {
+  std::string names;
+  for (const Port& port : ports) names += (names.empty() ? "" : ", ") + quote(port.name);
+  return names;
+}
+
+/// The file for each port that an argument names. A file alone has the name "". Only the name of a
+/// port is taken for one, so a path may hold '='.
+NamedFiles files_by_port(const std::vector<std::string>& arguments, const std::vector<Port>& ports,
+                         std::string_view role) {
+  NamedFiles files;
+  for (const std::string& argument : arguments) {
+    const auto port = std::ranges::find_if(
+        ports, [&](const Port& own) { return argument.starts_with(own.name + '='); });
+    if (port == ports.end()) {
+      if (arguments.size() == 1) return {{"", argument}};
+      throw Error(fmt::format("{} must be NAME=FILE, with the name of one of the model's {}s: {}",
+                              quote(argument), role, port_names(ports)));
+    }
+    if (!files.emplace(port->name, argument.substr(port->name.size() + 1)).second) {
+      throw Error(fmt::format("the {} {} is given twice", role, quote(port->name)));
+    }
   }
-  FileFormat format = files.format;
+  if (files.empty()) throw Error(fmt::format("no file is given for the model's {}", role));
+  return files;
+}
+
+NamedFiles input_files(const PredictionFiles& files, const Plan& model) {
+  const std::vector<Port> ports = model.inputs();
+  NamedFiles inputs = files_by_port(files.inputs, ports, "input");
+  if (inputs.size() != ports.size()) {
+    throw Error(fmt::format("the model takes {}; give NAME=FILE for each", port_names(ports)));
+  }
+  return inputs.contains("") ? NamedFiles{{"features", inputs.at("")}} : inputs;
+}
+
+NamedFiles output_files(const PredictionFiles& files, const Plan& model) {
+  const std::vector<Port> ports = model.outputs();
+  const NamedFiles outputs = files_by_port(files.outputs, ports, "output");
+  const auto alone = outputs.find("");
+  if (alone == outputs.end() || ports.size() == 1) {
+    return alone == outputs.end() ? outputs : NamedFiles{{ports[0].name, alone->second}};
+  }
+  if (!is_safetensors(alone->second)) {
+    throw Error(fmt::format(
+        "the model gives {}; --out must end in .safetensors to hold all, or be NAME=FILE for each "
+        "that you want",
+        port_names(ports)));
+  }
+  NamedFiles all;
+  for (const Port& port : ports) all.emplace(port.name, alone->second);
+  return all;
+}
+
+void check_replaces_nothing(const NamedFiles& outputs, NamedFiles sources,
+                            const std::filesystem::path& model) {
+  sources.emplace("", model);
+  std::set<std::filesystem::path> written;
+  for (const auto& [name, file] : outputs) {
+    for (const auto& [own, source] : sources) {
+      std::error_code ignored;
+      if (!std::filesystem::equivalent(source, file, ignored)) continue;
+      throw Error(fmt::format("--out would replace {}; choose another file", source.string()));
+    }
+    const bool is_new = written.insert(std::filesystem::absolute(file).lexically_normal()).second;
+    if (is_new || is_safetensors(file)) continue;
+    throw Error(fmt::format("{} can hold only one output", file.string()));
+  }
+}
+
+/// Saves each of the wanted outputs as an array.
+std::vector<SavedPrediction> save_arrays(const NamedTensors& outputs, const NamedFiles& files) {
+  std::vector<SavedPrediction> saved;
+  std::map<std::filesystem::path, NamedTensors> bundles;
+  for (const auto& [name, file] : files) {
+    if (is_safetensors(file)) {
+      bundles[std::filesystem::absolute(file).lexically_normal()].emplace(name, outputs.at(name));
+    } else {
+      save_npy(file, outputs.at(name));
+    }
+    saved.push_back({file, outputs.size() == 1 ? "" : name, outputs.at(name)});
+  }
+  for (const auto& [file, tensors] : bundles) save_weights(file, tensors);
+  return saved;
+}
+
+/// The first output is the one that the label was prepared for, so it alone can become a table.
+std::vector<SavedPrediction> predict_raw(const Plan& model, const Preparation& preparation,
+                                         const std::filesystem::path& input, FileFormat format,
+                                         NamedFiles files) {
+  const Recipe& recipe = preparation.recipe();
+  const std::string first = model.outputs()[0].name;
+  std::optional<std::filesystem::path> table;
+  for (const auto& [name, file] : files) {
+    if (is_npy(file) || is_safetensors(file)) continue;
+    if (recipe.kind == DataKind::text || name != first) {
+      throw Error(fmt::format("the scores of {} are an array, so --out must end in .npy",
+                              name == first ? "a text" : quote(name)));
+    }
+    table = file;
+  }
+
   format.column = column_of(format.column);
-  const RawData raw = RawData::load(recipe.kind, files.input, format);
+  const RawData raw = RawData::load(recipe.kind, input, format);
   const RowSource rows = preparation.source(raw, false);
   if (rows.size() == 0) {
-    throw Error(fmt::format("{} is shorter than one row of {}", files.input.string(),
+    throw Error(fmt::format("{} is shorter than one row of {}", input.string(),
                             counted(recipe.context, "character")));
   }
-  const Tensor output = predict(model, rows);
-  if (is_npy(files.out)) return save_scores(files.out, output);
-  preparation.save_predictions(files.out, output, raw);
-  return {files.out, output, true};
+  const NamedTensors outputs = predict_outputs(model, rows);
+  if (table) {
+    preparation.save_predictions(*table, outputs.at(first), raw);
+    files.erase(first);
+  }
+  std::vector<SavedPrediction> saved = save_arrays(outputs, files);
+  if (table) saved.insert(saved.begin(), {*table, "", outputs.at(first), true});
+  return saved;
 }
 
-SavedPrediction predict_array(const Plan& model, const PredictionFiles& files) {
-  const std::string input = files.input.string();
-  std::error_code ignored;
-  if (is_table(files.input) || std::filesystem::is_directory(files.input, ignored)) {
-    throw Error(fmt::format("{} has no preparation that makes rows of {}, so it takes an array",
-                            files.model.string(), input));
+std::vector<SavedPrediction> predict_arrays(const Plan& model, const std::filesystem::path& path,
+                                            const NamedFiles& inputs, const NamedFiles& outputs) {
+  NamedTensors tensors;
+  for (const auto& [name, file] : inputs) {
+    std::error_code ignored;
+    if (is_table(file) || std::filesystem::is_directory(file, ignored)) {
+      throw Error(fmt::format("{} has no preparation that makes rows of {}, so it takes an array",
+                              path.string(), file.string()));
+    }
+    tensors.emplace(name, load_tensor(file));
   }
-  const Tensor rows = load_tensor(files.input);
-  if (is_table(files.out)) {
+  if (std::ranges::any_of(std::views::values(outputs), is_table)) {
     throw Error("the scores of an array are an array, so --out must end in .npy");
   }
-  return save_scores(files.out, in_context(input + " does not fit the model",
-                                           [&] { return predict(model, rows); }));
+  return save_arrays(in_context(list_paths(inputs) + " does not fit the model",
+                                [&] { return predict_outputs(model, Dataset(tensors)); }),
+                     outputs);
 }
 
 }  // namespace
-
 }  // namespace weft::job
 
 std::vector<weft::SavedPrediction> weft::predict_files(const PredictionFiles& files) {
   using namespace job;
-  for (const auto& source : {files.model, files.input}) {
-    std::error_code ignored;
-    if (std::filesystem::equivalent(source, files.out, ignored)) {
-      throw Error(fmt::format("--out would replace {}; choose another file", source.string()));
-    }
-  }
   const auto [model, info] = load_usable_model(files.model);
-  if (info.preparation && !is_npy(files.input)) {
-    return {predict_raw(model, *info.preparation, files)};
+  const NamedFiles inputs = input_files(files, model);
+  const NamedFiles outputs = output_files(files, model);
+  NamedFiles sources = inputs;
+  // A run's own weights are a safetensors file too.
+  for (const char* name : {weights_name, best_weights_name}) {
+    sources.emplace(fmt::format("/{}", name), files.model / name);
   }
-  return {predict_array(model, files)};
+  check_replaces_nothing(outputs, sources, files.model);
+
+  const std::filesystem::path& first = inputs.begin()->second;
+  if (info.preparation && inputs.size() == 1 && !is_npy(first)) {
+    return predict_raw(model, *info.preparation, first, files.format, outputs);
+  }
+  return predict_arrays(model, files.model, inputs, outputs);
 }

@@ -6,6 +6,7 @@
 
 #include "actors/job/common/errors.hpp"
 #include "actors/job/common/text.hpp"
+#include "actors/job/config/array_files.hpp"
 #include "actors/job/config/job_rows.hpp"
 
 namespace weft::job {
@@ -21,7 +22,8 @@ void require_a_row_each(std::int64_t rows, const Simulation& simulation) {
   if (rows >= simulation.sites) return;
   throw Error(fmt::format(
       "{} has {}, too few for {}",
-      (simulation.data.raw ? simulation.data.raw->path : simulation.data.features).string(),
+      (simulation.data.raw ? simulation.data.raw->path : simulation.data.features.begin()->second)
+          .string(),
       counted(rows, "row"), counted(simulation.sites, "site")));
 }
 
@@ -45,18 +47,14 @@ RunMessage parse_log_line(std::string_view line, const std::string& site) {
   return {is_warning ? LogLevel::warning : LogLevel::error, std::string(line), site};
 }
 
-std::string path_to_toml(const std::filesystem::path& path) {
-  return to_toml(std::filesystem::absolute(path).string());
-}
-
 /// The dataset's table in a simulated site's file. Its owner is the job's author, and so needs no
 /// protection from the job.
 std::string dataset_to_toml(const std::string& name, const DataFiles& files) {
   const std::string terms =
       fmt::format("[datasets.{}]\ntrust = [\"home\"]\nmin_rows = 1\n", to_toml(name));
   if (files.raw) return terms + raw_file_to_toml(*files.raw);
-  return terms + fmt::format("features = {}\nlabels = {}\n", path_to_toml(files.features),
-                             path_to_toml(files.labels));
+  return terms + array_files_to_toml("features", files.features) +
+         array_files_to_toml("labels", files.labels);
 }
 
 std::string wait_for_address(ChildProcess& child, const std::string& name,

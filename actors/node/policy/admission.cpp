@@ -5,11 +5,14 @@
 #include <algorithm>
 #include <tuple>
 
+#include <weft/ops.hpp>
 #include "actors/node/policy/proposal.hpp"
 #include "actors/node/policy/quota.hpp"
 #include "actors/node/policy/site_catalog.hpp"
 #include "runtime/data/raw_data.hpp"
+#include "runtime/plan/plan_data.hpp"
 #include "runtime/tensor/access.hpp"
+#include "runtime/train/feed.hpp"
 
 namespace weft::actors {
 namespace {
@@ -43,8 +46,10 @@ double bytes_of_rows(const JobRequest& job_request, const PublishedDataset& data
   // Each row's hashes and their order, while the holdout and the digest are made.
   const double hashes = 32 * static_cast<double>(row_count(dataset));
   if (const auto* rows = std::get_if<Dataset>(&dataset.rows)) {
-    std::size_t bytes = detail::spec_of(rows->features()).bytes();
-    if (const auto labels = rows->labels()) bytes += detail::spec_of(*labels).bytes();
+    std::size_t bytes = 0;
+    for (const NamedTensors& tensors : {rows->named_features(), rows->named_labels()}) {
+      for (const auto& [name, tensor] : tensors) bytes += detail::spec_of(tensor).bytes();
+    }
     return hashes + split * static_cast<double>(bytes);
   }
   // Images and a callback's rows are made a batch at a time, so only a number is kept of each.
@@ -55,6 +60,30 @@ double bytes_of_rows(const JobRequest& job_request, const PublishedDataset& data
     each += data::prepared_row_bytes(job_request.preparation->fitted(), row_count(dataset));
   }
   return hashes + (1 + split) * each * static_cast<double>(row_count(dataset));
+}
+
+/// Rows of the shapes that the job will meet.
+Dataset rows_like(const JobRequest& job_request, const PublishedDataset& dataset) {
+  if (const auto* rows = std::get_if<Dataset>(&dataset.rows)) return *rows;
+  if (const auto* source = std::get_if<RowSource>(&dataset.rows)) return source->stored();
+  if (!job_request.preparation) throw Error("the dataset is raw, and the job has no preparation");
+  const Shape shape = job_request.preparation->input().shape.at(0);
+  const bool is_text = job_request.preparation->recipe().kind == DataKind::text;
+  // Only the shapes matter, and bools can be converted to every type.
+  return Dataset(zeros(shape, DType::boolean), zeros(is_text ? shape : Shape{0}, DType::boolean));
+}
+
+detail::Feed::BatchLengths lengths_of_job(const JobRequest& job_request,
+                                          const PublishedDataset& dataset,
+                                          std::int64_t batch_size) {
+  const TrainingConfig& config = job_request.job->config;
+  if (!config.model.data().has_named_lengths() && !config.loss.data().has_named_lengths()) {
+    const detail::Lengths lengths{{detail::batch_name, batch_size}};
+    return {lengths, lengths};
+  }
+  const detail::Untracked untracked;
+  return detail::Feed(config.model, config.loss, rows_like(job_request, dataset))
+      .lengths(batch_size);
 }
 
 double bytes_of_job(const JobRequest& job_request, const PublishedDataset& dataset,
@@ -68,8 +97,9 @@ double bytes_of_job(const JobRequest& job_request, const PublishedDataset& datas
   std::int64_t rows = std::max<std::int64_t>(config.schedule.batch, 1);
   if (job_request.job->holdout.fraction > 0) rows = std::max(rows, evaluated_at_once);
   rows = std::min(rows, row_count(dataset));
-  return working_bytes(config.model, {{detail::batch_name, rows}}, limits) +
-         working_bytes(config.loss, {{detail::batch_name, rows}}, limits) +
+  const auto lengths = lengths_of_job(job_request, dataset, rows);
+  return working_bytes(config.model, lengths.model, limits) +
+         working_bytes(config.loss, lengths.loss, limits) +
          copies_of_weights * trained_bytes(config.model) +
          static_cast<double>(footprint_of(config.model) + footprint_of(config.loss)) +
          bytes_of_rows(job_request, dataset);

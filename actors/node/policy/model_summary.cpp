@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "actors/node/policy/any_width.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/plan/plan_data.hpp"
 
 namespace weft::actors {
@@ -40,12 +41,12 @@ std::string_view layer_name(Op op) {
 
 /// "32 values a row", or "6 x 28 x 28 values a row".
 std::string size_of_row(const Shape& shape) {
-  std::vector<std::int64_t> lengths;
+  std::vector<std::string> lengths;
   for (const Dim& length : shape) {
     if (length == Dim(any_width)) return "as many values as the columns give";
-    if (length.is_fixed()) lengths.push_back(length.factor());
+    if (length.degree() == 0) lengths.push_back(to_string(length));
   }
-  if (lengths.empty() || lengths == std::vector<std::int64_t>{1}) return "1 value a row";
+  if (lengths.empty() || lengths == std::vector<std::string>{"1"}) return "1 value a row";
   return fmt::format("{} values a row", fmt::join(lengths, " x "));
 }
 
@@ -53,7 +54,15 @@ std::string size_of_row(const Shape& shape) {
 
 std::vector<std::string> summarize_layers(const Plan& model) {
   const detail::Program& program = model.data().training;
-  std::vector<std::string> lines{"input: " + size_of_row(model.data().input(0).shape)};
+  const std::vector<Port> inputs = model.inputs();
+  std::vector<std::string> lines;
+  for (const Port& input : inputs) {
+    if (lines.size() == most_lines) break;
+    // The name decides which of the dataset's tensors the model reads.
+    const std::string name =
+        inputs.size() == 1 ? "" : fmt::format(" \"{:.80}\"", detail::printable(input.name));
+    lines.push_back(fmt::format("input{}: {}", name, size_of_row(input.shape)));
+  }
   std::size_t others = 0;
   const auto count_others = [&] {
     if (const std::size_t count = std::exchange(others, 0); count > 0) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "actors/messages/dataset_parts.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/data/ids.hpp"
 #include "runtime/tensor/access.hpp"
@@ -28,8 +29,9 @@ void publishing(const std::string& name, const Action& action) {
 }
 
 /// What the owner's callback throws may tell of a row, so it stays at the site.
-RowSource hushed(const RowSource& source, const std::string& name) {
-  return {source.size(), [source, name](const auto& numbers, auto key) {
+RowSource with_private_errors(const RowSource& source, const std::string& name) {
+  return {source.size(),
+          [source, name](const auto& numbers, auto key) {
             std::string cause = "it threw something that is no std::exception";
             try {
               return source.take(numbers, key);
@@ -40,7 +42,8 @@ RowSource hushed(const RowSource& source, const std::string& name) {
             detail::log(LogLevel::error,
                         fmt::format("cannot make rows of \"{}\": {}", name, cause));
             throw Error("its rows could not be made; its owner's log says why");
-          }};
+          },
+          source.shapes()};
 }
 
 void check_words(const Listing& listing) {
@@ -144,7 +147,9 @@ SiteCatalog SiteCatalog::with(const std::string& name, const PublishedDataset::R
   PublishedDataset dataset = std::move(next.datasets_.extract(name).mapped());
   dataset.rows = rows;
   dataset.ids = ids;
-  for (const char* part : {"features", "labels", "ids"}) next.released_.erase({name, part});
+  std::erase_if(next.released_, [&](const auto& entry) {
+    return entry.first.first == name && entry.first.second != "value";
+  });
   publishing(name, [&] { next.add(name, dataset); });
   *std::ranges::find_if(next.offers_, [&](const Offer& old) {
     return old.listing.kind == Listing::Kind::dataset && old.listing.name == name;
@@ -192,9 +197,9 @@ void SiteCatalog::add(const std::string& name, const PublishedDataset& dataset) 
   kept.ids = {};
   editions_.try_emplace(name);
   if (const auto* source = std::get_if<RowSource>(&dataset.rows)) {
-    array_at_home(source->stored().features());
-    kept.rows =
-        source->in_memory() ? PublishedDataset::Rows(source->stored()) : hushed(*source, name);
+    array_at_home(source->stored().named_features().begin()->second);
+    kept.rows = source->in_memory() ? PublishedDataset::Rows(source->stored())
+                                    : with_private_errors(*source, name);
   }
   const bool is_arrays = std::holds_alternative<Dataset>(kept.rows);
   offers_.push_back({{Listing::Kind::dataset, name, dataset.tags},
@@ -204,8 +209,12 @@ void SiteCatalog::add(const std::string& name, const PublishedDataset& dataset) 
     return;
   }
   const auto& rows = std::get<Dataset>(kept.rows);
-  add_part("features", array_at_home(rows.features()));
-  if (const auto labels = rows.labels()) add_part("labels", array_at_home(*labels));
+  for (const auto& [own, tensor] : rows.named_features()) {
+    add_part(part_name("features", own), array_at_home(tensor));
+  }
+  for (const auto& [own, tensor] : rows.named_labels()) {
+    add_part(part_name("labels", own), array_at_home(tensor));
+  }
   if (dataset.ids.empty()) return;
   if (std::ssize(dataset.ids) != rows.size()) {
     throw Error(fmt::format("it has {} rows, but {} ids", rows.size(), dataset.ids.size()));

@@ -7,6 +7,7 @@
 #include <weft/functional.hpp>
 #include <weft/ops.hpp>
 
+#include "actors/messages/dataset_parts.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/plan/plan_data.hpp"
 
@@ -96,8 +97,7 @@ std::pair<detail::Array, TaintRef> TaintPolicy::open(const std::string& name,
                                                      const std::string& part) {
   const SiteCatalog& catalog = node_context_.catalog();
   // A published tensor's one part, which is every driver's to read.
-  if (part != "features" && part != "labels" && part != "ids")
-    return {catalog.open(name, part), {}};
+  if (part == "value") return {catalog.open(name, part), {}};
 
   Event event{.event = "opened", .what = part, .datasets = {name}};
   try {
@@ -110,7 +110,7 @@ std::pair<detail::Array, TaintRef> TaintPolicy::open(const std::string& name,
     }
     // Ids are keyed hashes, which a join must read.
     if (dataset.release != Release::anything && part != "ids")
-      taint.rows = {name, part == "labels"};
+      taint.rows = {name, tensor_of_part("labels", part).has_value()};
     node_context_.record(driver_, event);
     return {array, std::make_shared<const Taint>(std::move(taint))};
   } catch (const Error& error) {

@@ -141,7 +141,7 @@ std::vector<Slot> ServedModels::forward(Conversation stream, const Invoke& reque
 
 std::vector<Slot> ServedModels::backward(Conversation stream, const Invoke& request) {
   const auto call = call_of(stream, request.inputs[1]);
-  if (!call || !call->kept.halves) throw Error("the call kept nothing for backward");
+  if (!call || !call->kept.passes) throw Error("the call kept nothing for backward");
   const Model& model = call->uploaded ? *call->uploaded : models_[call->model];
   auto gradients =
       inside(model, [&] { return model.model.backward(call->kept, request.inputs[0]); });

@@ -164,6 +164,7 @@ def layout() -> Iterator[Op]:
             "slice": lambda x: x[:, 1:3],
             "slice past the end": lambda x: x[..., -4:99],
             "slice of nothing": lambda x: x[3:1],
+            "narrow": lambda x: x.narrow(-1, 2, 3),
             "select": lambda x: x[:, -1],
             "flatten": lambda x: x.flatten(1),
             "squeeze": lambda x: x.squeeze(-1),

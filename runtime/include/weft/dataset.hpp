@@ -3,32 +3,56 @@
 // Nothing here waits, except a move home.
 
 #include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 #include <weft/tensor.hpp>
 
 namespace weft {
+
+/// Tensors by name, such as a batch's "input_ids" and "attention_mask".
+using NamedTensors = std::map<std::string, Tensor>;
 
 /// Rows to learn from, anywhere: features and perhaps labels, with the rows along their first axis.
 /// They keep their own type, such as uint8 for pixels. Each batch is converted to what the model
 /// takes. Immutable, cheap to copy, and thread-safe.
 class Dataset {
  public:
-  /// Throws unless both have the same number of rows, and are in one place.
+  /// Of the features, and also of the labels.
+  static constexpr std::size_t max_tensors = 32;
+  static constexpr std::size_t max_name_bytes = 128;
+
+  /// Throws unless both have the same number of rows, and are in one place. Their names are
+  /// "features" and "labels".
   explicit Dataset(const Tensor& features, const std::optional<Tensor>& labels = {});
+  /// For a model with several inputs, or a loss with several labels. Each tensor goes to the input
+  /// that has its name. There must be at least one of features.
+  explicit Dataset(const NamedTensors& features, const NamedTensors& labels = {});
 
   std::int64_t size() const;
+  /// The only tensor of features, or of labels. These throw if there are several.
   Tensor features() const;
   std::optional<Tensor> labels() const;
-  Place place() const { return features_.place(); }
+  NamedTensors named_features() const;
+  NamedTensors named_labels() const;
+  Place place() const;
 
   /// A copy of the given rows, in that order and in the same place. Throws if one is out of range.
   Dataset select(const std::vector<std::int64_t>& rows) const;
   Dataset to(const Place& place, Caller at = Caller()) const;
+  /// What `function` makes of each tensor, under the same names.
+  Dataset transform(const std::function<Tensor(const Tensor&)>& function) const;
 
  private:
-  Tensor features_;
-  std::optional<Tensor> labels_;
+  struct Tensors {
+    NamedTensors features;
+    NamedTensors labels;
+  };
+
+  std::shared_ptr<const Tensors> tensors_;
 };
 
 enum class Partition : std::uint8_t {

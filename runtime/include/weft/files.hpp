@@ -6,6 +6,7 @@
 // Each call waits for the disk, and a writer for tensors that are on a node. All are thread-safe.
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -28,6 +29,12 @@ void save_weights(const std::filesystem::path& file, const Weights& weights);
 Dataset load_dataset(const std::filesystem::path& features,
                      const std::optional<std::filesystem::path>& labels,
                      const std::optional<Shard>& shard = {});
+/// Files by the name of the model's or the loss's input that each is for.
+using NamedFiles = std::map<std::string, std::filesystem::path>;
+/// The same with a file for each of several tensors.
+Dataset load_dataset(const NamedFiles& features, const NamedFiles& labels,
+                     const std::optional<Shard>& shard = {});
+
 /// The length of the first axis, from the file's header alone.
 std::int64_t count_rows(const std::filesystem::path& file);
 

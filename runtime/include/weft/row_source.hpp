@@ -13,6 +13,14 @@
 
 namespace weft {
 
+/// Whether all the batches of a RowSource have rows of one shape.
+enum class RowShapes : std::uint8_t {
+  fixed,
+  /// Along any axis, a batch's rows may be shorter than those that the source makes for no rows. So
+  /// each batch of sequences can be padded to its own longest. The model needs a free_length there.
+  at_most,
+};
+
 /// A Dataset, or rows that are made each time they are asked for, as images are decoded. Immutable,
 /// cheap to copy, and thread-safe.
 class RowSource {
@@ -25,10 +33,11 @@ class RowSource {
   RowSource(Dataset rows) : stored_(std::move(rows)), size_(stored_.size()) {}
   /// Calls `make` at once for no rows, to learn their types and shapes. Later calls come on any
   /// thread, also several at a time, and must keep to those.
-  RowSource(std::int64_t size, Make make);
+  RowSource(std::int64_t size, Make make, RowShapes shapes = RowShapes::fixed);
 
   std::int64_t size() const { return size_; }
   bool in_memory() const { return !make_; }
+  RowShapes shapes() const { return shapes_; }
   /// All the rows if they are in memory. Otherwise none, but of the right types and shapes.
   const Dataset& stored() const { return stored_; }
 
@@ -44,10 +53,13 @@ class RowSource {
   Dataset stored_;
   std::int64_t size_;
   Make make_;
+  RowShapes shapes_ = RowShapes::fixed;
 };
 
 /// As in <weft/training.hpp>, with one batch in memory at a time.
 Tensor predict(const Plan& model, const RowSource& rows);
+/// The same for a model with any number of outputs, by their names.
+NamedTensors predict_outputs(const Plan& model, const RowSource& rows);
 Evaluation evaluate(const Plan& model, const Plan& loss, const RowSource& rows,
                     Task task = Task::classes);
 

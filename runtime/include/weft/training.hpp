@@ -23,8 +23,8 @@ struct Schedule {
 
 /// All that a site needs to train a model on rows that only it has.
 struct TrainingConfig {
-  Plan model;                ///< From features to an output.
-  Plan loss;                 ///< From that output and the labels to one number.
+  Plan model;                ///< From the features to its outputs.
+  Plan loss;                 ///< From those outputs, in their order, and any labels to one number.
   optim::Options optimizer;  ///< Its state starts afresh each round.
   Schedule schedule;
   std::string dataset;  ///< The name under which the site publishes its rows.
@@ -69,11 +69,12 @@ Weights fedavg(const std::vector<Update>& updates);
 /// The model's output for all the rows of `features`, computed at home a batch at a time.
 Tensor predict(const Plan& model, const Tensor& features);
 
-/// What a model's output means.
+/// What a model's output means. Of several outputs and labels, the metrics compare the first.
 enum class Task : std::uint8_t {
   classes = 0,     ///< A score for each class along the last axis; the labels count from 0.
   binary = 1,      ///< A logit for each label, which is 0 or 1.
   regression = 2,  ///< An estimate of each label.
+  other = 3,       ///< None of these, so the loss is the only metric.
 };
 
 /// Each metric counts the labels that the loss counts: none that it ignores or weighs by 0.
@@ -104,7 +105,7 @@ struct Evaluation {
   static constexpr std::size_t max_confusion_classes = 100;
 };
 
-/// Gives the figures of `task` if the output and the labels have its shapes, and the loss always.
+/// Gives the metrics of `task` if the output and the labels have its shapes, and the loss always.
 Evaluation evaluate(const Plan& model, const Plan& loss, const Dataset& rows,
                     Task task = Task::classes);
 

@@ -26,19 +26,22 @@ SavedModel load_usable_model(const std::filesystem::path& path);
 /// The arguments of `weft predict`.
 struct PredictionFiles {
   std::filesystem::path model;
-  std::filesystem::path input;
-  std::filesystem::path out;
+  /// One file, or NAME=FILE for each of the model's inputs.
+  std::vector<std::string> inputs;
+  /// One file, or NAME=FILE for each output that is wanted. A .safetensors file gets all of them.
+  std::vector<std::string> outputs;
   FileFormat format;  ///< Of an input that is a table or a text.
 };
 
 /// A model's output, and where it was written.
 struct SavedPrediction {
   std::filesystem::path file;
+  std::string name;  ///< Of the output, if the model has several.
   Tensor output;
   bool is_table = false;  ///< Whether the file has each row's class or value, and not an array.
 };
 
-/// Runs the model on the rows of the input, prepared as in training, and saves what it gives.
+/// Runs the model on the rows of the inputs, prepared as in training, and saves what it gives.
 std::vector<SavedPrediction> predict_files(const PredictionFiles& files);
 
 /// Writes the model as ONNX, with its preparation in the metadata.

@@ -1,0 +1,103 @@
+#include "actors/job/config/loss_file.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <weft/saved_model.hpp>
+
+#include "actors/job/common/errors.hpp"
+#include "actors/job/common/text.hpp"
+#include "runtime/plan/plan_data.hpp"
+#include "runtime/train/feed.hpp"
+
+namespace weft::job {
+namespace {
+
+struct TaskName {
+  std::string_view name;
+  Task task;
+};
+
+constexpr std::array task_names{
+    TaskName{"classes", Task::classes},
+    TaskName{"binary", Task::binary},
+    TaskName{"regression", Task::regression},
+};
+
+/// The spec of an input that takes an output and ignores it. Each free length gets a name of its
+/// own, since the loss may mean something else by the model's names.
+detail::Spec ignored_input(const Port& output, std::size_t position) {
+  detail::Spec spec{output.dtype, output.shape};
+  for (std::size_t axis = 0; axis < spec.shape.rank(); ++axis) {
+    if (!spec.shape[axis].has_named_length()) continue;
+    spec.shape[axis] = free_length(fmt::format("ignored{}_{}", position, axis));
+  }
+  return spec;
+}
+
+/// If the loss names any of the outputs, it takes them by name, and otherwise in their order.
+Plan with_outputs_first(const Plan& loss, const std::vector<Port>& outputs) {
+  const std::vector<std::string>& names = loss.data().input_names;
+  const auto is_output = [&](const std::string& name) {
+    return std::ranges::count(outputs, name, &Port::name) > 0;
+  };
+  if (std::ranges::none_of(names, is_output)) return loss;
+
+  detail::PlanData plan = loss.data();
+  plan.input_names.clear();
+  for (const Port& output : outputs) plan.input_names.push_back(output.name);
+  std::ranges::copy_if(names, std::back_inserter(plan.input_names), std::not_fn(is_output));
+  for (detail::Program* program : {&plan.training, &plan.evaluation}) {
+    const std::vector<detail::Id> old = std::exchange(program->inputs, {});
+    for (std::size_t i = 0; i < plan.input_names.size(); ++i) {
+      const auto own = std::ranges::find(names, plan.input_names[i]);
+      program->inputs.push_back(own != names.end()
+                                    ? old[static_cast<std::size_t>(own - names.begin())]
+                                    : program->add_value(ignored_input(outputs[i], i)));
+    }
+    program->inputs.insert(program->inputs.end(), old.begin() + std::ssize(names), old.end());
+    *program = renumber(std::move(*program));
+  }
+  plan.check();
+  return Plan(std::make_shared<const detail::PlanData>(std::move(plan)));
+}
+
+/// Only the model's weights are trained, so a parameter of the loss alone would stay as it is.
+void refuse_own_parameters(const Setting& table, const Plan& loss, const Plan& model) {
+  const Weights of_model = model.weights();
+  for (const auto& [name, role, value] : loss.data().weights) {
+    if (role != detail::Leaf::Role::parameter || of_model.contains(name)) continue;
+    table.fail(fmt::format(
+        "has the parameter {}, which is not the model's and so would not be trained. Make it an "
+        "output of the model, or keep it constant with freeze = [{}]",
+        quote(name), to_toml(name)));
+  }
+}
+
+}  // namespace
+
+Plan read_loss_file(const Setting& table, const Plan& model) {
+  const Setting keys = table.with_keys({"file", "task", "freeze"});
+  const std::filesystem::path file = keys["file"].path();
+  Plan loss = in_context(keys["file"].label(), [&] { return load_model(file); });
+  if (const auto list = keys.find("freeze")) {
+    std::vector<std::string> patterns;
+    for (const Setting& pattern : list->list()) patterns.push_back(pattern.text());
+    loss = in_context(list->label(), [&] { return loss.freeze(patterns); });
+  }
+  loss = detail::with_frozen_as_constants(loss);
+  refuse_own_parameters(keys, loss, model);
+  return in_context(keys.label() + " does not fit the model", [&] {
+    Plan ordered = with_outputs_first(loss, model.outputs());
+    detail::check_loss_fits(model.data(), ordered.data());
+    return ordered;
+  });
+}
+
+Task read_loss_file_task(const Setting& table) {
+  const auto task = table.find("task");
+  return task ? task->choose(task_names).task : Task::other;
+}
+
+}  // namespace weft::job

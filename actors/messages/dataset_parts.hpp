@@ -1,0 +1,24 @@
+// A site lists each tensor of a dataset as a part: "features" or "labels" for one that has only the
+// name of its kind, and otherwise such as "features.input_ids".
+
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace weft::actors {
+
+/// `kind` is "features" or "labels".
+inline std::string part_name(const std::string& kind, const std::string& tensor) {
+  return tensor == kind ? kind : kind + '.' + tensor;
+}
+
+/// The reverse. Nothing if the part is not of that kind.
+inline std::optional<std::string> tensor_of_part(const std::string& kind, std::string_view part) {
+  if (part == kind) return kind;
+  if (!part.starts_with(kind + '.')) return {};
+  return std::string(part.substr(kind.size() + 1));
+}
+
+}  // namespace weft::actors

@@ -1,0 +1,37 @@
+// How gradients change parameters, in every kind of training: plain, private and served.
+
+#pragma once
+
+#include <map>
+#include <vector>
+#include <weft/optim.hpp>
+
+namespace weft::detail {
+
+/// What training keeps for one parameter from step to step.
+struct ParameterState {
+  std::vector<Tensor> optimizer;  ///< Such as Adam's moments.
+  Tensor anchor;                  ///< FedProx: its value at the round's start. Else undefined.
+  Tensor drift;  ///< SCAFFOLD: the coordinator's control variate less the site's. Else undefined.
+};
+
+// Both are by the parameter's position among the model's weights.
+using ParameterStates = std::map<std::size_t, ParameterState>;
+using ParameterGradients = std::map<std::size_t, Tensor>;
+
+struct UpdateRule {
+  optim::Options optimizer;
+  optim::Clipping clipping;
+  double proximal = 0;  ///< FedProx's mu.
+};
+
+/// Replaces each of the weights that has a gradient, and its state. `lr` and `step`, which counts
+/// from 1, are float64 scalars.
+///
+/// FedProx's term is added to the gradient before clipping. SCAFFOLD's drift is subtracted after
+/// the optimiser's step, so that no momentum multiplies it.
+void update_parameters(const UpdateRule& rule, std::vector<Tensor>& weights,
+                       ParameterStates& states, const ParameterGradients& gradients,
+                       const Tensor& lr, const Tensor& step);
+
+}  // namespace weft::detail

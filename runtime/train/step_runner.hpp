@@ -1,0 +1,118 @@
+// A training step as a pure function, and how it is recorded, compiled and run.
+
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+#include <weft/training.hpp>
+
+#include "runtime/compile/shape_cache.hpp"
+#include "runtime/compile/step_buffers.hpp"
+#include "runtime/tensor/recorder.hpp"
+#include "runtime/train/parameter_update.hpp"
+
+namespace weft::detail {
+
+/// What a federated method adds to each step of the parameters that sites share.
+struct GradientCorrection {
+  double proximal = 0;           ///< FedProx's mu.
+  bool drifts = false;           ///< Whether a round comes with SCAFFOLD's drift for each of them.
+  std::set<std::string> exempt;  ///< The parameters that are not shared.
+};
+
+/// All that goes from one step of a round to the next.
+struct TrainingState {
+  std::vector<Tensor> weights;  ///< All the model's. The frozen ones are no part of the state.
+  ParameterStates parameters;
+  std::vector<Tensor> totals;  ///< Sums that a GradientSource keeps, such as those of the loss.
+};
+
+/// A step while it is recorded. Its tensors are symbolic, and the ops that are called on them
+/// become the step's instructions.
+class RecordedStep {
+ public:
+  TrainingState state;          ///< What is in it at the end is what the next step gets.
+  std::vector<Tensor> fresh;    ///< The inputs that are new in each step.
+  std::vector<Tensor> dataset;  ///< What StepRunner::keep_dataset was given.
+  /// The model's constants, and then the loss's.
+  std::vector<Tensor> constants;
+
+  explicit RecordedStep(const Plan& model) : model_(model.data()) {}
+
+  /// The model's outputs in training mode. Its buffers in the state take their new values.
+  std::vector<Tensor> run_model(std::vector<Tensor> inputs, const Tensor& key);
+  /// The plan is the config's loss, perhaps with more outputs.
+  std::vector<Tensor> run_loss(const Plan& loss, std::vector<Tensor> inputs,
+                               const Tensor& key) const;
+  /// For each parameter that leads to the loss.
+  ParameterGradients gradients_of(const Tensor& loss);
+
+ private:
+  friend class StepRunner;
+
+  std::vector<Tensor> run(const PlanData& plan, std::size_t first_constant,
+                          std::vector<Tensor> inputs, const Tensor& key) const;
+
+  const PlanData& model_;
+  Recorder recorder_;
+};
+
+/// Holds a round's state on a back end, and runs steps on it. Each kind of step is compiled once
+/// for each shape of its inputs, and kept in a ShapeCache. One thread may use it at a time.
+class StepRunner {
+ public:
+  using Record = std::function<void(RecordedStep&)>;
+
+  /// All three must outlive this. Throws if a frozen weight has no value.
+  StepRunner(const TrainingConfig& config, const GradientCorrection& correction,
+             kernels::Backend& backend);
+
+  kernels::Backend& backend() const { return backend_; }
+  /// Puts arrays on the device for every later step to read, in place of the last ones.
+  void keep_dataset(std::span<const Array> arrays);
+
+  /// Takes the weights that are not frozen. The optimiser's state and the totals start at zero.
+  void begin_round(std::vector<Array> weights, std::span<const Array> drifts,
+                   std::vector<Spec> totals);
+  /// Runs one step. `record` says what a step of this `kind` computes, and is called only for
+  /// shapes that are not in the cache.
+  void run(int kind, std::span<const Array> fresh, const Record& record);
+  Array total(std::size_t position) const;
+  /// Gives the weights back.
+  std::vector<Array> end_round();
+
+ private:
+  /// `make` gives a tensor for a spec. It is called in the order of flatten().
+  TrainingState make_state(const std::function<Tensor(const Spec&)>& make) const;
+  std::vector<Tensor> flatten(const TrainingState& state) const;
+  Executable compile_step(std::span<const Array> fresh, const Record& record) const;
+
+  const TrainingConfig& config_;
+  const GradientCorrection& correction_;
+  kernels::Backend& backend_;
+  std::vector<bool> frozen_;
+  std::vector<Spec> totals_;
+  std::vector<Array> fixed_;  ///< On the device: the frozen weights, the constants, the dataset.
+  std::size_t dataset_start_ = 0;
+  StepBuffers buffers_;
+  ShapeCache<Executable> steps_;
+};
+
+/// An array in the CPU's memory, whose elements `make` gives in turn.
+template <Element T, class Make>
+Array generate_array(const Shape& shape, const Make& make) {
+  Array array = Array::allocate({dtype_of<T>, shape});
+  std::generate_n(array.data<T>(), array.spec.count(), make);
+  return array;
+}
+
+template <Element T>
+Array scalar_array(T value) {
+  return generate_array<T>({}, [&] { return value; });
+}
+
+}  // namespace weft::detail
