@@ -86,6 +86,11 @@ TrainingResult Trainer::run(const RowSource& rows, std::vector<Array> weights,
 
 Update train(const TrainingConfig& config, const Dataset& rows, const Weights& weights,
              const Round& round, const std::string& site, Device device) {
+  return train(config, RowSource(rows), weights, round, site, device);
+}
+
+Update train(const TrainingConfig& config, const RowSource& rows, const Weights& weights,
+             const Round& round, const std::string& site, Device device) {
   TrainingConfig own = config;
   own.model = config.model.with_weights(weights);
   const auto result = detail::Trainer(own, kernels::open_backend(device))

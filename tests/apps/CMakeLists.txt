@@ -8,7 +8,7 @@ target_link_libraries(weft_test_workspace
 
 weft_test(cli train_test.cpp node_test.cpp bad_input_test.cpp layers_test.cpp
   data_test.cpp images_test.cpp privacy_test.cpp report_test.cpp resume_test.cpp
-  run_folder_test.cpp)
+  run_folder_test.cpp job_library_test.cpp named_inputs_test.cpp)
 target_link_libraries(cli_test PRIVATE weft_test_workspace nlohmann_json::nlohmann_json PNG::PNG
   JPEG::JPEG)
 target_compile_definitions(cli_test PRIVATE WEFT_EXAMPLES="${PROJECT_SOURCE_DIR}/apps/examples")

@@ -8,8 +8,10 @@
 #include "runtime/plan/plan_weights.hpp"
 #include "runtime/tensor/access.hpp"
 #include "runtime/train/dp_sgd.hpp"
+#include "runtime/train/metrics.hpp"
 #include "runtime/train/trainer.hpp"
 #include "tests/support/errors.hpp"
+#include "tests/support/tagger.hpp"
 #include "tests/support/tensors.hpp"
 
 using namespace weft;
@@ -165,6 +167,35 @@ BOOST_AUTO_TEST_CASE(later_rounds_only_replay_and_wait_only_for_their_result) {
 
   data = rows(9);
   BOOST_TEST(near(round(trainer), round_on_cpu(), 1e-4));
+}
+
+BOOST_AUTO_TEST_CASE(evaluation_gives_the_cpus_result) {
+  data = rows(300);
+  const Evaluation expected = evaluate(config.model, config.loss, data);
+  const Evaluation result =
+      detail::evaluate_at_least({}, config.model, config.loss, data, Task::classes, *gpu);
+  BOOST_TEST(gpu->launches > 0);
+  BOOST_TEST(result.loss == expected.loss, boost::test_tools::tolerance(1e-5));
+  BOOST_TEST(result.accuracy.value() == expected.accuracy.value());
+}
+
+BOOST_AUTO_TEST_CASE(so_do_batches_of_several_lengths) {
+  Tagger model;
+  config = {model.plan(),
+            trace(tagger_loss, tagger_loss_inputs()),
+            optim::SGDOptions{.lr = 0.3},
+            {.batch = 4, .epochs = 3, .shuffle = false}};
+  // Each is longer than the last, so the memory that the earlier steps were recorded for moves.
+  const std::array batches{sentences(4, 2), sentences(4, 40), sentences(4, 300)};
+  const RowSource source(
+      12,
+      [&](const std::vector<std::int64_t>& numbers, auto /*key*/) {
+        return numbers.empty() ? sentences(0, 300) : batches.at(numbers[0] / 4);
+      },
+      RowShapes::at_most);
+  const Weights start = config.model.weights();
+  BOOST_TEST(near(train(config, source, start, {}, "home", cuda(0)).weights,
+                  train(config, source, start).weights, 1e-4));
 }
 
 BOOST_AUTO_TEST_CASE(a_dataset_that_does_not_fit_goes_a_batch_at_a_time) {

@@ -9,3 +9,5 @@ set_tests_properties(docs PROPERTIES RESOURCE_LOCK install)
 add_test(NAME deployment_page COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/deployment
   $<TARGET_FILE:weft_cli> ${PROJECT_SOURCE_DIR}/docs/deployment.md)
 set_tests_properties(deployment_page PROPERTIES TIMEOUT 600)
+
+add_test(NAME layout COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layout ${PROJECT_SOURCE_DIR})

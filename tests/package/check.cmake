@@ -59,7 +59,8 @@ foreach(header IN LISTS headers)
 endforeach()
 
 # The libraries export what those headers name, and nothing else that is not marked as private.
-file(GLOB_RECURSE libraries ${prefix}/libweft.so ${prefix}/libweft-onnx.so)
+file(GLOB_RECURSE libraries ${prefix}/libweft.so ${prefix}/libweft-onnx.so
+     ${prefix}/libweft-job.so)
 run(nm --dynamic --defined-only --demangle --format=just-symbols ${libraries})
 expect("${output}" "weft::Cluster::Cluster(")
 string(REGEX REPLACE "[^\n]*WEFT_PRIVATE[^\n]*|WEFT_0\n|[][;]" "" output "${output}")
@@ -83,6 +84,15 @@ run(${SCRATCH}/consumer/consumer)
 expect("${output}" "weft ${VERSION}: gradient 2 4 6\n")
 run(${SCRATCH}/consumer/converter ${SCRATCH}/model.onnx)
 expect("${output}" "[batch, 3]\n")
+
+# A program that links weft::job trains a job to the same bits as the command.
+set(job ${SCRATCH}/job)
+file(COPY ${CMAKE_CURRENT_LIST_DIR}/consumer/job.toml DESTINATION ${job})
+run(${SCRATCH}/consumer/trainer ${job})
+expect("${output}" "3 rounds\n")
+run(${prefix}/${BINDIR}/weft train ${job}/job.toml --out ${job}/command)
+run(${CMAKE_COMMAND} -E compare_files ${job}/library/model.safetensors
+    ${job}/command/model.safetensors)
 
 # Only those who ask for ONNX load protobuf.
 run(ldd ${SCRATCH}/consumer/consumer)

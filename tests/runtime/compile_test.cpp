@@ -442,6 +442,30 @@ BOOST_AUTO_TEST_CASE(a_step_leaves_shared_values_alone_and_follows_them_around) 
   }
 }
 
+BOOST_AUTO_TEST_CASE(exact_results_have_the_interpreters_bits_and_leave_the_inputs_alone) {
+  for (int seed = 0; seed < 40; ++seed) {
+    for (Case step : {random_cnn(seed, Builder::Values::reals), random_elementwise(seed),
+                      random_products(seed, Builder::Values::reals), random_sequence(seed)}) {
+      BOOST_TEST_INFO_SCOPE("seed " << seed);
+      // An input is an output too, and so is one value twice.
+      std::vector<Id>& outputs = step.program.outputs;
+      outputs.insert(outputs.end(), {step.program.inputs[0], outputs[0]});
+      const std::vector<Array> expected =
+          interpret(InterpretedProgram(step.program), kernels::cpu_backend(), step.inputs);
+
+      std::vector<Array> inputs = step.inputs;
+      std::vector<const Array*> pointers;
+      pointers.reserve(inputs.size());
+      for (Array& input : inputs) pointers.push_back(&(input = copy_of(input)));
+      Executable executable = compile(step.program, kernels::cpu_backend(), {.exact = true});
+      const std::vector<Array> first = executable.run(pointers);
+      BOOST_TEST(std::ranges::equal(executable.run(pointers), expected, same));
+      BOOST_TEST(std::ranges::equal(first, expected, same));
+      BOOST_TEST(std::ranges::equal(inputs, step.inputs, same));
+    }
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_step_too_large_for_the_machine_is_refused) {
   Builder b(0);
   const Tensor vast = broadcast_to(b.input({}), {1 << 22, 1 << 21});

@@ -70,6 +70,8 @@ TRIALS = {
     "resnet18": Trial(pytorch, {"step_resnet18_b32_us": 1}),
     "lstm": Trial(pytorch, {"step_lstm_b32_us": 1}),
     "transformer": Trial(pytorch, {"step_transformer_b32_us": 1}),
+    "predict": Trial(pytorch, {"predict_resnet18_256_us": 1}),
+    "evaluate": Trial(pytorch, {"evaluate_resnet18_256_us": 1}),
     "threads": Trial(one_thread, {"step_lenet_b64_2threads_us": 1.6}),
     "remote": Trial(
         torch_rpc,

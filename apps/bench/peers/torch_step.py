@@ -1,6 +1,7 @@
-"""PyTorch's time for one SGD step, under the keys of weft-bench. Prints JSON, in microseconds.
+"""PyTorch's time for an SGD step or for inference, under the keys of weft-bench. Prints JSON, in µs.
 
-A model of images runs in both memory layouts, and the faster one counts.
+A model of images runs in both memory layouts, and inference at several batch sizes. The fastest
+counts.
 """
 
 import argparse
@@ -9,6 +10,8 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Literal
 
 import torch
 from torch.nn.functional import cross_entropy
@@ -26,6 +29,7 @@ class Workload:
     threads: int = 1
     momentum: float = 0
     weight_decay: float = 0
+    mode: Literal["train", "predict", "evaluate"] = "train"
 
 
 WORKLOADS = {
@@ -39,13 +43,26 @@ WORKLOADS = {
     "step_resnet18_b32_us": Workload(workloads.resnet18, (3, 32, 32), 32),
     "step_lstm_b32_us": Workload(workloads.Lstm, (64,), 32),
     "step_transformer_b32_us": Workload(workloads.Transformer, (64,), 32),
+    "predict_resnet18_256_us": Workload(workloads.resnet18, (3, 32, 32), 256, mode="predict"),
+    "evaluate_resnet18_256_us": Workload(workloads.resnet18, (3, 32, 32), 256, mode="evaluate"),
 }
+INFERENCE_BATCHES = (16, 128)
+
+
+def median_seconds(call: Callable[[], None], budget: float, clock: Callable[[], float]) -> float:
+    """The median of at least two calls, over about `budget` seconds, after one that warms up."""
+    times: list[float] = []
+    end = time.perf_counter() + budget
+    while len(times) < 3 or time.perf_counter() < end:
+        start = clock()
+        call()
+        times.append(clock() - start)
+    return statistics.median(times[1:])
 
 
 def step_seconds(
     work: Workload, layout: torch.memory_format, budget: float, clock: Callable[[], float]
 ) -> float:
-    """The median of at least two steps, over about `budget` seconds, after one that warms up."""
     torch.manual_seed(0)
     model = work.model().to(memory_format=layout)
     optimizer = torch.optim.SGD(
@@ -56,15 +73,23 @@ def step_seconds(
     else:
         rows = torch.randn(work.batch, *work.row).contiguous(memory_format=layout)
     labels = torch.randint(workloads.CLASSES, (work.batch,))
-    times: list[float] = []
-    end = time.perf_counter() + budget
-    while len(times) < 3 or time.perf_counter() < end:
-        start = clock()
+
+    def train() -> None:
         optimizer.zero_grad()
         cross_entropy(model(rows), labels).backward()
         optimizer.step()
-        times.append(clock() - start)
-    return statistics.median(times[1:])
+
+    @torch.no_grad()
+    def infer(batch: int) -> None:
+        scores = torch.cat([model(part) for part in rows.split(batch)])
+        if work.mode == "evaluate":
+            cross_entropy(scores, labels).item()
+            (scores.argmax(1) == labels).sum().item()
+
+    if work.mode == "train":
+        return median_seconds(train, budget, clock)
+    model.eval()
+    return min(median_seconds(partial(infer, size), budget, clock) for size in INFERENCE_BATCHES)
 
 
 def step_microseconds(key: str, seconds: float, cpu_time: bool) -> float:

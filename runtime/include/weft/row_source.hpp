@@ -57,6 +57,8 @@ class RowSource {
 };
 
 /// As in <weft/training.hpp>, with one batch in memory at a time.
+Update train(const TrainingConfig& config, const RowSource& rows, const Weights& weights,
+             const Round& round = {}, const std::string& site = "home", Device device = cpu());
 Tensor predict(const Plan& model, const RowSource& rows);
 /// The same for a model with any number of outputs, by their names.
 NamedTensors predict_outputs(const Plan& model, const RowSource& rows);

@@ -19,3 +19,6 @@ target_link_libraries(consumer PRIVATE weft::weft)
 
 add_executable(converter converter.cpp)
 target_link_libraries(converter PRIVATE weft::onnx)
+
+add_executable(trainer trainer.cpp)
+target_link_libraries(trainer PRIVATE weft::job)
