@@ -203,7 +203,7 @@ void add_layout(List& list) {
   list.reals("transpose", {{2, 1, 2, 1, 2, 1, 2, 3}}, {3, 1, 2, 1, 2, 1, 2, 2}, swap_ends);
   list.reals("transpose", {{}}, {}, swap_ends);
   list.reals("slice past the end", {{2, 6}}, {2, 4}, [](X x) { return slice(x[0], -1, -4, 99); });
-  list.reals("narrow", {{rows, 6}}, {rows, 3}, [](X x) { return narrow(x[0], -1, 2, 3); });
+  list.reals("narrow", {{rows, 6}}, {rows, 3}, [](X x) { return narrow(x[0], -1, 1, 3); });
   list.reals("slice of nothing", {{4, 2}}, {0, 2}, [](X x) { return slice(x[0], 0, 3, 1); });
   list.reals("select", {{rows, 3, 2}}, {rows, 2}, [](X x) { return select(x[0], 1, -1); });
   list.reals("cat", {{rows, 2}, {rows, 2}}, {2 * rows, 2}, [](X x) { return cat(x); });
