@@ -39,10 +39,11 @@ class CpuBackend final : public Backend {
   MemoryPool pool_{pool_cache_bytes};
 };
 
-/// A GPU's back end, whose memory is counted. The CPU's pool counts its own.
-class Counted final : public Backend {
+/// Wraps a GPU's back end to count its allocations in MemoryUsage. The CPU needs no wrapper, since
+/// MemoryPool does the counting.
+class CountingBackend final : public Backend {
  public:
-  explicit Counted(std::shared_ptr<Backend> gpu) : gpu_(std::move(gpu)) {
+  explicit CountingBackend(std::shared_ptr<Backend> gpu) : gpu_(std::move(gpu)) {
     usage_of(gpu_->device()).opened = true;
   }
 
@@ -89,7 +90,7 @@ std::shared_ptr<Backend> open_backend(Device device) {
   // The CPU has no queue, so all its users can share one back end.
   if (device.kind == Device::Kind::cpu) return {&cpu_backend(), [](Backend*) {}};
   try {
-    return std::make_shared<Counted>(cuda::load_module().open(device));
+    return std::make_shared<CountingBackend>(cuda::load_module().open(device));
   } catch (const Error& error) {
     throw Error("cannot use " + to_string(device) + ": " + error.what());
   }

@@ -16,8 +16,8 @@ using Memory = std::shared_ptr<std::byte>;
 
 /// A device's memory, and a queue of work on it that runs in order. Thread-safe.
 ///
-/// Only the CPU's memory may be touched directly. Memory belongs to the back end that allocated it,
-/// and reaches another through the CPU's.
+/// Only the CPU's memory may be accessed directly. Memory belongs to the back end that allocated
+/// it, so a copy to another back end goes through the CPU's memory.
 class Backend {
  public:
   Backend() = default;
@@ -27,7 +27,7 @@ class Backend {
 
   virtual Device device() const = 0;
 
-  /// For people: "AVX-512", or a GPU's name.
+  /// A name to display: "AVX-512", or a GPU's name.
   virtual std::string description() const = 0;
 
   /// Uninitialised, aligned to 64 bytes, and never null. Throws an Error that names the size.
@@ -42,25 +42,28 @@ class Backend {
   /// Waits for the queue, then copies.
   virtual void download(void* host, const void* from, std::size_t bytes) = 0;
 
-  /// Queues a kernel. A fault that depends on values, such as an index out of range, is an Error
-  /// from this call or from the next one that waits.
+  /// Queues a kernel. A failure that depends on values, such as an index out of range, is thrown as
+  /// an Error from this call or from the next call that waits for the queue.
   virtual void launch(const Kernel& kernel) = 0;
 
-  /// Whether it also runs the kernels of fused_kernels.hpp, so that the compiler may use them.
+  /// Whether this back end also runs the kernels of fused_kernels.hpp, so that the graph compiler
+  /// may use them.
   virtual bool runs_fused_kernels() const { return false; }
   /// Waits for the queue.
   virtual void synchronize() = 0;
 
-  /// Gives a function that queues the kernels that `work` launches, at less cost than `work` does.
-  /// Nothing runs before it is called. `work` may only allocate and launch, must do the same each
-  /// time, and must hold the older memory that it uses, and none that it allocates.
+  /// Records the kernels that `work` launches, as a CUDA graph does, and returns a function that
+  /// queues them at less cost than calling `work`. No kernel runs before that function is called.
+  /// `work` may only allocate and launch, and must do the same each time. It must own the existing
+  /// memory that it uses, and must not keep any memory that it allocates.
   virtual std::function<void()> record(std::function<void()> work) = 0;
 };
 
 /// The CPU, which runs each kernel at once on the calling thread. Never destroyed.
 Backend& cpu_backend();
 
-/// A back end for `device` with a queue of its own. Throws an Error that says why there is none.
+/// Opens a back end for `device` with a queue of its own. Throws an Error that names the cause if
+/// the device cannot be used.
 std::shared_ptr<Backend> open_backend(Device device);
 
 }  // namespace weft::kernels

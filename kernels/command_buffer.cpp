@@ -9,7 +9,7 @@
 namespace weft::kernels {
 namespace {
 
-/// More than any device has, and far from overflowing.
+/// A cap on sizes that is more than any device has, yet small enough that sums cannot overflow.
 constexpr std::size_t most_bytes = std::size_t{1} << 52U;
 
 [[noreturn]] void refuse() {
@@ -76,7 +76,7 @@ CommandBuffer::Gaps::iterator CommandBuffer::remove_gap(Gaps::iterator gap) {
 }
 
 std::size_t CommandBuffer::free_bytes() {
-  // A GPU's back end refuses the whole block when that is allocated.
+  // A GPU's limit is checked later, when its back end allocates the whole block.
   return (on_cpu_ ? memory_limit() : most_bytes) - top_;
 }
 

@@ -13,19 +13,19 @@
 
 namespace weft::kernels {
 
-/// A back end that computes nothing. It records kernels for another back end, the target, to run
-/// later any number of times. It lays out their memory in one block of the target's, and reuses
-/// the space of what has been dropped. Its memory must be dropped before it is. One thread may use
-/// it at a time.
+/// A back end that records kernels instead of running them, so that another back end, the target,
+/// can run them later any number of times. Allocations are offsets into one block of the target's
+/// memory, and freed space is reused. All allocations must be freed before the CommandBuffer is
+/// destroyed. One thread may use it at a time.
 class CommandBuffer final : public Backend {
  public:
-  /// Nothing touches the block before `play`, and by then it must have block_bytes().
+  /// `block` is not accessed before `play`. By then it must be at least block_bytes() long.
   CommandBuffer(Backend& target, std::byte* block);
 
   std::size_t block_bytes() const { return peak_; }
   std::size_t size() const { return kernels_.size(); }
-  /// Runs one of the kernels with `host`, or queues it if the target is not the CPU. A fault is an
-  /// Error.
+  /// Runs the recorded kernel `index` with `host`, or queues it if the target is not the CPU.
+  /// Throws an Error if the kernel fails.
   void play(std::size_t index, CpuHost& host) const;
 
   Memory allocate(std::size_t bytes) override;
@@ -37,7 +37,7 @@ class CommandBuffer final : public Backend {
   std::size_t free_bytes() override;
   void synchronize() override {}
 
-  /// No op does these, and they throw.
+  /// These three cannot be recorded, and throw an Error. No op calls them.
   void upload(void* to, const void* host, std::size_t bytes) override;
   void download(void* host, const void* from, std::size_t bytes) override;
   std::function<void()> record(std::function<void()> work) override;
@@ -52,9 +52,10 @@ class CommandBuffer final : public Backend {
   Backend& target_;
   bool on_cpu_;
   std::byte* block_;
-  std::size_t top_ = 0;  ///< All from here on is free.
+  std::size_t top_ = 0;  ///< The block is free from this offset on.
   std::size_t peak_ = 0;
-  Gaps gaps_;  ///< Below the top: sizes by offset, and the same the other way round.
+  Gaps gaps_;  ///< The free ranges below `top_`, as offset -> size.
+  /// The same ranges as (size, offset), to find the best fit.
   std::set<std::pair<std::size_t, std::size_t>> gaps_by_size_;
   std::vector<std::variant<Kernel, Fused>> kernels_;
 };

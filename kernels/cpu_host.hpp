@@ -8,11 +8,11 @@
 
 namespace weft::kernels {
 
-/// Runs kernels on the calling thread, and lends them scratch space and the process's helpers.
-/// It keeps the largest scratch space so far.
+/// Runs CPU kernels on the calling thread, and provides them with scratch space and the process's
+/// thread pool. It keeps the largest scratch buffer so far for reuse.
 class CpuHost final : private cpu::Host {
  public:
-  /// A fault is an Error.
+  /// Throws an Error if the kernel fails.
   void run(const Kernel& kernel);
   void run(const Fused& kernel);
 
@@ -23,7 +23,7 @@ class CpuHost final : private cpu::Host {
 
   Memory scratch_;
   std::size_t scratch_bytes_ = 0;
-  int threads_ = 1;  ///< Steady while a kernel runs.
+  int threads_ = 1;  ///< Does not change while a kernel runs.
 };
 
 }  // namespace weft::kernels

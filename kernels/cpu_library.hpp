@@ -1,6 +1,6 @@
 #pragma once
 
-// All that libweft and the shared object that holds the CPU's arithmetic see of each other.
+// The whole interface between libweft and the shared object that holds the CPU kernels.
 
 #include <array>
 #include <cstddef>
@@ -11,7 +11,8 @@
 
 namespace weft::kernels::cpu {
 
-/// Numbered tasks that are independent, and do not throw. No two threads have the same `thread`.
+/// The iterations of a parallel loop, numbered from 0. They are independent, and do not throw. Each
+/// thread that calls `run` passes a different `thread` number.
 struct Tasks {
   std::int64_t count;
   std::int64_t useful_threads;  ///< From 2 to `count`.
@@ -19,27 +20,28 @@ struct Tasks {
   const void* closure;
 };
 
-/// What a kernel borrows from its caller.
+/// The services that a CPU kernel gets from its caller: scratch memory and threads.
 class Host {
  public:
   virtual ~Host() = default;
 
-  /// Uninitialised, aligned to 64 bytes, and valid until the next call. Not for use within tasks.
+  /// Returns scratch memory: uninitialised, aligned to 64 bytes, and valid until the next call.
+  /// Must not be called from within a task.
   virtual std::byte* scratch(std::size_t bytes) = 0;
 
   /// How many threads, numbered from 0, may take tasks.
   virtual int threads() const = 0;
 
-  /// Returns when all are done.
+  /// Runs the tasks in parallel, and returns when all are done.
   virtual void share(const Tasks& tasks) = 0;
 };
 
-/// Why a kernel failed, ended by a zero.
+/// The error message of a kernel that failed, as a null-terminated string.
 using Fault = std::array<char, 160>;
 
 extern "C" {
 
-/// The instruction set of the build that the loader chose.
+/// The instruction set, such as "AVX2", of the build of this library that the dynamic loader chose.
 const char* weft_cpu_level() noexcept;
 
 /// These run `kernel`, or fill in `fault` and return false.

@@ -1,4 +1,5 @@
-// The one file of this folder that is part of libweft. It needs no toolkit.
+// Loads the CUDA back end. Unlike kernels/cuda/, this file is part of libweft, and needs no CUDA
+// Toolkit.
 
 #include <dlfcn.h>
 #include <unistd.h>

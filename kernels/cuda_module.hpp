@@ -1,7 +1,7 @@
 #pragma once
 
-// All that libweft sees of the shared object that holds the CUDA back end. The two are built
-// together, so C++ types and Errors may cross.
+// The whole interface between libweft and the shared object that holds the CUDA back end. The two
+// are built together, so C++ types and exceptions may cross it.
 
 #include <memory>
 #include <vector>
@@ -11,9 +11,10 @@
 
 namespace weft::kernels::cuda {
 
-/// Each function throws an Error that gives the cause alone.
+/// The module's entry points. On failure each throws an Error that gives only the cause, and the
+/// caller adds the context.
 struct Module {
-  /// At least one GPU.
+  /// Lists the GPUs. Throws if there is none.
   std::vector<DeviceList::Entry> (*list)();
   std::shared_ptr<Backend> (*open)(Device device);
 };

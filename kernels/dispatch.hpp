@@ -1,7 +1,7 @@
 #pragma once
 
-// From a kernel's type and kind to template arguments, for only the pairs that kernel.hpp allows.
-// Each function calls a templated lambda, and throws an Error for any other pair.
+// Turns a kernel's run-time dtype and kind into template arguments. Each function calls a templated
+// lambda for the combinations that kernel.hpp allows, and throws an Error for any other.
 
 #include <concepts>
 #include <cstdint>
@@ -75,7 +75,7 @@ void with_type_and_kind(DType dtype, Unary::Kind kind, const Body& body) {
 /// Calls `body<T, Kind>()`.
 template <class Body>
 void with_type_and_kind(DType dtype, Binary::Kind kind, const Body& body) {
-  // True and true make 1, not 2.
+  // Adding booleans is a logical or: true + true must give 1, not 2.
   if (dtype == DType::boolean && kind == Binary::Kind::add) kind = Binary::Kind::maximum;
   with_type(dtype, [&]<class T>() { with_kind(kind, IfTypeFits<Binary, T, Body>{dtype, body}); });
 }

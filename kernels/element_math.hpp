@@ -27,7 +27,8 @@ constexpr auto wrapping(T x) {
   }
 }
 
-/// Whether a later `candidate` takes the place of the greatest value so far.
+/// Whether a later `candidate` replaces `best` as the maximum so far. NaN counts as the greatest
+/// value, and the first of equal values is kept.
 template <class T>
 constexpr bool beats(T candidate, T best) {
   // No short circuit, so that loops over this vectorise.
@@ -106,7 +107,7 @@ constexpr auto binary(T a, T b) {
   // clang-format on
 }
 
-/// Where in `image` the greatest element of a window lies, or -1 if the window is all padding.
+/// The argmax of a pooling window, as an offset in `image`, or -1 if the window is all padding.
 template <class T>
 constexpr std::int64_t pooling_winner(const Window& window, const T* image, std::int64_t out_row,
                                       std::int64_t out_column) {

@@ -1,7 +1,8 @@
 #pragma once
 
-// Work that only the CPU takes: several kernels' worth in one. The passes over a step make it, and
-// a CommandBuffer runs it. All of it is in float32, and the rules of kernel.hpp hold.
+// Fused kernels, each of which does the work of several plain kernels. Only the CPU runs them. The
+// compiler passes in runtime/compile/ create them, and a CommandBuffer runs them. They compute in
+// float32, and the rules of kernel.hpp hold.
 
 #include <array>
 #include <cstdint>
@@ -13,25 +14,28 @@
 
 namespace weft::kernels {
 
-/// A chain of element-wise operations. It runs a block of elements at a time, so that what passes
-/// between them stays in the cache. Each rounds as its own kernel does. Bools are 0 and 1 inside.
+/// A chain of element-wise operations. It runs on one block of elements at a time, so that
+/// intermediate values stay in the cache. Each operation rounds as its unfused kernel does. Within
+/// the chain, bools are the floats 0 and 1.
 struct FusedElementwise {
   static constexpr int most_links = 64;
   static constexpr std::int64_t longest_row = 2048;
 
-  /// `count` elements of float32, uint8 or bool.
+  /// An input of the chain: `count` elements of float32, uint8 or bool.
   struct Source {
     DType dtype;
-    Layout<1> layout;  ///< Merged.
+    Layout<1> layout;  ///< From merge_dimensions().
     const void* data = nullptr;
   };
 
-  /// Dense, of float32 or bool. It may be a dense source that no later link reads.
+  /// An output of the chain: dense, of float32 or bool. It may share its memory with a dense source
+  /// that no later operation reads.
   struct Sink {
     DType dtype;
     void* data = nullptr;
   };
 
+  /// One operation of the chain.
   struct Link {
     enum class Kind : std::uint8_t {
       load,
@@ -41,43 +45,47 @@ struct FusedElementwise {
       where,             ///< a ? b : c
       add_product,       ///< a + b * c
       subtract_product,  ///< a - b * c
-      sum,               ///< Of each row. Only its sink gets that.
+      sum,               ///< Sums each row. The result goes only to the sink.
     };
     Kind kind = Kind::load;
-    std::vector<int> operands;  ///< Earlier links.
+    std::vector<int> operands;  ///< Indices of earlier operations in `links`.
     Unary::Kind unary{};
     Binary::Kind binary{};
-    int source = -1;
-    int sink = -1;   ///< If any. A load has none.
-    int buffer = 0;  ///< For its block. Free until its last reader, and not one of its operands'.
+    int source = -1;  ///< For a load, an index into `sources`.
+    int sink = -1;    ///< An index into `sinks`, or -1. A load has no sink.
+    /// The scratch buffer for this operation's block of results. No other operation uses it until
+    /// the last reader of those results has run, and it is not the buffer of an operand.
+    int buffer = 0;
   };
 
   std::int64_t count = 0;
-  std::int64_t row = 1;  ///< Divides `count`.
+  std::int64_t row = 1;  ///< The length of the rows that a sum reduces. Divides `count`.
   int buffers = 0;
   std::vector<Source> sources;
   std::vector<Sink> sinks;
   std::vector<Link> links;
 };
 
-/// Lays out the `b` of a product whose batch is 1 as the processor likes it, for products to share.
+/// Packs the matrix `b` of a Gemm whose batch is 1 into the layout that the CPU's Gemm reads
+/// fastest, so that several products can share one packing.
 struct PackMatrix {
   Gemm product;  ///< Its `out` has room for packed_floats().
 
   constexpr std::int64_t packed_floats() const { return product.k * divide_up(product.n, 16) * 16; }
 };
 
-/// A Gemm. With a `start`, it has no bias, and out = start + factor * a b. `out` may be `start`.
+/// A Gemm that can scale and accumulate. With a `start`, it has no bias, and
+/// out = start + factor * a b. `out` may be `start`.
 struct Multiply {
   Gemm product;
-  bool packed = false;  ///< Whether `b` is what PackMatrix made of it.
+  bool packed = false;  ///< Whether `b` is the output of a PackMatrix.
   const float* start = nullptr;
   const float* factor = nullptr;  ///< One number. Null for 1.
   bool subtract = false;
 };
 
-/// Whether a convolution is small enough to be laid out again for some images at a time, and
-/// tame enough that no offset into that overflows.
+/// Whether the kernels that repack a convolution's data, a few images at a time, can run it. It
+/// must be float32, and small enough that no offset into the packed data overflows.
 constexpr bool can_repack(const Convolution& conv) {
   constexpr std::int64_t largest_image = std::int64_t{1} << 20;
   constexpr std::int64_t largest_weight = std::int64_t{1} << 22;
@@ -96,9 +104,10 @@ constexpr bool can_repack(const Convolution& conv) {
          area(w.kernel) * channels <= largest_weight / filters;
 }
 
-/// A convolution that can_repack, of one group and no dilation, and then a max pool whose windows
-/// lie side by side. Its gradients visit only the winners, and of those only the ones whose own
-/// gradient is not 0. So unlike the plain kernels, they make no NaN of 0 * infinity.
+/// A convolution fused with the max pool that follows it. The convolution satisfies can_repack(),
+/// and has one group and no dilation. The pool's stride equals its window. The gradient kernels
+/// visit only the argmax of each pooling window, and only if its gradient is not 0. So unlike the
+/// plain kernels, they make no NaN of 0 * infinity.
 struct PooledConvolution {
   Convolution conv;
   Pair pool;
@@ -114,7 +123,8 @@ struct PooledConv2d {
   const float* weight;
   const float* bias;  ///< May be null.
   float* y;
-  /// Shaped like y: the pixel of the padded image at which each winner's window starts.
+  /// The argmax of each pooling window, shaped like y. Each is given as the pixel of the padded
+  /// input image at which the convolution's window starts.
   std::int32_t* winners;
 };
 

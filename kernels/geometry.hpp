@@ -1,6 +1,7 @@
 #pragma once
 
-// Index arithmetic that every back end needs: strided grids, and sliding windows.
+// Index arithmetic that every back end needs: strided grids, and sliding windows. A "tap" is one
+// position within a window, which for a convolution is one element of its filter.
 
 #include <algorithm>
 #include <array>
@@ -18,7 +19,8 @@ struct Layout {
   std::array<Extents, N> strides{};
 };
 
-/// The same elements in the same order, over as few dimensions as possible, and at least one.
+/// Returns a layout that visits the same elements in the same order, over as few dimensions as
+/// possible, and at least one.
 template <std::size_t N>
 constexpr Layout<N> merge_dimensions(const Grid& grid, const std::array<Extents, N>& strides) {
   Layout<N> merged;
@@ -57,19 +59,20 @@ constexpr Range clip(Range range, std::int64_t origin, std::int64_t step, std::i
   return range;
 }
 
-/// Along dimension `d`, where in the input the window of output `out` has its element `tap`.
+/// Along dimension `d`, the input position that tap `tap` of output `out` reads.
 constexpr std::int64_t input_position(const Window& window, std::size_t d, std::int64_t out,
                                       std::int64_t tap) {
   return (out * window.stride[d]) - window.padding[d] + (tap * window.dilation[d]);
 }
 
-/// Along dimension `d`, the taps of output `out` that miss the padding.
+/// Along dimension `d`, the taps of output `out` that lie in the image and not in the padding.
 constexpr Range taps_inside(const Window& window, std::size_t d, std::int64_t out) {
   return clip({0, window.kernel[d]}, input_position(window, d, out, 0), window.dilation[d],
               window.in[d]);
 }
 
-/// Along dimension `d`, those of `outputs` whose element `tap` misses the padding.
+/// Along dimension `d`, the part of `outputs` whose tap `tap` lies in the image and not in the
+/// padding.
 constexpr Range outputs_inside(const Window& window, std::size_t d, Range outputs,
                                std::int64_t tap) {
   return clip(outputs, input_position(window, d, 0, tap), window.stride[d], window.in[d]);

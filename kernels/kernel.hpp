@@ -109,12 +109,12 @@ struct Binary {
     add,
     sub,
     mul,
-    maximum,  ///< NaN wins, here and in minimum.
+    maximum,  ///< Propagates NaN, as does minimum.
     minimum,
     // Floating types.
     div,
     pow,
-    gate,  ///< b <= 0 ? 0 : a
+    gate,  ///< b <= 0 ? 0 : a, which is ReLU's backward.
     // Every type, giving bool.
     equal,
     not_equal,
@@ -143,9 +143,9 @@ struct Where {
   void* out;
 };
 
-/// [outer, length, inner] to [outer, inner]. Only a sum may have length 0, and none is of bool.
-/// A floating sum is about as accurate as pairwise summation. NaN counts as the greatest value,
-/// and argmax gives the first of equals, as int64.
+/// Reduces [outer, length, inner] to [outer, inner]. Only a sum may have length 0, and the type is
+/// never bool. A floating sum is about as accurate as pairwise summation. NaN counts as the
+/// greatest value, and argmax gives the first of equal values, as int64.
 struct Reduce {
   enum class Kind : std::uint8_t { sum, max, argmax };
   Kind kind;
@@ -224,7 +224,8 @@ struct Conv2dWeightGrad {
   void* weight_grad;
 };
 
-/// Over `planes` images, of a floating type. Padding never wins, and NaN always does.
+/// Max pooling over `planes` images, of a floating type. Padding is ignored, and NaN counts as the
+/// greatest value.
 struct MaxPool2d {
   DType dtype;
   std::int64_t planes;
@@ -233,7 +234,8 @@ struct MaxPool2d {
   void* y;
 };
 
-/// Finds each window's winner in x again (the first of equals), and adds its gradient there.
+/// Recomputes each window's argmax in x (the first of equal values), and adds the window's gradient
+/// at that position.
 struct MaxPool2dGrad {
   DType dtype;
   std::int64_t planes;
@@ -245,7 +247,7 @@ struct MaxPool2dGrad {
 
 /// The positions that Gather reads and ScatterAdd writes, along the axis of a table.
 /// The index for (o, j, i) is data[o * strides[0] + j * strides[1] + i * strides[2]].
-/// One outside [0, length) is a fault (see Backend::launch), and touches no memory.
+/// An index outside [0, length) is an Error (see Backend::launch), and accesses no memory.
 struct Indices {
   const std::int64_t* data;
   std::int64_t count;  ///< The range of j.
@@ -279,7 +281,7 @@ struct Uniform {
   void* out;
 };
 
-/// Back ends visit this, so a kernel that one of them lacks fails the build.
+/// Any kernel. Back ends use std::visit on it, so the build fails if a back end lacks a kernel.
 using Kernel = std::variant<Fill, Iota, Cast, Copy, Unary, Binary, Where, Reduce, LogSoftmax, Gemm,
                             Conv2d, Conv2dInputGrad, Conv2dWeightGrad, MaxPool2d, MaxPool2dGrad,
                             Gather, ScatterAdd, Uniform>;

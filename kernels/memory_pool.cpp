@@ -36,7 +36,7 @@ std::size_t block_size(std::size_t bytes) {
 
 std::byte* new_block(std::size_t bytes) {
   auto* block = static_cast<std::byte*>(operator new(bytes, std::align_val_t{alignment}));
-  // Large pages take far fewer faults and misses of the TLB. It is only advice, and may fail.
+  // Huge pages cause far fewer page faults and TLB misses. madvise is only a hint, and may fail.
   void* pages = block;
   if (bytes >= 2 * large_page && std::align(large_page, large_page, pages, bytes) != nullptr) {
     madvise(pages, bytes / large_page * large_page, MADV_HUGEPAGE);
@@ -59,7 +59,7 @@ MemoryPool::~MemoryPool() {
 }
 
 Memory MemoryPool::allocate(std::size_t bytes) {
-  // A system that overcommits would grant this, and kill the process once it is used.
+  // A system that overcommits would grant such a block, and kill the process once it is used.
   if (bytes > memory_limit()) {
     refuse(bytes, "this process may use " + std::to_string(memory_limit()) + " bytes of memory");
   }

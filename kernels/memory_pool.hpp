@@ -42,7 +42,8 @@ class MemoryPool {
   std::size_t idle_bytes() const;
 
  private:
-  /// The idle blocks of one size, linked through their first bytes, with the warmest on top.
+  /// The idle blocks of one size, linked through their first bytes, with the most recently freed on
+  /// top.
   struct FreeList {
     std::byte* top = nullptr;
     std::size_t count = 0;

@@ -13,7 +13,7 @@ struct MemoryUsage {
   std::atomic<std::int64_t> blocks = 0;
   std::atomic<std::int64_t> bytes = 0;
 
-  /// `change` is 1 or -1.
+  /// Counts a block of `size` bytes. `change` is 1 when it is allocated, and -1 when it is freed.
   void count(std::size_t size, int change) {
     blocks.fetch_add(change, std::memory_order_relaxed);
     bytes.fetch_add(change * static_cast<std::int64_t>(size), std::memory_order_relaxed);

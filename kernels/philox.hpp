@@ -25,7 +25,7 @@ constexpr std::array<std::uint32_t, 4> philox(std::uint64_t key, std::uint64_t s
   return c;
 }
 
-/// The 64 random bits at `index`. Two share a block.
+/// The 64 random bits at `index`. One Philox block serves two indices.
 constexpr std::uint64_t random_bits(std::uint64_t key, std::uint64_t stream, std::uint64_t index) {
   const auto words = philox(key, stream, index / 2);
   const auto first = 2 * (index % 2);
@@ -37,7 +37,7 @@ constexpr float unit_float(std::uint32_t bits) {
   return static_cast<float>(bits >> 8U) * 0x1p-24F;
 }
 
-/// The float32 at `index`, on [0, 1). Four share a block.
+/// The float32 at `index`, on [0, 1). One Philox block serves four indices.
 constexpr float uniform_float(std::uint64_t key, std::uint64_t stream, std::uint64_t index) {
   return unit_float(philox(key, stream, index / 4)[index % 4]);
 }

@@ -31,7 +31,8 @@ std::string unescaped(std::string text) {
   return text;
 }
 
-/// The process's group in the hierarchy of a version 1 controller or, for "", in that of version 2.
+/// The process's cgroup in the hierarchy of a version 1 controller or, if `controller` is empty, in
+/// the version 2 hierarchy.
 std::optional<fs::path> group_in(const fs::path& root, const std::string& controller) {
   std::ifstream in(root / "proc/self/cgroup");
   std::string number;
@@ -44,7 +45,7 @@ std::optional<fs::path> group_in(const fs::path& root, const std::string& contro
   return {};
 }
 
-/// The folders of that group and of the groups above it, as far as they are mounted.
+/// The folders of the process's cgroup and of its ancestors, as far as they are mounted.
 std::vector<fs::path> folders_of(const fs::path& root, const std::string& controller) {
   const std::optional<fs::path> group = group_in(root, controller);
   std::vector<fs::path> folders;
@@ -72,7 +73,7 @@ std::vector<fs::path> folders_of(const fs::path& root, const std::string& contro
   return folders;
 }
 
-/// "No limit" is written as max or as -1.
+/// Reads a limit. Returns nothing for "no limit", which is written as max or as -1.
 std::optional<std::uint64_t> next_limit(std::istream& in) {
   std::int64_t number = 0;
   return in >> number && number > 0 ? std::optional<std::uint64_t>(number) : std::nullopt;
@@ -112,7 +113,7 @@ CgroupLimits read_cgroup_limits(const fs::path& root) {
   }
   for (const fs::path& folder : folders_of(root, "memory")) {
     lower(limits.memory_bytes, limit_in(folder / "memory.limit_in_bytes"));
-    // This one also covers the groups above, which may not be mounted.
+    // hierarchical_memory_limit also covers the ancestor groups, which may not be mounted.
     std::ifstream statistics(folder / "memory.stat");
     for (std::string word; statistics >> word;) {
       if (word == "hierarchical_memory_limit") lower(limits.memory_bytes, next_limit(statistics));

@@ -10,10 +10,10 @@
 
 namespace weft::kernels {
 
-/// The tightest limits of a process's control groups and of those above them, in version 1 or 2.
+/// The tightest limits of a process's cgroups (version 1 or 2) and of their ancestors.
 struct CgroupLimits {
   std::optional<std::uint64_t> memory_bytes;
-  std::optional<double> cores;  ///< CPU time, in seconds a second.
+  std::optional<double> cores;  ///< The CPU quota, in seconds of CPU time per second.
 };
 
 /// Reads proc/self/cgroup and proc/self/mountinfo under `root`, and the files that they lead to.

@@ -15,15 +15,16 @@ namespace weft {
 namespace kernels {
 namespace {
 
-/// Each thread's share is cut into so many pieces, which others take if it falls behind.
+/// Each thread's share of the tasks is cut into this many pieces, which other threads steal if it
+/// falls behind.
 constexpr std::int64_t pieces_each = 8;
 
-/// Waits until `value` is not `old`. Within a step the next change is only microseconds away, and
-/// waking a sleeper takes longer, so it looks on for a while first.
+/// Waits until `value` is not `old`. It spins briefly before it sleeps: within a training step the
+/// next change is only microseconds away, and waking a thread takes longer.
 template <class T>
 void await_change(const std::atomic<T>& value, T old) {
-  const auto patience = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
-  while (value == old && std::chrono::steady_clock::now() < patience) std::this_thread::yield();
+  const auto spin_until = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
+  while (value == old && std::chrono::steady_clock::now() < spin_until) std::this_thread::yield();
   value.wait(old);
 }
 
@@ -31,10 +32,11 @@ class ThreadPool {
  public:
   int size() const { return size_; }
 
-  /// Helpers stay for the life of the process, asleep if they are not wanted.
+  /// Helper threads last as long as the process, and sleep when they are not needed.
   void resize(int size) {
     const std::scoped_lock lock(busy_);
-    for (; started_ < size; ++started_) std::thread(&ThreadPool::help, this, started_).detach();
+    for (; started_ < size; ++started_)
+      std::thread(&ThreadPool::run_helper, this, started_).detach();
     size_ = size;
   }
 
@@ -44,21 +46,22 @@ class ThreadPool {
     tasks_ = tasks;
     threads_ = static_cast<int>(std::min<std::int64_t>(threads, tasks.useful_threads));
     pieces_ = std::min(tasks.count, threads_ * pieces_each);
-    for (int i = 0; i < threads_; ++i) seats_[i].next = part_of(pieces_, threads_, i).begin;
+    for (int i = 0; i < threads_; ++i) states_[i].next = part_of(pieces_, threads_, i).begin;
     open_ = true;
     for (int i = 1; i < threads_; ++i) {
-      ++seats_[i].calls;
-      seats_[i].calls.notify_one();
+      ++states_[i].wakeups;
+      states_[i].wakeups.notify_one();
     }
     work(0);
     open_ = false;
-    for (int inside = inside_; inside != 0; inside = inside_) await_change(inside_, inside);
+    for (int active = active_helpers_; active != 0; active = active_helpers_)
+      await_change(active_helpers_, active);
   }
 
  private:
-  struct alignas(64) Seat {
-    std::atomic<std::uint32_t> calls = 0;
-    std::atomic<std::int64_t> next = 0;  ///< The first piece of its share that nobody has taken.
+  struct alignas(64) ThreadState {
+    std::atomic<std::uint32_t> wakeups = 0;
+    std::atomic<std::int64_t> next = 0;  ///< The first unclaimed piece of this thread's share.
   };
 
   /// A thread starts with its own share, so that it tends to find its data in its own cache.
@@ -66,36 +69,37 @@ class ThreadPool {
     for (int k = 0; k < threads_; ++k) {
       const int owner = (thread + k) % threads_;
       const std::int64_t end = part_of(pieces_, threads_, owner).end;
-      for (std::int64_t piece = seats_[owner].next++; piece < end; piece = seats_[owner].next++) {
+      for (std::int64_t piece = states_[owner].next++; piece < end; piece = states_[owner].next++) {
         tasks_.run(tasks_.closure, part_of(tasks_.count, pieces_, piece), thread);
       }
     }
   }
 
-  [[noreturn]] void help(int thread) {
-    for (std::uint32_t answered = 0;;) {
-      await_change(seats_[thread].calls, answered);
-      answered = seats_[thread].calls;
-      // The caller closes before it counts, so either it waits for this thread or this sees that.
-      ++inside_;
+  [[noreturn]] void run_helper(int thread) {
+    for (std::uint32_t seen_wakeups = 0;;) {
+      await_change(states_[thread].wakeups, seen_wakeups);
+      seen_wakeups = states_[thread].wakeups;
+      // run() clears `open_` before it reads `active_helpers_`. So either run() waits for this
+      // thread, or this thread sees that `open_` is false.
+      ++active_helpers_;
       if (open_ && thread < threads_) work(thread);
-      if (--inside_ == 0) inside_.notify_one();
+      if (--active_helpers_ == 0) active_helpers_.notify_one();
     }
   }
 
-  std::array<Seat, max_threads> seats_;
+  std::array<ThreadState, max_threads> states_;
   std::mutex busy_;
   int started_ = 1;
   std::atomic<int> size_ = 1;
-  std::atomic<int> inside_ = 0;
-  std::atomic<bool> open_ = false;  ///< While it is, the three below do not change.
+  std::atomic<int> active_helpers_ = 0;
+  std::atomic<bool> open_ = false;  ///< While true, the three members below do not change.
   int threads_ = 0;
   std::int64_t pieces_ = 0;
   cpu::Tasks tasks_{};
 };
 
 ThreadPool& pool() {
-  static auto* const only = new ThreadPool;  // Never destroyed, since its helpers never end.
+  static auto* const only = new ThreadPool;  // Never destroyed: its threads never end.
   return *only;
 }
 

@@ -1,4 +1,4 @@
-// The metrics of backward passes, and of what optimisers' steps find.
+// The metrics of backward passes, and of the missing gradients that optimiser steps find.
 
 #include <algorithm>
 #include <cstddef>
@@ -17,7 +17,8 @@ struct CauseSeries {
   Series& functions;
 };
 
-/// They all appear at once, since Prometheus sees a counter's first event only after its 0.
+/// Creates the series for every cause together, since Prometheus sees a counter's first increment
+/// only if it has scraped the counter at 0 before.
 const std::vector<CauseSeries>& series_by_cause() {
   // Never destroyed, like the series themselves.
   static const auto* const all = [] {
@@ -50,9 +51,9 @@ void record_step(const std::vector<MissingGradient>& missing) {
   for (const CauseSeries& of : series_by_cause()) of.total.add(count_of(missing, of.cause));
 }
 
-// The runtime lies below the metrics, and cannot name them.
-[[maybe_unused]] const auto earlier = detail::pass_watcher.exchange(record_pass);
-[[maybe_unused]] const auto earlier_for_steps = detail::step_watcher.exchange(record_step);
+// runtime/ cannot depend on monitoring/, so these callbacks are registered when the library loads.
+[[maybe_unused]] const auto previous_pass_watcher = detail::pass_watcher.exchange(record_pass);
+[[maybe_unused]] const auto previous_step_watcher = detail::step_watcher.exchange(record_step);
 
 }  // namespace
 

@@ -51,8 +51,9 @@ Endpoint parse(std::string_view address, bool is_public) {
   return endpoint;
 }
 
-/// Each of civetweb's threads, as it starts, makes the whole process ignore SIGPIPE. This undoes
-/// that. Only one lives at a time, or a second would save what the first is about to undo.
+/// Saves the process's SIGPIPE action, and restores it when destroyed, since each of civetweb's
+/// threads makes the whole process ignore SIGPIPE as it starts. A mutex allows one instance at a
+/// time, or a second instance could save the action that civetweb has set.
 class KeepSigpipe {
  public:
   KeepSigpipe() { sigaction(SIGPIPE, nullptr, &action_); }
@@ -67,13 +68,13 @@ class KeepSigpipe {
 };
 
 // civetweb says why it cannot listen only in its log, on the thread that starts it.
-thread_local std::string first_complaint;
+thread_local std::string first_log_line;
 
 /// "cannot bind to 127.0.0.1:80: 13 (Permission denied)" gives "Permission denied".
-std::string_view cause_in(std::string_view complaint) {
-  const auto open = complaint.rfind('(');
-  if (open == std::string_view::npos || !complaint.ends_with(')')) return complaint;
-  return complaint.substr(open + 1, complaint.size() - open - 2);
+std::string_view cause_in(std::string_view log_line) {
+  const auto open = log_line.rfind('(');
+  if (open == std::string_view::npos || !log_line.ends_with(')')) return log_line;
+  return log_line.substr(open + 1, log_line.size() - open - 2);
 }
 
 int respond(mg_connection* connection, int status, std::string_view body, bool head_only) {
@@ -96,7 +97,8 @@ struct HttpServer::Callbacks {
   }
 
   static void* init_thread(const mg_context* context, int kind) {
-    // A scraper that hangs up must be a failed write, whatever the host does with the signal.
+    // A client that disconnects must only cause a failed write, however the host program handles
+    // SIGPIPE.
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGPIPE);
@@ -107,7 +109,7 @@ struct HttpServer::Callbacks {
   }
 
   static int log_message(const mg_connection* /*connection*/, const char* message) {
-    if (first_complaint.empty()) first_complaint = message;
+    if (first_log_line.empty()) first_log_line = message;
     return 1;
   }
 
@@ -144,9 +146,9 @@ HttpServer::HttpServer(std::string_view address, bool is_public, Pages pages)
   callbacks.begin_request = Callbacks::begin_request;
 
   const KeepSigpipe keep;
-  first_complaint.clear();
+  first_log_line.clear();
   context_.reset(mg_start(&callbacks, this, options.data()));
-  if (!context_) refuse(address, cause_in(first_complaint));
+  if (!context_) refuse(address, cause_in(first_log_line));
   for (int thread = 0; thread < workers + 1; ++thread) {
     if (!started_.try_acquire_for(std::chrono::seconds(30))) {
       refuse(address, "the server's threads did not start");
@@ -161,7 +163,7 @@ HttpServer::HttpServer(std::string_view address, bool is_public, Pages pages)
 
 HttpServer::~HttpServer() {
   // civetweb notices that it should stop only every two seconds, or when someone connects.
-  const std::jthread knock([this](const std::stop_token& stopped) {
+  const std::jthread waker([this](const std::stop_token& stopped) {
     const char* host = host_ == "0.0.0.0" ? "127.0.0.1" : host_.c_str();
     std::array<char, 256> error{};
     while (!stopped.stop_requested()) {

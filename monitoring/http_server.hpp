@@ -10,10 +10,11 @@ struct mg_context;
 
 namespace weft::monitoring {
 
-/// Answers GET and HEAD, for as long as it lives.
+/// A small HTTP server that answers GET and HEAD requests until it is destroyed.
 ///
-/// It is built on civetweb, as prometheus-cpp's Exposer is, because Exposer cannot tell when
-/// civetweb's threads have started, and only then can SIGPIPE be given back to the host program.
+/// It uses civetweb directly, and not through prometheus-cpp's Exposer. Exposer cannot tell when
+/// civetweb's threads have started, and only then can the host program's SIGPIPE action be
+/// restored.
 class HttpServer {
  public:
   struct Answer {

@@ -77,14 +77,14 @@ struct Entry : Series {
   virtual prometheus::ClientMetric collect() const = 0;
 };
 
-struct Count final : Entry {
+struct CounterEntry final : Entry {
   void add(double amount) override { counter.Increment(amount); }
   prometheus::ClientMetric collect() const override { return counter.Collect(); }
 
   prometheus::Counter counter;
 };
 
-struct Level final : Entry {
+struct GaugeEntry final : Entry {
   // Increment takes no negative amount in prometheus-cpp 1.0.
   void add(double amount) override {
     amount < 0 ? gauge.Decrement(-amount) : gauge.Increment(amount);
@@ -95,7 +95,7 @@ struct Level final : Entry {
   prometheus::Gauge gauge;
 };
 
-struct Durations final : Entry {
+struct HistogramEntry final : Entry {
   void add(double seconds) override { histogram.Observe(seconds); }
   prometheus::ClientMetric collect() const override { return histogram.Collect(); }
 
@@ -104,12 +104,13 @@ struct Durations final : Entry {
 };
 
 std::unique_ptr<Entry> make_entry(Type type) {
-  if (type == Type::Counter) return std::make_unique<Count>();
-  if (type == Type::Gauge) return std::make_unique<Level>();
-  return std::make_unique<Durations>();
+  if (type == Type::Counter) return std::make_unique<CounterEntry>();
+  if (type == Type::Gauge) return std::make_unique<GaugeEntry>();
+  return std::make_unique<HistogramEntry>();
 }
 
-/// Prometheus refuses a whole page for one byte that is not UTF-8.
+/// Escapes a label value that is not valid UTF-8, since one such byte makes Prometheus reject the
+/// whole page.
 std::string label_value(const std::string& text) {
   const std::string escaped = fmt::format("{:?}", text);
   return escaped.find("\\x") == std::string::npos ? text : escaped;
@@ -155,7 +156,7 @@ class Registry final : public prometheus::Collectable {
   std::map<Metric, std::map<std::string, std::unique_ptr<Entry>, std::less<>>> families_;
 };
 
-// Never destroyed, since a cluster with static lifetime may count while the program exits.
+// Never destroyed, since a Cluster with static lifetime may update metrics while the program exits.
 const std::shared_ptr<Registry>& registry() {
   static const auto* const only = new std::shared_ptr(std::make_shared<Registry>());
   return *only;

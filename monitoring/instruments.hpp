@@ -1,6 +1,7 @@
 #pragma once
 
-// How the rest of Weft counts. Nothing here may be given a value that is derived from private rows.
+// The interface through which the rest of Weft records metrics. Nothing here may be given a value
+// that is derived from private rows.
 
 #include <cstdint>
 #include <string_view>
@@ -9,7 +10,7 @@
 
 namespace weft::monitoring {
 
-/// instruments.cpp has each one's name, meaning and label.
+/// Every metric. instruments.cpp gives the name, meaning and label of each.
 enum class Metric : std::uint8_t {
   build_info,
   federations,
@@ -51,24 +52,27 @@ enum class Metric : std::uint8_t {
   queued_steps,
 };
 
-/// A metric under one value of its label. Thread-safe, and it lasts as long as the process.
+/// A time series: one metric with one value of its label. Thread-safe, and lasts as long as the
+/// process.
 class Series {
  public:
   virtual ~Series() = default;
 
-  /// To a histogram, it adds an observation.
+  /// Adds `amount` to a counter or gauge, or records it as an observation in a histogram.
   virtual void add(double amount) = 0;
   /// Only for a gauge.
   virtual void set(double /*value*/) {}
 };
 
-/// So many values of one label have a series each. Later ones share the value "(other)".
+/// The most values of one label that get their own series. Later values share the series "(other)".
 inline constexpr std::size_t max_label_values = 100;
 
-/// The first call makes it appear, at 0. It takes a lock, so a hot path keeps the result.
+/// Returns the series for a metric and label value, and creates it at 0 on the first call. It takes
+/// a lock, so a hot path should keep the reference.
 Series& series(Metric metric, std::string_view label = {});
 
-/// One owner's part of a gauge that adds up many, which goes with its owner.
+/// One object's contribution to a gauge that is a sum over many objects. The destructor subtracts
+/// the contribution.
 class Portion {
  public:
   explicit Portion(Series& whole, double value = 0) : whole_(whole) { set(value); }
@@ -85,7 +89,8 @@ class Portion {
   double value_ = 0;
 };
 
-/// Counts what a pass, or a job's plans, cannot reach.
+/// Records the parameters and functions that get no gradient, by cause, from the report of a
+/// backward pass or of a job's plans.
 void record_gaps(const BackwardReport& report);
 
 }  // namespace weft::monitoring

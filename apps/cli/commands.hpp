@@ -33,7 +33,7 @@ inline std::string metrics_notice(const std::string& address) {
   return "metrics on http://" + address + "/metrics";
 }
 
-/// Each flag that is given takes the place of its key in the site's file.
+/// The flags of `weft node`. Each flag that is given overrides the same key in the site's file.
 struct NodeArguments {
   std::optional<std::filesystem::path> config;
   std::optional<std::string> name;
@@ -97,14 +97,14 @@ struct ExportArguments {
 
 void run_export(const ExportArguments& arguments);
 
-/// Prints a job for that data.
+/// Prints a suggested job file for `data`.
 void run_init(const DataDescription& data);
 
 void run_inspect(const std::filesystem::path& path);
 
 struct PrivacyArguments {
   std::optional<double> noise;
-  std::optional<double> epsilon;  ///< A target, in place of the noise.
+  std::optional<double> epsilon;  ///< A target epsilon, for which the noise is computed.
   double sample_rate = 0;
   std::int64_t steps = 0;
   double delta = 1e-5;

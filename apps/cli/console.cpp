@@ -39,7 +39,7 @@ std::string timestamp() {
   return fmt::format("{:%FT%T}.{:03}Z", fmt::gmtime(now.tv_sec), now.tv_nsec / 1'000'000);
 }
 
-/// 0 unless standard output is a terminal that can redraw a line.
+/// The terminal's width, or 0 unless standard output is a terminal that can redraw a line.
 int terminal_columns() {
   winsize size{};
   if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0) return 0;

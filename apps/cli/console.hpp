@@ -1,6 +1,7 @@
 #pragma once
 
-// What a command shows while it runs. Thread-safe. Each line is made printable, and flushed.
+// The console output of the commands. Thread-safe. Each line has its unprintable characters
+// escaped, and is flushed.
 
 #include <string>
 #include <string_view>
@@ -14,20 +15,23 @@ using job::counted;
 using job::printable;
 using job::quote;
 
-/// A line on standard output.
+/// Prints a line on standard output.
 void say(std::string_view line);
 using Rows = std::vector<std::vector<std::string>>;
-/// Lines on standard output, whose cells are aligned in columns.
+/// Prints rows on standard output, with their cells aligned in columns.
 void say_table(const Rows& rows);
 
-/// From now on, standard error has one JSON object a line: the whole log, and all that is said.
+/// Switches standard error to one JSON object per line. It then gets the whole log, and a copy of
+/// each line that say() prints.
 void log_as_json();
-/// On standard error. As text, LogLevel::info is left out. `node` is a simulated site that said it.
+/// Logs a message on standard error. In the text format, LogLevel::info is left out. `node` names
+/// the simulated site that logged the message, if any.
 void log(LogLevel level, std::string_view message, std::string_view node = {});
-/// Why the command has failed, in any number of lines.
+/// Prints on standard error why the command has failed. The message may have several lines.
 void complain(const std::string& message);
 
-/// Draws a bar, from 0 to 1, if standard output is a terminal. The next line takes its place.
+/// Draws a progress bar for a `fraction` from 0 to 1, if standard output is a terminal. The next
+/// line that is printed replaces the bar.
 void show_progress(std::string_view before, double fraction, std::string_view after);
 
 }  // namespace weft::cli

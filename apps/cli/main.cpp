@@ -1,4 +1,4 @@
-// The command line of `weft`: its flags, its help, and how it ends.
+// The command line of `weft`: its flags, its help, and its exit status.
 
 #include <CLI/CLI.hpp>
 #include <new>
@@ -21,7 +21,7 @@ std::string refuse_empty(const std::string& text) {
   return text.empty() ? "must not be empty" : "";
 }
 
-/// An argument that is taken as it is.
+/// Adds an argument whose text is stored in `target` without parsing. It must not be empty.
 template <class Target>
 CLI::Option* add_text(CLI::App& command, const std::string& name, const std::string& kind,
                       Target& target, const std::string& help) {
@@ -201,7 +201,7 @@ Example:
   review.callback([arguments] { run_review(*arguments); });
 }
 
-/// `weft approve` or `weft reject`.
+/// Adds the subcommand `weft approve` or `weft reject`.
 void add_decision(CLI::App& app, const std::string& name, const std::string& help,
                   void (*run)(const std::string&, const std::filesystem::path&)) {
   const auto id = std::make_shared<std::string>();

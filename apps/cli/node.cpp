@@ -43,7 +43,8 @@ SiteFile with_flags(SiteFile file, const NodeArguments& flags) {
   return file;
 }
 
-/// More than there are cores would wait for each other. Few steps have work for more than eight.
+/// The number of compute threads. More threads than cores would wait for each other. The default is
+/// at most eight, since few training steps have enough work for more.
 int threads_for_one_job(const ClusterOptions& options) {
   return std::min({options.threads == 0 ? 8 : options.threads, available_cores(), max_threads});
 }
@@ -80,7 +81,7 @@ void run_node(const NodeArguments& arguments) {
     server.emplace(*monitoring.metrics, metrics::ServerOptions{is_ready, monitoring.is_public});
   }
 
-  // This line comes first, for a script that reads only one.
+  // The address is printed first, for scripts that read only the first line.
   if (listens) say("listening on " + site.address());
   if (joins) say("joining " + file.site.join);
   if (server) say(metrics_notice(server->address()));

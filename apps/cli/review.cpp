@@ -24,7 +24,7 @@ std::string_view name_of(State state) {
 void say_lines(const std::string& text) {
   std::istringstream lines(text);
   for (std::string line; std::getline(lines, line);) {
-    std::erase(line, '\t');  // They indent JSON, and say() would escape them.
+    std::erase(line, '\t');  // Tabs indent JSON, and say() would escape them.
     say(line);
   }
 }

@@ -12,7 +12,8 @@ namespace {
 std::atomic<int> received = 0;
 sem_t signalled;
 
-// A handler may post a semaphore, but not request a stop. So a thread does that.
+// A signal handler may post a semaphore, but may not call request_stop(). So a separate thread
+// waits on the semaphore and calls it.
 void handle_signal(int signal) {
   received = signal;
   sem_post(&signalled);

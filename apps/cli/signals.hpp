@@ -4,14 +4,14 @@
 
 namespace weft::cli {
 
-/// From now on SIGINT and SIGTERM only request a stop, through the token. A second SIGINT ends the
-/// process at once. Call it only once.
+/// Installs handlers so that SIGINT and SIGTERM only request a stop, through the returned token. A
+/// second SIGINT ends the process at once. Call this function only once.
 std::stop_token stop_on_signals();
 
 /// The signal that requested the stop, or 0.
 int stop_signal();
 
-/// Unwinds a command that was stopped before it was done.
+/// The exception that ends a command which a signal stopped before it was done.
 struct Interrupted {
   int signal;
 };

@@ -43,7 +43,7 @@ void show(const JobStatus& job) {
   say_table(rows);
 }
 
-/// Only if the certificate is near its end.
+/// Prints a warning if the certificate has expired or expires soon.
 void show_expiry(const std::string& holder, std::optional<std::chrono::sys_seconds> expiry) {
   using namespace std::chrono;
   if (!expiry) return;

@@ -23,7 +23,8 @@ struct Arguments {
       sites;  ///< Addresses of `weft node` processes, in place of spawned nodes.
 };
 
-/// Reads the command line over `arguments`, for an example with this many sites, and trains.
+/// Parses the command line, with `arguments` as the defaults, for an example with `sites` sites.
+/// Then calls `train`, and returns the exit status.
 inline int run(int argc, char** argv, Arguments arguments, std::size_t sites,
                void (*train)(const Arguments&)) {
   bool valid = true;
@@ -66,14 +67,15 @@ inline weft::Tensor count_right(const weft::Tensor& scores, const weft::Tensor& 
   return sum(eq(argmax(scores, 1), labels));
 }
 
-/// Those two, where the labels are.
+/// Computes the loss and the number of correct predictions, at the place that has the labels.
 struct Judge {
   using Function = std::function<weft::Tensor(const weft::Tensor&, const weft::Tensor&)>;
 
   Function loss = mean_loss;
   Function right = count_right;
 
-  /// At a site that keeps its labels, both must be plans. They are standard, so need no approval.
+  /// Runs both functions at a site that does not release its labels, where they must be sent as
+  /// plans. They are standard functions, so the owner need not approve them.
   static Judge at(const weft::Node& site, std::int64_t classes) {
     const auto brought = [&](const Function& function) -> Function {
       const auto plan = std::make_shared<weft::RemoteModule>(
@@ -85,7 +87,8 @@ struct Judge {
   }
 };
 
-/// The mean loss and the accuracy over some batches. Only two numbers a batch come home.
+/// Accumulates the mean loss and the accuracy over batches. Only two numbers per batch are sent to
+/// this process.
 class Score {
  public:
   void add(const weft::Tensor& scores, const weft::Tensor& labels, const Judge& judge = {}) {

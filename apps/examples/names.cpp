@@ -1,4 +1,4 @@
-// A character RNN that tells which list a word is from, and travels between two sites to learn it.
+// A character RNN that classifies words. The model moves between two sites to train on their data.
 // FOLDER has a file CLASS.txt for each class, in UTF-8 with one word a line.
 
 #include <set>
@@ -43,8 +43,8 @@ Dataset load_words(const std::filesystem::path& folder) {
   std::vector<std::int64_t> labels;
   for (std::int64_t label = 0; const auto& file : files) {
     const std::vector<std::string> lines = load_lines(file);
-    // Each word once, so that a list's repeats cannot put it in both the training and the test
-    // rows.
+    // Drop duplicates, so that a word repeated in a list cannot be in both the training and the
+    // test rows.
     for (const std::string& word : std::set(lines.begin(), lines.end())) {
       if (word.empty()) continue;
       const std::string padded = std::string(length, '\0') + word;
@@ -77,7 +77,7 @@ void train(const example::Arguments& arguments) {
   optim::Adam optimizer(rnn.parameters(), {.lr = 0.003});
   for (int epoch = 1; epoch <= arguments.epochs; ++epoch) {
     for (const Dataset& batch : batches) {
-      rnn.to(batch.place());  // The optimiser's state follows.
+      rnn.to(batch.place());  // The optimiser's state moves with the model.
       optimizer.zero_grad();
       nll_loss(rnn(batch.features()), *batch.labels()).backward({.strict = true});
       optimizer.step();

@@ -1,5 +1,5 @@
 // U-shaped split learning on Fashion-MNIST. The first and last layers run at a site, and the middle
-// here. The site releases only activations, so it sees to it that the images stay there.
+// layer in this process. The site releases only activations, so the images cannot leave it.
 
 #include "example.hpp"
 
@@ -19,7 +19,8 @@ Plan plan_of(Front front) {
   return trace(front, {"images", {batch, 28, 28}, DType::uint8});
 }
 
-/// The owner's part, and the only one that opens a file. split.toml says the same to `weft node`.
+/// The data owner's side, and the only code that opens a file. split.toml gives `weft node` the
+/// same settings.
 SiteConfig clinic(const example::Arguments& arguments) {
   SiteConfig site{.name = "clinic"};
   for (const auto& [name, part] : {std::pair("train", "train"), std::pair("test", "t10k")}) {
@@ -50,7 +51,7 @@ void train(const example::Arguments& arguments) {
   const Node site = arguments.sites.empty() ? cluster.spawn(clinic(arguments))
                                             : cluster.connect(arguments.sites[0]);
   const Place there = arguments.local ? cluster.home() : site;
-  DataLoader batches(site.dataset("train").to(there));  // Only --local moves them.
+  DataLoader batches(site.dataset("train").to(there));  // Only --local moves the rows.
   DataLoader test(site.dataset("test").to(there), {.batch = 1000, .shuffle = false});
   const auto judge = arguments.local ? example::Judge() : example::Judge::at(site, 10);
 

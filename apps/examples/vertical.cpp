@@ -1,6 +1,6 @@
-// Vertical learning on Fashion-MNIST. One site has the left halves of some images and their labels,
-// and another has the right halves of others, in another order. They learn from those that both
-// have, and release only activations.
+// Vertical learning on Fashion-MNIST. One site has the left halves of some images and their labels.
+// Another has the right halves of an overlapping set of images, in another order. They train on the
+// images that both have, and release only activations.
 
 #include "example.hpp"
 
@@ -20,8 +20,8 @@ Plan plan_of(Half half) {
   return trace(half, {"images", {batch, 28, 14}, DType::uint8});
 }
 
-/// An owner's part, and the only one that opens a file or knows the key. Each site has four fifths
-/// of the images, shuffled by its own seed.
+/// A data owner's side, and the only code that opens a file or knows the join key. Each site has
+/// four fifths of the images, shuffled by its own seed.
 SiteConfig owner(const example::Arguments& arguments, bool is_left) {
   SiteConfig site{.name = is_left ? "left" : "right", .join_key = "a secret of the two sites"};
   for (const auto& [name, part] : {std::pair("train", "train"), std::pair("test", "t10k")}) {
@@ -53,7 +53,8 @@ struct Net : nn::Module {
     return add<RemoteModule>(name, site, plan_of(Half()));
   }
 
-  /// The scores, here, and the labels, where the left halves are. Only --local moves the halves.
+  /// Returns the scores, which are in this process, and the labels, which are with the left halves.
+  /// Only --local moves the image halves.
   std::pair<Tensor, Tensor> classify(const std::vector<Dataset>& halves) {
     const Place here = top.weight.place();
     const Dataset a = local ? halves[0].to(here) : halves[0];

@@ -3,7 +3,8 @@
 namespace weft::kernels::cpu {
 namespace {
 
-/// Visits the vectors of some Lanes in the order of an image's elements.
+/// Steps through the vectors of a Lanes buffer in the order of an image's elements: by channel, row
+/// and column.
 class Cursor {
  public:
   Cursor(const Lanes& all, Pair size) : data_(all.data) {
@@ -37,7 +38,8 @@ class Cursor {
   std::int64_t column_step_, row_jump_, channel_jump_;
 };
 
-/// Calls `body(elements of the first item, count)` for runs of at most `lanes`, in order.
+/// Calls `body(pointer into the first item, count)` for each contiguous run of at most `lanes`
+/// elements, in order.
 template <class T, class Body>
 void for_each_run(const Planes<T>& planes, const Body& body) {
   const bool joined = planes.channel_stride == area(planes.size);

@@ -1,7 +1,8 @@
 #pragma once
 
-// Turning images so that a vector holds the same pixel of several, and back. Whatever is done to
-// one image is then done to all at once, and fills the vectors however small the images are.
+// Transposes a batch so that each SIMD vector holds the same pixel of several images, and back. One
+// vector operation then works on all those images at once, and the vectors are full however small
+// the images are.
 
 #include <algorithm>
 #include <cstdint>
@@ -11,7 +12,8 @@
 
 namespace weft::kernels::cpu {
 
-/// [items, channels, height, width], of which each plane is dense.
+/// A view of a tensor [items, channels, height, width], in which each height x width plane is
+/// dense. An item is an image of a batch, or a filter of a weight.
 template <class T>
 struct Planes {
   T* data;
@@ -37,7 +39,8 @@ struct Planes {
   Planes transposed() const { return {data, channels, items, size, channel_stride, item_stride}; }
 };
 
-/// Where the vector for each channel and pixel lies. Steps count floats.
+/// The transposed layout: one vector for each channel and pixel, with one item in each lane. Steps
+/// count floats.
 struct Lanes {
   float* data;
   std::int64_t channel_step;
@@ -45,13 +48,14 @@ struct Lanes {
   std::int64_t column_step;
 };
 
-/// For at most `lanes` items. Writes whole vectors, in order, with zeros after the last item.
+/// Transposes at most `lanes` items into vectors. Writes whole vectors, in order, with zeros in the
+/// lanes after the last item.
 void to_lanes(const Planes<const float>& from, const Lanes& to);
 
-/// For at most `lanes` items. Reads whole vectors.
+/// The inverse of to_lanes(), for at most `lanes` items. Reads whole vectors.
 void from_lanes(const Lanes& from, const Planes<float>& to);
 
-/// What either costs, in cycles, for so many elements.
+/// The rough cost in cycles of to_lanes() or from_lanes() on this many elements.
 constexpr std::int64_t turning_cycles(std::int64_t elements) {
   return elements / 2;
 }

@@ -42,12 +42,13 @@ float* floats(void* data) {
   return static_cast<float*>(data);
 }
 
-/// Whether the batch fills half of a vector.
+/// Whether the batch has enough images to fill half of a SIMD vector.
 bool has_many_images(const Convolution& conv) {
   return 2 * conv.batch >= lanes;
 }
 
-/// For a result with an item for each image, and so many channels.
+/// Whether direct convolution is possible and efficient for a result with `channels` channels per
+/// image: the forward output, or the input's gradient.
 bool suits_contraction(const Convolution& conv, std::int64_t channels) {
   return can_repack(conv) && conv.batch > 0 &&
          (has_many_images(conv) ||

@@ -1,6 +1,7 @@
-// The items of one factor go into the lanes of vectors, and those of the other are the rows of a
-// tile of sums in registers. Each position of the result visits only the pairs that exist, so
-// padding costs nothing, and no window is ever copied out.
+// Direct convolution. Sums are accumulated in a tile of registers: the items of one factor are the
+// lanes of its vectors, and the items of the other factor are its rows. A "band" is a tile's width
+// of lanes, and a "panel" is a tile's height of rows. Each position of the result visits only the
+// pairs of positions inside the image, so padding costs nothing, and no window is ever copied.
 
 #include "kernels/cpu/conv_direct.hpp"
 
@@ -13,13 +14,14 @@ constexpr int tile_vectors = 2;
 constexpr int tile_rows = std::min<int>(most_sums / tile_vectors, lanes);
 constexpr std::int64_t band_width = tile_vectors * lanes;
 
-/// The products for one position are summed in slices of channels, of about so many, which keeps
-/// their operands in the second-level cache.
+/// The sum for one position is split by channel into slices of about this many products, which
+/// keeps their operands in the L2 cache.
 constexpr std::int64_t slice_products = 1024;
 constexpr std::int64_t channels_per_task = 16;
 constexpr std::int64_t slab_items = 32;
 
-/// Along one axis, the pairs that go with one position. The arrays are by Position.
+/// Along one axis, the pairs of operand positions that contribute to one position of the result, as
+/// an arithmetic sequence. The arrays are indexed by Position.
 struct Pairs {
   std::int32_t count;
   std::array<std::int32_t, 3> first;
@@ -56,7 +58,8 @@ Pairs pairs_of(const Window& w, std::size_t d, Position kind, std::int64_t at) {
   return pairs(count, first, steps);
 }
 
-/// The sums for one position, some rows and one band of lanes.
+/// The arguments of sum_tile(), which computes one position of the result for one panel and one
+/// band.
 struct Tile {
   struct Walk {
     const float* data;
@@ -64,7 +67,7 @@ struct Tile {
     std::int64_t column_step;
   };
 
-  std::int64_t rows;  ///< Of pairs, as are the columns.
+  std::int64_t rows;  ///< `rows` and `columns` count the pairs along each axis.
   std::int64_t columns;
   std::int64_t depth;
   Walk scalars;
@@ -121,15 +124,17 @@ auto tile_function(std::int64_t rows, std::int64_t vectors) {
   return table[((rows - 1) * tile_vectors) + vectors - 1];
 }
 
-/// The share of the peak with `across` items in lanes and `down` in rows.
+/// Estimates the fraction of peak throughput with `across` items in lanes and `down` items in rows.
 double efficiency(std::int64_t across, std::int64_t down) {
   const std::int64_t vectors = divide_up(across, lanes);
   const std::int64_t sums = std::min<std::int64_t>(vectors, tile_vectors) * down;
-  // Few sums wait for each other, and a lone vector needs a load for every product.
+  // With few accumulators, each multiply-add waits for the previous one. With a single vector,
+  // every product needs a load.
   return static_cast<double>(across) / static_cast<double>(vectors * lanes) *
          std::min(1.0, static_cast<double>(sums) / 8) * (vectors == 1 ? 0.85 : 1.0);
 }
 
+/// Runs one Contraction: packs both factors, multiplies them tile by tile, and unpacks the result.
 class Contractor {
  public:
   Contractor(const Contraction& work, Host& host)
@@ -137,15 +142,15 @@ class Contractor {
         host_(host),
         swapped_(efficiency(work.b.planes.items, work.a.planes.items) >
                  efficiency(work.a.planes.items, work.b.planes.items)),
-        across_(swapped_ ? work.b : work.a),
-        down_(swapped_ ? work.a : work.b),
+        lane_factor_(swapped_ ? work.b : work.a),
+        row_factor_(swapped_ ? work.a : work.b),
         result_(swapped_ ? work.result.transposed() : work.result),
         size_{result_.size[0] * work.pool[0], result_.size[1] * work.pool[1]},
         vectors_(divide_up(result_.items, lanes)),
         bands_(divide_up(vectors_, tile_vectors)),
         panels_(divide_up(result_.channels, tile_rows)),
         plane_step_((area(size_) * band_width) + lanes) {
-    const std::int64_t channels = across_.planes.channels;
+    const std::int64_t channels = lane_factor_.planes.channels;
     const Window& w = work.window;
     most_pairs_ = area(work.position == Position::tap ? w.out : w.kernel);
     slice_ = divide_up(channels, divide_up(channels * most_pairs_, slice_products));
@@ -168,7 +173,7 @@ class Contractor {
         *next++ = pairs_of(work_.window, d, work_.position, i);
     }
     if (biases_ != nullptr) spread_bias();
-    const std::int64_t channels = across_.planes.channels;
+    const std::int64_t channels = lane_factor_.planes.channels;
     for (std::int64_t first = 0; first < channels; first += slice_) {
       const Range slice{first, std::min(first + slice_, channels)};
       pack(slice);
@@ -180,8 +185,8 @@ class Contractor {
  private:
   std::array<std::int64_t, 6> buffer_sizes() const {
     return {(size_[0] + size_[1]) * std::int64_t{sizeof(Pairs) / sizeof(float)},
-            bands_ * area(across_.planes.size) * slice_ * band_width,
-            panels_ * area(down_.planes.size) * slice_ * lanes,
+            bands_ * area(lane_factor_.planes.size) * slice_ * band_width,
+            panels_ * area(row_factor_.planes.size) * slice_ * lanes,
             work_.bias != nullptr ? bands_ * result_.channels * band_width : 0,
             bands_ * result_.channels * plane_step_,
             work_.winners != nullptr ? host_.threads() * pooled_floats() * 2 : 0};
@@ -200,11 +205,11 @@ class Contractor {
 
   Lanes band(std::int64_t index, std::int64_t depth) const {
     return packed(packed_vectors_, index, band_width, vectors_in(index) * lanes,
-                  across_.planes.size, depth);
+                  lane_factor_.planes.size, depth);
   }
 
   Lanes panel(std::int64_t index, std::int64_t depth) const {
-    return packed(packed_scalars_, index, lanes, lanes, down_.planes.size, depth);
+    return packed(packed_scalars_, index, lanes, lanes, row_factor_.planes.size, depth);
   }
 
   float* sums(std::int64_t band, std::int64_t row) const {
@@ -227,38 +232,40 @@ class Contractor {
     const std::int64_t depth = slice.size();
     const std::int64_t groups = divide_up(depth, channels_per_task);
     const std::int64_t elements =
-        (vectors_ * area(across_.planes.size)) + (panels_ * area(down_.planes.size));
+        (vectors_ * area(lane_factor_.planes.size)) + (panels_ * area(row_factor_.planes.size));
     const auto body = [&](std::int64_t task) {
       const std::int64_t index = task / groups;
       const std::int64_t channel = task % groups * channels_per_task;
-      const auto turn = [&](const Planes<const float>& from, Lanes to, std::int64_t lane) {
+      const auto pack_items = [&](const Planes<const float>& from, Lanes to, std::int64_t lane) {
         to.data += (channel * to.channel_step) + lane;
         to_lanes(from.some_channels(slice.begin, depth).some_channels(channel, channels_per_task),
                  to);
       };
       if (index < vectors_) {
-        turn(across_.planes.some_items(index * lanes, lanes), band(index / tile_vectors, depth),
-             index % tile_vectors * lanes);
+        pack_items(lane_factor_.planes.some_items(index * lanes, lanes),
+                   band(index / tile_vectors, depth), index % tile_vectors * lanes);
       } else {
         const Range rows = part_of(result_.channels, panels_, index - vectors_);
-        turn(down_.planes.some_items(rows.begin, rows.size()), panel(index - vectors_, depth), 0);
+        pack_items(row_factor_.planes.some_items(rows.begin, rows.size()),
+                   panel(index - vectors_, depth), 0);
       }
     };
     share_each(host_, (vectors_ + panels_) * groups, turning_cycles(elements * depth * lanes),
                body);
   }
 
-  /// Neighbouring positions share their operands, so a task takes a few.
+  /// Computes one slice of channels in parallel. Neighbouring positions share their operands, so
+  /// each task takes several positions.
   void multiply(Range slice) {
     const std::int64_t positions = area(size_);
     const std::int64_t products = most_pairs_ * slice.size();
-    const std::int64_t stretch = std::max<std::int64_t>(4, slice_products / products);
-    const std::int64_t stretches = divide_up(positions, stretch);
-    share_each(host_, bands_ * stretches * panels_,
-               vectors_ * result_.channels * positions * products, [&](std::int64_t task) {
-                 const std::int64_t first = task / panels_ % stretches * stretch;
-                 multiply(slice, task / panels_ / stretches, task % panels_,
-                          {first, std::min(first + stretch, positions)});
+    const std::int64_t chunk = std::max<std::int64_t>(4, slice_products / products);
+    const std::int64_t chunks = divide_up(positions, chunk);
+    share_each(host_, bands_ * chunks * panels_, vectors_ * result_.channels * positions * products,
+               [&](std::int64_t task) {
+                 const std::int64_t first = task / panels_ % chunks * chunk;
+                 multiply(slice, task / panels_ / chunks, task % panels_,
+                          {first, std::min(first + chunk, positions)});
                });
   }
 
@@ -267,8 +274,8 @@ class Contractor {
     const auto function = tile_function(rows.size(), vectors_in(band_index));
     const Lanes vectors = band(band_index, slice.size());
     const Lanes scalars = panel(panel_index, slice.size());
-    const auto across = static_cast<std::size_t>(across_.position);
-    const auto down = static_cast<std::size_t>(down_.position);
+    const auto across = static_cast<std::size_t>(lane_factor_.position);
+    const auto down = static_cast<std::size_t>(row_factor_.position);
     Tile tile{.out = sums(band_index, rows.begin) + (positions.begin * band_width),
               .out_step = plane_step_};
     if (biases_ != nullptr) {
@@ -301,7 +308,7 @@ class Contractor {
     }
   }
 
-  /// So many channels that their planes fill some squares.
+  /// How many channels one task unpacks: enough to fill about four transposes of lanes x lanes.
   std::int64_t unpacked_together() const { return divide_up(4 * lanes, area(result_.size)); }
   std::int64_t pooled_floats() const { return unpacked_together() * area(result_.size) * lanes; }
 
@@ -355,7 +362,7 @@ class Contractor {
     }
     Lanes pooled{buffer, height * width * lanes, width * lanes, lanes};
     from_lanes(pooled, to);
-    // Turning moves bits and computes nothing, so it serves integers too.
+    // from_lanes() only moves bits, so it also works for the int32 argmax.
     pooled.data += half;
     to.data = reinterpret_cast<float*>(work_.winners) + (to.data - result_.data);
     from_lanes(pooled, to);
@@ -364,14 +371,16 @@ class Contractor {
   const Contraction& work_;
   Host& host_;
   bool swapped_;
-  Contraction::Factor across_;  ///< Its items are lanes.
-  Contraction::Factor down_;    ///< Its items are rows.
-  Planes<float> result_;        ///< Its items are lanes, and its channels rows.
-  Pair size_;                   ///< Before pooling.
+  Contraction::Factor lane_factor_;  ///< The factor whose items are lanes.
+  Contraction::Factor row_factor_;   ///< The factor whose items are rows.
+  Planes<float> result_;             ///< Its items are lanes, and its channels rows.
+  Pair size_;                        ///< Of the result, before pooling.
   std::int64_t vectors_;
-  std::int64_t bands_;       ///< Of a tile's width in vectors.
-  std::int64_t panels_;      ///< Of a tile's height in rows.
-  std::int64_t plane_step_;  ///< Of the sums. It is odd in vectors, to spread over the cache.
+  std::int64_t bands_;   ///< Each is a tile's width of vectors.
+  std::int64_t panels_;  ///< Each is a tile's height of rows.
+  /// The distance between the planes of `sums_`. It is an odd number of vectors, to avoid cache-set
+  /// conflicts.
+  std::int64_t plane_step_;
   std::int64_t most_pairs_;
   std::int64_t slice_;
   Pairs* pairs_;  ///< For each row of the result, then for each column.
@@ -379,7 +388,7 @@ class Contractor {
   float* packed_scalars_;
   float* biases_;  ///< [band, row, lane]
   float* sums_;    ///< [band, row, position, lane]
-  float* pooled_;  ///< For each thread, some values and then their winners.
+  float* pooled_;  ///< For each thread, pooled values and then their argmax.
 };
 
 }  // namespace
@@ -403,7 +412,8 @@ void contract_in_slabs(const Contraction& work, Host& host) {
     if (part.winners != nullptr) part.winners += first * work.result.item_stride;
     return part;
   };
-  // Whole slabs are the better tasks, since nothing passes between caches, if they come out even.
+  // If the slabs divide evenly enough among the threads, each task is a whole slab, so that no data
+  // moves between the cores' caches. Otherwise each slab in turn is computed in parallel.
   const std::int64_t threads = host.threads();
   if (work.result.items % (threads * slab_items) != 0 && slabs < 4 * threads) {
     for (std::int64_t i = 0; i < slabs; ++i) contract(slab(i), host);

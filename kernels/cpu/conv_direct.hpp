@@ -1,8 +1,8 @@
 #pragma once
 
-// A convolution ties three kinds of position together: input = output * stride - padding + tap *
-// dilation. Its result and both its gradients each keep one kind, and sum over the pairs of the
-// other two. So one routine computes all three.
+// Direct convolution, without im2col. A convolution relates three kinds of position: input = output
+// * stride - padding + tap * dilation. Its result and its two gradients are each indexed by one
+// kind, and sum over the matching pairs of the other two. So one routine computes all three.
 
 #include "kernels/cpu/batch_layout.hpp"
 #include "kernels/cpu_library.hpp"
@@ -12,7 +12,7 @@ namespace weft::kernels::cpu {
 enum class Position : std::uint8_t { input, tap, output };
 
 /// result[i, j, p] = bias[j] + the sum of a[i, c, q] b[j, c, r], over the channels c and over the
-/// positions q and r that go with p. The window is one that can_repack.
+/// positions q and r that match p. The convolution must satisfy can_repack().
 struct Contraction {
   struct Factor {
     Planes<const float> planes;
@@ -26,17 +26,20 @@ struct Contraction {
   Position position;
   const float* bias = nullptr;
 
-  /// If there are winners, the result is pooled, as for PooledConv2d.
+  /// If `winners` is not null, the result is max-pooled with the window `pool`, and `winners`
+  /// receives each window's argmax, as in PooledConv2d.
   Pair pool{1, 1};
   std::int32_t* winners = nullptr;
 };
 
-/// The share of the processor's peak that `contract` can reach for so many items in a and in b.
+/// Estimates the fraction of the processor's peak throughput that `contract` reaches with these
+/// numbers of items in `a` and `b`.
 double contraction_efficiency(std::int64_t a_items, std::int64_t b_items);
 
 void contract(const Contraction& work, Host& host);
 
-/// The same for some items of `a` at a time, which bounds the scratch space. `b` is a weight.
+/// As contract(), but on one slab of the items of `a` at a time, which bounds the scratch space.
+/// `b` must be a weight.
 void contract_in_slabs(const Contraction& work, Host& host);
 
 }  // namespace weft::kernels::cpu

@@ -15,7 +15,7 @@ namespace weft::kernels::cpu {
 namespace {
 
 constexpr std::size_t buffer_bytes = std::size_t{288} * 1024;
-constexpr std::int64_t most_rows = 512;  // Terms or filters in a buffer.
+constexpr std::int64_t most_rows = 512;  // The most terms or filters in a buffer.
 constexpr std::int64_t most_positions = 1024;
 
 /// Calls `body(Range)` for each piece of [0, size).
@@ -24,8 +24,8 @@ void for_each_piece(std::int64_t size, std::int64_t piece, const Body& body) {
   for (std::int64_t i = 0; i < size; i += piece) body(Range{i, std::min(size, i + piece)});
 }
 
-/// A box of one group's output. Its positions are contiguous in each image, since it spans whole
-/// rows unless it has only one.
+/// A tile of one group's output: ranges of images, rows and columns. Its positions are contiguous
+/// in each image, since a tile with several rows spans their whole width.
 struct ColumnTile {
   std::int64_t group;
   Range images;
@@ -129,8 +129,9 @@ class Convolver {
     return Matrix<U>{weight, terms_}.from((tile.group * filters_) + filters.begin, terms.begin);
   }
 
-  /// Calls `body(blocks of patches, the blocks of x that they show, Blocks)`, with a block for each
-  /// channel, and leaves out the padding. Taps are the outer loop, so channels share the clipping.
+  /// Calls `body(blocks of the patch matrix, the matching blocks of x, Blocks)`, with one block for
+  /// each channel, and skips the padding. Taps are the outer loop, so the bounds are clipped once
+  /// for all channels.
   template <class U, class Body>
   void for_each_block(U* x, const ColumnTile& tile, Range terms, const Body& body) const {
     const Window& w = window_;

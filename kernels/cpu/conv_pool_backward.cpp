@@ -1,8 +1,10 @@
-// The gradients of a convolution that a max pool follows. Of each pooling window only the winner
-// has a gradient, and a ReLU turns many of those into 0, so most products need not be made.
+// The gradients of a convolution that is followed by a max pool. In each pooling window only the
+// argmax has a gradient, and a ReLU turns many of those gradients into 0, so most products can be
+// skipped.
 //
-// Images and filters are laid out with their channels last. Each row of a window is then one run of
-// memory, and a winner's work is a few vectors: its patch.
+// Images and filters are laid out with their channels last. Each row of a convolution window is
+// then contiguous, and the whole window, called a "patch", is a few SIMD vectors. A "strip" is the
+// part of a patch that fits in registers.
 
 #include "kernels/cpu/batch_layout.hpp"
 #include "kernels/cpu/parallel.hpp"
@@ -11,24 +13,25 @@
 namespace weft::kernels::cpu {
 namespace {
 
-constexpr int strip_vectors = 12;  ///< The part of a patch that is summed in registers.
+constexpr int strip_vectors = 12;  ///< The most vectors in a strip.
 constexpr std::int64_t few_lanes = sizeof(FewFloats) / sizeof(float);
 constexpr std::int64_t list_length = 1024;
-constexpr std::int64_t slab_floats = 64 * 1024;  ///< Of images that stay in the cache together.
+constexpr std::int64_t slab_floats = 64 * 1024;  ///< How much image data is kept in cache at once.
 
-/// Gradients that are not 0, and the offset of what each multiplies.
+/// The nonzero gradients, each with the offset of the window or filter that it multiplies.
 struct List {
   const float* values;
   const std::int32_t* offsets;
   std::int64_t count;
 };
 
-/// Where the vectors of a strip lie in an image, from the corner of a window.
-using Places = std::array<std::int64_t, strip_vectors>;
+/// The offset in an image of each vector of a strip, relative to the window's top left corner.
+using VectorOffsets = std::array<std::int64_t, strip_vectors>;
 
 /// strip += the sum of each value times the strip of its window in `images`.
 template <class Vector, int Count>
-void gather_strip(const List& list, const float* images, const Places& places, float* strip) {
+void gather_strip(const List& list, const float* images, const VectorOffsets& vector_offsets,
+                  float* strip) {
   constexpr std::int64_t width = sizeof(Vector) / sizeof(float);
   std::array<Vector, Count> sums;
 #pragma GCC unroll 16
@@ -38,7 +41,7 @@ void gather_strip(const List& list, const float* images, const Places& places, f
     const float* window = images + list.offsets[i];
 #pragma GCC unroll 16
     for (int j = 0; j < Count; ++j) {
-      sums[j] = multiply_add(value, load<Vector>(window + places[j]), sums[j]);
+      sums[j] = multiply_add(value, load<Vector>(window + vector_offsets[j]), sums[j]);
     }
   }
 #pragma GCC unroll 16
@@ -49,7 +52,8 @@ void gather_strip(const List& list, const float* images, const Places& places, f
 
 /// The strip of a window += the sum of each value times the strip of its filter.
 template <class Vector, int Count>
-void scatter_strip(const List& list, const float* filters, const Places& places, float* window) {
+void scatter_strip(const List& list, const float* filters, const VectorOffsets& vector_offsets,
+                   float* window) {
   constexpr std::int64_t width = sizeof(Vector) / sizeof(float);
   std::array<Vector, Count> sums;
 #pragma GCC unroll 16
@@ -64,16 +68,16 @@ void scatter_strip(const List& list, const float* filters, const Places& places,
   }
 #pragma GCC unroll 16
   for (int j = 0; j < Count; ++j) {
-    store(window + places[j], load<Vector>(window + places[j]) + sums[j]);
+    store(window + vector_offsets[j], load<Vector>(window + vector_offsets[j]) + sums[j]);
   }
 }
 
-/// A part of every patch.
+/// One strip, which is the same for every patch, and the functions that fit its length.
 struct Strip {
-  using Function = void (*)(const List&, const float*, const Places&, float*);
+  using Function = void (*)(const List&, const float*, const VectorOffsets&, float*);
 
-  std::int64_t offset;  ///< In a patch.
-  Places places;
+  std::int64_t offset;  ///< From the start of a patch.
+  VectorOffsets vector_offsets;
   Function gather;
   Function scatter;
 };
@@ -93,7 +97,7 @@ struct Geometry {
       : window(layer.conv.window),
         channels(layer.conv.in_channels),
         filters(layer.conv.out_channels),
-        winners(area(layer.pooled())),
+        pooled_pixels(area(layer.pooled())),
         image_row(padded_size(window)[1] * channels),
         image(whole_lines((padded_size(window)[0] * image_row) + lanes)),
         width(std::min(lanes, divide_up(window.kernel[1] * channels, few_lanes) * few_lanes)),
@@ -107,7 +111,7 @@ struct Geometry {
     std::int64_t row = vectors.begin / row_vectors;
     std::int64_t column = vectors.begin % row_vectors;
     for (std::int64_t j = 0; j < vectors.size(); ++j) {
-      strip.places[j] = (row * image_row) + (column * width);
+      strip.vector_offsets[j] = (row * image_row) + (column * width);
       if (++column == row_vectors) {
         column = 0;
         ++row;
@@ -139,17 +143,17 @@ struct Geometry {
   }
 
   std::int64_t terms() const { return channels * area(window.kernel); }
-  std::int64_t cycles_per_image() const { return filters * winners * patch / width; }
+  std::int64_t cycles_per_image() const { return filters * pooled_pixels * patch / width; }
 
   const Window& window;
   std::int64_t channels;
   std::int64_t filters;
-  std::int64_t winners;  ///< For each image and filter.
+  std::int64_t pooled_pixels;  ///< The pooling windows of one image and filter.
   std::int64_t image_row;
   std::int64_t image;  ///< With room for a vector that runs over the end.
-  std::int64_t width;  ///< Of a vector.
+  std::int64_t width;  ///< The floats in a vector.
   std::int64_t row_vectors;
-  std::int64_t patch;  ///< Each of its rows is whole vectors.
+  std::int64_t patch;  ///< Each row of a patch is padded to whole vectors.
   std::int64_t strips;
 };
 
@@ -164,14 +168,14 @@ void put_channels_last(const Geometry& g, const float* x, float* image) {
     std::copy_n(x, height * width, g.inside(image, 0).data);
     return;
   }
-  // The last vector of a pixel runs on into the next pixel, so it is written first.
+  // A pixel's last vector overruns into the next pixel, so the last channels are written first.
   const Planes<const float> planes{x, g.channels, 1, g.window.in};
   for (std::int64_t c = (g.channels - 1) / lanes * lanes; c >= 0; c -= lanes) {
     to_lanes(planes.some_items(c, lanes), g.inside(image, c));
   }
 }
 
-/// Adds one filter's gradient over some images to its patch.
+/// Adds one filter's weight gradient over `count` images to `patch`.
 void gather_filter(const Geometry& g, const float* y_grad, const std::int32_t* winners,
                    const float* images, std::int64_t count, float* patch) {
   std::array<float, list_length + lanes> values;
@@ -180,13 +184,13 @@ void gather_filter(const Geometry& g, const float* y_grad, const std::int32_t* w
   const auto drain = [&] {
     for (std::int64_t s = 0; s < g.strips; ++s) {
       const Strip strip = g.strip(s);
-      strip.gather({values.data(), offsets.data(), length}, images, strip.places,
+      strip.gather({values.data(), offsets.data(), length}, images, strip.vector_offsets,
                    patch + strip.offset);
     }
     length = 0;
   };
   const auto channels = static_cast<std::int32_t>(g.channels);
-  const std::int64_t each = g.winners;
+  const std::int64_t each = g.pooled_pixels;
   for (std::int64_t n = 0; n < count; ++n) {
     const std::int64_t plane = n * g.filters * each;
     const auto image = static_cast<std::int32_t>(n * g.image);
@@ -201,16 +205,16 @@ void gather_filter(const Geometry& g, const float* y_grad, const std::int32_t* w
   drain();
 }
 
-/// One thread's means to compute the gradient of an image.
+/// Computes the input gradient of one image at a time, in one thread's scratch buffer.
 class Scatterer {
  public:
-  /// The buffer has floats_needed().
+  /// `buffer` must hold floats_needed() floats.
   Scatterer(const PooledConvolution& layer, const Geometry& g, const float* patches, float* buffer)
       : layer_(layer), g_(g), patches_(patches) {
     const auto take = [&](std::int64_t count) { return std::exchange(buffer, buffer + count); };
     image_ = take(g.image);
-    turned_grads_ = take(list_floats(g));
-    turned_winners_ = take(list_floats(g));
+    transposed_grads_ = take(list_floats(g));
+    transposed_argmax_ = take(list_floats(g));
     values_ = take(list_floats(g));
     offsets_ = reinterpret_cast<std::int32_t*>(take(list_floats(g)));
     groups_ = reinterpret_cast<Group*>(buffer);
@@ -221,15 +225,15 @@ class Scatterer {
   }
 
   void run(const float* y_grad, const std::int32_t* winners, float* x_grad) {
-    turn(y_grad, turned_grads_);
-    turn(reinterpret_cast<const float*>(winners), turned_winners_);
+    put_filters_last(y_grad, transposed_grads_);
+    put_filters_last(reinterpret_cast<const float*>(winners), transposed_argmax_);
     const std::int64_t count = sort_by_window();
     std::fill_n(image_, g_.image, 0.0F);
     for (std::int64_t s = 0; s < g_.strips; ++s) {
       const Strip strip = g_.strip(s);
       for (std::int64_t i = 0, first = 0; i < count; first = groups_[i++].end) {
         strip.scatter({values_ + first, offsets_ + first, groups_[i].end - first},
-                      patches_ + strip.offset, strip.places,
+                      patches_ + strip.offset, strip.vector_offsets,
                       image_ + (groups_[i].pixel * g_.channels));
       }
     }
@@ -247,19 +251,20 @@ class Scatterer {
   };
 
   static std::int64_t list_floats(const Geometry& g) {
-    return (g.winners * whole_lines(g.filters)) + whole_lines(lanes);
+    return (g.pooled_pixels * whole_lines(g.filters)) + whole_lines(lanes);
   }
 
-  /// [filter, winner] to [winner, filter].
-  void turn(const float* from, float* to) const {
-    const Planes<const float> planes{from, g_.filters, 1, {1, g_.winners}};
+  /// Transposes [filter, pooling window] to [pooling window, filter].
+  void put_filters_last(const float* from, float* to) const {
+    const Planes<const float> planes{from, g_.filters, 1, {1, g_.pooled_pixels}};
     for (std::int64_t f = 0; f < g_.filters; f += lanes) {
       to_lanes(planes.some_items(f, lanes), {to + f, 0, 0, whole_lines(g_.filters)});
     }
   }
 
-  /// Fills the list and its groups, and gives their number. Neighbouring windows overlap, and one
-  /// would wait for the other's stores, so those of one pooling window lie far apart.
+  /// Lists the nonzero gradients, grouped by convolution window, and returns the number of groups.
+  /// Neighbouring convolution windows overlap, and each would stall on the other's stores. So the
+  /// windows within one pooling window are put far apart in the list.
   std::int64_t sort_by_window() {
     const auto [height, width] = layer_.pooled();
     const auto [tall, wide] = layer_.pool;
@@ -278,10 +283,10 @@ class Scatterer {
           const std::int64_t row = ((y * width) + x) * whole_lines(filters);
           const std::int32_t before = length;
           for (std::int32_t f = 0; f < filters; f += lanes) {
-            const Floats won = load<Ints>(turned_winners_ + row + f) == pixel
-                                   ? load(turned_grads_ + row + f)
-                                   : Floats{};
-            length += append_nonzero(won, (lane_numbers() + f) * patch, values_ + length,
+            const Floats selected = load<Ints>(transposed_argmax_ + row + f) == pixel
+                                        ? load(transposed_grads_ + row + f)
+                                        : Floats{};
+            length += append_nonzero(selected, (lane_numbers() + f) * patch, values_ + length,
                                      offsets_ + length);
           }
           groups_[count] = {pixel, length};
@@ -296,8 +301,8 @@ class Scatterer {
   const Geometry& g_;
   const float* patches_;
   float* image_;
-  float* turned_grads_;
-  float* turned_winners_;
+  float* transposed_grads_;
+  float* transposed_argmax_;
   float* values_;
   std::int32_t* offsets_;
   Group* groups_;
@@ -319,7 +324,7 @@ void run(const PooledConv2dWeightGrad& kernel, Host& host) {
                         images + (n * g.image));
     });
     share_each(host, g.filters, count * g.cycles_per_image(), [&](std::int64_t f) {
-      const std::int64_t plane = ((first * g.filters) + f) * g.winners;
+      const std::int64_t plane = ((first * g.filters) + f) * g.pooled_pixels;
       float* const patch = patches + (f * g.patch);
       if (first == 0) std::fill_n(patch, g.patch, 0.0F);
       gather_filter(g, kernel.y_grad + plane, kernel.winners + plane, images, count, patch);
@@ -345,7 +350,7 @@ void run(const PooledConv2dInputGrad& kernel, Host& host) {
   share(host, batch, batch * g.cycles_per_image(), [&](Range images, int thread) {
     Scatterer scatterer(kernel.layer, g, patches, buffers[1] + (thread * each));
     for (std::int64_t n = images.begin; n < images.end; ++n) {
-      const std::int64_t plane = n * g.filters * g.winners;
+      const std::int64_t plane = n * g.filters * g.pooled_pixels;
       scatterer.run(kernel.y_grad + plane, kernel.winners + plane,
                     kernel.x_grad + (n * g.channels * area(g.window.in)));
     }

@@ -1,5 +1,6 @@
-// The gradient of a weight whose channels are too few to fill a vector. Images fill it instead, and
-// the lanes are added up at the end. A term is an input channel and a tap of the window.
+// The weight gradient of a convolution with too few channels to fill a SIMD vector. Each lane holds
+// a different image instead, and the lanes are added up at the end. A "term" is a pair of an input
+// channel and a tap of the window.
 
 #include "kernels/cpu/conv.hpp"
 #include "kernels/cpu/parallel.hpp"
@@ -10,7 +11,8 @@ namespace {
 constexpr int tile_filters = most_sums / 6;
 constexpr int tile_terms = 5;
 
-/// Some filters by `tile_terms` terms. The last term is repeated if there are fewer.
+/// A tile of the weight gradient: several filters by `tile_terms` terms. The last term is repeated
+/// if there are fewer.
 struct FilterTile {
   Pair size;  ///< Of the output.
   const float* y_grad;
@@ -70,7 +72,7 @@ void thin_weight_grad(const Window& window, const Planes<const float>& y_grad,
   const std::int64_t taps = area(window.kernel);
   const std::int64_t terms = x.channels * taps;
   const Pair padded = padded_size(window);
-  // Planes of an odd number of vectors spread over the cache.
+  // Each plane is an odd number of vectors long, to avoid cache-set conflicts.
   const std::int64_t x_plane = (area(padded) | 1) * lanes;
   const std::int64_t y_plane = (area(window.out) | 1) * lanes;
   const std::int64_t x_row = padded[1] * lanes;
@@ -102,7 +104,7 @@ void thin_weight_grad(const Window& window, const Planes<const float>& y_grad,
     tile_functions[rows.size() - 1](tile);
   };
   for (std::int64_t first = 0; first < x.items; first += lanes) {
-    const auto turn = [&](std::int64_t side) {
+    const auto repack = [&](std::int64_t side) {
       if (side == 0) {
         return to_lanes(y_grad.some_items(first, lanes),
                         {grads, y_plane, window.out[1] * lanes, lanes});
@@ -110,7 +112,7 @@ void thin_weight_grad(const Window& window, const Planes<const float>& y_grad,
       float* inside = images + (window.padding[0] * x_row) + (window.padding[1] * lanes);
       to_lanes(x.some_items(first, lanes), {inside, x_plane, x_row, lanes});
     };
-    share_each(host, 2, turning_cycles((x.channels * x_plane) + (filters * y_plane)), turn);
+    share_each(host, 2, turning_cycles((x.channels * x_plane) + (filters * y_plane)), repack);
     share_each(host, panels * strips, filters * terms * area(window.out), add);
   }
 }

@@ -1,4 +1,4 @@
-// Runs a FusedElementwise: for each block of elements, each link in turn.
+// Runs a FusedElementwise: applies each operation in turn to one block of elements at a time.
 
 #include <algorithm>
 
@@ -13,7 +13,8 @@ namespace {
 
 constexpr std::int64_t usual_block = 1024;
 
-/// A block of values. If they are all the same, it may be one vector, with a mask of 0.
+/// A block of values. Offsets into it are ANDed with `mask`, so a block of equal values can be
+/// stored as one vector with a mask of 0.
 struct Block {
   const float* data;
   std::int64_t mask = -1;
@@ -75,7 +76,8 @@ void read_run(const T* in, std::int64_t stride, std::int64_t count, float* out) 
   }
 }
 
-/// Some elements of a source, where they lie if they can be read there, or else in the buffer.
+/// Returns the elements `range` of a source: in place if they are contiguous floats, or else copied
+/// into `buffer`.
 template <class T>
 Block read(const FusedElementwise::Source& source, Range range, float* buffer) {
   const Extents& sizes = source.layout.grid.sizes;
@@ -168,8 +170,9 @@ void run_block(const FusedElementwise& chain, Range range, float* buffers,
   }
 }
 
-/// Whole rows of a sum. Where that allows it, a block ends with a long run of a source, which can
-/// then be read where it lies.
+/// Chooses the number of elements in a block, which is a multiple of the sum's row length. Where
+/// that allows it, a block is no longer than a source's long contiguous run, so that the source can
+/// be read in place.
 std::int64_t block_length(const FusedElementwise& chain) {
   std::int64_t length = usual_block;
   for (const FusedElementwise::Source& source : chain.sources) {

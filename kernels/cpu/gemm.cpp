@@ -1,8 +1,8 @@
-// Matrix products, on Eigen's packets.
+// Matrix products, built on Eigen's packets (SIMD vectors).
 //
-// Eigen's own product packs both sides into buffers that it allocates, which the small products of
-// training cannot repay. Here each side is copied only where that pays, a cache-sized piece at a
-// time. An element is summed in an order that depends on k alone.
+// Eigen's own product packs both operands into buffers that it allocates, which costs too much for
+// the small products of training. Here an operand is copied only where that saves time, one
+// cache-sized piece at a time. The order in which an element is summed depends on k alone.
 
 #include <Eigen/Core>
 #include <algorithm>
@@ -25,7 +25,8 @@ using Packet = typename simd::packet_traits<T>::type;
 template <class T>
 constexpr std::int64_t packet_size = simd::packet_traits<T>::size;
 
-// A tile of c lives in registers, beside one row of the panel and one element of a.
+// A tile of c is kept in registers, along with one row of a panel (a range of b's columns) and one
+// element of a.
 constexpr int panel_rows = 6;
 #if defined(__AVX512F__) || defined(__aarch64__)
 constexpr int tile_packets = 4;  // Of 32 registers.
@@ -36,18 +37,20 @@ constexpr int tile_packets = 2;  // Of 16.
 template <class T>
 constexpr std::int64_t panel_width = tile_packets * packet_size<T>;
 constexpr std::int64_t panel_depth = 256;
-constexpr std::int64_t block_rows = 528;  // Of a, which one packing of a panel serves.
-constexpr std::int64_t strip_rows = 48;   // Of a, which stay in cache for a group of panels.
+constexpr std::int64_t block_rows = 528;  // Rows of a that share one packing of a panel.
+constexpr std::int64_t strip_rows = 48;   // Rows of a that stay in cache for a group of panels.
 constexpr std::int64_t group_panels = 256 / panel_width<float>;
 
 static_assert(((group_panels * panel_width<double>)+strip_rows) * panel_depth * sizeof(double) <=
               product_scratch_bytes);
 
-// Packing a panel costs more than it saves if it serves few rows, or lies close together already.
+// Packing a panel costs more than it saves if a has few rows, or if b's rows are already close
+// together in memory.
 constexpr std::int64_t few_rows = 24;
 constexpr std::int64_t short_row = 128;
 
-/// Finishes the last `columns` of a tile, which do not fill a packet. One copy serves every tile.
+/// Writes the last `columns` columns of a tile, which do not fill a packet. It is not inlined, so
+/// that all tile shapes share one copy of the code.
 template <class T>
 [[gnu::noinline]] void write_ragged(const Product<T>& panel, std::int64_t row, std::int64_t rows,
                                     std::int64_t columns, const T* sums) {
@@ -133,7 +136,7 @@ TileFunction<T> tile_function(std::int64_t rows, std::int64_t packets) {
 /// Copies rows of whole packets end to end.
 template <class T>
 void copy_rows(Matrix<const T> from, std::int64_t rows, std::int64_t width, T* to) {
-  constexpr std::int64_t ahead = 8;  // The processor foresees no rows that lie pages apart.
+  constexpr std::int64_t ahead = 8;  // The hardware prefetcher misses rows pages apart.
   for (std::int64_t i = 0; i < rows; ++i, to += width) {
     const T* row = from.data + (i * from.row_stride);
     const T* later = from.data + (std::min(i + ahead, rows - 1) * from.row_stride);
@@ -202,7 +205,7 @@ void multiply_panel(const Product<T>& panel) {
   }
 }
 
-/// The tasks of a product are its blocks of rows, each by its panels of columns.
+/// Splits a product into parallel tasks: one for each block of rows and panel of columns.
 template <class T>
 struct Tiling {
   explicit Tiling(const Product<T>& product)
@@ -225,7 +228,7 @@ struct Tiling {
   std::int64_t cycles;
 };
 
-/// Some rows of a product.
+/// The part of a product that computes the rows `rows` of c.
 template <class T>
 Product<T> rows_of(Product<T> product, Range rows) {
   product.m = rows.size();
@@ -235,7 +238,8 @@ Product<T> rows_of(Product<T> product, Range rows) {
   return product;
 }
 
-/// Some columns of a product, and its terms from `k` on for the depth of a panel.
+/// The part of a product that computes the columns `columns` of c, summing at most panel_depth
+/// terms from `k` on.
 template <class T>
 Product<T> panel_of(const Product<T>& product, Range columns, std::int64_t k) {
   const std::int64_t j = columns.begin;
@@ -253,11 +257,11 @@ Product<T> panel_of(const Product<T>& product, Range columns, std::int64_t k) {
           .factor = product.factor};
 }
 
-/// Panels side by side, a strip of their rows at a time.
+/// Multiplies a group of adjacent panels, one strip of rows at a time.
 template <class T>
 void multiply_group(std::span<const Product<T>> panels, T* buffer) {
   const Product<T>& first = panels[0];
-  // Columns that lie far apart would crowd a few sets of the cache.
+  // Columns of a that lie far apart would compete for a few cache sets, so they are copied.
   const bool scattered = first.a.column_stride > short_row && first.k > few_rows;
   for (std::int64_t i = 0; i < first.m; i += strip_rows) {
     const Range rows{i, std::min(i + strip_rows, first.m)};
@@ -275,21 +279,22 @@ void multiply_group(std::span<const Product<T>> panels, T* buffer) {
 }
 
 template <class T>
-void multiply_part(const Product<T>& product, const Tiling<T>& cuts, Range tasks,
+void multiply_part(const Product<T>& product, const Tiling<T>& tiling, Range tasks,
                    std::byte* scratch) {
   T* const strip = reinterpret_cast<T*>(scratch);
   T* const packed = strip + (strip_rows * panel_depth);
-  // A few rows stay in cache anyway, and a lone panel is then still there after its packing.
+  // With few rows, a stays in cache anyway. Panels are then taken one at a time, so that each is
+  // still in cache after it is packed.
   const std::int64_t together = product.m > 2 * strip_rows ? group_panels : 1;
   std::array<Product<T>, group_panels> panels;
   while (tasks.size() > 0) {
-    const std::int64_t i = tasks.begin / cuts.panels * block_rows;
+    const std::int64_t i = tasks.begin / tiling.panels * block_rows;
     const Product<T> block = rows_of(product, {i, std::min(i + block_rows, product.m)});
-    const std::int64_t first = tasks.begin % cuts.panels;
-    const std::int64_t count = std::min({together, cuts.panels - first, tasks.size()});
+    const std::int64_t first = tasks.begin % tiling.panels;
+    const std::int64_t count = std::min({together, tiling.panels - first, tasks.size()});
     for (std::int64_t k = 0; k < product.k; k += panel_depth) {
       for (std::int64_t p = 0; p < count; ++p) {
-        Product<T>& panel = panels[p] = panel_of(block, cuts.columns(first + p), k);
+        Product<T>& panel = panels[p] = panel_of(block, tiling.columns(first + p), k);
         if (product.packed || !needs_packing(panel)) continue;
         panel.b = pack(panel, packed + (p * panel_width<T> * panel_depth));
       }
@@ -306,7 +311,8 @@ Matrix<const T> right_side(const Gemm& kernel, std::int64_t item) {
                             : Matrix<const T>{b, kernel.n};
 }
 
-/// `start` has the product's shape, and takes the place of its bias.
+/// Runs a Gemm. If `start` is not null, it has the result's shape and is added in place of the
+/// bias.
 template <class T>
 void gemm(const Gemm& kernel, const T* start, T factor, bool packed, Host& host) {
   const std::int64_t m = kernel.m;
@@ -335,10 +341,11 @@ void gemm(const Gemm& kernel, const T* start, T factor, bool packed, Host& host)
   } else if (kernel.batch == 1) {
     multiply(item(0), host, scratch);
   } else {
-    const Tiling<T> cuts(item(0));
-    share(host, kernel.batch, kernel.batch * cuts.cycles, [&](Range items, int thread) {
+    const Tiling<T> tiling(item(0));
+    share(host, kernel.batch, kernel.batch * tiling.cycles, [&](Range items, int thread) {
       for (std::int64_t i = items.begin; i < items.end; ++i) {
-        multiply_part(item(i), cuts, {0, cuts.tasks()}, scratch + (thread * product_scratch_bytes));
+        multiply_part(item(i), tiling, {0, tiling.tasks()},
+                      scratch + (thread * product_scratch_bytes));
       }
     });
   }
@@ -348,9 +355,9 @@ void gemm(const Gemm& kernel, const T* start, T factor, bool packed, Host& host)
 
 template <class T>
 void multiply(const Product<T>& product, Host& host, std::byte* scratch) {
-  const Tiling<T> cuts(product);
-  share(host, cuts.tasks(), cuts.cycles, [&](Range tasks, int thread) {
-    multiply_part(product, cuts, tasks, scratch + (thread * product_scratch_bytes));
+  const Tiling<T> tiling(product);
+  share(host, tiling.tasks(), tiling.cycles, [&](Range tasks, int thread) {
+    multiply_part(product, tiling, tasks, scratch + (thread * product_scratch_bytes));
   });
 }
 
@@ -364,9 +371,9 @@ void run(const Gemm& kernel, Host& host) {
 void run(const PackMatrix& kernel, Host& host) {
   const Gemm& gemm = kernel.product;
   const Product<float> whole{.n = gemm.n, .k = gemm.k, .b = right_side<float>(gemm, 0)};
-  const Tiling<float> cuts(whole);
-  share_each(host, cuts.panels, gemm.n * gemm.k / 2, [&](std::int64_t panel) {
-    const auto [first, end] = cuts.columns(panel);
+  const Tiling<float> tiling(whole);
+  share_each(host, tiling.panels, gemm.n * gemm.k / 2, [&](std::int64_t panel) {
+    const auto [first, end] = tiling.columns(panel);
     pack<float>({.n = std::min(end, gemm.n) - first, .k = gemm.k, .b = whole.b.from(0, first)},
                 static_cast<float*>(gemm.out) + (first * gemm.k));
   });

@@ -33,7 +33,7 @@ struct Matrix {
 
 enum class Write : std::uint8_t { assign, add };
 
-/// The size and the number of some blocks.
+/// The shape and the number of the blocks that move_blocks() copies or adds.
 struct Blocks {
   std::int64_t rows;
   std::int64_t columns;
@@ -90,12 +90,13 @@ struct Product {
   Matrix<T> c;
   Matrix<const T> start{};  ///< May be c, or have no data.
   T factor = 1;
-  bool packed = false;  ///< Whether b.data is from PackMatrix.
+  bool packed = false;  ///< Whether b.data is the output of a PackMatrix.
 };
 
 inline constexpr std::size_t product_scratch_bytes = std::size_t{352} * 1024;
 
-/// For float and double. `scratch` is product_scratch_bytes for each thread, aligned to 64.
+/// Computes the product, for float or double. `scratch` has product_scratch_bytes for each thread,
+/// and is aligned to 64 bytes.
 template <class T>
 void multiply(const Product<T>& product, Host& host, std::byte* scratch);
 

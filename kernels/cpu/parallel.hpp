@@ -1,6 +1,6 @@
 #pragma once
 
-// How kernels use their Host.
+// Parallel loops and scratch buffers for the CPU kernels, on top of Host.
 
 #include <algorithm>
 #include <array>
@@ -11,8 +11,9 @@
 
 namespace weft::kernels::cpu {
 
-/// Calls `body(Range, thread)` for ranges that cover [0, count), on several threads if that is
-/// worth waking them. `cycles` is a rough cost of all. No result may depend on the ranges.
+/// A parallel loop. Calls `body(Range, thread)` for ranges that cover [0, count), on several
+/// threads if the work is worth waking them. `cycles` is the rough cost of the whole loop. No
+/// result may depend on how the ranges are cut.
 template <class Body>
 void share(Host& host, std::int64_t count, std::int64_t cycles, const Body& body) {
   constexpr std::int64_t worth_a_thread = 10'000;
@@ -24,7 +25,7 @@ void share(Host& host, std::int64_t count, std::int64_t cycles, const Body& body
   host.share({count, useful_threads, run, &body});
 }
 
-/// The same, calling `body(task)` for each.
+/// As share(), but calls `body(task)` for each index.
 template <class Body>
 void share_each(Host& host, std::int64_t count, std::int64_t cycles, const Body& body) {
   share(host, count, cycles, [&](Range tasks, int) {
@@ -37,7 +38,8 @@ constexpr std::int64_t whole_lines(std::int64_t floats) {
   return divide_up(floats, 16) * 16;
 }
 
-/// The room for buffers of so many floats each.
+/// The bytes needed for float buffers of the lengths `counts`, each rounded up to whole cache
+/// lines.
 template <std::size_t N>
 std::size_t bytes_of(const std::array<std::int64_t, N>& counts) {
   std::size_t bytes = 0;
@@ -45,7 +47,7 @@ std::size_t bytes_of(const std::array<std::int64_t, N>& counts) {
   return bytes;
 }
 
-/// Those buffers.
+/// Splits `room`, which holds bytes_of(counts) bytes, into float buffers of the lengths `counts`.
 template <std::size_t N>
 std::array<float*, N> carve(std::byte* room, const std::array<std::int64_t, N>& counts) {
   std::array<float*, N> buffers{reinterpret_cast<float*>(room)};
@@ -53,14 +55,15 @@ std::array<float*, N> carve(std::byte* room, const std::array<std::int64_t, N>& 
   return buffers;
 }
 
-/// Scratch buffers of so many floats each.
+/// Returns float buffers of the given lengths, in the host's scratch space.
 template <class... Count>
 auto scratch_floats(Host& host, Count... count) {
   const std::array<std::int64_t, sizeof...(Count)> counts{count...};
   return carve(host.scratch(bytes_of(counts)), counts);
 }
 
-/// The host of work within a task, which has brought its own scratch space.
+/// A single-threaded Host for work that runs inside a parallel task. It has no scratch space, so
+/// the task must supply its own.
 class Alone final : public Host {
  public:
   std::byte* scratch(std::size_t /*bytes*/) override { return nullptr; }

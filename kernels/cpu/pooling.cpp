@@ -16,9 +16,9 @@
 namespace weft::kernels::cpu {
 namespace {
 
-/// Calls `body(offset in y, offset of the winner in x)`, with -1 for a window that is all padding.
+/// Calls `body(offset in y, offset of the argmax in x)`, with -1 for a window that is all padding.
 template <class T, class Body>
-void for_each_winner(const Window& window, std::int64_t planes, const T* x, const Body& body) {
+void for_each_argmax(const Window& window, std::int64_t planes, const T* x, const Body& body) {
   std::int64_t out = 0;
   for (std::int64_t plane = 0; plane < planes; ++plane) {
     const std::int64_t image = plane * area(window.in);
@@ -33,8 +33,8 @@ void for_each_winner(const Window& window, std::int64_t planes, const T* x, cons
 
 constexpr std::int64_t band_windows = 512;
 
-/// Whether windows are 2 x 2, side by side, and narrow enough for a Band.
-bool halves(const Window& window) {
+/// Whether the windows are 2 x 2 with stride 2, and a row of them fits in a Band.
+bool is_2x2(const Window& window) {
   return window.kernel == Pair{2, 2} && window.stride == Pair{2, 2} &&
          window.padding == Pair{0, 0} && window.dilation == Pair{1, 1} &&
          window.out == Pair{window.in[0] / 2, window.in[1] / 2} && window.out[1] > 0 &&
@@ -89,14 +89,14 @@ void for_each_band(const Window& window, std::int64_t planes, const T* x, const 
   }
 }
 
-/// Pools bands with the compiler's vector types. Eigen's packets cannot part even elements from odd
-/// ones, and the auto-vectoriser turns the rule for NaN into branches. The last vector of a band
-/// may run on into stale values, whose results nobody reads.
+/// Pools bands of 2 x 2 windows with the compiler's vector types. Eigen's packets cannot separate
+/// even elements from odd ones, and the auto-vectoriser turns the rule for NaN into branches. The
+/// last vector of a band may overrun into stale values, whose results are never read.
 template <class T, class = std::make_integer_sequence<int, sizeof(Floats) / sizeof(T)>>
-struct Halver;
+struct Pool2x2;
 
 template <class T, int... Lane>
-struct Halver<T, std::integer_sequence<int, Lane...>> {
+struct Pool2x2<T, std::integer_sequence<int, Lane...>> {
   using Vector [[gnu::vector_size(sizeof(Floats))]] = T;
   static constexpr int lanes = sizeof...(Lane);
 
@@ -113,8 +113,8 @@ struct Halver<T, std::integer_sequence<int, Lane...>> {
     return __builtin_shufflevector(a, b, Source...);
   }
 
-  /// As kernels::beats, but the other way round: whether `best` keeps its place.
-  static auto holds(Vector best, Vector candidate) {
+  /// The negation of kernels::beats, for vectors: whether `best` remains the maximum.
+  static auto stays_best(Vector best, Vector candidate) {
     return (candidate <= best) | (best != best);  // NOLINT(misc-redundant-expression)
   }
 
@@ -127,12 +127,12 @@ struct Halver<T, std::integer_sequence<int, Lane...>> {
         : left(shuffle<(2 * Lane)...>(load(in), load(in + lanes))),
           right(shuffle<((2 * Lane) + 1)...>(load(in), load(in + lanes))) {}
 
-    Vector best() const { return holds(left, right) ? left : right; }
+    Vector best() const { return stays_best(left, right) ? left : right; }
 
     /// Writes `grad` where the best values were, and zeros beside them.
     void route(Vector grad, T* out) const {
-      const Vector even = holds(left, right) ? grad : Vector{};
-      const Vector odd = holds(left, right) ? Vector{} : grad;
+      const Vector even = stays_best(left, right) ? grad : Vector{};
+      const Vector odd = stays_best(left, right) ? Vector{} : grad;
       store(out, shuffle<((Lane / 2) + (Lane % 2 * lanes))...>(even, odd));
       store(out + lanes, shuffle<(((Lane + lanes) / 2) + (Lane % 2 * lanes))...>(even, odd));
     }
@@ -143,7 +143,7 @@ struct Halver<T, std::integer_sequence<int, Lane...>> {
     for (std::int64_t i = 0; i < windows; i += lanes) {
       const Vector upper = Half(&band.upper[2 * i]).best();
       const Vector lower = Half(&band.lower[2 * i]).best();
-      store(&band.pooled[i], holds(upper, lower) ? upper : lower);
+      store(&band.pooled[i], stays_best(upper, lower) ? upper : lower);
     }
     std::copy_n(band.pooled.data(), windows, y);
   }
@@ -156,7 +156,7 @@ struct Halver<T, std::integer_sequence<int, Lane...>> {
       const Half upper(&band.upper[2 * i]);
       const Half lower(&band.lower[2 * i]);
       const Vector grad = load(&band.pooled[i]);
-      const auto upper_wins = holds(upper.best(), lower.best());
+      const auto upper_wins = stays_best(upper.best(), lower.best());
       upper.route(upper_wins ? grad : Vector{}, &band.upper[2 * i]);
       lower.route(upper_wins ? Vector{} : grad, &band.lower[2 * i]);
     }
@@ -165,12 +165,12 @@ struct Halver<T, std::integer_sequence<int, Lane...>> {
 
 template <class T>
 void pool(const Window& window, std::int64_t planes, const T* x, T* y) {
-  if (halves(window)) {
+  if (is_2x2(window)) {
     for_each_band(window, planes, x, [&](Band<T>& band, std::int64_t, std::int64_t out) {
-      Halver<T>::pool(band, y + out);
+      Pool2x2<T>::pool(band, y + out);
     });
   } else {
-    for_each_winner(window, planes, x, [&](std::int64_t out, std::int64_t winner) {
+    for_each_argmax(window, planes, x, [&](std::int64_t out, std::int64_t winner) {
       y[out] = winner < 0 ? -std::numeric_limits<T>::infinity() : x[winner];
     });
   }
@@ -178,26 +178,26 @@ void pool(const Window& window, std::int64_t planes, const T* x, T* y) {
 
 template <class T>
 void unpool(const Window& window, std::int64_t planes, const T* y_grad, const T* x, T* x_grad) {
-  const bool all_in_bands = halves(window) && area(window.in) == 4 * area(window.out);
+  const bool all_in_bands = is_2x2(window) && area(window.in) == 4 * area(window.out);
   if (!all_in_bands) std::fill_n(x_grad, planes * area(window.in), T{0});
-  if (halves(window)) {
+  if (is_2x2(window)) {
     for_each_band(window, planes, x, [&](Band<T>& band, std::int64_t in, std::int64_t out) {
-      Halver<T>::unpool(band, y_grad + out);
+      Pool2x2<T>::unpool(band, y_grad + out);
       band.store(x_grad + in);
     });
   } else {
-    for_each_winner(window, planes, x, [&](std::int64_t out, std::int64_t winner) {
+    for_each_argmax(window, planes, x, [&](std::int64_t out, std::int64_t winner) {
       if (winner >= 0) x_grad[winner] += y_grad[out];
     });
   }
 }
 
-/// Pools a vector's worth of planes at a time.
+/// Pools `lanes` planes at a time, with one plane in each SIMD lane.
 class AcrossPlanes {
  public:
   static bool suits(DType dtype, std::int64_t planes, const Window& window) {
     constexpr std::int64_t most = std::int64_t{1} << 18;
-    return dtype == DType::float32 && 2 * planes >= lanes && !halves(window) &&
+    return dtype == DType::float32 && 2 * planes >= lanes && !is_2x2(window) &&
            area(window.in) > 0 && area(window.in) <= most && area(window.out) <= most;
   }
 

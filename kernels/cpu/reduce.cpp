@@ -103,7 +103,8 @@ void exponentiate(T* values, std::int64_t count) {
   run(Unary{Unary::Kind::exp, dtype_of<T>, count, values, values});
 }
 
-// Both forms subtract the peak before the logarithm, which a large peak would swallow.
+// Both forms of log-softmax subtract the maximum first and the logarithm second. Added to a large
+// maximum, the logarithm would be lost to rounding.
 
 template <class T>
 void log_softmax_run(const T* in, T* out, std::int64_t length) {

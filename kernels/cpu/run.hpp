@@ -1,6 +1,7 @@
 #pragma once
 
-// The CPU's kernels. A fault is an Error, which entry.cpp keeps inside the shared object.
+// The CPU's kernels. They throw an Error on failure, which entry.cpp catches so that no exception
+// leaves the shared object.
 
 #include "kernels/cpu_library.hpp"
 
@@ -33,11 +34,11 @@ void run(const Conv2dInputGrad& kernel, Host& host);
 void run(const Conv2dWeightGrad& kernel, Host& host);
 void run(const PooledConv2d& kernel, Host& host);
 
-// winners.cpp
+// conv_pool_backward.cpp
 void run(const PooledConv2dInputGrad& kernel, Host& host);
 void run(const PooledConv2dWeightGrad& kernel, Host& host);
 
-// chain.cpp
+// fused_elementwise.cpp
 void run(const FusedElementwise& kernel, Host& host);
 
 // pooling.cpp

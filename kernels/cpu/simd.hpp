@@ -1,7 +1,8 @@
 #pragma once
 
-// Vectors of floats, as wide as this build's registers. They are the compiler's own types, since
-// Eigen's packets have no shuffles, selects by comparison, or partial loads at every level.
+// SIMD vectors of floats, as wide as this build's registers. They are the compiler's own vector
+// types, since Eigen's packets lack shuffles, selects by comparison and partial loads on some
+// instruction sets.
 
 #include <array>
 #include <cstdint>
@@ -24,7 +25,7 @@ inline constexpr std::int64_t lanes = 8;
 inline constexpr std::int64_t lanes = 4;
 #endif
 
-/// How many sums a loop can hold in registers, beside its operands.
+/// How many accumulators a loop can keep in registers, along with its operands.
 #if defined(__AVX512F__) || defined(__aarch64__)
 inline constexpr int most_sums = 24;
 #else
@@ -75,7 +76,8 @@ inline Ints lane_numbers() {
   }(std::make_integer_sequence<int, lanes>());
 }
 
-/// The first `count` lanes, from 1 to all, and zeros. It touches no memory past them.
+/// Loads the first `count` lanes, where `count` is from 1 to `lanes`, and zeroes the rest. It reads
+/// no memory past them.
 inline Floats load_first(const void* from, std::int64_t count) {
 #if defined(__AVX512F__)
   return _mm512_maskz_loadu_ps(static_cast<__mmask16>((1U << count) - 1), from);
@@ -99,8 +101,8 @@ inline void store_first(void* to, Floats vector, std::int64_t count) {
 #endif
 }
 
-/// Appends the values that are not 0, and their tags, to two lists. Gives their number. It may
-/// write a whole vector to each.
+/// Appends the nonzero values, and their tags, to two lists, and returns their number. It may write
+/// a whole vector to each list.
 inline int append_nonzero(Floats values, Ints tags, float* value_list, std::int32_t* tag_list) {
 #if defined(__AVX512F__)
   const __mmask16 kept = _mm512_cmp_ps_mask(values, Floats{}, _CMP_NEQ_UQ);
@@ -120,8 +122,8 @@ inline int append_nonzero(Floats values, Ints tags, float* value_list, std::int3
 #endif
 }
 
-/// In each lane where the candidate beats the best so far (see elements.hpp), it takes its place,
-/// and its tag that of the winner.
+/// One step of a vector argmax. In each lane where `candidate` beats `best` (see element_math.hpp),
+/// sets `best` to `candidate` and `winner` to `tag`.
 inline void challenge(Floats& best, Ints& winner, Floats candidate, Ints tag) {
 #if defined(__AVX512F__)
   const __mmask16 beats = _mm512_mask_cmp_ps_mask(_mm512_cmp_ps_mask(best, best, _CMP_ORD_Q),
@@ -136,6 +138,7 @@ inline void challenge(Floats& best, Ints& winner, Floats candidate, Ints tag) {
 #endif
 }
 
+/// A lanes x lanes matrix, with one row in each vector.
 using Square = std::array<Floats, lanes>;
 
 /// Exchanges the lanes of `a` that have `Bit` set with those of `b` that have not.
@@ -157,7 +160,7 @@ template <int Bit = lanes / 2>
   if constexpr (Bit > 1) transpose<Bit / 2>(square);
 }
 
-/// Lane i is the sum of all the lanes of vector i. Spoils the square.
+/// Returns a vector whose lane i is the sum of all the lanes of square[i]. Overwrites `square`.
 template <int Bit = lanes / 2>
 [[gnu::always_inline]] inline Floats sum_each(Square& square) {
 #pragma GCC unroll 16

@@ -13,8 +13,8 @@ namespace {
 
 using UnaryKind = Unary::Kind;
 
-// Whole packets at every level. Eigen would finish a ragged array with scalar functions, which
-// round differently.
+// A whole number of Eigen packets (SIMD vectors) for every instruction set. Eigen would compute a
+// remainder with scalar functions, which round differently.
 constexpr int block_size = 16;
 using Elements = Eigen::Array<float, block_size, 1>;
 
@@ -48,30 +48,31 @@ bool in_range(float x) {
 }
 
 template <UnaryKind Op, int Count>
-int count_strays(const float* in) {
-  int strays = 0;
-#pragma omp simd reduction(+ : strays)
-  for (int i = 0; i < Count; ++i) strays += in_range<Op>(in[i]) ? 0 : 1;
-  return strays;
+int count_out_of_range(const float* in) {
+  int outliers = 0;
+#pragma omp simd reduction(+ : outliers)
+  for (int i = 0; i < Count; ++i) outliers += in_range<Op>(in[i]) ? 0 : 1;
+  return outliers;
 }
 
 template <UnaryKind Op>
 void transcendental_block(const float* in, float* out) {
   const Elements x = Elements::Map(in);
-  int strays = count_strays<Op, block_size>(in);
+  int outliers = count_out_of_range<Op, block_size>(in);
   Elements::Map(out) = approximate<Op>(x);
-  if (strays == 0) return;
+  if (outliers == 0) return;
   if constexpr (Op == UnaryKind::exp) {
-    // A masked softmax is full of these, and they need no call to the C library.
-    constexpr float vanishes = -104;
-    strays = 0;
-#pragma omp simd reduction(+ : strays)
+    // A masked softmax has many inputs whose exp underflows to 0. They need no call to the C
+    // library.
+    constexpr float underflow_limit = -104;
+    outliers = 0;
+#pragma omp simd reduction(+ : outliers)
     for (int i = 0; i < block_size; ++i) {
       const float value = x.data()[i];
-      out[i] = value < vanishes ? 0 : out[i];
-      strays += (value < vanishes) | in_range<Op>(value) ? 0 : 1;
+      out[i] = value < underflow_limit ? 0 : out[i];
+      outliers += (value < underflow_limit) | in_range<Op>(value) ? 0 : 1;
     }
-    if (strays == 0) return;
+    if (outliers == 0) return;
   }
   for (int i = 0; i < block_size; ++i) {
     if (!in_range<Op>(x[i])) out[i] = unary<Op>(x[i]);
@@ -80,12 +81,13 @@ void transcendental_block(const float* in, float* out) {
 
 template <UnaryKind Op>
 void transcendental(const float* in, float* out, std::int64_t count) {
-  // Strays are rare, and it is much quicker to look for them in a stretch than in each block.
-  constexpr int stretch = 8 * block_size;
+  // Inputs outside the approximation's range are rare, and it is much quicker to look for them in
+  // several blocks at once than in each block.
+  constexpr int chunk = 8 * block_size;
   std::int64_t i = 0;
-  for (; i + stretch <= count; i += stretch) {
-    const bool clean = count_strays<Op, stretch>(in + i) == 0;
-    for (std::int64_t j = i; j < i + stretch; j += block_size) {
+  for (; i + chunk <= count; i += chunk) {
+    const bool clean = count_out_of_range<Op, chunk>(in + i) == 0;
+    for (std::int64_t j = i; j < i + chunk; j += block_size) {
       if (clean) {
         Elements::Map(out + j) = approximate<Op>(Elements::Map(in + j));
       } else {

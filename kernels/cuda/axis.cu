@@ -32,8 +32,9 @@ constexpr Index offset_of(const Axis& axis, Index o, Index j, Index i) {
   return (((o * axis.length) + j) * axis.inner) + i;
 }
 
-/// Shortens an axis to length 1 by calls of `pass(from, in, to, out)`. In each, element j of `to`
-/// stands for j, j + to.length, ... of `from`, so that neighbouring threads read neighbours.
+/// Reduces an axis to length 1 by repeated calls of `pass(from, in, to, out)`. In each pass,
+/// element j of `to` combines the elements j, j + to.length, ... of `from`, so that neighbouring
+/// threads read neighbouring memory.
 template <class T, class Pass>
 void in_passes(const Queue& queue, Axis from, const T* in, T* out, const Pass& pass) {
   constexpr Index terms_per_thread = 64;
@@ -68,7 +69,8 @@ void fold(const Queue& queue, const Axis& axis, const T* in, T* out) {
   in_passes(queue, axis, in, out, [&](auto... pass) { fold_once<Op, T>(queue, pass...); });
 }
 
-/// Narrows down the positions along `axis` where `values` may be greatest. Null stands for all.
+/// One pass of argmax. Reduces `candidates`, the positions along `axis` where `values` may be
+/// greatest, to fewer positions. Null `candidates` means all positions.
 template <class T>
 void argmax_once(const Queue& queue, Axis axis, const T* values, Axis from, const Index* candidates,
                  Axis to, Index* out) {
@@ -77,10 +79,11 @@ void argmax_once(const Queue& queue, Axis axis, const T* values, Axis from, cons
     Index winner = -1;
     T best = 0;
     for (Index j = at.j; j < from.length; j += to.length) {
-      const Index rival = candidates != nullptr ? candidates[offset_of(from, at.o, j, at.i)] : j;
-      const T value = values[offset_of(axis, at.o, rival, at.i)];
-      if (winner < 0 || beats(value, best) || (rival < winner && !beats(best, value))) {
-        winner = rival;
+      const Index candidate =
+          candidates != nullptr ? candidates[offset_of(from, at.o, j, at.i)] : j;
+      const T value = values[offset_of(axis, at.o, candidate, at.i)];
+      if (winner < 0 || beats(value, best) || (candidate < winner && !beats(best, value))) {
+        winner = candidate;
         best = value;
       }
     }
@@ -120,13 +123,15 @@ void log_softmax(const LogSoftmax& kernel, const Queue& queue) {
   for_each(queue, count_of(axis), [=] __device__(Index n) {
     const Position at = position_of(axis, n);
     const Index line = (at.o * axis.inner) + at.i;
-    // The peak goes first, since a large one would swallow the logarithm.
+    // Subtract the maximum first. Added to a large maximum, the logarithm would be lost to
+    // rounding.
     out[n] = (in[n] - peaks[line]) - std::log(sums[line]);
   });
 }
 
-/// Whether an index is in range. If not, it is noted for the next wait.
-__device__ bool admit(Index index, Index length, Fault* fault) {
+/// Whether an index is in range. If not, records it in `fault`, which the next wait for the queue
+/// reports.
+__device__ bool check_index(Index index, Index length, Fault* fault) {
   if (index >= 0 && index < length) return true;
   if (claim(&fault->raised)) {
     fault->index = index;
@@ -143,15 +148,17 @@ void gather(const Gather& kernel, const Queue& queue) {
   for_each(queue, count_of(dense), [=] __device__(Index n) {
     const Position at = position_of(dense, n);
     const Index index = index_at(kernel.indices, at.o, at.j, at.i);
-    // A fault is reported once, so NaN marks its place for later readers. For integers this is 0.
-    static_cast<T*>(kernel.out)[n] = admit(index, kernel.axis.length, fault)
+    // The error is reported only once, so NaN marks the element for later readers. For integer
+    // types quiet_NaN() is 0.
+    static_cast<T*>(kernel.out)[n] = check_index(index, kernel.axis.length, fault)
                                          ? table[offset_of(kernel.axis, at.o, index, at.i)]
                                          : std::numeric_limits<T>::quiet_NaN();
   });
 }
 
-/// Each thread owns a band of one line of the table. It goes through all that line's indices in
-/// order, and adds those that fall in its band.
+/// Each thread owns a range (a band) of positions along the axis, for one (outer, inner) pair. It
+/// goes through all the indices of that pair in order, and adds the inputs whose index is in its
+/// band.
 template <class T>
 void scatter_add(const ScatterAdd& kernel, const Queue& queue) {
   constexpr Index enough_threads = Index{1} << 16;
@@ -169,7 +176,7 @@ void scatter_add(const ScatterAdd& kernel, const Queue& queue) {
     for (Index row = begin; row < end; ++row) table[offset_of(axis, at.o, row, at.i)] = 0;
     for (Index j = 0; j < dense.length; ++j) {
       const Index row = index_at(kernel.indices, at.o, j, at.i);
-      if (!admit(row, axis.length, fault) || row < begin || row >= end) continue;
+      if (!check_index(row, axis.length, fault) || row < begin || row >= end) continue;
       table[offset_of(axis, at.o, row, at.i)] += in[offset_of(dense, at.o, j, at.i)];
     }
   });

@@ -10,9 +10,10 @@
 namespace weft::kernels::cuda {
 namespace {
 
-/// Making or destroying a cuBLAS handle or pinned memory may wait for the whole device, and that
-/// would break a capture on any of its streams. So these take turns.
-std::recursive_mutex whole_device;
+/// Creating or destroying a cuBLAS handle or pinned memory may synchronise the whole device, which
+/// would break a graph capture on any of its streams. This mutex keeps those calls and captures
+/// from overlapping.
+std::recursive_mutex device_sync_mutex;
 
 cudaDeviceProp properties_of(int index) {
   cudaDeviceProp properties{};
@@ -107,7 +108,7 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
     ~Recording() { backend->finish(); }
 
     std::shared_ptr<CudaBackend> backend;
-    std::function<void()> work;  ///< Holds the older memory that the graph uses.
+    std::function<void()> work;  ///< Keeps alive the existing memory that the graph uses.
     Arena arena;
     Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable;
   };
@@ -145,16 +146,17 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
                 ", in an earlier op on " + to_string(device_));
   }
 
-  /// Waits, before something that the queue may use is destroyed.
+  /// Waits for the queue. Called before destroying something that queued work may use.
   void finish() noexcept {
     failed(cudaSetDevice(device_.index));
     failed(cudaStreamSynchronize(heap_->stream()));
   }
 
-  /// Captures on a stream of its own, so that memory can still be allocated and freed on the
-  /// heap's. Only the relaxed mode allows that, and it also leaves other threads alone.
+  /// Captures a CUDA graph on a separate stream, so that memory can still be allocated and freed on
+  /// the heap's stream. Only the relaxed capture mode allows that, and it also does not restrict
+  /// other threads.
   Graph capture(Recording& recording) {
-    const std::scoped_lock turn(whole_device);
+    const std::scoped_lock lock(device_sync_mutex);
     check(cudaStreamBeginCapture(capture_stream_.get(), cudaStreamCaptureModeRelaxed));
     queue_.stream = capture_stream_.get();
     queue_.arena = &recording.arena;
@@ -181,7 +183,7 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
 
   Device device_;
   std::string name_;
-  std::recursive_mutex mutex_;  // Recorded work calls back in.
+  std::recursive_mutex mutex_;  // Recursive: recorded work calls this back end.
   std::shared_ptr<Heap> heap_;
   OwnedStream capture_stream_ = make_stream();
   Staging staging_;
@@ -213,10 +215,10 @@ std::shared_ptr<Backend> open(Device device) {
   if (const int count = count_gpus(); device.index >= count) {
     throw Error("CUDA finds only " + std::to_string(count) + (count == 1 ? " GPU" : " GPUs"));
   }
-  const std::scoped_lock turn(whole_device);
+  const std::scoped_lock lock(device_sync_mutex);
   check(cudaSetDevice(device.index));
   return {new CudaBackend(device, properties_of(device.index)), [](CudaBackend* backend) {
-            const std::scoped_lock last_turn(whole_device);
+            const std::scoped_lock delete_lock(device_sync_mutex);
             delete backend;
           }};
 }

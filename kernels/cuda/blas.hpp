@@ -13,7 +13,8 @@ namespace weft::kernels::cuda {
 /// cuBLAS on the current device, at full precision.
 class Blas {
  public:
-  /// cuBLAS picks its method by the alignment of its operands, so they all have this one.
+  /// cuBLAS picks its algorithm by the alignment of its operands, so every operand must have this
+  /// alignment.
   static constexpr std::size_t alignment = 256;
 
   /// With a workspace of its own, cuBLAS allocates nothing in a graph, and gives the same bits

@@ -1,8 +1,8 @@
 #pragma once
 
-// Every kernel is a loop whose turns are independent: no shared memory, no barrier, and no sum by
-// atomics. So a result never depends on timing, and the same loop can be tested on the host. This
-// file holds all that differs between the two builds.
+// Every kernel is a loop whose iterations are independent: no shared memory, no barrier, and no sum
+// by atomics. So a result never depends on timing, and the same loop can be tested on the host.
+// This file holds all that differs between the GPU build and the tests' host build.
 
 #include "kernels/cuda/run.hpp"
 
@@ -36,7 +36,7 @@ __device__ inline bool claim(int* flag) {
   return atomicExch(flag, 1) == 0;
 }
 
-/// The most elements of scratch space that a convolution unrolls at once.
+/// The most elements of scratch space that a convolution uses for one im2col tile.
 inline constexpr Index tile_elements = Index{1} << 24;
 
 #else

@@ -1,6 +1,6 @@
 #pragma once
 
-// CUDA's error codes as Errors, and its handles as owners.
+// Turns CUDA's error codes into Errors, and wraps its handles in unique_ptr.
 
 #include <cuda_runtime_api.h>
 
@@ -11,8 +11,8 @@
 
 namespace weft::kernels::cuda {
 
-/// Whether a call failed. CUDA also remembers a failure, and Thrust would take it for that of the
-/// thread's next launch, so this clears it.
+/// Whether a CUDA call failed. Also clears CUDA's last error, which Thrust would otherwise mistake
+/// for a failure of the thread's next launch.
 inline bool failed(cudaError_t status) {
   if (status != cudaSuccess) cudaGetLastError();
   return status != cudaSuccess;
@@ -22,7 +22,8 @@ inline void check(cudaError_t status) {
   if (failed(status)) throw Error(std::string("CUDA failed: ") + cudaGetErrorString(status));
 }
 
-/// A failure is dropped: it means that the process is ending, or that the next wait will fail too.
+/// The deleter for a CUDA handle. It ignores a failure, which means that the process is ending, or
+/// that the next wait for the queue will fail too.
 template <auto Destroy>
 struct Destroyer {
   template <class T>
@@ -36,7 +37,8 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<Destroy>>
 
 using OwnedStream = Owned<cudaStream_t, cudaStreamDestroy>;
 
-/// On the current device. It never waits for the default stream, which other libraries may use.
+/// Creates a stream on the current device. The stream never waits for the default stream, which
+/// other libraries may use.
 inline OwnedStream make_stream() {
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));

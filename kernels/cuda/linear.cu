@@ -20,7 +20,8 @@ void copy(const Queue& queue, DType dtype, Index count, const void* from, void* 
   run(Copy{dtype, {1, {count}}, {from, {1}}, to, {1}}, queue);
 }
 
-/// As Blas::multiply, for operands anywhere. Tensors are aligned already, and are not copied.
+/// As Blas::multiply, but first copies any operand that is not aligned. Whole tensors are aligned
+/// already, and are not copied.
 void multiply(const Queue& queue, const Gemm& gemm, bool accumulate) {
   const auto realign = [&](const void* data, Index count) -> Memory {
     if (reinterpret_cast<std::uintptr_t>(data) % Blas::alignment == 0) return nullptr;
@@ -39,19 +40,21 @@ void multiply(const Queue& queue, const Gemm& gemm, bool accumulate) {
   if (out) copy(queue, gemm.dtype, gemm.batch * gemm.m * gemm.n, out.get(), gemm.out);
 }
 
-/// Along dimension `d`, the outputs whose window spans input `in`, though it may step over it.
+/// Along dimension `d`, the outputs whose window spans input position `in`. With dilation, a window
+/// may span that position and have no tap on it.
 constexpr Range outputs_over(const Window& window, std::size_t d, Index in) {
   const Index reach = (window.kernel[d] - 1) * window.dilation[d];
   return clip({0, window.out[d]}, reach - window.padding[d] - in, window.stride[d], reach + 1);
 }
 
-/// Along dimension `d`, the tap of such an output that lies on `in`, or -1.
+/// Along dimension `d`, the tap of output `out` that reads input position `in`, or -1. `out` must
+/// be one of outputs_over().
 constexpr Index tap_on(const Window& window, std::size_t d, Index out, Index in) {
   const Index distance = in - input_position(window, d, out, 0);
   return distance % window.dilation[d] == 0 ? distance / window.dilation[d] : -1;
 }
 
-/// The rows of a group's weight, and their length.
+/// A group's weight is a matrix of filters() rows and terms() columns.
 constexpr Index filters(const Convolution& conv) {
   return conv.out_channels / conv.groups;
 }
@@ -73,7 +76,7 @@ void for_each_tile(const Queue& queue, const Convolution& conv, const Body& body
 }
 
 template <class T>
-void unroll(const Queue& queue, Convolution conv, Range tile, const T* x, T* unrolled) {
+void im2col(const Queue& queue, Convolution conv, Range tile, const T* x, T* unrolled) {
   for_each(queue, conv.groups * terms(conv) * tile.size(), [=] __device__(Index n) {
     const Window& window = conv.window;
     const Index column = tile.begin + (n % tile.size());
@@ -89,9 +92,10 @@ void unroll(const Queue& queue, Convolution conv, Range tile, const T* x, T* unr
   });
 }
 
-/// The opposite of unroll, with a thread for each input element of the images that the tile meets.
+/// The backward of im2col(), with one thread for each input element of the images that the tile
+/// overlaps.
 template <class T>
-void roll_up(const Queue& queue, Convolution conv, Range tile, const T* unrolled, T* x) {
+void col2im(const Queue& queue, Convolution conv, Range tile, const T* unrolled, T* x) {
   const Index pixels = area(conv.window.out);
   const Index image_size = conv.in_channels * area(conv.window.in);
   const Range images{tile.begin / pixels, ((tile.end - 1) / pixels) + 1};
@@ -142,7 +146,7 @@ void write_output(const Queue& queue, Convolution conv, Range tile, const T* out
 
 /// Where in its image the window of output `n` has its greatest element, or -1.
 template <class T>
-constexpr Index winner_of(const Window& window, const T* x, Index n) {
+constexpr Index argmax_of(const Window& window, const T* x, Index n) {
   const Index pixel = n % area(window.out);
   return pooling_winner(window, x + (n / area(window.out) * area(window.in)), pixel / window.out[1],
                         pixel % window.out[1]);
@@ -154,13 +158,13 @@ void max_pool(const MaxPool2d& kernel, const Queue& queue) {
   const auto* x = static_cast<const T*>(kernel.x);
   auto* y = static_cast<T*>(kernel.y);
   for_each(queue, kernel.planes * area(window.out), [=] __device__(Index n) {
-    const Index winner = winner_of(window, x, n);
+    const Index winner = argmax_of(window, x, n);
     y[n] = winner < 0 ? -std::numeric_limits<T>::infinity()
                       : x[(n / area(window.out) * area(window.in)) + winner];
   });
 }
 
-/// Windows may overlap, so each input element collects from those that it won.
+/// Windows may overlap, so each input element sums the gradients of the windows whose argmax it is.
 template <class T>
 void max_pool_grad(const MaxPool2dGrad& kernel, const Queue& queue) {
   const Window window = kernel.window;
@@ -170,7 +174,7 @@ void max_pool_grad(const MaxPool2dGrad& kernel, const Queue& queue) {
   const auto scratch = queue.scratch<Index>(kernel.planes * area(window.out));
   Index* winners = scratch.get();
   for_each(queue, kernel.planes * area(window.out),
-           [=] __device__(Index n) { winners[n] = winner_of(window, x, n); });
+           [=] __device__(Index n) { winners[n] = argmax_of(window, x, n); });
   for_each(queue, kernel.planes * area(window.in), [=] __device__(Index n) {
     const Index pixel = n % area(window.in);
     const Range down = outputs_over(window, 0, pixel / window.in[1]);
@@ -203,7 +207,7 @@ void run(const Conv2d& kernel, const Queue& queue) {
   const Convolution& conv = kernel.conv;
   with_floating(conv.dtype, [&]<class T>() {
     for_each_tile<T>(queue, conv, [&](Range tile, T* unrolled, T* output) {
-      unroll(queue, conv, tile, static_cast<const T*>(kernel.x), unrolled);
+      im2col(queue, conv, tile, static_cast<const T*>(kernel.x), unrolled);
       run(Gemm{conv.dtype, conv.groups, filters(conv), tile.size(), terms(conv), false, false,
                kernel.weight, unrolled, nullptr, output},
           queue);
@@ -221,7 +225,7 @@ void run(const Conv2dInputGrad& kernel, const Queue& queue) {
       run(Gemm{conv.dtype, conv.groups, terms(conv), tile.size(), filters(conv), true, false,
                kernel.weight, output, nullptr, unrolled},
           queue);
-      roll_up(queue, conv, tile, unrolled, static_cast<T*>(kernel.x_grad));
+      col2im(queue, conv, tile, unrolled, static_cast<T*>(kernel.x_grad));
     });
   });
 }
@@ -233,7 +237,7 @@ void run(const Conv2dWeightGrad& kernel, const Queue& queue) {
   }
   with_floating(conv.dtype, [&]<class T>() {
     for_each_tile<T>(queue, conv, [&](Range tile, T* unrolled, T* output) {
-      unroll(queue, conv, tile, static_cast<const T*>(kernel.x), unrolled);
+      im2col(queue, conv, tile, static_cast<const T*>(kernel.x), unrolled);
       read_output(queue, conv, tile, static_cast<const T*>(kernel.y_grad), output);
       multiply(queue,
                {conv.dtype, conv.groups, filters(conv), terms(conv), tile.size(), false, true,

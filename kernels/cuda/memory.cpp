@@ -51,12 +51,13 @@ std::size_t Heap::free_bytes() const {
 
 Memory Arena::allocate(std::size_t bytes, Heap& heap) {
   auto block = std::ranges::find_if(
-      blocks_, [&](const Block& old) { return old.bytes == bytes && old.loan.expired(); });
+      blocks_, [&](const Block& old) { return old.bytes == bytes && old.allocation.expired(); });
   if (block == blocks_.end()) block = blocks_.insert(block, {bytes, heap.allocate(bytes)});
-  // A loan counts its own users, since an op overwrites only an input that nothing else holds.
-  const auto loan = std::make_shared<Memory>(block->memory);
-  block->loan = loan;
-  return {loan, loan->get()};
+  // Each allocation gets a reference count of its own, apart from the arena's reference, since an
+  // op overwrites an input only if nothing else refers to that input.
+  const auto allocation = std::make_shared<Memory>(block->memory);
+  block->allocation = allocation;
+  return {allocation, allocation->get()};
 }
 
 Staging::Staging(cudaStream_t stream) : stream_(stream) {

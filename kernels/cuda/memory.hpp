@@ -22,7 +22,7 @@ class Heap : public std::enable_shared_from_this<Heap> {
 
   cudaStream_t stream() const { return stream_.get(); }
 
-  /// As Backend's, and aligned to 256 bytes.
+  /// As Backend::allocate, and aligned to 256 bytes.
   Memory allocate(std::size_t bytes);
   std::size_t free_bytes() const;
 
@@ -33,18 +33,18 @@ class Heap : public std::enable_shared_from_this<Heap> {
   Owned<cudaMemPool_t, cudaMemPoolDestroy> pool_;
 };
 
-/// The memory of recorded work. A graph holds addresses, so nothing else may have its blocks while
-/// it lives, though it may use one again itself.
+/// The memory of a recorded CUDA graph. A graph has fixed addresses, so nothing else may use its
+/// blocks while it exists. The graph itself may reuse a block.
 class Arena {
  public:
-  /// Takes a block of the same size that has been dropped, or else a new one.
+  /// Reuses a freed block of the same size, or else allocates a new block from `heap`.
   Memory allocate(std::size_t bytes, Heap& heap);
 
  private:
   struct Block {
     std::size_t bytes;
     Memory memory;
-    std::weak_ptr<Memory> loan;
+    std::weak_ptr<Memory> allocation;
   };
 
   std::vector<Block> blocks_;
@@ -58,8 +58,9 @@ class Staging {
 
   explicit Staging(cudaStream_t stream);
 
-  /// Room for one copy of at most half_bytes, which must be queued before the next call. It stays
-  /// untouched through that call. Waits only if the stream is a whole half behind.
+  /// Returns space for one copy of at most half_bytes. The copy must be queued before the next call
+  /// of take(), and the space stays valid through that next call. Waits only if the stream is a
+  /// whole half behind.
   std::byte* take(std::size_t bytes);
 
  private:

@@ -20,7 +20,7 @@ struct Fault {
   Index length;
 };
 
-/// Where kernels go, and what they may use on the way.
+/// The stream on which kernels are queued, and the resources that they may use.
 struct Queue {
   cudaStream_t stream;
   Heap& heap;
@@ -32,7 +32,7 @@ struct Queue {
     return arena != nullptr ? arena->allocate(bytes, heap) : heap.allocate(bytes);
   }
 
-  /// May be dropped as soon as the kernels that use it are queued.
+  /// Allocates scratch memory, which may be freed as soon as the kernels that use it are queued.
   template <class T>
   std::shared_ptr<T> scratch(Index count) const {
     return std::reinterpret_pointer_cast<T>(allocate(count * sizeof(T)));

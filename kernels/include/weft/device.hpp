@@ -1,7 +1,7 @@
 #pragma once
 
-// All is thread-safe, and throws only where it says so. Only list_devices() waits, for the GPUs'
-// driver.
+// Everything here is thread-safe, and throws only where its comment says so. Only list_devices()
+// waits, for the GPU driver.
 
 #include <compare>
 #include <cstdint>
@@ -37,10 +37,11 @@ inline std::string to_string(Device device) {
 /// Reads "cpu", "cuda:N", or "cuda" for "cuda:0". Throws an Error for anything else.
 Device parse_device(std::string_view text);
 
+/// The result of list_devices().
 struct DeviceList {
   struct Entry {
     Device device;
-    std::string description;  ///< For people: an instruction set, or a GPU's name.
+    std::string description;  ///< An instruction set, or a GPU's name, for display.
     std::uint64_t memory_bytes = 0;
   };
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// Plain values. Nothing here waits or throws, and threads may share what none of them changes.
+// The element types of tensors. Nothing here waits or throws, and threads may share a value as long
+// as none of them changes it.
 
 #include <concepts>
 #include <cstddef>

@@ -1,6 +1,6 @@
 #pragma once
 
-// Making, copying or reading one does not wait, and threads may share it.
+// Constructing, copying or reading an Error does not wait, and threads may share an Error.
 
 #include <stdexcept>
 

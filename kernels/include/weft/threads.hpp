@@ -1,17 +1,19 @@
 #pragma once
 
-// set_threads() waits for a computation that is using the helpers. threads() neither waits nor
-// throws.
+// The thread pool of the CPU kernels. set_threads() waits for any computation that is using the
+// pool. threads() neither waits nor throws.
 
 namespace weft {
 
 inline constexpr int max_threads = 256;
 
-/// Lets one computation on this process's CPU use up to `count` threads, its own included. It is 1
-/// at the start. The helpers serve one computation at a time, and others go on alone meanwhile.
-/// No result depends on the count. Thread-safe. Throws an Error unless it is from 1 to max_threads.
+/// Lets one computation on this process's CPU use up to `count` threads, the calling thread
+/// included. The default is 1. The pool serves one computation at a time, and concurrent
+/// computations run single-threaded meanwhile. No result depends on the count. Thread-safe. Throws
+/// an Error unless `count` is from 1 to max_threads.
 void set_threads(int count);
 
+/// The count that set_threads() last set, or 1.
 int threads();
 
 /// How many cores this process may use: those of the calling thread's CPU affinity, and no more
