@@ -1,4 +1,5 @@
-// A backward pass from end to end: walk, run, commit, report.
+// A backward pass: walks the graph, runs each place's share, accumulates the gradients and builds
+// the report.
 
 #include <fmt/core.h>
 
@@ -26,7 +27,8 @@ bool is_lost(const Place& place) {
   return !place.is_home() && place.host()->network().is_lost(place);
 }
 
-/// What `make` gives or, if that needs the lost node of `like`, a handle there with no value.
+/// Returns `make()`. If that throws and the node of `like` is lost, returns a placeholder on that
+/// node, with the spec of `like` and no value.
 template <class Make>
 Tensor even_if_lost(const Tensor& like, const Make& make) {
   try {
@@ -56,7 +58,7 @@ std::vector<Tensor> starting_gradients(const std::vector<Tensor>& roots,
                        to_string(given[i].shape()), to_string(root.shape())),
            at);
     }
-    // The pass then fails, with a report of what the loss affects.
+    // If the root's node is lost, the pass fails later, with a report of the affected parameters.
     gradients.push_back(even_if_lost(root, [&] {
       return given.empty() ? ones_like(root) : given[i].to(root.dtype()).to(root.place());
     }));
@@ -64,7 +66,8 @@ std::vector<Tensor> starting_gradients(const std::vector<Tensor>& roots,
   return gradients;
 }
 
-/// Hands the nodes their shares. Null if the whole graph is at home.
+/// Starts the pass on the nodes by sending each its share. Returns null if the whole graph is at
+/// home.
 std::unique_ptr<Pass> start_nodes(Division& division, Caller at) {
   Network* network = nullptr;
   std::vector<std::pair<Place, Share>> shares;
@@ -90,10 +93,11 @@ class HomeShares {
     }
   }
 
-  /// Stages the gradients, or returns why not.
+  /// Computes and stages the gradients. Returns the fault if that fails, and otherwise null.
   Fault run(Pass* pass) {
     for (DeviceRun& run : runs_) advance(run, pass);
-    // Transfers are numbered in forward order, so the last that is awaited depends on no other.
+    // Transfers are numbered in forward order, so the awaited transfer with the highest id depends
+    // on no other awaited transfer.
     while (true) {
       const auto run = std::ranges::max_element(runs_, {}, &DeviceRun::awaited);
       if (run == runs_.end() || run->awaited() == 0) break;
@@ -175,7 +179,8 @@ Tensor add_even_if_lost(const Tensor& sum, const Tensor& gradient) {
   return even_if_lost(sum, [&] { return sum + gradient; });
 }
 
-/// A parameter's node that was lost after the decision is no error here, but at its next use.
+/// Collects one gradient for each parameter. A node that was lost after the pass succeeded causes
+/// an error only at the parameter's next use.
 ParameterGradients staged_gradients(const Division& division) {
   ParameterGradients gradients;
   std::map<const Cell*, std::size_t> positions;
@@ -236,8 +241,8 @@ std::vector<std::string> lost_nodes(const Division& division) {
   return lost;
 }
 
-/// Adds to an error the lost nodes that it does not name.
-std::string with_losses(std::string error, const std::vector<std::string>& lost) {
+/// Appends to an error message the lost nodes that it does not mention yet.
+std::string with_lost_nodes(std::string error, const std::vector<std::string>& lost) {
   for (const std::string& node : lost) {
     const std::string loss = fmt::format(" {} was lost", node);
     if (error.find(loss) == std::string::npos) error += ";" + loss;
@@ -294,7 +299,7 @@ BackwardReport run_pass(const std::vector<Tensor>& roots, const BackwardOptions&
       action();
     } catch (const Error& error) {
       const std::vector<std::string> lost = lost_nodes(division);
-      abandon(with_losses(error.what(), lost), report_builder.report(lost), at);
+      abandon(with_lost_nodes(error.what(), lost), report_builder.report(lost), at);
     }
   };
   ParameterGradients staged;
@@ -325,16 +330,16 @@ BackwardReport run_pass(const std::vector<Tensor>& roots, const BackwardOptions&
 BackwardReport backward(const std::vector<Tensor>& roots, const BackwardOptions& options,
                         Caller at) {
   const auto start = std::chrono::steady_clock::now();
-  const auto tell = [&](const BackwardReport& report, bool committed) {
+  const auto notify_watcher = [&](const BackwardReport& report, bool committed) {
     const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
     if (const PassWatcher watcher = pass_watcher) watcher(report, committed, spent.count());
   };
   try {
     BackwardReport report = run_pass(roots, options, at);
-    tell(report, true);
+    notify_watcher(report, true);
     return report;
   } catch (const BackwardError& error) {
-    tell(error.report(), false);
+    notify_watcher(error.report(), false);
     throw;
   }
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// Activation checkpointing outside a plan. For a plan's, see differentiate().
+// Activation checkpointing outside a plan. For checkpointing inside a plan, see differentiate().
 
 #include <map>
 #include <memory>
@@ -14,28 +14,28 @@
 namespace weft::detail {
 
 /// The ops that one call of weft::checkpoint ran, and the values that they took from outside. The
-/// block's functions hold it in place of the values that it computed. It does not change once that
-/// call has returned.
+/// block's Functions hold this record instead of saving their activations. It does not change once
+/// that call has returned.
 class CheckpointedBlock : public std::enable_shared_from_this<CheckpointedBlock> {
  public:
-  /// The block that this thread's call of `op` belongs to, or null. What a move or a node's own
-  /// model gives cannot be computed again, and so comes from outside.
+  /// The block that this thread's call of `op` belongs to, or null. The result of a move or of a
+  /// served model cannot be recomputed, so it counts as an input from outside the block.
   static CheckpointedBlock* of(Op op);
 
   /// Records a call that has run.
   void add(const Call& call, std::span<const Tensor> outputs);
-  /// Makes the function of that call keep its inputs from outside, and recipes for other values.
+  /// Makes the call's Function save only its inputs from outside the block, and marks its other
+  /// inputs and its outputs as recomputable.
   void mark_recomputable(Function& function, const Call& call, std::span<const Tensor> outputs);
-  /// The block has returned.
+  /// Ends the recording, once the user's block has returned.
   void close() { ids_.clear(); }
 
   const Program& program() const { return program_; }
   const Writers& writers() const { return writers_; }
-  /// Null unless the value came from outside.
+  /// The saved value for `id` if it came from outside the block, and otherwise null.
   ValueRef outside_value(Id id) const;
 
-  /// Computes a value now, at its place. `computed` has the results of earlier calls, and gets
-  /// more.
+  /// Recomputes a value eagerly at `place`. `computed` caches intermediate results between calls.
   ValueRef compute(Id value, const Place& place, std::unordered_map<Id, ValueRef>& computed) const;
 
  private:

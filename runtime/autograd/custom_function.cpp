@@ -1,5 +1,5 @@
-// A function with a derivative of its own. The derivative is recorded as a program, which the op
-// custom_function carries to wherever the gradient is computed.
+// CustomFunction: a function with a user-defined derivative. The derivative is recorded as a
+// program, which the op custom_function carries to wherever the gradient is computed.
 
 #include <algorithm>
 #include <memory>
@@ -26,7 +26,7 @@ constexpr std::string_view name = "CustomFunction";
 /// Records what a custom function's `backward` does, as a plan would for evaluation.
 class DerivativeRecorder final : public Recorder {
  public:
-  /// `depth` is 1, and 1 more for each derivative that this one lies in.
+  /// `depth` is 1 plus the number of derivatives that enclose this one.
   explicit DerivativeRecorder(std::size_t depth) : depth_(depth) {}
 
   static std::size_t next_depth() {
@@ -40,7 +40,7 @@ class DerivativeRecorder final : public Recorder {
     return symbols;
   }
 
-  /// The tensors from outside that it has read, each with its value in the program.
+  /// The outside tensors that `backward` has captured, each with its id in the program.
   const std::vector<std::pair<Tensor, Id>>& captured() const { return captured_; }
 
   std::optional<bool> traces_training() const override { return false; }
@@ -93,7 +93,7 @@ Derivative record_derivative(const CustomFunction::Backward& backward, const Ten
   std::vector<Id> taken = ids_of(y);
 
   Derivative derivative;
-  if (depth == max_subprogram_depth) {  // Which ends a derivative that calls its own function.
+  if (depth == max_subprogram_depth) {  // Stops a derivative that calls itself.
     derivative.order = Order::none;
     derivative.with_gradient = inputs;
     taken.insert(taken.end(), input_ids.begin(), input_ids.end());
@@ -125,7 +125,7 @@ Derivative record_derivative(const CustomFunction::Backward& backward, const Ten
   return derivative;
 }
 
-/// The tensor, with a cut that a report can name if a gradient could flow through it.
+/// Detaches the tensor if a gradient could flow through it, so that a report can name the line.
 Tensor without_gradient(const Tensor& x, Caller at) {
   const bool may_flow = context().recorder != nullptr || x.requires_grad();
   return may_flow && is_floating(x.dtype()) ? detach(x, at) : x;
@@ -167,7 +167,8 @@ Tensors CustomFunction::run(const Tensors& inputs, Caller at) const {
   if (!here.recording || !(traced || std::ranges::any_of(inputs, &Tensor::requires_grad))) {
     return run_forward(forward_, inputs, at);
   }
-  // The inputs get their gradients, so a report must not count the ops of `forward` as their cuts.
+  // `forward` runs under NoGrad on snapshots. The inputs do get gradients from `backward`, so the
+  // report must not see the ops of `forward` as cutting them off.
   Tensors values;
   for (const Tensor& input : inputs) values.push_back(traced ? input : snapshot(input));
   Tensors operands = run_forward(forward_, values, at);

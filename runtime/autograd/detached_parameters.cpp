@@ -18,9 +18,10 @@ std::pair<Id, Id> order(const DetachedCall& behind) {
   return {behind.serial, behind.called_at};
 }
 
-/// Appends what must be remembered of one parameter's calls.
+/// Appends to `out` the calls of one parameter that must be remembered. See merge().
 void condense(std::span<DetachedCall> calls, std::vector<DetachedCall>& out) {
-  // A cut is no fault beside a whole path, even one that a pass has already followed.
+  // A cut is not reported if the parameter also has an uncut path, even one that a pass has already
+  // followed.
   const auto whole = std::ranges::find(calls, nullptr, &DetachedCall::cut);
   const bool has_whole = whole != calls.end();
   const std::size_t start = out.size();
@@ -39,7 +40,7 @@ void condense(std::span<DetachedCall> calls, std::vector<DetachedCall>& out) {
   if (has_whole && out.size() == start) out.push_back(std::move(*whole));
 }
 
-/// `all` is in order.
+/// Applies condense() to each parameter's calls. `all` must be sorted by order().
 Cuts condensed(std::vector<DetachedCall> all) {
   std::vector<DetachedCall> kept;
   kept.reserve(all.size());
@@ -57,8 +58,8 @@ void append(std::vector<DetachedCall>& all, const Cuts& cuts) {
   if (cuts) all.insert(all.end(), cuts->begin(), cuts->end());
 }
 
-/// Gathers the calls in a function's ancestry. If `met_again` is given, the functions that an
-/// earlier search has passed go there, and are not followed.
+/// Collects the parameter calls in a Function's ancestry. If `met_again` is given, Functions that
+/// an earlier search visited are added to it instead of being followed.
 std::vector<DetachedCall> gather(Function& last, std::vector<Function*>* met_again) {
   const Id search = next_id();
   std::vector<DetachedCall> all;
@@ -92,8 +93,9 @@ const Cuts& remember(Function& function, std::vector<DetachedCall> all) {
   return function.tracking.summary = condensed(std::move(all));
 }
 
-/// The calls in a function's ancestry. Where the ancestries of two cuts meet, a summary stays, so a
-/// cut at each step of a long sequence does not search the sequence each time.
+/// The parameter calls in a Function's ancestry. The result is also cached wherever the ancestries
+/// of two cuts meet, so that a cut at each step of a long sequence does not search the whole
+/// sequence each time.
 Cuts summarize(Function& last) {
   const std::scoped_lock lock(graph_mutex());
   if (last.tracking.summary) return last.tracking.summary;

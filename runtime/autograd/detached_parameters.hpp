@@ -1,6 +1,9 @@
 #pragma once
 
-// What a cut remembers in place of the graph behind it: the calls of parameters that it hides.
+// Tracks the parameters that a cut separates from the loss. A cut is anything that stops gradients:
+// detach, NoGrad, a non-differentiable op, or a read such as item(). A cut frees the graph before
+// it, and remembers only the calls of parameters there. A call of a parameter is an op that takes
+// it as an input.
 
 #include <memory>
 #include <vector>
@@ -16,24 +19,26 @@ struct DetachedCall {
   Id serial = 0;
   std::weak_ptr<Cell> parameter;
   Id called_at = 0;
-  std::shared_ptr<const CallStatus> status;  ///< Null if the call made no function.
-  OriginRef cut;                             ///< Null in a summary, if the path is whole.
+  std::shared_ptr<const CallStatus> status;  ///< Null if the call created no Function.
+  OriginRef cut;                             ///< Null in Tracking::summary if the path is uncut.
   Cause cause = Cause::unused;
 
   /// Whether the parameter still exists, and no pass has reached the call.
   bool is_open() const { return !parameter.expired() && !(status && status->reached); }
-  /// Whether a pass could still come to the call.
+  /// Whether a pass could still reach the call.
   bool is_reachable() const { return status && !status->destroyed; }
 };
 
-/// The open calls of both lists. Of a parameter's calls it keeps one that is no longer reachable,
-/// if there is one, and otherwise the last few. So a list cannot grow with the length of a run.
+/// Merges two lists, keeping the open calls. For each parameter it keeps a single unreachable call
+/// if there is one, and otherwise the last few calls. So a list cannot grow with the length of a
+/// run.
 Cuts merge(const Cuts& a, const Cuts& b);
 
-/// What lies behind a tensor that requires a gradient, once `origin` has cut the path.
+/// The parameter calls that lose their gradient when the op `origin` cuts the path at `cell`, which
+/// must require a gradient.
 Cuts cut_off(const std::shared_ptr<Cell>& cell, const OriginRef& origin, Cause cause);
 
-/// Sets a flag on the function that made a tensor, and on its ancestors.
+/// Sets a flag on the Function that made a tensor, and on its ancestors.
 void mark_ancestry(const Cell& cell, bool Tracking::* flag);
 
 }  // namespace weft::detail

@@ -14,7 +14,7 @@
 namespace weft::detail {
 namespace {
 
-constexpr std::size_t max_lines_of_a_model = 3;  ///< With more, one finding stands for all.
+constexpr std::size_t max_lines_of_a_model = 3;  ///< More lines are merged into one finding.
 constexpr std::size_t max_names = 4;             ///< More parameters are counted by module.
 constexpr std::size_t max_items = 8;             ///< In the list of one model on one node.
 
@@ -24,7 +24,7 @@ bool is_of_step(const MissingGradient& missing) {
   return missing.op == "step";
 }
 
-/// What the parameters of a finding have in common, beside their line.
+/// The key that groups parameters into findings, apart from their line.
 auto kind_of(const MissingGradient& m) {
   const bool is_lost = m.cause == Cause::node_lost;
   const bool is_cut = ends_at_cut(m);
@@ -55,7 +55,8 @@ struct Item {
   }
 };
 
-/// At depth 0 only numbered modules are folded into one.
+/// Groups parameters by their module path, truncated to `depth`. Depth 0 is like depth 1, but also
+/// merges the numbered modules into one item.
 std::map<ModulePath, Item, ByPath> items_at(const Parameters& parameters, std::size_t depth) {
   std::map<ModulePath, Item, ByPath> items;
   for (const MissingGradient* m : parameters) {
@@ -70,7 +71,7 @@ std::map<ModulePath, Item, ByPath> items_at(const Parameters& parameters, std::s
   return items;
 }
 
-/// Folds modules into those around them, until the list is short.
+/// Counts parameters by module, folding modules into their parents until the list is short.
 std::vector<std::string> count_by_module(const Parameters& parameters) {
   std::size_t depth = 0;
   for (const MissingGradient* m : parameters) depth = std::max(depth, split_path(m->name).size());
@@ -126,7 +127,8 @@ std::string totals_of(const BackwardReport& report) {
 
 std::vector<Finding> findings_of(std::span<const MissingGradient> missing,
                                  const ReportOptions& options) {
-  // Each cut is a mistake of its own. Other faults show at every line that uses the model.
+  // Each cut is a separate mistake. Other faults repeat at every line that uses the model, so their
+  // lines may be merged.
   using Lines = std::map<std::pair<std::string_view, int>, Parameters>;
   std::map<std::pair<decltype(kind_of(missing[0])), std::string_view>, Lines> kinds;
   for (const MissingGradient& m : missing) {

@@ -14,24 +14,26 @@ namespace weft::detail {
 /// The parameters that do not learn for one cause, at one line.
 struct Finding {
   std::vector<const MissingGradient*> parameters;  ///< Never empty. The first has the op.
-  Source location;  ///< Its module is the innermost that holds all of the line's calls.
-  /// Where every line of a model has the same fault, one finding stands for them all.
+  Source location;  ///< Its module is the innermost one that contains all of the line's calls.
+  /// How many more lines with the same fault were merged into this finding.
   std::size_t other_lines = 0;
 
   const MissingGradient& first() const { return *parameters.front(); }
 };
 
-/// Cuts come first. The findings point into `missing`.
+/// Groups the missing parameters into findings, with lost nodes and cuts before other faults. The
+/// findings point into `missing`.
 std::vector<Finding> findings_of(std::span<const MissingGradient> missing,
                                  const ReportOptions& options);
 
-/// Whether its op ends a path, and is not merely the first op that took the parameter.
+/// Whether `missing.op` is the op that stops the gradient, and not merely the first op that used
+/// the parameter.
 bool ends_at_cut(const MissingGradient& missing);
 bool is_under_no_grad(const MissingGradient& missing);
-/// Whether the pass reached the parameter, which does not learn all the same.
+/// Whether the parameter got a gradient, and fails to learn for another reason.
 bool has_gradient(const MissingGradient& missing);
 
-/// A finding in words. None of them is printable yet.
+/// The text of a finding. Control characters are not escaped yet: see printable().
 struct Wording {
   std::string fault;  ///< Without a full stop, since the list of parameters follows.
   std::string advice;
@@ -39,8 +41,8 @@ struct Wording {
 
 Wording wording_of(const Finding& finding);
 
-/// "w (home)", or "12 in blocks.0, 12 in blocks.1 (home) of Gpt@main.cpp:40". The pieces are to be
-/// joined with spaces, or with line breaks.
+/// Lists parameters for a message: "w (home)", or "12 in blocks.0, 12 in blocks.1 (home) of
+/// Gpt@main.cpp:40". The pieces are to be joined with spaces, or with line breaks.
 std::vector<std::string> list_parameters(std::span<const MissingGradient* const> parameters,
                                          const ReportOptions& options);
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// The skeleton of the graph, which the driver's handles hold: for each function its op, place,
-// inputs and source line. The values stay where they were computed.
+// The autograd graph, which the driver's tensors keep alive. It records each op's place, inputs and
+// source line. The saved values stay where they were computed.
 
 #include <memory>
 #include <mutex>
@@ -15,18 +15,19 @@ namespace weft::detail {
 
 class CheckpointedBlock;
 
-/// In place of a kept value: how to compute it again.
+/// Says how to recompute a value that activation checkpointing did not save.
 struct Recomputable {
-  std::shared_ptr<CheckpointedBlock> block;  ///< Null if there is no recipe.
+  std::shared_ptr<CheckpointedBlock> block;  ///< Null if the value is not recomputable.
   Id value = 0;                              ///< In the block's program.
 };
 
-/// A call of a differentiable op. A move is a `receive` whose input is at another place.
+/// A vertex of the autograd graph, like PyTorch's grad_fn: one call of a differentiable op. A move
+/// is a `receive` whose input is at another place.
 struct Function {
   struct Input {
     Spec spec;
     ValueRef kept;
-    /// Where its gradient goes: to one of these, or nowhere.
+    /// The input's gradient goes to output `output` of `producer`, or to `parameter`, or nowhere.
     std::shared_ptr<Function> producer;
     std::size_t output = 0;
     std::shared_ptr<Cell> parameter;
@@ -44,7 +45,7 @@ struct Function {
   Function() = default;
   Function(const Function&) = delete;
   Function& operator=(const Function&) = delete;
-  /// Takes its ancestors apart in a loop, since a long chain would overflow the stack.
+  /// Destroys the ancestors in a loop, since recursion over a long chain would overflow the stack.
   ~Function();
 
   OriginRef origin;
@@ -56,22 +57,23 @@ struct Function {
   std::vector<Output> outputs;
   Tracking tracking;
 
-  /// A pass has dropped values that its derivative reads. Guarded by graph_mutex(), as are they.
+  /// Whether a backward pass has freed the saved values that the derivative reads. graph_mutex()
+  /// guards this flag and those values.
   bool spent = false;
 
-  /// Whether a pass without retain_graph leaves it spent.
+  /// Whether it has saved or recomputable values, which a pass without retain_graph frees.
   bool keeps_values() const;
 };
 
-/// Held to walk functions, which threads may share.
+/// Must be held while walking the graph, since threads may share Functions.
 std::mutex& graph_mutex();
 
-/// The function for a call, without its origin and its tracking.
+/// Creates the Function for a call. The caller fills in `origin` and `tracking`.
 std::shared_ptr<Function> make_function(const Call& call, std::span<const Tensor> outputs);
 
 /// The gradient that Tensor::retain_grad has kept for an activation, if any.
 std::optional<Tensor> retained_gradient(const Cell& activation);
-/// Forgets that gradient, if there is one.
+/// Clears an activation's retained gradient, if there is one.
 void clear_retained_gradient(const Cell& activation);
 
 }  // namespace weft::detail

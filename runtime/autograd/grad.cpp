@@ -113,11 +113,11 @@ class Sweep {
     for (const SavedFunction& step : std::views::reverse(steps_)) reverse(step);
   }
 
-  /// Undefined if no path leads there.
+  /// The input's gradient, or an undefined tensor if no path leads to the input.
   const Tensor& gradient(const Tensor& input) { return gradients_[vertex_of(input)]; }
 
  private:
-  /// A function, and copies of what a pass on another thread could drop.
+  /// A Function, with copies of its saved values, which a pass on another thread could free.
   struct SavedFunction {
     std::shared_ptr<Function> function;
     std::vector<Function::Input> inputs;
@@ -183,13 +183,14 @@ class Sweep {
         [&](std::size_t i, const Tensor& gradient) { add(vertex_of(step.inputs[i]), gradient); });
   }
 
-  /// A value's gradient, which is complete. It is dropped here, unless the caller wants it.
+  /// Returns a value's fully accumulated gradient, and frees it unless it was requested.
   Tensor take(const Vertex& vertex) {
     Tensor& gradient = gradients_[vertex];
     return wanted_.contains(vertex) ? gradient : std::exchange(gradient, {});
   }
 
-  /// For an input or an output, without a history. Unless it is kept, no op can read it.
+  /// A tensor without history for a Function's input or output. Unless `kept`, it is a placeholder
+  /// with only a type and a shape, which no op can read.
   template <class End>
   Tensor handle(const End& end, bool kept, const Place& place) {
     if (!kept) {
@@ -203,10 +204,10 @@ class Sweep {
 
   Caller at_;
   std::map<Vertex, Tensor> wanted_;
-  std::set<Vertex> carries_;  ///< The values that a path leads to from one that is wanted.
+  std::set<Vertex> carries_;  ///< The requested inputs, and the values that depend on them.
   std::vector<SavedFunction> steps_;
   std::map<Vertex, Tensor> gradients_;
-  const CheckpointedBlock* block_ = nullptr;  ///< The last one that the sweep has come to.
+  const CheckpointedBlock* block_ = nullptr;  ///< The block that `recomputed_` belongs to.
   std::unordered_map<Id, ValueRef> recomputed_;
 };
 
@@ -226,7 +227,7 @@ Tensors compute_grad(const Tensors& outputs, const Tensors& gradients, const Ten
   for (const Tensor& input : inputs) {
     const Tensor& gradient = sweep.gradient(input);
     if (!gradient.defined()) fail_unreached(results.size(), at);
-    results.push_back(reshape(gradient, gradient.shape()));  // A handle that nothing else has.
+    results.push_back(reshape(gradient, gradient.shape()));  // A new, unshared handle.
   }
   for (const Tensor& input : inputs) note_query(input);
   return results;
@@ -270,7 +271,7 @@ Tensor track_grad(const Tensor& x, Caller at) {
   const Tensors copy = dispatch(call);
   if (context().recorder != nullptr) return copy[0];
 
-  // A function whose gradient goes no further.
+  // A Function with no differentiable input, at which the gradient stops.
   const std::shared_ptr<Function> function = make_function(call, copy);
   History& history = copy[0].cell()->history;
   function->origin =

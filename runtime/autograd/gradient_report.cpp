@@ -15,18 +15,18 @@
 namespace weft::detail {
 namespace {
 
-MissingGradient explain(const ParameterStatus& verdict, std::string name) {
-  const Leaf& leaf = *verdict.cell->leaf;
-  MissingGradient missing{std::move(name), verdict.cell->value->place.node(), verdict.cause};
-  if (const OriginRef& origin = verdict.origin) {
+MissingGradient explain(const ParameterStatus& status, std::string name) {
+  const Leaf& leaf = *status.cell->leaf;
+  MissingGradient missing{std::move(name), status.cell->value->place.node(), status.cause};
+  if (const OriginRef& origin = status.origin) {
     missing.op = label(*origin);
     missing.op_node = origin->node;
     missing.location = *origin->source;
   } else {
-    missing.location = verdict.module_call ? *verdict.module_call : *leaf.declared;
-    if (verdict.cause == Cause::node_lost) missing.op_node = missing.node;
+    missing.location = status.module_call ? *status.module_call : *leaf.declared;
+    if (status.cause == Cause::node_lost) missing.op_node = missing.node;
   }
-  identify(missing, verdict.cell);
+  identify(missing, status.cell);
   return missing;
 }
 
@@ -57,8 +57,9 @@ struct GradientReportBuilder::State {
   ParameterStatuses statuses;
   DeadEnds dead_ends;
 
-  /// Another thread may be well into its next forward pass, so of its log only what began before
-  /// its root counts, and a line that was reached at all is taken as wholly reached.
+  /// Adds the logged ops that the pass did not reach to `dead_ends`. Another thread may be well
+  /// into its next forward pass. So only the part of its log that began before its root counts, and
+  /// if any of its calls from a line was reached, all of them count as reached.
   void add_log(const UsageLog& usage, UsageLog::Log taken) {
     const bool own = &usage == UsageLog::current().get();
     UsageLog::Log& log = logs.emplace_back(std::move(taken));
@@ -77,14 +78,15 @@ struct GradientReportBuilder::State {
     }
   }
 
-  /// A read is a dead end only if it is blamed, since most only print a loss. A cut that is blamed
-  /// is one even if it came before the last pass, or on another thread.
-  void settle_dead_ends() {
+  /// Finalises `dead_ends`. A read such as item() is kept only if it explains a missing gradient,
+  /// since most reads only print a loss. A cut that explains a missing gradient is added even if it
+  /// came before the last pass, or on another thread.
+  void finalize_dead_ends() {
     std::set<OriginRef, ByOrigin> blamed;
-    for (const auto& [serial, verdict] : statuses) {
-      if (verdict.kind != ParameterStatus::Kind::missing || !is_cut(verdict.cause)) continue;
-      blamed.insert(verdict.origin);
-      dead_ends.try_emplace(verdict.origin, DeadEnd{1, verdict.cause});
+    for (const auto& [serial, status] : statuses) {
+      if (status.kind != ParameterStatus::Kind::missing || !is_cut(status.cause)) continue;
+      blamed.insert(status.origin);
+      dead_ends.try_emplace(status.origin, DeadEnd{1, status.cause});
     }
     spread_causes(dead_ends);
     std::erase_if(dead_ends, [&](const auto& entry) {
@@ -92,7 +94,8 @@ struct GradientReportBuilder::State {
     });
   }
 
-  /// A name that the report has already starts with the line that called the plan.
+  /// Lists as frozen the parameters of plans that were called as functions. If a plan's names clash
+  /// with names in the report, they are prefixed with the line that called the plan.
   void list_plans(BackwardReport& report) const {
     for (const UsageLog::Log& log : logs) {
       for (const auto& [call, names] : log.plans) {
@@ -130,7 +133,7 @@ GradientReportBuilder::GradientReportBuilder(const Walk& walk, std::span<const T
   }
   state_->statuses = classify_parameters(walk, roots, options, state_->logs);
   if (options.parameters) state_->logs.clear();
-  state_->settle_dead_ends();
+  state_->finalize_dead_ends();
 }
 
 GradientReportBuilder::~GradientReportBuilder() = default;
@@ -142,12 +145,12 @@ void GradientReportBuilder::check_values(const ParameterGradients& gradients, Ca
   };
   std::map<std::string, Batch> batches;  // One for each place, so that each costs one wait.
   for (const auto& [cell, gradient] : gradients) {
-    const auto verdict = state_->statuses.find(cell->leaf->serial);
-    if (verdict == state_->statuses.end() || verdict->second.kind != ParameterStatus::Kind::learns)
+    const auto status = state_->statuses.find(cell->leaf->serial);
+    if (status == state_->statuses.end() || status->second.kind != ParameterStatus::Kind::learns)
       continue;
     if (gradient.numel() == 0) continue;
     Batch& batch = batches[to_string(gradient.place())];
-    batch.statuses.push_back(&verdict->second);
+    batch.statuses.push_back(&status->second);
     // The second term is NaN if any element is not finite, and otherwise 0.
     const Tensor size = amax(abs(gradient)) + sum(gradient * 0);
     batch.sizes.push_back(reshape(size, {1}).to(DType::float64));
@@ -157,10 +160,10 @@ void GradientReportBuilder::check_values(const ParameterGradients& gradients, Ca
     const std::vector<double> sizes = cat(batch.sizes, 0).values<double>(at);
     for (std::size_t i = 0; i < sizes.size(); ++i) {
       if (sizes[i] > 0 && std::isfinite(sizes[i])) continue;
-      ParameterStatus& verdict = *batch.statuses[i];
-      verdict.kind = ParameterStatus::Kind::missing;
-      verdict.cause = sizes[i] == 0 ? Cause::all_zero : Cause::not_finite;
-      verdict.origin = calls[verdict.cell->leaf->serial];
+      ParameterStatus& status = *batch.statuses[i];
+      status.kind = ParameterStatus::Kind::missing;
+      status.cause = sizes[i] == 0 ? Cause::all_zero : Cause::not_finite;
+      status.origin = calls[status.cell->leaf->serial];
     }
   }
 }
@@ -169,7 +172,7 @@ BackwardReport GradientReportBuilder::report(std::span<const std::string> lost) 
   const Stranded stranded(state_->walk, lost);
   std::vector<const Cell*> cells;
   cells.reserve(state_->statuses.size());
-  for (const auto& [serial, verdict] : state_->statuses) cells.push_back(verdict.cell.get());
+  for (const auto& [serial, status] : state_->statuses) cells.push_back(status.cell.get());
   std::vector<std::string> names = unique_names(cells);
 
   // Vertices are numbered through the report's lists, so those are filled in their order.
@@ -177,21 +180,20 @@ BackwardReport GradientReportBuilder::report(std::span<const std::string> lost) 
   std::map<Id, std::size_t> vertices;
   std::vector<std::pair<Id, MissingGradient>> missing;
   auto next_name = names.begin();
-  for (const auto& [serial, verdict] : state_->statuses) {
+  for (const auto& [serial, status] : state_->statuses) {
     std::string name = std::move(*next_name++);
     if (const auto blame = stranded.parameters.find(serial); blame != stranded.parameters.end()) {
-      const ParameterStatus lost_one{verdict.cell, ParameterStatus::Kind::missing, Cause::node_lost,
+      const ParameterStatus lost_one{status.cell, ParameterStatus::Kind::missing, Cause::node_lost,
                                      blame->second};
       missing.emplace_back(serial, explain(lost_one, std::move(name)));
-    } else if (verdict.kind == ParameterStatus::Kind::missing) {
-      missing.emplace_back(serial, explain(verdict, std::move(name)));
+    } else if (status.kind == ParameterStatus::Kind::missing) {
+      missing.emplace_back(serial, explain(status, std::move(name)));
     } else {
-      if (verdict.kind == ParameterStatus::Kind::learns)
-        vertices[serial] = report.parameters.size();
+      if (status.kind == ParameterStatus::Kind::learns) vertices[serial] = report.parameters.size();
       auto& information =
-          verdict.kind == ParameterStatus::Kind::pending ? report.pending : report.frozen;
-      auto& list = verdict.kind == ParameterStatus::Kind::learns ? report.parameters : information;
-      list.push_back({std::move(name), verdict.cell->value->place.node()});
+          status.kind == ParameterStatus::Kind::pending ? report.pending : report.frozen;
+      auto& list = status.kind == ParameterStatus::Kind::learns ? report.parameters : information;
+      list.push_back({std::move(name), status.cell->value->place.node()});
     }
   }
   std::ranges::stable_sort(missing, {}, [](const auto& m) -> auto& { return m.second.name; });

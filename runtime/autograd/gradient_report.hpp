@@ -10,8 +10,8 @@
 
 namespace weft::detail {
 
-/// Builds the gradient report of a pass, from its verdicts on parameters and from the functions
-/// that it reaches or misses. Clears the usage log.
+/// Builds the report of a backward pass: the status of each parameter, and the ops that the pass
+/// does and does not reach. The constructor clears the usage log.
 class GradientReportBuilder {
  public:
   GradientReportBuilder(const Walk& walk, std::span<const Tensor> roots,
@@ -20,13 +20,15 @@ class GradientReportBuilder {
   GradientReportBuilder& operator=(const GradientReportBuilder&) = delete;
   ~GradientReportBuilder();
 
-  /// For check_values: notes the gradients that are all zero or not finite. Waits.
+  /// For BackwardOptions::check_values: marks as missing the parameters whose gradients are all
+  /// zero or not finite. Waits.
   void check_values(const ParameterGradients& gradients, Caller at);
 
   /// The functions and parameters that depend on `lost` nodes count as not reached.
   BackwardReport report(std::span<const std::string> lost = {}) const;
 
-  /// The pass has added its gradients. Marks what it reached, and logs what is missing.
+  /// Call after the pass has accumulated its gradients. Marks the ops and parameters that it
+  /// reached, and logs the missing parameters.
   void committed(const BackwardReport& report) const;
 
  private:

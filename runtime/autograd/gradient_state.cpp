@@ -20,14 +20,14 @@ namespace weft::detail {
 
 /// What has happened to a gradient since it was made. Guarded by gradient_mutex().
 struct GradientUse {
-  // The last pass that added to it.
+  // These four describe the last backward pass that added to the gradient.
   Cuts parameters;
   std::shared_ptr<UsageLog> thread;
   Id added_at = 0;
   bool is_strict = false;
 
   OriginRef read;        ///< The last call of grad().
-  bool is_read = false;  ///< Since that pass, as is the next.
+  bool is_read = false;  ///< This and `is_changed` cover the time since that pass.
   bool is_changed = false;
 
   struct Application {
@@ -40,7 +40,7 @@ struct GradientUse {
   std::vector<Application> applications;
   bool was_cleared_in_place = false;
 
-  /// Those, without the steps that have failed on its node.
+  /// `applications`, after removing the steps that failed on the gradient's node.
   std::vector<Application>& applied() {
     std::erase_if(applications, [](const auto& one) { return one.skipped->contains(one.place); });
     return applications;
@@ -62,7 +62,7 @@ Cuts parameters_of(const ParameterGradients& gradients) {
   return std::make_shared<const std::vector<DetachedCall>>(std::move(list));
 }
 
-std::size_t optimizer_count = 0;  ///< Of those that are alive. Guarded by gradient_mutex().
+std::size_t optimizer_count = 0;  ///< Live optimisers. Guarded by gradient_mutex().
 
 bool is_pending(const Leaf& parameter) {
   return parameter.pending_at > parameter.reached_at;

@@ -1,7 +1,7 @@
 #pragma once
 
-// What happens to a parameter and its gradient between backward passes: who changes, reads, clears
-// and applies them. Thread-safe.
+// Tracks what happens to parameters and their gradients between backward passes: changes, reads,
+// clearing and optimiser steps. Thread-safe.
 
 #include <functional>
 #include <memory>
@@ -16,31 +16,34 @@ namespace weft::detail {
 
 class SkippedPlaces;
 
-/// A tensor has been given a new value in place. A move to another place is no such change.
+/// Records that a tensor was changed in place. A move to another place does not count as a change.
 void note_change(Cell& cell);
 
-/// A parameter's gradient, for the library's own use, which does not count as reading it.
+/// A parameter's gradient. Unlike Tensor::grad, this does not record a read.
 std::optional<Tensor> gradient_of(const Tensor& parameter);
 
-/// weft::grad has given the gradient with respect to this tensor, so its `grad()` need not be used.
+/// Records that the tensor was an input of weft::grad, so that an unused `grad()` is not reported.
 void note_query(const Tensor& input);
 
 /// What one pass has computed: for each parameter one gradient, of its type and at its place.
 using ParameterGradients = std::vector<std::pair<std::shared_ptr<Cell>, Tensor>>;
 
-/// Adds them to the gradients that the parameters have, all or none on each node. `add`
-/// computes each sum.
+/// Adds `gradients` to the parameters' existing gradients, atomically on each node. `add` computes
+/// each sum.
 void accumulate(const ParameterGradients& gradients, bool strict,
                 const std::function<Tensor(const Tensor&, const Tensor&)>& add);
 
-/// The pass that computed `gradients` has also added to this gradient of an activation.
+/// Records that the pass that computed `gradients` also added to an activation's retained
+/// `gradient`.
 void note_retained(Cell& gradient, const ParameterGradients& gradients);
 
-/// A gradient as an op's input: the line that last asked for it, and the parameters of its pass.
+/// Describes a gradient that is used as an op's input: the line that last called grad(), and the
+/// parameters of the pass that computed it.
 Returned as_returned(const GradientUse& use);
 
-/// Whether optimisers have stepped while nothing applied, read or changed a parameter's gradient,
-/// or nothing can, because the parameter's layer was a local variable of forward().
+/// Whether to report Cause::not_optimized: optimisers have stepped, but nothing applied, read or
+/// changed the parameter's gradient. Also true if nothing ever can, because the parameter's layer
+/// was a local variable of forward().
 bool is_not_optimized(const Leaf& parameter);
 
 /// Whether an optimiser holds the parameter, and another one exists that does not.
@@ -49,7 +52,8 @@ bool has_own_optimizer(const Leaf& parameter);
 /// The optimisers that hold a parameter.
 std::vector<Id> optimizers_of(const Leaf& parameter);
 
-/// Stands for one optimiser, for as long as that lives.
+/// Registers an optimiser with its parameters for as long as it lives, and checks its steps for
+/// missing or reused gradients.
 class OptimizerChecks {
  public:
   explicit OptimizerChecks(std::vector<Tensor> parameters);
@@ -57,10 +61,11 @@ class OptimizerChecks {
   OptimizerChecks& operator=(const OptimizerChecks&) = delete;
   ~OptimizerChecks();
 
-  /// Before a step. Logs the parameters that have no gradient, or one that was applied before, and
-  /// throws for the latter if a strict pass added to it.
+  /// Call before a step. Logs the parameters that have no gradient, or a gradient that was already
+  /// applied. Throws for an already applied gradient if a strict pass added to it.
   void check(Caller at) const;
-  /// After the step has been queued. A place that turns out to skip it has applied no gradient.
+  /// Call after the step has been queued. Records the gradients as applied, except at places that
+  /// later turn out to have skipped the step.
   void done(const std::shared_ptr<const SkippedPlaces>& skipped);
 
  private:

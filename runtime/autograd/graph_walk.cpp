@@ -15,6 +15,7 @@
 namespace weft::detail {
 namespace {
 
+/// Builds a Division: writes each Function as an instruction in the share of its place.
 class Divider {
  public:
   void add(const Function& function) {
@@ -106,7 +107,8 @@ class Divider {
     Division::Part& part = builder.part;
     if (!input.parameter) return part.share.forward.add_input(input.spec);
 
-    // A parameter may have changed in place between two uses. Each of its values is then wanted.
+    // A parameter may have changed in place between two uses. Each version then gets its own
+    // gradient.
     const std::pair key(input.parameter->leaf->serial, input.spec.dtype);
     if (const auto known = builder.parameters.find(key); known != builder.parameters.end()) {
       const auto held = held_.find({&builder, known->second});
@@ -122,8 +124,8 @@ class Divider {
     return value;
   }
 
-  /// For a value of a checkpointed block that no gradient passes, such as a dropout's mask: adds
-  /// the instructions that computed it. Those of the block's functions are in the share anyway.
+  /// Adds the instructions that recompute a value of a checkpointed block that has no gradient,
+  /// such as a dropout mask. The block's differentiable ops are in the share already.
   Id value_for(PartBuilder& builder, const Recomputable& recomputable) {
     const CheckpointedBlock& block = *recomputable.block;
     Program& program = builder.part.share.forward;
@@ -158,7 +160,7 @@ class Divider {
   std::deque<PartBuilder> builders_;
   std::map<std::pair<const Host*, Device>, PartBuilder*> by_place_;
   std::unordered_map<const Function*, Id> first_outputs_;
-  /// The shares' values for the outputs of checkpointed functions, by their recipes.
+  /// The shares' values for the outputs of checkpointed functions, by block and value id.
   std::map<std::pair<const CheckpointedBlock*, Id>, Id> outputs_;
   std::map<std::pair<const PartBuilder*, Id>, const Value*> held_;
   std::vector<Crossing> crossings_;

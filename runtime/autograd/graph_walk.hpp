@@ -1,7 +1,7 @@
 #pragma once
 
-// The first step of a backward pass: what the roots reach, and each place's share of it. It needs
-// no message. Hold graph_mutex() throughout.
+// The first step of a backward pass: finds the Functions that the roots reach, and divides them
+// into a share for each place. It sends no messages. Hold graph_mutex() throughout.
 
 #include <map>
 #include <span>
@@ -13,12 +13,13 @@
 
 namespace weft::detail {
 
+/// The Functions and parameters that a backward pass reaches.
 struct Walk {
   std::vector<Function*> functions;                ///< In the order they ran.
   std::map<Id, std::shared_ptr<Cell>> parameters;  ///< By serial number.
 };
 
-/// The roots keep the functions alive.
+/// Walks the graph from the roots. The result is valid while the roots keep the Functions alive.
 Walk walk(std::span<const Tensor> roots);
 
 /// A walk, divided among the places.
@@ -26,11 +27,12 @@ struct Division {
   struct Part {
     Place place;
     Share share;
-    /// In the order of the share's lists.
+    /// The following lists are in the same order as the lists of `share`.
     std::vector<ValueRef> inputs;  ///< The kept values, then the seeds.
     std::vector<std::shared_ptr<Cell>> parameters;
     std::vector<Function::Output*> activations;  ///< Those that retain their gradients.
-    /// The gradients of both, in that order. On a node they exist from the start, so none can leak.
+    /// The gradients of `parameters` and then of `activations`. For a node, the handles are created
+    /// before the pass runs, so that no gradient can leak.
     std::vector<ValueRef> staged;
   };
 
@@ -41,7 +43,8 @@ struct Division {
 /// Throws the Error for a function whose values an earlier pass has dropped.
 [[noreturn]] void fail_spent(std::string_view caller, const Function& function, Caller at);
 
-/// Each gradient is at its root's place. Throws if an earlier pass has spent a function.
+/// Divides a walk among the places. Each starting gradient must be at its root's place. Throws if
+/// an earlier pass has freed the saved values of a Function.
 Division divide(const Walk& walk, std::span<const Tensor> roots, std::span<const Tensor> gradients,
                 Caller at);
 

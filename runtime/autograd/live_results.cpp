@@ -9,15 +9,18 @@ namespace weft::detail {
 namespace {
 
 struct Reachability {
-  bool is_spent = false;  ///< It or an ancestor lacks values, or will after this pass.
+  /// Its or an ancestor's saved values are freed, or this pass will free them.
+  bool is_spent = false;
   long consumers = 0;
-  long owners = 1;  ///< Its consumers and the tensors that it made. Known only from a consumer.
+  /// The Function's reference count: its consumers and its output tensors. Only readable through a
+  /// consumer.
+  long owners = 1;
   bool is_led_to = false;
   bool is_led_to_without_cut = false;
 };
 
-std::vector<Reachability> survey(std::span<Function* const> functions, const Walk& pass,
-                                 bool retains_graph) {
+std::vector<Reachability> find_reachability(std::span<Function* const> functions, const Walk& pass,
+                                            bool retains_graph) {
   std::vector<Reachability> all(functions.size());
   if (!retains_graph) {
     for (const Function* function : pass.functions) {
@@ -57,7 +60,7 @@ std::vector<Reachability> survey(std::span<Function* const> functions, const Wal
 LiveResults::LiveResults(const Walk& pass, bool retains_graph) {
   const std::scoped_lock lock(graph_mutex());
   for_all_functions([&](std::span<Function* const> functions) {
-    const std::vector<Reachability> all = survey(functions, pass, retains_graph);
+    const std::vector<Reachability> all = find_reachability(functions, pass, retains_graph);
     for (const Function* function : functions) {
       const auto& call = function->tracking.status;
       const Reachability& status = all[function->tracking.position];

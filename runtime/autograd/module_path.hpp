@@ -13,7 +13,7 @@ namespace weft::detail {
 /// The names between the dots. It points into the text that it was split from.
 using ModulePath = std::vector<std::string_view>;
 
-/// The last name of a longer path keeps its dots.
+/// The most names in a ModulePath. The rest of a longer path stays in the last name, with its dots.
 inline constexpr std::size_t max_path_depth = 16;
 
 ModulePath split_path(std::string_view text);
@@ -34,8 +34,8 @@ struct ByPath {
 
 ModulePath common_prefix(std::span<const ModulePath> paths);
 
-/// The innermost module that holds them all, or "blocks.0 to blocks.7" if they are in its numbered
-/// modules. Empty if only the outermost module holds them.
+/// The innermost module that contains all the paths, or "blocks.0 to blocks.7" if they are in its
+/// numbered modules. Empty if only the outermost module holds them.
 std::string range_of(std::span<const ModulePath> paths);
 
 }  // namespace weft::detail

@@ -7,12 +7,12 @@ namespace weft::detail {
 
 using PassWatcher = void (*)(const BackwardReport& report, bool committed, double seconds);
 
-/// Hears of each backward pass that has got as far as a report, on the thread that called it.
+/// Called for each backward pass that gets as far as a report, on the thread that ran the pass.
 inline std::atomic<PassWatcher> pass_watcher = nullptr;
 
 using StepWatcher = void (*)(const std::vector<MissingGradient>& missing);
 
-/// Hears of each optimiser step that finds a parameter's gradient absent or applied before.
+/// Called for each optimiser step that finds a gradient missing or already applied.
 inline std::atomic<StepWatcher> step_watcher = nullptr;
 
 }  // namespace weft::detail

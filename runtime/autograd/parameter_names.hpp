@@ -14,15 +14,15 @@
 
 namespace weft::detail {
 
-/// What tells parameters of one name apart: their outermost module. A parameter in no module gets
-/// an Owner of its own once its name is ambiguous.
+/// The outermost module that holds a parameter, which distinguishes parameters with the same name.
+/// A parameter in no module gets its own Owner once its name is ambiguous.
 struct Owner {
   explicit Owner(bool of_module = true);
   Owner(const Owner&) = delete;
   Owner& operator=(const Owner&) = delete;
   ~Owner();
 
-  /// For Source::model. Numbers are used again, so short-lived modules do not grow the usage log.
+  /// For Source::model. Numbers are reused, so short-lived modules do not grow the usage log.
   std::uint32_t number() const { return number_; }
 
   /// Records the module's type, and the line that made it or else that of its first call.
@@ -31,7 +31,8 @@ struct Owner {
 
   /// The line that note() recorded, or else `otherwise`.
   SourceRef line(const SourceRef& otherwise) const;
-  /// "Linear@main.cpp:12", with "#2" and so on if another that is alive has that. It never changes.
+  /// "Linear@main.cpp:12", with "#2" and so on if another live Owner has the same title. The title
+  /// never changes once it is chosen.
   std::string title(const SourceRef& otherwise) const;
 
   const bool is_module;
@@ -63,7 +64,7 @@ struct NameParts {
   std::string_view plain;
 };
 
-/// Fills in `model` and `cell`, and `location` if that has no line yet.
+/// Fills in `missing.model` and `missing.cell`, and `missing.location` if that has no line yet.
 void identify(MissingGradient& missing, const std::shared_ptr<Cell>& parameter);
 
 }  // namespace weft::detail

@@ -13,14 +13,13 @@
 namespace weft::detail {
 namespace {
 
-/// What is known of a parameter that the pass may have to answer for.
+/// What is known of a parameter that the pass may have to report on.
 struct Evidence {
   std::shared_ptr<Cell> cell;
   UsageLog::Use use;
-  Id module_called_at = 0;  ///< In the roots' ancestry.
-  std::vector<const DetachedCall*>
-      hidden;      ///< Its open calls behind the cuts in the roots' ancestry.
-  OriginRef read;  ///< A value that came back, and should have led to it.
+  Id module_called_at = 0;                  ///< The last call of its module in the roots' ancestry.
+  std::vector<const DetachedCall*> hidden;  ///< Its open calls that a cut separates from the roots.
+  OriginRef read;  ///< The read, such as item(), of a value that was used again in the loss.
   OriginRef stale_call;
   bool is_asked_for = false;
 };
@@ -44,7 +43,8 @@ class ParameterClassifier {
 
   void add_walk() {
     for (const auto& [serial, cell] : walk_.parameters) evidence_on(cell);
-    // Backwards, to meet each module at its last call and end at a parameter's first stale one.
+    // In reverse order, so that each module is first seen at its last call, and `stale_call` ends
+    // up as the parameter's first stale call.
     for (const Function* function : std::views::reverse(walk_.functions)) {
       add_cuts(function->tracking.cuts);
       add_module(function->tracking.module_weights.get(), function->sequence);
@@ -81,11 +81,11 @@ class ParameterClassifier {
       if (deferral.since != 0) known.cell->leaf->pending_at = 0;
       if (deferral.since < known.cell->leaf->reached_at) deferral = {};
       if (options_.parameters && !known.is_asked_for) continue;
-      std::optional<ParameterStatus> verdict =
+      std::optional<ParameterStatus> status =
           walk_.parameters.contains(serial) ? on_reached(known) : on_unreached(known);
-      if (!verdict) continue;
-      verdict->takers = std::move(known.use.takers);
-      statuses.emplace_hint(statuses.end(), serial, std::move(*verdict));
+      if (!status) continue;
+      status->takers = std::move(known.use.takers);
+      statuses.emplace_hint(statuses.end(), serial, std::move(*status));
     }
     return statuses;
   }
@@ -134,10 +134,10 @@ class ParameterClassifier {
     return missing(known, Cause::not_optimized, first_calls_[leaf.serial]);
   }
 
-  static bool must_answer(const Evidence& known) {
+  static bool must_report(const Evidence& known) {
     const Leaf& leaf = *known.cell->leaf;
     if (known.is_asked_for) return true;
-    // weft::grad has made it an input of the program, which is not meant to learn.
+    // An input of weft::grad that no optimiser holds is not meant to learn.
     if (leaf.queried && optimizers_of(leaf).empty()) return false;
     return known.read || !known.hidden.empty() || known.use.deferral.since != 0 ||
            std::max(known.use.last_at, known.module_called_at) > leaf.reached_at;
@@ -146,12 +146,12 @@ class ParameterClassifier {
   std::optional<ParameterStatus> on_unreached(const Evidence& known) {
     if (!known.cell->is_trainable())
       return ParameterStatus{known.cell, ParameterStatus::Kind::frozen};
-    if (!must_answer(known)) return {};
+    if (!must_report(known)) return {};
     if (known.read) return missing(known, Cause::left_graph, known.read);
 
     Leaf& leaf = *known.cell->leaf;
-    const bool waited_in_vain = has_waited_in_vain(known);
-    if (waited_in_vain) leaf.overdue_at = next_id();
+    const bool overdue = is_overdue(known);
+    if (overdue) leaf.overdue_at = next_id();
     if (!live_) live_.emplace(walk_, options_.retain_graph);
     if (const DetachedCall* call = call_without_live_result(known, *live_)) {
       return missing(known, call->cause, call->cut);
@@ -165,7 +165,7 @@ class ParameterClassifier {
                       .cause = known.use.cause,
                       .deferral = known.use.deferral};
     // If the pass that should have reached the parameter did not, blame the cut in that pass.
-    if (!known.hidden.empty() && !(waited_in_vain && use.cut)) {
+    if (!known.hidden.empty() && !(overdue && use.cut)) {
       use.cut = known.hidden[0]->cut;
       use.cause = known.hidden[0]->cause;
     }
@@ -178,8 +178,9 @@ class ParameterClassifier {
     return ParameterStatus{known.cell, ParameterStatus::Kind::pending};
   }
 
-  /// Whether it was pending, and the program has gone on without the pass that it was left to.
-  static bool has_waited_in_vain(const Evidence& known) {
+  /// Whether the parameter was pending, and the program has moved on without running the backward
+  /// pass that was expected to reach it.
+  static bool is_overdue(const Evidence& known) {
     const auto& [since, call] = known.use.deferral;
     if (since == 0) return false;
     return call->destroyed || known.cell->leaf->skipped_before_call_at > since;
@@ -188,15 +189,16 @@ class ParameterClassifier {
   /// A call behind a cut that no later pass can be expected to reach, or null.
   const DetachedCall* call_without_live_result(const Evidence& known, const LiveResults& live) {
     if (known.hidden.empty()) return nullptr;
-    const bool trains_apart = has_optimizer_apart(*known.cell->leaf);
+    const bool trains_separately = has_separate_optimizer(*known.cell->leaf);
     const auto call = std::ranges::find_if(known.hidden, [&](const DetachedCall* behind) {
-      return !live.lead_to(behind->status.get(), trains_apart);
+      return !live.lead_to(behind->status.get(), trains_separately);
     });
     return call != known.hidden.end() ? *call : nullptr;
   }
 
-  /// Whether it has an optimiser, and shares none with a parameter that the pass reaches.
-  bool has_optimizer_apart(const Leaf& leaf) {
+  /// Whether the parameter has an optimiser, and shares none with a parameter that the pass
+  /// reaches.
+  bool has_separate_optimizer(const Leaf& leaf) {
     if (!reached_optimizers_) {
       std::set<Id>& all = reached_optimizers_.emplace();
       for (const auto& [serial, cell] : walk_.parameters) {
@@ -213,7 +215,7 @@ class ParameterClassifier {
   std::map<Id, Evidence> evidence_;
   std::unordered_set<const void*> seen_;
 
-  // Most passes need none of these.
+  // Computed on demand, since most passes need none of these.
   std::optional<LiveResults> live_;
   std::optional<std::set<Id>> reached_optimizers_;
   std::map<Id, OriginRef> first_calls_;

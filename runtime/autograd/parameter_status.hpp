@@ -1,7 +1,7 @@
 #pragma once
 
-// Which parameters a pass answers for, and whether each of them learns. docs/gradient-checks.md has
-// the rules.
+// Decides which parameters a backward pass must report on, and whether each of them learns.
+// docs/gradient-checks.md has the rules.
 
 #include <map>
 #include <memory>
@@ -20,21 +20,22 @@ struct ParameterStatus {
 
   std::shared_ptr<Cell> cell;
   Kind kind = Kind::learns;
-  Cause cause = Cause::unused;  ///< This and the next two say why it is missing.
+  Cause cause = Cause::unused;  ///< `cause`, `origin` and `module_call` say why it is missing.
   OriginRef origin;
   SourceRef module_call;
-  std::set<OriginRef, ByOrigin> takers;  ///< The ops that took it since the last pass.
+  std::set<OriginRef, ByOrigin> takers;  ///< The ops that used the parameter since the last pass.
 };
 
 /// By the parameter's serial number.
 using ParameterStatuses = std::map<Id, ParameterStatus>;
 
-/// `logs` are those that the pass has taken. Its pending parameters go back into this thread's log.
+/// Decides the status of each parameter. `logs` are the usage logs that the pass has taken. Pending
+/// parameters are put back into this thread's log, for the next pass.
 ParameterStatuses classify_parameters(const Walk& walk, std::span<const Tensor> roots,
                                       const BackwardOptions& options,
                                       std::span<UsageLog::Log> logs);
 
-/// The first op of a pass that took each parameter.
+/// The first op in the walk that uses each parameter, by the parameter's serial number.
 std::map<Id, OriginRef> first_calls(const Walk& walk);
 
 }  // namespace weft::detail

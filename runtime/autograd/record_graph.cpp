@@ -51,7 +51,7 @@ void record(const Call& call, std::span<const Tensor> outputs) {
 
   OriginRef origin;
   Cuts cuts;
-  Cuts fresh;  // Those that this call makes.
+  Cuts fresh;  // The cuts that this call itself makes.
   bool live = false;
   for (std::size_t i = 0; i < call.inputs.size(); ++i) {
     const auto& cell = call.inputs[i].cell();

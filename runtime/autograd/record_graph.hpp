@@ -7,7 +7,8 @@
 
 namespace weft::detail {
 
-/// Gives the outputs of a call their history, and logs it for the next pass.
+/// Records a call in the autograd graph: sets the history of its outputs, and adds it to the usage
+/// log for the next backward pass.
 void record(const Call& call, std::span<const Tensor> outputs);
 
 }  // namespace weft::detail

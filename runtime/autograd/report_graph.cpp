@@ -8,9 +8,10 @@
 namespace weft::detail {
 namespace {
 
-class Outline {
+class ReportGraphBuilder {
  public:
-  Outline(BackwardReport& report, std::map<Id, std::size_t> parameters, DeadEnds dead_ends)
+  ReportGraphBuilder(BackwardReport& report, std::map<Id, std::size_t> parameters,
+                     DeadEnds dead_ends)
       : report_(report), parameters_(std::move(parameters)), dead_ends_(std::move(dead_ends)) {}
 
   void fill(const Walk& walk, const Stranded& stranded, const ParameterStatuses& statuses) {
@@ -29,13 +30,14 @@ class Outline {
       const std::size_t to = unreached_.at(origin);
       for (const OriginRef& producer : end.producers) {
         if (connect(unreached_, producer, to)) continue;
-        // Calls from one line share their producers, and this one has fed a call that was reached.
+        // The calls from one line share a set of producers. Skip a producer that fed one of the
+        // calls that the pass did reach.
         if (end.producers.size() > 1 && feeds_reached(producer, origin)) continue;
         connect(reached_, producer, to);
       }
     }
-    for (const auto& [serial, verdict] : statuses) {
-      for (const OriginRef& taker : verdict.takers) {
+    for (const auto& [serial, status] : statuses) {
+      for (const OriginRef& taker : status.takers) {
         if (unreached_.contains(taker)) connect(parameters_, serial, unreached_.at(taker));
       }
     }
@@ -138,7 +140,8 @@ Stranded::Stranded(const Walk& walk, std::span<const std::string> lost) {
 
 void add_outline(BackwardReport& report, std::map<Id, std::size_t> parameters, DeadEnds dead_ends,
                  const Walk& walk, const Stranded& stranded, const ParameterStatuses& statuses) {
-  Outline(report, std::move(parameters), std::move(dead_ends)).fill(walk, stranded, statuses);
+  ReportGraphBuilder(report, std::move(parameters), std::move(dead_ends))
+      .fill(walk, stranded, statuses);
 }
 
 }  // namespace weft::detail

@@ -13,7 +13,7 @@
 
 namespace weft::detail {
 
-/// Calls of one origin that lead nowhere.
+/// The calls with one Origin that the backward pass did not reach.
 struct DeadEnd {
   std::size_t count = 0;
   Cause cause = Cause::unused;
@@ -22,19 +22,20 @@ struct DeadEnd {
 
 using DeadEnds = std::map<OriginRef, DeadEnd, ByOrigin>;
 
-/// A function whose result only feeds a cut has the cause of that cut.
+/// Propagates causes upstream: an unreached op whose result only feeds a cut gets that cut's cause.
 void spread_causes(DeadEnds& dead_ends);
 
-/// The functions and parameters whose gradient had to pass a lost node, each with an op there.
+/// The Functions and parameters whose gradient had to pass through a lost node, each mapped to an
+/// op on that node.
 struct Stranded {
   std::unordered_map<const Function*, OriginRef> functions;
-  std::map<Id, OriginRef> parameters;  ///< Null where only the parameter itself is there.
+  std::map<Id, OriginRef> parameters;  ///< Null if only the parameter itself is on a lost node.
 
   Stranded(const Walk& walk, std::span<const std::string> lost);
 };
 
-/// Fills in a report's `functions`, `unreachable` and `edges`, after its parameters. `parameters`
-/// has the vertex of each, by its serial number.
+/// Fills in a report's `functions`, `unreachable` and `edges`. Its parameter lists must be filled
+/// already. `parameters` maps each parameter's serial number to its vertex.
 void add_outline(BackwardReport& report, std::map<Id, std::size_t> parameters, DeadEnds dead_ends,
                  const Walk& walk, const Stranded& stranded, const ParameterStatuses& statuses);
 

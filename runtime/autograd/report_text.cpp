@@ -18,7 +18,7 @@ using Json = nlohmann::ordered_json;
 
 constexpr std::size_t columns = 100;
 
-/// Indented lines, broken between the pieces.
+/// Joins the pieces into indented lines, breaking lines only between pieces.
 std::string wrapped(const std::vector<std::string>& pieces) {
   constexpr std::string_view indent = "    ";
   std::string text;

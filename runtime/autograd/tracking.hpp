@@ -18,21 +18,22 @@ struct Origin {
   Op op;
   std::string node;
   SourceRef source;
-  std::string_view reader;  ///< In place of the op: "item()", "values()" or "grad()".
+  std::string_view reader;  ///< Shown instead of `op` for a read: "item()", "values()" or "grad()".
 };
 
 using OriginRef = std::shared_ptr<const Origin>;
 
-/// Orders origins by what they say.
+/// Orders origins by value, and not by address.
 struct ByOrigin {
   bool operator()(const OriginRef& a, const OriginRef& b) const;
 };
 
-/// An op's name for users, who know a send and its receive as one move.
+/// An op's name in reports. A send and its receive are shown as one "move".
 std::string_view label(Op op);
 std::string_view label(const Origin& origin);
 
-/// What has become of a function. It may outlive the function, and keeps no graph alive.
+/// Whether a Function has been reached or destroyed. It may outlive the Function, and keeps no
+/// graph alive.
 struct CallStatus {
   OriginRef origin;
   std::atomic<bool> reached = false;  ///< By a backward pass.
@@ -41,6 +42,7 @@ struct CallStatus {
 
 class UsageLog;
 
+/// The part of a Function that only the gradient report uses.
 struct Tracking {
   Tracking() = default;
   Tracking(const Tracking&) = delete;
@@ -48,30 +50,31 @@ struct Tracking {
   ~Tracking();
 
   std::shared_ptr<CallStatus> status;  ///< Only a function that takes a parameter has one.
-  Cuts cuts;                           ///< Those of its inputs.
+  Cuts cuts;                           ///< The merged cuts of its inputs.
   std::shared_ptr<const ModuleWeights> module_weights;
   std::shared_ptr<UsageLog> usage;  ///< The log that counted it.
 
   // Guarded by graph_mutex().
-  Cuts summary;              ///< Every parameter in its ancestry, once a cut has asked.
-  Id visited_at = 0;         ///< The last search for such a summary that came here.
+  Cuts summary;              ///< Caches the parameter calls in its ancestry, for cuts.
+  Id visited_at = 0;         ///< The id of the last search for a summary that visited it.
   std::size_t position = 0;  ///< In the list that for_all_functions() gives.
   bool detached = false;     ///< Its result, or a later one, went into `detach` or the like.
-  bool consumed = false;     ///< The same for argmax, values() or the like, of several elements.
+  /// Its result or a later one, with several elements, went into argmax, values() or the like.
+  bool consumed = false;
 
-  // Its place in the list of all functions, which has a mutex of its own.
+  // Links in the list of all live Functions, which has its own mutex.
   bool listed = false;
   Function* previous = nullptr;
   Function* next = nullptr;
 };
 
-/// Adds a complete function to the list of those that are alive.
+/// Adds a fully built Function to the list of live Functions.
 void enlist(Function& function);
-/// Takes it off again, before it lets go of its inputs.
+/// Removes a Function from that list. Call before the Function releases its inputs.
 void delist(Function& function);
 
-/// Shows `examine` the functions that are alive in the process, each after its ancestors. None can
-/// come or go meanwhile. Hold graph_mutex().
+/// Calls `examine` with all live Functions in the process, each after its ancestors. No Function
+/// can be added or removed meanwhile. Hold graph_mutex().
 void for_all_functions(const std::function<void(std::span<Function* const>)>& examine);
 
 }  // namespace weft::detail

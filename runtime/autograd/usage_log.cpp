@@ -34,7 +34,7 @@ UsageLog::Use& UsageLog::use_of(const std::shared_ptr<Cell>& parameter) {
   const auto [entry, added] = log_.uses.try_emplace(parameter->leaf->serial);
   Use& use = entry->second;
   if (added) use = {parameter, next_id()};
-  // It was only pending, and a pass of another thread has reached it since.
+  // Resets an entry that was only pending, if a pass on another thread has reached it since.
   if (use.last_at == 0 && use.deferral.since != 0 &&
       use.deferral.since < parameter->leaf->reached_at) {
     use = {parameter, use.first_at};
@@ -42,7 +42,7 @@ UsageLog::Use& UsageLog::use_of(const std::shared_ptr<Cell>& parameter) {
   return use;
 }
 
-/// Replaces `origin` with the equal one that the log has.
+/// Finds or adds the group for `origin`, and replaces `origin` with the log's equal copy.
 UsageLog::Group& UsageLog::group_of(OriginRef& origin) {
   const auto [entry, added] = log_.groups.try_emplace(origin);
   if (added) entry->second.first_at = next_id();
@@ -52,7 +52,7 @@ UsageLog::Group& UsageLog::group_of(OriginRef& origin) {
 
 void UsageLog::note_cuts(const Cuts& cuts) {
   for (const DetachedCall& behind : *cuts) {
-    // A parameter that is not in the log was used before the last pass, which answered for it.
+    // A parameter that is not in the log was used before the last pass, which reported on it.
     const auto use = log_.uses.find(behind.serial);
     if (use == log_.uses.end() || use->second.cut) continue;
     use->second.cut = behind.cut;
@@ -92,7 +92,8 @@ void UsageLog::note_read(const OriginRef& origin, const Function& producer, cons
   ++group.cuts;
   group.cause = Cause::left_graph;
   group.producers.insert(producer.origin);
-  // The thread that computed the value may never have a pass of its own to answer for it.
+  // Log the parameters on this thread, since the thread that computed the value may never run a
+  // backward pass.
   if (producer.tracking.usage.get() != this) {
     for (const DetachedCall& behind : *cuts) {
       const auto cell = behind.cut == origin ? behind.parameter.lock() : nullptr;

@@ -13,16 +13,18 @@
 
 namespace weft::detail {
 
-/// What a thread has done with parameters since its last backward pass, so that the next can say
-/// what it did not reach. It holds counts and weak references, and no graph: its size follows the
-/// lines of the program and its living parameters, however long that runs. Thread-safe.
+/// Records how a thread has used parameters since its last backward pass, so that the next pass can
+/// report what it did not reach. The log holds counts and weak references, and no graph. So its
+/// size depends on the number of source lines and live parameters, and not on how long the program
+/// runs. Thread-safe.
 class UsageLog {
  public:
-  /// A parameter that a pass has left to a live result.
+  /// Marks a pending parameter: a pass did not reach it, but a later pass could. See LiveResults.
   struct Deferral {
-    Id since = 0;                            ///< 0 if there is no such pass.
+    Id since = 0;                            ///< When it became pending, or 0 if it is not.
     std::shared_ptr<const CallStatus> call;  ///< The last call that a live result led to then.
   };
+  /// How one parameter was used. The `_at` members are logical timestamps from next_id().
   struct Use {
     std::weak_ptr<Cell> parameter;
     Id first_at = 0;
@@ -34,6 +36,7 @@ class UsageLog {
     std::set<OriginRef, ByOrigin> takers;
     Deferral deferral;
   };
+  /// Counts the calls that have one Origin.
   struct Group {
     Id first_at = 0;
     std::size_t functions = 0;
@@ -51,22 +54,25 @@ class UsageLog {
   /// This thread's log.
   static std::shared_ptr<UsageLog>& current();
 
-  /// A function, or else a cut with its cause. Returns an equal origin, which many calls share.
+  /// Records a differentiable call if `cause` is Cause::unused, and otherwise a cut with that
+  /// cause. Returns the log's own copy of `origin`, which equal calls share.
   OriginRef note_call(const OriginRef& origin, std::span<const Tensor> inputs, const Cuts& cuts,
                       Cause cause);
-  /// A read of the result of `producer`, which has hidden these calls.
+  /// Records a read, such as item(), of the result of `producer`. `cuts` are the parameter calls
+  /// behind that value.
   void note_read(const OriginRef& origin, const Function& producer, const Cuts& cuts);
   void note_module(const ModuleWeights& module_weights, const SourceRef& call);
   void note_frozen(const std::shared_ptr<Cell>& parameter);
   void note_plan(const OriginRef& call, const std::vector<std::string>& parameters);
 
-  /// Hands a use on to the next pass.
+  /// Returns a use to the log, for the next pass.
   void put_back(Use use);
 
-  /// Empties the log, for a pass of its own thread.
+  /// Removes and returns the whole log, for a backward pass on the log's own thread.
   Log take();
-  /// For a pass of another thread: removes and returns what began no later than `until`. The
-  /// pending parameters stay, since this thread's next pass answers for those.
+  /// For a backward pass on another thread: removes and returns the entries that began no later
+  /// than `until`. Pending parameters stay, since the next pass of the log's own thread reports on
+  /// them.
   Log take_until(Id until);
 
   /// When an optimiser last stepped on this thread, or with a gradient from one of its passes.

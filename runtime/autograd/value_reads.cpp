@@ -35,7 +35,7 @@ bool is_trivial(double number) {
   return number == 0 || std::abs(number) == 1 || !std::isfinite(number);
 }
 
-/// The program may have kept the number in a float.
+/// Also compares as floats, since the program may have stored the number in a float.
 bool is_same(double a, double b) {
   return a == b || static_cast<float>(a) == static_cast<float>(b);
 }
@@ -45,7 +45,7 @@ double to_four_digits(double number) {
   return std::round(number * scale) / scale;
 }
 
-/// Whether it has four decimal digits or twelve binary ones, as the constants of a program have.
+/// Whether the number has at most four decimal or twelve binary digits, like a typical literal.
 bool is_round(double number) {
   int exponent = 0;
   const double mantissa = std::ldexp(std::frexp(number, &exponent), 12);
@@ -62,21 +62,21 @@ bool is_round_ratio(double ratio) {
 
 struct Read {
   Sample sample;
-  History history;  ///< Of a constant with this value.
-  /// Set for a round number, which the thread that read it may well use as a constant too. That
-  /// thread's log has the read.
-  std::shared_ptr<UsageLog> not_for;
+  History history;  ///< The history to give a constant that has this value.
+  /// For a round number, the log of the thread that read it. The number is not matched on that
+  /// thread, which may well use it as an ordinary constant, and whose log already has the read.
+  std::shared_ptr<UsageLog> excluded_log;
 
   bool is_source_of(double number, bool number_is_round) const {
     const double value = sample.head[0];
-    if (sample.count != 1 || not_for == UsageLog::current()) return false;
-    if (is_same(value, number)) return number_is_round == (not_for != nullptr);
-    if (not_for || number_is_round) return false;
+    if (sample.count != 1 || excluded_log == UsageLog::current()) return false;
+    if (is_same(value, number)) return number_is_round == (excluded_log != nullptr);
+    if (excluded_log || number_is_round) return false;
     return is_round_ratio(number / value) || is_round_ratio(value / number);
   }
 };
 
-/// The last reads of the process that hid a call.
+/// The process's most recent reads that cut off a parameter call.
 class RecentReads {
  public:
   // Never destroyed, since a thread may outlive it.
@@ -94,7 +94,7 @@ class RecentReads {
 
   bool is_empty() const { return is_empty_; }
 
-  /// The history of the latest that matches.
+  /// The history of the most recent read that matches.
   template <class Matches>
   History find(const Matches& matches) {
     const std::scoped_lock lock(mutex_);
@@ -112,7 +112,8 @@ class RecentReads {
   std::atomic<bool> is_empty_ = true;
 };
 
-/// The calls that a read itself hid, for when its number becomes a term of a loss.
+/// The parameter calls that the read itself cut off, to report if its number becomes a term of a
+/// loss.
 ReturnedValues as_term(const Cuts& cuts, const OriginRef& read) {
   std::vector<DetachedCall> own;
   std::ranges::copy_if(*cuts, std::back_inserter(own),
@@ -122,12 +123,13 @@ ReturnedValues as_term(const Cuts& cuts, const OriginRef& read) {
       1, Returned{read, std::make_shared<const std::vector<DetachedCall>>(std::move(own))});
 }
 
-bool can_come_back() {
+bool may_match_read() {
   const Context& here = context();
   return !here.untracked && here.recorder == nullptr && !RecentReads::get().is_empty();
 }
 
-/// Whether a term of the loss stays one: the op only adds to it, scales it or rearranges it.
+/// Whether a term of the loss is still a term after `op`, which holds if the op only adds to it,
+/// scales it or rearranges it. `beside_trained` is whether another input requires a gradient.
 bool keeps_term(Op op, std::size_t input, bool beside_trained) {
   switch (op) {
     case Op::add:
@@ -144,13 +146,15 @@ bool keeps_term(Op op, std::size_t input, bool beside_trained) {
   }
 }
 
-/// A gradient that goes into a layer is data, as in adversarial training.
+/// Whether the output of `op` still counts as a gradient. A gradient that is fed to a trained layer
+/// counts as data, as in adversarial training.
 bool keeps_gradient(Op op, bool beside_trained) {
   const bool is_layer = op == Op::linear || op == Op::matmul || op == Op::conv2d || op == Op::call;
   return !is_layer || !beside_trained;
 }
 
-/// One entry for each line, so that a list cannot grow with the length of a run.
+/// Adds `value` to the list, merging entries from the same line, so that a list cannot grow with
+/// the length of a run.
 void include(std::vector<Returned>& list, const Returned& value) {
   const auto same = std::ranges::find_if(list, [&](const Returned& other) {
     return !ByOrigin()(other.read, value.read) && !ByOrigin()(value.read, other.read);
@@ -185,7 +189,7 @@ void note_read(const Tensor& tensor, std::string_view reader, DType dtype, const
   if (std::ranges::all_of(read.sample.head, is_trivial)) return;
   if (count == 1 && is_round(read.sample.head[0])) {
     if (!is_logged) return;
-    read.not_for = UsageLog::current();
+    read.excluded_log = UsageLog::current();
   } else if (count == 1 && origin && here.recording) {
     read.history.returned = as_term(cuts, origin);
   }
@@ -193,7 +197,7 @@ void note_read(const Tensor& tensor, std::string_view reader, DType dtype, const
 }
 
 History history_of_number(double number) {
-  if (is_trivial(number) || !can_come_back()) return {};
+  if (is_trivial(number) || !may_match_read()) return {};
   const bool round = is_round(number);
   return RecentReads::get().find(
       [&](const Read& read) { return read.is_source_of(number, round); });
@@ -201,7 +205,7 @@ History history_of_number(double number) {
 
 History history_of_elements(const Array& array) {
   const auto count = static_cast<std::size_t>(array.spec.count());
-  if (count == 0 || !can_come_back()) return {};
+  if (count == 0 || !may_match_read()) return {};
   const Sample sample(array.spec.dtype, array.data(), count);
   if (count == 1) return history_of_number(sample.head[0]);
   return RecentReads::get().find([&](const Read& read) {

@@ -14,7 +14,8 @@
 namespace weft::detail {
 namespace {
 
-/// For a parameter that is made anew in each step, and so cannot remember that it was logged.
+/// Whether this is the first warning for this line, name and cause. It serves parameters that are
+/// recreated in each step, whose own `logged` bits do not last.
 bool is_new_at_its_line(const MissingGradient& fault, const std::string& name) {
   static std::mutex mutex;
   static std::set<std::tuple<std::string, int, std::string, Cause>> logged;
@@ -26,18 +27,18 @@ bool is_new_at_its_line(const MissingGradient& fault, const std::string& name) {
 
 void log_once(std::span<const MissingGradient> missing) {
   constexpr unsigned first_of_steps = 16;
-  std::vector<MissingGradient> news;
+  std::vector<MissingGradient> unlogged;
   for (const MissingGradient& one : missing) {
     const unsigned bit =
         1U << (static_cast<unsigned>(one.cause) + (one.op == "step" ? first_of_steps : 0));
     const auto cell = one.cell.lock();
     if (!cell || (cell->leaf->logged.fetch_or(bit) & bit) != 0) continue;
     if (!is_of_temporary_layer(*cell->leaf) || is_new_at_its_line(one, cell->leaf->name)) {
-      news.push_back(one);
+      unlogged.push_back(one);
     }
   }
-  if (news.empty()) return;
-  for (const std::string& line : describe(news)) log(LogLevel::warning, line);
+  if (unlogged.empty()) return;
+  for (const std::string& line : describe(unlogged)) log(LogLevel::warning, line);
 }
 
 }  // namespace weft::detail

@@ -5,7 +5,8 @@
 
 namespace weft::detail {
 
-/// Logs each parameter once for each cause that a pass finds, and once for each that a step finds.
+/// Logs warnings for missing gradients, at most once for each parameter and cause. Backward passes
+/// and optimiser steps count separately.
 void log_once(std::span<const MissingGradient> missing);
 
 }  // namespace weft::detail

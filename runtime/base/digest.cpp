@@ -12,7 +12,7 @@ std::string sha256(std::span<const std::byte> bytes) {
   std::string digest(SHA256_DIGEST_LENGTH, '\0');
   if (SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(),
              reinterpret_cast<unsigned char*>(digest.data())) == nullptr) {
-    ERR_clear_error();  // Or a link on this thread would take the error for its own.
+    ERR_clear_error();  // Otherwise a TLS link on this thread would mistake this error for its own.
     throw Error("OpenSSL could not compute a digest");
   }
   return digest;

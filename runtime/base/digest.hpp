@@ -8,7 +8,7 @@ namespace weft::detail {
 
 /// The 32 bytes of the digest.
 std::string sha256(std::span<const std::byte> bytes);
-/// 64 of 0-9 and a-f.
+/// The digest as 64 lowercase hexadecimal digits.
 std::string sha256_hex(std::span<const std::byte> bytes);
 
 }  // namespace weft::detail

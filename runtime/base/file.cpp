@@ -19,7 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// How many PrivateFiles this thread has.
+/// The number of PrivateFiles objects that exist on this thread.
 thread_local int private_scopes = 0;
 
 [[noreturn]] void fail_to(std::string_view action, const fs::path& path, int error) {
@@ -27,7 +27,8 @@ thread_local int private_scopes = 0;
                           std::generic_category().message(error)));
 }
 
-/// A new name is on the disk only once its folder is. Returns false, with errno set, on failure.
+/// Syncs the folder that holds `path`, so that a new file name survives a crash. Returns false,
+/// with errno set, on failure.
 bool sync_folder_of(const fs::path& path) {
   const std::unique_ptr<DIR, int (*)(DIR*)> folder(
       ::opendir(fs::absolute(path).parent_path().c_str()), &::closedir);
@@ -36,7 +37,7 @@ bool sync_folder_of(const fs::path& path) {
 }
 
 void make_folders(const fs::path& folder, mode_t mode) {
-  std::error_code ignored;  // mkdir fails too then, with the cause.
+  std::error_code ignored;  // If the check fails, mkdir fails too and reports the cause.
   if (folder.empty() || fs::is_directory(folder, ignored)) return;
   if (!folder.has_filename()) return make_folders(folder.parent_path(), mode);
   make_folders(folder.parent_path(), ACCESSPERMS);
@@ -47,11 +48,12 @@ void make_folders(const fs::path& folder, mode_t mode) {
   fail_to("make the folder", folder, error == EEXIST ? ENOTDIR : error);
 }
 
-void close_to_others(const fs::path& path, const struct stat& status) {
+void restrict_to_owner(const fs::path& path, const struct stat& status) {
   constexpr mode_t others = S_IRWXG | S_IRWXO;
   if (status.st_uid != ::geteuid() || (status.st_mode & others) == 0) return;
   if (::chmod(path.c_str(), status.st_mode & ALLPERMS & ~others) == 0) return;
-  // A file system without modes, such as FAT, refuses so. A file may also have just been removed.
+  // A file system without modes, such as FAT, gives the first two errors. A file may also have just
+  // been removed.
   if (errno == EPERM || errno == EOPNOTSUPP || errno == ENOENT) return;
   fail_to("close to other users", path, errno);
 }
@@ -60,11 +62,12 @@ void close_to_others(const fs::path& path, const struct stat& status) {
 
 void replace_file(const fs::path& file, const std::vector<std::span<const std::byte>>& parts,
                   Readers readers) {
-  const std::string draft = fmt::format("{}.{:08x}.part", file.string(), std::random_device()());
+  const std::string temporary =
+      fmt::format("{}.{:08x}.part", file.string(), std::random_device()());
   const auto require = [&](bool done) {
     if (done) return;
     const int error = errno;
-    ::unlink(draft.c_str());
+    ::unlink(temporary.c_str());
     fail_to("write", file, error);
   };
   // Renaming over a device or a pipe would remove it.
@@ -73,7 +76,7 @@ void replace_file(const fs::path& file, const std::vector<std::span<const std::b
     throw Error(fmt::format("cannot write {}: it is not a regular file", file.string()));
   }
   const bool is_private = readers == Readers::owner || private_scopes > 0;
-  const int descriptor = ::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+  const int descriptor = ::open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
                                 is_private ? S_IRUSR | S_IWUSR : DEFFILEMODE);
   require(descriptor >= 0);
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> out(::fdopen(descriptor, "wb"),
@@ -84,7 +87,7 @@ void replace_file(const fs::path& file, const std::vector<std::span<const std::b
     require(part.empty() || std::fwrite(part.data(), part.size(), 1, out.get()) == 1);
   }
   require(std::fflush(out.get()) == 0 && ::fsync(descriptor) == 0);
-  require(std::rename(draft.c_str(), file.c_str()) == 0);
+  require(std::rename(temporary.c_str(), file.c_str()) == 0);
   require(sync_folder_of(file));
 }
 
@@ -104,15 +107,15 @@ void make_private_folder(const fs::path& folder) {
   }
   struct stat status{};
   if (::stat(folder.c_str(), &status) != 0) fail_to("use the folder", folder, errno);
-  if ((status.st_mode & S_ISVTX) == 0) close_to_others(folder, status);
+  if ((status.st_mode & S_ISVTX) == 0) restrict_to_owner(folder, status);
 }
 
 void make_private(const fs::path& path) {
   struct stat status{};
   if (::lstat(path.c_str(), &status) != 0 || S_ISLNK(status.st_mode)) return;
-  close_to_others(path, status);
+  restrict_to_owner(path, status);
   if (!S_ISDIR(status.st_mode)) return;
-  std::error_code ignored;  // What cannot be listed belongs to another user.
+  std::error_code ignored;  // A folder that cannot be listed belongs to another user.
   for (const fs::directory_entry& entry : fs::directory_iterator(path, ignored)) {
     make_private(entry);
   }

@@ -16,14 +16,15 @@ enum class Readers : std::uint8_t {
   owner,  ///< Mode 0600.
 };
 
-/// Writes `parts` beside `file`, syncs them, renames and syncs the folder: a reader sees the old
-/// file or the new one, also after a power cut. A failure leaves the old one as it was.
+/// Replaces `file` atomically: writes `parts` to a temporary file beside it, syncs that, renames it
+/// and syncs the folder. A reader sees the old file or the new one, also after a power cut. A
+/// failure leaves the old file as it was.
 void replace_file(const std::filesystem::path& file,
                   const std::vector<std::span<const std::byte>>& parts,
                   Readers readers = Readers::by_umask);
 
-/// While one exists, replace_file on its thread writes for the owner alone. It is for calling a
-/// function that has no `readers` argument, such as Plan::save.
+/// A scope in which replace_file, on this thread, creates files that only their owner can read. It
+/// is for calling a function that has no `readers` argument, such as Plan::save.
 class PrivateFiles {
  public:
   PrivateFiles();
@@ -33,12 +34,12 @@ class PrivateFiles {
 };
 
 /// Creates the folder with mode 0700, and any missing ones above it with the usual mode. An
-/// existing folder is closed to other users, unless it belongs to another user or is a shared one
-/// with the sticky bit, such as /tmp.
+/// existing folder loses its permissions for other users, unless it belongs to another user or is a
+/// shared one with the sticky bit, such as /tmp.
 void make_private_folder(const std::filesystem::path& folder);
 
-/// Closes a file, or a folder and all in it, to other users. It leaves alone what is missing, what
-/// belongs to another user, and symbolic links.
+/// Removes other users' permissions from a file, or from a folder and everything in it. Skips
+/// missing paths, other users' files and symbolic links.
 void make_private(const std::filesystem::path& path);
 
 /// An exclusive lock among threads and processes, which the constructor waits for. The file is

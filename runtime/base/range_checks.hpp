@@ -1,6 +1,6 @@
 #pragma once
 
-// The ranges of settings. A check gives back one that is in its range, and otherwise throws.
+// Range checks for settings. Each returns the value if it is in range, and otherwise throws.
 
 #include <fmt/core.h>
 
@@ -42,7 +42,8 @@ inline std::int64_t count_from(std::int64_t least, std::int64_t value, std::stri
                   fmt::format("from {} to {}", least, most));
 }
 
-/// That share of a count, rounded up. The nudge keeps 0.07 of 100 from being 8.
+/// `fraction * count`, rounded up. The factor just below 1 keeps floating-point error from turning
+/// 0.07 of 100 into 8.
 inline std::int64_t share_of(double fraction, std::int64_t count) {
   return static_cast<std::int64_t>(std::ceil(fraction * static_cast<double>(count) * (1 - 1e-12)));
 }

@@ -34,7 +34,7 @@ std::string detail::printable(std::string_view text) {
     const auto next = static_cast<unsigned char>(i + 1 < text.size() ? text[i + 1] : 0);
     if (byte < 0x20 || byte == 0x7f) {
       out += fmt::format("\\x{:02x}", byte);
-    } else if (byte == 0xc2 && next >= 0x80 && next < 0xa0) {  // Unicode's own controls.
+    } else if (byte == 0xc2 && next >= 0x80 && next < 0xa0) {  // Unicode's C1 controls.
       out += fmt::format("\\u{:04x}", next);
       ++i;
     } else {

@@ -6,8 +6,8 @@
 
 namespace weft::detail {
 
-/// Text from a user or a peer, with control characters escaped: it cannot forge a line of a log or
-/// steer a terminal.
+/// Escapes the control characters in text from a user or a peer, so that the text cannot forge a
+/// log line or send commands to a terminal.
 std::string printable(std::string_view text);
 
 /// Hands one line, made printable, to the log handler.

@@ -8,7 +8,7 @@
 
 namespace weft::detail {
 
-/// The root of a FlatBuffer that came from a file or a peer, or null if the buffer is unsound.
+/// Verifies a FlatBuffer from a file or a peer. Returns its root, or null if it is malformed.
 template <class Table>
 const Table* verified(std::span<const std::uint8_t> bytes, const char* identifier = nullptr) {
   if (bytes.size() >= FLATBUFFERS_MAX_BUFFER_SIZE) return nullptr;

@@ -12,10 +12,10 @@
 namespace weft::detail {
 namespace {
 
-/// Of one instruction, which must fit in a message.
+/// The most values and conditions in one `commit`, since an instruction must fit in a message.
 constexpr std::size_t max_pairs = 8192;
 
-/// Values of one place, for one `commit`.
+/// The operands of one `commit` instruction, all at the same place.
 struct Group {
   Place place;
   std::vector<Id> fresh;
@@ -54,7 +54,8 @@ Instruction instruction_for(const Group& group, bool is_step, const SourceRef& s
   return commit;
 }
 
-/// An empty value that fails if the group's commit would.
+/// Queues a check of the group. Returns a token: an empty value that fails if the group's commit
+/// would fail.
 ValueRef token_for(const Group& group, bool is_step, const SourceRef& source) {
   ValueRef token = remote_value(Commit::token_spec(), group.place);
   Group check{.place = group.place, .conditions = group.fresh, .results = {token->id}};
@@ -63,8 +64,8 @@ ValueRef token_for(const Group& group, bool is_step, const SourceRef& source) {
   return token;
 }
 
-/// Makes each group depend on the others of its node. The tokens must live until the commits are
-/// queued.
+/// Makes each group's commit conditional on the other groups of the same node, so that all succeed
+/// or none does. The returned tokens must live until the commits are queued.
 std::vector<ValueRef> tie_within_nodes(std::vector<Group>& groups, bool is_step,
                                        const SourceRef& source) {
   std::vector<ValueRef> tokens;

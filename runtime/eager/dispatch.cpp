@@ -1,5 +1,5 @@
-// The way of every op: past the interceptors, through its checks, and then into a recording, onto a
-// node's stream or to the kernels.
+// The dispatcher. Every op passes the interceptors and its shape and type checks. It is then
+// recorded into a program, queued on a node's stream, or computed at home.
 
 #include <fmt/core.h>
 
@@ -68,7 +68,7 @@ std::vector<Tensor> append(Recorder& recorder, const Call& call, const std::vect
   }
   const SourceRef source = instruction.source;
   std::vector<Tensor> outputs = recorder.append(std::move(instruction), specs);
-  // A plan has no regions, so NoGrad becomes a detach after each op.
+  // A plan cannot represent a NoGrad scope, so each op in one is followed by a detach.
   if (in_plan && !context().recording && !call.inputs.empty() && call.op != Op::detach) {
     for (std::size_t i = 0; i < specs.size(); ++i) {
       if (!is_floating(specs[i].dtype)) continue;

@@ -37,7 +37,7 @@ void AtomicUpdate::assign(const Tensor& target, const Operand& value) {
   }
   source = source.to(target.dtype());
   if (source.shape() != target.shape()) source = broadcast_to(source, target.shape());
-  // An op, even one that does nothing, is what tells backward and a trace about the copy.
+  // Backward and tracing only see ops, so the copy goes through an op that changes nothing.
   if (cell.leaf) {
     if (source.requires_grad() || here.recorder != nullptr) source = detach(source);
   } else if (source.cell()->leaf || (source.requires_grad() && !here.recording)) {

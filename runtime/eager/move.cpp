@@ -1,4 +1,4 @@
-// Places, and how a value gets from one to another.
+// Place names, and moving values between places.
 
 #include <map>
 #include <mutex>
@@ -83,7 +83,7 @@ ValueRef move_value(const ValueRef& value, const Place& to) {
 
 Array fetch(const Tensor& tensor, Caller at) {
   const Cell& cell = *tensor.cell();
-  // A parameter's value is not fixed either, so a branch on it would be frozen just the same.
+  // Reading a parameter is refused too: its value changes, but the plan would keep one branch.
   if (context().recorder != nullptr && (cell.value->recording != 0 || cell.leaf)) {
     fail(
         "a value cannot be read while a plan is traced, since the plan would keep this one "

@@ -81,7 +81,8 @@ Tensor Tensor::to(DType dtype, Caller at) const {
 
 std::size_t Tensor::readable_count(Caller /*at*/) const {
   const Shape& dims = spec_of(*this).shape;
-  return dims.is_fixed() ? static_cast<std::size_t>(dims.numel()) : 0;  // If not, read() says why.
+  // read() rejects a free shape.
+  return dims.is_fixed() ? static_cast<std::size_t>(dims.numel()) : 0;
 }
 
 void Tensor::read(DType dtype, void* out, std::size_t count, Caller at) const {

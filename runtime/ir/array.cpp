@@ -21,7 +21,7 @@ bool finite(const Array& array, Bits exponent) {
 
 void Spec::check() const {
   if (size_of(dtype) == 0) throw Error("unknown type " + std::to_string(static_cast<int>(dtype)));
-  // Empty axes count as 1, since strides and loops multiply the others all the same.
+  // An empty axis counts as 1, since strides and loops still multiply the other lengths.
   constexpr std::int64_t max_elements = std::int64_t{1} << 44;
   std::int64_t count = 1;
   for (const Dim& dim : shape) {

@@ -11,7 +11,7 @@
 
 namespace weft::detail {
 
-/// All that is known of a value without computing it.
+/// The dtype and shape of a value, which are known without computing it.
 struct Spec {
   DType dtype = DType::float32;
   Shape shape;
@@ -27,13 +27,14 @@ struct Spec {
 /// "float32[64, 10]".
 std::string to_string(const Spec& spec);
 
-/// A computed value: dense, row-major, and never written once it is shared. Which back end holds
-/// it is known from where it is kept; in a message or a file's reader it is the CPU.
+/// A computed value: dense, row-major, and never written once it is shared. An Array does not
+/// record its back end, so its holder must know that. Arrays in messages and file readers are on
+/// the CPU.
 struct Array {
   Spec spec;
   kernels::Memory memory;
 
-  /// Uninitialised. Checks the spec.
+  /// Allocates uninitialised memory. Throws if the spec is invalid.
   static Array allocate(const Spec& spec, kernels::Backend& backend = kernels::cpu_backend());
 
   template <class T = void>
@@ -44,11 +45,12 @@ struct Array {
   std::span<std::byte> bytes() const { return {memory.get(), spec.bytes()}; }
 };
 
-/// From the CPU's memory to a back end's, and back. On the CPU both share the memory.
+/// Copy an array from CPU memory to a back end, and back. For the CPU back end, the result shares
+/// the array's memory.
 Array upload(const Array& array, kernels::Backend& backend);
 Array download(const Array& array, kernels::Backend& backend);
 
-/// Makes each element of a bool array from outside 0 or 1, as the kernels assume.
+/// Sets each element of a bool array from a file, peer or user to 0 or 1, as the kernels assume.
 void normalize_bools(const Array& array);
 
 /// Whether a CPU array has no NaN and no infinity.

@@ -1,6 +1,7 @@
 #pragma once
 
-// The `commit` instruction, with which a node keeps the old values of an update that has failed.
+// The `commit` instruction, which makes updates on a node atomic: if the update has failed, the
+// node keeps the old values.
 
 #include <span>
 
@@ -8,13 +9,13 @@
 
 namespace weft::detail {
 
-/// The parts of a `commit`. Each result is its new value or, if any new value or condition has
-/// failed, its old value. Nothing is copied.
+/// A view of the operands of a `commit`. Each result is the new value (`fresh`), or the old value
+/// if any new value or condition has failed. Nothing is copied.
 ///
 /// A commit with no new values only checks its conditions. Its one result is a token: an empty
 /// tensor, or the failure of a condition.
 struct Commit {
-  /// The instruction must outlive this. Throws if it is malformed.
+  /// The instruction must outlive this object. Throws if the instruction is malformed.
   explicit Commit(const Instruction& instruction);
 
   static Spec token_spec() { return {DType::uint8, {0}}; }
@@ -23,11 +24,12 @@ struct Commit {
   std::span<const Id> old;
   std::span<const Id> conditions;
   std::span<const Id> results;
-  Id step = 0;  ///< The number of the optimiser's step that this is, or 0.
+  Id step = 0;  ///< The id of the optimiser step, or 0 if this commit is not a step.
 
-  /// Why the old values stay, if they do. `slot_of` gives a value's slot. `failed_update` is the
-  /// cause of an earlier update whose error the program has not seen yet: at home that error would
-  /// have been thrown before a step, so the step is skipped.
+  /// The fault that makes the commit keep the old values, or null. `slot_of` gives a value's slot.
+  /// `failed_update` is the fault of an earlier update that the user's program has not seen yet. At
+  /// home that error would have been thrown before the next optimiser step, so a node skips the
+  /// step.
   template <class SlotOf>
   Fault failure(const SlotOf& slot_of, const Fault& failed_update) const {
     if (step != 0 && failed_update) return failed_update;
@@ -40,8 +42,9 @@ struct Commit {
   }
 };
 
-/// Runs a program whose only instructions that cross places are commits with new values. Each of
-/// those has one more output, which gets the commit's failure, if any.
+/// Runs a program to its end, executing its commits. The program must have no other op for which
+/// crosses_places() holds. Each commit must have new values, and one extra output, which receives
+/// the commit's fault, if any.
 void run_with_commits(Interpreter& interpreter);
 
 }  // namespace weft::detail

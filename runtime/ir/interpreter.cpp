@@ -9,7 +9,7 @@
 namespace weft::detail {
 namespace {
 
-enum class Health : std::uint8_t { finite, infinite, nan };
+enum class Finiteness : std::uint8_t { finite, infinite, nan };
 
 template <class Float>
 bool has_nan(const Array& array) {
@@ -17,12 +17,12 @@ bool has_nan(const Array& array) {
   return std::ranges::any_of(values, [](Float x) { return std::isnan(x); });
 }
 
-Health health_of(const Array& array, kernels::Backend& backend) {
-  if (!is_floating(array.spec.dtype)) return Health::finite;
+Finiteness finiteness_of(const Array& array, kernels::Backend& backend) {
+  if (!is_floating(array.spec.dtype)) return Finiteness::finite;
   const Array host = download(array, backend);
-  if (all_finite(host)) return Health::finite;
+  if (all_finite(host)) return Finiteness::finite;
   const bool nan = host.spec.dtype == DType::float32 ? has_nan<float>(host) : has_nan<double>(host);
-  return nan ? Health::nan : Health::infinite;
+  return nan ? Finiteness::nan : Finiteness::infinite;
 }
 
 }  // namespace
@@ -44,17 +44,19 @@ void compute(const Instruction& instruction, std::span<const Array* const> input
     for (Array& out : outputs) out = Array::allocate(out.spec, backend);
     return;
   }
-  // An infinity that was asked for by name, as for a mask, is nobody's mistake.
+  // An op without inputs creates an infinity only on purpose, as `full` does for a mask.
   const bool check = instruction.check_finite && !inputs.empty();
-  Health before = Health::finite;
+  Finiteness before = Finiteness::finite;
   if (check) {
-    for (const Array* in : inputs) before = std::max(before, health_of(*in, backend));
+    for (const Array* in : inputs) before = std::max(before, finiteness_of(*in, backend));
   }
   definition(instruction.op).run({{instruction.attributes}, inputs, outputs, backend, expiring});
   if (!check) return;
   for (const Array& out : outputs) {
-    const Health after = health_of(out, backend);
-    if (after > before) throw Error(after == Health::nan ? "produced NaN" : "produced an infinity");
+    const Finiteness after = finiteness_of(out, backend);
+    if (after > before) {
+      throw Error(after == Finiteness::nan ? "produced NaN" : "produced an infinity");
+    }
   }
 }
 

@@ -12,7 +12,7 @@
 
 namespace weft::detail {
 
-/// Why a value could not be computed. It poisons whatever is computed from that value.
+/// Why a value could not be computed. It propagates to every value computed from that one.
 using Fault = std::shared_ptr<const std::string>;
 
 inline Fault make_fault(std::string message) {
@@ -28,10 +28,12 @@ struct Slot {
   const Array& value() const;
 };
 
-/// A slot from elsewhere, or a fault if it holds anything but a fault or a value of that spec.
+/// Validates a slot from another place. Returns it if it holds a fault or a value with `spec`, and
+/// otherwise a fault that describes the mismatch.
 Slot expect(Slot slot, const Spec& spec);
 
-/// Runs one checked instruction. `outputs` come with their specs. An Error gives the cause alone.
+/// Runs one checked instruction. The caller sets the specs of `outputs`. For `expiring`, see Run. A
+/// thrown Error gives only the cause, without the op or the line.
 void compute(const Instruction& instruction, std::span<const Array* const> inputs,
              std::span<Array> outputs, kernels::Backend& backend, std::uint64_t expiring = 0);
 
@@ -41,6 +43,7 @@ struct InterpretedProgram {
       : program(std::move(source)), expiring(last_uses(program)) {}
 
   Program program;
+  /// For each instruction, the values whose last use it is.
   std::vector<std::vector<Id>> expiring;
 };
 
@@ -51,13 +54,13 @@ class Interpreter {
   Interpreter(const InterpretedProgram& interpreted, kernels::Backend& backend,
               std::vector<Slot> inputs, std::string node = {});
 
-  /// Runs to the end and returns null, or to the next instruction that crosses places. The caller
-  /// carries that one out on the slots, and then calls this again.
+  /// Runs until the next instruction that crosses places and returns it, or returns null at the
+  /// end. The caller executes that instruction on the slots, and then calls advance() again.
   const Instruction* advance();
 
   Slot& operator[](Id id) { return slots_[id]; }
   std::vector<Slot> outputs() const;
-  /// The first fault that began in this run.
+  /// The first fault that an instruction of this run caused, as opposed to inherited from an input.
   const Fault& first_fault() const { return first_fault_; }
 
  private:

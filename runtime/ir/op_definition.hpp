@@ -29,17 +29,18 @@ struct Settings {
   const Program& program(std::size_t i) const { return *std::get<Subprogram>(attributes[i]); }
 };
 
-/// What a rule for shapes and types sees. Lengths may be free.
+/// The argument of an op's shape inference, `infer`. Lengths may be free.
 struct Signature : Settings {
   std::span<const Spec* const> inputs;
 
   const Spec& in(std::size_t i) const { return *inputs[i]; }
 };
 
-/// What an op sees when it runs. Every length is fixed, and its rule has accepted them.
+/// The argument of an op's `run`. Every length is fixed, and `infer` has accepted the inputs.
 struct Run : Settings {
   std::span<const Array* const> inputs;
-  std::span<Array> outputs;  ///< With their specs, and memory only if they should go there.
+  /// The specs are set. An output has memory only if the caller chose where it must be written.
+  std::span<Array> outputs;
   kernels::Backend& backend;
   std::uint64_t expiring = 0;  ///< Bit i: nothing will read input i after this op.
 
@@ -51,13 +52,13 @@ struct Run : Settings {
   /// For element-wise kernels: takes over an expiring input of the output's spec, if nothing else
   /// holds its memory, and otherwise allocates.
   void* reuse_or_allocate() const;
-  /// The output is the first input's bytes.
+  /// Makes the output share the first input's memory.
   void alias() const { outputs[0].memory = in(0).memory; }
 };
 
-/// What a derivative sees. Its tensors have fixed lengths. For backward they are symbolic, and the
-/// ops that it calls on them become the gradient's instructions. For weft::grad they are real, but
-/// those that the op does not keep have only a type and a shape.
+/// The argument of an op's derivative. Its tensors have fixed lengths. In backward they are
+/// symbolic, and the ops called on them become the gradient's instructions. In weft::grad they are
+/// real, but a tensor that `Definition::keeps` does not cover has only a type and a shape.
 struct Derivation : Settings {
   std::span<const Tensor> inputs;
   std::span<const Tensor> outputs;
@@ -68,6 +69,7 @@ struct Derivation : Settings {
   const Tensor& grad(std::size_t i = 0) const { return gradients[i]; }
 };
 
+/// An entry of the op table.
 struct Definition {
   /// In the order of Attribute's alternatives.
   enum class Kind : std::uint8_t { integer, real, dtype, shape, integers, program };
@@ -75,7 +77,8 @@ struct Definition {
     std::string_view name;
     Kind kind;
   };
-  /// The values, and not just the specs, that a derivative reads. Only those are kept for it.
+  /// Which forward values the derivative reads, beyond their specs. Only those are saved for
+  /// backward.
   enum class Keeps : std::uint8_t { nothing, inputs, outputs, both };
   static constexpr std::size_t any_number = 65536;
 
@@ -89,28 +92,29 @@ struct Definition {
   bool is_elementwise = false;
   /// The kernel of an element-wise op, by which the compiler fuses it with its neighbours.
   std::variant<std::monostate, kernels::Unary::Kind, kernels::Binary::Kind> kernel;
-  /// For an element-wise op: the ONNX op that computes the same, if any. It serves both ways.
+  /// For an element-wise op: the ONNX op that computes the same, if any. For import and export.
   std::string_view onnx_name;
 
-  /// The outputs' specs. This is the guard against a peer's instructions: it throws an Error,
-  /// without the op's name, for whatever `run` could not do safely.
+  /// Returns the outputs' specs. It also validates instructions from peers, so it must throw an
+  /// Error, without the op's name, for anything that `run` could not do safely.
   std::vector<Spec> (*infer)(const Signature&) = nullptr;
 
   /// Launches the kernels. Not called if every output is empty.
   void (*run)(const Run&) = nullptr;
 
-  /// The gradient for one floating input, which is asked for only if it is needed. It may still be
-  /// broadcast: the caller sums it to the input's shape. Null if the op cuts the path. The ops that
-  /// it calls must have derivatives too, for weft::grad.
+  /// Returns the gradient of one floating input, and is called only if that gradient is needed. The
+  /// result may have the broadcast shape: the caller sums it to the input's shape. Null if the op
+  /// is not differentiable. The ops that it calls must have derivatives too, for weft::grad.
   Tensor (*derive)(const Derivation&, std::size_t input) = nullptr;
-  /// In place of `derive`: every input's gradient at once. One that has none is undefined.
+  /// An alternative to `derive` that returns every input's gradient at once. An input without a
+  /// gradient gets an undefined tensor.
   std::vector<Tensor> (*derive_all)(const Derivation&) = nullptr;
   Keeps keeps = Keeps::nothing;
-  /// Bit i: input i gives the op its shape or its branches only, so no gradient is asked for it.
+  /// Bit i is set if input i only decides a shape or a branch, and so gets no gradient.
   std::uint64_t constant_inputs = 0;
 
-  /// In place of `run` and `derive`: the same in terms of other ops. The op keeps its name in a
-  /// plan, and is replaced where it runs. The tensors have fixed lengths.
+  /// An alternative to `run` and `derive` that computes the op from other ops. The op keeps its
+  /// name in a plan, and is decomposed where the plan runs. The tensors have fixed lengths.
   std::vector<Tensor> (*decompose)(const Settings&, std::span<const Tensor> inputs) = nullptr;
 };
 
@@ -120,8 +124,8 @@ std::size_t op_count();
 /// Throws for a number that this build does not know.
 const Definition& definition(Op op);
 
-/// Checks the number of inputs and the attributes, applies the op's rule, and checks its results.
-/// An Error starts with the op's name.
+/// Checks the number of inputs and the attributes, infers the outputs' specs, and checks them. The
+/// message of an Error starts with the op's name.
 std::vector<Spec> infer(Op op, const Attributes& attributes, std::span<const Spec* const> inputs);
 
 /// The sum of `x` over the axes along which `shape` was broadcast to it.

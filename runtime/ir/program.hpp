@@ -12,7 +12,7 @@
 
 namespace weft::detail {
 
-/// Names a value: by its position in a program, or by a number of its driver's on a node.
+/// Identifies a value: its index in a program or, on a node, the number that its driver gave it.
 using Id = std::uint64_t;
 
 using SourceRef = std::shared_ptr<const Source>;
@@ -27,11 +27,13 @@ struct Instruction {
   std::optional<Op> derived_from;  ///< The op whose derivative this is part of.
 };
 
-/// "mul: CAUSE (on bob, main.cpp:7)", or "backward of tanh: mul: ...". No node is named if empty.
+/// The error message of a failed instruction: "mul: CAUSE (on bob, main.cpp:7)", or "backward of
+/// tanh: mul: ...". An empty `node` is left out.
 std::string describe_failure(const Instruction& instruction, std::string_view cause,
                              std::string_view node);
 
-/// Whether an op reaches outside its program: it is never dropped, and no plan holds it.
+/// Whether an op has effects outside its program. Such an op is never removed as dead code, and
+/// cannot be in a plan.
 constexpr bool crosses_places(Op op) {
   return op == Op::send || op == Op::receive || op == Op::call || op == Op::call_grad ||
          op == Op::commit;
@@ -53,7 +55,7 @@ struct Program {
 /// Numbers the values in order: the inputs, then each instruction's outputs.
 Program renumber(Program program);
 
-/// The same, without the instructions that no output needs.
+/// Removes the instructions that no output needs, and renumbers the values.
 Program compact(Program program);
 
 /// For each instruction, the values that nothing needs once it has run.

@@ -9,10 +9,10 @@
 
 namespace weft::detail {
 
-/// How deeply subprograms may lie within each other.
+/// The limit on the nesting depth of subprograms.
 inline constexpr std::size_t max_subprogram_depth = 4;
 
-/// Null if the instruction carries none.
+/// The instruction's subprogram, or null if it has none.
 inline const Program* subprogram_of(const Instruction& instruction) {
   for (const Attribute& attribute : instruction.attributes) {
     if (const auto* program = std::get_if<Subprogram>(&attribute)) return program->get();
@@ -20,7 +20,7 @@ inline const Program* subprogram_of(const Instruction& instruction) {
   return nullptr;
 }
 
-/// The program itself, and then all that its instructions carry, at any depth.
+/// The program itself, followed by its subprograms at every depth.
 inline std::vector<const Program*> with_subprograms(const Program& program) {
   std::vector<const Program*> all{&program};
   for (std::size_t i = 0; i < all.size(); ++i) {
@@ -38,7 +38,7 @@ inline std::size_t value_count(const Program& program) {
   return count;
 }
 
-/// 1, and 1 more for each level of subprograms in it.
+/// The nesting depth: 1 for a program without subprograms.
 inline std::size_t depth_of(const Program& program) {
   std::size_t deepest = 0;
   for (const Instruction& instruction : program.instructions) {

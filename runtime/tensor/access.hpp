@@ -1,6 +1,6 @@
 #pragma once
 
-// What the rest of the library needs of a tensor beyond its public face.
+// Internal access to tensors, beyond the public interface of Tensor.
 
 #include <weft/tensor.hpp>
 
@@ -13,17 +13,18 @@ const Spec& spec_of(const Tensor& tensor);
 /// A tensor at home that shares a CPU array's memory.
 Tensor wrap(Array array);
 
-/// The value in the CPU's memory: shared if it is there, and otherwise fetched, which waits.
+/// The tensor's value in CPU memory. Shares the memory if it is there already, and otherwise copies
+/// it, which waits.
 Array fetch(const Tensor& tensor, Caller at = Caller());
 
 /// A new handle to the value that `tensor` has now, without its name or history.
 Tensor snapshot(const Tensor& tensor);
 
-/// Whether weft::parameter made it, be it frozen or not.
+/// Whether the tensor is a parameter, frozen or not.
 bool is_parameter(const Tensor& tensor);
 
-/// While one lives, this thread's ops are the library's own housekeeping: no interceptor sees them,
-/// and they leave no trace in any graph or report.
+/// A scope for the library's own ops on this thread: interceptors do not see them, and they are not
+/// recorded in any graph or report.
 class Untracked {
  public:
   Untracked();

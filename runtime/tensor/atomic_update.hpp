@@ -14,8 +14,8 @@
 
 namespace weft::detail {
 
-/// The places that have skipped one step of an optimiser. A place is added when the error is
-/// thrown. Thread-safe.
+/// The places that skipped one optimiser step because of a failure. A place is added when its error
+/// is thrown. Thread-safe.
 class SkippedPlaces {
  public:
   void add(const std::string& place) {
@@ -33,23 +33,26 @@ class SkippedPlaces {
   std::set<std::string> places_;
 };
 
-/// New values for some tensors. Nothing changes before commit(), so an error that is thrown while
-/// they are computed changes none. A node computes later, so it decides by itself: its tensors all
-/// take their new values, or all keep their old ones, and the next wait throws the failure.
+/// An all-or-nothing update of several tensors. Nothing changes before commit(), so an error thrown
+/// while the new values are computed changes no tensor. A node computes asynchronously, so each
+/// node decides for itself: its tensors all take their new values, or all keep their old ones and
+/// the next wait throws the failure.
 class AtomicUpdate {
  public:
   explicit AtomicUpdate(Caller at = Caller()) : at_(at) {}
 
   /// As Tensor::assign, with its checks and conversions.
   void assign(const Tensor& target, const Operand& value);
-  /// Only the value changes, and autograd is not told. It has the target's type, shape and place.
+  /// Replaces only the value, without telling autograd. `value` must have the target's type, shape
+  /// and place.
   void replace(const Tensor& target, const Tensor& value);
-  /// The node of `value` also keeps its old values if `value` has failed.
+  /// Adds a condition: if `value` has failed, its node keeps all the old values.
   void require(const Tensor& value) { conditions_.push_back(value); }
 
-  /// Neither waits. A node that is lost is no error here, but at the next use of its tensors.
+  /// Applies the update, without waiting. A lost node causes an error only at the next use of its
+  /// tensors.
   void commit() { apply({}); }
-  /// As an optimiser's step: the error of a node that skips it says which nodes have stepped.
+  /// commit() for an optimiser step. If a node skips the step, its error says which nodes stepped.
   void commit_step(std::shared_ptr<SkippedPlaces> skipped);
 
  private:
@@ -66,11 +69,12 @@ class AtomicUpdate {
   std::vector<Tensor> conditions_;
 };
 
-/// Waits once for each place on a node where any of the values is, and throws if one has failed. An
-/// update that changes a type or a place needs this, since a node cannot take that back.
+/// Waits until the values on nodes are computed, with one wait for each place, and throws if any
+/// has failed. An update that changes a type or a place must call this first, since a node cannot
+/// roll such an update back.
 void await_values(const std::vector<Tensor>& values, Caller at);
 
-/// The same waits, but says whether one has failed, and throws no failure.
+/// Waits like await_values(), but returns whether a value has failed instead of throwing its error.
 bool any_has_failed(const std::vector<Tensor>& values, Caller at);
 
 }  // namespace weft::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-// What a Tensor is made of.
+// The internals of a Tensor: a handle to a Cell, which holds a Value and its autograd History.
 
 #include <atomic>
 #include <memory>
@@ -18,7 +18,7 @@ struct Value {
       : array(std::move(contents)), place(std::move(where)), id(number), recording(recorder) {}
   Value(const Value&) = delete;
   Value& operator=(const Value&) = delete;
-  /// Frees it on its node.
+  /// Releases the value on its node, if it is remote.
   ~Value();
 
   Array array;  ///< Has memory only at home.
@@ -29,20 +29,24 @@ struct Value {
 
 using ValueRef = std::shared_ptr<const Value>;
 
-/// A value that a node is about to hold, under a new id.
+/// Reserves a new id for a value that a node is about to compute or receive.
 ValueRef remote_value(const Spec& spec, const Place& place);
 
 struct Function;
 struct DetachedCall;
-/// The parameters behind the cuts in a tensor's ancestry, in the order they were made. May be null.
+/// The parameter uses that a tensor depends on only through a cut, ordered by when the parameters
+/// were created. May be null. A cut is anything that stops gradients: detach, NoGrad, a
+/// non-differentiable op, or a read such as item().
 using Cuts = std::shared_ptr<const std::vector<DetachedCall>>;
 
 struct Returned;
-/// The values in a tensor's ancestry that left the graph and came back, and that should have
-/// carried a gradient whatever other paths do. May be null.
+/// The values in a tensor's ancestry that were read out of the graph and then used in it again, as
+/// in `loss + penalty.item()`. They are reported even if another path reaches their parameters. May
+/// be null.
 using ReturnedValues = std::shared_ptr<const std::vector<Returned>>;
 
-/// How a tensor came about, as far as backward cares. With a producer, the cuts are in there.
+/// A tensor's autograd history. `producer` is PyTorch's grad_fn. If there is a producer, the cuts
+/// are stored in it, and not here.
 struct History {
   std::shared_ptr<Function> producer;
   std::size_t output = 0;
@@ -53,7 +57,8 @@ struct History {
 struct GradientUse;
 struct Owner;
 
-/// What a parameter or buffer has that other tensors lack.
+/// The state that only parameters and buffers have. The `_at` members are logical timestamps from
+/// next_id(), or 0 if unset.
 struct Leaf {
   enum class Role : std::uint8_t { parameter, frozen, buffer };
 
@@ -62,23 +67,25 @@ struct Leaf {
   Id serial = 0;
   SourceRef declared;
   std::shared_ptr<const Owner> owner;  ///< The outermost module that holds it, if any.
-  std::uint32_t depth_in_layer = 0;    ///< That of the module that holds it, as in a Source.
-  /// It stands for weights that a node keeps to itself, and has no gradient of its own.
+  std::uint32_t depth_in_layer = 0;    ///< Source::depth_in_layer of the module that holds it.
+  /// Whether this is a placeholder for a served model's weights, which stay on their node. A
+  /// placeholder has no gradient of its own.
   bool stands_in = false;
-  std::shared_ptr<Cell> gradient;    ///< Guarded by gradient_mutex(), as is the next.
-  std::vector<Id> optimizers;        ///< Those that hold it.
-  std::atomic<Id> changed_at = 0;    ///< When it was last changed in place.
-  std::atomic<Id> skipped_at = 0;    ///< When a step last found it with no gradient.
-  std::atomic<Id> pending_at = 0;    ///< When a pass left it to a live result, if one has.
-  std::atomic<Id> overdue_at = 0;    ///< When a pass stopped waiting for a live result to reach it.
-  std::atomic<Id> reached_at = 0;    ///< When a pass last gave it a gradient.
-  std::atomic<unsigned> logged = 0;  ///< A bit for each Cause that has been logged.
+  std::shared_ptr<Cell> gradient;          ///< Guarded by gradient_mutex(), as is `optimizers`.
+  std::vector<Id> optimizers;              ///< The ids of the optimisers that hold it.
+  std::atomic<Id> changed_at = 0;          ///< When it was last changed in place.
+  std::atomic<Id> skipped_at = 0;          ///< When a step last found it with no gradient.
+  std::atomic<Id> pending_at = 0;          ///< When a pass marked it as pending. See LiveResults.
+  std::atomic<Id> overdue_at = 0;          ///< When a pass stopped accepting it as pending.
+  std::atomic<Id> reached_at = 0;          ///< When a pass last gave it a gradient.
+  std::atomic<unsigned> logged = 0;        ///< A bit for each Cause that has been logged.
   std::atomic<bool> queried = false;       ///< It has been an input of weft::grad.
   std::atomic<bool> unregistered = false;  ///< Its module ran inside one that does not hold it.
-  /// What `skipped_at` was when an op last took it, outside NoGrad.
+  /// The value of `skipped_at` when an op last used the parameter outside NoGrad.
   std::atomic<Id> skipped_before_call_at = 0;
 };
 
+/// The state that all copies of a Tensor handle share. An in-place op replaces `value`.
 struct Cell {
   ValueRef value;
   History history;
@@ -100,7 +107,7 @@ Tensor handle_to(ValueRef value);
 /// The back end of a device at home.
 kernels::Backend& home_backend(Device device);
 
-/// A copy of a value at another place. Waits if that is home.
+/// Copies a value to another place. Waits if the destination is home.
 ValueRef move_value(const ValueRef& value, const Place& to);
 
 }  // namespace weft::detail

@@ -27,9 +27,10 @@ struct Context {
   const Interceptor* interceptor = nullptr;
   const Frame* frame = nullptr;
   Recorder* recorder = nullptr;
-  RandomState* random = nullptr;              ///< If set, in place of the process's.
-  CheckpointedBlock* checkpointed = nullptr;  ///< The outermost, outside a plan.
-  /// A conversion cannot learn its caller, so a misused Dim blames the line that asked for it.
+  RandomState* random = nullptr;              ///< If set, overrides the global state.
+  CheckpointedBlock* checkpointed = nullptr;  ///< The outermost open block. Unused in a plan.
+  /// The line that last asked for a free length. Dim's conversion to an integer cannot know its
+  /// caller, so its error names this line.
   Caller last_size_query;
 };
 

@@ -14,7 +14,7 @@ namespace {
 
 using Terms = std::vector<LengthTerm>;
 
-// A peer may send any expression, so these bound the work on one.
+// A peer may send any expression, so these limits bound the cost of processing it.
 constexpr std::size_t max_length_text = 2048;
 constexpr std::size_t max_length_name = 64;
 
@@ -50,7 +50,7 @@ Terms simplified(Terms terms) {
   }
   std::erase_if(sums, [](const LengthTerm& term) { return term.coefficient == 0; });
   require_in_range(sums.size() <= max_length_terms);
-  // The least integer has no negative.
+  // Rejects INT64_MIN, which cannot be negated.
   for (const LengthTerm& term : sums) checked_product(term.coefficient, -1);
   return sums;
 }
@@ -149,8 +149,9 @@ Dim multiply_lengths(const Dim& a, const Dim& b) {
   return sum_of(product_of(terms_of(a), terms_of(b)));
 }
 
-// Equal quotients should look the same, so that the two branches of a residual block can be added.
-// So all that divides evenly is taken out, and a quotient of a quotient becomes one.
+// Normalises the quotient, so that equal lengths compare equal and the two branches of a residual
+// block can be added. The evenly divisible part is moved out of the floor, and nested quotients are
+// merged.
 Dim divide_rounding_down(const Dim& dividend, std::int64_t divisor) {
   Terms whole;
   Terms rest;
@@ -187,7 +188,7 @@ Dim divide_rounding_down(const Dim& dividend, std::int64_t divisor) {
   return sum_of(std::move(whole));
 }
 
-// Long division.
+// Polynomial long division.
 std::optional<Dim> exact_quotient(const Dim& dividend, const Dim& divisor) {
   if (divisor.factor() == 0) return {};
   if (dividend.is_fixed() && divisor.is_fixed() && divisor.factor() > 0) {

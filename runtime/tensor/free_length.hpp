@@ -27,19 +27,19 @@ struct LengthFactor {
 
 struct LengthTerm {
   std::int64_t coefficient = 0;
-  std::vector<LengthFactor> factors;  ///< In the order of their texts. A square is there twice.
+  std::vector<LengthFactor> factors;  ///< Sorted by text. A squared factor appears twice.
 };
 
-/// With the terms of more factors first. None for 0.
+/// The terms of a length, starting with those that have the most factors. Empty for 0.
 std::vector<LengthTerm> terms_of(const Dim& length);
-/// The reverse, from terms in any order. Throws if there are more than `max_length_terms`.
+/// Builds a length from terms in any order. Throws if there are more than `max_length_terms`.
 Dim sum_of(std::vector<LengthTerm> terms);
 inline constexpr std::size_t max_length_terms = 32;
 
 // Dim's operators, for when one side has a named length.
 Dim add_lengths(const Dim& a, const Dim& b);
 Dim multiply_lengths(const Dim& a, const Dim& b);
-/// The divisor is above 0.
+/// `divisor` must be positive.
 Dim divide_rounding_down(const Dim& dividend, std::int64_t divisor);
 std::string expression_text(const Dim& length);
 
@@ -49,7 +49,7 @@ std::optional<Dim> exact_quotient(const Dim& dividend, const Dim& divisor);
 /// Adds the names that a shape depends on, other than the batch size.
 void collect_names(const Shape& shape, std::set<std::string>& names);
 
-/// A length of the form `scale * name + offset`, whose value tells that of the name.
+/// A length of the form `scale * name + offset`, which can be solved for the name.
 struct LinearLength {
   std::string name;
   std::int64_t scale = 1;
@@ -61,11 +61,11 @@ std::optional<LinearLength> as_linear(const Dim& length);
 /// another is traced.
 using Lengths = std::map<std::string, Dim, std::less<>>;
 
-/// Gives a value to each name that has none yet, and that a linear length of `declared` tells from
-/// the same axis of `actual`. It checks nothing: compare the shapes after substituting.
+/// Infers the names that `lengths` lacks, by solving each linear length of `declared` against the
+/// same axis of `actual`. It checks nothing: compare the shapes after substituting.
 void bind_lengths(const Shape& declared, const Shape& actual, Lengths& lengths);
 
-/// A name without a value stays free.
+/// Replaces names with their values. A name without a value stays free.
 Dim substitute(const Dim& length, const Lengths& lengths);
 Shape substitute(const Shape& shape, const Lengths& lengths);
 

@@ -12,27 +12,28 @@
 
 namespace weft::detail {
 
-/// A number that this process has not given out before, for a value or a transfer. They rise.
+/// Returns a new id, greater than every earlier one in this process. Ids identify values and
+/// transfers, and also serve as logical timestamps.
 Id next_id();
 
 /// One place's part of a backward pass: the forward instructions that ran there and that the pass
-/// reached. A move is a `send` at one end and a `receive` at the other, and their first attribute
-/// is the transfer that will carry its gradient back.
+/// reached. A move is a `send` at one end and a `receive` at the other, and the first attribute of
+/// both is the id of the transfer that carries the gradient back.
 struct Share {
-  /// A value of `forward`, and an id at the place.
+  /// Pairs a value of `forward` with the id of a tensor at the share's place.
   struct Binding {
     Id value = 0;
     Id id = 0;
   };
 
   Program forward;
-  std::vector<Binding> kept;    ///< The values that derivatives read.
-  std::vector<Binding> seeds;   ///< Roots, and where their gradients are.
-  std::vector<Binding> wanted;  ///< Parameters, and where to stage their gradients.
+  std::vector<Binding> kept;    ///< The saved forward values that derivatives read.
+  std::vector<Binding> seeds;   ///< The roots, with the ids of their starting gradients.
+  std::vector<Binding> wanted;  ///< The parameters, with the ids to stage their gradients under.
   bool check_finite = false;
 };
 
-/// A gradient's way from one share to another.
+/// The transfer of a gradient from one place's share to another's.
 struct Crossing {
   Id transfer = 0;
   Place from;
@@ -49,18 +50,19 @@ class Pass {
 
   virtual ~Pass() = default;
 
-  /// Home's ends of the crossings, in the CPU's memory. Each receive waits, and gets an answer.
+  /// Send and receive the gradients that cross between home and a node, in CPU memory. receive()
+  /// waits, and always gets an answer: a gradient or a fault.
   virtual void send(Id transfer, Slot gradient) = 0;
   virtual Slot receive(Id transfer) = 0;
   /// Waits until every node has staged its gradients, or the pass has failed.
   virtual std::optional<Failure> finish() = 0;
-  /// Lets the models that nodes keep to themselves step. Does not wait.
+  /// Lets the served models take their optimiser step. Does not wait.
   virtual void commit() = 0;
 };
 
 class SkippedPlaces;
 
-/// An optimiser's step, as an error must describe it.
+/// What an error message needs to know about an optimiser step.
 struct OptimizerStep {
   SourceRef source;
   bool at_home = false;                    ///< Whether parameters at home step too.
@@ -73,11 +75,13 @@ class Network {
  public:
   virtual ~Network() = default;
 
-  /// These queue, and wait only while the queue is full. Arrays are in the CPU's memory.
+  /// These three queue a command, and wait only while the queue is full. Arrays are in the CPU's
+  /// memory.
   virtual void run(const Place& place, Instruction instruction) = 0;
   virtual void put(const Place& place, Id id, Array array) = 0;
   virtual void move(const Place& from, Id source, const Spec& spec, const Place& to, Id copy) = 0;
-  /// Queues `commit` instructions, all or none. One for a lost node is dropped, and is no error.
+  /// Queues `commit` instructions, all or none. A commit for a lost node is dropped without an
+  /// error.
   virtual void commit(std::vector<std::pair<Place, Instruction>> commits,
                       const std::optional<OptimizerStep>& step) = 0;
   /// Never waits.
@@ -85,7 +89,8 @@ class Network {
 
   /// Waits for a value, and checks that it has the spec.
   virtual Array get(const Place& place, Id id, const Spec& spec) = 0;
-  /// Waits for an empty value, and says whether it has failed. No other failure is thrown.
+  /// Waits for a token (see Commit), and returns whether it has failed. Does not throw the failures
+  /// of other values.
   virtual bool has_failed(const Place& place, Id id) = 0;
 
   virtual bool is_lost(const Place& place) = 0;
@@ -95,7 +100,7 @@ class Network {
                                       const std::vector<Crossing>& crossings) = 0;
 };
 
-/// A node, as a Place knows it.
+/// The node that a Place refers to.
 class Host {
  public:
   virtual ~Host() = default;

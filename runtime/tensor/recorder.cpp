@@ -57,7 +57,7 @@ Program at_lengths(const Program& program, const Lengths& lengths) {
     set_lengths(instruction.attributes, lengths);
     result.append(std::move(instruction));
   }
-  result.outputs = program.outputs;  // A subprogram is numbered in order.
+  result.outputs = program.outputs;  // A subprogram is numbered in order, so its ids are unchanged.
   return result;
 }
 
@@ -91,8 +91,7 @@ std::vector<Tensor> call_ops(const Program& program, std::vector<Tensor> inputs,
   return outputs;
 }
 
-/// The same function at these lengths, with the instructions of a derivative in place of each
-/// `grad`.
+/// The program specialised to `lengths`, with each `grad` op expanded into derivative instructions.
 Program without_grad(const Program& program, const Lengths& lengths) {
   const Override clean(context(), Context());
   const Untracked untracked;
@@ -119,7 +118,8 @@ std::vector<Tensor> replay(const Program& program, std::vector<Tensor> inputs,
   if (here.recorder == nullptr || !here.recorder->traces_training()) {
     return call_ops(without_grad(program, lengths), std::move(inputs), {}, place);
   }
-  // In another plan `grad` keeps its name. NoGrad must not cut the paths that it follows.
+  // While another plan is traced, `grad` is not expanded. An enclosing NoGrad must not detach the
+  // values that it differentiates.
   const bool was_recording = here.recording;
   const Override recording(here.recording, true);
   std::vector<Tensor> outputs = call_ops(program, std::move(inputs), lengths, place);

@@ -13,12 +13,12 @@
 
 namespace weft::detail {
 
-/// The last interceptor: while one lives, this thread's ops do not run, but become the instructions
-/// of a program, and give symbolic tensors. The base class serves the library's own rewriting of
-/// programs; tracing a user's function extends it.
+/// Records ops into a program. While a Recorder exists, this thread's ops pass any interceptors and
+/// then do not run: they are appended to `program`, and return symbolic tensors. The library's
+/// program transforms use this base class, and tracing a user's function uses a subclass.
 class Recorder {
  public:
-  /// Goes on from `start`.
+  /// Recorded instructions are appended to `start`.
   explicit Recorder(Program start = {});
   Recorder(const Recorder&) = delete;
   Recorder& operator=(const Recorder&) = delete;
@@ -35,15 +35,17 @@ class Recorder {
   /// Appends an instruction that has been checked, and whose outputs have the given specs.
   std::vector<Tensor> append(Instruction instruction, std::span<const Spec> outputs);
 
-  /// Whether this records a plan, in which composite ops keep their names. If so, which mode.
+  /// Empty unless a plan is being traced, in which composite ops are not decomposed. Otherwise true
+  /// for training mode and false for evaluation mode.
   virtual std::optional<bool> traces_training() const { return {}; }
   virtual std::pair<Tensor, std::int64_t> next_random(Caller at);
-  /// A module is called, or a tensor from outside is about to change in place.
-  virtual void enter_module(const ModuleWeights& /*roster*/, Caller /*at*/) {}
+  /// Hooks: a module is being called, or a tensor from outside the recording is about to change in
+  /// place.
+  virtual void enter_module(const ModuleWeights& /*module_weights*/, Caller /*at*/) {}
   virtual void will_assign(const Tensor& target, Caller at);
 
  protected:
-  /// The id for a tensor from outside.
+  /// Returns the id for a tensor that was created outside the recording. The base class throws.
   virtual Id capture(const Tensor& tensor, Caller at);
 
  private:
@@ -51,7 +53,7 @@ class Recorder {
   Override<Recorder*> installed_;
 };
 
-/// Calls a program's ops again on `inputs`, each with its own source line. `lengths` are the values
+/// Dispatches a program's ops on `inputs`, each with its own source line. `lengths` are the values
 /// of its free lengths.
 std::vector<Tensor> replay(const Program& program, std::vector<Tensor> inputs,
                            const Lengths& lengths, const Place& place = {});

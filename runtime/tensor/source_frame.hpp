@@ -12,31 +12,33 @@ namespace weft::detail {
 
 struct ModuleWeights;
 
-/// Whether a line is the program's: not one of Weft's own, nor of the standard library's.
+/// Whether a line is in the user's code, and not in Weft or the standard library.
 bool is_users(Caller at);
 
-/// The source of an op called from `at`, given the frames that are open. A line that is not the
-/// program's gives way to the innermost frame that has one, or else to a Source without a file.
+/// The source that an op called from `at` is attributed to. If `at` is not in the user's code, this
+/// uses the line of the innermost open Frame that has one, or else leaves the file empty.
 SourceRef source_at(Caller at);
 
 /// Throws an Error: `message`, and the line that `at` is attributed to, if there is one.
 [[noreturn]] void fail(std::string_view message, Caller at);
 
-/// While one lives, this thread's ops carry its line and not their own. A library function that is
-/// composed of others opens one first, so that errors and reports point at its caller.
+/// A scope that attributes this thread's ops to one source line, instead of their own. A library
+/// function that is composed of other ops opens a Frame first, so that errors and reports point at
+/// its caller.
 class Frame {
  public:
   /// Does nothing inside another frame that holds a line.
   explicit Frame(Caller at);
   /// For instructions that are replayed, differentiated or decomposed.
   explicit Frame(SourceRef source);
-  /// For the call of a module. The ops inside a layer carry that line, and others keep their own.
+  /// For the call of a module. The ops inside an nn::Layer get the line of the call. Those in other
+  /// modules keep their own lines.
   Frame(SourceRef call, bool is_layer, std::shared_ptr<const ModuleWeights> module_weights);
   Frame(const Frame&) = delete;
   Frame& operator=(const Frame&) = delete;
   ~Frame();
 
-  /// The parameters of the modules that are running, if any is.
+  /// The weights of the modules that are running on this thread, or null if none is.
   static const std::shared_ptr<const ModuleWeights>& module_weights();
 
  private:

@@ -16,11 +16,13 @@ struct WeightLayout {
   std::vector<Spec> specs;
 
   static WeightLayout of(const Weights& weights);
-  /// The weights, converted between floating types where need be. Throws if a name, a shape or a
-  /// kind of type differs.
+  /// Checks weights against the layout, and converts between floating types where needed. Throws if
+  /// a name or a shape differs, or if types differ and are not both floating.
   Weights fit(const Weights& weights) const;
-  /// The same as arrays. Waits for tensors that are not at home.
+  /// Like fit(), but returns CPU arrays in the layout's order. Waits for tensors that are not at
+  /// home.
   std::vector<Array> flatten(const Weights& weights) const;
+  /// The inverse of flatten().
   Weights name(std::span<const Array> arrays) const;
   /// Throws unless the arrays have these specs, naming the first that differs.
   void check(std::span<const Array> arrays) const;

@@ -13,7 +13,7 @@
 namespace weft::detail {
 namespace {
 
-/// Returns an attribute that counts some of an op's inputs.
+/// Checks and returns the attribute that says how many of the op's inputs are forward outputs.
 std::size_t require_count(std::int64_t count, std::size_t most) {
   require(count >= 1 && std::cmp_less_equal(count, most),
           "the number of outputs must be from 1 to {}, and is {}", most, count);
@@ -45,7 +45,7 @@ std::vector<Spec> infer_grad(const Signature& s) {
 std::vector<Tensor> expand_grad(const Settings& s, std::span<const Tensor> inputs) {
   Recorder* recorder = context().recorder;
   require(recorder != nullptr, "grad: this op belongs in a plan; call weft::grad");
-  // Each derivative may be several times as long as all that came before it.
+  // Limits growth: each `grad` may add several times as many instructions as precede it.
   constexpr std::size_t most = std::size_t{1} << 18U;
   require(recorder->program.instructions.size() <= most,
           "grad: in a plan it may follow at most {} instructions, with those of earlier ones",
@@ -90,7 +90,8 @@ std::vector<Spec> infer_custom(const Signature& s) {
     require(spec == s.in(count + i), "the gradient {} does not fit the input {}", spec,
             s.in(count + i));
   }
-  // The last four can stand for very many instructions, which no limit on a plan would count here.
+  // `grad` and the recurrent ops can expand into very many instructions, which a plan's size limits
+  // would not count inside a derivative.
   for (const Instruction& instruction : derivative.instructions) {
     const Op op = instruction.op;
     require(
@@ -111,7 +112,8 @@ std::vector<Tensor> derive_custom(const Derivation& d) {
   const Program& derivative = s.derivative();
   const std::vector<Tensor> results = replay(derivative, std::move(inputs), {}, d.grad().place());
   for (std::size_t i = 0; i < results.size(); ++i) {
-    // Callers find the forward values that a derivative needs by the instructions that read them.
+    // Callers find the forward values to save by looking at which ones the derivative's
+    // instructions read. So a forward value that is returned as it is goes through a no-op reshape.
     const bool is_forward_value = derivative.outputs[i] < d.inputs.size();
     gradients[d.outputs.size() + i] =
         is_forward_value ? reshape(results[i], results[i].shape()) : results[i];
@@ -121,9 +123,9 @@ std::vector<Tensor> derive_custom(const Derivation& d) {
 
 }  // namespace
 
-// Inputs: the outputs to differentiate, a starting gradient for each, and the values whose
-// gradients it gives. It keeps its name in a plan. Where that runs, and every length is fixed, it
-// becomes the derivatives of the instructions before it.
+// Inputs: the outputs to differentiate, a starting gradient for each, and the values to
+// differentiate with respect to. The op stays unexpanded in a plan. When the plan runs and every
+// length is fixed, it expands into the derivatives of the instructions before it.
 Definition define_grad() {
   return {
       .name = "grad",
@@ -150,9 +152,9 @@ Definition define_custom_function() {
   };
 }
 
-// Passes on a result of a checkpointed block of a plan. The block began with the instruction that
-// made the second input. Without that input, the op only keeps the instructions that read it from
-// being merged with others. See differentiate().
+// An identity op that marks a result of a checkpointed block in a plan. The block starts at the
+// instruction that produced the second input. Without a second input, the op only stops the
+// compiler from merging its consumers with identical instructions. See differentiate().
 Definition define_checkpoint() {
   return {
       .name = "checkpoint",

@@ -24,8 +24,8 @@ Tensor fitted(const Tensor& gradient, const Spec& spec) {
                           to_string(spec)));
 }
 
-/// The checkpointed blocks of a program, while its instructions are reversed. Blocks that lie in
-/// each other, or overlap, count as one.
+/// Makes the derivatives of checkpointed blocks read recomputed values. Nested or overlapping
+/// blocks are merged into one.
 class CheckpointedRanges {
  public:
   explicit CheckpointedRanges(Program& program) : program_(program) {
@@ -42,8 +42,9 @@ class CheckpointedRanges {
     }
   }
 
-  /// The instructions from `first` on are the derivative of the one at `position`. If that is in a
-  /// block, makes them read copies of the block's values. Positions must fall from call to call.
+  /// The instructions from `first` on are the derivative of the instruction at `position`. If that
+  /// instruction is in a block, rewrites them to read recomputed copies of the block's values.
+  /// `position` must decrease from call to call.
   void redirect(std::size_t position, std::size_t first) {
     while (!ranges_.empty() && position < ranges_.back().first) {
       ranges_.pop_back();
@@ -77,8 +78,9 @@ class CheckpointedRanges {
            !crosses_places(program_.instructions[*writer].op);
   }
 
-  /// The copies take such a value through a `checkpoint`, or a pass would merge them with the
-  /// instructions that they repeat.
+  /// Passes a value from outside the block through a `checkpoint` op, or returns nothing for a
+  /// value inside. Without that op, the compiler would merge the recomputed instructions with the
+  /// originals.
   std::optional<Id> from_outside(Id id) {
     if (is_inside(id)) return {};
     const SourceRef source = program_.instructions[ranges_.back().last].source;
@@ -91,6 +93,8 @@ class CheckpointedRanges {
   std::optional<Recomputation> copy_of_;
 };
 
+/// Reverse-mode differentiation of a recorded program, one instruction at a time. Holds the
+/// gradient that each value has accumulated so far.
 class Reversal {
  public:
   Reversal(Recorder& recorder, std::span<const Id> wanted, bool create_graph)
@@ -126,7 +130,8 @@ class Reversal {
   const Tensor& gradient(Id value) const { return gradients_[value]; }
 
  private:
-  /// One instruction gives both gradients, so that the node goes through its model once.
+  /// Differentiates a call of a served model. One instruction gives the gradients of both the input
+  /// and the weights, so that the node runs the model's backward pass once.
   void reverse_call(const Instruction& call) {
     const bool of_input = carries_[call.inputs[0]];
     const bool of_weights = carries_[call.inputs[1]];
@@ -205,7 +210,8 @@ void derive_inputs(Op op, const Derivation& derivation,
     if (!is_wanted(i) || !passes_gradient(op, i)) continue;
     const Spec& spec = spec_of(derivation.in(i));
     const Tensor gradient = rules.derive != nullptr ? rules.derive(derivation, i) : all[i];
-    // Callers count on a gradient wherever a path leads, also in a program from a peer.
+    // Callers expect a gradient wherever a path leads, even in a program from a peer, so an
+    // undefined gradient becomes zeros.
     take(i, gradient.defined() ? fitted(gradient, spec) : zeros_like(derivation.in(i)));
   }
 }
@@ -267,7 +273,7 @@ Program gradient_program(const Share& share) {
     program.outputs.push_back(*gradient);
   }
 
-  // Whatever the gradient instructions read of the forward ones was kept, or is computed again.
+  // Each forward value that the gradient instructions read was either saved, or is recomputed here.
   std::vector<bool> known(program.specs.size(), true);
   std::fill_n(known.begin(), share.forward.specs.size(), false);
   for (const Id id : program.inputs) known[id] = true;

@@ -26,14 +26,15 @@ std::vector<std::size_t> instructions_for(Id value, const Program& program, cons
 /// instruction is copied twice.
 class Recomputation {
  public:
-  /// Gives the value of the target that stands for one of the source, or nothing if that must be
-  /// computed. It may append to the target.
+  /// Maps a source value to an existing target value, or to nothing if the value must be
+  /// recomputed. It may append to the target.
   using Given = std::function<std::optional<Id>(Id)>;
 
-  /// The first three must outlive it.
+  /// `source`, `writers` and `target` must outlive this object.
   Recomputation(const Program& source, const Writers& writers, Program& target, Given given);
 
-  /// The value of the target that equals a value of the source.
+  /// Returns the target's copy of a source value, appending the instructions that compute it if
+  /// needed.
   Id operator()(Id value);
 
  private:

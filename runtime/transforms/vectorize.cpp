@@ -12,16 +12,17 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
-Shape behind(Dim count, const Shape& shape) {
+/// `shape` with a new first axis of length `count`.
+Shape with_first_axis(Dim count, const Shape& shape) {
   return spliced(shape, 0, 0, {count});
 }
 
-/// The first two axes as one.
+/// Flattens the first two axes into one.
 Tensor merged(const Tensor& x) {
   return reshape(x, spliced(x.shape(), 0, 2, {x.size(0) * x.size(1)}));
 }
 
-/// The rules, for one instruction of which some input varies.
+/// Applies the batching rule for one instruction that has at least one per-example input.
 class Batcher {
  public:
   Batcher(const Program& program, const Instruction& instruction, std::vector<PerExample> inputs,
@@ -32,7 +33,7 @@ class Batcher {
         in_(std::move(inputs)),
         count_(count) {}
 
-  /// Puts 0 in the place of each index that is out of range, and clears its example in `sound`.
+  /// Replaces each out-of-range index with 0, and sets that example's element of `sound` to false.
   void guard_indices(Tensor& sound) {
     const Op op = instruction_.op;
     if (op != Op::gather && op != Op::pick_label && op != Op::scatter_add) return;
@@ -48,7 +49,7 @@ class Batcher {
     if (definition(instruction_.op).is_elementwise) return call(aligned());
     switch (instruction_.op) {
       case Op::reshape: return {restored(in_[0].tensor)};
-      case Op::broadcast: return {broadcast_to(aligned()[0], behind(count_, out()))};
+      case Op::broadcast: return {broadcast_to(aligned()[0], with_first_axis(count_, out()))};
       case Op::permute: return permuted();
       case Op::slice:
       case Op::unslice:
@@ -81,7 +82,9 @@ class Batcher {
   Tensors call(Tensors inputs) const {
     return dispatch({instruction_.op, std::move(inputs), attributes_});
   }
-  Tensor restored(const Tensor& result) const { return shaped(result, behind(count_, out())); }
+  Tensor restored(const Tensor& result) const {
+    return shaped(result, with_first_axis(count_, out()));
+  }
 
   bool shared_from(std::ptrdiff_t first) const {
     return std::none_of(in_.begin() + first, in_.end(), std::mem_fn(&PerExample::varies));
@@ -99,14 +102,15 @@ class Batcher {
     return inputs;
   }
 
-  /// Broadcasting counts axes from the end, so what varies needs all those of the result.
+  /// Broadcasting counts axes from the end, so each per-example input is padded to the result's
+  /// rank.
   Tensors aligned() const {
     Tensors inputs = as_given();
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       if (!in_[i].varies) continue;
       Shape full = shape(i);
-      while (full.rank() < out().rank()) full = behind(1, full);
-      inputs[i] = shaped(inputs[i], behind(count_, full));
+      while (full.rank() < out().rank()) full = with_first_axis(1, full);
+      inputs[i] = shaped(inputs[i], with_first_axis(count_, full));
     }
     return inputs;
   }
@@ -124,7 +128,8 @@ class Batcher {
     return call(as_given());
   }
 
-  /// For an op that treats each row of its first inputs alone: all examples' rows are one batch.
+  /// For an op that treats rows independently: merges the examples' rows into one batch, in each of
+  /// the first `with_rows` inputs.
   Tensors row_by_row(std::size_t with_rows) const {
     Tensors inputs = as_given();
     for (std::size_t i = 0; i < with_rows; ++i) inputs[i] = merged(in_[i].spread(count_));
@@ -143,9 +148,9 @@ class Batcher {
       return call(as_given());
     }
     if (shape(1).rank() == 1) {
-      Shape line = behind(count_, Shape(Integers(dense.rank(), 1)));
+      Shape line = with_first_axis(count_, Shape(Integers(dense.rank(), 1)));
       line[integer(0) + 1] = shape(1)[0];
-      in_[1].tensor = broadcast_to(reshape(in_[1].tensor, line), behind(count_, dense));
+      in_[1].tensor = broadcast_to(reshape(in_[1].tensor, line), with_first_axis(count_, dense));
     }
     return along_axes(1);
   }
@@ -160,7 +165,8 @@ class Batcher {
     return row_by_row(1);
   }
 
-  /// Each example's channels become groups of their own, and groups do not meet.
+  /// Uses a grouped convolution in which each example has its own groups, so that examples do not
+  /// mix.
   Tensors weight_gradient() {
     Tensors inputs = all_spread();
     for (Tensor& x : inputs) {
@@ -197,7 +203,7 @@ class Batcher {
 }  // namespace
 
 Tensor PerExample::spread(std::int64_t count) const {
-  return varies ? tensor : broadcast_to(tensor, behind(count, tensor.shape()));
+  return varies ? tensor : broadcast_to(tensor, with_first_axis(count, tensor.shape()));
 }
 
 Vectorized vectorize(const Program& program, const std::vector<PerExample>& inputs,

@@ -7,7 +7,7 @@
 namespace weft::detail::picture {
 namespace {
 
-constexpr std::size_t max_boxes = 16;  ///< So many fit a screen, one below the other.
+constexpr std::size_t max_boxes = 16;  ///< This many fit on a screen, one below the other.
 
 bool has_longer_path(const Arrows& arrows, std::size_t from, std::size_t to) {
   std::vector<std::size_t> stack{from};
@@ -26,7 +26,8 @@ bool has_longer_path(const Arrows& arrows, std::size_t from, std::size_t to) {
 }  // namespace
 
 Boxes::Boxes(const Graph& graph, std::size_t depth, bool only_parameters) {
-  // A folded box holds either what learns or what does not.
+  // The key includes the state, so a folded box never mixes vertices that learn with those that do
+  // not.
   using Key = std::tuple<std::string_view, std::uint32_t, ModulePath, State>;
   using Line = std::tuple<std::string_view, std::string_view, int, State>;
   std::map<Key, std::size_t> modules;
@@ -97,8 +98,8 @@ Arrows arrows_between(const Graph& graph, const Boxes& boxes) {
       }
     }
   }
-  // Residual connections would lead from each block to every later one, and so would each parameter
-  // to its cut.
+  // Drops indirect arrows that a longer path implies. Otherwise residual connections would draw an
+  // arrow from each block to every later one, and each parameter would have an arrow to its cut.
   for (std::size_t from = 0; from < arrows.size(); ++from) {
     for (auto arrow = arrows[from].begin(); arrow != arrows[from].end();) {
       const bool is_implied =

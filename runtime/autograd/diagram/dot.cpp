@@ -1,4 +1,5 @@
-// A backward report as a Graphviz picture, with a box for each module: the labels and the styles.
+// Draws a backward report as a Graphviz diagram with a box for each module. This file has the
+// labels and the styles.
 
 #include <fmt/core.h>
 
@@ -26,7 +27,8 @@ using namespace detail::picture;
 constexpr std::size_t max_ops_in_label = 4;
 constexpr std::size_t max_label_bytes = 100;
 
-/// For the inside of a quoted string of Graphviz, which also reads HTML entities there.
+/// Truncates and escapes text for a quoted Graphviz string, in which HTML entities are interpreted
+/// too.
 std::string escaped(std::string_view text) {
   std::size_t length = std::min(text.size(), max_label_bytes);
   while (length > 0 && length < text.size() && (text[length] & 0xC0) == 0x80) --length;  // UTF-8
@@ -93,7 +95,7 @@ struct Contents {
   }
 
   /// "12 parameters", and what is wrong with them.
-  std::string tally() const {
+  std::string parameter_summary() const {
     std::string all = count_of(parameters.size(), "parameter");
     if (missing.empty()) return all;
     const std::string some =
@@ -122,13 +124,13 @@ std::vector<std::string> label_of(const Graph& graph, const std::vector<const Ve
   const auto title = graph.titles.find(first.model);
   const std::string model = title != graph.titles.end() ? std::string(title->second) : line;
   if (module.empty()) {
-    if (title != graph.titles.end()) return {model, box.tally()};
+    if (title != graph.titles.end()) return {model, box.parameter_summary()};
     return {box.functions.empty() ? "others" : fmt::format("{} at {}", box.ops(), line),
-            box.tally()};
+            box.parameter_summary()};
   }
   const std::string name =
       has_several_models && !model.empty() ? fmt::format("{} of {}", module, model) : module;
-  if (module != NameParts(first.name).plain) return {name, box.tally()};
+  if (module != NameParts(first.name).plain) return {name, box.parameter_summary()};
   return box.missing.empty() ? std::vector{name} : std::vector{name, fault_of(*box.missing[0])};
 }
 

@@ -9,7 +9,7 @@
 namespace weft::detail::picture {
 namespace {
 
-/// The steps that fill a graph, in their order.
+/// Builds a Graph. graph_of() calls the steps in the order in which they are defined.
 struct Builder : Graph {
   void add_vertices(const BackwardReport& report) {
     for (const auto& p : report.parameters) {
@@ -32,7 +32,8 @@ struct Builder : Graph {
     }
   }
 
-  /// A cut's vertex takes the place of the dead ends that the report has for the same op and line.
+  /// Adds a vertex for each cut. It replaces the report's unreached ops with the same name and
+  /// line.
   void add_cuts(const BackwardReport& report) {
     using Line = std::tuple<std::string_view, std::string_view, std::string_view, int>;
     std::map<Line, std::size_t> cuts;
@@ -62,7 +63,7 @@ struct Builder : Graph {
     }
   }
 
-  /// The dead ends that follow from a parameter without a gradient are not harmless.
+  /// Marks as faulty the unreached ops downstream of a parameter that has no gradient.
   void mark_faulty_paths() {
     std::vector<const Vertex*> stack;
     for (const Vertex& vertex : vertices) {
@@ -79,7 +80,8 @@ struct Builder : Graph {
     }
   }
 
-  /// The model of the op that takes a parameter in the parameter's own module, or else of any op.
+  /// The number of a parameter's model. It comes from an op that uses the parameter, preferably one
+  /// in the parameter's own module.
   std::uint32_t model_of(const Vertex& parameter) const {
     const std::string holder = join_path(shortened(split_path(NameParts(parameter.name).plain), 1));
     const MissingGradient* missing = parameter.missing;
@@ -109,7 +111,7 @@ struct Builder : Graph {
         numbers.try_emplace(title, vertex.model);
       }
     }
-    // A model that no op of the report has run gets a number from the other end.
+    // A model with no op in the report gets an unused number, counting down from the maximum.
     std::uint32_t spare = std::numeric_limits<std::uint32_t>::max();
     for (Vertex& vertex : vertices) {
       if (vertex.kind != Kind::parameter || title_of(vertex).empty()) continue;

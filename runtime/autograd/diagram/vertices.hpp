@@ -1,6 +1,6 @@
 #pragma once
 
-// The first stage of a report's picture: its vertices, each with its module and its state.
+// The first stage of drawing a report's diagram: its vertices, each with its module and its state.
 
 #include <algorithm>
 #include <cstdint>
@@ -20,7 +20,8 @@ namespace weft::detail::picture {
 /// A parameter, the calls of an op from one line, or a cut.
 struct Vertex {
   enum class Kind : std::uint8_t { parameter, function, cut };
-  /// A dead end that keeps no parameter from learning is `harmless`.
+  /// `harmless` is for an op that backward did not reach, if no parameter misses a gradient because
+  /// of it.
   enum class State : std::uint8_t { sound, faulty, harmless };
 
   Kind kind = Kind::function;
@@ -30,27 +31,28 @@ struct Vertex {
   const Source* location = nullptr;
   const MissingGradient* missing = nullptr;
   std::uint32_t model = 0;  ///< As in a Source.
-  ModulePath path;          ///< Of its module, or of a parameter that has a box of its own.
+  /// The path of its module, or its own path if it is a parameter with its own box.
+  ModulePath path;
   bool is_hidden = false;
   std::vector<std::size_t> consumers;
-  std::optional<std::size_t> parameter;  ///< The first that a function takes.
+  std::optional<std::size_t> parameter;  ///< The first parameter vertex that this op takes.
 };
 
 using Kind = Vertex::Kind;
 using State = Vertex::State;
 
-/// The report's graph, with a vertex more for each cut that a finding names.
+/// The report's graph, with an extra vertex for each cut that a finding names.
 struct Graph {
   std::vector<Finding> findings;
   std::vector<Vertex> vertices;
-  std::map<std::uint32_t, std::string_view> titles;  ///< Of the models, where the report has them.
+  std::map<std::uint32_t, std::string_view> titles;           ///< The models' titles, where known.
   std::set<std::pair<std::uint32_t, ModulePath>> containers;  ///< Modules that hold others.
 
   bool is_container(std::uint32_t model, const ModulePath& path) const {
     return containers.contains({model, path});
   }
 
-  /// Whether a function is a root of the pass, or the last of a dead end.
+  /// Whether an op is a root of the pass, or the last op of a branch that the pass did not reach.
   bool is_last(const Vertex& vertex) const {
     return std::ranges::none_of(vertex.consumers, [&](std::size_t i) {
       return !vertices[i].is_hidden &&

@@ -10,23 +10,24 @@
 namespace weft {
 
 struct BackwardOptions {
-  /// One for each root, of its shape. Left empty, every root must have one element, and gets 1.
+  /// The starting gradients: one for each root, of its shape. If empty, every root must have one
+  /// element, and gets 1.
   std::vector<Tensor> gradients;
-  /// Keep the values that the pass needed, so that another can cross the same graph.
+  /// Keep the saved values, so that another backward pass can run through the same graph.
   bool retain_graph = false;
   /// Throw a BackwardError, and change nothing, if the report would list a parameter as missing.
   /// An optimiser then also refuses to apply these gradients twice.
   bool strict = false;
-  /// The parameters that the report answers for, where losses alternate as in a GAN. Gradients
-  /// still flow to all that the roots reach.
+  /// Limits the report to these parameters, for losses that alternate as in a GAN. Gradients still
+  /// flow to every parameter that the roots reach.
   std::optional<std::vector<Tensor>> parameters;
   /// Also list as missing the parameters whose gradient from this pass is all zero, or holds a NaN
   /// or an infinity. This costs a reduction of each gradient, and a wait for each node.
   bool check_values = false;
 };
 
-/// Adds to each parameter's gradient that of the roots, over any number of nodes, and reports what
-/// it could not reach. Waits for every node's share.
+/// Computes the gradients of the roots, over any number of nodes, and adds them to the parameters'
+/// gradients. Returns a report of what it could not reach. Waits for every node to finish its part.
 ///
 /// Either every gradient is added or none is: if a node fails or is lost, this throws a
 /// BackwardError. A missing parameter is logged once for each cause.
@@ -34,13 +35,14 @@ BackwardReport backward(const std::vector<Tensor>& roots, const BackwardOptions&
                         Caller at = Caller());
 
 struct GradOptions {
-  /// One for each output, of its shape. Left empty, every output must have one element, and gets 1.
+  /// The starting gradients: one for each output, of its shape. If empty, every output must have
+  /// one element, and gets 1.
   std::vector<Tensor> gradients;
   /// Whether the result can be differentiated again. If not, it is computed under NoGrad.
   bool create_graph = true;
 };
 
-/// The gradient of the sum of `outputs` with respect to each of `inputs`, where that input is. An
+/// The gradient of the sum of `outputs` with respect to each of `inputs`, at that input's place. An
 /// input is a parameter, an activation or, while a plan is traced, any floating tensor.
 ///
 /// Unlike backward, this changes no grad() and drops no value of the graph. It computes with
@@ -67,7 +69,8 @@ Tensor grad(const Output& output, const Input& input, const GradOptions& options
 /// Compute the outputs from the result. It is `x` itself if that requires a gradient already.
 Tensor track_grad(const Tensor& x, Caller at = Caller());
 
-/// A function with a derivative of its own, as torch.autograd.Function. Both are written in ops.
+/// A function with a user-defined derivative, like torch.autograd.Function. Both `forward` and
+/// `backward` are written in Weft's ops.
 ///
 /// Each call runs `forward`, and then records `backward` as instructions, as tracing would. Those
 /// run later, where the inputs are. So `backward` cannot read a value or move a tensor, and may
@@ -76,7 +79,8 @@ class CustomFunction {
  public:
   using Tensors = std::vector<Tensor>;
   using Forward = std::function<Tensors(const Tensors& inputs)>;
-  /// From the outputs' gradients, one gradient for each input. An undefined one cuts that path.
+  /// Returns one gradient for each input, given the outputs' gradients. An undefined tensor means
+  /// that no gradient flows to that input.
   using Backward = std::function<Tensors(const Tensors& inputs, const Tensors& outputs,
                                          const Tensors& gradients)>;
 
@@ -112,7 +116,7 @@ auto checkpoint(Block&& block, const Tensor& x, Caller at = Caller()) {
   }
 }
 
-/// While one lives, this thread's ops record nothing for backward.
+/// While a NoGrad exists, this thread's ops record nothing for backward.
 class NoGrad {
  public:
   NoGrad();
@@ -124,8 +128,9 @@ class NoGrad {
   bool was_recording_;
 };
 
-/// While one lives, each op of this thread, and of the passes that it starts, fails if it turns
-/// finite inputs into a NaN or an infinity. The error names the op, its node and its line.
+/// While a CheckFinite exists, each op of this thread, and of the backward passes that the thread
+/// starts, fails if it turns finite inputs into a NaN or an infinity. The error names the op, its
+/// node and its line.
 class CheckFinite {
  public:
   CheckFinite();

@@ -1,6 +1,7 @@
 #pragma once
 
-// Smaller updates. A site compresses the change in each parameter; buffers travel whole.
+// Compression of the sites' updates. A site compresses the change in each parameter. Buffers are
+// sent uncompressed.
 //
 // The library's compressors are thread-safe, wait for nothing, and throw an Error for a bad setting
 // or part.
@@ -12,8 +13,9 @@
 
 namespace weft {
 
-/// Sites receive no code, only a compressor's name() and setting(). So one of your own must also be
-/// in the SiteConfig::compressors of every site. Calls may come from several threads at once.
+/// Encodes the change in a parameter as a few smaller tensors, its parts. Sites receive no code,
+/// only a compressor's name() and setting(). So a custom compressor must also be in the
+/// SiteConfig::compressors of every site. Calls may come from several threads at once.
 class Compressor {
  public:
   Compressor() = default;
@@ -25,16 +27,18 @@ class Compressor {
   virtual double setting() const { return 0; }
   /// How many tensors compress() gives.
   virtual std::size_t parts() const = 0;
-  /// Whether a site keeps what was lost, and adds it to its next change.
+  /// Whether to use error feedback: a site keeps the compression error, and adds it to its next
+  /// change.
   virtual bool feeds_back() const { return false; }
 
   /// `change` is finite and floating, at home, with one axis.
   virtual std::vector<Tensor> compress(const Tensor& change) const = 0;
-  /// Gives `count` floating numbers. The parts come from a site: throw an Error if they are unfit.
+  /// Decompresses the parts into `count` floating-point numbers. The parts come from a site, so
+  /// throw an Error if they are malformed.
   virtual Tensor expand(const std::vector<Tensor>& parts, std::int64_t count) const = 0;
 };
 
-/// Half-precision numbers, relative to the tensor's largest.
+/// Half-precision numbers, scaled by the tensor's largest magnitude.
 class Float16Compressor : public Compressor {
  public:
   std::string name() const override { return "float16"; }

@@ -1,9 +1,10 @@
 #pragma once
 
-// Reading and writing arrays. Every error names the file and the cause. A header that lies about a
-// size is refused before that much is allocated. A writer replaces its file in one step.
+// Reading and writing arrays. Every error names the file and the cause. A header that overstates a
+// size is refused before that much is allocated. Files are replaced atomically.
 //
-// Each call waits for the disk, and a writer for tensors that are on a node. All are thread-safe.
+// Each call waits for the disk, and saving also waits for tensors that are on a node. All are
+// thread-safe.
 
 #include <filesystem>
 #include <map>
@@ -15,17 +16,20 @@
 
 namespace weft {
 
-/// An IDX or NPY file, plain or gzip, or a safetensors file with one tensor; told apart by content.
-/// A type that Weft lacks is widened to int64 or float32; a uint64 that does not fit is an error.
-/// So are bytes after the data, except outside a whole gzip stream, where zlib ignores them.
+/// Loads an IDX or NPY file, plain or gzip, or a safetensors file with one tensor. The format is
+/// detected from the content. A type that Weft lacks is widened to int64 or float32; a uint64 that
+/// does not fit is an error. So are bytes after the data, except outside a whole gzip stream, where
+/// zlib ignores them.
 Tensor load_tensor(const std::filesystem::path& file);
 void save_npy(const std::filesystem::path& file, const Tensor& tensor);
 
-/// A safetensors file, with types widened as above. A written one is marked as PyTorch's layout.
+/// Load and save a safetensors file. Types are widened as in load_tensor. A saved file's metadata
+/// marks it as having PyTorch's layout.
 Weights load_weights(const std::filesystem::path& file);
 void save_weights(const std::filesystem::path& file, const Weights& weights);
 
-/// Files as load_tensor reads them. With a shard, only its rows are ever held in memory.
+/// Loads a dataset from files that load_tensor can read. With a shard, only its rows are ever held
+/// in memory.
 Dataset load_dataset(const std::filesystem::path& features,
                      const std::optional<std::filesystem::path>& labels,
                      const std::optional<Shard>& shard = {});
@@ -41,8 +45,8 @@ std::int64_t count_rows(const std::filesystem::path& file);
 /// The lines of a UTF-8 text file, without a byte order mark, their endings (LF, CRLF or CR), the
 /// spaces and tabs around each, and blank lines at the end.
 std::vector<std::string> load_lines(const std::filesystem::path& file);
-/// Ids for a dataset's rows: such lines, or the integers of an NPY file in decimal. Throws if one
-/// is blank or comes twice.
+/// Loads ids for a dataset's rows: lines as load_lines reads them, or the integers of an NPY file
+/// in decimal. Throws if an id is blank or repeated.
 std::vector<std::string> load_ids(const std::filesystem::path& file);
 
 }  // namespace weft

@@ -1,7 +1,7 @@
 #pragma once
 
-// The functions that networks are built from, beyond those of ops.hpp. The same rules hold.
-// So nothing here waits for a node, a mistake throws at the caller's line, and all is thread-safe.
+// The functions that networks are built from, beyond those of ops.hpp. The same rules hold. So
+// nothing here waits for a node, a mistake throws at the caller's line, and all are thread-safe.
 
 #include <cstdint>
 #include <optional>
@@ -63,19 +63,20 @@ Tensor amin(const Tensor& x, Caller at = Caller());
 Tensor amin(const Tensor& x, std::int64_t axis, bool keepdim = false, Caller at = Caller());
 Tensor argmin(const Tensor& x, std::int64_t axis, bool keepdim = false, Caller at = Caller());
 
-/// Several axes, each at most once: `sum(x, {0, 2}, false)`. None stands for all.
+/// Several axes, each at most once: `sum(x, {0, 2}, false)`. An empty list means all axes.
 using Axes = std::vector<std::int64_t>;
 
 Tensor sum(const Tensor& x, const Axes& axes, bool keepdim, Caller at = Caller());
 Tensor mean(const Tensor& x, const Axes& axes, bool keepdim, Caller at = Caller());
 Tensor amax(const Tensor& x, const Axes& axes, bool keepdim, Caller at = Caller());
 Tensor amin(const Tensor& x, const Axes& axes, bool keepdim, Caller at = Caller());
-/// The sum of squared deviations, over the number of elements less `correction`.
+/// The variance: the sum of squared deviations, divided by the number of elements minus
+/// `correction`.
 Tensor var(const Tensor& x, const Axes& axes = {}, bool keepdim = false, double correction = 1,
            Caller at = Caller());
 
-// Windows. In one dimension x is [batch, channels, length], in two [batch, channels, height,
-// width].
+// Convolution and pooling. In one dimension x is [batch, channels, length], and in two it is
+// [batch, channels, height, width].
 
 struct Conv1dOptions {
   std::int64_t stride = 1;
@@ -147,7 +148,7 @@ struct RecurrentWeights {
   std::optional<Tensor> bias_hh;
 };
 
-/// Each part is [batch, hidden]. One that is not defined starts at zero.
+/// Each part is [batch, hidden]. An undefined part starts at zero.
 struct RecurrentState {
   Tensor hidden;
   Tensor cell;  ///< Of an LSTM only.
@@ -172,11 +173,11 @@ Recurrence lstm(const Tensor& x, const RecurrentWeights& weights, const Recurren
 // Attention.
 
 struct AttentionOptions {
-  /// Broadcasts to [..., queries, keys]. A bool one is true where a query may attend; a floating
-  /// one is added to the scores.
+  /// Broadcasts to [..., queries, keys]. A bool mask is true where a query may attend; a floating
+  /// mask is added to the scores.
   std::optional<Tensor> mask;
   double dropout = 0;
-  bool causal = false;          ///< Query i attends to the keys up to i. It may go with a mask.
+  bool causal = false;          ///< Query i attends to the keys up to i. Works with a mask too.
   std::optional<double> scale;  ///< By default, 1 / sqrt(width).
 };
 

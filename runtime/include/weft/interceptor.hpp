@@ -1,6 +1,6 @@
 #pragma once
 
-// Like the ops, dispatch() waits for no node, and throws an Error for a call that is unsound. An
+// Like the ops, dispatch() waits for no node, and throws an Error for an invalid call. An
 // interceptor belongs to the thread that made it.
 
 #include <functional>
@@ -22,10 +22,11 @@ struct Call {
 /// Checks a call, runs it and gives its outputs. Every op of every tensor goes through here.
 std::vector<Tensor> dispatch(const Call& call);
 
-/// While it lives, `handler` sees each op of this thread before it runs, and gives its outputs:
-/// those of `dispatch(call)` to let it pass, or any others. The handler's own ops go to the
-/// interceptors that were installed before it. Backward differentiates what really ran, and its own
-/// ops are not shown; nor are moves between places.
+/// A hook on ops. While an Interceptor exists, `handler` sees each op of this thread before it
+/// runs, and returns the op's outputs: `dispatch(call)` to run it unchanged, or any replacement.
+/// The handler's own ops go to the interceptors that were installed before it. Backward
+/// differentiates what really ran, and the handler sees neither the ops of backward nor moves
+/// between places.
 class Interceptor {
  public:
   using Handler = std::function<std::vector<Tensor>(const Call&)>;

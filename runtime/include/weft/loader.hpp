@@ -1,6 +1,6 @@
 #pragma once
 
-// Going through rows in batches, wherever the rows are.
+// Iterating over datasets in batches, at home or on nodes.
 
 #include <cstdint>
 #include <functional>
@@ -11,7 +11,8 @@
 
 namespace weft {
 
-/// Shares out the rows, as Shard cuts them: one Dataset on each of the nodes or places.
+/// Splits the rows as Shard does, and moves one Dataset to each of the nodes or places. Throws if
+/// `nodes` is empty.
 template <class Places = std::vector<Place>>
 std::vector<Dataset> federate(const Dataset& rows, const Places& nodes,
                               Partition partition = Partition::iid, std::uint64_t seed = 0,

@@ -12,9 +12,9 @@ enum class LogLevel : std::uint8_t { info, warning, error };
 
 using LogHandler = std::function<void(LogLevel, std::string_view message)>;
 
-/// Takes the log of the whole process, and returns the previous handler. It is called on any
-/// thread, one line at a time, and must not call Weft or throw. By default, and after an empty
-/// handler, warnings and errors go to standard error.
+/// Sets the log handler of the whole process, and returns the previous one. The handler is called
+/// on any thread, one line at a time, and must not call Weft or throw. By default, and after an
+/// empty handler, warnings and errors go to standard error.
 LogHandler set_log_handler(LogHandler handler);
 
 }  // namespace weft

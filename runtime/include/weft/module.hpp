@@ -33,23 +33,25 @@ class Module {
   Module& operator=(const Module&) = delete;
   virtual ~Module();
 
-  /// Runs forward(). The next backward pass then answers for all of the module's parameters.
+  /// Runs forward(). The next backward pass then reports on all of the module's parameters.
   Tensor operator()(const Tensor& x, Caller at = Caller());
 
   /// In the order they were added, those of the modules inside too.
   std::vector<Tensor> parameters() const;
   std::vector<Tensor> buffers() const;
-  /// The values of both as they are now, where they are, by their names within this module.
+  /// The current values of the parameters and buffers, by their names within this module. Each
+  /// stays at its place.
   Weights state_dict() const;
-  /// Takes values for exactly the names of state_dict(), from any place. If a name, shape or kind
-  /// of type differs, throws and changes nothing. A tied tensor needs only one of its names,
-  /// and of several values it takes the last.
+  /// Loads values, from any place, for exactly the names of state_dict(). If a name, shape or kind
+  /// of type differs, throws and changes nothing. A tied tensor needs only one of its names. If it
+  /// is given under several, the last value is used.
   void load_state_dict(const Weights& weights);
 
-  /// Moves the parameters, their gradients and the buffers. Handles to them follow. Waits until a
-  /// node has them all; if it throws, none has moved.
+  /// Moves the parameters, their gradients and the buffers. Existing handles refer to the moved
+  /// tensors. Waits until a node has them all; if it throws, none has moved.
   Module& to(const Place& place, Caller at = Caller());
-  /// Converts those of a floating type to another. It waits and throws in the same way.
+  /// Converts the floating parameters, gradients and buffers to `dtype`. Waits and throws like a
+  /// move.
   Module& to(DType dtype, Caller at = Caller());
   void zero_grad();
 
@@ -58,14 +60,15 @@ class Module {
   /// While a plan is traced, this gives the mode that is being traced.
   bool is_training() const;
 
-  /// Attributes a Layer's ops to a line of a file that describes it, and not to its caller.
+  /// Attributes a Layer's ops to a line of the file that declares it, such as a job file, instead
+  /// of its caller.
   void declared_at(std::string file, int line);
 
  protected:
   /// What operator() runs. A module with other arguments has its own function, which opens a Scope.
   virtual Tensor forward(const Tensor& x);
 
-  /// Marks a call of the module, as operator() does.
+  /// Marks a call of the module for errors and gradient reports, as operator() does.
   class Scope {
    public:
     Scope(const Module& module, Caller at);
@@ -108,7 +111,7 @@ class Module {
   std::unique_ptr<State> state_;
 };
 
-/// A module whose inside is of no interest to its users: in errors and reports, its ops carry the
+/// A module whose internals are hidden from its users: in errors and reports, its ops carry the
 /// line that called it.
 class Layer : public Module {
  public:

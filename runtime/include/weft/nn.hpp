@@ -3,8 +3,8 @@
 // Layers, with PyTorch's parameter names, layouts and starting distributions. They start at home.
 //
 // A constructor throws an Error for a setting that is out of range, and a call for an input that
-// does not fit. None waits. Threads may call a layer at once, but for one that updates buffers, as
-// a batch norm does in training.
+// does not fit. None waits. Threads may call a layer at once, unless it updates buffers, as a batch
+// norm does in training.
 
 #include <cstdint>
 #include <functional>
@@ -147,7 +147,7 @@ struct NormOptions {
   double momentum = 0.1;  ///< Of a batch norm.
 };
 
-/// What the norms share.
+/// The base class of the normalisation layers.
 class Norm : public Layer {
  public:
   std::optional<Tensor> weight;
@@ -206,7 +206,7 @@ struct RecurrentOptions {
   bool bidirectional = false;
 };
 
-/// What RNN, GRU and LSTM share. Called with one tensor, they give the output alone.
+/// The base class of RNN, GRU and LSTM. Called with one tensor, they give the output alone.
 class Recurrent : public Layer {
  public:
   /// Each part of a state is [layers * directions, batch, hidden].
@@ -259,7 +259,7 @@ class LSTM : public Recurrent {
 };
 
 /// As in PyTorch's modules, and unlike in scaled_dot_product_attention, a bool mask is true where
-/// attention is barred. A floating one is added to the scores.
+/// attention is barred. A floating mask is added to the scores.
 struct AttentionMasks {
   std::optional<Tensor> attn_mask;         ///< [queries, keys] or [batch * heads, queries, keys]
   std::optional<Tensor> key_padding_mask;  ///< [batch, keys]
@@ -272,7 +272,7 @@ struct MultiheadOptions {
   bool causal = false;       ///< Query i attends to the keys up to i.
 };
 
-/// Called with one tensor, that attends to itself.
+/// Multi-head attention. Called with one tensor, it computes self-attention.
 class MultiheadAttention : public Layer {
  public:
   MultiheadAttention(std::int64_t width, std::int64_t heads, const MultiheadOptions& options = {},
@@ -330,7 +330,7 @@ class Sequential : public Layer {
  public:
   Sequential(Caller at = Caller()) : Layer(at) {}
 
-  /// Makes a module at the end, and returns this Sequential: `net.then<Linear>(4, 2).then<ReLU>()`.
+  /// Appends a new module, and returns this Sequential: `net.then<Linear>(4, 2).then<ReLU>()`.
   template <class M, class... Args>
   Sequential& then(Args&&... args) {
     return push_back(std::make_shared<M>(std::forward<Args>(args)...));

@@ -24,7 +24,7 @@ enum class Op : std::uint16_t {
   receive,
   call,
   call_grad,
-  // From nothing.
+  // Creating tensors.
   full,
   arange,
   uniform,
@@ -85,7 +85,7 @@ enum class Op : std::uint16_t {
   rnn,
   gru,
   lstm,
-  // Of the kinds above.
+  // Appended ops, of the categories above.
   erf,
   log1p,
   split,
@@ -100,7 +100,7 @@ enum class Op : std::uint16_t {
   // Between a driver and its node.
   commit,
 
-  // Of the kinds above.
+  // Appended ops, of the categories above.
   narrow,
 };
 

@@ -27,8 +27,8 @@ Tensor ones_like(const Tensor& x, Caller at = Caller());
 /// 0, 1, ..., count - 1, as int64.
 Tensor arange(Dim count, const Place& place = {}, Caller at = Caller());
 
-/// Restarts the whole process's random numbers. They depend on the seed and on the number of draws
-/// since, and not on the place. In a plan they come from the key that it is run with.
+/// Seeds the whole process's random numbers. They depend on the seed and on the number of draws
+/// since, and not on the place. In a plan they come from the random key that the plan is run with.
 void manual_seed(std::uint64_t seed);
 /// Uniform on [0, 1).
 Tensor rand(const Shape& shape, DType dtype = DType::float32, const Place& place = {},

@@ -45,8 +45,8 @@ class Optimizer {
   Optimizer& operator=(Optimizer&&) noexcept;
   ~Optimizer();
 
-  /// A parameter without a gradient keeps every bit, and so does its state. Unless it is frozen,
-  /// that is logged once.
+  /// Updates the parameters. A parameter without a gradient is left unchanged, and so is its
+  /// optimiser state. Unless the parameter is frozen, a warning is logged once.
   ///
   /// Each node changes all of its parameters and their state, or none, so it needs room for the old
   /// and the new values at once. If this throws, no node has stepped. If a node fails later, the
@@ -80,14 +80,14 @@ class AdamW : public Optimizer {
       : Optimizer(std::move(parameters), options) {}
 };
 
-/// Scales the parameters' gradients so that their joint 2-norm is at most `max_norm`. They may be
-/// in several places, between which only single numbers travel; one that goes home is waited for.
-/// Returns the norm that they had, in the place of the first.
+/// Scales the parameters' gradients so that their joint 2-norm is at most `max_norm`. The gradients
+/// may be in several places. Only scalars move between those, and moving one home waits. Returns
+/// the norm before clipping, at the place of the first gradient.
 Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm, Caller at = Caller());
 /// Clamps each element of their gradients to within `limit` of zero.
 void clip_grad_value(const std::vector<Tensor>& parameters, double limit, Caller at = Caller());
 
-/// What a site does to the gradients before each step: first by value, then by norm.
+/// The gradient clipping that a site applies before each step: first by value, then by norm.
 struct Clipping {
   std::optional<double> norm;
   std::optional<double> value;
@@ -109,8 +109,8 @@ struct CosineDecay {
 ///
 ///     sgd.set_lr(schedule.at(0.1, epoch));
 struct LrSchedule {
-  double warmup = 0;        ///< For so long the rate rises in a straight line. Then it decays.
-  double warmup_start = 0;  ///< The share of the full rate that it rises from.
+  double warmup = 0;        ///< How long the rate rises linearly, before it starts to decay.
+  double warmup_start = 0;  ///< The fraction of the full rate at which the warmup starts.
   std::variant<std::monostate, StepDecay, CosineDecay> decay;
 
   /// The rate at a time, if the full rate is `lr`. Throws if a field is out of range.

@@ -1,6 +1,6 @@
 #pragma once
 
-// Sharing rows out unevenly, to simulate sites whose data differ.
+// Splitting rows unevenly, to simulate sites whose data differ.
 //
 // The library's partitioners are thread-safe, wait for nothing, and throw an Error for a bad
 // setting.
@@ -10,6 +10,7 @@
 
 namespace weft {
 
+/// Divides a dataset's rows among simulated sites.
 class Partitioner {
  public:
   /// For each site, the numbers of its rows, ascending. Dataset::select and Shard::listed take
@@ -27,8 +28,8 @@ class Partitioner {
                        std::uint64_t seed) const = 0;
 };
 
-/// Cuts each key's rows in proportions drawn from a Dirichlet distribution, as NIID-Bench does (Li
-/// et al., 2022): a site that has its even share of all rows gets no more, and the draw is made
+/// Splits each key's rows in proportions drawn from a Dirichlet distribution, as NIID-Bench does
+/// (Li et al., 2022): a site that has its even share of all rows gets no more, and the draw is made
 /// again until each site has `least_rows`. The smaller `alpha`, the more the sites differ.
 class DirichletPartitioner : public Partitioner {
  public:
@@ -52,7 +53,7 @@ class LabelsPartitioner : public Partitioner {
   std::int64_t per_site_;
 };
 
-/// Keeps a key's rows together: the keys are dealt to the sites in turn, from the least.
+/// Keeps a key's rows together: the keys are assigned to the sites round-robin, in ascending order.
 class ValuePartitioner : public Partitioner {
  public:
   Shares split(const std::vector<std::int64_t>& keys, std::int64_t sites,

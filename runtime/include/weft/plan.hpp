@@ -39,15 +39,16 @@ class Plan {
   std::vector<Port> inputs() const;
   /// Named "output", "output1" and so on, unless they were given names.
   std::vector<Port> outputs() const;
-  /// This plan with a different name for each output. They are no part of the fingerprint.
+  /// This plan with the given output names, which must be distinct. The names are not part of the
+  /// fingerprint.
   [[nodiscard]] Plan with_output_names(const std::vector<std::string>& names) const;
 
   /// The parameters and buffers, at home.
   Weights weights() const;
   /// This plan with other values, as Module::load_state_dict takes them.
   Plan with_weights(const Weights& weights) const;
-  /// The same, except that what the patterns name (see freeze) stays as it is here, and may be
-  /// absent from `weights` or of another shape there.
+  /// The same, except that the weights that match the `except` patterns (see freeze) keep their
+  /// current values. They may be absent from `weights`, or have another shape there.
   Plan with_weights(const Weights& weights, const std::vector<std::string>& except) const;
 
   /// This plan, with the weights that the patterns name frozen. A pattern is the name of a weight
@@ -71,7 +72,7 @@ class Plan {
   /// SHA-256, in hex, of what the plan computes: not of its source lines or its weights' values.
   std::string fingerprint() const;
 
-  /// Replaces the file in one step.
+  /// Replaces the file atomically.
   void save(const std::filesystem::path& file) const;
   /// Checks the whole file. Throws if it is damaged, or needs a newer Weft.
   static Plan load(const std::filesystem::path& file);

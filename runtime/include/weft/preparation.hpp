@@ -1,6 +1,7 @@
 #pragma once
 
-// How raw data becomes a model's rows, alike at every site and in every later prediction.
+// Preprocessing: how raw data becomes a model's input, identically at every site and in every later
+// prediction.
 //
 // Calls work on the calling thread, and wait only for the disk. Data that does not fit throws an
 // Error.
@@ -32,16 +33,18 @@ struct ImageRecipe {
   std::int64_t width = 224;
   /// The shorter side's length before the crop. If 0, the image just covers the crop.
   std::int64_t resize = 0;
-  /// For each channel, of values from 0 to 1. If both are empty, those of the training images.
+  /// For each channel, of values from 0 to 1. If both are empty, they are computed from the
+  /// training images.
   std::vector<double> mean;
   std::vector<double> deviation;
-  /// For training alone: to crop anywhere and not in the middle, and to mirror half of the time.
+  /// Augmentation, in training only: crop at a random position instead of the centre, and mirror
+  /// half of the time.
   bool random_crop = false;
   bool random_flip = false;
 };
 
-/// What a job wants of raw data. A column is given by its name, in any letter case, or as "#3" for
-/// the third.
+/// A job's settings for preprocessing raw data. A column is given by its name, in any letter case,
+/// or as "#3" for the third.
 struct Recipe {
   DataKind kind = DataKind::table;
   Task task = Task::classes;
@@ -56,35 +59,35 @@ struct Recipe {
   /// Cells that stand for no value, as an empty one always does.
   std::vector<std::string> missing = {"?",   "NA",  "N/A",  "n/a", "#N/A",
                                       "NaN", "nan", "NULL", "null"};
-  /// Cells to read as other cells, in every column of categories. To change a column of numbers is
-  /// an error: that needs `rename_by_column`.
+  /// Replacements for cell values, in every categorical column. Changing a numeric column is an
+  /// error: that needs `rename_by_column`.
   std::map<std::string, std::string> rename;
 
   // For a text.
-  std::int64_t context = 64;  ///< The characters in a row. Each one's label is the next.
+  std::int64_t context = 64;  ///< Characters per row. Each one's label is the next character.
 
-  /// For images. They follow `rename`, `rename_by_column` and `positive` too, and a list of them
-  /// `label` and `missing`.
+  /// For images. `rename`, `rename_by_column` and `positive` apply to images too. `label` and
+  /// `missing` apply to a table that lists images.
   ImageRecipe images;
 
-  /// For each column, the cells to read as other cells. It goes before `rename`.
+  /// Replacements for cell values, by column. They take precedence over `rename`.
   std::map<std::string, std::map<std::string, std::string>> rename_by_column;
-  /// The one of two classes that gets the number 1. If empty, the second in order.
+  /// With two classes, the class that gets the number 1. If empty, the second in order.
   std::string positive;
-  /// Columns whose values may differ widely from site to site. In any other, values that look like
-  /// another unit or another spelling are an error.
+  /// Columns whose values may differ widely from site to site. In any other column, values that
+  /// look like another unit or another spelling are an error.
   std::vector<std::string> varies_by_site;
 };
 
-/// A recipe, with what it needs to know of the data: each number's mean and deviation, the
-/// categories and the classes. Immutable, cheap to copy, and thread-safe.
+/// A recipe fitted to data. It holds each numeric column's mean and deviation, the categories and
+/// the classes. Immutable, cheap to copy, and thread-safe.
 class Preparation {
  public:
-  /// From data at home. weft::survey does the same over sites.
+  /// Fits a recipe to data at home. weft::survey does the same over sites.
   static Preparation fit(const Recipe& recipe, const RawData& rows, const Holdout& holdout = {});
 
   const Recipe& recipe() const;
-  /// What the model must take.
+  /// The input that the model must accept.
   Port input() const;
   /// The names of the classes by their numbers, or a text's characters. None for a regression.
   const std::vector<std::string>& classes() const;
@@ -93,17 +96,18 @@ class Preparation {
   const std::string& positive_class() const;
   /// The features that were read as categories.
   std::vector<std::string> category_columns() const;
-  /// A regression's labels are standardised. An error times this is in the label's own unit.
+  /// A regression's labels are standardised. Multiply a prediction error by this scale to get it in
+  /// the label's own unit.
   double label_scale() const;
 
-  /// Features and labels. A category that the preparation has not seen counts as missing, and is
-  /// logged. Any other cell that does not fit is an error, with its line and column. So is an empty
-  /// column, unless the training data makes that likely.
+  /// Converts raw rows to features and labels. A category that the preparation has not seen counts
+  /// as missing, and is logged. Any other cell that does not fit is an error, with its line and
+  /// column. So is an empty column, unless the training data makes that likely.
   Dataset apply(const RawData& rows) const;
   /// The same for rows that need no label.
   Tensor features(const RawData& rows) const;
-  /// The same as either, but images are decoded, and many categories one-hot encoded, only when a
-  /// batch asks for them.
+  /// Like apply() or features(), but images are decoded, and many categories one-hot encoded, only
+  /// when a batch asks for them.
   RowSource source(const RawData& rows, bool with_labels = true) const;
   /// Writes a model's output for a table or images as CSV, or as TSV if the file's name ends in
   /// .tsv: each row's class and the classes' probabilities, or its value in the label's own unit.
@@ -115,9 +119,9 @@ class Preparation {
   void save_predictions(const std::filesystem::path& file, const Tensor& output,
                         const RawData& rows) const;
 
-  /// Replaces the file in one step.
+  /// Replaces the file atomically.
   void save(const std::filesystem::path& file) const;
-  /// Throws if the file is unsound, or of another version.
+  /// Throws if the file is damaged, or of another version.
   static Preparation load(const std::filesystem::path& file);
 
   /// For Weft's own use.

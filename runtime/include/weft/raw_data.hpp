@@ -1,6 +1,6 @@
 #pragma once
 
-// Data as people keep it, before a Preparation has made numbers of it.
+// Tables, text and images, before a Preparation has converted them to tensors.
 //
 // Only loading waits, for the disk.
 
@@ -19,12 +19,14 @@ class Raw;
 }
 
 enum class DataKind : std::uint8_t {
-  table,   ///< CSV or TSV.
-  text,    ///< Plain text, for a model of characters.
-  images,  ///< PNG and JPEG: a folder with one for each class, a table that lists them, or one.
+  table,  ///< CSV or TSV.
+  text,   ///< Plain text, for a model of characters.
+  /// PNG and JPEG: a folder with a subfolder per class, a table that lists them, or a single image.
+  images,
 };
 
-/// How a file was saved. What is left out is taken from the file, where that is unambiguous.
+/// How a file was saved. An unset optional member is detected from the file, where that is
+/// unambiguous.
 struct FileFormat {
   /// As iconv names it. A byte-order mark overrides it. The other members are for tables alone.
   std::string encoding = "UTF-8";
@@ -32,9 +34,9 @@ struct FileFormat {
   std::optional<char> decimal;  ///< '.' or ','.
   std::optional<bool> header;   ///< Whether the first row names the columns.
   std::int64_t skip = 0;        ///< Lines at the top that are no part of the table.
-  /// For a list of images: the column that names the files, given as in a Recipe,
+  /// For a list of images: the column that names the files, given as in a Recipe.
   std::string column;
-  /// and the folder in which they all lie, if that is not the list's own.
+  /// For a list of images: the folder that holds the files, if it is not the list's own folder.
   std::filesystem::path folder;
 };
 
@@ -42,7 +44,7 @@ struct FileFormat {
 /// thread-safe.
 class RawData {
  public:
-  /// The file may be gzip. An error names it, and the line and the cause.
+  /// The file may be gzip. An Error names the file, the line and the cause.
   static RawData load(DataKind kind, const std::filesystem::path& file,
                       const FileFormat& format = {});
   /// The same as load().share() and load().keys(), but the rest of a table or a text is never in
@@ -60,7 +62,7 @@ class RawData {
   /// A number for each row, for a Partitioner: the rank of what it holds in a column, which is
   /// given as in a Recipe. Folders of images have the column "class". Throws if a cell is empty.
   std::vector<std::int64_t> keys(const std::string& column) const;
-  /// A copy of one share. That of a text is always contiguous.
+  /// A copy of the rows of one shard. A shard of a text is always contiguous.
   RawData share(const Shard& shard) const;
 
   /// For Weft's own use.
@@ -71,13 +73,14 @@ class RawData {
   std::shared_ptr<const data::Raw> raw_;
 };
 
-/// The rows that each site keeps out of training, to evaluate on. A row's side follows from the
-/// seed and its own features, so it stays when other rows come, go or move.
+/// The rows that each site keeps out of training, to evaluate on. Whether a row is held out depends
+/// only on the seed and the row's own features, so it does not change when other rows are added,
+/// removed or reordered.
 struct Holdout {
-  double fraction = 0;  ///< Each row's chance: at least 0, and below 1.
+  double fraction = 0;  ///< Each row's chance of being held out: at least 0, and below 1.
   std::uint64_t seed = 0;
-  /// A column of a table, such as a patient's id. Rows that agree in it fall on the same side, at
-  /// every site, and `fraction` is then each group's chance.
+  /// A column of a table, such as a patient's id. Rows with the same value in it are held out
+  /// together, at every site, and `fraction` is then each group's chance.
   std::string group;
   /// Chooses rows by their positions, as Weft 0.1 did. Only for resuming one of its checkpoints.
   bool by_position = false;

@@ -19,7 +19,8 @@ namespace detail {
 struct Cell;
 }
 
-/// Why backward did not get somewhere, or why a parameter does not learn from its gradient.
+/// Why backward did not reach an op or a parameter, or why a parameter does not learn from its
+/// gradient.
 enum class Cause : std::uint8_t {
   unused,              ///< Nothing leads from there to a root.
   not_differentiable,  ///< The path ends at an op such as argmax, sign or a comparison.
@@ -29,14 +30,15 @@ enum class Cause : std::uint8_t {
   stale,               ///< The graph was built from an older value of the parameter.
   not_optimized,       ///< Optimisers step, but nothing applies, reads or clears this gradient.
   not_cleared,         ///< A step applies a gradient that an earlier step has applied.
-  all_zero,            ///< With BackwardOptions::check_values, as is the next.
+  all_zero,            ///< This and `not_finite` need BackwardOptions::check_values.
   not_finite,
 };
 
 std::string_view to_string(Cause cause);
 std::ostream& operator<<(std::ostream& out, Cause cause);
 
-/// A parameter that a pass answers for, and that gets no gradient or does not learn from it.
+/// A parameter that a backward pass was expected to train, but that gets no gradient or does not
+/// learn from it.
 struct MissingGradient {
   /// If two parameters of a report share a name and a node, each name starts with the parameter's
   /// `model`, as in "Linear@main.cpp:12/weight".
@@ -56,7 +58,7 @@ struct MissingGradient {
   std::weak_ptr<const detail::Cell> cell;  ///< For Weft's own use.
 };
 
-/// Functions that a pass did not reach: all the calls of one op, from one line, on one node.
+/// Ops that a backward pass did not reach: all the calls of one op, from one line, on one node.
 struct Unreachable {
   std::string op;
   std::string node;
@@ -67,11 +69,12 @@ struct Unreachable {
 
 /// What one backward pass reached, and what it did not.
 ///
-/// A pass answers for the parameters and modules in its roots' ancestry, across cuts too, and for
-/// those used on its thread since the previous pass. Use under NoGrad counts only if its result
-/// feeds a root. docs/gradient-checks.md has the rules.
+/// The report covers the parameters and modules that the roots were computed from, even through
+/// `detach` or another op that stops gradients, and those used on the same thread since the
+/// previous pass. Use under NoGrad counts only if its result feeds a root. docs/gradient-checks.md
+/// has the rules.
 struct BackwardReport {
-  /// Functions that the pass reached, grouped as in Unreachable.
+  /// Ops that the pass reached, grouped as in Unreachable.
   struct Reached {
     std::string op;
     std::string node;
@@ -90,14 +93,15 @@ struct BackwardReport {
   };
 
   std::vector<MissingGradient> missing;  ///< By name.
-  std::vector<Unreachable> unreachable;  ///< Information: a dead end may lie beside a live path.
-  std::vector<Parameter> frozen;         ///< Information: these asked for no gradient.
+  std::vector<Unreachable> unreachable;  ///< Not a fault: another path may reach the parameters.
+  std::vector<Parameter> frozen;         ///< Not a fault: these require no gradient.
   std::vector<Parameter> parameters;     ///< Those that got a gradient, and are not missing.
   std::vector<Reached> functions;
   std::vector<Edge> edges;
-  std::vector<std::string> nodes;  ///< Those that hold a function or parameter above.
+  std::vector<std::string> nodes;  ///< The nodes that hold an op or parameter above.
 
-  /// Information: the pass did not reach these, but a result that is still alive leads to them.
+  /// Not a fault: the pass did not reach these parameters, but a later pass could, from a tensor
+  /// that the program still holds.
   std::vector<Parameter> pending;
 
   /// Whether every parameter got a gradient.
@@ -105,8 +109,7 @@ struct BackwardReport {
 };
 
 struct ReportOptions {
-  /// Also list what is no fault: frozen and pending parameters, and functions that were not
-  /// reached.
+  /// Also list what is not a fault: frozen and pending parameters, and ops that were not reached.
   bool notes = false;
   /// Name every parameter and draw every module. The default counts the parameters of each module,
   /// and folds the inside of layers and of large models.
@@ -117,10 +120,10 @@ struct ReportOptions {
 std::string to_string(const BackwardReport& report, const ReportOptions& options = {});
 std::ostream& operator<<(std::ostream& out, const BackwardReport& report);
 std::string to_json(const BackwardReport& report);
-/// A Graphviz picture with a box for each module, grouped by node. What does not learn is marked.
+/// A Graphviz diagram with a box for each module, grouped by node. What does not learn is marked.
 std::string to_dot(const BackwardReport& report, const ReportOptions& options = {});
 
-/// A pass was abandoned, and changed no gradient.
+/// Thrown when a backward pass is abandoned, in which case it has changed no gradient.
 class BackwardError : public Error {
  public:
   BackwardError(const std::string& message, BackwardReport report)

@@ -16,8 +16,9 @@ namespace weft {
 /// Whether all the batches of a RowSource have rows of one shape.
 enum class RowShapes : std::uint8_t {
   fixed,
-  /// Along any axis, a batch's rows may be shorter than those that the source makes for no rows. So
-  /// each batch of sequences can be padded to its own longest. The model needs a free_length there.
+  /// Along any axis, a batch's rows may be shorter than the shape that the source returns for an
+  /// empty list of rows. So each batch of sequences can be padded to its own longest. The model
+  /// needs a free_length there.
   at_most,
 };
 
@@ -25,14 +26,14 @@ enum class RowShapes : std::uint8_t {
 /// cheap to copy, and thread-safe.
 class RowSource {
  public:
-  /// Makes the rows of the given numbers, which may be none. Training gives a key, which fixes any
-  /// random variation; without one there is none.
+  /// Makes the rows with the given indices, of which there may be none. Training passes a `key`
+  /// that seeds any random augmentation. Without a key, the rows must not vary.
   using Make = std::function<Dataset(const std::vector<std::int64_t>& rows,
                                      std::optional<std::uint64_t> key)>;
 
   RowSource(Dataset rows) : stored_(std::move(rows)), size_(stored_.size()) {}
-  /// Calls `make` at once for no rows, to learn their types and shapes. Later calls come on any
-  /// thread, also several at a time, and must keep to those.
+  /// Calls `make` at once with no indices, to learn the rows' types and shapes. Later calls come on
+  /// any thread, also concurrently, and must return those types and shapes.
   RowSource(std::int64_t size, Make make, RowShapes shapes = RowShapes::fixed);
 
   std::int64_t size() const { return size_; }
@@ -41,7 +42,7 @@ class RowSource {
   /// All the rows if they are in memory. Otherwise none, but of the right types and shapes.
   const Dataset& stored() const { return stored_; }
 
-  /// These throw if a number is out of range, or if a row cannot be made.
+  /// These throw if an index is out of range, or if a row cannot be made.
   Dataset take(const std::vector<std::int64_t>& rows, std::optional<std::uint64_t> key = {}) const;
   /// From `first` on: `count` rows, or as many as are left.
   Dataset range(std::int64_t first, std::int64_t count) const;

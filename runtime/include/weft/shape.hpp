@@ -28,7 +28,7 @@ class Dim {
   constexpr Dim() = default;
   template <std::integral I>
   constexpr Dim(I length) : factor_(static_cast<std::int64_t>(length)) {}
-  /// `factor * batch^degree`. The degree is taken to be from 0 to 64.
+  /// `factor * batch^degree`. The degree is clamped to the range 0 to 64.
   constexpr Dim(std::int64_t factor, int degree)
       : factor_(factor), form_(factor == 0 ? 0 : std::clamp(degree, 0, max_degree)) {}
 
@@ -64,8 +64,8 @@ class Dim {
   /// The length at a given batch size. Throws if it has a named length.
   std::int64_t at(std::int64_t batch_size) const;
 
-  /// Whether they are the same expression, once simplified. Comparing with an integer asks for the
-  /// value instead.
+  /// Whether they are the same expression, once simplified. Comparing with an integer converts the
+  /// Dim instead, which throws if it is free.
   friend constexpr bool operator==(const Dim& a, const Dim& b) {
     return a.factor_ == b.factor_ &&
            (a.form_ == b.form_ || (a.has_named_length() && a.same_expression(b)));
@@ -100,7 +100,7 @@ class Dim {
   std::uintptr_t form_ = 0;
 };
 
-// Without these, arithmetic with an integer could as well convert the Dim.
+// Without these, arithmetic with an integer would be ambiguous, since a Dim converts to an integer.
 // clang-format off
 template <std::integral I> Dim operator+(Dim a, I b) { return a + Dim(b); }
 template <std::integral I> Dim operator+(I a, Dim b) { return Dim(a) + b; }

@@ -20,13 +20,13 @@ struct Caller {
 
 /// Where an op came from.
 struct Source {
-  /// Without its folders, which are nobody else's business. It is never one of Weft's own files,
-  /// and is empty if no line of the program is known.
+  /// The file's name, without its folders, which other nodes should not see. It is never one of
+  /// Weft's own files, and is empty if no line of the program is known.
   std::string file;
   int line = 0;
   std::string module;  ///< The path in the model of the module that ran it, if any.
 
-  // These two only lay out the picture of a report. They are not compared, saved or sent.
+  // These two only lay out the diagram of a report. They are not compared, saved or sent.
   std::uint32_t model = 0;           ///< Differs between outermost modules that are alive together.
   std::uint32_t depth_in_layer = 0;  ///< How many of the path's last names are inside an nn::Layer.
 

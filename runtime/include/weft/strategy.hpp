@@ -1,6 +1,7 @@
 #pragma once
 
-// How a coordinator makes the next model of the sites' updates. docs/methods.md has the formulas.
+// How a coordinator aggregates the sites' updates into the next model. docs/methods.md has the
+// formulas.
 //
 // The library's strategies wait for nothing, and are not thread-safe by themselves.
 
@@ -17,38 +18,44 @@ namespace detail {
 class Average;
 }
 
-/// A federation calls begin(), add() for each update, and finish(), one call at a time and from any
-/// thread. A round that fails may end after any of them, and its changes to `state` are undone.
+/// An aggregation strategy. A federation calls begin(), add() for each update, and finish(), one
+/// call at a time and from any thread. A round that fails may end after any of them, and its
+/// changes to `state` are undone.
 ///
 /// A strategy sees the floating weights that the sites share and train, at home. An update has been
 /// checked before it gets here: it has their names, shapes and types, and is finite.
 class Strategy {
  public:
-  /// What it asks of the sites and of the rounds.
+  /// What the strategy requires of the sites and of the rounds.
   struct Needs {
     /// Sites add `proximal` / 2 times the squared distance from the round's model to their loss.
     double proximal = 0;
     /// Sites keep control variates, and correct each step by the difference from controls().
     bool controls = false;
-    /// False if one contribution with the mean of the updates, by rows, would do as well.
+    /// Whether the strategy needs each update separately. False if a single contribution with the
+    /// updates' mean, weighted by rows, would do.
     bool each_update = true;
     /// A round with fewer updates fails.
     std::int64_t least_sites = 1;
-    /// Above 0, a round ends with this many updates, and slower sites work on for a later one.
+    /// If above 0, a round ends once it has this many updates, and slower sites' updates count in a
+    /// later round.
     std::int64_t buffer = 0;
   };
 
   struct Start {
     std::int64_t round = 1;
     Weights model;
-    /// Which of those are trainable. The others are buffers, such as a batch norm's statistics.
+    /// The names of the trainable weights in `model`. The others are buffers, such as a batch
+    /// norm's statistics.
     std::set<std::string> parameters;
-    std::int64_t sites = 1;  ///< All that the federation has known, also those that sit this out.
+    /// Every site that the federation has known, even if it is not in this round.
+    std::int64_t sites = 1;
   };
 
   struct Contribution {
     std::string site;
-    /// After training. Of a stale update, the parameters are this round's plus the site's change.
+    /// The site's weights after training. In a stale update, the parameters are this round's plus
+    /// the site's change.
     Weights weights;
     std::int64_t rows = 1;
     std::int64_t staleness = 0;  ///< How many rounds ago the site started on it.
@@ -73,7 +80,7 @@ class Strategy {
   /// The next model, with the names and shapes of Start::model.
   virtual Weights finish() = 0;
 
-  /// All that must last from one round to the next. Checkpoints save and restore it.
+  /// Everything that must persist from one round to the next. Checkpoints save and restore it.
   Weights state;
 };
 
@@ -156,7 +163,7 @@ class FedYogi : public FedAdam {
 };
 
 /// Control variates against the sites' drift (Karimireddy et al., 2020, option II). Each site
-/// counts the same, whatever its rows.
+/// counts the same, whatever its number of rows.
 class Scaffold : public FedAvg {
  public:
   explicit Scaffold(double lr = 1);
@@ -176,7 +183,7 @@ class Scaffold : public FedAvg {
 };
 
 /// Buffered asynchronous training (Nguyen et al., 2022). Each site counts the same, but a change
-/// that is n rounds stale is divided by the root of 1 + n.
+/// that is n rounds stale is divided by the square root of 1 + n.
 class FedBuff : public FedAvg {
  public:
   explicit FedBuff(std::int64_t buffer, double lr = 1);
@@ -202,14 +209,14 @@ class HoldingStrategy : public Strategy {
   Weights finish() override;
 
  protected:
-  /// There is at least one, and Needs::least_sites.
+  /// Aggregates the updates. There is always at least one, and at least Needs::least_sites.
   virtual Weights combine(const std::vector<Weights>& updates) const = 0;
 
  private:
   std::vector<Weights> updates_;
 };
 
-// These three withstand faulty sites. They ignore rows, which a site could overstate.
+// These three withstand faulty sites. They ignore row counts, which a site could overstate.
 
 /// Each element's median (Yin et al., 2018): of an even count, the mean of the middle two.
 class Median : public HoldingStrategy {
@@ -220,7 +227,8 @@ class Median : public HoldingStrategy {
   Weights combine(const std::vector<Weights>& updates) const override;
 };
 
-/// Each element's mean, without the share `trim` of the values at either end, rounded down.
+/// Each element's mean, after dropping the fraction `trim` of the values at each end. The number
+/// dropped is rounded down.
 class TrimmedMean : public HoldingStrategy {
  public:
   explicit TrimmedMean(double trim = 0.2);

@@ -33,7 +33,7 @@ struct BackwardOptions;
 /// an in-place op gives that cell a new value, so it cannot disturb what backward has kept.
 ///
 /// Every call checks shapes, types and places at once, and its error names the caller's line. At
-/// home an op is computed on the calling thread. For a node it joins a batch and the call returns;
+/// home an op is computed on the calling thread. For a node the op is queued and the call returns;
 /// a failure there surfaces at the next wait. Only reading values, a move home and backward wait.
 /// Dropping the last handle frees the value, wherever it is.
 ///
@@ -99,12 +99,12 @@ class Tensor {
   std::string name() const;
   /// Whether a gradient can flow from here to a parameter.
   bool requires_grad() const;
-  /// Freezes or thaws a parameter.
+  /// Freezes or unfreezes a parameter. Throws if this is not a parameter.
   void set_requires_grad(bool trainable);
   /// The name of the op that made this tensor, if backward can pass through it.
   std::optional<std::string_view> grad_fn() const;
   /// A parameter's gradient, where the parameter lives. Later passes add to it, and the handle
-  /// shows the sum. No gradient is not a zero gradient.
+  /// shows the sum. Empty if there is no gradient, which differs from a gradient of zeros.
   ///
   /// Backward cannot pass through the result. For a gradient that is part of a loss, see
   /// weft::grad.
@@ -112,7 +112,7 @@ class Tensor {
   /// Makes backward keep the gradient of this activation too, for grad(). Throws unless
   /// requires_grad().
   void retain_grad(Caller at = Caller()) const;
-  /// Forgets the gradient.
+  /// Removes the gradient, like PyTorch's `set_to_none=True`.
   void zero_grad();
 
   /// weft::backward from this root. Without `gradient` it must have one element.
@@ -137,7 +137,8 @@ std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 /// A model's parameters and buffers by name: PyTorch's state dict.
 using Weights = std::map<std::string, Tensor>;
 
-/// A number beside a tensor. It takes that tensor's place and, where it fits, its type.
+/// A number used as an operand together with a tensor. It takes that tensor's place and, where it
+/// fits, its type.
 using Scalar = std::variant<bool, std::int64_t, double, Dim>;
 
 /// A tensor or a number, and the line that passed it. Operators cannot default an argument, so this

@@ -31,8 +31,8 @@ struct TrainingConfig {
   /// Train even if some trainable parameter can get no gradient. It then keeps its value.
   bool allow_missing_gradients = false;
   optim::Clipping clipping;
-  /// Its unit is the round: step k of a site's n in round r, both from 1, is at the time
-  /// r - 1 + (k - 1) / n. So sites agree on it, whatever their sizes.
+  /// The schedule's unit of time is the round: step k of a site's n in round r, both from 1, is at
+  /// the time r - 1 + (k - 1) / n. So sites agree on it, whatever their sizes.
   optim::LrSchedule lr_schedule;
 
   /// What backward from the loss would report. Computes nothing.
@@ -41,7 +41,7 @@ struct TrainingConfig {
   void check() const;
 };
 
-/// With the site's name, this fixes every random number of a round: shuffling and dropout.
+/// Together with the site's name, this fixes every random number of a round: shuffling and dropout.
 struct Round {
   std::uint64_t seed = 0;
   std::int64_t number = 1;
@@ -50,7 +50,7 @@ struct Round {
 /// What a site gives back for a round.
 struct Update {
   Weights weights;           ///< After training.
-  std::int64_t rows = 0;     ///< In the dataset: the update's weight in an average.
+  std::int64_t rows = 0;     ///< The dataset's size: the update's weight in an average.
   std::int64_t samples = 0;  ///< Rows trained on, each as often as it was used.
   double loss = 0;           ///< The mean over those samples, or 0 if none of their labels counts.
   double loss_weight = 0;    ///< The denominator of that mean, as in Evaluation.
@@ -87,8 +87,8 @@ struct Evaluation {
   std::optional<double> rmse;  ///< For a regression: the root of the mean squared error,
   std::optional<double> mae;   ///< and the mean absolute error.
   std::int64_t rows = 0;
-  /// For each label, how often each class was given. Empty for a regression, and for over
-  /// `max_confusion_classes`.
+  /// For each true class, how often each class was predicted. Empty for a regression, and for more
+  /// classes than `max_confusion_classes`.
   std::vector<std::vector<std::int64_t>> confusion;
 
   /// The denominator of `loss`: the summed weight of the labels if the loss is a weighted or masked
@@ -105,7 +105,8 @@ struct Evaluation {
   static constexpr std::size_t max_confusion_classes = 100;
 };
 
-/// Gives the metrics of `task` if the output and the labels have its shapes, and the loss always.
+/// Gives the metrics of `task` if the output and the labels have the shapes that the task needs.
+/// The loss is always given.
 Evaluation evaluate(const Plan& model, const Plan& loss, const Dataset& rows,
                     Task task = Task::classes);
 

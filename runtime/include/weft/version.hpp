@@ -1,6 +1,6 @@
 #pragma once
 
-// It neither waits nor throws, and is thread-safe.
+// version() neither waits nor throws, and is thread-safe.
 
 #include <string_view>
 
