@@ -17,7 +17,8 @@ void copy_array(const Array& from, const Array& to, kernels::Backend& backend) {
       kernels::Copy{to.spec.dtype, {1, {to.spec.count()}}, {from.data(), {1}}, to.data(), {1}});
 }
 
-/// Copies each output to its destination, unless it is there. One may lie in another's destination.
+/// Copies each output to its destination, unless it is already there. An output that occupies
+/// another's destination is copied aside first.
 void copy_to_destinations(std::vector<Array> outputs, std::span<const Array* const> destinations,
                           kernels::Backend& backend) {
   std::set<const void*> taken;
@@ -56,7 +57,8 @@ Executable compile(Program program, kernels::Backend& backend, const CompileOpti
   return {optimize(std::move(program), backend, options), backend};
 }
 
-/// Shared, so that a process with thousands of sites needs one for each thread and not each site.
+/// The memory for temporary values. Executables share it, so that a process with thousands of sites
+/// needs one workspace for each thread, and not for each site.
 struct Executable::Workspace {
   kernels::Memory block;
   std::size_t bytes = 0;
@@ -72,7 +74,7 @@ struct Executable::Workspace {
   }
 
   void grow(std::size_t needed, kernels::Backend& backend) {
-    block = backend.allocate(0);  // The old one goes first.
+    block = backend.allocate(0);  // Frees the old block before the new one is allocated.
     bytes = 0;
     block = backend.allocate(needed);
     bytes = needed;
@@ -110,8 +112,9 @@ std::vector<Array> Executable::run(std::span<const Array* const> inputs) {
     }
     addresses_ = current_addresses();
   } else if (!replay_ && results.empty() && backend_->device() != cpu()) {
-    // Not in the first run, in which the libraries load their kernels. The back end may keep the
-    // function, so it must not point into this object, which can move.
+    // Capture a CUDA graph, but not in the first run, in which the GPU libraries load their
+    // kernels. The back end may keep the lambda, so the lambda must not refer to this object, which
+    // can move.
     replay_ = backend_->record([&commands = *commands_] {
       kernels::CpuHost unused;
       for (std::size_t i = 0; i < commands.size(); ++i) commands.play(i, unused);
@@ -121,7 +124,8 @@ std::vector<Array> Executable::run(std::span<const Array* const> inputs) {
   return results;
 }
 
-// Results that are views of one value share its memory, and one that is an input stays that input.
+// Results that are views of one value share its memory. A result that is an input shares the
+// input's memory.
 std::vector<Array> Executable::allocate_results(std::span<const Array* const> inputs) const {
   std::vector<Array> results;
   if (graph_.updated == graph_.outputs.size()) return results;
@@ -143,7 +147,8 @@ void Executable::play() const {
       commands_->play(i, workspace_->host);
     } catch (const Error& error) {
       const auto operation = std::ranges::upper_bound(ends_, i) - ends_.begin();
-      if (std::cmp_equal(operation, size())) throw;  // A copy of an output.
+      // The failed command is a final copy of an output.
+      if (std::cmp_equal(operation, size())) throw;
       throw Error(describe_failure(graph_.operations[operation].instruction, error.what(), {}));
     }
   }
@@ -161,7 +166,8 @@ void Executable::record(std::span<const Array* const> inputs, std::span<const Ar
     destinations.push_back(&result);
   }
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    // An op overwrites only an input that nothing else holds, so an updated one gets its own count.
+    // An op overwrites an input only if its use count is 1, so an updated input gets a non-owning
+    // pointer with a use count of its own.
     const kernels::Memory& own = inputs[i]->memory;
     memory[graph_.inputs[i]] =
         i < graph_.updated ? kernels::Memory(own.get(), [](std::byte*) {}) : own;

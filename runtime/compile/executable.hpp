@@ -1,5 +1,6 @@
-// The compiler: how every program runs that runs more than once, on any back end. That is a
-// training step, an evaluation or prediction, and the passes of a model that a node serves.
+// The compiler, which turns a program into a list of kernels for any back end. It is used for every
+// program that runs more than once: training steps, evaluation, prediction, and the forward and
+// backward passes of a model that a node serves.
 
 #pragma once
 
@@ -14,26 +15,26 @@
 namespace weft::detail {
 
 struct CompileOptions {
-  /// So many of the first outputs are written over the input at their position, as a training
-  /// step's new weights are.
+  /// How many leading outputs overwrite the input at the same position, as the new weights of a
+  /// training step do.
   std::size_t updated = 0;
-  /// Leaves out the passes that round differently, so that the results have the bits of eager ops.
+  /// Skips the passes that change rounding, so that the results match eager ops bit for bit.
   bool exact = false;
 };
 
-/// A program as a list of kernels for one back end, which must outlive it. Its temporary values lie
-/// in a workspace that all the executables of one thread and back end share, for as long as any of
-/// them lives. One thread may use it at a time.
+/// A compiled program: a list of kernels for one back end, which must outlive it. Its temporary
+/// values lie in a workspace that all the executables of one thread and back end share, and that is
+/// freed with the last of them. One thread may use an Executable at a time.
 class Executable {
  public:
   Executable(Graph graph, kernels::Backend& backend);
 
-  /// The inputs are in the back end's memory, and the caller holds them throughout. Nothing else
-  /// may read an updated input meanwhile, and after an Error it holds nothing of use. Returns the
-  /// outputs that update none.
+  /// Runs the program, and returns the outputs that do not overwrite an input. The inputs must be
+  /// in the back end's memory, and the caller must keep them alive during the call. Nothing else
+  /// may read an updated input meanwhile, and after an Error its contents are undefined.
   ///
-  /// It is quickest if the inputs lie where they did the last time. A GPU then replays one CUDA
-  /// graph, unless there is something to return.
+  /// A run is quickest if the inputs have the same addresses as in the last run. A GPU then replays
+  /// one CUDA graph, unless there are outputs to return.
   std::vector<Array> run(std::span<const Array* const> inputs);
 
   /// The number of operations, by which a cache estimates its memory.
@@ -49,20 +50,22 @@ class Executable {
 
   Graph graph_;
   kernels::Backend* backend_;
-  /// By owner: the last operation that reads it, or the number of operations for an output.
+  /// Indexed by owner (see Graph::owner): the last operation that reads the value, or the number of
+  /// operations if the value is an output.
   std::vector<std::size_t> last_use_;
   std::shared_ptr<Workspace> workspace_;
-  /// Of the inputs, the results and the workspace, when the commands were recorded.
+  /// The addresses of the inputs, the results and the workspace when the commands were recorded.
   std::vector<const void*> addresses_;
   std::unique_ptr<kernels::CommandBuffer> commands_;
   std::vector<std::size_t> ends_;  ///< For each operation, the number of commands up to its end.
   std::function<void()> replay_;   ///< The back end's own recording of the commands.
 };
 
-/// The graph after every pass that suits the back end.
+/// Builds the program's graph, and applies every pass that the back end and `options` allow.
 Graph optimize(Program program, const kernels::Backend& backend, const CompileOptions& options);
 
-/// The program has been checked, has fixed lengths, and stays in one place.
+/// Optimises a program for a back end. The program must be checked, have fixed lengths, and run in
+/// one place.
 Executable compile(Program program, kernels::Backend& backend, const CompileOptions& options = {});
 
 }  // namespace weft::detail

@@ -1,8 +1,9 @@
 // Gathers element-wise ops into chains.
 //
-// A chain stays open, and takes in the ops that read its results whole, until anything else needs
-// one of them. Only then does it get its place among the tasks. An open chain reads only what has a
-// place already, so no cycle can form.
+// A chain stays open, and absorbs each op that reads its results as whole views, until some other
+// operation needs one of those results. Only then is the chain closed and appended to the list of
+// operations. An open chain reads only values whose producers are already in that list, so no cycle
+// can form.
 
 #include <algorithm>
 #include <iterator>
@@ -14,8 +15,8 @@ namespace weft::detail {
 namespace {
 
 struct OpenChain {
-  std::vector<FusedOp> members;  ///< None once it is closed, or is part of another.
-  std::size_t links = 0;         ///< At most.
+  std::vector<FusedOp> members;  ///< Empty once the chain is closed or merged into another.
+  std::size_t links = 0;         ///< An upper bound on the fused kernel's number of links.
   std::int64_t row = 1;
 
   bool has_room_for(const OpenChain& other) const {
@@ -38,12 +39,12 @@ class Chainer {
     if (std::optional<FusedOp> member = member_of(graph_, operation))
       return add(std::move(*member));
     for (const Id id : operation.instruction.inputs) close_chain_of(id);
-    tasks_.push_back(operation);
+    operations_.push_back(operation);
   }
 
   std::vector<Operation> finish() {
     for (OpenChain& chain : chains_) close(chain);
-    return std::move(tasks_);
+    return std::move(operations_);
   }
 
  private:
@@ -92,16 +93,17 @@ class Chainer {
       open_[member.result].reset();
     }
     if (std::ranges::any_of(members, &FusedOp::leaves)) {
-      tasks_.push_back(fuse(graph_, updated_, members));
+      operations_.push_back(fuse(graph_, updated_, members));
     }
   }
 
   const Graph& graph_;
   UpdatedInputs updated_;
-  std::vector<std::size_t> reads_;          ///< By owner, but for those of closed chains.
-  std::vector<std::optional<Place>> open_;  ///< By owner.
+  /// Indexed by owner: how often the value is read, not counting reads by closed chains.
+  std::vector<std::size_t> reads_;
+  std::vector<std::optional<Place>> open_;  ///< Indexed by owner: the open chain that computes it.
   std::vector<OpenChain> chains_;
-  std::vector<Operation> tasks_;
+  std::vector<Operation> operations_;
 };
 
 }  // namespace

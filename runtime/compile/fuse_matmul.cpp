@@ -7,10 +7,10 @@
 namespace weft::detail {
 namespace {
 
-/// So many products repay the packing of a matrix that they share.
+/// Packing a matrix pays off if at least this many products read it.
 constexpr int many_readers = 4;
 
-/// A product of matrices that nothing else reads, perhaps times one number.
+/// A matrix product with a single reader, optionally multiplied by a scalar.
 struct Term {
   Operation* product = nullptr;
   std::optional<Id> factor;
@@ -32,7 +32,8 @@ Term term_of(const Graph& graph, const Uses& uses, Id value) {
   return {};
 }
 
-/// For a matmul or a linear in float32 that has something to compute.
+/// Describes a float32 matmul or linear as a FusedMatmul. Returns nothing for any other operation,
+/// and for an empty product.
 std::optional<FusedMatmul> product_of(const Graph& graph, const Operation* operation) {
   if (operation == nullptr || !(operation->is(Op::matmul) || operation->is(Op::linear))) return {};
   const Spec& out = graph.specs[operation->out()];
@@ -51,7 +52,8 @@ std::optional<FusedMatmul> product_of(const Graph& graph, const Operation* opera
                        .transpose_b = linear || operation->settings().integer(1) != 0}}};
 }
 
-/// If the task adds a product to something, makes that its inputs.
+/// If `sum` adds a matrix product to a tensor or subtracts one from it, gives `sum` the inputs of
+/// the fused operation, and returns that operation. Otherwise returns nothing.
 std::optional<FusedMatmul> absorb_product(const Graph& graph, const Uses& uses, Operation& sum) {
   const bool subtract = sum.is(Op::sub);
   if (!subtract && !sum.is(Op::add)) return {};
@@ -78,7 +80,7 @@ std::optional<FusedMatmul> absorb_product(const Graph& graph, const Uses& uses, 
   return product;
 }
 
-/// A task that packs the right side of a product.
+/// Makes the operation that packs the right operand of the product `reader`.
 Operation packing_for(Graph& graph, const Operation& reader, const kernels::Gemm& gemm) {
   Operation operation{reader.instruction};
   operation.instruction.inputs = {reader.in(1)};
@@ -103,7 +105,7 @@ void pack_shared_matrices(Graph& graph) {
         products.emplace_back(fused != nullptr ? *fused : product_of(graph, &operation), nullptr);
     if (!product || product->kernel.product.batch != 1) continue;
     const kernels::Gemm& gemm = product->kernel.product;
-    if (gemm.n < 16) continue;  // It would grow too much.
+    if (gemm.n < 16) continue;  // Packing would enlarge so narrow a matrix too much.
     shared = &matrices[{graph.owner[operation.in(1)], gemm.n, gemm.transpose_b}];
     ++shared->readers;
   }

@@ -1,4 +1,4 @@
-// The passes around a max pool.
+// The passes that reorder or fuse a max pool and its neighbours: pool_before_relu and fuse_pooling.
 
 #include <algorithm>
 
@@ -10,12 +10,13 @@ namespace {
 
 using kernels::Pair;
 
-/// Whether the task is a plain `op` whose input `index` is `value`, in the value's own shape.
+/// Whether the operation is an unfused `op` whose input `index` is `value`, not reshaped.
 bool takes(const Graph& graph, const Operation* operation, Op op, std::size_t index, Id value) {
   return operation != nullptr && operation->is(op) && graph.same(operation->in(index), value);
 }
 
-/// A max pool that is a value's first reader, and its gradient if that is the second.
+/// Finds the max pool that is a value's first reader, and the pool's gradient op if that is the
+/// second reader. Each is null if absent.
 struct Pooling {
   Operation* forward = nullptr;
   Operation* backward = nullptr;
@@ -31,7 +32,8 @@ struct Pooling {
   }
 };
 
-/// max_pool2d(relu(x)) and perhaps its gradient, if nothing else reads what lies between.
+/// The operations of max_pool2d(relu(x)) and, if present, of its gradient. Nothing else reads the
+/// intermediate values.
 struct Rectified {
   Operation* relu;
   Operation* pool;
@@ -52,7 +54,8 @@ std::optional<Rectified> find_rectified(const Graph& graph, const Uses& uses, Op
   return gated ? std::optional(Rectified{&relu, pool, unpool, gate}) : std::nullopt;
 }
 
-/// Turns second(first(x)) into first(second(x)), of which each stays at the other's place.
+/// Turns second(first(x)) into first(second(x)) by swapping the two instructions. `between` is the
+/// new intermediate value.
 void exchange(Operation& first, Operation& second, Id between) {
   std::swap(first.instruction, second.instruction);
   first.instruction.inputs[0] = std::exchange(second.instruction.inputs[0], between);
@@ -70,13 +73,15 @@ std::optional<kernels::PooledConvolution> layer_of(const Graph& graph, const Ope
       convolution(conv.settings(), graph.specs[conv.in(0)], graph.specs[conv.in(1)]),
       pair_of(pool, 0)};
   const bool tiles = pair_of(pool, 1) == layer.pool && pair_of(pool, 2) == Pair{0, 0};
-  // With fewer images most lanes would be empty, and with smaller windows too many would win.
+  // With fewer images most SIMD lanes would be empty. With smaller windows too many positions would
+  // be maxima.
   const bool pays = layer.conv.batch >= 4 && kernels::area(layer.pool) >= 2;
   const bool plain = layer.conv.groups == 1 && layer.conv.window.dilation == Pair{1, 1};
   return tiles && pays && plain && can_repack(layer.conv) ? std::optional(layer) : std::nullopt;
 }
 
-/// Whether the task is one of the gradients of `conv`, for the gradient `y_grad` of its output.
+/// Whether the operation computes the input or weight gradient of `conv` from `y_grad`, the
+/// gradient of its output.
 bool is_gradient_of(const Graph& graph, const Operation* operation, const Operation& conv,
                     Id y_grad) {
   const bool of_input = takes(graph, operation, Op::conv2d_input_grad, 0, y_grad);
@@ -88,7 +93,8 @@ bool is_gradient_of(const Graph& graph, const Operation* operation, const Operat
          graph.owner[operation->in(1)] != graph.owner[y_grad];
 }
 
-/// Whether the task adds up whole planes, as the gradient of a bias does.
+/// Whether the operation sums `images` over the whole height and width, as the gradient of a bias
+/// does.
 bool sums_planes(const Graph& graph, const Operation* operation, Id images) {
   if (!takes(graph, operation, Op::sum, 0, images)) return false;
   const auto is_gone = [&](std::int64_t axis) {
@@ -101,7 +107,8 @@ bool sums_planes(const Graph& graph, const Operation* operation, Id images) {
 }  // namespace
 
 void pool_before_relu(Graph& graph) {
-  // All are found before any is changed. No task can be in two, since each belongs to one ReLU.
+  // Find all matches before changing any. No operation can be in two matches, since each belongs to
+  // one ReLU.
   std::vector<Rectified> found;
   const Uses uses(graph);
   for (Operation& operation : graph.operations) {
@@ -135,7 +142,8 @@ void fuse_pooling(Graph& graph) {
     };
     if (!layer || !std::ranges::all_of(gradients, is_known)) continue;
 
-    // No type has 32-bit integers, and only the fused tasks read these.
+    // The indices are int32, which is not a DType, so they get the pooled output's spec. Only the
+    // fused operations read them.
     const Id max_indices = graph.add_value(graph.specs[pool->out()]);
     conv.instruction.outputs = {pool->out(), max_indices};
     conv.fused = FusedConvPool{Part::forward, *layer};

@@ -12,7 +12,8 @@ using kernels::FusedElementwise;
 using Link = FusedElementwise::Link;
 using View = FusedOp::View;
 
-/// Reading runs of memory that are shorter than this is no faster in a chain than in a copy.
+/// A permute is fused only if it reads contiguous runs of at least this many elements. Shorter runs
+/// are no faster in a chain than in a copy.
 constexpr std::int64_t short_run = 8;
 
 std::optional<Link> link_of(Op op) {
@@ -78,12 +79,12 @@ bool same_elements(const Graph& graph, const View& a, const View& b) {
           a.layout.strides == b.layout.strides);
 }
 
-/// A chain without its pointers, and how to find them.
+/// A fused kernel without its addresses, and the values that will supply them.
 struct KernelBuilder {
   FusedElementwise chain;
-  std::vector<View> views;                      ///< By source. Each is an input of the task.
-  std::vector<Id> results;                      ///< By sink. Each is an output of the task.
-  std::vector<std::vector<std::size_t>> spare;  ///< By sink, the inputs that it may overwrite.
+  std::vector<View> views;  ///< By source. Each is an input of the operation.
+  std::vector<Id> results;  ///< By sink. Each is an output of the operation.
+  std::vector<std::vector<std::size_t>> reusable;  ///< By sink, the inputs that it may overwrite.
 };
 
 KernelBuilder builder_for(const Graph& graph, std::span<const FusedOp> members) {
@@ -122,7 +123,8 @@ KernelBuilder builder_for(const Graph& graph, std::span<const FusedOp> members) 
   return builder;
 }
 
-/// A product that only one sum reads is made there, which saves storing it.
+/// Merges a multiplication into the addition or subtraction that is its only reader, which saves
+/// storing the product.
 void fold_products(std::vector<Link>& links) {
   using B = kernels::Binary::Kind;
   const auto is = [](const Link& link, B kind) {
@@ -155,7 +157,8 @@ void fold_products(std::vector<Link>& links) {
   links = std::move(kept);
 }
 
-/// Gives each link a buffer, and each sink the inputs that are no longer read when it is written.
+/// Assigns a scratch buffer to each link. For each sink, lists the inputs that it may overwrite
+/// because no later link reads them.
 void assign_memory(const Graph& graph, const UpdatedInputs& updated, KernelBuilder& builder) {
   std::vector<Link>& links = builder.chain.links;
   std::vector<std::size_t> last_read(links.size());
@@ -164,8 +167,8 @@ void assign_memory(const Graph& graph, const UpdatedInputs& updated, KernelBuild
     for (const int operand : links[i].operands) last_read[operand] = i;
   }
   std::vector<int> idle;
-  std::vector<std::size_t> finished;  // Sources.
-  builder.spare.resize(builder.results.size());
+  std::vector<std::size_t> finished;  // The sources whose last read is past.
+  builder.reusable.resize(builder.results.size());
   for (std::size_t i = 0; i < links.size(); ++i) {
     if (idle.empty()) idle.push_back(builder.chain.buffers++);
     links[i].buffer = idle.back();
@@ -177,14 +180,14 @@ void assign_memory(const Graph& graph, const UpdatedInputs& updated, KernelBuild
     }
     if (links[i].sink < 0 || links[i].kind == Link::Kind::sum) continue;
     const Id result = builder.results[links[i].sink];
-    std::vector<std::size_t>& spare = builder.spare[links[i].sink];
+    std::vector<std::size_t>& reusable = builder.reusable[links[i].sink];
     for (const std::size_t source : finished) {
       const Id input = graph.owner[builder.views[source].value];
       const bool fits =
           builder.views[source].whole && graph.specs[input].dtype == graph.specs[result].dtype;
       const bool is_replaced = updated.replaces[result] == input;
       if (fits && (is_replaced || !updated.is_updated[input])) {
-        spare.insert(is_replaced ? spare.begin() : spare.end(), source);
+        reusable.insert(is_replaced ? reusable.begin() : reusable.end(), source);
       }
     }
   }
@@ -205,7 +208,7 @@ std::optional<FusedOp> member_of(const Graph& graph, const Operation& operation)
     const Settings settings = operation.settings();
     const auto axis =
         axis_of(graph.specs[operation.in(0)].shape, settings.integer(0), settings.integer(1));
-    // A row of 1 stands for no sum at all.
+    // A row length of 1 is not fused, since to the kernel it means that the chain has no sum.
     if (axis.inner != 1 || axis.length == 1 || axis.length > FusedElementwise::longest_row)
       return {};
   } else if (operation.is(Op::permute)) {
@@ -231,7 +234,7 @@ Operation fuse(const Graph& graph, const UpdatedInputs& updated, std::span<const
   operation.instruction.inputs.clear();
   for (const View& view : builder.views) operation.instruction.inputs.push_back(view.value);
   operation.instruction.outputs = builder.results;
-  FusedChain fused{std::move(builder.chain), {}, std::move(builder.spare)};
+  FusedChain fused{std::move(builder.chain), {}, std::move(builder.reusable)};
   for (const View& view : builder.views) fused.offsets.push_back(view.offset);
   operation.fused = std::move(fused);
   return operation;

@@ -1,6 +1,7 @@
 #pragma once
 
-// One chain of element-wise ops. chains.cpp decides which ops go into which.
+// Builds one fused kernel from a chain of element-wise ops. fuse_elementwise.cpp decides which ops
+// go into which chain.
 
 #include <optional>
 #include <span>
@@ -10,37 +11,41 @@
 
 namespace weft::detail {
 
-/// An op as a chain sees it. Its inputs are views of as many elements as the chain has.
+/// An op that is a member of a chain. Its inputs are strided views, each with as many elements as
+/// the chain processes.
 struct FusedOp {
   struct View {
     Id value;
     kernels::Layout<1> layout;
     std::int64_t offset = 0;
-    bool whole = false;  ///< Whether it is all of the value, in order.
+    bool whole = false;  ///< Whether the view covers the whole value, in memory order.
   };
 
   const Operation* operation;
-  kernels::FusedElementwise::Link
-      link;  ///< Its kind. A load is an op that gives its one view as it is.
+  /// What the op computes. A `load` stands for an op that returns its one view unchanged.
+  kernels::FusedElementwise::Link link;
   std::vector<View> views;
   Id result;
   std::int64_t count;
-  std::int64_t row = 1;  ///< Of a sum.
+  std::int64_t row = 1;  ///< For a sum, the length of each summed row.
   bool leaves = false;   ///< Whether anything outside the chain needs the result.
 };
 
-/// Nothing if the task cannot be in a chain.
+/// Describes the operation as a member of a chain. Returns nothing if it cannot be fused.
 std::optional<FusedOp> member_of(const Graph& graph, const Operation& operation);
 
-/// An output is best written over the input that it replaces, and nothing else should go there.
+/// Which inputs the graph's outputs overwrite. Such an output should be computed directly into the
+/// input's memory, and no other result should reuse that memory.
 struct UpdatedInputs {
   explicit UpdatedInputs(const Graph& graph);
 
-  std::vector<bool> is_updated;  ///< By owner: whether it is an input that has an output.
-  std::vector<std::optional<Id>> replaces;  ///< By owner, for an output: that input.
+  /// Indexed by owner: whether it is an input that an output overwrites.
+  std::vector<bool> is_updated;
+  /// Indexed by owner: for such an output, the input that it overwrites.
+  std::vector<std::optional<Id>> replaces;
 };
 
-/// One task that does what the members do. They read each other's results only whole.
+/// Fuses the members into one operation. A member may read another's result only as a whole view.
 Operation fuse(const Graph& graph, const UpdatedInputs& updated, std::span<const FusedOp> members);
 
 }  // namespace weft::detail

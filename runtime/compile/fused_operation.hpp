@@ -1,5 +1,5 @@
-// What the passes make of several instructions. Each is a fused kernel without its addresses, which
-// come from the operation's inputs and outputs when it is launched.
+// The operations into which the passes fuse several instructions. Each holds a fused kernel without
+// its addresses, which are taken from the operation's inputs and outputs at launch.
 
 #pragma once
 
@@ -12,22 +12,25 @@
 
 namespace weft::detail {
 
-/// Its inputs are the kernel's sources, and its outputs the kernel's sinks.
+/// A chain of element-wise ops. Its inputs are the kernel's sources, and its outputs the kernel's
+/// sinks.
 struct FusedChain {
   kernels::FusedElementwise kernel;
   std::vector<std::int64_t> offsets;               ///< For each input, the first element read.
   std::vector<std::vector<std::size_t>> reusable;  ///< For each output, inputs it may overwrite.
 };
 
-/// Its inputs are the two matrices, and then a bias, or what the product is added to and perhaps a
-/// factor.
+/// A matrix product. Its inputs are the two matrices, and then either an optional bias or, if
+/// `has_start`, the tensor that the product is added to and an optional scalar factor.
 struct FusedMatmul {
   kernels::Multiply kernel;
   bool has_start = false;
-  std::int64_t start_offset = 0;  ///< The product may be added to only a part of its input.
+  /// In elements. The product may be added to just a slice of the third input.
+  std::int64_t start_offset = 0;
 };
 
-/// Lays out the right side of a matrix product, for several products to share.
+/// Repacks the right operand of a matrix product into the kernel's layout, for several products to
+/// share.
 struct PackedMatrix {
   kernels::Gemm product;
 };

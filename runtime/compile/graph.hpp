@@ -1,7 +1,7 @@
 #pragma once
 
-// A program while the passes rewrite it for one back end. It is a type of its own, so that what
-// they make of it can reach neither another back end nor the wire.
+// The form of a program that the passes rewrite for one back end. It is a separate type from
+// Program, so that a rewritten program can neither run on another back end nor be sent to a peer.
 
 #include <map>
 #include <optional>
@@ -15,7 +15,8 @@ namespace weft::detail {
 
 /// An instruction, or several that were fused.
 struct Operation {
-  /// If it is fused, this gives only its inputs and outputs, and what a failure is blamed on.
+  /// For a fused operation, this supplies only the inputs, the outputs, and the op and source line
+  /// that an error names.
   Instruction instruction;
   std::optional<FusedOperation> fused;
 
@@ -26,43 +27,46 @@ struct Operation {
 };
 
 struct Graph {
-  /// A place within the memory of a result that is finished later.
+  /// A position in the memory of a later result, such as a cat's output.
   struct Place {
     Id whole;
     std::size_t offset;  ///< In bytes.
   };
 
-  /// From a checked program with fixed lengths, that stays in one place.
+  /// The program must be checked, have fixed lengths, and run in one place.
   explicit Graph(Program program, std::size_t updated_count = 0);
 
   std::vector<Spec> specs;  ///< By id.
-  /// By id, the input or result whose memory the value is: itself, unless it is a reshape or
-  /// repeat.
+  /// Indexed by id: the value's owner, which is the input or result whose memory it uses. A value
+  /// is its own owner unless it is an alias, such as a reshape or a repeated computation.
   std::vector<Id> owner;
   std::vector<Id> inputs;
   std::vector<Operation> operations;
   std::vector<Id> outputs;
-  std::size_t updated;  ///< So many of the first outputs replace the input at their position.
-  std::map<Id, Place> places;  ///< Where some results should be written.
+  std::size_t updated;  ///< How many leading outputs overwrite the input at the same position.
+  std::map<Id, Place> places;  ///< The results to write directly into a part of a later result.
 
   Id add_value(const Spec& spec);
-  /// Whether both are the same memory under the same spec.
+  /// Whether both values have the same memory and the same spec.
   bool same(Id a, Id b) const { return owner[a] == owner[b] && specs[a] == specs[b]; }
-  /// Removes the tasks that no output needs, as are those that a pass has left without outputs.
+  /// Removes the operations that no output depends on, including those whose outputs a pass has
+  /// cleared.
   void drop_unused();
 };
 
-/// Who writes and reads each piece of memory, at the time that this was made.
+/// An index of the operations that write and read each value's memory. It does not follow later
+/// changes to the graph.
 class Uses {
  public:
   explicit Uses(Graph& graph);
 
-  /// Null for an input.
+  /// The operation that produces the value. Null for an input of the graph.
   Operation* writer(Id value) const { return writers_[graph_.owner[value]]; }
-  /// In order, and once for each of their inputs that it is. Null stands for an output of the
-  /// graph.
+  /// The operations that read the value, in order, with one entry for each use. A null entry means
+  /// that the value is an output of the graph.
   const std::vector<Operation*>& readers(Id value) const { return readers_[graph_.owner[value]]; }
-  /// The task that wrote the value, if it is a plain `op` and the value has no second reader.
+  /// The operation that produces the value, if it is an unfused `op` and the value has exactly one
+  /// reader. Otherwise null.
   Operation* private_writer(Id value, Op op) const;
 
  private:

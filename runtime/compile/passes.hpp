@@ -1,35 +1,38 @@
 #pragma once
 
-// The passes, in the order that they run. Each takes any graph, leaves alone what it does not know,
-// and costs about as much as the graph is long. None changes a bit of a result unless it says so.
+// The optimisation passes, in the order that they run. Each accepts any graph, skips what it does
+// not recognise, and takes about linear time. Results stay bit-identical unless a pass says
+// otherwise.
 
 #include "runtime/compile/graph.hpp"
 
 namespace weft::detail {
 
-/// Drops the ops that only rename memory, and those that repeat an earlier one. Turns a split into
-/// slices, a slice of a slice into one, and a cat of cats too.
+/// Removes the ops that only alias their input, such as reshape, and common subexpressions. Turns a
+/// split into slices, and merges nested slices and nested cats.
 void simplify(Graph& graph);
 
-/// Moves a ReLU from before a max pool to after it, with its gradient, where it has less to do.
+/// Moves a ReLU from before a max pool to after it, where it has fewer elements to process. Its
+/// gradient moves likewise.
 void pool_before_relu(Graph& graph);
 
-/// Joins a convolution with the max pool after it, so that their gradients visit only the winners.
-/// The gradients' sums then round differently.
+/// Fuses a convolution with the max pool after it, so that their gradients visit only the positions
+/// of the maxima. The gradients' sums then round differently.
 void fuse_pooling(Graph& graph);
 
-/// Adds a product of matrices to its destination as it is made, which rounds differently. That
-/// serves plain SGD, and sums of gradients.
+/// Fuses a matrix product with the addition or subtraction that consumes it, which changes
+/// rounding. This speeds up plain SGD updates, and sums of gradients.
 void fuse_matmul(Graph& graph);
 
 /// Packs a matrix once if many products read it, as those of a recurrent layer do.
 void pack_shared_matrices(Graph& graph);
 
-/// Joins element-wise ops into chains, with the slices and broadcasts before them and the sums of
-/// rows after them.
+/// Fuses element-wise ops into chains that each run as one kernel, with the slices and broadcasts
+/// before them and the row sums after them.
 void fuse_elementwise(Graph& graph);
 
-/// Has the parts of a cat written where the cat would copy them, if they lie end to end there.
+/// Makes the producers of a cat's inputs write directly into the cat's output, if each input is
+/// contiguous there. The cat then copies nothing.
 void place_cat_inputs(Graph& graph);
 
 }  // namespace weft::detail

@@ -5,7 +5,8 @@
 
 namespace weft::detail {
 
-// From the last to the first, so that a cat's own place is known before those of its parts.
+// Visits the cats from last to first, so that the destination of an outer cat is known before those
+// of its inputs.
 void place_cat_inputs(Graph& graph) {
   const Uses uses(graph);
   for (const Operation& cat : std::views::reverse(graph.operations)) {

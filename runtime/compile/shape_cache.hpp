@@ -10,19 +10,20 @@
 
 namespace weft::detail {
 
-/// What has been compiled for each of the input shapes that were used last. An `Entry` tells its
-/// number of operations with size(). Not thread-safe.
+/// A least-recently-used cache of compiled programs, keyed by the specs of their inputs.
+/// `Entry::size()` must return the entry's number of operations. Not thread-safe.
 template <class Entry>
 class ShapeCache {
  public:
-  /// An operation takes about a kilobyte. The two newest entries stay whatever their size, since an
-  /// epoch has a full batch and a short one.
+  /// The limit on the operations of all entries, each of which takes about a kilobyte. The two
+  /// newest entries stay whatever their size, since an epoch has a full batch and a short one.
   static constexpr std::size_t max_operations = 65'536;
   static constexpr std::size_t default_max_entries = 256;
 
   explicit ShapeCache(std::size_t max_entries = default_max_entries) : max_entries_(max_entries) {}
 
-  /// Calls `make` if there is no such entry. `kind` tells apart the programs that share the cache.
+  /// Returns the entry for these inputs, and calls `make` to create it if there is none. `kind`
+  /// tells apart the programs that share the cache.
   template <class Make>
   std::shared_ptr<Entry> get(int kind, std::vector<Spec> inputs, const Make& make) {
     const auto found = std::ranges::find_if(

@@ -6,11 +6,12 @@
 namespace weft::detail {
 namespace {
 
-/// Of a cat that is taken into the next, so that a long row of them costs no quadratic time.
+/// A cat is merged into the next only if it has at most this many inputs, so that a long series of
+/// cats does not take quadratic time.
 constexpr std::size_t most_parts = 256;
 
-/// Bytes that are equal only for tasks that compute the same. Numbers count by their bits, so that
-/// 0 is not -0.
+/// The key for common subexpression elimination: two keys are equal only if their instructions
+/// compute the same value. Numbers are compared by their bits, so that 0 differs from -0.
 class Key {
  public:
   Key(const Graph& graph, const std::vector<Id>& identity, const Instruction& instruction) {
@@ -49,7 +50,7 @@ bool moves_nothing(const Shape& shape, const std::vector<std::int64_t>& axes) {
   return true;
 }
 
-bool only_renames(const Graph& graph, const Operation& operation) {
+bool only_aliases(const Graph& graph, const Operation& operation) {
   switch (operation.instruction.op) {
     case Op::reshape:
     case Op::custom_function:
@@ -83,8 +84,9 @@ void turn_splits_into_slices(Graph& graph) {
   }
 }
 
-/// An op has only so many inputs and outputs, so long sequences are cut and joined in stages.
-void skip_stages(Graph& graph) {
+/// Merges a slice of a slice, and a cat of cats, along one axis. These arise because an op's inputs
+/// and outputs are limited in number, so long sequences are split and joined in stages.
+void merge_nested_slices_and_cats(Graph& graph) {
   const Uses uses(graph);
   for (Operation& operation : graph.operations) {
     const auto stage = [&](Id id) -> const Operation* {
@@ -119,7 +121,8 @@ void skip_stages(Graph& graph) {
 void simplify(Graph& graph) {
   turn_splits_into_slices(graph);
   std::unordered_map<std::string, const Operation*> seen;
-  // As `owner`, but a `checkpoint` gives a value of its own: what reads it is repeated on purpose.
+  // Like `graph.owner`, except that a checkpoint's output counts as a new value. The ops that read
+  // it recompute on purpose, and must not be merged with the originals.
   std::vector<Id> identity = graph.owner;
   const auto rename = [&](Id value, Id original) {
     graph.owner[value] = graph.owner[original];
@@ -129,7 +132,7 @@ void simplify(Graph& graph) {
     std::vector<Id>& outputs = operation.instruction.outputs;
     if (operation.is(Op::checkpoint)) {
       graph.owner[outputs[0]] = graph.owner[operation.in(0)];
-    } else if (only_renames(graph, operation)) {
+    } else if (only_aliases(graph, operation)) {
       for (std::size_t i = 0; i < outputs.size(); ++i) rename(outputs[i], operation.in(i));
     } else {
       const Key key(graph, identity, operation.instruction);
@@ -140,7 +143,7 @@ void simplify(Graph& graph) {
     outputs.clear();
   }
   graph.drop_unused();
-  skip_stages(graph);
+  merge_nested_slices_and_cats(graph);
   graph.drop_unused();
 }
 

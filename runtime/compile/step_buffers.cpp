@@ -6,7 +6,8 @@
 namespace weft::detail {
 namespace {
 
-/// The space that an array takes among others, so that each is aligned as if allocated alone.
+/// The space that an array takes in a shared block, padded so that the next array is aligned as if
+/// it were allocated alone.
 std::size_t padded_bytes(const Array& array) {
   constexpr std::size_t alignment = 256;
   return (array.spec.bytes() + alignment) / alignment * alignment;

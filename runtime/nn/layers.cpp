@@ -108,7 +108,8 @@ Tensor RNNCell::operator()(const Tensor& x, const Tensor& hidden, Caller at) {
 
 Tensor RNNCell::forward(const Tensor& x) {
   const Tensor input = linear(x, weight_ih, bias_ih);
-  // The zeros are multiplied all the same, so that weight_hh gets its gradient of zero.
+  // The zero state is still multiplied by weight_hh, so that weight_hh gets a zero gradient and not
+  // none.
   return tanh(input + linear(zeros_like(input), weight_hh, bias_hh));
 }
 

@@ -22,29 +22,32 @@ using namespace detail;
 struct Module::State {
   using Named = std::pair<std::string, Tensor>;
 
-  explicit State(const Module& its) : module(its) {}
+  explicit State(const Module& of_module) : module(of_module) {}
 
   const Module& module;
   std::vector<Named> tensors;
-  std::set<std::string> tied;  ///< Those of `tensors` that have their name from elsewhere.
+  /// The entries of `tensors` that were registered, and named, elsewhere first.
+  std::set<std::string> tied;
   std::vector<std::pair<std::string, std::shared_ptr<Module>>> children;
-  State* parent = nullptr;  ///< The first module that took this one, which gives it its path.
+  /// The first module that added this one as a child. It determines `path`.
+  State* parent = nullptr;
   std::string path;
-  std::shared_ptr<Owner> owner = std::make_shared<Owner>();  ///< That of the outermost module.
+  std::shared_ptr<Owner> owner = std::make_shared<Owner>();  ///< Shared with the outermost module.
   std::uint32_t depth_in_layer = 0;
-  SourceRef made;  ///< The line that made it, if that is known.
+  SourceRef made;  ///< The source line that constructed the module, if known.
   bool training = true;
   bool is_layer = false;
   std::optional<Source> declared;
 
-  std::mutex roster_mutex;
-  std::shared_ptr<const ModuleWeights> cached_roster;
+  std::mutex weights_mutex;
+  std::shared_ptr<const ModuleWeights> cached_weights;
 
   static std::string join(const std::string& prefix, const std::string& name) {
     return prefix.empty() ? name : prefix + "." + name;
   }
 
-  /// A tensor that is shared between modules comes once for each.
+  /// Appends this module's tensors and those of its descendants. A tensor that modules share is
+  /// listed once for each.
   void collect(const std::string& prefix, std::vector<Named>& all) const {
     for (const auto& [name, tensor] : tensors) all.emplace_back(join(prefix, name), tensor);
     for (const auto& [name, child] : children) child->state_->collect(join(prefix, name), all);
@@ -71,7 +74,7 @@ struct Module::State {
            });
   }
 
-  /// Gives a tensor its name and owner, and this module's line if it has none of its own.
+  /// Sets a tensor's full name and owner, and gives it this module's source line if it has none.
   void label(const std::string& name, const Tensor& tensor) const {
     Leaf& leaf = *tensor.cell()->leaf;
     leaf.name = join(path, name);
@@ -80,12 +83,13 @@ struct Module::State {
     if (made && leaf.declared->file.empty()) leaf.declared = made;
   }
 
-  /// Takes the path, the owner and, if it has none, the line from the parent, as do those inside.
+  /// Inherits the path, the owner and, if this module has none, the source line from the parent.
+  /// Then updates its tensors and children.
   void follow_parent(const std::string& own_name) {
     path = join(parent->path, own_name);
     owner = parent->owner;
     if (!made) made = parent->made;
-    // The numbered modules of a Sequential are the user's, and not the inside of a layer.
+    // The numbered children of a Sequential are the user's modules, and not a layer's internals.
     const bool is_inner = parent->is_layer && !is_index(own_name);
     depth_in_layer = is_inner || parent->depth_in_layer > 0 ? parent->depth_in_layer + 1 : 0;
     for (const auto& [name, tensor] : tensors) {
@@ -99,9 +103,10 @@ struct Module::State {
     }
   }
 
-  /// A parameter or buffer that another module holds already keeps the name that it has there.
-  Tensor hold(const std::string& name, const Tensor& tensor, Caller at) {
-    claim(name, at);
+  /// Adds a parameter or buffer to this module. If another module holds it already, it keeps the
+  /// name that it has there.
+  Tensor register_tensor(const std::string& name, const Tensor& tensor, Caller at) {
+    reserve_name(name, at);
     if (is_in_module(*tensor.cell()->leaf)) {
       tied.insert(name);
     } else {
@@ -110,15 +115,16 @@ struct Module::State {
     return tensors.emplace_back(name, tensor).second;
   }
 
-  /// A constructor cannot know the type that derives from it, so the owner learns it from its use.
-  void introduce(const SourceRef& call) const {
+  /// Tells the Owner the outermost module's type and source line, for messages. This happens when
+  /// the module is used, since a base class's constructor cannot know the derived type.
+  void describe_to_owner(const SourceRef& call) const {
     if (owner->is_called()) return;
     const State* outermost = this;
     while (outermost->parent != nullptr) outermost = outermost->parent;
     if (outermost->owner == owner) owner->note(typeid(outermost->module), outermost->made, call);
   }
 
-  void claim(const std::string& name, Caller at) {
+  void reserve_name(const std::string& name, Caller at) {
     const auto same = [&](const auto& entry) { return entry.first == name; };
     if (name.empty() || name.find('.') != std::string::npos) {
       fail(fmt::format("\"{}\" cannot name a part of a module: it is empty or has a dot", name),
@@ -127,17 +133,18 @@ struct Module::State {
     if (std::ranges::any_of(tensors, same) || std::ranges::any_of(children, same)) {
       fail(fmt::format("the module already has a part named \"{}\"", name), at);
     }
-    for (State* state = this; state != nullptr; state = state->parent) state->cached_roster.reset();
+    for (State* state = this; state != nullptr; state = state->parent)
+      state->cached_weights.reset();
   }
 
   std::shared_ptr<const ModuleWeights> module_weights() {
-    const std::scoped_lock lock(roster_mutex);
-    if (!cached_roster) {
+    const std::scoped_lock lock(weights_mutex);
+    if (!cached_weights) {
       ModuleWeights module_weights;
       for (const Tensor& tensor : distinct()) module_weights.cells.emplace_back(tensor.cell());
-      cached_roster = std::make_shared<const ModuleWeights>(std::move(module_weights));
+      cached_weights = std::make_shared<const ModuleWeights>(std::move(module_weights));
     }
-    return cached_roster;
+    return cached_weights;
   }
 
   /// Converts every tensor and gradient before it changes any, so that an error changes none.
@@ -189,7 +196,7 @@ Module::Scope::Scope(const Module& module, Caller at) {
   line.model = state.owner->number();
   line.depth_in_layer = state.depth_in_layer;
   const auto call = std::make_shared<const Source>(std::move(line));
-  state.introduce(call);
+  state.describe_to_owner(call);
   const auto module_weights = state.module_weights();
   if (is_unregistered) {
     for (const auto& weak : module_weights->cells) {
@@ -221,7 +228,7 @@ Tensor Module::forward(const Tensor& /*x*/) {
 }
 
 std::vector<Tensor> Module::parameters() const {
-  state_->introduce(nullptr);
+  state_->describe_to_owner(nullptr);
   std::vector<Tensor> all = state_->distinct();
   std::erase_if(all, [](const Tensor& t) { return !is_parameter(t) || t.cell()->leaf->stands_in; });
   return all;
@@ -242,8 +249,8 @@ Weights Module::state_dict() const {
 }
 
 void Module::load_state_dict(const Weights& weights) {
-  // A plan, and a file from safetensors' save_model, hold a tied tensor under one name only. In a
-  // plan that is the tensor's own name, which a module outside this one may have given it.
+  // A plan, and a file from safetensors' save_model, hold a tied tensor under one name only. A plan
+  // uses the tensor's own name, which may come from a module outside this one.
   const std::vector<State::Named> named = state_->named();
   Weights wanted = state_dict();
   Weights renamed = weights;
@@ -299,26 +306,27 @@ bool Module::is_training() const {
 }
 
 void Module::declared_at(std::string file, int line) {
-  file.erase(0, file.rfind('/') + 1);  // Plans travel, and a Source has no folders.
+  // A Source holds no folders, since plans are sent to other machines.
+  file.erase(0, file.rfind('/') + 1);
   state_->declared = Source{std::move(file), line};
 }
 
 Tensor Module::add_parameter(const std::string& name, const Tensor& value, Caller at) {
-  if (is_parameter(value)) return state_->hold(name, value, at);
-  return state_->hold(name, parameter(State::join(state_->path, name), value, at), at);
+  if (is_parameter(value)) return state_->register_tensor(name, value, at);
+  return state_->register_tensor(name, parameter(State::join(state_->path, name), value, at), at);
 }
 
 Tensor Module::add_buffer(const std::string& name, const Tensor& value, Caller at) {
   const bool is_buffer = value.cell()->leaf && !is_parameter(value);
   const Frame frame(at);
-  return state_->hold(name, is_buffer ? value : buffer(name, value), at);
+  return state_->register_tensor(name, is_buffer ? value : buffer(name, value), at);
 }
 
 Module& Module::add_module(const std::string& name, std::shared_ptr<Module> module, Caller at) {
   if (!module || module->state_->contains(*state_)) {
     fail(fmt::format("the module for \"{}\" is null, or holds the one it would go in", name), at);
   }
-  state_->claim(name, at);
+  state_->reserve_name(name, at);
   State& child = *module->state_;
   if (child.parent == nullptr) {
     child.parent = state_.get();

@@ -17,12 +17,13 @@ using detail::starting_values;
 
 namespace {
 
-/// One layer's and direction's part of a state, which may not be given.
+/// The slice of a recurrent state for one layer and direction. Undefined if `state` is undefined.
 Tensor part(const Tensor& state, std::size_t index) {
   return state.defined() ? select(state, 0, static_cast<std::int64_t>(index)) : state;
 }
 
-/// Both masks as one, to be added to scores of the shape [batch, heads, queries, keys].
+/// Merges attn_mask and key_padding_mask into one mask, to be added to scores of the shape [batch,
+/// heads, queries, keys].
 std::optional<Tensor> joined(const Check& check, const AttentionMasks& masks, const Shape& scores,
                              DType dtype) {
   const auto additive = [&](const Tensor& mask) {
@@ -203,12 +204,14 @@ TransformerEncoderLayer::TransformerEncoderLayer(std::int64_t width, std::int64_
 
 Tensor TransformerEncoderLayer::run(const Tensor& x, const AttentionMasks& masks, Caller at) {
   const Scope scope(*this, at);
-  const auto thinned = [&](const Tensor& y) { return dropout(y, options_.dropout, is_training()); };
-  const auto attend = [&](const Tensor& y) { return thinned(self_attn.run(y, y, y, masks)); };
+  const auto with_dropout = [&](const Tensor& y) {
+    return dropout(y, options_.dropout, is_training());
+  };
+  const auto attend = [&](const Tensor& y) { return with_dropout(self_attn.run(y, y, y, masks)); };
   const auto feed_forward = [&](const Tensor& y) {
     const bool smooth = options_.activation == TransformerOptions::Activation::gelu;
     const Tensor wide = linear1(y);
-    return thinned(linear2(thinned(smooth ? gelu(wide) : relu(wide))));
+    return with_dropout(linear2(with_dropout(smooth ? gelu(wide) : relu(wide))));
   };
   if (options_.norm_first) {
     const Tensor y = x + attend(norm1(x));

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the layers' constructors share.
+// Argument checks and weight initialisation for the layers' constructors.
 
 #include <fmt/core.h>
 
@@ -27,7 +27,7 @@ inline void check_parts(std::string_view layer, std::int64_t size, std::int64_t 
   throw Error(fmt::format("{}: {} cannot be split into {} {}", layer, size, count, parts));
 }
 
-/// Uniform within `gain` / sqrt(fan_in) of zero.
+/// Initial weights, drawn uniformly from within `gain` / sqrt(fan_in) of zero.
 inline Tensor starting_values(const Shape& shape, std::int64_t fan_in, double gain = 1) {
   const Untracked untracked;
   const double bound = gain / std::sqrt(static_cast<double>(fan_in));

@@ -1,4 +1,4 @@
-// The layers that are a function and no more.
+// Layers without parameters or buffers, each of which wraps one function.
 
 #include <weft/nn.hpp>
 

@@ -11,7 +11,8 @@ using Rule = Training::Rule;
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
-/// `x` with its first axis at that axis of a tensor with `rank` axes.
+/// Appends axes of length 1 to `x`, so that its first axis broadcasts to axis `axis` of a tensor
+/// with `rank` axes.
 Tensor aligned(const Tensor& x, std::int64_t axis, std::int64_t rank) {
   Shape shape = x.shape();
   while (axis + rank_of(shape) < rank) shape.push_back(1);
@@ -25,7 +26,8 @@ Tensor second(Conversion& s) {
   return aligned(s.in(1), s.axis({}), rank_of(s.value(0).tensor.shape()));
 }
 
-/// For an op of two inputs, or of any number.
+/// Applies a binary function to the node's inputs from left to right. There may be any number of
+/// them.
 template <Tensor (*function)(const Operand&, const Operand&)>
 Tensor joined(Conversion& s) {
   Tensor result = s.in();
@@ -55,7 +57,7 @@ Tensor divide(Conversion& s) {
   return is_floating(a.dtype()) ? a / second(s) : whole_quotient(a, second(s));
 }
 
-/// What rounding takes from the product of two float64s, by Dekker's method. 0 on an overflow.
+/// The rounding error of the product of two float64s, by Dekker's method. 0 on an overflow.
 Tensor product_error(const Tensor& a, const Tensor& b) {
   const auto high_bits = [](const Tensor& x) {
     const Tensor scaled = x * (0x1p27 + 1);
@@ -78,8 +80,8 @@ Tensor real_remainder(const Tensor& a, const Tensor& b) {
   const Tensor quotient = trunc(a / b);
   const Tensor rest = a - quotient * b - product_error(quotient, detach(b));
   // A quotient just short of a whole number may have been rounded up to it.
-  const Tensor mended = where(differ_in_sign(rest, a), rest + sign(a) * abs(b), rest);
-  return where(lt(abs(a), abs(b)), a, mended);
+  const Tensor corrected = where(differ_in_sign(rest, a), rest + sign(a) * abs(b), rest);
+  return where(lt(abs(a), abs(b)), a, corrected);
 }
 
 Tensor modulo(Conversion& s) {
@@ -128,7 +130,7 @@ Tensor power(Conversion& s) {
     return s.follows(Rule::norm_root) && is_root(s) ? flat_at_zero(base, raised) : raised(base);
   }
   const Tensor real = pow(base.to(DType::float64), second(s).to(DType::float64));
-  // A whole result may come out a rounding error too small.
+  // An integer result may come out too small by a rounding error, so raise it before truncating.
   return (real * (1 + 0x1p-50)).to(dtype);
 }
 
@@ -213,12 +215,13 @@ Tensor log_softmax_node(Conversion& s) {
   return normalized(s, [](const Tensor& x, std::int64_t axis) { return log_softmax(x, axis); });
 }
 
-/// Whether all along the axis is minus infinity.
+/// Whether all the elements along the axis are minus infinity.
 Tensor is_masked(const Tensor& x, std::int64_t axis) {
   return eq(amax(detach(x), axis, true), -infinity);
 }
 
-/// The mask of an attention tells the same as its scores, and is smaller.
+/// The mask of an attention's Softmax, or null if there is no usable one. The mask shows the fully
+/// masked rows just as the scores do, and is smaller.
 const Value* mask_of(const Conversion& s, const Tensor& scores, std::int64_t axis) {
   const bool is_last = axis == -1 || axis == rank_of(scores.shape()) - 1;
   const bool fits = s.follows(Rule::attention) && is_last && scores.shape() == s.in().shape() &&
@@ -256,29 +259,29 @@ Tensor position_of(Conversion& s) {
   return length - 1 - function(reversed, axis, keepdim, Caller());
 }
 
-/// The sum and the like, over the axes that a node names.
+/// Computes ONNX's Reduce ops over the axes that a node names.
 class Reduction {
  public:
   explicit Reduction(Conversion& s)
       : axes_(from_front(s.integers(1, "axes"), rank_of(s.in().shape()))),
         keepdim_(s.flag("keepdims", true)),
-        idle_(s.flag("noop_with_empty_axes") && axes_.empty()),
+        is_noop_(s.flag("noop_with_empty_axes") && axes_.empty()),
         takes_first_(s.follows(Rule::first_extreme) && axes_.size() == 1) {}
 
-  Tensor sum(const Tensor& x) const { return idle_ ? x : weft::sum(x, axes_, keepdim_); }
-  Tensor mean(const Tensor& x) const { return idle_ ? x : weft::mean(x, axes_, keepdim_); }
+  Tensor sum(const Tensor& x) const { return is_noop_ ? x : weft::sum(x, axes_, keepdim_); }
+  Tensor mean(const Tensor& x) const { return is_noop_ ? x : weft::mean(x, axes_, keepdim_); }
   Tensor max(const Tensor& x) const {
     if (takes_first_) return picked(x, argmax(detach(x), axes_[0], true));
-    return idle_ ? x : amax(or_only(x, -infinity), axes_, keepdim_);
+    return is_noop_ ? x : amax(fill_empty_axes(x, -infinity), axes_, keepdim_);
   }
   Tensor min(const Tensor& x) const {
     if (takes_first_) return picked(x, argmin(detach(x), axes_[0], true));
-    return idle_ ? x : amin(or_only(x, infinity), axes_, keepdim_);
+    return is_noop_ ? x : amin(fill_empty_axes(x, infinity), axes_, keepdim_);
   }
 
   Tensor log_sum_exp(const Tensor& x) const {
-    if (idle_) return x;
-    const Tensor top = detach(amax(or_only(x, -infinity), axes_, true));
+    if (is_noop_) return x;
+    const Tensor top = detach(amax(fill_empty_axes(x, -infinity), axes_, true));
     const Tensor shift = where(lt(abs(top), infinity), top, 0);
     const Tensor rest = log(sum(exp(x - shift)));
     return rest + shaped(shift, rest.shape());
@@ -286,7 +289,7 @@ class Reduction {
 
   /// Multiplies the two halves of each axis until one element is left.
   Tensor product(Tensor x) const {
-    if (idle_) return x;
+    if (is_noop_) return x;
     for (std::int64_t axis = 0; axis < rank_of(x.shape()); ++axis) {
       if (!reduces(axis)) continue;
       while (x.size(axis) != 1) {
@@ -312,7 +315,7 @@ class Reduction {
   }
 
   /// Gives each empty axis that is reduced one element, which ONNX takes as the result.
-  Tensor or_only(Tensor x, double element) const {
+  Tensor fill_empty_axes(Tensor x, double element) const {
     for (std::int64_t axis = 0; axis < rank_of(x.shape()); ++axis) {
       if (!reduces(axis) || x.shape()[axis] != Dim(0)) continue;
       const Shape shape = with_length(x.shape(), axis, 1);
@@ -324,7 +327,7 @@ class Reduction {
 
   Integers axes_;
   bool keepdim_;
-  bool idle_;
+  bool is_noop_;
   bool takes_first_;
 };
 

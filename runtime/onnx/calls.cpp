@@ -1,5 +1,5 @@
-// What the notes on each node say of its gradient: the call in PyTorch that it came from may have
-// another derivative than ONNX's op.
+// Sets each node's gradient rule from the exporter's metadata. The PyTorch call that a node came
+// from may have a different derivative from the ONNX op.
 
 #include <fmt/core.h>
 
@@ -19,7 +19,7 @@ using Pair = std::pair<std::string_view, std::string_view>;
 
 constexpr std::string_view attention = "aten.scaled_dot_product_attention";
 
-/// By PyTorch's function and ONNX's op.
+/// The gradient rule for each pair of a PyTorch function and an ONNX op.
 const std::map<Pair, Rule> rules{
     {{"aten.clamp", "Max"}, Rule::clamp},
     {{"aten.clamp", "Min"}, Rule::clamp},
@@ -32,7 +32,7 @@ const std::map<Pair, Rule> rules{
     {{attention, "Where"}, Rule::attention_mask},
 };
 
-/// The nodes that take the call's arguments as their inputs, in the same order.
+/// The pairs for which the node's inputs are the call's arguments, in the same order.
 const std::set<Pair> direct_calls{
     {"aten.add", "Add"},       {"aten.sub", "Sub"},     {"aten.mul", "Mul"},
     {"aten.div", "Div"},       {"aten.linear", "Gemm"}, {"aten.linear", "MatMul"},
@@ -40,7 +40,7 @@ const std::set<Pair> direct_calls{
     {"aten.conv1d", "Conv"},   {"aten.conv2d", "Conv"}, {"aten.convolution", "Conv"},
 };
 
-/// Returns false if an argument makes no sense.
+/// Copies an embedding call's options to the node. Returns false if an argument cannot be parsed.
 bool follow_embedding(Node& node, const TorchCall& call) {
   const std::string_view scales = call.argument(3, "scale_grad_by_freq");
   node.training.scales_by_frequency = scales == "True";
@@ -54,7 +54,7 @@ bool follow_embedding(Node& node, const TorchCall& call) {
   return scales.empty() || scales == "True" || scales == "False";
 }
 
-/// Returns false if an argument makes no sense.
+/// Sets Node::training from the node's PyTorch call. Returns false if an argument cannot be parsed.
 bool follow_call(Node& node, const TorchCall& call, const Producers& producers) {
   if (call.function == "aten.detach") {
     node.training.detaches_outputs = true;
@@ -72,8 +72,9 @@ bool follow_call(Node& node, const TorchCall& call, const Producers& producers) 
   return call.function != "aten.embedding" || node.op != "Gather" || follow_embedding(node, call);
 }
 
-/// The exporter's optimiser removes the Identity that stands for a detach, but the calls that took
-/// its result still name it. Returns the first node of such a call, or null.
+/// Restores the detaches that the exporter's optimiser removed. It drops the Identity node that
+/// stands for a detach, but the notes of the calls that used the result still name it. Returns the
+/// first node of such a call, or null.
 const Node* restore_detaches(Graph& graph) {
   std::set<std::string_view> present;
   for (const Port& input : graph.inputs) present.insert(input.name);
@@ -102,7 +103,8 @@ const Node* restore_detaches(Graph& graph) {
   return first;
 }
 
-/// The updates that the model's outputs need are the only ones that the exporter keeps.
+/// Fills Graph::buffer_updates from the exporter's notes. The exporter keeps the nodes of an update
+/// only if the model's outputs need them.
 void follow_buffer_updates(Graph& graph, const Producers& producers) {
   graph.buffer_updates = torch_module(graph).buffer_updates;
   for (const Node& node : graph.nodes) {
@@ -111,7 +113,7 @@ void follow_buffer_updates(Graph& graph, const Producers& producers) {
     graph.buffer_updates.erase(node.inputs[4]);
   }
   for (const auto& [buffer, value] : graph.buffer_updates) {
-    // A block that changes a buffer is one under no_grad, as spectral norm's is.
+    // Assume that a block that changes a buffer ran under no_grad, as spectral norm's does.
     Node* node = producers.of(value);
     if (node != nullptr && is_in_mode_block(*node)) node->training.detaches_outputs = true;
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the import of one node sees, and the table of the ops that it knows.
+// The context in which one ONNX node is converted to Weft ops, and the table of converters.
 
 #include <algorithm>
 #include <cstddef>
@@ -34,9 +34,11 @@ using Sequence = std::shared_ptr<const std::vector<Tensor>>;
 /// What a name in the graph stands for.
 struct Value {
   enum class Kind : std::uint8_t {
-    computed,  ///< By the plan, each time that it runs.
+    computed,  ///< Computed by the plan each time that it runs.
     constant,
-    lengths,  ///< Integers that are known but for the free lengths. `tensor` gives only the shape.
+    /// Integers that depend only on free lengths, such as a Shape's output. They are in
+    /// `Value::lengths`, and `tensor` gives only their shape.
+    lengths,
   };
 
   Tensor tensor;
@@ -44,10 +46,11 @@ struct Value {
   Dims lengths;
   Sequence sequence;  ///< In place of `tensor`, for a list of tensors.
 
-  // For rows.hpp.
-  /// Along the free axis, how many neighbours belong to one row. 0 if it is not made of the rows.
+  // The fields below serve rows.hpp, which frees a fixed batch size.
+  /// How many adjacent positions along the free axis belong to one row of the batch. 0 if the value
+  /// is not derived from the batch's rows.
   std::int64_t row_length = 0;
-  Tensor unexpanded;  ///< If an Expand made it, that node's input.
+  Tensor unexpanded;  ///< If an Expand node produced the value, that node's input.
 
   /// A constant, unless one of the integers depends on a free length.
   static Value of(const Dims& integers, const Shape& shape);
@@ -55,13 +58,14 @@ struct Value {
   Dims dims() const;
 };
 
-/// While one lives, ops run at once, though a plan is being traced.
+/// While an Eagerly object lives, ops run immediately, even though a plan is being traced.
 class Eagerly {
  private:
   detail::Override<detail::Recorder*> paused_{detail::context().recorder, nullptr};
 };
 
-/// One node, with its inputs. Each function throws if the node lacks what it asks for.
+/// What a converter works with: one node, its inputs and attributes, and its extra outputs. Each
+/// accessor throws if the node lacks a required input or attribute.
 class Conversion {
  public:
   Conversion(const Graph& whole, const Node& own, bool in_training)
@@ -70,9 +74,9 @@ class Conversion {
   const Graph& graph;
   const Node& node;
   bool training;
-  std::vector<Value> inputs;  ///< One that is left out has an undefined tensor.
+  std::vector<Value> inputs;  ///< An omitted input has an undefined tensor.
   std::vector<Tensor> more;   ///< The outputs after the first.
-  Sequence sequence;          ///< In place of all outputs, for an op that gives one.
+  Sequence sequence;          ///< The result, if the op returns a sequence of tensors.
 
   bool has(std::size_t i) const { return i < inputs.size() && inputs[i].tensor.defined(); }
   const Value& value(std::size_t i) const;
@@ -82,7 +86,8 @@ class Conversion {
   bool wants(std::size_t output) const;
   bool follows(Training::Rule rule) const { return node.training.rule == rule; }
 
-  // Inputs that are settings, and so may not be computed.
+  // Inputs that act as settings, such as a Reshape's shape. They must be known at import, and not
+  // computed by the plan.
   const Value& setting(std::size_t i) const;
   Dims dims(std::size_t i) const { return setting(i).dims(); }
   Integers integers(std::size_t i) const;
@@ -106,9 +111,9 @@ class Conversion {
   std::string text(const std::string& name, const std::string& otherwise);
   /// The attribute "axis", counted from the front of the first input.
   std::int64_t axis(std::optional<std::int64_t> otherwise);
-  /// For an attribute that makes no difference here.
+  /// Accepts an attribute that does not affect the result, so that check_attributes() passes.
   void ignore(const std::string& name) { seen_.insert(name); }
-  /// For one that only opsets before `opset` have.
+  /// Ignores an attribute that exists only in opsets before `opset`.
   void ignore_before(std::int64_t opset, const std::string& name) {
     if (graph.opset < opset) ignore(name);
   }
@@ -121,15 +126,17 @@ class Conversion {
   std::set<std::string> seen_;
 };
 
-/// Throws "WHAT is not supported" unless `ok`: for a valid model that asks too much.
+/// Throws "WHAT is not supported" unless `ok`. For a valid model that uses a feature that Weft
+/// lacks.
 void support(bool ok, std::string_view what);
 
 /// Checks an axis of a tensor with `rank` axes, and counts it from the front.
 std::int64_t from_front(std::int64_t axis, std::int64_t rank);
-/// The same for several, which must differ. They come back in order.
+/// Checks several axes, which must differ, and returns them sorted and counted from the front.
 Integers from_front(Integers axes, std::int64_t rank);
 Shape shape_from(const Dims& dims);
 
+/// How to import one ONNX op.
 struct Converter {
   /// A set of inputs: bit i stands for input i, and the last bit also for all after it.
   using Inputs = std::uint8_t;
@@ -141,7 +148,8 @@ struct Converter {
   Inputs settings = 0;
   /// If the op only rearranges elements, the inputs that they come from.
   Inputs moves = 0;
-  /// Never worked out while the model is read: it is costly, or has two modes.
+  /// Whether the op is exempt from constant folding, because it is costly or differs between
+  /// training and evaluation.
   bool is_layer = false;
 
   static bool holds(Inputs set, std::size_t i) {
@@ -161,8 +169,9 @@ inline bool measures(const Node& node) {
   return node.op == "Shape" || node.op == "Size";
 }
 
-/// The outputs of a node that measures a tensor, or whose inputs are known but for the free
-/// lengths. None if only a run of the plan can tell.
+/// Evaluates shape arithmetic at import: a Shape or Size node, or a node whose inputs depend only
+/// on constants and free lengths. Returns no outputs if they can be computed only when the plan
+/// runs.
 std::vector<Value> resolve_lengths(Conversion& step, const Converter& converter);
 
 }  // namespace weft::onnx

@@ -1,4 +1,4 @@
-// From a plan to a graph: each instruction of its evaluation becomes a node, or a few.
+// Exports a plan to ONNX: each instruction of its evaluation program becomes one node or a few.
 
 #include <algorithm>
 #include <numeric>
@@ -99,7 +99,8 @@ class Exporter {
     return add_several(op, std::move(inputs), std::move(options), 1)[0];
   }
 
-  /// The same value, from a node that tells Weft's importer how it trains.
+  /// Passes `x` through an Identity node whose metadata tells Weft's importer how to treat it in
+  /// training.
   std::string noted(const std::string& x, const char* training) {
     std::string name = add("Identity", {x});
     graph_.nodes.back().metadata[training_key] = training;
@@ -136,7 +137,7 @@ class Exporter {
     throw Error("it depends on a batch size that no input has");
   }
 
-  /// As int64[1].
+  /// Adds the nodes that compute a length, as int64[1].
   std::string length(const Dim& dim) {
     std::string sum;
     for (const auto& [coefficient, factors] : detail::terms_of(dim)) {
@@ -159,7 +160,8 @@ class Exporter {
   }
 
   std::string reshaped(const std::string& x, Shape shape) {
-    // A constant is easier on a runtime, and a single free length can be left to it.
+    // A constant shape is easier for an ONNX runtime, and a single free length can be written as
+    // -1.
     const auto is_free = [](Dim length) { return !length.is_fixed(); };
     if (std::ranges::count_if(shape, is_free) == 1 && shape.numel() != Dim(0)) {
       shape[std::ranges::find_if(shape, is_free) - shape.begin()] = -1;
@@ -225,7 +227,8 @@ class Exporter {
       return {y, in[3], in[4]};
     }
     options["training_mode"] = std::int64_t{1};
-    // ONNX's running variance is another than Weft's, so the new statistics get no names.
+    // ONNX computes the running variance differently from Weft, so the new statistics get no names,
+    // and any use of them is an error.
     return {add_several("BatchNormalization", in, options, 3)[0]};
   }
 
@@ -362,10 +365,11 @@ class Exporter {
 
   const detail::Program& program_;
   Graph graph_;
-  Names names_;  ///< Of the program's values, by id.
+  Names names_;  ///< The ONNX name of each of the program's values, by id.
   std::set<std::string> taken_;
   std::set<std::string> frozen_;
-  std::map<std::string, std::string> free_lengths_;  ///< The values of those that are read so far.
+  /// For each free length read so far, the ONNX value that holds it.
+  std::map<std::string, std::string> free_lengths_;
 };
 
 }  // namespace

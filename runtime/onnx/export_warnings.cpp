@@ -1,4 +1,5 @@
-// Signs that a model trained otherwise in PyTorch than its file can say.
+// Warns, on import, of training behaviour that the model had in PyTorch but that its ONNX file does
+// not record.
 
 #include <fmt/core.h>
 
@@ -34,7 +35,7 @@ std::vector<std::string_view> differentiable_inputs(const Node& node) {
   return inputs;
 }
 
-/// The nodes that lie between a parameter and an output, with no cut on the way to the output.
+/// The nodes that depend on a parameter, and that a gradient from an output can reach.
 std::vector<const Node*> nodes_with_gradients(const Graph& graph) {
   Values reached;
   for (const Port& output : graph.outputs) reached.insert(output.name);
@@ -57,7 +58,7 @@ std::vector<const Node*> nodes_with_gradients(const Graph& graph) {
   return nodes;
 }
 
-/// Whether it computes x + (y - x), which has a purpose only with a detach.
+/// Whether the node computes x + (y - x), which has a purpose only with a detach.
 bool is_straight_through(const Node& node, const Producers& producers) {
   if (node.op != "Add" || node.inputs.size() != 2 || !node.training.detached_inputs.empty()) {
     return false;
@@ -70,7 +71,8 @@ bool is_straight_through(const Node& node, const Producers& producers) {
   return undoes(0) || undoes(1);
 }
 
-/// Removes the updates that the graph cannot make, and returns those of buffers that it reads.
+/// Removes the buffer updates that the graph cannot compute. Returns the names of the affected
+/// buffers that the graph reads.
 Names drop_lost_updates(Graph& graph, const Producers& producers) {
   Values used;
   for (const Node& node : graph.nodes) used.insert(node.inputs.begin(), node.inputs.end());

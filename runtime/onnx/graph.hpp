@@ -1,6 +1,6 @@
 #pragma once
 
-// An ONNX model as plain data. Only protobuf.cpp knows how a file holds it.
+// An ONNX model as plain data. Only protobuf.cpp knows the file format.
 
 #include <cstdint>
 #include <filesystem>
@@ -24,10 +24,12 @@ using Names = std::vector<std::string>;
 using Attribute = std::variant<std::monostate, std::int64_t, double, std::string, Tensor, Integers,
                                std::vector<double>, Names>;
 
-/// ONNX's `metadata_props`. notes.hpp reads those of PyTorch and of Weft.
+/// ONNX's `metadata_props`. torch_metadata.hpp reads the entries ("notes") that PyTorch and Weft
+/// write there.
 using Metadata = std::map<std::string, std::string, std::less<>>;
 
-/// How a node trains, where ONNX's op does not tell it. The file's notes or its nodes do.
+/// How a node behaves in training, where its ONNX op leaves that open. It is inferred from the
+/// file's metadata, or from the neighbouring nodes.
 struct Training {
   enum class Rule : std::uint8_t {
     plain,
@@ -38,8 +40,8 @@ struct Training {
     attention_mask,   ///< A Where whose lowest finite number stands for minus infinity.
     hardtanh,         ///< A Clip whose gradient is 0 at a bound.
     clamp,            ///< A Max or Min whose first input gets all the gradient at a tie.
-    first_extreme,    ///< A ReduceMax or ReduceMin whose gradient goes to the first of equals.
-    log_sigmoid,      ///< A Log whose input is that of the Sigmoid which came before it.
+    first_extreme,    ///< A ReduceMax or ReduceMin whose gradient goes to the first of tied values.
+    log_sigmoid,      ///< A Log of a Sigmoid, rewired to take the Sigmoid's input.
   };
 
   Rule rule = Rule::plain;
@@ -53,8 +55,8 @@ struct Training {
 };
 
 struct Node {
-  std::string op;  ///< With its domain in front, unless that is ONNX's own.
-  Names inputs;    ///< An empty name stands for one that is left out.
+  std::string op;  ///< The op type, prefixed with its domain unless that is ONNX's own.
+  Names inputs;    ///< An empty name stands for an omitted input.
   Names outputs;
   std::map<std::string, Attribute> attributes;
   std::string name;
@@ -64,21 +66,22 @@ struct Node {
 };
 
 struct Initializer {
-  /// ONNX has no such notion, but PyTorch's newer exporter makes a note of it, and so does Weft.
+  /// How the tensor trains. ONNX has no such notion, but PyTorch's newer exporter and Weft both
+  /// record it in the file.
   enum class Role : std::uint8_t { unknown, parameter, frozen, buffer, constant };
 
   Tensor value;
   Role role = Role::unknown;
-  Metadata metadata;  ///< Only read.
+  Metadata metadata;  ///< Read from files, but not written.
 };
 
-/// That of ONNX 1.24. A newer opset may give an op another meaning, so it is refused.
+/// The opset of ONNX 1.24. A newer opset may give an op another meaning, so it is refused.
 inline constexpr std::int64_t newest_opset = 29;
 inline constexpr std::size_t max_name = 512;
 
 struct Graph {
   std::int64_t opset = 0;
-  /// If the batch size was fixed in the file and has been freed since, what it was.
+  /// The file's fixed batch size, if the importer has replaced it with a free one.
   std::optional<std::int64_t> exported_batch;
   std::vector<Port> inputs;   ///< The first free length is weft::batch.
   std::vector<Port> outputs;  ///< Only their names are read from a file.
@@ -86,16 +89,17 @@ struct Graph {
   std::vector<Node> nodes;
   /// What was left out because Weft lacks it, such as "the type FLOAT16".
   std::set<std::string> unsupported;
-  std::string producer;  ///< Only read.
-  Metadata metadata;     ///< Only read.
-  /// The new value of each buffer that a step of training changes, other than batch norm's.
+  std::string producer;  ///< Read from files, but not written.
+  Metadata metadata;     ///< Read from files, but not written.
+  /// Maps each buffer that a training step changes, other than batch norm's, to the name of its new
+  /// value.
   std::map<std::string, std::string> buffer_updates;
-  /// As JSON, to be written with a model of raw data.
+  /// The preparation as JSON, to be written with a model that was trained on raw data.
   std::string preparation;
 };
 
-/// Weft's own op, in place of the nodes that draw a scaled mask. Its inputs are a tensor of the
-/// mask's shape, the chance to keep an element, and what the mask is divided by.
+/// An op of Weft's own that replaces the nodes that draw a scaled dropout mask. Its inputs are a
+/// tensor of the mask's shape, the probability of keeping an element, and the mask's divisor.
 inline constexpr std::string_view mask_op = "weft.Mask";
 
 inline bool is_recurrent(const Node& node) {
@@ -105,17 +109,18 @@ inline bool is_recurrent(const Node& node) {
 /// Whether all the elements are equal.
 bool is_uniform(const Tensor& x);
 
-/// The type for one of ONNX's numbers, if Weft has one. int32 becomes int64.
+/// The DType for an ONNX data type number, if Weft has one. int32 becomes int64.
 std::optional<DType> dtype_from_number(std::int64_t number);
 std::int64_t type_number(DType dtype);
 
-/// Checks every size against the file before it allocates. An Error does not name the file.
+/// Reads a model, and checks every size against the file before it allocates. An Error does not
+/// name the file.
 Graph read_graph(const std::filesystem::path& file);
-/// What was written as Graph::preparation, which read_graph leaves out. Empty if there is none.
+/// Reads the Graph::preparation of a file, which read_graph leaves out. Empty if there is none.
 std::string read_preparation_note(const std::filesystem::path& file);
 void write_graph(const std::filesystem::path& file, const Graph& graph);
 
-/// A file of a single tensor, as in ONNX's test data.
+/// Reads a file that holds a single tensor, as in ONNX's test data.
 Tensor read_tensor(const std::filesystem::path& file);
 
 }  // namespace weft::onnx

@@ -1,5 +1,6 @@
-// Functions that PyTorch differentiates as a whole, and that exporters write as several nodes. One
-// by one, the derivatives of those would give 0 * infinity where PyTorch's gradient is finite.
+// Finds the functions that PyTorch differentiates as a whole, but that exporters write as several
+// nodes. Differentiating those nodes one by one would give 0 * infinity where PyTorch's gradient is
+// finite.
 
 #include "runtime/onnx/import.hpp"
 #include "runtime/onnx/producers.hpp"
@@ -9,7 +10,7 @@ namespace {
 
 using Rule = Training::Rule;
 
-/// Whether the first input of a Sqrt or Pow is the inside of a norm or a standard deviation.
+/// Whether a Sqrt or Pow is the final root of a norm or a standard deviation.
 bool is_norm_root(const Node& root, const Producers& producers) {
   static const std::set<std::string_view> insides{"Abs", "ReduceMean", "ReduceSum",
                                                   "ReduceSumSquare"};

@@ -1,4 +1,5 @@
-// From a graph to a plan: each node calls Weft's own functions, while they are traced.
+// Imports an ONNX graph as a plan: each node is converted to calls of Weft's functions, which are
+// traced.
 
 #include "runtime/onnx/import.hpp"
 
@@ -88,7 +89,8 @@ std::vector<Value> convert(Conversion& step, const Converter& converter, Kind ki
   return outputs;
 }
 
-/// Works the node out at once if its inputs allow that, and otherwise records it.
+/// Evaluates the node at import (constant folding) if its inputs allow that, and otherwise records
+/// it in the plan.
 std::vector<Value> evaluate(Conversion& step) {
   const Converter& converter = converters().at(step.node.op);
   const auto has = [&](Kind kind) {
@@ -105,7 +107,7 @@ std::vector<Value> evaluate(Conversion& step) {
 }
 
 /// Stops the gradient at a value.
-void cut(Value& value) {
+void stop_gradient(Value& value) {
   if (value.kind != Kind::computed) return;
   const auto detached = [](const Tensor& x) {
     return x.defined() && is_floating(x.dtype()) ? detach(x) : x;
@@ -154,7 +156,7 @@ class Importer {
     }
     std::vector<Tensor> results = outputs.all();
     if (training && !graph_.buffer_updates.empty()) {
-      // An output may be a buffer itself, whose old value is meant.
+      // An output may be a buffer itself. A new handle keeps its value from before the update.
       for (Tensor& result : results) result = reshape(result, result.shape());
       update_buffers();
     }
@@ -188,7 +190,8 @@ class Importer {
     const auto source = std::make_shared<const Source>(Source{file_, node.number, node.name});
     const detail::Frame frame(source);
     try {
-      // What is known holds in both modes, and the plan should have one copy of it.
+      // A folded result is the same in training and evaluation, so reuse it, and the plan has only
+      // one copy.
       auto known = known_.find(&node);
       const std::vector<Value> outputs =
           known != known_.end() ? known->second : outputs_of(node, training);
@@ -211,7 +214,8 @@ class Importer {
     for (const std::string& name : node.inputs) {
       step.inputs.push_back(name.empty() ? Value{{}, Kind::constant} : find(name));
     }
-    for (const std::size_t input : node.training.detached_inputs) cut(step.inputs.at(input));
+    for (const std::size_t input : node.training.detached_inputs)
+      stop_gradient(step.inputs.at(input));
     // CastLike reads only the type of its second input.
     if (node.op == "CastLike") {
       const Eagerly eagerly;
@@ -228,7 +232,7 @@ class Importer {
       if (const auto& line = node.training.detached_at) {
         frame.emplace(std::make_shared<const Source>(*line));
       }
-      for (Value& output : outputs) cut(output);
+      for (Value& output : outputs) stop_gradient(output);
     }
     return outputs;
   }
@@ -241,10 +245,10 @@ class Importer {
   std::map<const Node*, std::vector<Value>> known_;
 };
 
-/// For a file that was exported for one batch size: the plan for all. Throws what stands in the
-/// way.
+/// Traces a graph that was exported for one batch size into a plan for any batch size. Throws, with
+/// the reason, if that is not possible.
 Plan with_free_batch(Graph graph, const std::string& file) {
-  // Of several inputs, nothing tells which have rows.
+  // With several inputs, nothing tells which of them have a batch axis.
   require(graph.inputs.size() == 1, "it has {} inputs", graph.inputs.size());
   Shape& shape = graph.inputs[0].shape;
   require(shape.rank() > 0 && shape.numel() > 0, "its input has no rows");
@@ -255,9 +259,9 @@ Plan with_free_batch(Graph graph, const std::string& file) {
   return plan;
 }
 
-/// Exporters make up a name for each free axis that was given none, also for two that must be
-/// equal. So if the graph does not work with those apart, the same axis of all inputs gets one
-/// name.
+/// Traces a graph whose inputs may have named lengths. Exporters invent a separate name for each
+/// unnamed free axis, even for two that must be equal. So if tracing fails, it is retried with one
+/// name for the same axis of all inputs.
 Plan with_named_lengths(Graph graph, const std::string& file) {
   try {
     return trace_graph(graph, file);

@@ -15,19 +15,23 @@ std::set<std::string> unsupported(const Graph& graph);
 /// The names whose values must be known when the graph is read, such as a Reshape's shape.
 std::set<std::string> settings_of(const Graph& graph);
 
-/// Puts a `mask_op` in place of each scaled random mask. Pruning then drops the mask's other nodes.
+/// Replaces each scaled random mask with a `mask_op` node. prune() then drops the mask's other
+/// nodes.
 void join_masks(Graph& graph);
 
-// These three set Node::training, before the graph is pruned. Two of them return warnings.
+// The next three functions set Node::training, and must run before the graph is pruned. The first
+// two return warnings.
 
 /// Finds the batch norms and dropouts that stay in evaluation mode.
 Names keep_modes(Graph& graph);
-/// Follows the notes on each node, such as detach and padding_idx, and the updates of buffers.
+/// Applies what the exporter's metadata says about each node, such as detach and padding_idx, and
+/// finds the updates of buffers.
 Names follow_calls(Graph& graph);
 /// Finds the norms, softmaxes and logarithms whose gradients PyTorch keeps finite.
 void guard_gradients(Graph& graph);
 
-/// Marks the Softmax of an attention. `add`, which may be null, adds the mask to its scores.
+/// Marks `softmax` as part of an attention. `add` is the node that adds the mask to the scores.
+/// Does nothing if `add` is null.
 void guard_attention(Node& softmax, const Node* add);
 
 /// Whether a BatchNormalization is in training mode, by what ONNX defines.
@@ -40,8 +44,8 @@ void prune(Graph& graph);
 /// changed the model's weights. The graph must be pruned.
 Names assign_roles(Graph& graph);
 
-/// Returns a warning for each sign of something about training that the file lacks, and drops the
-/// updates of buffers that it lacks. The graph must have its roles.
+/// Returns a warning for each sign that the export lost some of the model's training behaviour, and
+/// drops the buffer updates that the graph cannot compute. Call it after assign_roles().
 Names find_omissions(Graph& graph);
 
 /// For a message: "node 12 (node_add) of model.py:30".

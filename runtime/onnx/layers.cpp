@@ -1,4 +1,5 @@
-// ONNX's ops for layers: products, windows, norms, dropout and recurrence.
+// ONNX's ops for layers: matrix products, convolution, pooling, norms, dropout and recurrent
+// layers.
 
 #include <algorithm>
 #include <cmath>
@@ -32,7 +33,7 @@ Tensor gemm(Conversion& s) {
   return y + (beta == 1 ? *c : *c * beta);
 }
 
-// Windows. A sequence is an image of one row.
+// Convolution and pooling. A sequence is treated as an image of one row.
 
 Tensor as_images(const Tensor& x) {
   support(x.rank() == 3 || x.rank() == 4, "a window over other than one or two axes");
@@ -47,7 +48,8 @@ Size2d pair(const Integers& numbers) {
   return {numbers[0], numbers[1]};
 }
 
-/// Each list has the height first, and then the width.
+/// The window of a Conv or pooling node, read from its attributes. Each list has the height first,
+/// and then the width.
 struct Window {
   Window(Conversion& s, const Shape& images, const Integers& weight_size = {}) {
     const std::size_t axes = s.in().rank() - 2;
@@ -89,7 +91,7 @@ struct Window {
         before[i] = mode == "SAME_UPPER" ? total / 2 : total - total / 2;
         after[i] = total - before[i];
       }
-      // One more window, unless it would start in the padding.
+      // ceil_mode adds one more window, unless that window would start in the padding.
       const std::int64_t room = before[i] + length + after[i] - reach;
       const std::int64_t extra = (stride[i] - room % stride[i]) % stride[i];
       if (rounds_up && room + extra < before[i] + length) overhang[i] = extra;
@@ -112,7 +114,7 @@ struct Window {
   Integers dilation;
   Integers before;
   Integers after;
-  Integers overhang{0, 0};  ///< Of the last window, past the padding.
+  Integers overhang{0, 0};  ///< How far the last window extends past the padding.
 };
 
 Tensor conv(Conversion& s) {
@@ -137,7 +139,7 @@ Tensor max_pool(Conversion& s) {
   const DType dtype = s.in().dtype();
   const Tensor x = as_images(s.in()).to(dtype == DType::uint8 ? DType::float32 : dtype);
   const Window w = pooling(s, x);
-  s.ignore("storage_order");  // Of the second output.
+  s.ignore("storage_order");  // It affects only the second output, the indices.
   constexpr double lowest = -std::numeric_limits<double>::infinity();
   const Tensor y = max_pool2d(w.is_plain() ? x : w.padded(x, lowest, lowest), pair(w.kernel),
                               {pair(w.stride), w.is_plain() ? pair(w.before) : 0});
@@ -167,16 +169,18 @@ Tensor global_pool(Conversion& s) {
   return axes.empty() ? s.in() : reduce(s.in(), axes, true, Caller());
 }
 
-// Norms and dropout. Conversion::training decides what they do, and not the mode of the export.
+// Norms and dropout. Their mode comes from Conversion::training, and not from the mode in which the
+// model was exported.
 
 Tensor batch_norm_node(Conversion& s) {
   BatchNormOptions options{s.training, 1 - s.real("momentum", 0.9), s.real("epsilon", 1e-5)};
   Tensor mean = s.in(3);
   Tensor variance = s.in(4);
-  s.flag("training_mode");  // Checks its kind.
+  s.flag("training_mode");  // Checks the attribute's type, and marks it as read.
   s.ignore_before(7, "is_test");
   support(s.graph.opset >= 9 || s.flag("spatial", true), "spatial = 0");
-  // Only buffers can follow the batches. Without them there is one mode, the file's.
+  // Running statistics can be updated only if they are buffers. Otherwise the node always runs in
+  // the mode that the file gives it.
   if (mean.name().empty() || variance.name().empty()) {
     options.training = uses_batch_statistics(s.node, s.graph.opset);
     mean = reshape(mean, mean.shape());
@@ -307,7 +311,7 @@ Tensor recurrent(Conversion& s) {
   support(way == "forward" || way == "reverse" || way == "bidirectional", "the direction " + way);
   const bool batch_first = s.flag("layout");
   s.ignore_before(7, "output_sequence");
-  s.ignore("hidden_size");  // The weights tell it.
+  s.ignore("hidden_size");  // The weights' shapes give it.
   const Tensor x = batch_first ? transpose(s.in(), 0, 1) : s.in();
   const std::int64_t state_axis = batch_first ? 1 : 0;
 

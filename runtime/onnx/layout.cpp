@@ -63,7 +63,7 @@ Dims list_of(Conversion& s, std::int64_t opset, std::size_t input, const std::st
   return {numbers->begin(), numbers->end()};
 }
 
-/// The same for one that may not depend on the batch size.
+/// Like list_of, for a list that may not depend on a free length.
 Integers integers_of(Conversion& s, std::int64_t opset, std::size_t input,
                      const std::string& attribute) {
   if (s.graph.opset >= opset || s.has(input)) return s.integers(input);
@@ -231,14 +231,16 @@ Tensor sequence_at(Conversion& s) {
   return sequence[position[0] < 0 ? position[0] + count : position[0]];
 }
 
-/// The second input, whose negative positions count from the end of an axis of the first.
+/// The indices in the second input. Negative ones count from the end of `axis` of the first input,
+/// and are made non-negative here.
 Tensor positions(const Conversion& s, std::int64_t axis) {
   const Tensor index = s.in(1);
   require(index.dtype() == DType::int64, "the indices must be integers");
   return where(lt(index, 0), index + s.in().size(axis), index);
 }
 
-/// How often each of the indices, which are less than `length`, occurs among them.
+/// For each element of `index`, how often its value occurs in `index`. The values are less than
+/// `length`.
 Tensor frequencies(const Tensor& index, std::int64_t length, DType dtype) {
   const Tensor list = shaped(index, {index.numel()});
   const Tensor counts =

@@ -1,4 +1,4 @@
-// The arithmetic on shapes that exporters emit, worked out with the free lengths left free.
+// Evaluates at import the shape arithmetic that exporters emit, keeping free lengths symbolic.
 
 #include <algorithm>
 
@@ -29,7 +29,8 @@ Value measure(Conversion& s) {
   return Value::of({shape.begin() + start, shape.begin() + end}, {end - start});
 }
 
-/// Runs the op on the positions of the lengths in a table, and looks up where they went.
+/// Evaluates an op that only rearranges lengths. It puts the lengths in a table, runs the op on
+/// their indices, and looks up the resulting indices.
 std::vector<Value> rearrange(Conversion& s, const Converter& converter) {
   for (std::size_t i = 0; i < s.inputs.size(); ++i) {
     const bool fits = Converter::holds(converter.moves, i) ? is_short(s.value(i).tensor)
@@ -56,7 +57,8 @@ std::vector<Value> rearrange(Conversion& s, const Converter& converter) {
   return outputs;
 }
 
-/// Takes a named length to be above 0, as PyTorch's exporters do.
+/// Applies a binary op to two lengths, of which at least one is named. Assumes that a named length
+/// is above 0, as PyTorch's exporters do.
 std::optional<Dim> combine_named(const std::string& op, const Dim& a, const Dim& b) {
   if (op == "Mul") return a * b;
   if (op == "Add") return a + b;
@@ -71,7 +73,8 @@ std::optional<Dim> combine_named(const std::string& op, const Dim& a, const Dim&
   return {};
 }
 
-/// The result at every batch size from 1 on, if that has the form of a Dim.
+/// Applies a binary op to two lengths. Returns nothing unless one Dim gives the result for every
+/// batch size from 1 on.
 std::optional<Dim> combine(const std::string& op, Dim a, Dim b) {
   if (a.has_named_length() || b.has_named_length()) return combine_named(op, a, b);
   const bool alike = a.degree() == b.degree() || a == Dim(0) || b == Dim(0);
@@ -132,7 +135,7 @@ std::vector<Value> resolve_lengths(Conversion& s, const Converter& converter) {
     return {Value::of({product}, s.flag("keepdims", true) ? Shape{1} : Shape())};
   }
   s.ignore_before(7, "broadcast");
-  if (op == "Mod") s.ignore("fmod");  // Both kinds agree on lengths.
+  if (op == "Mod") s.ignore("fmod");  // Lengths are not negative, so both kinds of remainder agree.
   return s.inputs.size() == 2 && s.has(1) ? combine(s) : std::vector<Value>();
 }
 

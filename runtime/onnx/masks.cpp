@@ -7,7 +7,7 @@
 namespace weft::onnx {
 namespace {
 
-/// Whether it draws from 0 to 1.
+/// Whether the node draws uniform random numbers from 0 to 1.
 bool is_random(const Node& node) {
   const auto has = [&](const std::string& name, double usual) {
     const auto found = node.attributes.find(name);
@@ -23,7 +23,7 @@ bool is_random(const Node& node) {
 
 void join_masks(Graph& graph) {
   const Producers producers(graph);
-  /// The node that makes the first input of `user`, if it is such an op.
+  /// The node that produces the first input of `user`, if it is an `op` with that many inputs.
   const auto maker = [&](const Node* user, std::string_view op, std::size_t inputs) -> const Node* {
     const Node* node = producers.of(user, 0, op);
     return node != nullptr && node->inputs.size() == inputs ? node : nullptr;
@@ -31,7 +31,8 @@ void join_masks(Graph& graph) {
 
   for (Node& node : graph.nodes) {
     if (node.op == "CastLike" && node.inputs.size() == 2) {
-      // It needs only the type of the random numbers, and must not keep them alive.
+      // CastLike needs only the type of the random numbers, and must not keep their node from being
+      // pruned.
       const Node* like = producers.of(node.inputs[1]);
       if (like != nullptr && is_random(*like) && !like->attributes.contains("dtype")) {
         node.inputs[1] = like->inputs[0];

@@ -15,7 +15,8 @@ Mode training_if(bool training) {
   return training ? Mode::training : Mode::evaluation;
 }
 
-/// The newer exporter writes every batch norm as one in evaluation mode, and notes the true mode.
+/// The node's mode according to its metadata or name. The newer exporter writes every batch norm in
+/// evaluation mode, and records the true mode in a note.
 Mode noted_mode(const Node& node) {
   if (note(node.metadata, training_key) == evaluation_note) return Mode::evaluation;
   if (node.op != "BatchNormalization") return Mode::unknown;
@@ -44,7 +45,7 @@ std::optional<bool> flag_named(const std::string& name, const Graph& graph,
   return value->item<bool>();
 }
 
-/// What the node itself says.
+/// The node's mode according to its own attributes and inputs.
 Mode exported_mode(const Node& node, const Graph& graph, const Producers& producers) {
   if (node.op == mask_op) return Mode::training;
   if (node.op == "BatchNormalization") return training_if(uses_batch_statistics(node, graph.opset));
@@ -77,8 +78,8 @@ Names keep_modes(Graph& graph) {
       evaluating.push_back(&node);
     }
   }
-  // Most files are exported for inference, so the mode of a node is a choice only beside others
-  // that train.
+  // Most files are exported for inference, so a node's evaluation mode counts as deliberate only if
+  // other nodes are in training mode.
   if (model_trains) {
     for (Node* node : evaluating) node->training.rule = Training::Rule::evaluation_mode;
   }

@@ -8,7 +8,8 @@
 
 namespace weft::onnx {
 
-/// Finds the node that makes a value. The graph must keep its nodes and their outputs meanwhile.
+/// Finds the node that produces a value. The graph's list of nodes, and their output names, must
+/// not change while this lives.
 class Producers {
  public:
   explicit Producers(Graph& graph) {
@@ -19,13 +20,14 @@ class Producers {
     }
   }
 
-  /// Null if no node does.
+  /// The node that produces `value`, or null if there is none.
   Node* of(std::string_view value) const {
     const auto found = nodes_.find(value);
     return found == nodes_.end() ? nullptr : found->second;
   }
 
-  /// The node that makes an input of `user`, if that is an `op`. Without a user, null.
+  /// The node that produces input number `input` of `user`, if its type is `op`. Otherwise null,
+  /// also if `user` is null.
   Node* of(const Node* user, std::size_t input, std::string_view op) const {
     Node* node = user != nullptr && input < user->inputs.size() ? of(user->inputs[input]) : nullptr;
     return node != nullptr && node->op == op ? node : nullptr;

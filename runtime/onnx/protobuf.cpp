@@ -1,5 +1,6 @@
-// Between a Graph and its file. This is the only source that includes protobuf, which is slow to
-// compile. It uses libonnx's messages alone: its checker and schemas are older than most models.
+// Reads and writes a Graph as an ONNX file. This is the only source that includes protobuf, which
+// is slow to compile. It uses only libonnx's message types, since that library's checker and
+// schemas are older than most models.
 
 #include <fmt/core.h>
 #include <google/protobuf/io/coded_stream.h>
@@ -49,8 +50,8 @@ std::string read_bytes(const fs::path& file, std::uint64_t offset, std::size_t c
   return bytes;
 }
 
-/// Whether the bytes have the form of a message. Two of them can make protobuf allocate hundreds,
-/// so the fields are counted before it parses any.
+/// Checks that the bytes are a well-formed message, and counts its fields before protobuf parses
+/// any. Two bytes of input can make protobuf allocate hundreds of bytes.
 bool scan(pb::io::CodedInputStream& in, const pb::Descriptor& type, int depth,
           std::int64_t& fields) {
   using Wire = pb::internal::WireFormatLite;
@@ -91,7 +92,7 @@ std::string checked_name(const std::string& name) {
   return name;
 }
 
-// The numbers of `metadata_props`. Older versions of libonnx do not know these fields.
+// The field numbers of `metadata_props`. Older versions of libonnx do not know these fields.
 constexpr int value_metadata = 4;
 constexpr int node_metadata = 9;
 constexpr int graph_metadata = 16;
@@ -132,7 +133,7 @@ Metadata read_metadata(const pb::Message& message, int metadata_props) {
   return metadata;
 }
 
-/// How Weft notes a role, as an initialiser's doc_string.
+/// The doc_string with which Weft records each role of an initialiser.
 const std::map<Role, std::string> role_notes{{Role::parameter, "weft: parameter"},
                                              {Role::frozen, "weft: frozen"},
                                              {Role::buffer, "weft: buffer"},
@@ -188,14 +189,14 @@ class Reader {
       graph_.outputs.push_back({checked_name(output.name())});
     }
     for (const auto& node : graph.node()) add_node(node);
-    // Or reading the metadata would copy them.
+    // Reading the metadata serialises the graph, which would otherwise copy these too.
     graph.clear_initializer();
     graph.clear_node();
     graph_.metadata = read_metadata(graph, graph_metadata);
     return std::move(graph_);
   }
 
-  /// Undefined if Weft lacks its type.
+  /// Returns an undefined tensor if Weft lacks the stored type.
   Tensor read(const TensorProto& stored) {
     const std::optional<DType> dtype = known_type(stored.data_type());
     if (!dtype) return {};
@@ -272,7 +273,8 @@ class Reader {
     std::error_code error;
     fs::path file = fs::canonical(folder_ / location, error);
     if (error) throw Error(error.message());
-    require_inside(file.lexically_relative(fs::canonical(folder_)));  // By a symbolic link.
+    // A symbolic link could lead out of the folder too.
+    require_inside(file.lexically_relative(fs::canonical(folder_)));
     return file;
   }
 
@@ -309,7 +311,8 @@ class Reader {
     }
   }
 
-  /// For a free axis other than the batch. PyTorch writes a multiple of a length as "16*name".
+  /// The length of a free axis other than the batch, from its name in the file. PyTorch writes a
+  /// multiple of a length as "16*name".
   static Dim named_length(std::string_view text, std::size_t axis) {
     std::int64_t scale = 1;
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), scale);
@@ -324,7 +327,8 @@ class Reader {
     return free_length(name) * (is_multiple ? scale : 1);
   }
 
-  /// Whether the next axis of `port`, which is free, has the length of the first free one.
+  /// Whether the next axis of `port`, which is free, is the batch size: it is the port's first
+  /// axis, or has the name of the model's first free axis.
   bool is_batch(const std::string& name, const Port& port) const {
     return port.shape.rank() == 0 || (!name.empty() && name == batch_name_);
   }

@@ -23,7 +23,8 @@ bool is_made_up(const std::string& name) {
          (name != "val" && is_result_of("val", name)) || std::ranges::all_of(name, is_digit);
 }
 
-/// Whether PyTorch's own layers name a parameter so, as in "weight_ih_l0" and "in_proj_bias".
+/// Whether the name is like those of the parameters of PyTorch's layers, such as "weight_ih_l0" and
+/// "in_proj_bias".
 bool is_usual_parameter(const std::string& name) {
   return name.find("weight") != std::string::npos || name.find("bias") != std::string::npos;
 }
@@ -32,9 +33,11 @@ bool is_finite(const Tensor& x) {
   return detail::all_finite(detail::fetch(x));
 }
 
-/// The older exporter stores equal weights once, and makes the others by Identity. Those that are
-/// all ones or all zeros were just untrained, and are parted again. Returns the names of the rest.
-Names part_duplicates(Graph& graph) {
+/// Separates weights that the older exporter merged: it stores equal weights once, and derives the
+/// others with Identity nodes. Weights that are uniform, such as all ones or all zeros, were equal
+/// only because they were untrained, and get their own initialisers again. Returns the names of the
+/// weights that stay tied.
+Names untie_duplicates(Graph& graph) {
   constexpr std::int64_t most_values = 1 << 24;
   std::int64_t values = 0;
   Names tied;
@@ -73,7 +76,7 @@ Names assign_roles(Graph& graph) {
   for (auto& [name, initializer] : graph.initializers) {
     if (initializer.role == Role::unknown) initializer.role = noted_role(initializer);
   }
-  const Names tied = part_duplicates(graph);
+  const Names tied = untie_duplicates(graph);
   const std::set<std::string> settings = settings_of(graph);
   std::set<std::string> used;
   std::set<std::string> statistics;
@@ -130,7 +133,7 @@ Names assign_roles(Graph& graph) {
 
   Names lost;
   for (const std::string& name : module.state_dict) {
-    // PyTorch's load_state_dict does without the counters.
+    // PyTorch's load_state_dict does not require num_batches_tracked.
     if (!graph.initializers.contains(name) && !name.ends_with("num_batches_tracked"))
       lost.push_back(name);
   }

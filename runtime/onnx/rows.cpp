@@ -3,17 +3,17 @@
 namespace weft::onnx {
 namespace {
 
-/// The one that has the batch size as a factor. The rank, if there is none.
+/// The axis whose length is a multiple of the batch size. Returns the rank if there is none.
 std::int64_t free_axis(const Shape& shape) {
   return std::ranges::find_if_not(shape, &Dim::is_fixed) - shape.begin();
 }
 
-/// The elements in one step along an axis.
+/// The stride of an axis, in elements.
 std::int64_t stride(const Shape& shape, std::int64_t axis) {
   return part_of(shape, axis + 1, shape.rank()).numel();
 }
 
-/// The elements from one row's first to the next row's.
+/// The distance from the start of one row of the batch to the start of the next, in elements.
 std::int64_t row_stride(const Value& value) {
   const Shape shape = value.tensor.shape();
   const std::int64_t axis = free_axis(shape);
@@ -24,8 +24,9 @@ bool has_rows(const Value& value) {
   return value.row_length > 0;
 }
 
-/// What a value repeats, if that is known, and otherwise the value.
-Tensor least_form(const Conversion& s, std::size_t input) {
+/// The smaller tensor of which an input is a broadcast, if that is known, and otherwise the input
+/// itself.
+Tensor without_repeats(const Conversion& s, std::size_t input) {
   const Value& value = s.inputs[input];
   if (value.unexpanded.defined()) return value.unexpanded;
   if (value.kind != Value::Kind::constant) return s.in(input);
@@ -37,10 +38,10 @@ void spread(Conversion& s, std::size_t input, std::int64_t axis) {
   if (!s.has(input) || s.inputs[input].kind == Value::Kind::lengths) return;
   const Shape shape = s.in(input).shape();
   if (!shape.is_fixed() || axis >= rank_of(shape) || shape[axis] != *s.graph.exported_batch) return;
-  s.inputs[input] = {broadcast_to(least_form(s, input), with_length(shape, axis, batch))};
+  s.inputs[input] = {broadcast_to(without_repeats(s, input), with_length(shape, axis, batch))};
 }
 
-/// Whether an op that keeps its number of rows computes one of them from another.
+/// Whether an op that keeps the number of rows still mixes them, by working along the batch axis.
 bool works_along_rows(Conversion& s) {
   const std::string& op = s.node.op;
   const bool normalizes = op == "Softmax" || op == "LogSoftmax";
@@ -78,9 +79,9 @@ Shape reshaped_with_rows(const Conversion& s, Shape target) {
   }
   require(count > 0 && target.numel() == count, "{} does not fit {}", from, target);
 
-  // Of several rows, one axis at most can hold them whole. A single row fits several. There an
-  // axis of 1 is likeliest, and else one that is not the last, as for time * batch or batch *
-  // heads.
+  // Choose the target axis that holds the rows. If the model was exported with several rows, at
+  // most one axis can hold them whole. With a single row, several axes fit. Then prefer an axis of
+  // length 1, and otherwise an axis that is not the last, as in time * batch or batch * heads.
   const std::int64_t step = row_stride(s.value(0));
   std::optional<std::int64_t> chosen;
   for (std::int64_t axis = 0; axis < rank_of(target); ++axis) {

@@ -1,24 +1,25 @@
 #pragma once
 
-// For a file that was exported for one batch size, and is traced with a free one. Its shapes are
-// plain numbers, so the rows are followed through the graph. Each function throws where it cannot
-// be sure of them, and the model then keeps its one size.
+// Frees the batch size of a file that was exported with a fixed one. The file's shapes are plain
+// numbers, so these functions track which axis of each value holds the batch's rows. Each throws
+// where it cannot be sure, and the model then keeps its fixed batch size.
 
 #include "runtime/onnx/conversion.hpp"
 
 namespace weft::onnx {
 
-/// Before a node runs: stretches to the batch size what it joins to each row, such as a class
-/// token or a recurrent layer's first state.
+/// Call before a node is converted. Broadcasts to the free batch size the fixed-size inputs that
+/// the node joins to each row, such as a class token or a recurrent layer's initial state.
 void spread_over_rows(Conversion& step);
 
-/// A Reshape's target, with the batch size in the axis that the rows go to.
+/// A Reshape's target shape, with the free batch size in the axis that will hold the rows.
 Shape reshaped_with_rows(const Conversion& step, Shape target);
 
-/// The same for an Expand's.
+/// An Expand's target shape, with the free batch size in the axis that holds the rows.
 Shape expanded_with_rows(const Conversion& step, Shape target);
 
-/// After a node has run: checks that it has kept the rows apart, and sets Value::row_length.
+/// Call after a node is converted. Checks that the node has not mixed different rows, and sets
+/// Value::row_length.
 void follow_rows(Conversion& step, std::vector<Value>& outputs);
 
 }  // namespace weft::onnx

@@ -23,8 +23,8 @@ bool is_in_name(char c) {
   return is_digit(c) || c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
 }
 
-/// Removes all up to and with the first `mark` from `text`, and returns what came before the mark.
-/// Without a mark, that is all of the text.
+/// Removes everything up to and including the first `mark` from `text`, and returns what came
+/// before the mark. Without a mark, that is all of the text.
 Text take_until(Text& text, Text mark) {
   const std::size_t end = std::min(text.find(mark), text.size());
   const Text taken = text.substr(0, end);
@@ -44,7 +44,8 @@ Text between(Text text, Text open, Text close) {
   return take_until(text, close);
 }
 
-/// The first few of "a, [b, c], d,", which are a, [b, c] and d.
+/// Splits an argument list at its top-level commas: "a, [b, c], d," gives a, [b, c] and d. Returns
+/// at most max_arguments parts.
 std::vector<Text> split_arguments(Text text) {
   std::vector<Text> parts;
   while (parts.size() < max_arguments) {
@@ -83,8 +84,9 @@ Text TorchCall::argument(std::size_t position, Text keyword) const {
   return found == keywords.end() ? Text() : found->second;
 }
 
-// %max_1 : [num_users=1] = call_function[target=torch.ops.aten.max.dim](args = (%x, 1), kwargs =
-// {})
+// The note is one line, such as:
+//   %max_1 : [num_users=1] = call_function[target=torch.ops.aten.max.dim](args = (%x, 1),
+//   kwargs = {})
 std::optional<TorchCall> torch_call(const Node& node) {
   Text text = note(node.metadata, call_key);
   if (!text.starts_with('%') || !(text.ends_with("})") || text.ends_with(']'))) {
@@ -117,7 +119,7 @@ bool is_result_of(Text function, Text name) {
          (number.size() > 1 && number[0] == '_' && std::ranges::all_of(number.substr(1), is_digit));
 }
 
-// Each frame, from the outermost:
+// The stack trace lists each frame, from the outermost, like this:
 //   File "/home/me/model.py", line 18, in forward
 //     h = h.detach()
 std::optional<Source> python_line(const Node& node) {
@@ -158,7 +160,7 @@ bool is_in_autograd_function(const Node& node) {
   return take_until(trace, "\n").ends_with(", in forward");
 }
 
-// A line for each input and output:
+// The graph's signature has a line for each input and output:
 //   p_fc_bias: PARAMETER target='fc.bias'
 //   b_mean: BUFFER target='mean' persistent=True
 //   add_3: BUFFER_MUTATION target='mean'
@@ -196,7 +198,7 @@ Initializer::Role noted_role(const Initializer& initializer) {
   return saved ? Role::buffer : Role::constant;
 }
 
-// ['fc.weight', 'val_2']
+// The note is a Python list of names, such as ['fc.weight', 'val_2'].
 std::optional<bool> is_folded_from(const Initializer& initializer,
                                    const std::set<std::string>& parameters) {
   Text list = note(initializer.metadata, "pkg.onnxscript.optimizer.folded_from");

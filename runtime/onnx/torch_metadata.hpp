@@ -1,8 +1,8 @@
 #pragma once
 
-// Reads the notes that PyTorch's newer exporter, and Weft's own, leave in a file's metadata. They
-// are free text from an untrusted file. Each function takes time in proportion to its note, and
-// gives nothing for a note that is absent or has another form.
+// Reads the notes (metadata entries) that PyTorch's newer exporter and Weft's exporter leave in a
+// file. They are free text from an untrusted file. Each function takes time linear in the note's
+// length, and returns nothing if the note is absent or has an unexpected form.
 
 #include <cstddef>
 #include <map>
@@ -17,7 +17,7 @@
 
 namespace weft::onnx {
 
-// Weft's notes on a node: one key, and its values.
+// The key of the note that Weft writes on a node, and its possible values.
 inline constexpr const char* training_key = "weft.training";
 inline constexpr const char* detach_note = "detach";
 inline constexpr const char* evaluation_note = "evaluation_mode";
@@ -25,18 +25,18 @@ inline constexpr const char* custom_function_note = "custom_function";
 
 inline constexpr const char* call_key = "pkg.torch.onnx.fx_node";
 inline constexpr const char* stack_trace_key = "pkg.torch.onnx.stack_trace";
-/// A list of the classes of the modules around a node, and then its function.
+/// The key of a note that lists the classes of the modules around a node, and then its function.
 inline constexpr const char* modules_key = "pkg.torch.onnx.class_hierarchy";
 
-/// Empty if there is none.
+/// The metadata's value for `key`. Empty if there is none.
 std::string_view note(const Metadata& metadata, std::string_view key);
 
-/// The call in PyTorch that a node is a part of. It points into the node's metadata.
+/// The PyTorch call from which a node was exported. Its strings point into the node's metadata.
 struct TorchCall {
-  std::string_view name;      ///< Of its result, such as "max_1".
+  std::string_view name;      ///< The name of the call's result, such as "max_1".
   std::string_view function;  ///< Such as "aten.max".
   std::string_view overload;  ///< Such as "dim".
-  /// The first few, as Python prints them. A tensor is "%" and its name.
+  /// The first few positional arguments, as Python prints them. A tensor is "%" and its name.
   std::vector<std::string_view> arguments;
   std::map<std::string_view, std::string_view> keywords;
   /// The names of the tensors among the arguments, also within lists.
@@ -48,18 +48,20 @@ struct TorchCall {
 
 std::optional<TorchCall> torch_call(const Node& node);
 
-/// Whether PyTorch gave that name to a result of `function`, as "detach_2" is one of "detach".
+/// Whether `name` is of the form that PyTorch gives to results of `function`, as "detach_2" is for
+/// "detach".
 bool is_result_of(std::string_view function, std::string_view name);
 
 /// The innermost line of Python that made the node, outside PyTorch itself.
 std::optional<Source> python_line(const Node& node);
-/// Whether the node ran in a block that PyTorch traced apart: one under no_grad, enable_grad or
+/// Whether the node ran in a block that PyTorch traced separately: under no_grad, enable_grad or
 /// autocast. The notes do not say which.
 bool is_in_mode_block(const Node& node);
 /// Whether the node ran in the `forward` of a torch.autograd.Function.
 bool is_in_autograd_function(const Node& node);
 
-/// What the module held before the export. All is empty without the newer exporter's note.
+/// The names of the PyTorch module's weights before the export. All are empty unless the newer
+/// exporter recorded the graph's signature.
 struct TorchModule {
   std::set<std::string> state_dict;
   std::set<std::string> parameters;
@@ -72,8 +74,8 @@ TorchModule torch_module(const Graph& graph);
 
 Initializer::Role noted_role(const Initializer& initializer);
 
-/// For a value that the exporter's optimiser has worked out: whether one of `parameters` went into
-/// it, and not through a detach.
+/// For an initialiser that the exporter's optimiser made by constant folding: whether it was
+/// computed from one of `parameters`, with no detach involved. Nothing for any other initialiser.
 std::optional<bool> is_folded_from(const Initializer& initializer,
                                    const std::set<std::string>& parameters);
 

@@ -13,9 +13,9 @@ using namespace detail;
 
 namespace {
 
-constexpr double barred = -std::numeric_limits<double>::infinity();
+constexpr double masked_score = -std::numeric_limits<double>::infinity();
 
-/// What to add to the scores, if anything.
+/// The bias to add to the scores for `options.mask` and `options.causal`, if either is set.
 std::optional<Tensor> bias_for(const Check& check, const Tensor& scores,
                                const AttentionOptions& options) {
   if (!options.mask && !options.causal) return {};
@@ -26,11 +26,11 @@ std::optional<Tensor> bias_for(const Check& check, const Tensor& scores,
     const Shape shape = options.mask->shape();
     check(bias.dtype() == scores.dtype() && common_shape(shape, scores.shape()) == scores.shape(),
           "the mask {} does not fit the scores {}", spec_of(*options.mask), spec_of(scores));
-    if (!additive) bias = where(*options.mask, bias, barred);
+    if (!additive) bias = where(*options.mask, bias, masked_score);
   }
   if (!options.causal) return bias;
   const Tensor queries = unsqueeze(arange(scores.size(-2), place), 1);
-  return where(le(arange(scores.size(-1), place), queries), bias, barred);
+  return where(le(arange(scores.size(-1), place), queries), bias, masked_score);
 }
 
 }  // namespace
@@ -55,8 +55,8 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   const std::optional<Tensor> bias = bias_for(check, scores, options);
   if (!bias) return attend(scores);
   if (!options.mask) return attend(scores + *bias);
-  // The softmax of a row that is barred throughout would be NaN, and so would every gradient.
-  const Tensor attends = gt(sum(ne(*bias, barred), -1, true), 0);
+  // The softmax of a fully masked row would be NaN, and so would every gradient.
+  const Tensor attends = gt(sum(ne(*bias, masked_score), -1, true), 0);
   return where(attends, attend(scores + where(attends, *bias, 0)), 0);
 }
 

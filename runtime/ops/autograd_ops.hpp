@@ -1,21 +1,24 @@
 #pragma once
 
-// The layout of the ops through which users extend autograd.
+// The inputs and attributes of the ops with which users extend autograd: custom_function and
+// checkpoint.
 
 #include "runtime/ir/op_definition.hpp"
 
 namespace weft::detail {
 
-/// The settings of a custom_function.
+/// The attributes of a custom_function instruction.
 ///
-/// Its inputs are the values that it gives as its outputs, then the tensors that get a gradient,
-/// then the others that the derivative reads. The derivative takes all these and then the outputs'
-/// gradients, and gives one gradient for each tensor that gets one.
+/// The instruction's inputs are the forward results, which it passes on as its outputs, then the
+/// tensors that get a gradient, then the other tensors that the derivative reads. The derivative
+/// takes all of these, followed by the outputs' gradients, and returns one gradient for each tensor
+/// that gets a gradient.
 struct CustomSettings : Settings {
-  /// How often it can be differentiated.
+  /// How many times the function can be differentiated.
   enum class Order : std::uint8_t {
-    none,   ///< It lies too deep in the derivatives of others.
-    first,  ///< The derivative reads a captured tensor, whose dependence on the inputs is unknown.
+    none,  ///< Never: it is nested too deeply in the derivatives of other functions.
+    /// Once: the derivative reads a captured tensor, whose dependence on the inputs is unknown.
+    first,
     any,
   };
 

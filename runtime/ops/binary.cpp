@@ -1,4 +1,5 @@
-// Functions of two or three elements. They broadcast by reading through strides.
+// Element-wise ops with two or three inputs. They broadcast by reading with strides, without a
+// copy.
 
 #include "runtime/ops/helpers.hpp"
 #include "runtime/ops/promotion.hpp"
@@ -52,7 +53,8 @@ Definition binary_op(std::string_view onnx_name, Definition op) {
   return op;
 }
 
-/// Converts both operands to `dtype`. A number goes where the other operand is.
+/// Converts both operands to `dtype` and dispatches `op`. A number becomes a tensor at the other
+/// operand's place.
 Tensor apply_as(DType dtype, Op op, const Operand& a, const Operand& b) {
   const auto* tensor = std::get_if<Tensor>(&a.value);
   if (tensor == nullptr) tensor = std::get_if<Tensor>(&b.value);
@@ -66,7 +68,8 @@ bool fits(const Operand& operand, DType dtype) {
   return wider(type_of(operand), dtype) == dtype;
 }
 
-/// For an op that chooses between its operands, where a number that wrapped would be nonsense.
+/// The result type of an op that selects one of its operands, such as maximum or where. Throws if a
+/// number operand would wrap around in that type.
 DType type_of_choice(std::string_view function, const Operand& a, const Operand& b) {
   const DType dtype = result_type(a, b);
   for (const Operand* operand : {&a, &b}) {
@@ -86,8 +89,9 @@ Tensor whole_power(Tensor base, std::int64_t exponent) {
   return result;
 }
 
-/// The gradient of a maximum or minimum for `own`. Equals get half each.
-Tensor share(const Tensor& gradient, const Tensor& beaten, const Tensor& own, const Tensor& other) {
+/// The gradient of a maximum or minimum for the input `own`. At a tie, each input gets half.
+Tensor extremum_gradient(const Tensor& gradient, const Tensor& beaten, const Tensor& own,
+                         const Tensor& other) {
   const Tensor tied = eq(own, other);
   return where(beaten, 0, where(tied, gradient / 2, gradient));
 }
@@ -219,8 +223,8 @@ Definition detail::define_maximum() {
                                                        [](const Derivation& d, std::size_t input) {
                                                          const Tensor& own = d.in(input);
                                                          const Tensor& other = d.in(1 - input);
-                                                         return share(d.grad(), lt(own, other), own,
-                                                                      other);
+                                                         return extremum_gradient(
+                                                             d.grad(), lt(own, other), own, other);
                                                        },
                                                    .keeps = Keeps::inputs,
                                                });
@@ -239,8 +243,8 @@ Definition detail::define_minimum() {
                                                        [](const Derivation& d, std::size_t input) {
                                                          const Tensor& own = d.in(input);
                                                          const Tensor& other = d.in(1 - input);
-                                                         return share(d.grad(), gt(own, other), own,
-                                                                      other);
+                                                         return extremum_gradient(
+                                                             d.grad(), gt(own, other), own, other);
                                                        },
                                                    .keeps = Keeps::inputs,
                                                });

@@ -17,7 +17,7 @@ using kernels::Pair;
 
 // Far beyond any real model, and small enough that no arithmetic on a window overflows.
 constexpr std::int64_t max_setting = 65536;
-// Pooling has no weight whose size would bound the work spent on padding.
+// Limits the work spent on padding. Pooling has no weight whose size would bound that work.
 constexpr std::int64_t max_pool_padding = 256;
 
 Integers attribute(Size2d size) {
@@ -57,7 +57,8 @@ Dim window_count(const kernels::Window& window, const Shape& x, std::size_t i) {
   return (room - reach) / window.stride[i] + 1;
 }
 
-/// Its sizes mean nothing along an axis whose length is free.
+/// Describes a window that slides over the images `x`. The result's sizes are meaningless along an
+/// axis whose length is free.
 kernels::Window slide(const Shape& x, Pair kernel, Pair stride, Pair padding, Pair dilation) {
   kernels::Window window{{x[2].factor(), x[3].factor()}, {}, kernel, stride, padding, dilation};
   for (std::size_t i = 0; i < 2; ++i) window.out[i] = window_count(window, x, i).factor();
@@ -71,7 +72,8 @@ std::vector<Definition::Field> convolution_fields() {
           {"groups", Kind::integer}};
 }
 
-/// A gradient is also told the shape of its result, which a stride hides.
+/// A gradient op also has the shape of its result as an attribute, since with a stride the inputs
+/// do not determine it.
 std::vector<Definition::Field> gradient_fields() {
   std::vector<Definition::Field> fields = convolution_fields();
   fields.push_back({"shape", Kind::shape});
@@ -85,8 +87,8 @@ Spec convolved(const Settings& s, const Spec& x, const Spec& weight) {
            window_count(conv.window, x.shape, 1)}};
 }
 
-// A convolution is linear in each input. So it and its two gradients are each other's derivatives.
-// `s` holds the settings of any of the three.
+// A convolution is linear in each input, so the derivatives of conv2d and of its two gradient ops
+// are again these three ops. `s` holds the attributes of any of the three.
 
 Attributes convolution_settings(const Settings& s) {
   return {s.attributes.begin(), s.attributes.begin() + 4};
@@ -124,7 +126,8 @@ Spec pooled(const Settings& s, const Spec& x) {
       {x.shape[0], x.shape[1], window_count(window, x.shape, 0), window_count(window, x.shape, 1)}};
 }
 
-/// For each window of a max pool over `x`, the element of `values` at the position that wins it.
+/// For each window of a max pool over `x`, the element of `values` at the position of the window's
+/// maximum.
 Tensor at_maxima(const Settings& s, const Tensor& values, const Tensor& x) {
   const kernels::Window window = pooling(s, spec_of(x));
   // [windows, kernel]. A position in the padding repeats the nearest one, which is in the window.
@@ -160,7 +163,7 @@ kernels::Convolution detail::convolution(const Settings& s, const Spec& x, const
   const kernels::Window window = slide(
       x.shape, require_pair("kernel", {w[2], w[3]}, 1), require_pair("stride", s.integers(0), 1),
       require_pair("padding", s.integers(1), 0), require_pair("dilation", s.integers(2), 1));
-  // A kernel may lay out every window side by side.
+  // A kernel may unfold all the windows into one buffer (im2col), so check that buffer's size too.
   Spec{x.dtype, {x.shape[0], x.shape[1], w[2], w[3], window.out[0], window.out[1]}}.check();
   return {x.dtype, x.shape[0].factor(), x.shape[1], w[0], groups, window};
 }

@@ -4,7 +4,8 @@
 
 namespace weft::detail {
 
-/// Checks a convolution, and describes it. The batch size means nothing unless it is fixed.
+/// Validates a convolution's attributes and inputs, and returns the kernel's description of it. The
+/// batch size in the result is meaningful only if that of `x` is fixed.
 kernels::Convolution convolution(const Settings& s, const Spec& x, const Spec& weight);
 
 }  // namespace weft::detail

@@ -1,4 +1,4 @@
-// Tensors from nothing: constants, counting and random numbers.
+// Ops that create tensors: constants, ranges and random numbers.
 
 #include <numbers>
 #include <weft/interceptor.hpp>
@@ -10,8 +10,8 @@ namespace weft {
 
 using namespace detail;
 
-// The value is `real` for a floating type and `integer` for the others, times the number of
-// elements in `times`, which is how it can depend on free lengths.
+// The fill value is the attribute `real` for a floating type, and `integer` otherwise. It is
+// multiplied by the number of elements of the shape `times`, which lets it depend on free lengths.
 Definition detail::define_full() {
   return {
       .name = "full",
@@ -121,7 +121,7 @@ Tensor arange(Dim count, const Place& place, Caller at) {
   return dispatch({Op::arange, {}, {Shape{count}}, place, at}).at(0);
 }
 
-// The key is an input, so that a plan draws afresh each time that it runs.
+// The random key is an input, so that a plan draws new numbers each time that it runs.
 Definition detail::define_uniform() {
   return {
       .name = "uniform",

@@ -7,7 +7,7 @@
 namespace weft::detail {
 
 std::string to_string(const Integers& integers) {
-  // A peer may send any number of them.
+  // The list may come from a peer and be of any length, so only its start is printed.
   const std::size_t count = std::min(integers.size(), 2 * Shape::max_rank);
   std::string text = "[";
   for (std::size_t i = 0; i < count; ++i) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the families of ops share: checks, calls, and the geometry of kernels.
+// Helpers for the files that define ops: argument checks, dispatch, shapes and kernel geometry.
 
 #include <fmt/core.h>
 
@@ -22,13 +22,15 @@ using Integers = std::vector<std::int64_t>;
 using Kind = Definition::Kind;
 using Keeps = Definition::Keeps;
 
-/// Compare lengths with this: `length == 1` would throw for a free one.
+/// The length 1, for comparisons: `length == 1` converts to an integer, which throws for a free
+/// length.
 inline constexpr Dim one{1};
 
-// Checks. A message is only put together if its check fails.
+// Checks. An error message is formatted only if its check fails.
 
 std::string to_string(const Integers& integers);
 
+/// Converts an argument of an error message to something that fmt can format.
 template <class T>
 auto shown(const T& value) {
   if constexpr (std::is_arithmetic_v<T> || std::convertible_to<T, std::string_view>) {
@@ -41,7 +43,8 @@ auto shown(const T& value) {
 template <class... Args>
 using Message = fmt::format_string<decltype(shown(std::declval<const Args&>()))...>;
 
-/// For an op's rule, whose errors get their op and line later.
+/// Throws an Error unless `ok`. Meant for an op's `infer` function, whose callers add the op's name
+/// and the source line to the message.
 template <class... Args>
 void require(bool ok, Message<Args...> message, const Args&... args) {
   if (!ok) throw Error(fmt::format(message, shown(args)...));
@@ -54,7 +57,7 @@ std::size_t require_axis(std::int64_t axis, const Shape& shape);
 /// Returns an integer attribute that must be 0 or 1.
 bool require_flag(std::int64_t flag);
 
-/// For a public function's own checks, whose errors name it and its caller's line.
+/// Checks the arguments of a public function. Its errors name the function and the caller's line.
 struct Check {
   std::string_view function;
   Caller at;
@@ -65,11 +68,12 @@ struct Check {
   }
 
   void floating(DType dtype) const;
-  /// An axis of `shape`, or of one with `more` axes, counted from the front.
+  /// Checks an axis, which may be negative, against the rank of `shape` plus `more`. Returns the
+  /// axis counted from the front.
   std::int64_t axis(std::int64_t axis, const Shape& shape, std::int64_t more = 0) const;
 };
 
-// Calls.
+// Calling ops.
 
 /// Dispatches an op that has inputs, and one output.
 Tensor apply(Op op, std::vector<Tensor> inputs, Attributes attributes = {}, Caller at = Caller());
@@ -81,10 +85,11 @@ Tensor constant(const Shape& shape, const Scalar& number, DType dtype, const Pla
 /// Whether `dtype` holds `number` without wrapping.
 bool fits(const Scalar& number, DType dtype);
 
-/// A reshape, or `x` itself if it has that shape. Not for results, which must be new handles.
+/// Reshapes `x`, or returns the same handle if it already has that shape. Do not use it for the
+/// result of a public function, which must be a new handle.
 Tensor shaped(const Tensor& x, const Shape& shape);
 
-/// b <= 0 ? 0 : a
+/// `b <= 0 ? 0 : a`, element by element. It is the backward of relu.
 Tensor gate(const Tensor& a, const Tensor& b);
 
 // Shapes.
@@ -105,13 +110,14 @@ Shape with_length(Shape shape, std::size_t axis, Dim length);
 /// The shape that both broadcast to, if there is one.
 std::optional<Shape> common_shape(const Shape& a, const Shape& b);
 
-// Geometry, of fixed shapes.
+// Kernel geometry. The shapes must be fixed.
 
 kernels::Grid grid_of(const Shape& shape);
 kernels::Extents dense_strides(const Shape& shape);
 /// Reads `array` as if it were broadcast to `shape`.
 kernels::Strided read_as(const Array& array, const Shape& shape);
-/// The axes from `first` up to `stop`, as one.
+/// Views `shape` as [outer, length, inner], where `length` merges the axes from `first` up to
+/// `stop`.
 kernels::Axis axis_of(const Shape& shape, std::size_t first, std::size_t stop);
 
 }  // namespace weft::detail

@@ -1,4 +1,5 @@
-// Ops that read or write at the positions that a tensor holds. The kernels check each position.
+// Ops that read or write at the positions in an index tensor. The kernels check the range of each
+// position.
 
 #include "runtime/ops/helpers.hpp"
 
@@ -8,8 +9,9 @@ using namespace detail;
 
 namespace {
 
-/// The shape of what `index` reads from `table`. It gives a position for each element read, or has
-/// a single axis and gives one for each slice.
+/// The shape of the result of gathering from `table`. `index` either has a position for each
+/// element of the result, as in gather, or has one axis with a position for each slice, as in
+/// index_select.
 Shape gathered(const Shape& table, std::int64_t along, const Spec& index) {
   const std::size_t axis = require_axis(along, table);
   require(index.dtype == DType::int64, "the index must be int64, and is {}", index);
@@ -72,8 +74,8 @@ Tensor index_select(const Tensor& x, std::int64_t axis, const Tensor& index, Cal
   return apply(Op::gather, {x, index}, {check.axis(axis, x.shape())}, at);
 }
 
-// out[i] = x[i, labels[i]]. A gather under its own name, so that a bad label is reported as one.
-// Its public function is nll_loss.
+// out[i] = x[i, labels[i]]. It is a gather under another name, so that the error for a label out of
+// range speaks of labels. Users reach it through nll_loss.
 Definition detail::define_pick_label() {
   return {
       .name = "pick_label",

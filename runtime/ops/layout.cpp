@@ -21,7 +21,7 @@ Integers all_axes(const Shape& shape) {
   return axes;
 }
 
-/// Where the elements of `array` at position `start` of an axis begin.
+/// The address of the first element of `array` at position `start` along `axis`.
 std::byte* address(const Array& array, std::size_t axis, std::int64_t start) {
   const auto offset = static_cast<std::size_t>(start * dense_strides(array.spec.shape)[axis]);
   return array.data<std::byte>() + offset * size_of(array.spec.dtype);
@@ -29,7 +29,7 @@ std::byte* address(const Array& array, std::size_t axis, std::int64_t start) {
 
 /// Copies `part` into the output, from position `start` of an axis on.
 void paste(const Run& r, const Array& part, std::size_t axis, std::int64_t start) {
-  // A step has its parts made in their places, if it can.
+  // The compiler may have had the part written in place already: see place_cat_inputs.
   if (part.spec.count() == 0 || part.data() == address(r.outputs[0], axis, start)) return;
   const Shape& shape = part.spec.shape;
   r.backend.launch(kernels::Copy{part.spec.dtype, grid_of(shape), read_as(part, shape),
@@ -47,9 +47,10 @@ void copy(const Run& r, const kernels::Strided& in, std::size_t output = 0) {
 constexpr std::string_view free_axis =
     "axis {} of {} depends on the batch size, or on another free length";
 
-// The derivative for a part of a cat measures all the parts before it, which is quadratic.
+// The most inputs of one cat instruction. The derivative for each part adds up the lengths of all
+// the parts before it, which takes quadratic time.
 constexpr std::ptrdiff_t most_parts = 256;
-// As many lengths as an attribute can hold on the wire.
+// The most outputs of one split instruction: as many lengths as an encoded attribute can hold.
 constexpr std::ptrdiff_t most_pieces = 32;
 constexpr std::string_view too_many_pieces = "gives from 1 to {} pieces, not {}";
 
@@ -103,7 +104,7 @@ Tensor squeeze(const Tensor& x, std::int64_t axis, Caller at) {
   const Check check{"squeeze", at};
   const Shape shape = x.rank() == 0 ? Shape{1} : x.shape();
   axis = check.axis(axis, shape);
-  // Whether the axis goes would differ from one batch size to another.
+  // For a free axis, whether it is removed would depend on the batch size.
   check(shape[axis].is_fixed(), free_axis, axis, shape);
   return reshape(x, shape[axis] == one ? spliced(shape, axis, axis + 1, {}) : shape, at);
 }
@@ -223,14 +224,14 @@ Tensor slice(const Tensor& x, std::int64_t axis, Dim start, Dim stop, Caller at)
     };
     return narrow(x, axis, position(start), position(stop) - position(start), at);
   }
-  // The rule refuses an axis that depends on the batch size.
+  // The op's `infer` rejects an axis that depends on the batch size.
   const auto clamped = [size = length.factor()](std::int64_t i) {
     return std::clamp<std::int64_t>(i < 0 ? i + size : i, 0, size);
   };
   return apply(Op::slice, {x}, {axis, clamped(start), std::max(clamped(start), clamped(stop))}, at);
 }
 
-// A slice whose bounds may be free. They are checked once they have their values.
+// A slice whose bounds may be free lengths. The bounds are checked once their values are known.
 Definition detail::define_narrow() {
   return {
       .name = "narrow",
@@ -373,7 +374,8 @@ Tensor stack(const std::vector<Tensor>& parts, std::int64_t axis, Caller at) {
   return cat(layers, axis, at);
 }
 
-// Not a slice for each piece, since each of those would have a gradient as large as the whole.
+// Split is an op of its own, and not one slice for each piece, since the gradient of each slice
+// would be as large as the whole input.
 Definition detail::define_split() {
   return {
       .name = "split",
@@ -439,7 +441,7 @@ std::vector<Tensor> split_with_sizes(const Tensor& x, const std::vector<std::int
 std::vector<Tensor> split(const Tensor& x, std::int64_t length, std::int64_t axis, Caller at) {
   const Check check{"split", at};
   check(length > 0, "the length must be above 0, and is {}", length);
-  // The rule refuses a length that is not fixed.
+  // The op's `infer` rejects a length that is not fixed.
   const std::int64_t total = x.shape()[check.axis(axis, x.shape())].factor();
   const std::int64_t count = total == 0 ? 1 : (total - 1) / length + 1;
   constexpr std::int64_t most = 1 << 20;

@@ -11,7 +11,7 @@ using namespace detail;
 
 namespace {
 
-/// Scores as [labels, classes], and the labels along one axis.
+/// Scores of the shape [rows, classes], and a vector with the label of each row.
 struct Labelled {
   Tensor scores;
   Tensor labels;
@@ -66,7 +66,8 @@ Tensor error_of(const Check& check, const Tensor& output, const Tensor& target) 
   return error;
 }
 
-/// It branches once, and not in both a minimum and an abs, so that its slope at 0 is right.
+/// log(sigmoid(x)). It uses one condition, and not a minimum and an abs, so that its gradient at 0
+/// is right.
 Tensor log_sigmoid(const Tensor& x) {
   const Tensor negative = lt(x, 0);
   const Tensor tail = log1p(exp(where(negative, x, -x)));

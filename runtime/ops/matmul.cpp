@@ -9,7 +9,8 @@ using namespace detail;
 
 namespace {
 
-/// A stack of matrices, as a product sees it.
+/// An operand of matmul: its leading (batch) axes, and its rows and columns after any
+/// transposition.
 struct Matrices {
   Matrices(const Shape& shape, bool transposed)
       : stack(part_of(shape, 0, shape.rank() - 2)),
@@ -92,7 +93,7 @@ Tensor matmul(const Tensor& a, const Tensor& b, Caller at) {
   const Frame frame(at);
   const Check check{"matmul", at};
   check(a.rank() > 0 && b.rank() > 0, "{} and {} must each have an axis", a.shape(), b.shape());
-  // The op would refuse this too, but name the shapes that it is given below.
+  // The op checks this too, but its error would name the reshaped operands and not the caller's.
   check(a.dtype() == b.dtype(), "{} and {} differ in type", spec_of(a), spec_of(b));
   check.floating(a.dtype());
 
@@ -109,7 +110,7 @@ Tensor matmul(const Tensor& a, const Tensor& b, Caller at) {
   if (a.rank() > 1) shape.push_back(l.rows);
   if (b.rank() > 1) shape.push_back(r.columns);
 
-  // Against a single matrix, a stack is one tall matrix.
+  // If the right side is a single matrix, the left stack is multiplied as one tall matrix.
   if (right.rank() == 2) return shaped(product(as_rows(left), false, right, false), shape);
 
   const auto repeated = [&](const Tensor& x, const Matrices& m) {

@@ -1,4 +1,5 @@
-// Batch, layer and group norm. Each keeps its name in a plan, and is decomposed where it runs.
+// Batch, layer and group norm. Each stays a single op in a plan, and is decomposed into simpler ops
+// where it runs.
 
 #include <cmath>
 #include <weft/functional.hpp>
@@ -18,7 +19,8 @@ void require_eps(double eps) {
   require(std::isfinite(eps) && eps >= 0, "eps must be finite and not negative, and is {}", eps);
 }
 
-/// Checks that every input but the first has that one's floating type, and this shape.
+/// Checks that the first input has a floating type, and that all the others have that type and
+/// `shape`.
 void require_beside(const Signature& s, const Shape& shape) {
   require_floating(s.in(0));
   for (const Spec* other : s.inputs.subspan(1)) {
@@ -43,7 +45,8 @@ Tensor by_channel(const Tensor& values, const Tensor& x) {
   return shaped(values, shape);
 }
 
-/// `x` with mean 0 and variance 1 in each of the runs of elements that make up `rows`.
+/// Views `x` in the two-axis shape `rows`, and gives each row mean 0 and variance 1. The result has
+/// the shape of `x`.
 Tensor standardized(const Tensor& x, const Shape& rows, double eps) {
   const Tensor runs = shaped(x, rows);
   const Tensor centred = runs - mean(runs, 1, true);
@@ -74,7 +77,8 @@ std::vector<Tensor> normalize_batch(const Settings& s, std::span<const Tensor> i
   const Tensor squares = sum_to(centred * centred, weight.shape());
   const Tensor y = rescaled(centred, weight / sqrt(squares / count + eps), bias);
 
-  const Untracked untracked;  // The running statistics are no path, and so no dead end either.
+  // Keeps the running statistics out of the autograd graph, and so out of the gradient report.
+  const Untracked untracked;
   const auto blend = [&](const Tensor& running, const Tensor& fresh) {
     const Tensor kept = running * (1 - momentum);
     return kept + shaped(fresh, running.shape()) * momentum;
@@ -93,7 +97,8 @@ std::vector<Tensor> affine_inputs(const Tensor& x, const Shape& shape,
 }  // namespace
 
 // Inputs: x, the weight, the bias, and the running mean and variance. Outputs: the result, and the
-// two statistics after this batch. So a plan's norm is frozen by clearing `training` alone.
+// two statistics after this batch. So clearing the attribute `training` is enough to freeze a batch
+// norm in a plan.
 Definition detail::define_batch_norm() {
   return {
       .name = "batch_norm",
@@ -130,7 +135,8 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   return outputs[0];
 }
 
-// Inputs: x, the weight and the bias. It normalises over as many of the last axes as they have.
+// Inputs: x, the weight and the bias. It normalises over the last axes of x, as many as the weight
+// has.
 Definition detail::define_layer_norm() {
   return {
       .name = "layer_norm",

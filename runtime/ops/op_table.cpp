@@ -6,7 +6,8 @@
 namespace weft::detail {
 namespace {
 
-// Built on first use and never destroyed, so that static objects may compute.
+// Built on first use and never destroyed, so that the constructors and destructors of static
+// objects may call ops.
 const std::vector<Definition>& table() {
   static const auto* const definitions = [] {
     auto* all = new std::vector<Definition>;

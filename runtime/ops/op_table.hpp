@@ -1,6 +1,6 @@
 #pragma once
 
-// The list of ops: each one's definition, under the file that has it.
+// Declares the definition of every op, grouped by the file that implements it.
 
 #include <optional>
 #include "runtime/ir/op_definition.hpp"
@@ -103,7 +103,7 @@ Definition define_grad();
 Definition define_custom_function();
 Definition define_checkpoint();
 
-// There is no default, so the compiler names an op that is missing here.
+// The switch has no default case, so that the compiler reports an op that is missing from it.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic error "-Wswitch"
 inline std::optional<Definition> define(Op op) {

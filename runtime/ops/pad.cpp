@@ -36,7 +36,7 @@ Tensor fill_margins(const Tensor& x, const Margins& margins, double value) {
   return cat(parts, axis);
 }
 
-/// For each position of the result, the one of `x` that it repeats.
+/// For each position along the padded axis, the index of the element of `x` to copy there.
 Tensor sources(const Tensor& x, const Margins& margins, Mode mode) {
   const Dim length = x.size(margins.axis);
   const Dim last = length - 1;

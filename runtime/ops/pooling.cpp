@@ -1,5 +1,5 @@
-// The windows that are composed of those in convolution.cpp: averages, adaptive ones, and those of
-// one dimension, which see a sequence as an image of one row.
+// Average pooling, adaptive pooling, and 1-d convolution and pooling, composed of other ops such as
+// those in convolution.cpp. The 1-d functions treat a sequence as an image of one row.
 
 #include <weft/functional.hpp>
 
@@ -77,7 +77,7 @@ Tensor adapt(const Check& check, Tiling pool, const Tensor& x, Size2d out) {
   if (height % out.height == 0 && width % out.width == 0) {
     return pool(x, {height / out.height, width / out.width});
   }
-  // Rows first, so that of equal maxima the first in reading order wins.
+  // Pool within each row first, so that a tie goes to the first maximum in row-major order.
   return adapt_axis(pool, adapt_axis(pool, x, 3, out.width), 2, out.height);
 }
 

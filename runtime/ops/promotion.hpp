@@ -1,15 +1,16 @@
 #pragma once
 
-// PyTorch's type promotion. Ops take inputs of one type, so it shows in a plan as casts.
+// PyTorch's type promotion. An op's inputs all have one type, so promotion appears in a plan as
+// casts.
 
 #include <weft/tensor.hpp>
 
 namespace weft::detail {
 
-/// The first of bool, uint8, int64, float32 and float64 that is not before either.
+/// The later of the two types in the order bool, uint8, int64, float32, float64.
 DType wider(DType a, DType b);
 
-/// A tensor's type. A number's is bool, int64 or float32.
+/// The type of a tensor operand. A number counts as bool, int64 or float32.
 DType type_of(const Operand& operand);
 
 /// The wider type, except that within a category (bool, integer, floating) a tensor with axes

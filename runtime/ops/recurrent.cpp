@@ -1,4 +1,4 @@
-// Recurrent layers. Each keeps its name in a plan, and is unrolled where it runs.
+// Recurrent layers. Each stays a single op in a plan, and is unrolled where it runs.
 //
 // Inputs: x [time, batch, in], weight_ih, weight_hh, bias_ih, bias_hh, and the parts of the
 // starting state. Outputs: the hidden state at each time, and the parts of the last state.
@@ -17,7 +17,8 @@ namespace {
 using State = std::vector<Tensor>;
 
 constexpr std::size_t first_state = 5;
-// Each step becomes instructions, so this bounds the work that one op of a plan can ask for.
+// Each time step is unrolled into instructions, so this bounds the work that one op of a plan can
+// ask for.
 constexpr std::int64_t max_steps = 16384;
 
 struct CellKind {
@@ -100,7 +101,8 @@ template <const CellKind& kind>
 std::vector<Tensor> unroll(const Settings& s, std::span<const Tensor> inputs) {
   const Shape x = inputs[0].shape();
   const std::int64_t steps = x[0];
-  // One product serves all the steps' inputs. It takes both biases, unless a gate lies between.
+  // One matrix product transforms the inputs of all time steps. It adds both biases, except in a
+  // GRU, where the reset gate multiplies a part of bias_hh.
   const bool gated = kind.op == Op::gru;
   const Tensor products = linear(reshape(inputs[0], {steps * x[1], x[2]}), inputs[1],
                                  gated ? inputs[3] : inputs[3] + inputs[4]);

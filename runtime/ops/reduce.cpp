@@ -1,4 +1,5 @@
-// Ops along axes. A reduction takes a run of neighbouring axes, which its kernel sees as one.
+// Reductions and softmax. A reduction op takes a range of adjacent axes, which its kernel treats as
+// one axis.
 
 #include <algorithm>
 #include <weft/functional.hpp>
@@ -31,7 +32,8 @@ Span every_axis(const Tensor& x) {
   return {0, rank_of(x.shape())};
 }
 
-/// A tensor without axes counts as having one.
+/// Checks `axis` and returns the span of just that axis. A tensor without axes counts as having
+/// one.
 Span one_axis(const Check& check, const Tensor& x, std::int64_t axis) {
   axis = check.axis(axis, x.shape(), x.rank() == 0 ? 1 : 0);
   return {axis, std::min(axis + 1, rank_of(x.shape()))};
@@ -53,7 +55,7 @@ Shape reduced(const Signature& s) {
                                     : spliced(shape, first, stop, {});
 }
 
-/// The same, for a reduction that picks an element.
+/// The output shape of a reduction that picks an element (max, argmax), and so needs at least one.
 Shape reduced_by_choice(const Signature& s) {
   const Shape out = reduced(s);
   require(part_of(s.in(0).shape, s.integer(0), s.integer(1)).numel() != Dim(0),
@@ -90,7 +92,8 @@ Tensor max_over(const Tensor& x, Span axes, bool keepdim, Caller at) {
   return reduce(Op::max, without_bools(x, at), axes, keepdim, at).to(x.dtype(), at);
 }
 
-/// Turns the order of the values round. Negation would not, for 0 as a uint8 or the least int64.
+/// Maps the values so that their order is reversed. Negation would fail for 0 as a uint8, and for
+/// the least int64.
 Tensor mirrored(const Tensor& x) {
   if (x.dtype() == DType::boolean) return eq(x, false);
   return is_floating(x.dtype()) ? -x : -1 - x;
@@ -103,7 +106,7 @@ Tensor min_over(const Tensor& x, Span axes, bool keepdim, Caller at) {
 
 using Reduction = Tensor (*)(const Tensor& x, Span axes, bool keepdim, Caller at);
 
-/// In order, and counted from the front.
+/// Checks the axes, and returns them sorted and counted from the front.
 Axes checked_axes(const Check& check, const Tensor& x, const Axes& given) {
   Axes axes;
   for (const std::int64_t axis : given) axes.push_back(one_axis(check, x, axis).first);
@@ -112,7 +115,8 @@ Axes checked_axes(const Check& check, const Tensor& x, const Axes& given) {
   return axes;
 }
 
-/// Axes that are not neighbours are brought together first, so that ties are seen as a whole.
+/// Reduces over several axes. Axes that are not adjacent are first permuted together, so that a
+/// single reduction sees all tied maxima and shares the gradient evenly among them.
 Tensor over_several(const Check& check, Reduction reduction, const Tensor& x, const Axes& given,
                     bool keepdim) {
   const Frame frame(check.at);
@@ -178,7 +182,8 @@ Tensor detail::sum_to(const Tensor& x, const Shape& shape) {
     return i < added || shape[i - added] != from[i];
   };
 
-  // One sum for each run of axes. The last goes first, since it reads memory in order.
+  // One sum for each range of adjacent broadcast axes. The last range is summed first, since that
+  // reads memory in order.
   Tensor result = x;
   for (std::int64_t stop = rank_of(from); stop > 0; --stop) {
     std::int64_t first = stop;
@@ -225,9 +230,9 @@ Definition detail::define_max() {
       .derive =
           [](const Derivation& d, std::size_t) {
             const Shape kept = collapsed(d.in(0).shape(), axes_in(d));
-            const Tensor winners = eq(d.in(0), shaped(d.out(), kept)).to(d.out().dtype());
-            const Tensor count = sum_over(winners, axes_in(d), true);
-            return shaped(d.grad(), kept) / count * winners;
+            const Tensor is_maximum = eq(d.in(0), shaped(d.out(), kept)).to(d.out().dtype());
+            const Tensor count = sum_over(is_maximum, axes_in(d), true);
+            return shaped(d.grad(), kept) / count * is_maximum;
           },
       .keeps = Keeps::both,
   };

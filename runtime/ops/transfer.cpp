@@ -1,4 +1,5 @@
-// Ops between places. No kernel computes them: whoever runs the program carries them out.
+// Ops that involve another place or a node's state. They have no kernel: the code that runs the
+// program carries them out.
 
 #include "runtime/ir/commit.hpp"
 #include "runtime/ops/helpers.hpp"
@@ -28,8 +29,9 @@ Definition define_receive() {
 }
 
 // call(x, weights, [plan], [labels]) runs a plan as one function on a node. If the node serves the
-// model, the weights are an empty stand-in. If the driver has brought the plan, they are its
-// parameters, laid end to end. It gives the output, and a stand-in for what is kept for backward.
+// model, `weights` is an empty placeholder. If the driver has uploaded the plan, `weights` holds
+// the plan's parameters, concatenated. The results are the plan's output, and a placeholder for the
+// values saved for backward.
 Definition define_call() {
   return {
       .name = "call",
@@ -48,7 +50,8 @@ Definition define_call() {
   };
 }
 
-// call_grad(gradient of the output, what was kept) gives the gradients of call's first two inputs.
+// call_grad(gradient of the output, placeholder for the saved values) gives the gradients of call's
+// first two inputs.
 Definition define_call_grad() {
   return {
       .name = "call_grad",

@@ -1,4 +1,4 @@
-// Functions of one element.
+// Element-wise ops with one input.
 
 #include <numbers>
 #include <weft/functional.hpp>
@@ -42,7 +42,7 @@ Tensor apply_to_reals(Op op, const Tensor& x, Caller at) {
   return apply(op, {is_floating(x.dtype()) ? x : x.to(DType::float32, at)}, {}, at);
 }
 
-/// An integer is whole already.
+/// Dispatches a rounding op. An integer tensor needs no rounding, and is returned as a new handle.
 Tensor apply_rounding(Op op, const Tensor& x, Caller at) {
   Check{to_string(op), at}(x.dtype() != DType::boolean, "is not defined for bool");
   return is_floating(x.dtype()) ? apply(op, {x}, {}, at) : reshape(x, x.shape(), at);
@@ -63,7 +63,7 @@ Tensor detach(const Tensor& x, Caller at) {
   return apply(Op::detach, {x}, {}, at);
 }
 
-// Its public function is Tensor::to.
+// Users reach cast through Tensor::to.
 Definition detail::define_cast() {
   return {
       .name = "cast",
@@ -111,7 +111,8 @@ Tensor abs(const Tensor& x, Caller at) {
   return apply(Op::abs, {x}, {}, at);
 }
 
-// Its derivative is zero everywhere, so it cuts the path. So do the four kinds of rounding.
+// The derivative of sign is zero everywhere, so no gradient flows through it. The same holds for
+// floor, ceil, round and trunc.
 Definition detail::define_sign() {
   return unary_op<UnaryKind::sign>("Sign", {.name = "sign", .infer = of_numbers});
 }

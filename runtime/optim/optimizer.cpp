@@ -18,25 +18,27 @@
 namespace weft::optim {
 namespace {
 
-/// A parameter, and what the optimiser remembers of it.
+/// A parameter and its optimiser state.
 struct Slot {
   Tensor parameter;
   std::vector<Tensor> state;  ///< Empty until the first step.
-  /// How many steps it has taken, if the rule needs that. It is a tensor at the parameter's place,
-  /// since only that place knows whether a step has succeeded. Slots may share one.
+  /// The parameter's step count, if the update rule needs it. It is a tensor at the parameter's
+  /// place, since only that place knows whether a step has succeeded. Slots may share this tensor.
   Tensor steps;
-  /// Of the step that made the state. If its place skipped that, the state may have failed.
+  /// The places that skipped the step that created `state`. If the state's place is among them, the
+  /// state tensors may hold an error instead of a value.
   std::shared_ptr<const detail::SkippedPlaces> first_step;
 };
 
 /// All the tensors that the optimiser keeps for the parameter.
-std::vector<Tensor> memory_of(const Slot& slot) {
+std::vector<Tensor> state_tensors(const Slot& slot) {
   std::vector<Tensor> tensors = slot.state;
   if (slot.steps.defined()) tensors.push_back(slot.steps);
   return tensors;
 }
 
-/// If a node had no room for the zeros that a first step starts from, the next step starts afresh.
+/// Resets the slots whose initial state could not be created, as when a node had no memory for the
+/// zeros. Their next step is then a first step again.
 void drop_failed_state(const std::vector<Slot*>& slots, Caller at) {
   std::vector<Slot*> doubtful;
   std::vector<Tensor> all;
@@ -44,16 +46,18 @@ void drop_failed_state(const std::vector<Slot*>& slots, Caller at) {
     if (slot->state.empty() || !slot->first_step) continue;
     if (!slot->first_step->contains(slot->state[0].place())) continue;
     doubtful.push_back(slot);
-    std::ranges::copy(memory_of(*slot), std::back_inserter(all));
+    std::ranges::copy(state_tensors(*slot), std::back_inserter(all));
   }
   const bool any_has_failed = detail::any_has_failed(all, at);
   for (Slot* slot : doubtful) {
     slot->first_step.reset();
-    if (any_has_failed && detail::any_has_failed(memory_of(*slot), at)) *slot = {slot->parameter};
+    if (any_has_failed && detail::any_has_failed(state_tensors(*slot), at))
+      *slot = {slot->parameter};
   }
 }
 
-/// Gives each slot's state the place and type of its parameter. Waits only if either has changed.
+/// Converts each slot's state to the place and type of its parameter. Waits only if either has
+/// changed.
 void follow_parameters(const std::vector<Slot*>& slots, Caller at) {
   std::vector<std::pair<Slot*, Slot>> changes;
   std::vector<Tensor> moved;
@@ -65,13 +69,14 @@ void follow_parameters(const std::vector<Slot*>& slots, Caller at) {
     Slot& copy = changes.emplace_back(slot, *slot).second;
     for (Tensor& part : copy.state) part = part.to(place).to(dtype);
     if (copy.steps.defined()) copy.steps = copy.steps.to(place);
-    std::ranges::copy(memory_of(copy), std::back_inserter(moved));
+    std::ranges::copy(state_tensors(copy), std::back_inserter(moved));
   }
   detail::await_values(moved, at);
   for (auto& [slot, copy] : changes) *slot = std::move(copy);
 }
 
-/// One step: first the new values of all the parameters and their state, and then one commit.
+/// One optimiser step. add() computes the new value and state of each parameter, and commit()
+/// applies them all at once.
 class PendingStep {
  public:
   PendingStep(const Options& options, std::shared_ptr<detail::SkippedPlaces> skipped, Caller at)
@@ -96,10 +101,11 @@ class PendingStep {
   void commit() { update_.commit_step(skipped_); }
 
  private:
-  /// The slots of one place that had the same count before this step share the next.
+  /// A step count. Slots at one place that shared a count before this step also share the next
+  /// count.
   struct Count {
     Tensor before;  ///< Undefined for a first step.
-    Tensor shared;  ///< What the commit changes.
+    Tensor shared;  ///< The handle that the slots keep. The commit gives it the value of `next`.
     Tensor next;
   };
 
@@ -115,7 +121,7 @@ class PendingStep {
     Count& count = counts_[{before, place.host().get(), place.device()}];
     if (!count.next.defined()) {
       count.before = slot.steps;
-      // A handle of its own, since a slot that does not step must keep the old count.
+      // A new handle, since a slot that does not step must keep the old count.
       count.shared =
           before != nullptr ? detail::snapshot(slot.steps) : zeros({}, DType::float64, place);
       count.next = count.shared + 1;

@@ -30,7 +30,7 @@ void check(const Adam& adam) {
   not_negative(adam.weight_decay, "Adam: weight_decay");
 }
 
-/// What to take from the parameter.
+/// The update to subtract from the parameter.
 Tensor descent(const SGDOptions& sgd, const Tensor& gradient, std::vector<Tensor>& state,
                const Tensor& lr, const Tensor& /*step*/) {
   Tensor direction = gradient;
@@ -52,7 +52,7 @@ Tensor descent(const Adam& adam, const Tensor& gradient, std::vector<Tensor>& st
   square = square * adam.beta2;
   square = square + gradient * (1 - adam.beta2) * gradient;
 
-  // Both corrections for starting at zero go into scalars, which saves two passes.
+  // Both bias corrections are folded into scalars, which saves two passes over the tensors.
   const Tensor first = 1 - pow(adam.beta1, step);
   const Tensor second = sqrt(1 - pow(adam.beta2, step));
   const Tensor rate = (lr * second / first).to(gradient.dtype());
@@ -60,7 +60,7 @@ Tensor descent(const Adam& adam, const Tensor& gradient, std::vector<Tensor>& st
   return mean / (sqrt(square) + eps) * rate;
 }
 
-/// One number for each place, so that little travels.
+/// One scalar tensor for each place, so that only scalars are sent between places.
 using ByPlace = std::vector<Tensor>;
 
 ByPlace::iterator find_at(ByPlace& numbers, const Place& place) {

@@ -1,7 +1,7 @@
 #pragma once
 
-// The optimisers as pure functions of tensors. Optimizer calls them, and a site traces them into
-// its training step, so there is one formula for both.
+// The optimisers' update rules, as pure functions of tensors. Optimizer calls them, and a site
+// traces them into its training step, so both use the same formulas.
 
 #include <cstddef>
 #include <optional>
@@ -21,10 +21,10 @@ double learning_rate(const optim::Options& options);
 
 /// How many tensors of state each parameter has. They have its spec, and start at zero.
 std::size_t state_count(const optim::Options& options);
-/// What each of those is called in a file.
+/// The names of the state tensors, as they are saved in a file.
 std::vector<std::string_view> state_names(const optim::Options& options);
 
-/// Whether the rule reads the number of the step.
+/// Whether the update rule needs the step count, as Adam's bias correction does.
 bool counts_steps(const optim::Options& options);
 
 /// Returns the parameter after one step, and replaces the handles in `state`. `lr` and `step`,
@@ -33,8 +33,8 @@ bool counts_steps(const optim::Options& options);
 Tensor apply_rule(const optim::Options& options, const Tensor& parameter, const Tensor& gradient,
                   std::vector<Tensor>& state, const Tensor& lr, const Tensor& step);
 
-/// Replaces the handles with those of the clipped gradients. Returns their joint norm before it was
-/// clipped, if it was asked to be and there are any.
+/// Replaces the handles in `gradients` with clipped gradients. If `clipping.norm` is set and there
+/// are gradients, returns their total norm from before the clipping by norm.
 std::optional<Tensor> clip(const optim::Clipping& clipping, std::vector<Tensor>& gradients);
 
 }  // namespace weft::detail

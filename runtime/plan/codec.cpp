@@ -14,7 +14,8 @@
 namespace weft::detail {
 namespace {
 
-// Tables can share a string or a list, so a small buffer could otherwise decode to any size.
+// Limits on what is decoded. FlatBuffers tables can share a string or a list, so a small buffer
+// could otherwise decode to any size.
 constexpr std::size_t max_text = 512;
 constexpr std::size_t max_attributes = 16;
 constexpr std::size_t max_integers = 32;
@@ -282,10 +283,10 @@ Offset<schema::Plan> encode(Builder& builder, const Plan& plan, std::vector<Arra
   const auto inputs = builder.CreateVectorOfStrings(data.input_names);
   const std::vector<bool> frozen = data.frozen();
   const auto weights = encode_list(builder, data.weights, [&](const PlanData::Weight& weight) {
-    const bool weight_kinds = values == Values::all ||
-                              (values == Values::frozen && frozen[&weight - data.weights.data()]);
+    const bool with_value = values == Values::all ||
+                            (values == Values::frozen && frozen[&weight - data.weights.data()]);
     flatbuffers::Optional<std::uint32_t> value;
-    if (weight_kinds && weight.value.memory) value = beside(weight.value);
+    if (with_value && weight.value.memory) value = beside(weight.value);
     return schema::CreateWeight(builder, builder.CreateString(weight.name),
                                 static_cast<schema::Role>(weight.role), value);
   });

@@ -1,8 +1,9 @@
 #pragma once
 
-// The runtime's types in FlatBuffers (schema/plan.fbs), for files and for the messages that hold
-// them. Tensors' bytes never go in a buffer: they are appended to `arrays`, which travel beside it.
-// A decoder takes a verified buffer, checks all that it says, and throws an Error if it lies.
+// Encodes and decodes the runtime's types as FlatBuffers (schema/plan.fbs), for files and messages.
+// Tensor data never goes in a buffer: it is appended to `arrays`, which are stored or sent
+// alongside. A decoder takes a verified buffer, validates all its contents, and throws an Error if
+// any is invalid.
 
 #include <cstring>
 #include <map>
@@ -35,8 +36,9 @@ auto encode_list(Builder& builder, const Items& items, const Encode& encode_one)
   return builder.CreateVector(offsets);
 }
 
-/// A copy of a list of numbers or structs. The verifier checks where a list's length lies, but not
-/// that its elements are aligned.
+/// Copies a FlatBuffers vector of numbers or structs, and throws if it is missing or longer than
+/// `most`. The copy is needed because the verifier checks the alignment of a vector's length field,
+/// but not of its elements.
 template <class T, class Vector>
 std::vector<T> elements(const Vector* list, std::size_t most) {
   if (list == nullptr || list->size() > most) throw Error("a list is missing or too long");
@@ -45,13 +47,13 @@ std::vector<T> elements(const Vector* list, std::size_t most) {
   return values;
 }
 
-/// Encodes a list of instructions, which name their source lines by number.
+/// Encodes instructions one by one. Each refers to its source line by an index into sources().
 class InstructionEncoder {
  public:
   explicit InstructionEncoder(Builder& builder) : builder_(builder) {}
 
   Offset<schema::Instruction> operator()(const Instruction& instruction);
-  /// Of the instructions so far.
+  /// The distinct source lines of the instructions encoded so far.
   Offset<List<schema::Source>> sources() { return builder_.CreateVector(sources_); }
 
  private:
@@ -60,13 +62,14 @@ class InstructionEncoder {
   std::vector<Offset<schema::Source>> sources_;
 };
 
-/// Checks an instruction's form. Whether it fits its inputs is for the op table to say.
+/// Decodes instructions and checks that they are well formed. Whether an instruction fits its
+/// inputs is checked by the op's `infer`.
 class InstructionDecoder {
  public:
   explicit InstructionDecoder(const List<schema::Source>& sources);
 
   Instruction operator()(const schema::Instruction& instruction);
-  /// A program whose sources this decoder was made of.
+  /// Decodes a program. The decoder must have been constructed from that program's sources.
   Program operator()(const schema::Program& program);
 
  private:
@@ -75,22 +78,22 @@ class InstructionDecoder {
 
   std::vector<SourceRef> sources_;
   std::size_t operands_ = 0;
-  std::size_t depth_ = 0;  ///< How many programs are around this one.
+  std::size_t depth_ = 0;  ///< The nesting depth of the subprogram being decoded.
 };
 
 /// The program's values must be numbered in order.
 Offset<schema::Program> encode(Builder& builder, const Program& program);
-/// Every instruction passes its op's rule again.
+/// Decodes a program, and checks every instruction again with its op's `infer`.
 Program decode(const schema::Program& program);
 
-/// Which of a plan's weights take their values along.
+/// Which of a plan's weights are encoded with their values.
 enum class Values : std::uint8_t { none, frozen, all };
 
 Offset<schema::Plan> encode(Builder& builder, const Plan& plan, std::vector<Array>& arrays,
                             Values values);
 Plan decode(const schema::Plan& plan, std::span<const Array> arrays);
 
-/// Only the frozen weights' values go along. Each round brings those of the others.
+/// Includes the values of the frozen weights only. The other weights are sent in each round.
 Offset<schema::TrainingConfig> encode(Builder& builder, const TrainingConfig& config,
                                       std::vector<Array>& arrays);
 /// A plan with an op that this build lacks is refused, naming the op and both versions.

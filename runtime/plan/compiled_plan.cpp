@@ -27,7 +27,7 @@ Program specialize(const PlanData& plan, const Program& program, std::span<const
 
 std::vector<Tensor> CompiledPlan::run(const std::vector<Tensor>& inputs) {
   const Untracked untracked;
-  // Under CheckFinite, each op must look at its own result.
+  // Run eagerly if the inputs are not at home, or under CheckFinite, which checks each op's result.
   if (inputs.at(0).place() != Place() || context().check_finite) return plan_.run(inputs);
 
   const PlanData& plan = plan_.data();

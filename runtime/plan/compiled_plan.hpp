@@ -8,8 +8,8 @@
 
 namespace weft::detail {
 
-/// Evaluates a plan many times without gradients, to the same bits as Plan::run. One thread may use
-/// it at a time.
+/// Evaluates a plan repeatedly without gradients, compiling it once for each input shape. The
+/// results match Plan::run bit for bit. One thread may use it at a time.
 class CompiledPlan {
  public:
   /// The back end must outlive this.
@@ -22,12 +22,13 @@ class CompiledPlan {
  private:
   Plan plan_;
   kernels::Backend& backend_;
-  std::vector<Array> weights_;  ///< Then the constants. On the back end, once they are needed.
+  /// The weights, then the constants. The first run uploads them to the back end.
+  std::vector<Array> weights_;
   ShapeCache<Executable> executables_;
 };
 
-/// One of a plan's programs at the lengths of these inputs, with its composite ops decomposed. It
-/// takes the inputs, the weights, the constants and a random key.
+/// Returns one of a plan's programs with its free lengths fixed by these inputs, and its composite
+/// ops decomposed. The result takes the inputs, the weights, the constants and a random key.
 Program specialize(const PlanData& plan, const Program& program, std::span<const Spec> inputs);
 
 }  // namespace weft::detail

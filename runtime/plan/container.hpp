@@ -1,6 +1,6 @@
 #pragma once
 
-// The file that holds a plan or a checkpoint: a mark, a version, a FlatBuffer, tensors, and a
+// The file format of plans and checkpoints: magic bytes, a version, a FlatBuffer, tensors, and a
 // checksum. docs/formats.md gives the layout.
 
 #include <array>
@@ -15,22 +15,24 @@
 
 namespace weft::detail {
 
+/// Identifies one kind of file: its name in error messages, its magic bytes and its format version.
 struct ContainerKind {
   std::string_view noun;
   std::array<char, 8> mark;
-  std::uint32_t format;  ///< To write, or the newest to read.
+  std::uint32_t format;  ///< The version to write, or the newest version that can be read.
 };
 
-/// `builder` is finished. Replaces the file in one step.
+/// Writes the file, and replaces any old one atomically. `builder` must be finished.
 void write_container(const std::filesystem::path& file, const ContainerKind& kind,
                      const Builder& builder, std::span<const Array> arrays);
 
-/// Reads a file in order, and never allocates for more than is left of it. Errors do not name it.
+/// Reads such a file from start to end, and never allocates more than the bytes left in it. Its
+/// errors do not name the file.
 class ContainerReader {
  public:
   ContainerReader(const std::filesystem::path& file, const ContainerKind& kind);
 
-  /// Verified. It lives as long as the reader.
+  /// The FlatBuffer's root table, which lives as long as the reader. Throws if verification fails.
   template <class Table>
   const Table& root() const {
     const auto* table = verified<Table>({buffer_.data<std::uint8_t>(), buffer_.spec.bytes()});

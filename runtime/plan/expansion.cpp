@@ -10,11 +10,12 @@
 namespace weft::detail {
 namespace {
 
-/// About how many times its op's cost a derivative has.
+/// The approximate cost of a derivative, as a multiple of its op's cost.
 constexpr double derivative_factor = 3;
 
-/// The costs of the instructions that lie between the inputs and the outputs of a `grad`. `costs`
-/// has those of all the instructions before it.
+/// The total cost of the instructions that a `grad` differentiates: those on a path from the
+/// tensors whose gradients it wants to its roots. `costs` holds the cost of each instruction before
+/// the `grad`.
 double cost_between(const Program& program, const Instruction& grad,
                     std::span<const double> costs) {
   const auto roots = static_cast<std::size_t>(Settings{grad.attributes}.integer(0));

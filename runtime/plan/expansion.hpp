@@ -1,7 +1,8 @@
 #pragma once
 
-// How large a plan's program is where it runs, for the limits of a node. A custom function stands
-// for its derivative too, and a `grad` for the derivatives of instructions before it.
+// Estimates the size of a plan's program once it is expanded to run, so that a node can apply its
+// limits. A custom function counts with its derivative, and a `grad` with the derivatives of the
+// instructions that it differentiates.
 
 #include <cstddef>
 #include <functional>
@@ -19,7 +20,7 @@ using Cost = std::function<double(const Program&, const Instruction&)>;
 /// The sum of the costs. It is an estimate if the program has a `grad`, and exact otherwise.
 double expanded_cost(const Program& program, const Cost& cost);
 
-/// The same for the number of instructions.
+/// expanded_cost with a cost of 1 for each instruction.
 double expanded_length(const Program& program);
 
 }  // namespace weft::detail

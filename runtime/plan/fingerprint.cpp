@@ -1,4 +1,5 @@
-// A plan's fingerprint is over a form of its own, which no version of FlatBuffers can change.
+// A plan's fingerprint hashes a canonical encoding of its own, so that it does not depend on the
+// version of FlatBuffers.
 
 #include <bit>
 
@@ -10,7 +11,8 @@ namespace {
 
 using namespace detail;
 
-/// Numbers take eight bytes, little-endian, and every list starts with its length.
+/// Builds the canonical encoding. Numbers take eight bytes, little-endian, and every list starts
+/// with its length.
 struct Canonical {
   std::vector<unsigned char> bytes;
 

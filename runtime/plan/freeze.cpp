@@ -1,5 +1,5 @@
-// Fine-tuning: choosing a plan's weights by pattern. Freezing rewrites the program for training, so
-// it works wherever the plan came from.
+// Fine-tuning: selects a plan's weights by pattern, to freeze or replace them. Freezing rewrites
+// the training program, so it works for any plan, whether traced, loaded or imported.
 
 #include <fmt/core.h>
 #include <fnmatch.h>
@@ -18,12 +18,14 @@ namespace {
 using namespace detail;
 using NameSet = std::set<std::string>;
 
+/// Whether the glob `pattern` matches the weight's name, or the path of a module that holds it.
 bool names(const std::string& pattern, const std::string& name) {
   return fnmatch(pattern.c_str(), name.c_str(), FNM_NOESCAPE) == 0 ||
          fnmatch((pattern + ".*").c_str(), name.c_str(), FNM_NOESCAPE) == 0;
 }
 
-/// "conv1, fc, layer1": the first parts of the weights' names.
+/// Lists the first components of the weights' names for an error message, as in "conv1, fc,
+/// layer1".
 std::string outline(const PlanData& plan) {
   constexpr std::size_t most_named = 20;
   NameSet parts;
@@ -48,7 +50,8 @@ void freeze_norms(PlanData& plan, NameSet& frozen) {
   constexpr std::size_t weight = 1;
   constexpr std::size_t mean = 3;
   constexpr std::size_t variance = 4;
-  // A norm that is called twice reads, the second time, what the first call left.
+  // Tracks which weight each value stands for. The second call of a batch norm reads the statistics
+  // that the first call produced.
   std::map<Id, std::string> name_of;
   for (std::size_t i = 0; i < plan.weights.size(); ++i) {
     name_of[input_of(plan, i)] = plan.weights[i].name;

@@ -29,7 +29,8 @@ std::vector<Spec> specs_of(const Program& program, const std::vector<Id>& ids) {
   return specs;
 }
 
-/// Each step becomes instructions where the plan runs, so a small plan could otherwise fill a node.
+/// Limits the total time steps of a program's recurrent layers. Each step is unrolled into
+/// instructions where the plan runs, so a small plan could otherwise exhaust a node's memory.
 void check_unrolling(const Program& program, const Lengths& lengths = {}) {
   constexpr std::int64_t most = 32768;
   std::int64_t steps = 0;
@@ -78,7 +79,8 @@ const Array& value_of(const PlanData::Weight& weight) {
   return weight.value;
 }
 
-/// A plan that is called as a function does not train, and the next pass says so.
+/// Logs that a plan was called as a function. Its weights get no gradients that way, and the next
+/// backward pass reports this.
 void note_frozen_weights(const PlanData& plan, const Place& place, Caller at) {
   const Context& here = context();
   if (!here.recording || here.untracked) return;
@@ -185,7 +187,7 @@ Tensor evaluation_key(const PlanData& plan, const Place& place, Caller at) {
     return std::ranges::count(i.inputs, program.inputs.back()) > 0;
   });
   if (!is_random) return zeros({}, DType::int64, place);
-  // The plan numbers its own streams from 0, so it needs a key that no other draw has.
+  // The plan numbers its random streams from 0, so it needs a key that no other random op uses.
   constexpr std::int64_t odd_multiplier = 0x2545F4914F6CDD1D;
   const auto [seed, stream] = next_random(place, at);
   return (seed * odd_multiplier + stream + 1) * odd_multiplier;

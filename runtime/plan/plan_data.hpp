@@ -19,14 +19,14 @@ namespace weft::detail {
 
 /// What a Plan is made of.
 ///
-/// Both programs are numbered in order, and take the inputs, the weights, the constants and a
-/// random key, in that order. They give the outputs; the one for training then gives each buffer's
-/// new value.
+/// Both programs number their values in order. Their inputs are the plan's inputs, the weights, the
+/// constants and a random key, in that order. They return the plan's outputs, and the training
+/// program then also returns each buffer's new value.
 struct PlanData {
   struct Weight {
     std::string name;
     Leaf::Role role = Leaf::Role::parameter;
-    Array value;  ///< Without memory if it came in a training config, unless it is frozen.
+    Array value;  ///< In a plan decoded from a TrainingConfig, only frozen weights have memory.
   };
 
   std::vector<std::string> input_names;
@@ -35,7 +35,8 @@ struct PlanData {
   std::vector<Array> constants;
   Program training;
   Program evaluation;
-  std::shared_ptr<const ModelInfo> info;  ///< Or null. It is in files, and in no message.
+  /// May be null. It is saved in files, but never sent in a message.
+  std::shared_ptr<const ModelInfo> info;
 
   std::size_t output_count() const { return evaluation.outputs.size(); }
   const Spec& input(std::size_t i) const { return evaluation.specs[evaluation.inputs[i]]; }
@@ -62,28 +63,33 @@ using ConstantSource = std::function<Tensor(const Array&)>;
 /// The values that inputs of these specs give a plan's free lengths. Throws if they do not fit it.
 Lengths lengths_of(const PlanData& plan, std::span<const Spec> inputs);
 
-/// For work that needs shapes and has no data. Calls `attempt` with a length for all named lengths,
-/// and again with others for as long as it throws, since a model may have a least or a greatest.
+/// Finds example lengths for work that needs shapes and has no data. Calls `attempt` with one value
+/// to use for all named lengths, and tries other values while it throws, since a model may have a
+/// minimum or maximum length. If all fail, rethrows the first error.
 void try_example_lengths(const std::function<void(std::int64_t length)>& attempt);
-/// The spec with two rows, and with `length` for each named length that `known` lacks.
+/// A fixed spec for `port`. Free lengths take their values from `known`. Otherwise the batch size
+/// is 2, and a named length is `length`.
 Spec example_of(const Spec& port, std::int64_t length, Lengths known = {});
 
 /// The random key for one evaluation of a plan.
 Tensor evaluation_key(const PlanData& plan, const Place& place, Caller at);
 
-/// Calls the ops of one of a plan's programs, where `key` is. Checks the inputs, and takes the free
-/// lengths from them.
+/// Runs one of a plan's programs by dispatching its ops at the place of `key`. Checks the inputs,
+/// and takes the free lengths from their shapes.
 std::vector<Tensor> invoke(const PlanData& plan, const Program& program, std::vector<Tensor> inputs,
                            const WeightSource& weight, const ConstantSource& constant,
                            const Tensor& key);
 
-/// The names of the weights that the patterns name, as in Plan::freeze. Throws if one names none.
+/// The names of the weights that match the patterns, as in Plan::freeze. Throws if a pattern
+/// matches no weight.
 std::set<std::string> matches(const PlanData& plan, const std::vector<std::string>& patterns);
 
-/// The plan with its frozen weights as constants, which go wherever the plan goes.
+/// The plan with its frozen weights turned into constants, whose values are always encoded with the
+/// plan.
 Plan with_frozen_as_constants(const Plan& plan);
 
-/// What backward would report of a model's outputs or, given a loss, of that. Computes nothing.
+/// The gradient report that backward would give for the model's outputs or, if `loss` is not null,
+/// for the loss. Runs no kernels.
 BackwardReport analyze(const PlanData& model, const PlanData* loss);
 
 }  // namespace weft::detail

@@ -48,7 +48,7 @@ void Plan::save(const std::filesystem::path& file) const {
   const auto info = data().info ? encode_info(builder, *data().info) : 0;
   builder.Finish(schema::CreatePlanFile(builder, plan, specs, info));
   ContainerKind kind = plan_kind;
-  if (!data().has_named_lengths()) kind.format = 1;  // Which Weft 0.1 reads too.
+  if (!data().has_named_lengths()) kind.format = 1;  // Weft 0.1 can read format 1 too.
   write_container(file, kind, builder, arrays);
 }
 

@@ -11,7 +11,8 @@
 namespace weft::detail {
 namespace {
 
-// Runs the plans on symbols, and gives the graph that this leaves to the gradient report.
+// Runs the plans on symbolic tensors, and builds the gradient report from the resulting autograd
+// graph. `length` is the example value for named lengths.
 BackwardReport analyze_at(const PlanData& model, const PlanData* loss, std::int64_t length) {
   const Override clean(context(), Context());
   const Override log(UsageLog::current(), std::make_shared<UsageLog>());

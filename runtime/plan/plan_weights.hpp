@@ -12,7 +12,7 @@ namespace weft::detail {
 
 WeightLayout layout_of(const PlanData& plan);
 
-/// Without the frozen weights. The rest are sent to the sites each round.
+/// The layout of the weights that are not frozen. These are sent to the sites each round.
 WeightLayout trained_layout(const PlanData& plan);
 
 /// The values of the weights in trained_layout(), and the plan with other values in their place.

@@ -12,7 +12,7 @@ namespace {
 
 using namespace detail;
 
-struct Spell {
+struct AttributeFormatter {
   std::string operator()(std::int64_t number) const { return std::to_string(number); }
   std::string operator()(double number) const { return fmt::format("{}", number); }
   std::string operator()(DType dtype) const { return std::string(to_string(dtype)); }
@@ -25,7 +25,7 @@ struct Spell {
   std::string operator()(const Subprogram& /*program*/) const { return "below"; }
 };
 
-/// The names of the programs' inputs. Later values go by their numbers.
+/// The names of the programs' inputs. All other values are printed as numbers.
 std::vector<std::string> input_names(const PlanData& plan) {
   std::vector<std::string> names;
   names.reserve(plan.evaluation.inputs.size());
@@ -37,7 +37,8 @@ std::vector<std::string> input_names(const PlanData& plan) {
   return names;
 }
 
-/// The same for the derivative of a custom function: the op's inputs, then the outputs' gradients.
+/// The names of the inputs of a custom function's derivative: the op's inputs, then the outputs'
+/// gradients.
 std::vector<std::string> input_names(const Instruction& instruction, const Program& derivative) {
   std::vector<std::string> names;
   names.reserve(derivative.inputs.size());
@@ -50,7 +51,7 @@ std::vector<std::string> input_names(const Instruction& instruction, const Progr
 
 std::string listing(const Program& program, const std::vector<std::string>& names,
                     const std::string& indent = "  ") {
-  const auto spell = [&](const std::vector<Id>& ids) {
+  const auto format_ids = [&](const std::vector<Id>& ids) {
     std::string text;
     for (const Id id : ids) {
       text += text.empty() ? "" : ", ";
@@ -61,22 +62,22 @@ std::string listing(const Program& program, const std::vector<std::string>& name
   std::string text;
   for (const Instruction& instruction : program.instructions) {
     const Definition& op = definition(instruction.op);
-    std::string arguments = spell(instruction.inputs);
+    std::string arguments = format_ids(instruction.inputs);
     for (std::size_t i = 0; i < instruction.attributes.size(); ++i) {
       arguments += fmt::format("{}{}={}", arguments.empty() ? "" : ", ", op.fields[i].name,
-                               std::visit(Spell(), instruction.attributes[i]));
+                               std::visit(AttributeFormatter(), instruction.attributes[i]));
     }
     std::string specs;
     for (const Id id : instruction.outputs) {
       specs += (specs.empty() ? "" : ", ") + to_string(program.specs[id]);
     }
-    text += fmt::format("{}{:>4}: {:<28} = {}({})  # {}\n", indent, spell(instruction.outputs),
+    text += fmt::format("{}{:>4}: {:<28} = {}({})  # {}\n", indent, format_ids(instruction.outputs),
                         specs, op.name, arguments, to_string(*instruction.source));
     if (const Program* inner = subprogram_of(instruction)) {
       text += listing(*inner, input_names(instruction, *inner), indent + "    ");
     }
   }
-  return text + fmt::format("{}return {}\n", indent, spell(program.outputs));
+  return text + fmt::format("{}return {}\n", indent, format_ids(program.outputs));
 }
 
 std::string_view to_string(Leaf::Role role) {

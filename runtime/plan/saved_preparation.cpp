@@ -1,4 +1,5 @@
-// Training on from a model: which parts of its preparation stay, and which recipes they fit.
+// Continuing to train a saved model: decides which parts of its data preparation must be kept, and
+// checks a new recipe against them.
 
 #include <fmt/core.h>
 
@@ -81,7 +82,8 @@ void check_columns(const Recipe& recipe, const data::Fitted& kept) {
   if (find(recipe.label) != nullptr) refuse("the label is " + data::quote(recipe.label));
 }
 
-/// A column that the model takes stays a feature, also if it now partitions a simulation.
+/// Makes the preparation. A column that the model takes stays a feature even if the new recipe
+/// ignores it, as it does the column by which a simulation partitions its rows.
 Preparation make_kept(data::Fitted fitted) {
   for (const data::Column& column : fitted.summary.features) {
     std::erase_if(fitted.recipe.ignore, [&](const std::string& name) {
@@ -101,7 +103,7 @@ KeptPreparation KeptPreparation::of(Preparation preparation, const Plan& model,
   if (used.empty()) return kept;
   kept.features = !afresh.contains(used.front());
   kept.label = !afresh.contains(used.back());
-  // One vocabulary numbers a text's inputs and its labels.
+  // For text, the inputs and the labels share one vocabulary, so both are kept or neither.
   if (kept.preparation.recipe().kind == DataKind::text) {
     kept.features = kept.label = kept.features || kept.label;
   }

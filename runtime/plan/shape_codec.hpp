@@ -9,7 +9,8 @@ namespace weft::detail {
 
 using StoredDims = flatbuffers::Vector<const schema::Dim*>;
 
-/// The two fields of a table that hold a shape. The second is absent without a named length.
+/// The two fields in which a table stores a shape. `named_lengths` is absent if the shape has no
+/// named length.
 struct EncodedShape {
   Offset<StoredDims> dims;
   Offset<List<schema::Length>> named_lengths;

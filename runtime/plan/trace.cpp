@@ -15,14 +15,15 @@ namespace {
 using namespace detail;
 using TensorFunction = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
 
-/// The tensors from outside that either mode has used.
+/// The weights and constants that the traced function captured, in training or in evaluation mode.
 struct Captures {
   std::map<std::string, Tensor> weights;
   std::vector<ValueRef> constants;
   std::map<const Value*, std::size_t> constant_numbers;
 };
 
-/// The trace of one mode, before the plan's inputs are all known.
+/// The trace of training or evaluation mode. finish() adds the captured tensors as inputs, once
+/// both modes have been traced.
 struct ModeTrace {
   Program program;
   std::map<std::string, Id> weights;
@@ -154,13 +155,15 @@ Plan trace(const TensorFunction& function, const std::vector<Port>& inputs, Call
     plan.input_names.push_back(port.name);
   }
 
-  // The plan is the same inside NoGrad, and what it uses is not this thread's to answer for.
+  // Tracing must give the same plan inside NoGrad, and the parameters that it uses must not appear
+  // in this thread's next gradient report.
   const Override recording(context().recording, true);
   const Override log(UsageLog::current(), std::make_shared<UsageLog>());
   Captures captures;
   ModeTrace training = Tracer(captures, true).run(function, inputs, at);
   ModeTrace evaluation = Tracer(captures, false).run(function, inputs, at);
-  // Dead ends stay in the training program, so that a gradient report can name them.
+  // Instructions whose results are unused stay in the training program, so that a gradient report
+  // can name them.
   plan.training = renumber(std::move(training).finish(captures, true));
   plan.evaluation = compact(std::move(evaluation).finish(captures, false));
   for (const auto& [name, tensor] : captures.weights) {
@@ -170,7 +173,7 @@ Plan trace(const TensorFunction& function, const std::vector<Port>& inputs, Call
     plan.constants.push_back(fetch(handle_to(value), at));
   }
   checked([&] { plan.check(); });
-  // A `grad` that cannot be carried out is refused now, and not where the plan runs.
+  // Reject a `grad` that cannot be computed while tracing, and not later where the plan runs.
   if (std::ranges::count(plan.training.instructions, Op::grad, &Instruction::op) > 0) {
     checked([&] { analyze(plan, nullptr); });
   }

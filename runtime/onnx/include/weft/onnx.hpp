@@ -14,13 +14,15 @@ namespace weft {
 /// Reads a model for training and evaluation. Its initialisers become parameters and buffers, by
 /// their names. External data must be in the model's folder, or below it.
 ///
-/// Throws if the file is damaged, or uses what Weft lacks; all ops of that kind are named at once.
-/// Logs a warning if the exporter has lost the weights' names, or has fixed the batch size.
+/// Throws if the file is damaged or uses an op or type that Weft lacks. The error names all such
+/// ops at once. Logs a warning if the exporter has lost the weights' names, or has fixed the batch
+/// size.
 Plan load_onnx(const std::filesystem::path& file);
 
-/// Writes what `model` computes in evaluation, with its weights, and replaces the file in one step.
-/// The preparation, by default that of the model's ModelInfo, goes into the file's metadata. Throws
-/// if the two differ. The graph still takes prepared rows.
+/// Writes what `model` computes in evaluation mode, with its weights, and replaces the file
+/// atomically. `preparation` goes into the file's metadata, and defaults to the one in the model's
+/// ModelInfo. Throws if both exist and differ. The ONNX graph does not apply the preparation: it
+/// takes rows that are already prepared.
 void save_onnx(const std::filesystem::path& file, const Plan& model,
                const std::optional<Preparation>& preparation = {});
 
