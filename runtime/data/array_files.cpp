@@ -18,9 +18,10 @@ namespace fs = std::filesystem;
 using data::Input;
 using data::Stored;
 
+/// Reads the header of a file that holds exactly one array, in any supported format.
 Stored read_only_header(Input& input) {
   const std::string_view start = input.start();
-  // First, for its leading length can look like any other mark.
+  // Test for safetensors first: its leading length can look like another format's magic bytes.
   if (data::is_safetensors(start)) {
     const std::vector<Stored> arrays = data::read_safetensors_header(input);
     if (arrays.size() == 1) return arrays.front();
@@ -38,7 +39,7 @@ class RowFile {
   explicit RowFile(const fs::path& file) : input_(file), stored_(read_only_header(input_)) {
     const std::vector<std::int64_t>& lengths = stored_.lengths;
     if (lengths.empty()) input_.fail("it holds a single number, not rows");
-    // Rows that take no bytes could be claimed in any number.
+    // Refuse empty rows: they take no bytes, so the file's size would not limit their number.
     if (std::ranges::count(std::span(lengths).subspan(1), 0) > 0) {
       input_.fail(fmt::format("its rows are empty: the shape is {}", to_string(Shape(lengths))));
     }

@@ -18,7 +18,8 @@ class Elements {
  public:
   Elements(Input& input, const Stored& stored) : input_(input), stored_(stored) {}
 
-  /// The runs of rows of `row_length` elements, whose row 0 is at element `origin`.
+  /// Decodes `runs` into `out`. A row has `row_length` elements, and row 0 starts at element
+  /// `origin`.
   void read(std::size_t origin, const std::vector<Run>& runs, std::size_t row_length,
             std::byte* out) {
     constexpr std::size_t most = std::size_t{1} << 16U;
@@ -44,7 +45,7 @@ class Elements {
   std::vector<std::byte> buffer_;
 };
 
-/// Where in a row-major row lies the element that is `index`th in column-major order.
+/// Converts an element's index within a row from column-major to row-major order.
 std::size_t place_in_row(std::size_t index, const std::vector<std::int64_t>& lengths) {
   std::size_t place = 0;
   for (const std::int64_t signed_length : std::span(lengths).subspan(1)) {
@@ -63,7 +64,7 @@ detail::Array allocate(const detail::Spec& spec, const Input& input) {
   }
 }
 
-/// `runs` add up to `rows`. A scalar counts as one row.
+/// Reads the rows in `runs`, which are `rows` in total, into one array. A scalar counts as one row.
 detail::Array read_runs(Input& input, const Stored& stored, const std::vector<Run>& runs,
                         std::size_t rows) {
   detail::Spec spec{stored.encoding.dtype(), stored.lengths};

@@ -8,10 +8,10 @@
 
 namespace weft::data {
 
-/// The array that a header described, row-major and in one of Weft's types.
+/// Reads the array that `stored` describes, converted to row-major order and one of Weft's types.
 detail::Array read_array(Input& input, const Stored& stored);
 
-/// The same for only some rows, which are ascending. No other row is kept.
+/// Like read_array, but keeps only `rows`, which must be in ascending order.
 detail::Array read_rows(Input& input, const Stored& stored, const std::vector<std::int64_t>& rows);
 
 }  // namespace weft::data

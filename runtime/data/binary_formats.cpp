@@ -11,8 +11,8 @@ namespace {
 
 using namespace std::string_view_literals;
 
-/// A format, by the bytes that its files have at an offset and by their extension. Either may be
-/// empty.
+/// Identifies a format by its magic bytes at an offset and by its file extension. An empty `bytes`
+/// or `extension` matches any file.
 struct Signature {
   std::string_view name;
   std::string_view bytes;
@@ -28,7 +28,7 @@ constexpr std::string_view stata = "a Stata file";
 constexpr std::string_view spss = "an SPSS file";
 constexpr std::string_view r_data = "an R data file";
 
-/// The first that matches counts.
+/// The first matching signature is used, so the more specific ones come first.
 constexpr std::array signatures{
     Signature{"a Parquet file", "PAR1"},
     Signature{"a Parquet file", "PARE"},

@@ -14,7 +14,8 @@
 namespace weft::data {
 namespace {
 
-/// Between centimetres and metres is 100. Between newborns' and adults' weights is about 25.
+/// A ratio of magnitudes that suggests different units. Centimetres and metres differ by 100,
+/// whereas the weights of newborns and adults differ by only about 25.
 constexpr double unit_ratio = 50;
 
 using Words = std::vector<std::string>;
@@ -24,15 +25,17 @@ double root_mean_square(const Column& column) {
   return std::hypot(column.mean, column.deviation);
 }
 
-/// Whether its mean tells the size of its numbers. One outlier may decide the size of any other.
+/// Whether the column's mean shows the typical magnitude of its numbers. In other columns, a single
+/// outlier may decide the magnitude.
 bool is_concentrated(const Column& column) {
   return std::abs(column.mean) >= 0.7 * column.deviation;
 }
 
 using Site = std::pair<std::string, const Column*>;
 
-/// Two sites that are `apart`, and next to each other in the order of `key`. The extremes would not
-/// do: among many small sites they differ widely by chance.
+/// Sorts the sites by `key`, and describes the first two neighbours for which `apart` is true.
+/// Comparing the extremes would give false alarms: among many small sites they differ widely by
+/// chance.
 template <class Key, class Apart>
 std::optional<std::string> find_gap(std::vector<Site> sites, const Key& key, const Apart& apart) {
   std::ranges::stable_sort(sites, {}, [&](const Site& site) { return key(*site.second); });
@@ -64,10 +67,10 @@ std::optional<std::string> check_numbers(const ColumnBySite& all) {
     throw Error(detail::printable(
         *plain + ", as if in another unit; convert one, or list the column in varies_by_site"));
   }
-  auto doubt = find_gap(sites, root_mean_square, [&](const Column& a, const Column& b) {
+  auto warning = find_gap(sites, root_mean_square, [&](const Column& a, const Column& b) {
     return is_scaled(a, b, 8, 4) || root_mean_square(b) >= unit_ratio * root_mean_square(a);
   });
-  if (doubt) return doubt;
+  if (warning) return warning;
   return find_gap(sites, std::mem_fn(&Column::mean), [](const Column& a, const Column& b) {
     return b.mean - a.mean > 4 * (a.deviation + b.deviation);
   });
@@ -87,10 +90,10 @@ std::optional<std::string> check_categories(const ColumnBySite& sites, bool is_l
     return std::pair(own.empty() ? 0 : lists.at(own), own.size());
   });
 
-  std::optional<std::string> doubt;
+  std::optional<std::string> warning;
   for (const auto& [site, own] : sites) {
     const auto pair = respelled(own->categories, usual->categories);
-    // Two categories that some site has side by side are not one.
+    // If some site has both words, they are different categories and not two spellings of one.
     const auto has_both = [&](const auto& list) {
       return std::ranges::count(list.first, pair->first) > 0 &&
              std::ranges::count(list.first, pair->second) > 0;
@@ -101,17 +104,17 @@ std::optional<std::string> check_categories(const ColumnBySite& sites, bool is_l
           quote(own->name), quote(pair->first), site, quote(pair->second), usual_site)));
     }
     const auto is_own = [&](const std::string& category) { return sites_with.at(category) == 1; };
-    if (!is_label && !doubt && site != usual_site && own->categories.size() >= 2 &&
+    if (!is_label && !warning && site != usual_site && own->categories.size() >= 2 &&
         std::ranges::all_of(own->categories, is_own)) {
-      doubt =
+      warning =
           fmt::format("column {} has {} at {}, but {} at {}", quote(own->name),
                       quote_list(own->categories), site, quote_list(usual->categories), usual_site);
     }
   }
-  return doubt;
+  return warning;
 }
 
-/// The spellings of two opposite answers, with spaces round each.
+/// The spellings of two opposite answers, such as no and yes. Each word is surrounded by spaces.
 struct Opposites {
   std::array<std::string_view, 2> spellings;
 
@@ -131,7 +134,8 @@ constexpr std::array opposites{
                " f female woman women w weiblich femme femenino feminino "}},
 };
 
-/// All but one category of each list, such as "unknown", must be among the opposites.
+/// Finds a category in each list that spell the same answer of `known` differently. All categories
+/// must be in `known`, except that a list of three or more may have one other, such as "unknown".
 std::optional<WordPair> synonyms(const Words& some, const Words& others, const Opposites& known) {
   const auto is_unknown = [&](const std::string& word) { return !known.side_of(word); };
   for (const Words* list : {&some, &others}) {
@@ -154,7 +158,8 @@ std::optional<WordPair> synonyms(const Words& some, const Words& others, const O
   return {};
 }
 
-/// Each short category must start exactly one long category, as "L" and "H" do "low" and "high".
+/// Returns an example pair if `shorter` abbreviates `longer`: each short category must be the
+/// prefix of exactly one long category, as "L" and "H" are of "low" and "high".
 std::optional<WordPair> abbreviations(const Words& shorter, const Words& longer) {
   constexpr std::size_t longest = 3;
   if (shorter.size() < 2 || longer.size() > 2 * shorter.size()) return {};
@@ -179,8 +184,8 @@ std::optional<WordPair> abbreviations(const Words& shorter, const Words& longer)
 std::optional<std::string> check_agreement(const ColumnBySite& sites, bool is_label) {
   const auto is_exempt = [](const auto& site) { return site.second->varies_by_site; };
   if (std::ranges::any_of(sites, is_exempt)) return {};
-  const std::optional<std::string> doubt = check_numbers(sites);
-  return doubt ? doubt : check_categories(sites, is_label);
+  const std::optional<std::string> warning = check_numbers(sites);
+  return warning ? warning : check_categories(sites, is_label);
 }
 
 bool is_far_smaller(double root_mean_square, const Column& all) {

@@ -22,7 +22,8 @@ constexpr std::size_t max_row_bytes = std::size_t{16} << 20;
 constexpr std::string_view quoting_rule =
     "a cell that holds one must be in quotes, with its own doubled";
 constexpr std::string_view digits = "0123456789";
-/// With the no-break spaces of French spreadsheets, and the apostrophes of Swiss ones.
+/// Thousands separators, including the no-break spaces of French spreadsheets and the apostrophes
+/// of Swiss ones.
 constexpr std::array<std::string_view, 7> thousands_marks{",",      ".", " ",     "\u00A0",
                                                           "\u202F", "'", "\u2019"};
 
@@ -41,13 +42,13 @@ bool is_number(std::string_view cell) {
   return looks_numeric(cell) || read_number(cell, 0);
 }
 
-/// A row that is not empty, as it lies in the file.
+/// A non-empty row of the file, split into cells.
 struct Record {
   std::size_t line = 0;
   std::int64_t number = 0;  ///< From 1. Empty rows are counted too.
   Cells cells;
-  std::size_t filled = 0;  ///< How many cells are not empty,
-  std::size_t used = 0;    ///< and how far they reach.
+  std::size_t filled = 0;  ///< How many cells are not empty.
+  std::size_t used = 0;    ///< One past the index of the last non-empty cell.
 
   std::size_t size() const { return cells.size(); }
   std::string_view at(std::size_t column) const {
@@ -64,12 +65,13 @@ std::vector<std::string_view> cut_at(std::string_view text, char mark) {
   return parts;
 }
 
-/// Whether a quoted cell of several lines is really rows between two stray quotes, such as ditto
-/// marks. Each line must have the cells of a row, and since a true text may have as many commas by
-/// chance, there must be one more sign.
+/// Whether a quoted multi-line cell is really several rows between two stray quotes, such as ditto
+/// marks. Each line must have as many cells as a row. Real text may have that many commas by
+/// chance, so one more sign is required: quotes that stand alone, five or more lines, or a column
+/// of numbers.
 bool holds_rows(std::string_view cell, std::size_t column, const Record& record, char delimiter) {
   if (record.size() < 2) return false;
-  // With the cells before and after it, as the lines of the file have them.
+  // Rebuild the file's lines, with placeholders for the cells before and after this cell.
   std::string whole;
   for (std::size_t i = 0; i < record.size(); ++i) {
     if (i > 0) whole += delimiter;
@@ -96,7 +98,7 @@ class Parser {
  public:
   using Visit = std::function<void(const Record&)>;
 
-  /// A lenient parser takes stray quotes as they come.
+  /// Unless `strict` is set, stray quotes are accepted. The first `skip` lines are ignored.
   Parser(char delimiter, bool strict, std::int64_t skip, Visit visit)
       : delimiter_(delimiter), strict_(strict), skip_(skip), visit_(std::move(visit)) {
     csv_init(&parser_, CSV_REPALL_NL | (strict ? CSV_STRICT : 0));
@@ -108,8 +110,8 @@ class Parser {
   Parser& operator=(const Parser&) = delete;
   ~Parser() { csv_free(&parser_); }
 
-  /// Takes the next piece of the text, and returns what is wrong, if anything. libcsv counts no
-  /// lines, so it gets one at a time.
+  /// Parses the next piece of the text, and returns an error message if it is malformed. libcsv
+  /// does not count lines, so it is given one line at a time.
   std::optional<std::string> read(std::string_view text) {
     while (!text.empty()) {
       const std::string_view line = text.substr(0, std::min(text.find('\n'), text.size() - 1) + 1);
@@ -125,42 +127,43 @@ class Parser {
   std::optional<std::string> finish() {
     if (auto fault = read("\n")) return fault;
     if (bytes_ == 0) return {};
-    return fmt::format("line {}, column {}: a quote is never closed", open_.line, open_.size() + 1);
+    return fmt::format("line {}, column {}: a quote is never closed", current_.line,
+                       current_.size() + 1);
   }
 
  private:
   std::optional<std::string> read_line(std::string_view line) {
-    if (bytes_ == 0) open_.line = line_;
+    if (bytes_ == 0) current_.line = line_;
     bytes_ += line.size();
     if (bytes_ > max_row_bytes) {
-      return fmt::format("line {}: the row is over 16 MiB; is a quote left open?", open_.line);
+      return fmt::format("line {}: the row is over 16 MiB; is a quote left open?", current_.line);
     }
     if (csv_parse(&parser_, line.data(), line.size(), end_cell, end_row, this) != line.size()) {
-      return fmt::format("line {}, column {}: a quote is out of place; {}", open_.line,
-                         open_.size() + 1, quoting_rule);
+      return fmt::format("line {}, column {}: a quote is out of place; {}", current_.line,
+                         current_.size() + 1, quoting_rule);
     }
-    if (open_.size() > max_columns) {
-      return fmt::format("line {} has over {} columns", open_.line, max_columns);
+    if (current_.size() > max_columns) {
+      return fmt::format("line {} has over {} columns", current_.line, max_columns);
     }
     if (bytes_ > 0) return {};
 
     for (const auto& [column, cell] : long_cells_) {
-      if (!holds_rows(cell, column, open_, delimiter_)) continue;
+      if (!holds_rows(cell, column, current_, delimiter_)) continue;
       return fmt::format(
           "line {}, column {}: a stray quote makes one cell of the rows up to line {}; {}",
-          open_.line, column + 1, line_, quoting_rule);
+          current_.line, column + 1, line_, quoting_rule);
     }
-    ++open_.number;
-    if (open_.filled > 0) visit_(open_);
-    open_.cells.clear();
-    open_.filled = open_.used = 0;
+    ++current_.number;
+    if (current_.filled > 0) visit_(current_);
+    current_.cells.clear();
+    current_.filled = current_.used = 0;
     long_cells_.clear();
     return {};
   }
 
   static void end_cell(void* text, std::size_t size, void* self) {
     auto& parser = *static_cast<Parser*>(self);
-    Record& record = parser.open_;
+    Record& record = parser.current_;
     const std::string_view whole(static_cast<const char*>(text), size);
     if (parser.strict_ && whole.find('\n') != std::string_view::npos) {
       parser.long_cells_.emplace_back(record.size(), whole);
@@ -176,13 +179,13 @@ class Parser {
 
   char delimiter_;
   bool strict_;
-  std::int64_t skip_;  ///< Lines.
+  std::int64_t skip_;  ///< How many leading lines to ignore.
   Visit visit_;
   csv_parser parser_{};
   std::size_t line_ = 1;
-  Record open_;
-  std::size_t bytes_ = 0;  ///< Of the open record.
-  /// Its cells of several lines, with their columns.
+  Record current_;
+  std::size_t bytes_ = 0;  ///< Bytes read of the current record.
+  /// The current record's multi-line cells, with their columns.
   std::vector<std::pair<std::size_t, std::string>> long_cells_;
 };
 
@@ -225,7 +228,8 @@ std::string read_sample(Input& input, const FileFormat& format) {
   return sample + '\n';
 }
 
-/// The one that cuts the most rows alike. In a tie the comma loses, since it may be a decimal mark.
+/// Guesses the delimiter: the candidate that splits the most rows into the same number of cells. In
+/// a tie the comma loses, since it may be a decimal mark.
 char find_delimiter(std::string_view sample) {
   char best = ',';
   std::size_t most = 0;
@@ -240,7 +244,7 @@ char find_delimiter(std::string_view sample) {
   return best;
 }
 
-/// Finds the decimal mark that a file's numbers show.
+/// Infers a file's decimal mark from its numbers.
 class DecimalMarks {
  public:
   void add(const Record& record) {
@@ -257,34 +261,35 @@ class DecimalMarks {
       }
       bool& seen = cell[mark] == '.' ? point_ : comma_;
       seen = seen || read_number(cell, 0) || ungrouped(cell, cell[mark], false);
-      if (!seen && read_number(cell, '.')) ++columns_[column].doubtful;
+      if (!seen && read_number(cell, '.')) ++columns_[column].ambiguous;
     }
   }
 
-  /// 0 if it is in doubt.
+  /// Returns the decimal mark, or 0 if it is ambiguous.
   char find(char delimiter) const {
     if (comma_ != point_) return comma_ ? ',' : '.';
-    // Semicolons come from the lands where 1.234 is over a thousand.
+    // Semicolons are used in locales where 1.234 means 1234.
     if (delimiter == ';') return '\0';
-    // So does 941 above 8.927: a program that wrote three decimals would have written 941.000.
-    const auto groups_thousands = [](const Shapes& column) {
-      return column.whole_digits > 0 && column.doubtful >= (column.whole_digits == 3 ? 1 : 20);
+    // A column with both 941 and 8.927 suggests the same: a program that wrote three decimals would
+    // have written 941.000.
+    const auto groups_thousands = [](const NumberForms& column) {
+      return column.whole_digits > 0 && column.ambiguous >= (column.whole_digits == 3 ? 1 : 20);
     };
     return !point_ && std::ranges::any_of(columns_, groups_thousands) ? '\0' : '.';
   }
 
  private:
-  struct Shapes {
-    std::size_t whole_digits = 0;  ///< The most of any whole number from 1 to 999.
-    std::size_t doubtful = 0;      ///< How many numbers are like 1.234.
+  struct NumberForms {
+    std::size_t whole_digits = 0;  ///< The most digits in any whole number from 1 to 999.
+    std::size_t ambiguous = 0;     ///< How many numbers are ambiguous, like 1.234.
   };
 
   bool point_ = false;
   bool comma_ = false;
-  std::vector<Shapes> columns_;
+  std::vector<NumberForms> columns_;
 };
 
-/// Whether the first of `rows` names the columns. Nothing if that is in doubt.
+/// Whether the first of `rows` names the columns. Returns nothing if that is ambiguous.
 std::optional<bool> find_header(std::span<const Record> rows, std::size_t width) {
   const std::vector<std::string> missing = Recipe().missing;
   const auto has_value = [&](std::string_view cell) {
@@ -302,7 +307,7 @@ std::optional<bool> find_header(std::span<const Record> rows, std::size_t width)
       numbers.push_back(read_number(top, 0).value_or(NAN));
       continue;
     }
-    std::ptrdiff_t lead = 0;  // Of numbers over words.
+    std::ptrdiff_t lead = 0;  // How many more numbers than words the column has.
     for (const Record& row : below) {
       const std::string_view cell = row.at(column);
       if (has_value(cell)) lead += is_number(cell) ? 1 : -1;
@@ -311,7 +316,7 @@ std::optional<bool> find_header(std::span<const Record> rows, std::size_t width)
     heads_numbers = heads_numbers || lead > 0;
   }
   if (numbers.empty()) return heads_numbers || !recurs;
-  // Columns may be named by years, or 0, 1, 2 as pandas has it.
+  // Consecutive numbers may be column names: years, or 0, 1, 2 as pandas writes them.
   const auto is_no_step = [](double a, double b) { return b != a + 1; };
   const bool counts =
       numbers.size() > 2 && std::ranges::adjacent_find(numbers, is_no_step) == numbers.end();
@@ -319,7 +324,8 @@ std::optional<bool> find_header(std::span<const Record> rows, std::size_t width)
   return false;
 }
 
-/// Which of the first records is the header, if there is one. Those above it are titles.
+/// Returns the index of the header among the first records, if there is one. Records above the
+/// header are titles.
 std::optional<std::size_t> header_among(std::span<const Record> rows, std::size_t width,
                                         const FileFormat& format, const Input& input) {
   if (format.header == false) return {};
@@ -364,7 +370,7 @@ TableFile::TableFile(const std::filesystem::path& file, const FileFormat& format
   });
   if (first.empty()) input_.fail("it has no rows");
 
-  // Delimiters at the ends of the rows make no columns.
+  // Trailing delimiters do not add columns.
   usual_size_ = usual_size(sizes, 1).first;
   header_ = {.file = file.string(),
              .width = std::min(usual_size_, used),

@@ -1,6 +1,6 @@
 #pragma once
 
-// CSV and TSV as people save them, cut into cells. docs/data.md gives the rules.
+// Reads CSV and TSV files, in their common dialects, into cells. docs/data.md gives the rules.
 
 #include <cstdint>
 #include <filesystem>
@@ -14,7 +14,7 @@
 
 namespace weft::data {
 
-/// Many short texts, in one allocation.
+/// A list of short strings, stored in one buffer.
 class Cells {
  public:
   std::size_t size() const { return starts_.size() - 1; }
@@ -35,17 +35,20 @@ class Cells {
   std::vector<std::uint32_t> starts_{0};
 };
 
+/// A table's cells as text, with the file and lines that they came from.
 struct Grid {
   std::string file;
   std::size_t width = 0;
-  std::vector<std::string> names;  ///< None if the file has no header.
-  char decimal = '.';              ///< 0 if the file does not tell.
-  std::vector<std::size_t> lines;  ///< Where each row starts, from 1.
+  std::vector<std::string> names;  ///< Empty if the file has no header.
+  char decimal = '.';              ///< The decimal mark, or 0 if it is ambiguous.
+  std::vector<std::size_t> lines;  ///< The line on which each row starts, from 1.
   Cells cells;                     ///< Row by row, without the spaces round them.
-  /// Whether it was made of a folder of images, which `lines` then counts. Their names come first.
+  /// Whether the grid lists a folder of images. If so, `lines` numbers the images, and the first
+  /// column holds their file names.
   bool is_folder = false;
-  bool decimal_is_given = false;  ///< By the file's owner, and not only by its numbers.
-  /// Each row's number from 1, below the header. Empty rows are counted too. None for a folder.
+  bool decimal_is_given = false;  ///< Whether the owner set `decimal`. Otherwise it was inferred.
+  /// Each row's number, counted from 1 below the header and including empty rows. Empty for a
+  /// folder.
   std::vector<std::int64_t> numbers;
 
   std::size_t rows() const { return lines.size(); }
@@ -54,38 +57,41 @@ struct Grid {
   }
 };
 
-/// A table on disk. It is read once to learn its form, and again for the part that is wanted, so
-/// that nothing else is ever in memory.
+/// A table on disk. The constructor reads the file once to learn its layout, and read() reads it
+/// again for the wanted part, so that the other rows are never held in memory.
 class TableFile {
  public:
   TableFile(const std::filesystem::path& file, const FileFormat& format);
 
-  /// Without rows.
+  /// A grid with the column names and no rows.
   const Grid& header() const { return header_; }
-  /// Given a column, the grid has only that one.
+  /// Reads the shard's rows. If `column` is given, the grid has only that column.
   Grid read(const Shard& shard = {}, std::optional<std::size_t> column = {});
 
  private:
   Input input_;
-  FileFormat format_;  ///< With its delimiter.
+  FileFormat format_;  ///< Its delimiter is always set.
   Grid header_;
-  std::size_t usual_size_ = 0;   ///< In cells, of most rows.
+  std::size_t usual_size_ = 0;   ///< The number of cells in most rows.
   std::size_t header_line_ = 0;  ///< 0 if there is no header.
   std::int64_t rows_ = 0;
 };
 
 Grid read_grid(const std::filesystem::path& file, const FileFormat& format);
 
-/// Nothing unless all of `cell` is one number, of at most 1e100. With a `decimal` of 0, either mark
-/// will do, except where it could also group thousands, as in 1.234.
+/// Parses `cell`, or returns nothing unless all of it is one number of magnitude at most 1e100. If
+/// `decimal` is 0, a point and a comma are both accepted, except where the mark could also be a
+/// thousands separator, as in 1.234.
 std::optional<double> read_number(std::string_view cell, char decimal);
-/// `cell` without its marks of thousands, if it is grouped by threes and they can be nothing else.
-/// Only a `sure` decimal mark tells what 1,234 is.
+/// Returns `cell` without its thousands separators, if its digits are in groups of three and the
+/// separators can mean nothing else. An ambiguous cell such as 1,234 is accepted only if `sure`
+/// says that the decimal mark is certain.
 std::optional<std::string> ungrouped(std::string_view cell, char decimal, bool sure);
-/// Whether it has a digit and no letter, like a number, a price or a date.
+/// Whether the cell has a digit and no letter, like a number, a price or a date.
 bool looks_numeric(std::string_view cell);
 
-/// `text` as a field that a spreadsheet shows as it is, and never takes for a formula or a date.
+/// Escapes `text` as a CSV field that a spreadsheet shows literally, and never takes for a formula
+/// or a date.
 std::string text_field(std::string_view text);
 
 }  // namespace weft::data

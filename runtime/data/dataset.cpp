@@ -15,7 +15,7 @@
 namespace weft {
 namespace {
 
-/// The values, in handles that the caller's in-place ops cannot reach.
+/// Returns new handles to the same values, which the caller's in-place ops cannot change.
 NamedTensors snapshots(NamedTensors tensors) {
   for (auto& [name, tensor] : tensors) tensor = detail::snapshot(tensor);
   return tensors;
@@ -58,11 +58,11 @@ Tensor only_tensor(const NamedTensors& tensors, std::string_view kind) {
 
 }  // namespace
 
-// A Feistel network permutes the numbers of an even count of bits. It is applied again until the
-// result is a row.
+// A Feistel network permutes all integers of an even number of bits. It is applied repeatedly until
+// the result is below `total` (cycle walking).
 std::int64_t detail::shuffled(std::int64_t row, std::int64_t total, std::uint64_t seed) {
   constexpr std::uint64_t first_stream =
-      0x7368617264000000;  // "shard", apart from the ops' streams.
+      0x7368617264000000;  // "shard" in ASCII, distinct from the ops' random streams.
   constexpr std::uint64_t rounds = 8;
   const auto last = static_cast<std::uint64_t>(total - 1);
   // Halves of under 4 bits would mix poorly.

@@ -12,6 +12,7 @@ namespace weft::data {
 
 static_assert(std::endian::native == std::endian::little, "files are written as memory holds them");
 
+/// The element types that a file can store.
 enum class Number : std::uint8_t {
   boolean,
   u8,
@@ -38,13 +39,14 @@ struct Encoding {
   DType dtype() const;
 };
 
-/// Of IEEE 754's binary16.
+/// Converts an IEEE 754 half-precision (binary16) number to float.
 float from_half(std::uint16_t bits);
 
-/// The number that a tensor of this type is written as.
+/// The file element type that a tensor of this type is written as.
 Number number_of(DType dtype);
 
-/// Converts whole elements, and spoils `in`. Returns false if a uint64 is too large for an int64.
+/// Converts the whole elements in `in` to `encoding.dtype()`, into `out`. May overwrite `in`.
+/// Returns false if a uint64 is too large for an int64.
 [[nodiscard]] bool decode(Encoding encoding, std::span<std::byte> in, std::byte* out);
 
 }  // namespace weft::data

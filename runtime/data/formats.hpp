@@ -1,7 +1,8 @@
 #pragma once
 
-// The headers of the file formats. A reader takes an Input at its start, and returns only once the
-// header agrees with the length of the file. An `is_` function takes Input::start().
+// Reads the headers of the array file formats. Each `read_*_header` takes an Input that is at its
+// start, and throws unless the header agrees with the length of the file. Each `is_*` takes
+// Input::start().
 
 #include <cstdint>
 #include <string>
@@ -24,7 +25,7 @@ struct Stored {
   std::uint64_t offset = 0;
 };
 
-/// The bytes that it takes in the file. Fails the input if no tensor can have that shape.
+/// The array's size in the file, in bytes. Throws if no tensor can have its shape.
 std::uint64_t stored_bytes(const Stored& stored, const Input& input);
 
 bool is_idx(std::string_view start);
@@ -35,11 +36,11 @@ Stored read_npy_header(Input& input);
 std::string npy_header(const detail::Spec& spec);
 
 bool is_safetensors(std::string_view start);
-/// In the order of the file.
+/// Returns the arrays in the order in which the file stores them.
 std::vector<Stored> read_safetensors_header(Input& input);
 
-/// Such as "a Parquet file", for errors about a file that is not of the format wanted. Empty if the
-/// format is not known.
+/// Names a file's binary format, such as "a Parquet file", for the error about a file of the wrong
+/// format. Empty if the format is not recognised.
 std::string_view binary_format(std::string_view start, const std::filesystem::path& file);
 
 /// Reads an unsigned integer of `width` bytes.

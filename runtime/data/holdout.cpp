@@ -1,5 +1,5 @@
-// Which rows a site holds out. A row's side follows from the seed and what the row holds, so a row
-// that was trained on is not evaluated on after the file has been edited.
+// Chooses the rows that a site holds out. Whether a row is held out depends on the seed and the
+// row's contents, so that editing the file never moves a training row into the holdout.
 
 #include "runtime/data/holdout.hpp"
 
@@ -21,23 +21,25 @@
 namespace weft::data {
 namespace {
 
-constexpr std::uint64_t stream = 0x686f6c646f757400;  // "holdout", apart from the ops' streams.
+// "holdout" in ASCII, distinct from the ops' random streams.
+constexpr std::uint64_t stream = 0x686f6c646f757400;
 
-/// So many copies of a row stay together, so that a duplicated record is not evaluated on. More are
-/// a common combination of values, as in a table of a few categories. Each further copy is drawn
-/// alone, or whole combinations would be missing from training.
+/// Up to this many copies of a row go to the same side of the split, so that no duplicate of a
+/// training row is evaluated on. More copies indicate a common combination of values, as in a table
+/// of a few categories. Each further copy is drawn independently, or whole combinations would be
+/// missing from training.
 constexpr std::uint64_t copies_together = 10;
 
-/// What each row holds.
+/// Hashes of each row's contents.
 struct Hashes {
   std::vector<std::uint64_t> features;
-  std::vector<std::uint64_t> labels;  ///< Perhaps none.
+  std::vector<std::uint64_t> labels;  ///< Empty if there are no labels.
 
   std::pair<std::uint64_t, std::uint64_t> of(std::size_t row) const {
     return {features[row], labels.empty() ? 0 : labels[row]};
   }
 
-  /// The rows, in an order that depends only on what they hold.
+  /// The row indices, in an order that depends only on the rows' contents.
   std::vector<std::size_t> sorted() const {
     std::vector<std::size_t> order(features.size());
     std::iota(order.begin(), order.end(), 0);
@@ -51,12 +53,13 @@ void check_fraction(const Holdout& holdout) {
   throw Error(fmt::format("a holdout must be at least 0 and below 1, not {}", holdout.fraction));
 }
 
-bool is_drawn(const Holdout& holdout, std::uint64_t lot) {
-  return std::ldexp(static_cast<double>(lot), -64) < holdout.fraction;
+bool is_drawn(const Holdout& holdout, std::uint64_t draw) {
+  return std::ldexp(static_cast<double>(draw), -64) < holdout.fraction;
 }
 
-/// The label plays no part in a first copy's side: a row stays when its label is corrected, and
-/// rows that differ only in the label are not set against each other.
+/// Chooses the holdout from the rows' hashes. The label is ignored for the first `copies_together`
+/// copies of a row. So a row keeps its side when its label is corrected, and rows that differ only
+/// in the label stay together.
 std::vector<bool> held_by_content(const Holdout& holdout, const Hashes& hashes) {
   std::vector<bool> held(hashes.features.size());
   const std::vector<std::size_t> order = hashes.sorted();
@@ -64,9 +67,9 @@ std::vector<bool> held_by_content(const Holdout& holdout, const Hashes& hashes) 
   for (std::size_t i = 0; i < order.size(); ++i) {
     const auto [features, label] = hashes.of(order[i]);
     copy = i > 0 && hashes.of(order[i - 1]) == hashes.of(order[i]) ? copy + 1 : 0;
-    std::uint64_t lot = kernels::random_bits(holdout.seed, stream, features);
-    if (copy >= copies_together) lot = kernels::random_bits(lot, label, copy);
-    held[order[i]] = is_drawn(holdout, lot);
+    std::uint64_t draw = kernels::random_bits(holdout.seed, stream, features);
+    if (copy >= copies_together) draw = kernels::random_bits(draw, label, copy);
+    held[order[i]] = is_drawn(holdout, draw);
   }
   return held;
 }
@@ -75,29 +78,30 @@ std::vector<bool> held_by_group(const Holdout& holdout, const std::vector<std::s
   std::vector<bool> held;
   held.reserve(groups.size());
   for (const std::string& group : groups) {
-    std::uint64_t lot = holdout.seed;
+    std::uint64_t draw = holdout.seed;
     for (const char c : group)
-      lot = kernels::random_bits(lot, stream, static_cast<unsigned char>(c));
-    held.push_back(is_drawn(holdout, lot));
+      draw = kernels::random_bits(draw, stream, static_cast<unsigned char>(c));
+    held.push_back(is_drawn(holdout, draw));
   }
   return held;
 }
 
-/// As Weft 0.1 chose.
+/// Chooses the holdout by row position, for compatibility with Weft 0.1.
 std::vector<bool> held_by_position(const Holdout& holdout, std::int64_t count) {
   std::vector<bool> held(static_cast<std::size_t>(count));
-  std::vector<std::pair<std::uint64_t, std::size_t>> lots;
-  lots.reserve(held.size());
+  std::vector<std::pair<std::uint64_t, std::size_t>> draws;
+  draws.reserve(held.size());
   for (std::size_t row = 0; row < held.size(); ++row) {
-    lots.emplace_back(kernels::random_bits(holdout.seed, stream, row), row);
+    draws.emplace_back(kernels::random_bits(holdout.seed, stream, row), row);
   }
-  std::ranges::sort(lots);
-  lots.resize(static_cast<std::size_t>(std::round(holdout.fraction * static_cast<double>(count))));
-  for (const auto& [lot, row] : lots) held[row] = true;
+  std::ranges::sort(draws);
+  draws.resize(static_cast<std::size_t>(std::round(holdout.fraction * static_cast<double>(count))));
+  for (const auto& [draw, row] : draws) held[row] = true;
   return held;
 }
 
-/// A regression's label hardly ever repeats, so it tells apart the rows that share their features.
+/// Hashes raw data's rows. For regression on a table the label is mixed into the features' hash: it
+/// hardly ever repeats, so it distinguishes rows that have the same features.
 Hashes hashes_of(const Raw& raw, const Recipe& recipe, Reader reader) {
   Hashes hashes{raw.row_hashes(recipe, reader), raw.label_hashes(recipe, reader)};
   if (recipe.kind != DataKind::table || recipe.task != Task::regression) return hashes;
@@ -107,7 +111,7 @@ Hashes hashes_of(const Raw& raw, const Recipe& recipe, Reader reader) {
   return hashes;
 }
 
-/// For a holdout without a group.
+/// For each row, whether it is held out. The holdout must have no group.
 std::vector<bool> held_of(const Holdout& holdout, std::int64_t count, const Hashes& hashes) {
   if (holdout.fraction == 0) return std::vector<bool>(static_cast<std::size_t>(count));
   return holdout.by_position ? held_by_position(holdout, count) : held_by_content(holdout, hashes);
@@ -124,7 +128,8 @@ std::string digest_of(const Hashes& hashes, const std::vector<bool>& held) {
   return detail::sha256_hex(std::as_bytes(std::span(rows)));
 }
 
-/// Appends the hash of each of a tensor's rows. Saving float64 as float32 changes none.
+/// Appends the hash of each of a tensor's rows. Saving float64 data as float32 does not change the
+/// hashes.
 void hash_rows(const Tensor& rows, std::vector<std::uint64_t>& hashes) {
   const detail::Array array =
       detail::fetch(rows.dtype() == DType::float64 ? rows.to(DType::float32) : rows);
@@ -151,9 +156,9 @@ void hash_rows(const NamedTensors& tensors, std::vector<std::uint64_t>& hashes) 
 }
 
 Hashes hashes_of(const RowSource& rows, const std::stop_token& stop) {
-  // A callback's rows may be large, and it has never been asked for more than a batch.
+  // A callback's rows may be large, and the callback may not expect to make more than a batch.
   std::int64_t at_once = rows.in_memory() ? 256 : 16;
-  // How far a row is padded must not depend on its neighbours.
+  // Take rows of varying shape singly, so that a row's padding does not depend on its neighbours.
   if (rows.shapes() != RowShapes::fixed) at_once = 1;
   const detail::Untracked untracked;
   Hashes hashes;
@@ -166,7 +171,7 @@ Hashes hashes_of(const RowSource& rows, const std::stop_token& stop) {
   return hashes;
 }
 
-/// `groups` has a number for each row, or none.
+/// Splits `rows` according to `held`. `groups` has each row's group number, or is empty.
 Split divide(const RowSource& rows, const Holdout& holdout, const std::vector<bool>& held,
              const std::vector<std::int64_t>& groups) {
   Split parts{rows};
@@ -210,7 +215,7 @@ std::vector<std::int64_t> ranks_of(const std::vector<std::string>& values) {
 }
 
 bool is_skewed(const Holdout& holdout, const std::vector<bool>& held) {
-  if (!holdout.group.empty()) return false;  // The share is then one of groups.
+  if (!holdout.group.empty()) return false;  // The fraction then counts groups, not rows.
   const double expected = holdout.fraction * static_cast<double>(held.size());
   const double variance = expected * (1 - holdout.fraction);
   const double excess = static_cast<double>(std::count(held.begin(), held.end(), true)) - expected;
@@ -237,7 +242,7 @@ std::vector<bool> held_out(const Holdout& holdout, const Raw& raw, const Recipe&
 Split Raw::split(const Fitted& fitted, const Holdout& holdout, Reader reader) const {
   check_fraction(holdout);
   const RowSource rows = prepare(fitted, true, reader);
-  // A column that the table has gained since the survey must not move its rows.
+  // Hash only the surveyed columns, so that adding a column does not change the split.
   Recipe recipe = fitted.recipe;
   recipe.features.clear();
   for (const Column& column : fitted.summary.features) recipe.features.push_back(column.name);

@@ -13,17 +13,18 @@
 namespace weft::data {
 namespace {
 
-// Lists of words, with spaces round each.
+// Word lists for is_in(): each word is surrounded by spaces.
 
 /// Columns with these names number the rows.
 constexpr std::string_view row_ids =
     " id idx index row rowid rownum rownumber rowno no nr unnamed0 level0 recordid sampleid caseid "
     "patientid subjectid participantid personid passengerid ";
-/// A name with one of these words identifies someone.
+/// A column whose name has one of these words identifies someone.
 constexpr std::string_view identifying =
     " surname firstname lastname fullname forename username nickname initials vorname nachname "
     "prenom prénom apellido apellidos cognome mrn ssn nhs uuid guid passport iban pid uid ";
-/// So does a name that is one of these, alone or with one of `owners` or `qualifiers`.
+/// A column also identifies someone if its name is one of these words, alone or combined with one
+/// of `owners` or `qualifiers`.
 constexpr std::string_view labels =
     " name names nom nombre nome naam navn namn id ids identifier key no nr num number code ref ";
 constexpr std::string_view owners =
@@ -36,7 +37,7 @@ constexpr std::string_view qualifiers =
 constexpr std::string_view personal =
     " patient person subject participant client customer user employee student member phone "
     "telephone mobile email mail address street ";
-/// A name with one of these words has categories, however many.
+/// A column whose name has one of these words holds categories, however many values it has.
 constexpr std::string_view categorical =
     " country countries nation nationality citizenship origin land state region province county "
     "district city town zip zipcode postcode postal language diagnosis diagnoses diag dx icd "
@@ -56,7 +57,7 @@ bool is_letter(char c) {
   return is_capital(c) || (c >= 'a' && c <= 'z') || static_cast<unsigned char>(c) >= 0x80;
 }
 
-/// In lower case: "patientID_2" has "patient" and "id".
+/// Splits a column name into lower-case words: "patientID_2" gives "patient" and "id".
 std::vector<std::string> words_of(std::string_view name) {
   std::vector<std::string> words;
   char before = ' ';
@@ -75,7 +76,7 @@ bool has_word(const std::vector<std::string>& words, std::string_view list) {
   return std::ranges::any_of(words, [&](const std::string& word) { return is_in(list, word); });
 }
 
-/// Such as "patientname".
+/// Whether the word is one of `owners` followed by one of `labels`, such as "patientname".
 bool is_owner_and_label(std::string_view word) {
   for (std::size_t cut = 2; cut + 2 <= word.size(); ++cut) {
     if (is_in(owners, word.substr(0, cut)) && is_in(labels, word.substr(cut))) return true;
@@ -122,7 +123,7 @@ bool is_like_serial(std::string_view value) {
                          value.find('.') == std::string_view::npos);
 }
 
-/// With a digit, and without the point of a diagnosis such as "E11.9".
+/// Whether the value has a digit and no point. That excludes a diagnosis such as "E11.9".
 bool is_like_code(std::string_view value) {
   return std::ranges::any_of(value, is_digit) && value.find('.') == std::string_view::npos;
 }
@@ -182,7 +183,8 @@ bool looks_like_ids(std::string_view name, const ValueCounts& values) {
 
   const std::vector<std::string> words = words_of(name);
   if (has_word(words, categorical)) return false;
-  // Among many people, none has much of the data. Among categories, one usually has.
+  // In a column of people, no value covers a large share of the rows. In a column of categories,
+  // one value usually does.
   const bool is_even = 5 * commonest <= cells;
   const std::size_t count = values.size();
   if (count < (is_even ? 16 : 64)) return false;

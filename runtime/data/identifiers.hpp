@@ -18,7 +18,8 @@ using ValueCounts = std::map<std::string, std::int64_t>;
 /// answer, so it must never change.
 bool names_row_id(std::string_view name);
 
-/// Whether the column's name says that it identifies people or records. Also for numbers.
+/// Whether the column's name says that it identifies people or records. Also applies to numeric
+/// columns.
 bool is_named_as_ids(std::string_view name, const ValueCounts& values);
 
 /// Whether values that would be categories look like names, ids or free text.

@@ -10,8 +10,8 @@ namespace weft::detail {
 
 inline constexpr std::int64_t id_hash_bytes = 16;
 
-/// The start of each id's HMAC-SHA-256, as uint8[ids, 16]. Throws if the key is shorter than 16
-/// bytes, or an id is empty or comes twice.
+/// Returns the first 16 bytes of each id's HMAC-SHA-256, as uint8[ids, 16]. Throws if the key is
+/// shorter than 16 bytes, or an id is empty or repeated.
 Array hash_ids(std::span<const std::string> ids, const std::string& key);
 
 }  // namespace weft::detail

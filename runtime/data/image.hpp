@@ -1,6 +1,6 @@
 #pragma once
 
-// One image in memory: decoding it, and cutting it to a model's size.
+// One image in memory: decoding it, and resizing and cropping it to a model's input size.
 
 #include <cstdint>
 #include <string_view>
@@ -19,20 +19,20 @@ struct Image {
 
   Extent size;
   std::vector<std::uint16_t> rgb;  ///< Row by row, with three values for each pixel.
-  int white = white_8;             ///< The greatest value, by the file's number of bits.
+  int white = white_8;             ///< The greatest value at the file's bit depth.
 };
 
 /// Whether the bytes start as a PNG or a JPEG does.
 bool is_picture(std::string_view bytes);
 
-/// A PNG or a JPEG, upright and on white. Throws the cause if it is neither, is damaged or is over
-/// the limits in docs/images.md.
+/// Decodes a PNG or a JPEG, applies its EXIF orientation, and puts transparent parts on white.
+/// Throws if the file is of another format, is damaged or exceeds the limits in docs/images.md.
 Image decode_picture(std::string_view bytes);
 
-/// The least size of a picture's proportions, rounded down, that covers `least`.
+/// The smallest size that covers `least` and has the aspect ratio of `image`, rounded down.
 Extent covering(Extent image, Extent least);
 
-/// A part of a picture, as it would be at the size `whole`.
+/// A crop of an image that has been resized to `whole`.
 struct Window {
   Extent whole;
   std::int64_t top = 0;
@@ -40,8 +40,8 @@ struct Window {
   Extent size;
 };
 
-/// Bilinear, and antialiased where it shrinks. It computes the window alone, which must lie within
-/// the whole.
+/// Resizes bilinearly, with antialiasing when it shrinks. Computes only the window, which must lie
+/// within `window.whole`.
 Image resample(const Image& image, const Window& window);
 
 }  // namespace weft::data

@@ -23,24 +23,26 @@ struct Augmentation {
 };
 
 Augmentation draw(std::uint64_t key, std::uint64_t position) {
-  constexpr std::uint64_t stream = 0x696d616765730000;  // "images", apart from the ops' streams.
-  const auto lot = [&](std::uint64_t i) {
+  // "images" in ASCII, distinct from the ops' random streams.
+  constexpr std::uint64_t stream = 0x696d616765730000;
+  const auto random = [&](std::uint64_t i) {
     return kernels::random_bits(key, stream, 3 * position + i);
   };
-  return {lot(0), lot(1), lot(2)};
+  return {random(0), random(1), random(2)};
 }
 
-/// A picture at the recipe's size, channel by channel. Without lots, nothing is random.
+/// Resizes and crops an image to the recipe's size, and returns it channel by channel. Without
+/// `augmentation`, the crop is centred and there is no flip.
 std::vector<std::uint16_t> planes_of(const Image& image, const ImageRecipe& recipe,
                                      const std::optional<Augmentation>& augmentation) {
   const Extent size{recipe.height, recipe.width};
   const Extent whole =
       covering(image.size, recipe.resize > 0 ? Extent{recipe.resize, recipe.resize} : size);
   const Augmentation drawn = augmentation.value_or(Augmentation());
-  const auto start = [&](std::int64_t spare, std::uint64_t lot) -> std::int64_t {
-    // A half goes to the even side, as in torchvision.
+  const auto start = [&](std::int64_t spare, std::uint64_t random) -> std::int64_t {
+    // The centre crop rounds half to even, as torchvision does.
     if (!augmentation || !recipe.random_crop) return std::llrint(static_cast<double>(spare) / 2);
-    return static_cast<std::int64_t>(lot % static_cast<std::uint64_t>(spare + 1));
+    return static_cast<std::int64_t>(random % static_cast<std::uint64_t>(spare + 1));
   };
   const Image part = resample(image, {whole, start(whole.height - size.height, drawn.top),
                                       start(whole.width - size.width, drawn.left), size});
@@ -63,7 +65,7 @@ std::vector<std::uint16_t> planes_of(const Image& image, const ImageRecipe& reci
   return planes;
 }
 
-/// A value of 8 bits times this is the same brightness in 16.
+/// Multiplying an 8-bit value by this gives the same brightness in 16 bits.
 constexpr int widening = Image::white_16 / Image::white_8;
 
 Image in_8_bits(Image image) {
@@ -75,7 +77,8 @@ Image in_8_bits(Image image) {
 /// How often each 16-bit value of a channel occurs.
 using Histogram = std::vector<double>;
 
-/// The count is of images, which have equally many pixels.
+/// One channel's mean and deviation. The column's `count` is the number of images, which all have
+/// the same number of pixels.
 Column statistics_of(const Histogram& counts, std::size_t channel, std::int64_t images) {
   Column column{.name = fmt::format("channel {}", channel + 1), .count = images};
   if (images == 0) return column;
@@ -95,7 +98,7 @@ Column statistics_of(const Histogram& counts, std::size_t channel, std::int64_t 
   return column;
 }
 
-/// What is taken from a channel's values, from 0 to 1, and what they are then divided by.
+/// Normalises a channel's values, which range from 0 to 1, as (value - mean) / scale.
 struct Normalization {
   double mean = 0;
   double scale = 1;
@@ -117,8 +120,8 @@ struct Batcher {
   std::shared_ptr<const ImageIndex> image_index;
   ImageRecipe recipe;
   std::vector<Normalization> channels;
-  bool keeps_16_bits;             ///< A model that was prepared on 8 bits gets no more than those.
-  std::optional<Dataset> labels;  ///< As its features.
+  bool keeps_16_bits;  ///< False rounds images to 8 bits, for a model that was prepared on 8.
+  std::optional<Dataset> labels;  ///< The labels, stored as this dataset's features.
   Reader reader;
 
   Dataset operator()(const std::vector<std::int64_t>& rows,
@@ -207,7 +210,7 @@ class Images final : public Raw {
   std::optional<std::string> misfit(const Fitted& fitted, const Holdout& holdout,
                                     std::int64_t min_rows) const override {
     constexpr int narrow = 32 * widening;
-    // A run of Weft 0.1 goes on as it began.
+    // A run that Weft 0.1 started (`by_position`) resumes without this check.
     if (fitted.summary.bits == 16 || holdout.by_position || size() < min_rows) return {};
     const std::int64_t count = std::min(size(), std::max<std::int64_t>(min_rows, 16));
     for (std::int64_t i = 0; i < count; ++i) {
@@ -254,7 +257,7 @@ class Images final : public Raw {
     if (grid().is_folder) return 1;
     if (recipe.label.empty()) throw Error("the images are in a list, so the job needs a label");
     const std::size_t column = find_column(grid(), recipe.label, reader);
-    // Classes leave the site, and the files' names must not.
+    // Class names are sent to the coordinator, and file names must not be.
     if (column == image_index_->column) throw Error("the label cannot be the column of the files");
     return column;
   }

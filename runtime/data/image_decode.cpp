@@ -1,5 +1,6 @@
-// PNG through libpng, and JPEG through libjpeg. Each reports a fault to a function that must not
-// return. Ours throw, through the libraries' frames, which own nothing.
+// Decodes PNG with libpng, and JPEG with libjpeg. Each library reports an error through a callback
+// that must not return. The callbacks here throw through the libraries' stack frames, which own no
+// resources.
 
 #include <fmt/core.h>
 #include <png.h>
@@ -14,9 +15,9 @@
 
 #include "runtime/data/image.hpp"
 
-// This needs <cstdio> before it,
+// jpeglib.h needs <cstdio> before it,
 #include <jpeglib.h>
-// and this needs that.
+// and jerror.h needs jpeglib.h.
 #include <jerror.h>
 
 namespace weft::data {
@@ -27,7 +28,7 @@ using Bytes = std::span<const std::uint8_t>;
 constexpr std::int64_t max_side = 65'500;
 constexpr std::int64_t max_pixels = std::int64_t{1} << 26;
 constexpr int max_scans = 100;
-constexpr std::string_view png_mark = "\x89PNG";
+constexpr std::string_view png_magic = "\x89PNG";
 
 /// `least_bytes` is the smallest file that could hold so many pixels.
 void check_size(Extent size, std::size_t least_bytes, std::size_t file_bytes) {
@@ -41,13 +42,13 @@ void check_size(Extent size, std::size_t least_bytes, std::size_t file_bytes) {
                           size.width, size.height, file_bytes));
 }
 
-/// The product of two shares of `white`.
+/// Multiplies two values as fractions of `white`: a * b / white, rounded.
 std::uint16_t times(std::int64_t a, std::int64_t b, std::int64_t white) {
   return static_cast<std::uint16_t>((a * b + white / 2) / white);
 }
 
-/// EXIF's number, from 1 to 8, for how a picture is stored. As in a viewer, it is 1, or upright, if
-/// the data is unsound.
+/// Reads the EXIF orientation, from 1 to 8. Like image viewers, returns 1 (upright) if the EXIF
+/// data is malformed.
 std::size_t orientation_in(Bytes tiff) {
   const bool big_endian = !tiff.empty() && tiff[0] == 'M';
   const auto number = [&](std::size_t at, std::size_t width) {
@@ -102,7 +103,7 @@ void read_png_bytes(png_structp png, png_bytep out, std::size_t count) {
   if (count > rest.size()) throw Error("it is truncated");
   std::copy_n(rest.begin(), count, out);
   rest = rest.subspan(count);
-  // libpng would allocate by the length that a chunk claims.
+  // Check a chunk's declared length here, since libpng would allocate that much.
   if ((png_get_io_state(png) & PNG_IO_CHUNK_HDR) != 0 && png_get_uint_32(out) > rest.size()) {
     throw Error(fmt::format("it is truncated: a chunk claims {} bytes, and {} follow",
                             png_get_uint_32(out), rest.size()));
@@ -120,7 +121,8 @@ struct PngReader {
   png_infop info = png_create_info_struct(png);
 };
 
-/// Appends a row of RGBA, as it looks on white. A sample has one byte, or two with the high first.
+/// Blends a row of RGBA onto white and appends it to `rgb`. A sample is one byte, or two big-endian
+/// bytes.
 template <int white>
 void append_on_white(Bytes row, std::vector<std::uint16_t>& rgb) {
   constexpr std::size_t width = white == Image::white_8 ? 1 : 2;
@@ -166,9 +168,9 @@ Image decode_png(Bytes bytes) {
   if (is_deep) image.white = Image::white_16;
   const auto append = is_deep ? append_on_white<Image::white_16> : append_on_white<Image::white_8>;
   image.rgb.reserve(3 * width * height);
-  // Each pass of an interlaced file fills in the rows of the last.
+  // An interlaced file needs all rows in memory, since each pass adds to the previous one.
   std::vector<std::uint8_t> rows(passes > 1 ? stride * height : stride);
-  // What libpng calls benign is common in other chunks. In the pixels it is damage.
+  // libpng's "benign" errors are common in other chunks, but in the pixel data they mean damage.
   png_set_benign_errors(png, 0);
   for (int pass = 1; pass <= passes; ++pass) {
     for (std::size_t y = 0; y < height; ++y) {
@@ -199,7 +201,7 @@ const jpeg_decompress_struct& decoder_of(j_common_ptr common) {
   throw Error(fmt::format("it is a damaged or unsupported JPEG: {}", cause.data()));
 }
 
-/// Whether zero bits are the codes of a flat block, as in a file that is mostly one colour.
+/// Whether a run of zero bits decodes to flat blocks, as in a file that is mostly one colour.
 bool zeros_are_flat(const jpeg_decompress_struct& jpeg) {
   if (jpeg.progressive_mode != FALSE) return false;
   const auto starts_with_zero = [](const JHUFF_TBL* table) {
@@ -212,9 +214,10 @@ bool zeros_are_flat(const jpeg_decompress_struct& jpeg) {
                      });
 }
 
-/// Whether the bytes that libjpeg has just passed over are spare ones before the end marker, as
-/// some cameras write them. They are not if it took pixels from a hole that was filled in: from a
-/// run of zeros, or from the run of one byte that the spare ones end.
+/// Whether the bytes that libjpeg has just skipped are harmless padding before the end marker, as
+/// some cameras write. Returns false if libjpeg seems to have decoded pixels from a damaged region
+/// that was overwritten: a run of zeros, or a run of one byte value that continues through the
+/// skipped bytes.
 bool skipped_spare_bytes(j_common_ptr common) {
   constexpr std::size_t run = 16;  // More than libjpeg reads ahead.
   if (common->err->msg_parm.i[1] != JPEG_EOI) return false;
@@ -230,7 +233,7 @@ bool skipped_spare_bytes(j_common_ptr common) {
          scan.find(std::string(2 * run, '\0')) == std::string_view::npos;
 }
 
-/// After most of its warnings, libjpeg would make up the pixels that it lacks.
+/// Turns most libjpeg warnings into errors, since libjpeg would go on to invent the missing pixels.
 void warn_jpeg(j_common_ptr common, int level) {
   const int code = common->err->msg_code;
   const bool harmless =
@@ -240,7 +243,7 @@ void warn_jpeg(j_common_ptr common, int level) {
   if (level < 0 && !harmless) fail_jpeg(common);
 }
 
-/// A scan of a few bytes can take a pass over the whole picture.
+/// Limits the number of scans, since a scan of a few bytes can cost a pass over the whole image.
 void limit_scans(j_common_ptr common) {
   if (decoder_of(common).input_scan_number <= max_scans) return;
   throw Error(fmt::format("it has over {} scans", max_scans));
@@ -273,9 +276,9 @@ Image decode_jpeg(Bytes bytes) {
   jpeg_save_markers(&jpeg, JPEG_APP0 + 1, 0xFFFF);
   jpeg_read_header(&jpeg, TRUE);
 
-  // Such data may end anywhere, so a part that is missing could not be noticed.
+  // Arithmetic-coded data may end anywhere, so truncation could not be detected.
   if (jpeg.arith_code != FALSE) throw Error("it is an arithmetic-coded JPEG; save it again");
-  std::size_t blocks = 0;  // Each takes a bit at least.
+  std::size_t blocks = 0;  // Each block takes at least one bit of the file.
   for (int i = 0; i < jpeg.num_components; ++i) {
     blocks += std::size_t{jpeg.comp_info[i].width_in_blocks} * jpeg.comp_info[i].height_in_blocks;
   }
@@ -288,7 +291,7 @@ Image decode_jpeg(Bytes bytes) {
   jpeg_start_decompress(&jpeg);
   std::vector<JSAMPLE> line(std::size_t{jpeg.output_width} * (is_cmyk ? 4 : 3));
   image.rgb.reserve(std::size_t{3} * jpeg.output_width * jpeg.output_height);
-  // Adobe stores how much light each ink leaves, and others how much it takes.
+  // Adobe files store CMYK inverted (255 is no ink), and other files do not.
   const int flip = jpeg.saw_Adobe_marker != FALSE ? 0 : Image::white_8;
   while (jpeg.output_scanline < jpeg.output_height) {
     JSAMPROW row = line.data();
@@ -307,13 +310,13 @@ Image decode_jpeg(Bytes bytes) {
 }  // namespace
 
 bool is_picture(std::string_view bytes) {
-  return bytes.starts_with(png_mark) || bytes.starts_with("\xFF\xD8");
+  return bytes.starts_with(png_magic) || bytes.starts_with("\xFF\xD8");
 }
 
 Image decode_picture(std::string_view bytes) {
   if (!is_picture(bytes)) throw Error("it is neither a PNG nor a JPEG");
   const Bytes data(reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size());
-  return bytes.starts_with(png_mark) ? decode_png(data) : decode_jpeg(data);
+  return bytes.starts_with(png_magic) ? decode_png(data) : decode_jpeg(data);
 }
 
 }  // namespace weft::data

@@ -24,12 +24,12 @@ constexpr int max_folder_depth = 16;
 constexpr std::array<std::string_view, 5> image_extensions{".png", ".jpg", ".jpeg", ".jpe",
                                                            ".jfif"};
 
-/// Formats that sets of images and scans come in, and that are not read.
+/// An image or scan format that Weft cannot read, but names in its error message.
 struct OtherFormat {
   std::string_view name;
   std::vector<std::string_view> extensions;
-  std::string_view mark;   ///< Bytes that tell it under any name, if there are any,
-  std::size_t offset = 0;  ///< and where they are.
+  std::string_view magic;  ///< Magic bytes that identify the format, if it has any.
+  std::size_t offset = 0;  ///< The offset of the magic bytes.
 };
 
 const std::vector<OtherFormat>& other_formats() {
@@ -51,15 +51,15 @@ const std::vector<OtherFormat>& other_formats() {
   return formats;
 }
 
-/// Notes, labels and what file managers leave, which are passed over wherever they are.
+/// Notes, label files and file managers' metadata, which are ignored in any folder.
 constexpr std::array<std::string_view, 22> clutter_endings{
     ".txt",  ".md",    ".rst",  ".csv",  ".tsv", ".json",          ".jsonl", ".xml",
     ".yaml", ".yml",   ".toml", ".html", ".log", ".ini",           ".db",    ".xmp",
     ".py",   ".ipynb", ".sh",   ".url",  ".md5", "zone.identifier"};
 constexpr std::array<std::string_view, 5> clutter_starts{"readme", "license", "licence", "citation",
                                                          "icon\r"};
-/// Beside the classes' folders, these are the download or its description. Inside, they may be
-/// data.
+/// At the top level, such files are the downloaded archive or its description, and are ignored.
+/// Inside a class's folder they may be data.
 constexpr std::array<std::string_view, 9> top_clutter_endings{
     ".zip", ".tar", ".tar.gz", ".tgz", ".pdf", ".docx", ".xls", ".xlsx", ".parquet"};
 
@@ -72,12 +72,12 @@ bool names_image(std::string_view name) {
   return ends_in(name, image_extensions);
 }
 
-/// By a file's name, or else by its first bytes.
+/// Recognises an unsupported format by the file's name or by its first bytes.
 std::optional<std::string_view> other_format(std::string_view name, std::string_view start = {}) {
-  for (const auto& [format, extensions, mark, offset] : other_formats()) {
-    const bool is_marked =
-        !mark.empty() && start.substr(std::min(offset, start.size())).starts_with(mark);
-    if (is_marked || ends_in(name, extensions)) return format;
+  for (const auto& [format, extensions, magic, offset] : other_formats()) {
+    const bool has_magic =
+        !magic.empty() && start.substr(std::min(offset, start.size())).starts_with(magic);
+    if (has_magic || ends_in(name, extensions)) return format;
   }
   return {};
 }
@@ -93,7 +93,7 @@ bool is_clutter(std::string_view name, bool at_top) {
          std::ranges::any_of(clutter_starts, [&](auto start) { return lower.starts_with(start); });
 }
 
-/// Up to `count` bytes from `offset` on. None if it is no regular file, or cannot be read.
+/// Reads up to `count` bytes from `offset`. Empty if the file is not regular or cannot be read.
 std::string read_part(const fs::path& file, std::uintmax_t offset, std::size_t count) {
   std::error_code ignored;
   if (!fs::is_regular_file(file, ignored)) return "";
@@ -108,7 +108,8 @@ std::string read_part(const fs::path& file, std::uintmax_t offset, std::size_t c
   throw Error(detail::printable(fmt::format("cannot read {}: {}", file.string(), cause)));
 }
 
-/// For a list that gives ids, such as "scan-7" for "scan-7.png".
+/// Adds the extension of an existing image to an id: "scan-7" becomes "scan-7.png". Some lists give
+/// only such ids.
 std::string with_extension(const fs::path& root, const std::string& id) {
   std::optional<std::string> found;
   for (const char* extension : {".png", ".jpg", ".jpeg", ".PNG", ".JPG", ".JPEG"}) {
@@ -124,10 +125,11 @@ std::string with_extension(const fs::path& root, const std::string& id) {
   return found.value_or(id);
 }
 
-/// The real path of a name in `root`. Throws a cause that holds no path.
+/// Returns the canonical path of `name`, which must lie within `root`. Error messages contain no
+/// path.
 fs::path resolve(const fs::path& root, std::string name) {
   std::error_code error;
-  // A list that was made on Windows.
+  // A list that was made on Windows has backslashes.
   if (!fs::exists(root / name, error)) std::ranges::replace(name, '\\', '/');
   if (!fs::exists(root / name, error)) name = with_extension(root, name);
   fs::path real = fs::canonical(root / name, error);
@@ -152,13 +154,13 @@ std::string read_bytes(const fs::path& file) {
   try {
     return Input(file).read_text(size);
   } catch (const Error& failure) {
-    // Without the path that it starts with.
+    // Strip the path from the start of the message.
     const std::string_view message = failure.what();
     throw Error(std::string(message.substr(message.rfind(": ") + 2)));
   }
 }
 
-/// Sorted, and relative to the root.
+/// Lists the image files under `root`, sorted and relative to `root`.
 std::vector<std::string> files_under(const fs::path& root) {
   std::vector<std::string> names;
   std::size_t bytes = 0;
@@ -173,9 +175,9 @@ std::vector<std::string> files_under(const fs::path& root) {
     const bool is_folder = walk->is_directory();
     if (!is_folder && !names_image(own)) {
       if (is_clutter(own, walk.depth() == 0)) continue;
-      // To pass over any other file might lose data in silence.
-      constexpr std::size_t marked_bytes = 256;
-      fail(path, not_read(other_format(own, read_part(path, 0, marked_bytes))));
+      // Refuse any other file, since skipping it might silently lose data.
+      constexpr std::size_t magic_bytes = 256;
+      fail(path, not_read(other_format(own, read_part(path, 0, magic_bytes))));
     }
     std::string name = path.lexically_relative(root).string();
     try {
@@ -221,7 +223,7 @@ std::size_t column_of_files(const Grid& grid) {
 
 ImageIndex from_list(const fs::path& list, FileFormat format) {
   ImageIndex image_index{read_grid(list, format)};
-  // A list that has only words would lose its first row.
+  // A list without numbers seems to have a header. If that row names an image, it is data.
   if (!format.header && std::ranges::any_of(image_index.grid.names, names_image)) {
     format.header = false;
     image_index.grid = read_grid(list, format);
@@ -247,7 +249,7 @@ ImageIndex from_list(const fs::path& list, FileFormat format) {
 template <class Read>
 auto with_file(const ImageIndex& image_index, std::size_t row, Reader reader, const Read& read) {
   try {
-    // Resolved again, since a link may have taken the file's place.
+    // Resolve the path again, since a symbolic link may have replaced the file.
     return read(resolve(image_index.root, std::string(image_index.name(row))));
   } catch (const Error& error) {
     const fs::path file = image_index.root / image_index.name(row);

@@ -12,20 +12,22 @@
 namespace weft::data {
 
 struct ImageIndex {
-  /// A row for each image. That of a folder has two columns: the file, and its class.
+  /// A row for each image. For a folder, the two columns are the file and its class.
   Grid grid;
-  std::size_t column = 0;      ///< The one that names the files.
+  std::size_t column = 0;      ///< The column that names the files.
   std::filesystem::path root;  ///< Canonical. No file outside it is read.
 
   std::string_view name(std::size_t row) const { return grid.at(row, column); }
-  /// A peer is told the cause of an error, and the file's name goes to the log.
+  /// Reads and decodes a row's image. For Reader::peer, an error gives only the cause, and the
+  /// file's name goes to the log.
   Image read(std::size_t row, Reader reader) const;
-  /// Of the file's length, and its first and last 4 KiB; not of its name. A PNG ends
-  /// with a checksum of all its pixels. Fails as read() does, but decodes nothing.
+  /// Hashes the file's length and its first and last 4 KiB, but not its name. A PNG ends with a
+  /// checksum of all its pixels. Fails as read() does, but decodes nothing.
   std::uint64_t hash(std::size_t row, Reader reader) const;
 };
 
-/// From a folder of classes, a table that lists files, or one image. Opens no image.
+/// Builds the index from a folder with a subfolder for each class, a table that lists files, or one
+/// image. Opens no image.
 ImageIndex find_images(const std::filesystem::path& source, const FileFormat& format);
 
 }  // namespace weft::data

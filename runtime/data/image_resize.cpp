@@ -6,13 +6,14 @@
 namespace weft::data {
 namespace {
 
-/// The run of old pixels that makes a new one, along one axis.
+/// The consecutive input pixels that make one output pixel along one axis, and their weights.
 struct Taps {
   std::size_t first = 0;
   std::vector<float> weights;
 };
 
-/// For the pixels from `start` on, when a length goes from `before` to `after`.
+/// The taps of `count` output pixels from `start`, when an axis is resized from `before` to `after`
+/// pixels.
 std::vector<Taps> taps_for(std::int64_t before, std::int64_t after, std::int64_t start,
                            std::int64_t count) {
   const double step = static_cast<double>(before) / static_cast<double>(after);

@@ -23,8 +23,8 @@ namespace {
 constexpr std::size_t block = std::size_t{1} << 18U;
 constexpr std::size_t max_text_bytes = std::size_t{1} << 30U;
 
-/// Moves `bytes` to `text` as UTF-8, but for a last character that is not whole. Returns false at
-/// one that is invalid.
+/// Converts `bytes` to UTF-8 and appends them to `text`. An incomplete last character stays in
+/// `bytes`. Returns false at an invalid character.
 bool convert(iconv_t converter, std::string& bytes, std::string& text) {
   std::string out(block, '\0');
   char* in = bytes.data();
@@ -69,7 +69,7 @@ Input::Input(std::filesystem::path file)
   file_size_ = static_cast<std::uint64_t>(status.st_size);
   read_start();
 
-  // A safetensors file starts with a length, which may happen to look like gzip's mark.
+  // A safetensors file starts with a length, which may happen to look like gzip's magic bytes.
   if (start_.starts_with("\x1f\x8b") && !is_safetensors(start_)) {
     const int copy = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
     if (copy < 0) fail_errno();
@@ -159,7 +159,7 @@ std::string Input::read_all_text(const std::string& encoding) {
 void Input::read_text_blocks(const std::string& encoding,
                              const std::function<bool(std::string_view)>& visit) {
   constexpr std::string_view advice = "export it as CSV or plain text";
-  // Any other binary file shows itself by a byte that is no text.
+  // Other binary files are detected below, by a byte that is not valid text.
   if (start_.starts_with("%PDF-") || file_size_ > max_text_bytes) refuse_binary(advice);
   const std::string_view marked = marked_encoding(start_);
   const std::string name = marked.empty() ? encoding : std::string(marked);

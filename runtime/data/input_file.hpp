@@ -14,7 +14,8 @@ struct gzFile_s;
 
 namespace weft::data {
 
-/// The contents of a regular file, unpacked if it is gzip. Every failure is an Error that names it.
+/// Reads a regular file, and decompresses it if it is gzip. Every failure throws an Error that
+/// names the file.
 class Input {
  public:
   explicit Input(std::filesystem::path file);
@@ -26,27 +27,28 @@ class Input {
   /// Going back in a gzip file unpacks it again from its start.
   void seek(std::uint64_t position);
   void read(std::span<std::byte> out);
-  /// Grows as the bytes arrive, so `count` may be a lie.
+  /// Reads exactly `count` bytes. The string grows as they arrive, so `count` may be untrusted.
   std::string read_text(std::size_t count);
-  /// Of at most 1 GiB.
+  /// Reads the rest of the file. Throws if the file is over 1 GiB.
   std::string read_rest();
   /// The whole file as UTF-8, without a byte-order mark and with '\n' for each line's end.
   /// `encoding` is iconv's name for how it was saved, unless a byte-order mark tells.
   std::string read_all_text(const std::string& encoding);
-  /// The same in pieces of whole characters, for as long as `visit` returns true.
+  /// Like read_all_text, but passes the text to `visit` in blocks of whole characters, until
+  /// `visit` returns false.
   void read_text_blocks(const std::string& encoding,
                         const std::function<bool(std::string_view)>& visit);
   /// Throws, with the format's name and `advice`, if the file is of a binary format that is known.
   void refuse_binary(std::string_view advice) const;
 
-  /// Throws unless exactly `count` bytes are left. This is what makes a header safe to allocate by.
-  /// A gzip file has to be unpacked for it, which also tests its checksum.
+  /// Throws unless exactly `count` bytes are left. Call it before allocating the size that a header
+  /// declares. It decompresses the rest of a gzip file, which also tests the checksum.
   void expect_remaining(std::uint64_t count);
 
   [[noreturn]] void fail(std::string_view cause) const;
 
  private:
-  /// Short only at the end.
+  /// Returns the number of bytes read, which is less than `out.size()` only at the end of the file.
   std::size_t read_some(std::span<std::byte> out);
   void read_start();
   void check_text_size() const;

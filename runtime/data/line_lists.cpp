@@ -1,4 +1,4 @@
-// Files that list one thing a line.
+// Reads files that have one item on each line.
 
 #include <fmt/core.h>
 
@@ -14,7 +14,7 @@ namespace {
 
 using data::Input;
 
-/// A null character is valid UTF-8, but in a list it is a sign of UTF-16.
+/// Whether the line is UTF-8 without null characters. A null is valid UTF-8, but suggests UTF-16.
 bool is_text(std::string_view line) {
   const auto& utf8 =
       std::use_facet<std::codecvt<char32_t, char8_t, std::mbstate_t>>(std::locale::classic());
@@ -34,7 +34,7 @@ std::vector<std::string> read_lines(Input& input) {
   const std::string text = is_marked ? input.read_all_text("UTF-8") : input.read_rest();
   std::vector<std::string> lines;
   for (std::string_view rest = text; !rest.empty();) {
-    // Files that were put end to end have a byte order mark each.
+    // Concatenated files may each bring a byte-order mark.
     if (constexpr std::string_view mark = "\xEF\xBB\xBF"; rest.starts_with(mark)) {
       rest.remove_prefix(mark.size());
     }

@@ -21,7 +21,8 @@ std::int64_t count_batches(const Dataset& rows, const LoaderOptions& options) {
   return rows.size() / options.batch + (rows.size() % options.batch > 0 ? 1 : 0);
 }
 
-/// One batch of an epoch. Datasets of one size and `stream` are taken in the same order.
+/// Returns batch `number` of an epoch. Datasets of the same size and `stream` are shuffled into the
+/// same order.
 Dataset take(const Dataset& rows, std::int64_t number, const LoaderOptions& options,
              std::uint64_t epoch, std::uint64_t stream) {
   const std::int64_t total = rows.size();

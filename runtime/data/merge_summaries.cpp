@@ -1,4 +1,5 @@
-// Joins the sites' summaries into one preparation, and says where they disagree or withhold.
+// Merges the sites' summaries into one preparation, and reports where the sites disagree or have
+// withheld statistics.
 
 #include <fmt/core.h>
 
@@ -45,7 +46,8 @@ std::string difference(const Summary& own, const Summary& usual) {
   return fmt::format("has {} and lacks {}", quote_list(extra), quote_list(lacking));
 }
 
-/// Names the sites whose columns are not those that most have.
+/// Throws unless all sites have the same columns. The error names the sites that differ from the
+/// majority.
 void check_columns(const Sites& sites) {
   const auto layout = [](const Summary& own) { return std::pair(own.positions, names_in(own)); };
   std::map<std::pair<std::int64_t, std::vector<std::string>>, std::size_t> counts;
@@ -62,7 +64,8 @@ void check_columns(const Sites& sites) {
   throw Error(detail::printable(message));
 }
 
-/// "Male" at one site and "male." at another would be two classes, unless the recipe means that.
+/// Throws if two categories differ only in case or a final point, like "Male" and "male.", unless
+/// the recipe lists the column in `categories`.
 void check_spelling(const Recipe& recipe, const Column& column) {
   const auto is_it = [&](const std::string& name) {
     return lower_case(name) == lower_case(column.name);
@@ -92,10 +95,10 @@ std::vector<std::string> sites_withholding(const ColumnBySite& sites, Withheld r
   return names;
 }
 
-/// One column over all the sites.
+/// Merges one column's statistics and categories from all the sites.
 Column pool_column(const Recipe& recipe, const ColumnBySite& sites) {
   Column all{.name = sites.begin()->second->name};
-  // What one site takes for ids is no better at another.
+  // A column that looks like ids at one site is dropped at all sites.
   if (!sites_withholding(sites, Withheld::ids).empty()) return all;
   std::set<std::string> categories;
   std::vector<std::string> with_words;
@@ -156,12 +159,12 @@ void order_classes(const Recipe& recipe, Column& label) {
   if (classes.size() == 2 && positive == 0) std::swap(classes[0], classes[1]);
 }
 
-/// What the coordinator is told of the sites' columns.
-class Notes {
+/// Collects the warnings about the sites' columns, for the coordinator's log.
+class ColumnWarnings {
  public:
-  explicit Notes(DataKind kind) : kind_(kind) {}
+  explicit ColumnWarnings(DataKind kind) : kind_(kind) {}
 
-  /// Throws if the sites plainly disagree.
+  /// Adds the warnings about one column. Throws if the sites clearly disagree.
   void add(const ColumnBySite& sites, const Column& all, bool is_label) {
     if (const auto names = sites_withholding(sites, Withheld::ids); !names.empty()) {
       lines_.push_back(fmt::format(
@@ -174,7 +177,8 @@ class Notes {
       withheld_[{effect(all, is_label), names}].push_back(all.name);
     }
     if (kind_ == DataKind::text || (kind_ == DataKind::images && !is_label)) return;
-    if (auto doubt = check_agreement(sites, is_label)) doubts_.push_back(std::move(*doubt));
+    if (auto disagreement = check_agreement(sites, is_label))
+      disagreements_.push_back(std::move(*disagreement));
   }
 
   bool has_withheld() const { return !lines_.empty() || !withheld_.empty(); }
@@ -186,8 +190,9 @@ class Notes {
       lines.push_back(fmt::format("{} withheld what too few rows stand behind in {}: {}",
                                   quote_list(key.second), quote_list(columns), key.first));
     }
-    for (const std::string& doubt : doubts_) {
-      lines.push_back(doubt + "; if the sites mean the same by it, list it in varies_by_site");
+    for (const std::string& disagreement : disagreements_) {
+      lines.push_back(disagreement +
+                      "; if the sites mean the same by it, list it in varies_by_site");
     }
     for (std::size_t i = 0; i < std::min(lines.size(), most); ++i) {
       detail::log(LogLevel::warning, lines[i]);
@@ -208,10 +213,10 @@ class Notes {
 
   DataKind kind_;
   std::vector<std::string> lines_;
-  /// The columns, by what follows and by the sites.
+  /// The names of withheld columns, by the effect on the model and the sites that withheld them.
   std::map<std::pair<std::string_view, std::vector<std::string>>, std::vector<std::string>>
       withheld_;
-  std::vector<std::string> doubts_;
+  std::vector<std::string> disagreements_;
 };
 
 }  // namespace
@@ -220,17 +225,17 @@ Preparation pool(const Recipe& recipe, const Sites& sites) {
   check_columns(sites);
   const Summary& first = sites.begin()->second;
   Summary all{.positions = first.positions};
-  Notes notes(recipe.kind);
+  ColumnWarnings warnings(recipe.kind);
   for (std::size_t i = 0; i <= first.features.size(); ++i) {
     const bool is_label = i == first.features.size();
     ColumnBySite columns;
     for (const auto& [site, own] : sites) columns[site] = is_label ? &own.label : &own.features[i];
     Column& pooled = is_label ? all.label : all.features.emplace_back();
     pooled = pool_column(recipe, columns);
-    notes.add(columns, pooled, is_label);
+    warnings.add(columns, pooled, is_label);
   }
   order_classes(recipe, all.label);
-  notes.log();
+  warnings.log();
   for (const auto& [site, own] : sites) {
     all.bits = std::max(all.bits, own.bits);
     if (own.skewed_holdout) warn_of_skew(site);
@@ -238,7 +243,7 @@ Preparation pool(const Recipe& recipe, const Sites& sites) {
   try {
     return make_preparation({recipe, std::move(all)});
   } catch (const Error& error) {
-    if (!notes.has_withheld()) throw;
+    if (!warnings.has_withheld()) throw;
     throw Error(fmt::format(
         "{}; the sites withheld ids, and what too few rows stand behind, so the job needs more "
         "rows or owners who lower min_rows",

@@ -1,4 +1,4 @@
-// NumPy's format: a mark, a version, a length, a Python dictionary of that length, then the
+// NumPy's format: magic bytes, a version, a length, a Python dictionary of that length, then the
 // elements.
 
 #include <fmt/core.h>
@@ -13,7 +13,7 @@
 namespace weft::data {
 namespace {
 
-constexpr std::string_view mark = "\x93NUMPY";
+constexpr std::string_view npy_magic = "\x93NUMPY";
 constexpr std::uint64_t longest_npy_header = 65535;
 
 struct NpyType {
@@ -119,7 +119,7 @@ class Dictionary {
     const auto [end, error] = std::from_chars(rest_.begin(), rest_.end(), value);
     if (error != std::errc()) unexpected("a length");
     rest_ = {end, rest_.end()};
-    accept("L");  // As Python 2 wrote it.
+    accept("L");  // Python 2 wrote this suffix on long integers.
     return value;
   }
 
@@ -145,11 +145,11 @@ class Dictionary {
 }  // namespace
 
 bool is_npy(std::string_view start) {
-  return start.starts_with(mark);
+  return start.starts_with(npy_magic);
 }
 
 Stored read_npy_header(Input& input) {
-  input.seek(mark.size());
+  input.seek(npy_magic.size());
   const std::uint64_t major = read_unsigned(input, 1);
   const std::uint64_t minor = read_unsigned(input, 1);
   if (major < 1 || major > 3 || minor != 0) {
@@ -175,10 +175,11 @@ std::string npy_header(const detail::Spec& spec) {
       "{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
       size_of(spec.dtype) == 1 ? '|' : '<',
       std::ranges::find(npy_types, number_of(spec.dtype), &NpyType::number)->code, lengths);
-  // The elements start at a multiple of 64, after the mark, version 1.0 and two bytes of length.
-  text.append(63 - (mark.size() + 4 + text.size()) % 64, ' ');
+  // The elements start at a multiple of 64 bytes, counting the magic bytes, the version and the
+  // two-byte length.
+  text.append(63 - (npy_magic.size() + 4 + text.size()) % 64, ' ');
   text += '\n';
-  return std::string(mark) + '\1' + '\0' + static_cast<char>(text.size() % 256) +
+  return std::string(npy_magic) + '\1' + '\0' + static_cast<char>(text.size() % 256) +
          static_cast<char>(text.size() / 256) + text;
 }
 

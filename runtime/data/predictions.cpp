@@ -14,7 +14,8 @@
 namespace weft {
 namespace {
 
-/// Each row gets its file's name, or else its number, or else its position.
+/// Writes the predictions as CSV or TSV. Each row is identified by its entry in `files`, or else in
+/// `numbers`, or else by its position.
 void write_predictions(const Preparation& preparation, const std::filesystem::path& file,
                        const Tensor& output, const std::vector<std::string>& files,
                        const std::vector<std::int64_t>& numbers) {
@@ -62,7 +63,7 @@ void write_predictions(const Preparation& preparation, const std::filesystem::pa
     for (const double probability : own) text += fmt::format("{}{:.6f}", delimiter, probability);
   }
   text += '\n';
-  // Without the mark, Excel would not take the names for UTF-8.
+  // Without a byte-order mark, Excel would not read the names as UTF-8.
   if (std::ranges::any_of(text, [](unsigned char c) { return c > 0x7F; }))
     text.insert(0, "\xEF\xBB\xBF");
   detail::replace_file(file, {std::as_bytes(std::span(text))});

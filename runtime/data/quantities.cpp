@@ -17,7 +17,7 @@ constexpr std::string_view with_unit = "numbers with a unit";
 constexpr std::array<std::string_view, 12> months{"january",   "february", "march",    "april",
                                                   "may",       "june",     "july",     "august",
                                                   "september", "october",  "november", "december"};
-/// What else a date or a time may have for letters, with spaces round each.
+/// The words other than months that a date or a time may contain, each surrounded by spaces.
 constexpr std::string_view date_words =
     " st nd rd th of at am pm t z utc gmt mon tue wed thu fri sat sun monday tuesday wednesday "
     "thursday friday saturday sunday ";
@@ -25,7 +25,8 @@ constexpr std::string_view currencies =
     " usd eur gbp chf jpy cny rmb inr cad aud nzd sek nok dkk pln czk huf brl mxn zar krw rub sgd "
     "hkd rs rs. kr kr. fr. r$ us$ a$ c$ ";
 
-/// Such as "Jan 3 2024", "3-Jan-24", "2024-01-03T10:00Z" or "10:30 AM", in lower case.
+/// Whether a lower-case cell is a date or a time, such as "Jan 3 2024", "3-Jan-24",
+/// "2024-01-03T10:00Z" or "10:30 AM".
 bool is_date(std::string_view cell) {
   constexpr std::string_view letters = "abcdefghijklmnopqrstuvwxyz";
   bool is_dated = cell.find(':') != std::string_view::npos;
@@ -43,7 +44,7 @@ bool is_date(std::string_view cell) {
   return is_dated;
 }
 
-/// What follows the number that a cell starts with. Empty for "3a", "2nd" and "18-25 years".
+/// The unit after the number that a cell starts with. Empty for "3a", "2nd" and "18-25 years".
 std::string_view unit_of(std::string_view cell) {
   cell.remove_prefix(std::min(cell.find_first_not_of("+-<>=~ "), cell.size()));
   const std::size_t end = cell.find_first_not_of("0123456789.,' ");

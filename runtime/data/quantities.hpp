@@ -11,7 +11,8 @@ namespace weft::data {
 /// "numbers with a unit", "prices" or "dates" if the cell looks like one of those. Otherwise empty.
 std::string_view quantity_of(std::string_view cell);
 
-/// The same for most of a column's values. A few are as well read as categories.
+/// The quantity_of that most of a column's distinct values share. Empty if there is none, or if the
+/// values are so few that they work as categories.
 std::string_view quantity_among(const ValueCounts& values);
 
 }  // namespace weft::data

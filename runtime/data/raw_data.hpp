@@ -12,18 +12,18 @@
 
 namespace weft::data {
 
-/// Who may read the errors about some data.
+/// Who will see the error messages about some data, which decides how much they may reveal.
 enum class Reader : std::uint8_t {
   owner,
-  peer,  ///< Is told lines and columns, but not the file's path or what a cell holds.
+  peer,  ///< Is told lines and columns, but not the file's path or a cell's contents.
 };
 
 /// Rows, divided by a holdout.
 struct Split {
   RowSource training;
-  std::optional<RowSource> held;  ///< If a fraction above 0 was asked for.
-  /// Changes when the rows do, and not with their order unless that decides the holdout. Empty for
-  /// rows that a callback makes.
+  std::optional<RowSource> held;  ///< The holdout rows, if the holdout's fraction is above 0.
+  /// A hash that changes when the rows change. It ignores their order, unless the order decides the
+  /// holdout. Empty for rows that a callback makes.
   std::string digest;
   /// For each row of `training` and of `held`, a number for its group. Empty without a `group`.
   std::vector<std::int64_t> training_groups;
@@ -37,7 +37,8 @@ struct ChosenColumns {
   std::vector<std::string> group;
 };
 
-/// One kind of raw data. A recipe that it is given must be of its kind.
+/// The interface behind RawData, implemented for tables, texts and images. A recipe that is passed
+/// to it must be of the same kind.
 class Raw {
  public:
   Raw() = default;
@@ -49,40 +50,42 @@ class Raw {
   virtual std::int64_t size() const = 0;
   virtual std::shared_ptr<const Raw> share(const Shard& shard) const = 0;
 
-  /// Reads no row.
+  /// The columns that the recipe and the holdout use. Reads no row.
   virtual ChosenColumns chosen_columns(const Recipe& recipe, const Holdout& holdout) const;
 
-  /// A kind that takes long over it throws once `stop` asks.
+  /// Computes the statistics for the survey. A slow implementation throws once `stop` is requested.
   virtual Summary summarize(const Recipe& recipe, const Holdout& holdout, Reader reader,
                             const std::stop_token& stop) const = 0;
-  /// The same for a peer, with each column that looks like names or ids withheld.
+  /// Like summarize for a peer, but withholds each column that looks like names or ids.
   virtual Summary summarize_without_ids(const Recipe& recipe, const Holdout& holdout,
                                         const std::stop_token& stop) const {
     return summarize(recipe, holdout, Reader::peer, stop);
   }
 
+  /// Encodes the rows as a model's inputs, using the preparation's statistics.
   virtual RowSource prepare(const Fitted& fitted, bool with_labels, Reader reader) const = 0;
-  /// Prepares the rows with their labels, and divides them.
+  /// Prepares the rows with their labels, and splits them into training and holdout rows.
   virtual Split split(const Fitted& fitted, const Holdout& holdout, Reader reader) const;
-  /// Why rows that can be prepared must still not be trained on with that preparation, if so. It
-  /// names the column and no value, and rests on at least `min_rows` rows or groups. Data that was
-  /// surveyed for the preparation always fits.
+  /// Checks for data drift. Returns the reason if the rows differ too much from the surveyed data
+  /// to be trained on with this preparation. The reason names the column but no value, and is based
+  /// on at least `min_rows` rows or groups. Data that was surveyed for the preparation always
+  /// passes.
   virtual std::optional<std::string> misfit(const Fitted& /*fitted*/, const Holdout& /*holdout*/,
                                             std::int64_t /*min_rows*/) const {
     return {};
   }
 
-  /// For each prepared row, what it holds in the column `group`.
+  /// For each prepared row, its value in the column `group`.
   virtual std::vector<std::string> groups(const std::string& group, Reader reader) const = 0;
-  /// For each prepared row, a hash of its features: no label, no position, and nothing of another
-  /// row.
+  /// For each prepared row, a hash of its features. It does not depend on the label, the row's
+  /// position or any other row.
   virtual std::vector<std::uint64_t> row_hashes(const Recipe& recipe, Reader reader) const = 0;
-  /// The same of its label, if that is not part of the features.
+  /// For each prepared row, a hash of its label. Empty if the label is part of the features.
   virtual std::vector<std::uint64_t> label_hashes(const Recipe& /*recipe*/,
                                                   Reader /*reader*/) const {
     return {};
   }
-  /// What tells each prediction's row to a person: an image's name, or a table's row number.
+  /// These two identify the rows in a predictions file: by image name, or by table row number.
   virtual std::vector<std::string> files() const { return {}; }
   virtual std::vector<std::int64_t> row_numbers() const { return {}; }
 };
@@ -94,25 +97,26 @@ std::shared_ptr<const Raw> load_text(const std::filesystem::path& file, const Fi
 std::shared_ptr<const Raw> load_images(const std::filesystem::path& source,
                                        const FileFormat& format);
 
-/// Throws unless each part is within its range.
+/// Throws unless each of the recipe's settings is within its range.
 void check_images(const ImageRecipe& recipe);
 
 /// "table", "text" or "set of images".
 std::string_view name_of(DataKind kind);
-/// Throws unless the data is of the recipe's kind.
+/// Returns the implementation of `rows`. Throws unless the data is of the recipe's kind.
 const Raw& raw_for(const Recipe& recipe, const RawData& rows);
 
 /// The bytes that each of `rows` rows of a table takes once it is prepared.
 double prepared_row_bytes(const Fitted& fitted, std::int64_t rows);
 
-/// The same on every platform, and in every version: holdouts depend on it.
+/// A hash that must be the same on every platform and in every version: holdouts depend on it.
 std::uint64_t hash_bytes(std::string_view bytes);
 
 /// For each row of a table, or each image, whether it is held out.
 std::vector<bool> held_out(const Holdout& holdout, const Raw& raw, const Recipe& recipe,
                            Reader reader);
 
-/// As Raw::split, for arrays or a callback's rows. For a holdout, each row is made once.
+/// Like Raw::split, for arrays or a callback's rows. Choosing a holdout makes each row once, to
+/// hash it.
 Split split(const RowSource& rows, const Holdout& holdout, const std::stop_token& stop = {});
 
 }  // namespace weft::data

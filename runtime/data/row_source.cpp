@@ -21,7 +21,8 @@ void check_rows(const std::vector<std::int64_t>& rows, std::int64_t total) {
   }
 }
 
-/// Whether a tensor that was made has the spec that is wanted, or may stand for it.
+/// Whether a tensor from the callback has the wanted spec. If row shapes may vary, it may be
+/// shorter on any axis but the first.
 bool has_spec(const detail::Spec& made, const detail::Spec& wanted, RowShapes shapes) {
   if (shapes == RowShapes::fixed) return made == wanted;
   return made.dtype == wanted.dtype && made.shape[0] == wanted.shape[0] &&
@@ -29,7 +30,8 @@ bool has_spec(const detail::Spec& made, const detail::Spec& wanted, RowShapes sh
                             &Dim::factor);
 }
 
-/// A job is checked against the rows that a source makes first, so it must never meet others.
+/// Throws unless a batch matches the names, types, shapes and place of the source's first batch,
+/// which is the only one that a job is checked against.
 void check_made(std::string_view kind, const NamedTensors& made, const NamedTensors& first,
                 std::int64_t count, RowShapes shapes) {
   if (!std::ranges::equal(std::views::keys(made), std::views::keys(first))) {

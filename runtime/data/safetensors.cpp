@@ -57,8 +57,8 @@ struct Entry {
   std::optional<std::vector<std::int64_t>> offsets;
 };
 
-/// Takes the header token by token and stops at the first that has no place in it, so that deep or
-/// vast JSON is never built in memory.
+/// Parses the header token by token and stops at the first unexpected token, so that deeply nested
+/// or huge JSON is never built in memory.
 class Header final : public nlohmann::json_sax<Json> {
  public:
   explicit Header(Input& input) : input_(input) {}
@@ -160,13 +160,13 @@ class Header final : public nlohmann::json_sax<Json> {
   Metadata metadata_;
   std::vector<Entry> entries_;
   std::set<std::string> names_;
-  int depth_ = 0;  // Of objects.
+  int depth_ = 0;  // How many JSON objects are open.
   std::string name_;
   std::string field_;
   std::vector<std::int64_t>* list_ = nullptr;
 };
 
-/// Its offset counts from the end of the header.
+/// Validates an entry. The result's offset counts from the end of the header.
 Stored check(const Entry& entry, const Input& input) {
   if (!entry.number || !entry.shape || !entry.offsets || entry.offsets->size() != 2) {
     input.fail(
@@ -215,7 +215,7 @@ std::string header_for(const std::vector<std::pair<std::string, detail::Array>>&
 }  // namespace
 
 bool is_safetensors(std::string_view start) {
-  // The upper half of the length, then the object.
+  // Look for zeros in the upper four bytes of the length, and then the JSON's opening brace.
   return start.size() > 8 && start.substr(4, 5) == std::string_view("\0\0\0\0{", 5);
 }
 

@@ -10,13 +10,13 @@
 
 namespace weft::data {
 
-/// Each is empty if the file has none.
+/// The metadata that Weft stores in a safetensors file. A field is empty if the file lacks it.
 struct Metadata {
   std::string preparation;  ///< As JSON.
   std::string checksum;     ///< Of a served model's weights.
 };
 
-/// Replaces the file in one step.
+/// Replaces the file atomically.
 void write_safetensors(const std::filesystem::path& file, const Weights& weights,
                        const Metadata& metadata = {});
 Metadata read_safetensors_metadata(Input& input);

@@ -25,7 +25,8 @@ constexpr std::array<std::string_view, 3> kind_names{"table", "text", "images"};
 constexpr std::array<std::string_view, 3> task_names{"classes", "binary", "regression"};
 constexpr std::array<std::string_view, 3> withheld_names{"nothing", "few_rows", "ids"};
 
-/// For a field that is written only where it is used, so that fingerprints do not change.
+/// Writes a field only if it differs from its default, so that the fingerprints of preparations
+/// that do not use the field stay the same.
 template <class T>
 void put_if_set(Json& json, const char* key, const T& value) {
   if (value != T()) json[key] = value;

@@ -1,7 +1,7 @@
 #pragma once
 
-// What is known of raw data without its rows. One site's summary is all that its statistics
-// procedure releases, and the sites' pooled summary is what a preparation holds.
+// Statistics that describe raw data without its rows. A site's summary is all that the site
+// releases in a survey. A preparation holds the merged summary of all sites.
 
 #include <cstdint>
 #include <map>
@@ -22,50 +22,58 @@ inline constexpr std::int64_t max_context = 65'536;
 /// Why a site has left something out of a column's summary.
 enum class Withheld : std::uint8_t {
   nothing,
-  few_rows,  ///< Some categories or the statistics, which too few rows stand behind.
-  ids,       ///< All of it, since it looks like names, ids or free text.
+  few_rows,  ///< Some categories, or the statistics, were based on too few rows.
+  ids,       ///< The whole column, since it looks like names, ids or free text.
 };
 
-/// What stands behind each part of a column's summary: rows, or distinct groups if the holdout has
-/// a group. It never leaves the site.
+/// How many rows each part of a column's summary is based on, or how many distinct groups if the
+/// holdout has a group. These counts never leave the site.
 struct Support {
   std::map<std::string, std::int64_t> categories;
   std::optional<std::int64_t> numbers;  ///< None if every training row has a number.
+  /// The rows or groups with a missing value.
   std::int64_t gaps = 0;
-  std::int64_t gap_rows = 0;  ///< The same in rows.
+  std::int64_t gap_rows = 0;  ///< The same, always counted in rows.
 };
 
-/// Numbers or categories; or neither, if every cell is missing or withheld.
+/// The summary of one column: either statistics of numbers or a list of categories. It has neither
+/// if every cell is missing or withheld.
 struct Column {
   std::string name;
   std::vector<std::string> categories;
-  std::int64_t count = 0;  ///< Of the numbers, in the rows that are not held out.
+  std::int64_t count = 0;  ///< How many numbers the training rows have.
   double mean = 0;
   double deviation = 0;
-  bool gaps = false;  ///< Whether a number is missing in one of those rows.
+  bool gaps = false;  ///< Whether a number is missing in some training row.
   Support support;
   Withheld withheld = Withheld::nothing;  ///< Only in a site's own summary.
-  /// These two tell a site that the survey saw data like its own, however badly that fits.
+  /// Whether the survey saw a site where this column was mostly empty, or was on a different scale.
+  /// A site with such data then passes the drift checks, however badly it fits the merged
+  /// statistics.
   bool empty_at_a_site = false;
   bool varies_by_site = false;
 
-  /// What a number is divided by. Rounding must not make a constant column look varied.
+  /// The divisor that standardises a number: the deviation, or 1 if the column is constant up to
+  /// rounding error.
   double scale() const;
-  /// How many of the model's inputs it takes.
+  /// How many input features the column is encoded as.
   std::size_t width() const;
 };
 
 struct Summary {
-  std::vector<Column> features;  ///< Of images: the channels, unless the recipe normalises them.
-  Column label;                  ///< A text has only this, with its characters as the categories.
-  /// The number of columns, if they are known only by their positions.
+  /// For images: the channels, unless the recipe gives their mean and deviation.
+  std::vector<Column> features;
+  Column label;  ///< A text has only this, with its characters as the categories.
+  /// The number of columns if the file has no header, and otherwise 0.
   std::int64_t positions = 0;
-  /// Of images: 16 if one of them has that many bits. With 8, as in Weft 0.1, each is rounded to 8.
+  /// For images: 16 if any image has 16 bits per sample. With 8, every image is rounded to 8 bits,
+  /// as in Weft 0.1.
   std::int64_t bits = 8;
   /// Only in a site's own summary: whether it holds out far more or less than was asked.
   bool skewed_holdout = false;
 };
 
+/// The contents of a Preparation: a recipe, and the statistics that were fitted for it.
 struct Fitted {
   Recipe recipe;
   Summary summary;
@@ -74,18 +82,20 @@ struct Fitted {
 /// Throws unless the recipe can be followed with that summary.
 Preparation make_preparation(Fitted fitted);
 
-/// Joins the summaries of sites, in the order of their names. Throws, naming the sites, where they
-/// plainly disagree. Logs a warning where they may, and for what they have withheld.
+/// Merges the sites' summaries, in the order of the sites' names. Throws, naming the sites, if they
+/// clearly disagree. Logs warnings for possible disagreements and for withheld statistics.
 Preparation pool(const Recipe& recipe, const std::map<std::string, Summary>& sites);
 
 /// The first few of `words`, in quotes.
 std::string quote_list(const std::vector<std::string>& words);
 
-// As JSON, in a file and in messages. Readers trust nothing, and throw an Error.
+// Conversion to and from JSON, for files and messages. The readers validate their input, and throw
+// an Error if it is invalid.
 std::string to_json(const Recipe& recipe);
 std::string to_json(const Summary& summary);
 std::string to_json(const Preparation& preparation);
-/// Without `empty_at_a_site` and `varies_by_site`, which change nothing that is computed.
+/// The JSON for fingerprints. It omits `empty_at_a_site` and `varies_by_site`, which affect no
+/// computed value.
 std::string to_fingerprinted_json(const Preparation& preparation);
 Recipe read_recipe(std::string_view json);
 Summary read_summary(std::string_view json);

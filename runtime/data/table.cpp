@@ -1,4 +1,4 @@
-// A table as raw data: its shares, its groups and the hashes of its rows.
+// A table as raw data: its shards, its groups and the hashes of its rows.
 
 #include "runtime/data/table.hpp"
 
@@ -15,9 +15,9 @@
 namespace weft::data {
 namespace {
 
-/// Appends a cell in a form that stays when a program saves the file again: with 1.0 for 1, fewer
-/// digits, another decimal mark, TRUE for True, or NA for nothing.
-void append_plain(std::string& text, const TableView& view, std::string_view cell) {
+/// Appends a cell in a canonical form, which stays the same when another program saves the file
+/// with 1.0 for 1, fewer digits, another decimal mark, TRUE for True, or NA for an empty cell.
+void append_canonical(std::string& text, const TableView& view, std::string_view cell) {
   if (const std::optional<double> number = view.read(cell)) {
     // Whole numbers may be codes or times, of which every digit counts.
     const bool is_whole = *number == std::trunc(*number) || std::abs(*number) > 1e30;
@@ -36,7 +36,7 @@ std::vector<std::uint64_t> hash_rows(const TableView& view,
   std::string text;
   for (std::size_t row = 0; row < view.rows(); ++row) {
     text.clear();
-    for (const std::size_t column : columns) append_plain(text, view, view.cell(row, column));
+    for (const std::size_t column : columns) append_canonical(text, view, view.cell(row, column));
     hashes.push_back(hash_bytes(text));
   }
   return hashes;
@@ -108,7 +108,8 @@ class Table final : public Raw {
   std::vector<std::int64_t> row_numbers() const override { return grid_.numbers; }
 
  private:
-  /// An owner approves a recipe, and not the statistics, which name the columns that are read.
+  /// Throws if the preparation's statistics name a column that its recipe does not choose. The
+  /// statistics decide which columns are read, but the owner approves only the recipe.
   void check_chosen(const Fitted& fitted, const Holdout& holdout, Reader reader) const {
     const TableView view(grid_, fitted.recipe, reader);
     const auto refuse = [&](std::string_view role, const Column& known) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// What a list of images has in common with any table: its shares, labels and groups.
+// Functions that tables and lists of images share: shards, labels and groups.
 
 #include "runtime/data/csv.hpp"
 #include "runtime/data/raw_data.hpp"
@@ -9,10 +9,11 @@ namespace weft::data {
 
 Grid share_of(const Grid& grid, const Shard& shard);
 
-/// The position of a column that is given as a Recipe gives it.
+/// The index of a column, given its name or a position such as "#3", as in a Recipe.
 std::size_t find_column(const Grid& grid, const std::string& name, Reader reader);
 
-/// `held` tells which rows are held out, and `group` is the holdout's.
+/// Summarises the label column. `held` tells which rows are held out, and `group` is the holdout's
+/// group column.
 Column summarize_labels(const Grid& grid, std::size_t column, const Recipe& recipe,
                         const std::vector<bool>& held, Reader reader,
                         const std::string& group = {});

@@ -1,5 +1,5 @@
-// Whether a site's table still fits a preparation. The tests are for data that is plainly of
-// another kind: sites that differ in the ordinary way must pass.
+// Checks whether a site's table still fits a preparation. The checks catch only data that is
+// clearly of another kind: ordinary differences between sites must pass.
 
 #include <fmt/core.h>
 
@@ -13,9 +13,9 @@
 namespace weft::data {
 namespace {
 
-class Inspection {
+class DriftCheck {
  public:
-  Inspection(const TableView& view, const Holdout& holdout, std::int64_t min_rows)
+  DriftCheck(const TableView& view, const Holdout& holdout, std::int64_t min_rows)
       : view_(view),
         holdout_(holdout),
         least_(std::max(min_rows, least_rows_compared)),
@@ -27,7 +27,7 @@ class Inspection {
     Tally all(groups_);
     for (std::size_t row = 0; row < view_.rows(); ++row) all.add(row);
     if (all.people() < least_) return {};
-    if (has_marks() && is_unexpectedly_empty(view_, column, known)) {
+    if (has_survey_flags() && is_unexpectedly_empty(view_, column, known)) {
       return fmt::format("column {} has no value in any row", quote(known.name));
     }
     if (view_.is_among(column, view_.recipe().varies_by_site)) return {};
@@ -40,7 +40,7 @@ class Inspection {
   }
 
   std::string_view number_fault(std::size_t column, const Column& known) const {
-    constexpr double far = 20;  // Deviations.
+    constexpr double far = 20;  // In standard deviations.
     Tally present(groups_);
     std::vector<double> distances;
     std::size_t zeros = 0;
@@ -58,13 +58,14 @@ class Inspection {
     const auto count = static_cast<double>(distances.size());
     const auto middle = distances.begin() + std::ssize(distances) / 2;
     std::ranges::nth_element(distances, middle);
-    // The surveyed rows' squared distances add up to their count, which so many would exceed.
+    // The surveyed rows' squared distances sum to their count. If half of this site's training rows
+    // alone far exceed that sum, the survey cannot have included them.
     const double total = count / 2 * (1 - holdout_.fraction) * *middle * *middle;
     if (known.scale() == known.deviation && *middle > far &&
         total > 2 * static_cast<double>(known.count)) {
       return "has numbers far from those of the training data, as if in another unit";
     }
-    if (has_marks() && !known.varies_by_site && 2 * zeros < distances.size() &&
+    if (has_survey_flags() && !known.varies_by_site && 2 * zeros < distances.size() &&
         is_far_smaller(std::sqrt(squares / count), known)) {
       return "has numbers far smaller than those of the training data, as if in another unit";
     }
@@ -72,10 +73,12 @@ class Inspection {
   }
 
  private:
-  /// A preparation of Weft 0.1 does not tell what its survey saw.
-  bool has_marks() const { return !holdout_.by_position; }
+  /// Whether the preparation records `empty_at_a_site` and `varies_by_site`. One from Weft 0.1 does
+  /// not.
+  bool has_survey_flags() const { return !holdout_.by_position; }
 
-  /// One new category alone is ordinary, as is a new site's own name.
+  /// Why the column's categories do not fit, or empty if they do. A single new category is normal,
+  /// such as a new site's own name.
   std::string_view category_fault(std::size_t column, const Column& known) const {
     const Numbering numbering(known.categories);
     std::map<std::string, Tally> unseen;
@@ -112,7 +115,8 @@ class Inspection {
 }  // namespace
 
 bool is_unexpectedly_empty(const TableView& view, std::size_t column, const Column& known) {
-  // At most half of its cells were missing, so ten in a row are one chance in a thousand.
+  // Unless `empty_at_a_site` is set, at most half of the surveyed cells were missing. Ten missing
+  // cells out of ten then have a chance of one in a thousand.
   const bool was_full = known.categories.empty() && !known.gaps;
   if (known.empty_at_a_site || view.rows() < (was_full ? 2 : 10)) return false;
   for (std::size_t row = 0; row < view.rows(); ++row) {
@@ -123,19 +127,19 @@ bool is_unexpectedly_empty(const TableView& view, std::size_t column, const Colu
 
 std::optional<std::string> table_misfit(const TableView& view, const Fitted& fitted,
                                         const Holdout& holdout, std::int64_t min_rows) {
-  const Inspection inspection(view, holdout, min_rows);
+  const DriftCheck drift_check(view, holdout, min_rows);
   for (const Column& known : fitted.summary.features) {
-    if (auto cause = inspection.misfit(known)) return cause;
+    if (auto cause = drift_check.misfit(known)) return cause;
   }
   if (fitted.recipe.task != Task::regression) return {};
-  return inspection.misfit(fitted.summary.label);
+  return drift_check.misfit(fitted.summary.label);
 }
 
 void warn_of_other_unit(const TableView& view, const Column& known) {
   const std::size_t column = view.column(known.name);
   if (!known.categories.empty() || view.is_among(column, view.recipe().varies_by_site)) return;
   const Holdout none;
-  const std::string_view cause = Inspection(view, none, 1).number_fault(column, known);
+  const std::string_view cause = DriftCheck(view, none, 1).number_fault(column, known);
   if (cause.empty()) return;
   detail::log(LogLevel::warning,
               fmt::format("{}: column {} {}", view.grid().file, quote(known.name), cause));

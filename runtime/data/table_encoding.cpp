@@ -28,50 +28,51 @@ bool is_encoded_whole(const Summary& summary, std::size_t rows) {
          width * rows <= few_values;
 }
 
-/// A column that gives the model inputs.
-struct Coded {
-  std::size_t first = 0;  ///< Of those inputs.
+/// One feature column, reduced to a number for each row.
+struct EncodedColumn {
+  std::size_t first = 0;  ///< The index of the column's first input feature.
   bool is_category = false;
   bool has_gap_input = false;
   /// For each row: a standardised number, or a category's number. NaN if it is missing.
   std::vector<float> values;
 };
 
-Coded code_column(const TableView& view, const Column& known, std::size_t first) {
+EncodedColumn encode_column(const TableView& view, const Column& known, std::size_t first) {
   const std::size_t column = view.column(known.name);
-  // A peer hears of that from table_misfit.
+  // For a peer, table_misfit reports an empty column instead.
   if (view.reader() == Reader::owner && is_unexpectedly_empty(view, column, known)) {
     view.fail(fmt::format("column {} has no value in any row, and the model needs it",
                           quote(known.name)));
   }
-  Coded coded{first, !known.categories.empty(), known.gaps, std::vector<float>(view.rows(), NAN)};
+  EncodedColumn encoded{first, !known.categories.empty(), known.gaps,
+                        std::vector<float>(view.rows(), NAN)};
   const Numbering numbering(known.categories);
   std::vector<std::size_t> unseen;
   for (std::size_t row = 0; row < view.rows(); ++row) {
     const std::string_view cell = view.cell(row, column);
     if (cell.empty()) continue;
-    if (!coded.is_category) {
-      coded.values[row] = view.standardized(row, column, known);
+    if (!encoded.is_category) {
+      encoded.values[row] = view.standardized(row, column, known);
     } else if (const auto number = numbering(cell)) {
-      coded.values[row] = static_cast<float>(*number);
+      encoded.values[row] = static_cast<float>(*number);
     } else {
       unseen.push_back(row);
     }
   }
   if (view.reader() == Reader::owner) warn_of_other_unit(view, known);
-  if (unseen.empty()) return coded;
+  if (unseen.empty()) return encoded;
   detail::log(LogLevel::warning,
               fmt::format("{}: {}: {} was not seen in training, and counts as missing ({} such)",
                           view.grid().file, view.where(unseen[0], column),
                           quote(view.grid().at(unseen[0], column)), unseen.size()));
-  return coded;
+  return encoded;
 }
 
 /// Makes the rows of a RowSource.
 struct Encoder {
-  std::shared_ptr<const std::vector<Coded>> columns;
+  std::shared_ptr<const std::vector<EncodedColumn>> columns;
   std::size_t width = 0;
-  std::optional<Dataset> labels;  ///< As its features.
+  std::optional<Dataset> labels;  ///< The labels, stored as this dataset's features.
 
   Dataset operator()(const std::vector<std::int64_t>& rows,
                      std::optional<std::uint64_t> /*key*/) const {
@@ -80,7 +81,7 @@ struct Encoder {
                               rows.size(), width, max_batch_values));
     }
     std::vector<float> inputs(width * rows.size());
-    for (const Coded& column : *columns) {
+    for (const EncodedColumn& column : *columns) {
       for (std::size_t i = 0; i < rows.size(); ++i) {
         float* const out = &inputs[i * width + column.first];
         const float value = column.values[static_cast<std::size_t>(rows[i])];
@@ -103,7 +104,7 @@ struct Encoder {
 RowSource encode_table(const TableView& view, const Fitted& fitted, bool with_labels) {
   const Summary& summary = fitted.summary;
   const auto columns = static_cast<std::int64_t>(view.grid().width);
-  // A column that is left out shifts those after it, and no name would tell.
+  // Without a header, a missing column would shift the later ones unnoticed.
   const bool lacks_only_label = !with_labels && columns + 1 == summary.positions &&
                                 summary.label.name == fmt::format("#{}", summary.positions);
   if (summary.positions > 0 && columns != summary.positions && !lacks_only_label) {
@@ -111,13 +112,13 @@ RowSource encode_table(const TableView& view, const Fitted& fitted, bool with_la
                           columns, summary.positions));
   }
 
-  std::vector<Coded> coded;
+  std::vector<EncodedColumn> encoded;
   Encoder encoder;
   for (const Column& known : summary.features) {
-    if (known.width() > 0) coded.push_back(code_column(view, known, encoder.width));
+    if (known.width() > 0) encoded.push_back(encode_column(view, known, encoder.width));
     encoder.width += known.width();
   }
-  encoder.columns = std::make_shared<const std::vector<Coded>>(std::move(coded));
+  encoder.columns = std::make_shared<const std::vector<EncodedColumn>>(std::move(encoded));
   if (with_labels) {
     encoder.labels.emplace(
         read_labels(view.grid(), view.column(summary.label.name), fitted, view.reader()));
@@ -152,7 +153,7 @@ Tensor read_labels(const Grid& grid, std::size_t column, const Fitted& fitted, R
     const std::string cause =
         fmt::format("is none of the classes {}; rename can make it one of them", classes);
     if (reader == Reader::owner) view.fail(row, column, cause);
-    // With its line, the driver would know which row has the rare class.
+    // Only the log gets the line number, which would tell the driver which row has the rare class.
     detail::log(LogLevel::warning, fmt::format("{}: {}: {} {}", grid.file, view.where(row, column),
                                                quote(grid.at(row, column)), cause));
     view.fail(fmt::format(

@@ -23,35 +23,35 @@ class Summarizer {
     if (withholds_ids && holds_ids(column, is_declared || !view_.has_digits(column))) {
       return {.name = view_.name(column), .withheld = Withheld::ids};
     }
-    if (is_declared) return marked(categories(column), column);
+    if (is_declared) return with_flags(categories(column), column);
     view_.check_rename(column);
     if (view_.has_digits(column)) {
       constexpr std::string_view advice =
           "; mend it, list it in missing, or list the column in categories or ignore";
-      return marked(numbers(column, advice), column);
+      return with_flags(numbers(column, advice), column);
     }
     check_words(column);
-    return marked(categories(column), column);
+    return with_flags(categories(column), column);
   }
 
   Column label(std::size_t column, bool withholds_ids) const {
     for (std::size_t row = 0; row < view_.rows(); ++row) view_.require_value(row, column, "label");
     if (view_.recipe().task == Task::regression) {
       view_.check_rename(column);
-      return marked(numbers(column, {}), column);
+      return with_flags(numbers(column, {}), column);
     }
-    // A few classes are no list of people, even in a column called "name".
+    // A label with up to four classes is not a list of people, even if it is called "name".
     if (withholds_ids && values(column).size() > 4 && holds_ids(column, true)) {
       view_.fail(fmt::format(
           "the label {} looks like names or ids, which stay at the site unless its owner sets "
           "min_rows = 1",
           quote(view_.name(column))));
     }
-    return marked(categories(column), column);
+    return with_flags(categories(column), column);
   }
 
  private:
-  /// How many rows have each value. It stops at one more than there may be categories.
+  /// Counts the rows that have each value. Stops once there are more than `max_categories` values.
   ValueCounts values(std::size_t column) const {
     ValueCounts counts;
     for (std::size_t row = 0; row < view_.rows() && counts.size() <= max_categories; ++row) {
@@ -69,7 +69,8 @@ class Summarizer {
     return as_categories && quantity_among(counts).empty() && looks_like_ids(name, counts);
   }
 
-  /// As categories, "62 kg" and "63 kg" would have nothing in common.
+  /// Throws if the column holds quantities, prices or dates. As categories, "62 kg" and "63 kg"
+  /// would have nothing in common.
   void check_words(std::size_t column) const {
     const std::string_view kind = quantity_among(values(column));
     if (kind.empty()) return;
@@ -144,7 +145,7 @@ class Summarizer {
     return known;
   }
 
-  Column marked(Column known, std::size_t column) const {
+  Column with_flags(Column known, std::size_t column) const {
     std::size_t empty = 0;
     for (std::size_t row = 0; row < view_.rows(); ++row) {
       if (view_.cell(row, column).empty()) ++empty;

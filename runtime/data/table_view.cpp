@@ -52,7 +52,7 @@ TableView::TableView(const Grid& grid, const Recipe& recipe, Reader reader)
   for (const auto& [from, to] : recipe.rename) rename_.emplace(composed(from), to);
   for (const auto& [key, cells] : recipe.rename_by_column) {
     const std::optional<std::size_t> column = find_renamed(key);
-    if (!column) continue;  // As the label, in rows to predict.
+    if (!column) continue;  // The column may be absent, like the label in rows to predict.
     for (const auto& [from, to] : cells) rename_by_column_[*column].emplace(category_of(from), to);
   }
 }
@@ -80,7 +80,8 @@ std::optional<std::size_t> TableView::find(const std::string& name) const {
   return number - 1;
 }
 
-// A key in TOML is text, also where it is a column's number. A folder has only its classes.
+// Finds the column for a key of `rename_by_column`. A TOML key is always text, so "3" may mean
+// column 3. In a folder of images, the label is the column "class".
 std::optional<std::size_t> TableView::find_renamed(const std::string& key) const {
   if (grid_.is_folder && (key == "label" || key == recipe_.label)) return find("class");
   const std::optional<std::size_t> named = find(key);

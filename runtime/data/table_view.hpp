@@ -1,7 +1,7 @@
 #pragma once
 
-// A table as a recipe reads it: which columns the recipe means, and what each cell stands for.
-// Every error about a table's contents is made here, so that none tells a peer of a cell.
+// A table as a recipe interprets it: which columns the recipe names, and what each cell means.
+// Every error about a table's contents is built here, so that none reveals a cell to a peer.
 
 #include <map>
 #include <optional>
@@ -15,10 +15,12 @@
 
 namespace weft::data {
 
-/// A cell as a category. pandas writes 1.0 for 1 in a column that has gaps.
+/// Normalises a cell to a category name. Drops a final ".0", since pandas writes 1.0 for 1 in a
+/// column with missing values.
 std::string category_of(std::string_view cell);
 
-/// The numbers of a column's categories, which must outlive it.
+/// Maps a cell to the index of its category, ignoring case if that is unambiguous. The categories
+/// must outlive this object.
 class Numbering {
  public:
   explicit Numbering(const std::vector<std::string>& categories);
@@ -30,7 +32,7 @@ class Numbering {
   std::map<std::string, std::optional<std::size_t>> any_case_;
 };
 
-/// The grid and the recipe must outlive it.
+/// Reads a grid's cells according to a recipe. The grid and the recipe must outlive the view.
 class TableView {
  public:
   TableView(const Grid& grid, const Recipe& recipe, Reader reader);
@@ -40,26 +42,27 @@ class TableView {
   Reader reader() const { return reader_; }
   std::size_t rows() const { return grid_.rows(); }
 
-  /// From the header, or "#3".
+  /// The column's name from the header, or else its position, such as "#3".
   std::string name(std::size_t column) const;
   std::optional<std::size_t> find(const std::string& name) const;
-  /// Throws if there is none.
+  /// Like find, but throws if there is no such column.
   std::size_t column(const std::string& name) const;
   bool is_among(std::size_t column, const std::vector<std::string>& names) const;
-  /// In the recipe's order if it gives one. Otherwise in one that is the same however a file with a
-  /// header orders its columns. `group` is the holdout's.
+  /// The feature columns, in the recipe's order if it lists them. Otherwise they are sorted by
+  /// name, so that a file with a header may order its columns freely. `group` is the holdout's
+  /// group column.
   std::vector<std::size_t> features(const std::string& group) const;
   /// Throws if the recipe names a column that is not there.
   void check_names() const;
 
-  /// After renaming. Empty if the value is missing.
+  /// The cell's text after renaming. Empty if the value is missing.
   std::string_view cell(std::size_t row, std::size_t column) const;
   std::optional<double> read(std::string_view cell) const;
   /// Throws, with `advice`, unless the cell is a number.
   double number(std::size_t row, std::size_t column, std::string_view advice = {}) const;
   float standardized(std::size_t row, std::size_t column, const Column& known) const;
   void require_value(std::size_t row, std::size_t column, std::string_view role) const;
-  /// Whether a cell looks like a number, a price or a date.
+  /// Whether any cell of the column looks like a number, a price or a date.
   bool has_digits(std::size_t column) const;
   /// Throws if the column holds numbers, and the `rename` for all columns changes one of its cells.
   void check_rename(std::size_t column) const;
@@ -88,7 +91,7 @@ class TableView {
 /// Counts rows, or the distinct groups that they belong to.
 class Tally {
  public:
-  /// `groups` has a number for each row, or none, and must outlive it.
+  /// `groups` has each row's group number, or is empty. It must outlive this object.
   explicit Tally(const std::vector<std::int64_t>& groups) : groups_(&groups) {}
 
   void add(std::size_t row) {
@@ -96,6 +99,7 @@ class Tally {
     if (!groups_->empty()) seen_.insert((*groups_)[row]);
   }
   std::int64_t rows() const { return rows_; }
+  /// The number of distinct groups, or of rows if there are no groups.
   std::int64_t people() const { return groups_->empty() ? rows_ : std::ssize(seen_); }
 
  private:
@@ -104,18 +108,20 @@ class Tally {
   std::set<std::int64_t> seen_;
 };
 
-/// For each row, a number for what it holds in the column `group`. None if that is empty.
+/// For each row, a number for its value in the column `group`. Empty if `group` is empty.
 std::vector<std::int64_t> group_numbers(const Grid& grid, const std::string& group, Reader reader);
 
 // The parts of Raw for a table, each in a file of its own.
 
-/// With `withholds_ids`, a column that looks like names or ids is withheld and is no error.
+/// Implements Raw::summarize. With `withholds_ids`, a column that looks like names or ids is
+/// withheld instead of causing an error.
 Summary summarize_table(const TableView& view, const std::vector<bool>& held,
                         const std::string& group, bool withholds_ids);
 RowSource encode_table(const TableView& view, const Fitted& fitted, bool with_labels);
 std::optional<std::string> table_misfit(const TableView& view, const Fitted& fitted,
                                         const Holdout& holdout, std::int64_t min_rows);
-/// For rows to predict or test on, which may lie far from the training data on purpose.
+/// Logs a warning if a column's numbers seem to be in another unit. It does not throw, since rows
+/// to predict or test on may lie far from the training data on purpose.
 void warn_of_other_unit(const TableView& view, const Column& known);
 /// Whether a column has no value, although the training data makes that unlikely.
 bool is_unexpectedly_empty(const TableView& view, std::size_t column, const Column& known);

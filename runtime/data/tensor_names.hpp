@@ -9,7 +9,8 @@
 
 namespace weft::data {
 
-/// `labels` for a tensor that has only the name of its kind, and otherwise `labels "start"`.
+/// Names a tensor in a message: `labels` if its name equals its kind, and otherwise as in `labels
+/// "start"`.
 inline std::string tensor_title(std::string_view kind, const std::string& name) {
   return name == kind ? name : std::string(kind) + " \"" + detail::printable(name) + '"';
 }

@@ -18,7 +18,7 @@
 namespace weft::data {
 namespace {
 
-/// Each takes 16 bytes once it is prepared.
+/// The most characters in a text. Each character takes 16 bytes once it is prepared.
 constexpr std::int64_t max_length = std::int64_t{1} << 28;
 
 bool starts_character(char byte) {
@@ -39,14 +39,15 @@ void for_each_character(std::string_view text, const Visit& visit) {
   }
 }
 
-/// The parts of a text that a holdout keeps whole: its lines. One of many rows is cut further, at
-/// places that the characters just before decide, so that an edit moves no other cut.
+/// Splits a text into passages, which a holdout keeps whole. A passage is normally a line. A line
+/// that spans many rows is split further, at positions chosen by a rolling hash of the preceding
+/// bytes, so that an edit does not move the other split points.
 std::vector<std::string_view> passages_of(std::string_view text, std::int64_t context) {
   const auto usual = static_cast<std::size_t>(4 * context);
   std::vector<std::string_view> passages;
   std::size_t start = 0;
   std::size_t line_start = 0;
-  std::uint64_t recent = 0;  // Of the last 16 bytes.
+  std::uint64_t recent = 0;  // A rolling hash of the last 16 bytes.
   for (std::size_t end = 1; end <= text.size(); ++end) {
     recent = (recent << 4U) + static_cast<unsigned char>(text[end - 1]) * 0x9E3779B97F4A7C15U;
     const bool ends_line = text[end - 1] == '\n' || end == text.size();
@@ -73,7 +74,7 @@ Dataset rows_of(const std::vector<std::int64_t>& all, std::int64_t context, bool
   return with_labels ? Dataset(from(0), from(1)) : Dataset(from(0));
 }
 
-/// Collects one contiguous share of a text that comes in pieces.
+/// Collects one contiguous shard of a text that arrives in pieces.
 struct Share {
   Share(const Shard& shard, std::int64_t total, std::int64_t first_line) : line(first_line) {
     Shard{shard.index, shard.count}.rows(0);  // Checks the index.
@@ -93,7 +94,7 @@ struct Share {
   }
 
   std::string text;
-  std::int64_t line;  ///< On which it starts.
+  std::int64_t line;  ///< The line on which the shard starts.
   std::int64_t first = 0;
   std::int64_t end = 0;
   std::int64_t position = 0;
@@ -138,7 +139,8 @@ class Text final : public Raw {
     return rows_of(numbered(fitted, reader), fitted.recipe.context, with_labels);
   }
 
-  /// Rows are cut by position, so whole passages are held out, and each side is cut by itself.
+  /// Holds out whole passages, and then cuts each side into rows. Rows cannot be held out by
+  /// content, since their boundaries depend on position.
   Split split(const Fitted& fitted, const Holdout& holdout, Reader reader) const override {
     if (!holdout.group.empty()) groups(holdout.group, reader);
     const std::int64_t context = fitted.recipe.context;
@@ -150,7 +152,7 @@ class Text final : public Raw {
     std::vector<std::uint64_t> hashes;
     hashes.reserve(passages.size());
     for (std::string_view passage : passages) {
-      if (passage.ends_with('\n')) passage.remove_suffix(1);  // The last line may have none.
+      if (passage.ends_with('\n')) passage.remove_suffix(1);  // The last line may lack one.
       hashes.push_back(hash_bytes(passage));
     }
     const std::vector<bool> held = held_by_hashes(holdout, std::move(hashes));

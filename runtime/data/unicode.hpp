@@ -7,11 +7,11 @@
 
 namespace weft::data {
 
-/// In Unicode's form NFC: macOS writes an accent as a character of its own, and Windows does not.
-/// What is not UTF-8, as a file's name may be, stays as it is.
+/// Normalises to Unicode NFC, since macOS writes an accent as a separate character and Windows does
+/// not. Text that is not UTF-8, as a file name may be, is returned unchanged.
 std::string composed(std::string_view text);
 
-/// The same, with the letter case folded away. Names are compared in this form.
+/// Normalises to NFC and folds the letter case. Names are compared in this form.
 std::string lower_case(std::string_view text);
 
 }  // namespace weft::data

@@ -24,19 +24,19 @@ double squared_distance(const Array& a, const Array& b) {
                                [](double x, double y) { return (x - y) * (x - y); });
 }
 
-/// Handles that no in-place op on the originals can change.
+/// Returns new handles to the same values, which in-place ops on the originals cannot change.
 Weights snapshots(const Weights& weights) {
   Weights copy;
   for (const auto& [name, value] : weights) copy.emplace(name, snapshot(value));
   return copy;
 }
 
-/// Those of the weights that travel in one of the given ways.
+/// The part of `layout` whose weights are of either of two kinds.
 WeightLayout part_of(const WeightLayout& layout, std::span<const WeightKind> weight_kinds,
-                     WeightKind way, WeightKind other) {
+                     WeightKind first_kind, WeightKind second_kind) {
   WeightLayout part;
   for (std::size_t i = 0; i < weight_kinds.size(); ++i) {
-    if (weight_kinds[i] != way && weight_kinds[i] != other) continue;
+    if (weight_kinds[i] != first_kind && weight_kinds[i] != second_kind) continue;
     part.names.push_back(layout.names[i]);
     part.specs.push_back(layout.specs[i]);
   }
@@ -90,12 +90,12 @@ std::vector<Array> Aggregation::begin(std::int64_t round, std::int64_t sites) {
 }
 
 std::vector<Array> Aggregation::unpack(std::span<const Array> sent) const {
-  const auto parts_of = [&](WeightKind travel) -> std::size_t {
-    if (travel == WeightKind::personal) return 0;
-    return travel == WeightKind::parameter && compressor_ ? compressor_->parts() : 1;
+  const auto parts_of = [&](WeightKind kind) -> std::size_t {
+    if (kind == WeightKind::personal) return 0;
+    return kind == WeightKind::parameter && compressor_ ? compressor_->parts() : 1;
   };
   std::size_t expected = 0;
-  for (const WeightKind travel : weight_kinds_) expected += parts_of(travel);
+  for (const WeightKind kind : weight_kinds_) expected += parts_of(kind);
   if (sent.size() != expected) {
     throw Error(fmt::format("there are {} tensors, and the model has {}", sent.size(), expected));
   }
@@ -147,7 +147,7 @@ double Aggregation::finish() {
     for (const auto& [name, value] : *weights) require_finite(name, fetch(value));
   }
   next.merge(counters_);
-  next.merge(trained());  // What is left is personal.
+  next.merge(trained());  // Only the personal weights are still missing.
   const std::vector<Array> last = std::exchange(values_, layout_.flatten(next));
   model_ = with_trained_values(model_, values_);
   state_before_.clear();

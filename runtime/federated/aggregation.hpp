@@ -9,8 +9,9 @@
 
 namespace weft::detail {
 
-/// The coordinator's side of a method: the model, and the round that will replace it. It unpacks
-/// and checks what sites send, so that a strategy sees only sound updates.
+/// The coordinator's side of a federated method: holds the global model, and aggregates each
+/// round's updates into the next model. It unpacks and validates what sites send, so that a
+/// strategy sees only valid updates.
 class Aggregation {
  public:
   Aggregation(Plan model, const Method& method, std::shared_ptr<Strategy> strategy,
@@ -20,19 +21,21 @@ class Aggregation {
   /// The weights that training changes, and the strategy's state.
   Weights trained() const { return layout_.name(values_); }
   Weights state() const;
-  /// The values of which the sites send updates.
+  /// The trained weights that the sites send updates for: all but the personal ones.
   std::vector<Array> shared() const { return shared_of(values_, weight_kinds_); }
-  /// Throws if the weights do not fit.
+  /// Restores the model and the strategy's state. Throws if the weights do not fit the model.
   void restore(const Weights& trained, const Weights& state);
 
-  /// Gives the tensors that each site is sent: the trained weights, and then any controls.
+  /// Starts a round. Returns the tensors to send to each site: the trained weights, and then any
+  /// control variates.
   std::vector<Array> begin(std::int64_t round, std::int64_t sites);
-  /// Fills in the update's weights from what the site sent. If it throws, nothing has changed.
+  /// Adds one site's update to the round, with its weights unpacked from `sent`. If it throws,
+  /// nothing has changed.
   void add(Strategy::Contribution update, std::span<const Array> sent);
-  /// Replaces the model, unless the strategy fails or gives one that is not finite. Returns the
-  /// 2-norm of the change to the parameters.
+  /// Ends the round and replaces the model. Returns the 2-norm of the change to the parameters.
+  /// Throws, and keeps the old model, if the strategy fails or its result is not finite.
   double finish();
-  /// The strategy goes on as if no round had been.
+  /// Clears the strategy's state, as if no round had run.
   void forget_state() { strategy_->state.clear(); }
   /// Undoes a round that has begun, also after finish() has thrown.
   void abandon();
@@ -50,7 +53,7 @@ class Aggregation {
   std::vector<Array> values_;
 
   Weights state_before_;
-  Weights counters_;  ///< The greatest so far.
+  Weights counters_;  ///< Each integer buffer's maximum over this round's updates.
 };
 
 }  // namespace weft::detail

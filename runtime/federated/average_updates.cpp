@@ -13,8 +13,8 @@ namespace weft {
 namespace detail {
 namespace {
 
-/// Few enough that a float32 times the rows is exact in float64 at any ordinary site, and that no
-/// sum of them overflows.
+/// The most rows that an update may claim, so that no weighted sum overflows. At any ordinary site,
+/// a float32 times the row count is exact in float64.
 constexpr std::int64_t max_rows = std::int64_t{1} << 40;
 
 template <class Float>

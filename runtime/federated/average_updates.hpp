@@ -16,7 +16,8 @@ class Average {
  public:
   explicit Average(WeightLayout layout);
 
-  /// Checks the whole update first. If that throws, naming the tensor, the sum is as it was.
+  /// Adds an update, weighted by `rows`. Validates all of it first: if that throws, naming the
+  /// tensor, the sum is unchanged.
   void add(std::span<const Array> update, std::int64_t rows);
   std::int64_t rows() const { return rows_; }
   /// Throws if there are no rows.

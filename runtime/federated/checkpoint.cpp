@@ -15,7 +15,7 @@ using namespace detail;
 using Texts = std::map<std::string, std::string>;
 
 constexpr ContainerKind checkpoint_kind{"checkpoint", {'W', 'E', 'F', 'T', 'C', 'K', 'P', 'T'}, 1};
-/// Far from overflowing, however many rounds follow.
+/// The highest round number accepted, low enough that further rounds cannot overflow it.
 constexpr std::int64_t max_round = std::int64_t{1} << 60;
 
 auto encode_texts(Builder& builder, const Texts& texts) {

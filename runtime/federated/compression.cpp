@@ -18,7 +18,7 @@ using namespace detail;
 constexpr std::size_t run_length = 256;
 constexpr double levels = 127;  // On each side of zero.
 
-/// Integers of widths that tensors lack travel as their bytes.
+/// Packs integers into a uint8 tensor, since tensors have no type of their width.
 template <class Word>
 Tensor as_bytes(const std::vector<Word>& words) {
   return from_bytes(std::as_bytes(std::span(words)), DType::uint8, {words.size() * sizeof(Word)});
@@ -109,28 +109,28 @@ std::int64_t TopKCompressor::kept_of(std::int64_t count) const {
 std::vector<Tensor> TopKCompressor::compress(const Tensor& change) const {
   const std::vector<float> values = change.values<float>();
   const std::int64_t kept = kept_of(std::ssize(values));
-  std::vector<std::uint32_t> places(values.size());
-  std::iota(places.begin(), places.end(), 0);
-  std::ranges::nth_element(places, places.begin() + kept, {}, [&](std::uint32_t place) {
-    return std::pair(-std::abs(values[place]), place);
+  std::vector<std::uint32_t> indices(values.size());
+  std::iota(indices.begin(), indices.end(), 0);
+  std::ranges::nth_element(indices, indices.begin() + kept, {}, [&](std::uint32_t index) {
+    return std::pair(-std::abs(values[index]), index);
   });
-  places.resize(static_cast<std::size_t>(kept));
-  std::ranges::sort(places);
+  indices.resize(static_cast<std::size_t>(kept));
+  std::ranges::sort(indices);
   std::vector<float> chosen;
-  chosen.reserve(places.size());
-  for (const std::uint32_t place : places) chosen.push_back(values[place]);
-  return {tensor(chosen), as_bytes(places)};
+  chosen.reserve(indices.size());
+  for (const std::uint32_t index : indices) chosen.push_back(values[index]);
+  return {tensor(chosen), as_bytes(indices)};
 }
 
 Tensor TopKCompressor::expand(const std::vector<Tensor>& parts, std::int64_t count) const {
-  const auto places = words_of<std::uint32_t>(parts, 1, static_cast<std::size_t>(kept_of(count)));
-  const Array chosen = part(parts, 0, DType::float32, places.size());
+  const auto indices = words_of<std::uint32_t>(parts, 1, static_cast<std::size_t>(kept_of(count)));
+  const Array chosen = part(parts, 0, DType::float32, indices.size());
   std::vector<float> values(static_cast<std::size_t>(count));
-  for (std::size_t i = 0; i < places.size(); ++i) {
-    if (places[i] >= values.size()) {
-      throw Error(fmt::format("it names element {} of a tensor of {}", places[i], count));
+  for (std::size_t i = 0; i < indices.size(); ++i) {
+    if (indices[i] >= values.size()) {
+      throw Error(fmt::format("it names element {} of a tensor of {}", indices[i], count));
     }
-    values[places[i]] = chosen.data<float>()[i];
+    values[indices[i]] = chosen.data<float>()[i];
   }
   return tensor(values);
 }

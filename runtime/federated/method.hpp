@@ -15,30 +15,32 @@
 
 namespace weft::detail {
 
-/// The sites' part of a federated method. The default is FedAvg's.
+/// The settings of a federated method that the sites need. The defaults give FedAvg.
 struct Method {
-  std::string job;      ///< The id under which a site keeps its own state.
-  double proximal = 0;  ///< As in Strategy::Needs,
-  bool controls = false;
+  std::string job;        ///< The id under which a site keeps its own state.
+  double proximal = 0;    ///< FedProx's mu, as in Strategy::Needs.
+  bool controls = false;  ///< Whether the method uses SCAFFOLD's control variates.
   /// Whether a site sends the change in each parameter, and not its value. Compression needs that.
   bool sends_changes = false;
-  std::string compressor;  ///< A name, or none.
+  std::string compressor;  ///< The compressor's name, or empty for none.
   double compressor_setting = 0;
   std::vector<std::string> personal;  ///< The names of the weights that stay at each site, sorted.
   std::optional<Privacy> privacy;
-  std::int64_t private_rounds = 0;  ///< How many a target epsilon has to last.
+  std::int64_t private_rounds = 0;  ///< How many rounds a target epsilon must cover.
   std::optional<SecureAggregation> secure_aggregation;
-  /// How many rounds a privacy budget must have room for, if the job is yet to begin.
+  /// For a job that has not begun: how many rounds the privacy budget must have room for.
   std::int64_t rounds_ahead = 0;
 };
 
-/// Which of a site's states a round goes on from. Each is known by the round that made it.
+/// Tells a site which saved state a round continues from, and which states to keep. A state is
+/// identified by the round that produced it.
 struct StateVersion {
-  std::int64_t basis = 0;  ///< That of its last update that counted. 0 if none has.
-  /// Checkpoints need none outside these two.
+  std::int64_t basis = 0;  ///< The round of the site's last accepted update, or 0 if none.
+  /// The coordinator's checkpoints need only the states from `keep_from` to `keep_until`,
+  /// inclusive.
   std::int64_t keep_from = 0;
   std::int64_t keep_until = 0;
-  /// The control variates in the states of this round and before no longer count.
+  /// The control variates in the states of this round and earlier count as zero.
   std::int64_t controls_after = 0;
 };
 
@@ -48,21 +50,21 @@ using Compressors = std::vector<std::shared_ptr<const Compressor>>;
 /// unknown.
 std::shared_ptr<const Compressor> find_compressor(const Method& method, const Compressors& own);
 
-/// The change that some parts stand for, with the type and shape of its parameter.
+/// Decompresses `parts` into a parameter's change, with the type and shape of `spec`.
 Tensor expand_as(const Compressor& compressor, const std::vector<Tensor>& parts, const Spec& spec);
 
-/// How each weight that training changes travels back from a site.
+/// How a site sends back each weight that training changes.
 enum class WeightKind : std::uint8_t {
-  personal,   ///< Not at all.
-  parameter,  ///< As its value or its change, perhaps compressed.
-  buffer,     ///< As its value. So does a
-  counter,    ///< buffer of integers.
+  personal,   ///< Never sent.
+  parameter,  ///< Sent as its value or its change, perhaps compressed.
+  buffer,     ///< A floating-point buffer, sent as its value.
+  counter,    ///< An integer buffer, sent as its value.
 };
 
-/// For each weight of trained_layout. Throws if the method does not fit the model.
+/// Returns the kind of each weight in trained_layout. Throws if the method does not fit the model.
 std::vector<WeightKind> weight_kinds(const Plan& model, const Method& method);
 
-/// Those of such weights that are not personal.
+/// Returns the weights that are not personal. `weight_kinds` has the kind of each weight.
 std::vector<Array> shared_of(std::span<const Array> weights,
                              std::span<const WeightKind> weight_kinds);
 

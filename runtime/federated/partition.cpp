@@ -14,7 +14,8 @@ using namespace detail;
 using Rows = std::vector<std::int64_t>;
 using Shares = Partitioner::Shares;
 
-/// The standard library's distributions differ from one platform to the next.
+/// Seeded random sampling that gives the same results on every platform, which the standard
+/// library's distributions do not.
 class Sampler {
  public:
   explicit Sampler(std::uint64_t seed) : seed_(seed) {}
@@ -39,7 +40,8 @@ class Sampler {
 
  private:
   std::uint64_t bits() {
-    constexpr std::uint64_t stream = 0x7061727473000000;  // "parts", apart from the ops' streams.
+    // "parts" in ASCII, distinct from the ops' random streams.
+    constexpr std::uint64_t stream = 0x7061727473000000;
     return kernels::random_bits(seed_, stream, drawn_++);
   }
   /// Above 0, and at most 1.
@@ -49,7 +51,7 @@ class Sampler {
   std::uint64_t drawn_ = 0;
 };
 
-/// The rows of each key, from the least.
+/// Groups the row numbers by key, in ascending order of key.
 std::vector<Rows> groups_of(const Rows& keys) {
   std::map<std::int64_t, Rows> by_key;
   for (std::size_t row = 0; row < keys.size(); ++row) {
@@ -61,7 +63,7 @@ std::vector<Rows> groups_of(const Rows& keys) {
   return groups;
 }
 
-/// Empty shares.
+/// Returns an empty share for each site. Throws if the rows are too few to give each `least_rows`.
 Shares shares_for(const Rows& keys, std::int64_t sites, std::int64_t least_rows = 1) {
   if (count_from(1, sites, "the number of sites") * least_rows > std::ssize(keys)) {
     throw Error(fmt::format("{} rows are too few to give {} sites {} each", keys.size(), sites,
@@ -70,8 +72,8 @@ Shares shares_for(const Rows& keys, std::int64_t sites, std::int64_t least_rows 
   return Shares(static_cast<std::size_t>(sites));
 }
 
-/// Cuts the rows into a run for each site, in the given proportions.
-void deal(const Rows& rows, std::vector<double> proportions, Shares& shares) {
+/// Appends a consecutive range of `rows` to each site's share, in the given proportions.
+void distribute(const Rows& rows, std::vector<double> proportions, Shares& shares) {
   std::partial_sum(proportions.begin(), proportions.end(), proportions.begin());
   auto first = rows.begin();
   for (std::size_t site = 0; site < shares.size(); ++site) {
@@ -119,7 +121,7 @@ Shares DirichletPartitioner::split(const Rows& keys, std::int64_t sites, std::ui
       }
       const double greatest = std::ranges::max(draws);
       for (double& draw : draws) draw = std::exp(draw - greatest);
-      deal(rows, std::move(draws), shares);
+      distribute(rows, std::move(draws), shares);
     }
     if (fewest(shares) >= least_rows_) return sorted(std::move(shares));
   }
@@ -141,7 +143,7 @@ Shares LabelsPartitioner::split(const Rows& keys, std::int64_t sites, std::uint6
   }
   Sampler sampler(seed);
   sampler.shuffle(groups);
-  // The sites take the labels in turn, so each label has about as many sites.
+  // The sites take the labels in turn, so all labels go to about the same number of sites.
   const auto turns = static_cast<std::size_t>(per_site_ * sites);
   for (std::size_t label = 0; label < groups.size(); ++label) {
     std::vector<double> holders(shares.size());
@@ -149,7 +151,7 @@ Shares LabelsPartitioner::split(const Rows& keys, std::int64_t sites, std::uint6
       holders[turn / static_cast<std::size_t>(per_site_)] = 1;
     }
     sampler.shuffle(groups[label]);
-    deal(groups[label], std::move(holders), shares);
+    distribute(groups[label], std::move(holders), shares);
   }
   return sorted(std::move(shares));
 }

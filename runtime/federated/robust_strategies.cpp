@@ -84,7 +84,7 @@ TrimmedMean::TrimmedMean(double trim)
                      "at least 0 and less than 0.5")) {}
 
 Weights TrimmedMean::combine(const std::vector<Weights>& updates) const {
-  // The nudge keeps 0.29 of 100 from being 28.
+  // The 1e-9 keeps 0.29 * 100 from being rounded down to 28.
   const auto cut = static_cast<std::size_t>(trim_ * static_cast<double>(updates.size()) + 1e-9);
   if (cut == 0 && trim_ > 0) warn_of_plain_mean(name(), updates.size());
   return middle_mean(updates, std::min(cut, (updates.size() - 1) / 2));
@@ -107,14 +107,14 @@ Weights MultiKrum::combine(const std::vector<Weights>& updates) const {
       distances[k].push_back(distances[i].back());
     }
   }
-  const std::int64_t sound = std::ssize(updates) - faulty_;
+  const std::int64_t honest = std::ssize(updates) - faulty_;
   std::vector<std::pair<double, std::size_t>> scores;
   for (std::vector<double>& own : distances) {
     std::ranges::sort(own);
-    scores.emplace_back(std::reduce(own.begin(), own.begin() + (sound - 2)), scores.size());
+    scores.emplace_back(std::reduce(own.begin(), own.begin() + (honest - 2)), scores.size());
   }
   std::ranges::sort(scores);
-  scores.resize(static_cast<std::size_t>(keep_ > 0 ? keep_ : sound));
+  scores.resize(static_cast<std::size_t>(keep_ > 0 ? keep_ : honest));
   std::vector<Weights> kept;
   kept.reserve(scores.size());
   for (const auto& [score, index] : scores) kept.push_back(updates[index]);

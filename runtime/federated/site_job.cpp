@@ -15,14 +15,15 @@
 namespace weft::detail {
 namespace {
 
-/// The site's own name for a job. No peer chooses it, and no other dataset or model reaches it.
+/// The key under which the site stores a job's state. It is a hash, so no peer can choose it, and a
+/// job with another dataset or model cannot read that state.
 std::string key_of(const TrainingConfig& config, const Method& method) {
   std::string text;
   for (const std::string& part :
        {method.job, config.dataset, config.model.fingerprint(), config.loss.fingerprint()}) {
     text += fmt::format("{}:{}", part.size(), part);
   }
-  // A private job must not go on from what was learnt without noise.
+  // A job with differential privacy must not continue from state that was learnt without noise.
   if (method.privacy) text += "private";
   return sha256_hex(std::as_bytes(std::span(text))).substr(0, 32);
 }
@@ -40,7 +41,8 @@ Tensor entry_or_zeros(const Weights& state, const std::string& name, const Spec&
   return found != state.end() ? found->second : zeros(spec.shape, spec.dtype);
 }
 
-/// Runs `call` on the site's own files, whose names are for its owner alone.
+/// Runs `call`, which uses the site's own files. File names are for the owner alone, so an error is
+/// logged in full and replaced by a generic one. OverBudget passes through.
 template <class Call>
 auto on_own_files(const std::string& site, std::string_view what, const Call& call) {
   try {
@@ -74,7 +76,7 @@ SiteJob::SiteJob(std::string site, TrainingConfig config, Method method,
 void SiteJob::check(const RowSource& rows) {
   trainer_.check(rows);
   if (method_.secure_aggregation) FixedPoint::check(rows.size());
-  // Now, and not once a round has cost time and privacy.
+  // Check for room here, before a round has cost time and privacy budget.
   if (keeps_state()) {
     on_own_files(site_, "save its state of the job", [&] { site_states_.check_room_for(key_); });
   }
@@ -167,16 +169,17 @@ TrainingResult SiteJob::run(const RowSource& rows, std::vector<Array> given,
     controls.assign(given.begin() + std::ssize(weight_kinds_), given.end());
     given.resize(count);
   }
-  std::optional<Weights> recalled = load(state_version, given);
+  std::optional<Weights> loaded = load(state_version, given);
   const bool has_controls = method_.controls && state_version.basis > state_version.controls_after;
-  // A state without variates is no lost one: at a learning rate of 0 they stay zeros.
-  const bool lost_controls = has_controls && !recalled;
-  Weights state = std::move(recalled).value_or(Weights());
+  // Only a missing state means lost control variates. A state may lack them, since they stay zero
+  // at a learning rate of 0.
+  const bool lost_controls = has_controls && !loaded;
+  Weights state = std::move(loaded).value_or(Weights());
   if (!has_controls) {
     std::erase_if(state, [](const auto& entry) { return entry.first.starts_with("control/"); });
   }
 
-  // SCAFFOLD's drift is the coordinator's control variate less the site's.
+  // SCAFFOLD's drift is the coordinator's control variate minus the site's.
   std::vector<Array> drifts;
   for (std::size_t i = 0; method_.controls && i < count; ++i) {
     if (weight_kinds_[i] != WeightKind::parameter) continue;
@@ -188,7 +191,7 @@ TrainingResult SiteJob::run(const RowSource& rows, std::vector<Array> given,
   }
   controls.clear();
 
-  // Where nothing else holds the weights, training can reuse their memory.
+  // Keep the starting weights only if they are needed. Otherwise training can reuse their memory.
   const bool needs_start = method_.controls || method_.sends_changes || method_.secure_aggregation;
   const std::vector<Array> start = needs_start ? given : std::vector<Array>();
   settings.drifts = drifts;

@@ -12,25 +12,28 @@
 
 namespace weft::detail {
 
-/// A site's side of a method: training, and what comes before and after it in a round.
+/// A site's side of a federated method: local training, and the work before and after it in each
+/// round, such as loading state, compression and privacy accounting.
 ///
-/// A round's new state counts only once the coordinator names it as a later round's basis. So an
-/// update that was lost on its way leaves no trace, and one that is redone counts once.
+/// The state that a round produces is used only once the coordinator names it as a later round's
+/// StateVersion::basis. So an update that was lost in transit has no effect, and a round that is
+/// repeated counts once.
 class SiteJob {
  public:
-  /// Checks the config and the method. `site_states` must outlive this. With a ledger, the method
-  /// must be private, and each round is charged before it begins.
+  /// Checks the config and the method. `site_states` must outlive this object. With a ledger, the
+  /// method must use differential privacy, and each round is charged before it begins.
   SiteJob(std::string site, TrainingConfig config, Method method,
           std::shared_ptr<kernels::Backend> backend, const Compressors& compressors,
           SiteStateStore& site_states, std::optional<Ledger> ledger = {});
 
   const TrainingConfig& config() const { return trainer_.config(); }
-  /// Throws unless a round could run on these rows and, the first time, all the rounds ahead.
+  /// Throws unless a round could run on these rows. The first call also checks that the privacy
+  /// budget covers Method::rounds_ahead.
   void check(const RowSource& rows);
 
-  /// `given` is what Aggregation::begin gives. The result's weights are what Aggregation::add
-  /// takes or, under secure aggregation, one array of words that is yet to be masked. The job fills
-  /// in the site, the drifts and the spending of `settings`.
+  /// Runs one round. `given` is what Aggregation::begin returns. The result's weights are what
+  /// Aggregation::add takes or, under secure aggregation, one array of words that is yet to be
+  /// masked. This function fills in the `site`, `drifts` and `spending` of `settings`.
   TrainingResult run(const RowSource& rows, std::vector<Array> given,
                      const StateVersion& state_version, RoundSettings settings);
 
@@ -38,14 +41,14 @@ class SiteJob {
   Plan model(std::vector<Array> given, const StateVersion& state_version) const;
 
  private:
-  /// What a private round costs.
+  /// The privacy cost of one round at a site with that many rows.
   const Spending& spending(std::int64_t rows);
   TrainingResult train(const RowSource& rows, std::vector<Array> weights, RoundSettings settings);
   bool keeps_state() const;
-  /// The site's state, whose personal weights it also puts among `weights`. None if it has none.
+  /// Loads the site's saved state, if it has one, and copies its personal weights into `weights`.
   std::optional<Weights> load(const StateVersion& state_version, std::vector<Array>& weights) const;
-  /// Appends what travels of a parameter's change, and returns what the coordinator will make of
-  /// it.
+  /// Appends a parameter's change to `sent`, compressed if the method says so. Returns the change
+  /// as the coordinator will see it after decompression.
   Tensor send_change(std::size_t index, Tensor change, Weights& state,
                      std::vector<Array>& sent) const;
 

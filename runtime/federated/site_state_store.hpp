@@ -12,25 +12,29 @@
 
 namespace weft::detail {
 
-/// What a site carries from round to round, by job and round: personal layers, control variates,
-/// and what compression has left over. It outlasts links and, in a folder, the process.
+/// Stores a site's state between rounds, by job and round: personal layers, control variates, and
+/// compression residuals. The state survives a lost link and, with a state folder, a restart.
 class SiteStateStore {
  public:
-  static constexpr std::size_t max_jobs_on_disk = 256;  ///< One more is refused.
-  static constexpr std::size_t max_jobs_in_memory = 8;  ///< One more replaces the least recent.
-  /// Of one job. If its coordinator confirms no checkpoint, a round beyond these is refused.
+  static constexpr std::size_t max_jobs_on_disk = 256;  ///< A further job is refused.
+  static constexpr std::size_t max_jobs_in_memory = 8;  ///< A further job evicts the least recent.
+  /// The most states that one job may keep. If its coordinator confirms no checkpoint, a round
+  /// beyond this limit is refused.
   static constexpr std::size_t max_rounds = 16;
 
-  /// Without a folder they are held in memory.
+  /// If `state_dir` is empty, the states are held in memory.
   explicit SiteStateStore(std::filesystem::path state_dir) : state_dir_(std::move(state_dir)) {}
 
-  /// Throws if the job is one too many. `job` is a name that the site has made, fit for a file.
+  /// Throws if a new job would exceed `max_jobs_on_disk`. `job` must be a key that the site itself
+  /// made, and safe as a file name.
   void check_room_for(const std::string& job) const;
   std::optional<Weights> load(const std::string& job, std::int64_t round) const;
-  /// Also forgets the job's states that are outside the lineage. Waits for the disk.
+  /// Saves a round's state, and deletes the job's states that `state_version` does not need. Waits
+  /// until the state is on disk.
   void keep(const std::string& job, std::int64_t round, const Weights& state,
             const StateVersion& state_version);
-  /// Leaves a model beside a job's states, for the site's owner. Does nothing without a folder.
+  /// Saves the model as `model.plan` beside the job's states, for the site's owner. Does nothing
+  /// without a state folder.
   void publish(const std::string& job, const Plan& model) const;
 
  private:

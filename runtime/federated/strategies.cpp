@@ -1,4 +1,4 @@
-// FedAvg, and the strategies that take another step from the same mean.
+// FedAvg, and the strategies that build on its mean of the updates.
 
 #include <cmath>
 #include <utility>
@@ -13,7 +13,7 @@ namespace {
 
 using namespace detail;
 
-/// The entry of that name, which starts as `like`'s shape full of `initial`.
+/// Returns `weights[name]`. A missing entry is created with `like`'s shape, filled with `initial`.
 Tensor& entry(Weights& weights, const std::string& name, const Tensor& like, double initial = 0) {
   const auto found = weights.find(name);
   if (found != weights.end()) return found->second;
@@ -86,7 +86,7 @@ Tensor FedYogi::second_moment(const Tensor& last, const Tensor& square, double b
 
 Scaffold::Scaffold(double lr) : lr_(positive(lr, "scaffold: lr")) {}
 
-// The state is the sum of the sites' variates, not their mean, so that sites can come late.
+// The state is the sum of the sites' control variates, not their mean, so that sites can join late.
 void Scaffold::begin(const Start& start) {
   FedAvg::begin(start);
   controls_.clear();

@@ -13,7 +13,7 @@
 namespace weft {
 namespace {
 
-constexpr double least_noise = 0.1;  ///< Below this there is no privacy worth the name.
+constexpr double least_noise = 0.1;  ///< Less noise gives no meaningful privacy.
 constexpr double most_noise = 1e6;
 constexpr double highest_order = 1024;
 
@@ -35,8 +35,9 @@ double log_add(double a, double b) {
 /// The Rényi divergence of one step: log E[(1 - q + q exp((2z - 1) / 2σ²))^order] / (order - 1),
 /// where z is normal with the deviation σ.
 ///
-/// The integrand is analytic within πσ² of the real axis, and falls like a Gaussian outside
-/// [0, order]. So a plain sum over this grid is exact to rounding, at whole and other orders alike.
+/// The integrand is analytic within πσ² of the real axis, and falls like a Gaussian outside [0,
+/// order]. So a plain sum over this grid is exact up to rounding, at both integer and fractional
+/// orders.
 double divergence(double sigma, double q, double order) {
   const double variance = sigma * sigma;
   if (q == 1) return order / (2 * variance);
@@ -52,7 +53,7 @@ double divergence(double sigma, double q, double order) {
     const double ratio = log_add(absent, present + (2 * z - 1) / (2 * variance));
     total = log_add(total, weight + order * ratio - z * z / (2 * variance));
   }
-  // Rounding must not make a step free.
+  // Rounding must not reduce a step's privacy cost to zero.
   return std::max(total, std::numeric_limits<double>::epsilon()) / (order - 1);
 }
 

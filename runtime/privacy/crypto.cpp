@@ -23,7 +23,7 @@ using Cipher = Owned<EVP_CIPHER_CTX, EVP_CIPHER_CTX_free>;
 
 void require(bool done, const char* what) {
   if (done) return;
-  ERR_clear_error();  // Or a link on this thread would take the error for its own.
+  ERR_clear_error();  // Or a TLS link on this thread would see the error as its own.
   throw Error(std::string("OpenSSL could not ") + what);
 }
 

@@ -13,12 +13,12 @@
 
 namespace weft::crypto {
 
-/// Bytes are kept in strings. A key, a seed or a digest has this many.
+/// The size of a key, a seed or a digest. All byte sequences here are std::strings.
 inline constexpr std::size_t key_bytes = 32;
-/// What sealing adds to a message.
+/// The size of the authentication tag that seal() appends to a message.
 inline constexpr int tag_bytes = 16;
 
-/// Random bits that no seed predicts, for the distributions of <random>.
+/// A cryptographically secure random generator, for use with the distributions of <random>.
 class Generator {
  public:
   using result_type = std::uint64_t;  // NOLINT(readability-identifier-naming)
@@ -42,17 +42,18 @@ class Generator {
 };
 
 std::string random_key();
-/// HKDF with SHA-256: a key of its own for each purpose.
+/// Derives a separate key for each purpose, by HKDF with SHA-256.
 std::string derive(std::string_view secret, std::string_view purpose);
 
-/// X25519. Any key is a private key.
+/// The X25519 public key of a private key. Any `key_bytes` bytes are a valid private key.
 std::string public_key(std::string_view private_key);
-/// Throws if the other's key is malformed, or of low order.
+/// Computes the X25519 shared secret. Throws if the public key is malformed or of low order.
 std::string agree(std::string_view private_key, std::string_view other_public_key);
 
-/// AES-256-GCM, with a fixed nonce: a key must seal one message only.
+/// Encrypts and authenticates with AES-256-GCM. The nonce is fixed, so a key must seal only one
+/// message.
 std::string seal(std::string_view key, std::string_view plain);
-/// Nothing if it was changed, or sealed under another key.
+/// Decrypts a sealed message. Returns nothing if it was altered, or sealed under another key.
 std::optional<std::string> open(std::string_view key, std::string_view sealed);
 
 /// Adds the key's AES-256-CTR stream to the words, or subtracts it, modulo 2^64.

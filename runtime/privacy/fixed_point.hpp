@@ -9,8 +9,9 @@ namespace weft::detail {
 
 inline constexpr std::size_t most_summed_sites = 1024;
 
-/// A mean weighted by rows, as a sum of 64-bit words that cannot wrap around. A word has a sign, 26
-/// bits for a value, 27 for a site's rows, and 10 for the sites.
+/// Encodes values as 64-bit fixed-point words, so that the sum of the sites' words gives their mean
+/// weighted by rows. The sum cannot wrap around: a word has a sign, 26 bits for a value, 27 for a
+/// site's rows, and 10 for the number of sites.
 class FixedPoint {
  public:
   struct Mean {
@@ -20,7 +21,7 @@ class FixedPoint {
     std::int64_t clipped = 0;  ///< How many of the sites' values were beyond the range.
   };
 
-  /// Values are clipped to `range`, either way.
+  /// Values are clipped to [-range, range].
   explicit FixedPoint(double range) : range_(range) {}
 
   /// How many words that many values take.
@@ -33,7 +34,7 @@ class FixedPoint {
   /// Throws like check, or if a value is not finite.
   std::vector<std::uint64_t> encode(std::span<const double> values, std::int64_t rows,
                                     std::int64_t samples) const;
-  /// Throws if no honest sites could have given this sum.
+  /// Decodes the sum of the sites' words. Throws if honest sites could not have produced it.
   Mean decode(std::span<const std::uint64_t> sum) const;
 
  private:

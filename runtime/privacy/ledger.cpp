@@ -19,7 +19,7 @@ using Json = nlohmann::json;
 
 constexpr int version = 1;
 
-/// Of the numbers' bits, so that it does not depend on how they are printed.
+/// Hashes the numbers' bits, so that the checksum does not depend on how they are printed.
 std::string checksum(const PrivacyAccountant& account) {
   std::string bytes;
   for (const auto* numbers : {&account.orders(), &account.spent()}) {
@@ -37,7 +37,7 @@ void save(const fs::path& file, const PrivacyAccountant& account) {
   detail::replace_file(file, {std::as_bytes(std::span(text))}, detail::Readers::owner);
 }
 
-/// Any text as a file's name, and no two as the same.
+/// Percent-encodes text as a file name. Different texts give different names.
 std::string escaped(std::string_view name) {
   std::string result;
   for (const unsigned char c : name) {
@@ -78,7 +78,7 @@ Ledger::Ledger(const fs::path& state_dir, std::string dataset, PrivacyBudget bud
       budget_(budget) {}
 
 PrivacyAccountant Ledger::account() const {
-  std::error_code ignored;  // Whatever else is wrong, reading will say.
+  std::error_code ignored;  // from_ledger reports any other problem.
   const bool is_new = fs::symlink_status(file_, ignored).type() == fs::file_type::not_found;
   return is_new ? PrivacyAccountant() : PrivacyAccountant::from_ledger(file_);
 }
@@ -86,7 +86,7 @@ PrivacyAccountant Ledger::account() const {
 double Ledger::update(const Spending& spending, bool spend) const {
   const fs::path folder = file_.parent_path();
   make_private_folder(folder);
-  // The ledger itself is replaced at each change, and would take a lock on it along.
+  // Lock a separate file: each change replaces the ledger, which would discard a lock on it.
   const FileLock lock(folder / "lock");
   const PrivacyAccountant before = account();
   PrivacyAccountant after = before;

@@ -8,25 +8,27 @@
 
 namespace weft::detail {
 
-/// Steps of DP-SGD, as far as they matter to what is revealed.
+/// A number of DP-SGD steps, with the settings that decide their privacy cost.
 struct Spending {
   double noise = 0;
   double sample_rate = 0;
   std::int64_t steps = 0;
 };
 
-/// The one refusal of a ledger that names no file.
+/// Thrown if work would exceed the privacy budget. Unlike a ledger's other errors it names no file,
+/// so it may be shown to a peer.
 struct OverBudget : Error {
   using Error::Error;
 };
 
-/// What all jobs together have revealed of one dataset, in `state_dir/privacy/DATASET.json`.
+/// Records the privacy budget that all jobs together have spent on one dataset, in
+/// `state_dir/privacy/DATASET.json`.
 ///
 /// The file is the only record, so threads and processes may share it. Every call throws if it is
 /// damaged or cannot be read. Without a file, nothing has been spent.
 class Ledger {
  public:
-  /// The budget has been checked.
+  /// The caller must have validated `budget`.
   Ledger(const std::filesystem::path& state_dir, std::string dataset, PrivacyBudget budget);
 
   const std::filesystem::path& file() const { return file_; }
@@ -36,7 +38,8 @@ class Ledger {
 
   /// Throws unless the budget has room for this, and the file can be written. Spends nothing.
   void check(const Spending& spending) const { update(spending, false); }
-  /// The same, and once it returns the spending is on the disk. Gives epsilon, all told.
+  /// Like check, but records the spending, which is on disk when this returns. Returns the total
+  /// epsilon.
   double charge(const Spending& spending) const { return update(spending, true); }
 
  private:

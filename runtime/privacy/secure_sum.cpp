@@ -36,13 +36,14 @@ SumPhase after(SumPhase phase) {
 }
 
 void require_threshold(const SumTerms& terms, std::size_t count, SumPhase phase) {
-  constexpr std::array deeds{"sent keys", "shared their keys", "sent an update",
-                             "confirmed who is in the sum", "helped to unmask the sum"};
+  constexpr std::array actions{"sent keys", "shared their keys", "sent an update",
+                               "confirmed who is in the sum", "helped to unmask the sum"};
   require(count >= terms.threshold, "only {} of the sites {}, and the secure sum needs {}", count,
-          deeds.at(static_cast<std::size_t>(phase)), terms.threshold);
+          actions.at(static_cast<std::size_t>(phase)), terms.threshold);
 }
 
-/// A digest that no other list of parts has.
+/// Hashes a list of strings. Each is prefixed with its length, so that different lists give
+/// different digests.
 std::string digest(std::initializer_list<std::string_view> parts, const Parcels& more = {}) {
   std::string text;
   const auto add = [&](std::string_view part) { text += fmt::format("{}:{}", part.size(), part); };
@@ -54,7 +55,7 @@ std::string digest(std::initializer_list<std::string_view> parts, const Parcels&
   return sha256(std::as_bytes(std::span(text)));
 }
 
-/// A site's first answer.
+/// A site's answer in the phase `advertise`: two public keys, a commitment and a signature.
 struct Advert {
   Advert(const std::string& site, std::string_view bytes) {
     constexpr std::size_t size = 3 * key_bytes;
@@ -66,14 +67,15 @@ struct Advert {
 
   std::string_view channel_key() const { return all_keys.substr(0, key_bytes); }
   std::string_view mask_key() const { return all_keys.substr(key_bytes, key_bytes); }
-  /// Of the seed of its own mask, so that a wrong share is noticed.
+  /// A commitment to the seed of the site's own mask, so that a wrong share is detected.
   std::string_view commitment() const { return all_keys.substr(2 * key_bytes); }
 
   std::string_view all_keys;
   std::string_view signature;
 };
 
-// What is signed. The prefix keeps a signature from meaning anything in another protocol.
+// The statements that sites sign. The prefix keeps a signature from being valid in another
+// protocol.
 
 std::string keys_statement(const std::string& subject, const std::string& site,
                            std::string_view bytes) {
@@ -92,7 +94,8 @@ void add_own_mask(std::span<std::uint64_t> words, const std::string& seed, bool 
   crypto::add_stream(words, crypto::derive(seed, "own mask"), subtract);
 }
 
-/// What `site` adds for `other`, which subtracts the same.
+/// Applies the pairwise mask of `site` and `other`. One of them adds it, and the other subtracts
+/// it.
 void add_pair_mask(std::span<std::uint64_t> words, const std::string& session,
                    const std::string& site, const std::string& private_key,
                    const std::string& other, std::string_view public_key) {
@@ -100,7 +103,8 @@ void add_pair_mask(std::span<std::uint64_t> words, const std::string& session,
   crypto::add_stream(words, crypto::derive(secret, digest({"pair mask", session})), other < site);
 }
 
-/// Sites that were shown different terms or keys get different results, and cannot read each other.
+/// The key that encrypts the shares from one site to another. Sites that were shown different terms
+/// or public keys derive different keys, and cannot decrypt each other's shares.
 std::string sealing_key(const std::string& channel, const std::string& subject,
                         const std::string& session, const std::string& from,
                         const std::string& to) {
@@ -186,8 +190,9 @@ Parcels SumSite::share(const Parcels& adverts) {
   return sealed;
 }
 
-// The paper opens the shares last. Opening them now proves that each site that this one masks for
-// is taking part in this very sum, and is no replay of an old one whose keys are known.
+// The paper decrypts the shares in the last phase. Decrypting them here proves that each site with
+// which this site shares a mask takes part in this sum, and is not a replay from an old sum whose
+// keys are known.
 std::vector<std::uint64_t> SumSite::mask(const Parcels& sealed) {
   require_threshold(terms_, sealed.size() + 1, SumPhase::share);
   for (const auto& [site, bytes] : sealed) {
@@ -310,7 +315,7 @@ void SumServer::remove_masks() {
       add_own_mask(sum_, key, true);
       continue;
     }
-    // What it would have added cancels what the others added for it.
+    // The site dropped out. Adding its pairwise masks cancels those that the survivors added.
     for (const std::string& other : keys(survivors_)) {
       add_pair_mask(sum_, session, site, key, other, Advert(other, adverts_.at(other)).mask_key());
     }

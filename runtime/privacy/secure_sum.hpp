@@ -1,10 +1,11 @@
 #pragma once
 
-// The secure sum of Bonawitz et al. (2017), in its form for a server that may lie.
+// The secure sum of Bonawitz et al. (2017), in the variant that withstands a malicious server.
 //
-// Each site hides its words under a mask of its own, and under one for each other site that cancels
-// with that site's. The keys of both kinds are shared among the sites. Of a site that sent its
-// words, the others reveal only the first key; of one that dropped out, only the second.
+// Each site hides its 64-bit words under a mask of its own, and under a pairwise mask for each
+// other site. The pairwise masks cancel in the sum. The keys of both kinds of mask are
+// secret-shared among the sites. For a site that sent its words, the others reveal only the key of
+// its own mask. For a site that dropped out, they reveal only the key of its pairwise masks.
 //
 //   Phase      The server sends                   A site answers
 //   advertise  nothing                            its public keys, signed
@@ -24,12 +25,12 @@
 
 namespace weft::detail {
 
-/// Who vouches for a site's keys, so that the server cannot put its own in their place.
+/// Signs and verifies the sites' messages, so that the server cannot substitute its own keys.
 class Signer {
  public:
   virtual ~Signer() = default;
 
-  /// In this site's name. The result holds all that verify needs, such as a certificate.
+  /// Signs as this site. The result holds all that verify needs, such as a certificate.
   virtual std::string sign(std::string_view message) const = 0;
   /// Throws unless the site of that name signed the message.
   virtual void verify(const std::string& site, std::string_view message,
@@ -38,10 +39,11 @@ class Signer {
 
 enum class SumPhase : std::uint8_t { advertise, share, mask, confirm, unmask, done };
 
-/// Bytes, by the name of the site that they come from, go to or concern.
+/// The payload of a request or an answer: byte strings, each keyed by the site that it comes from,
+/// goes to or concerns.
 using Parcels = std::map<std::string, std::string>;
 
-/// What all parties to one sum must agree on.
+/// The parameters that the server and all sites of one sum must agree on.
 struct SumTerms {
   std::size_t length = 0;     ///< How many words each site has.
   std::size_t threshold = 0;  ///< The fewest sites that each phase needs.
@@ -51,7 +53,7 @@ struct SumTerms {
   void check(std::size_t sites) const;
 };
 
-/// A site's part in one sum. After an error it refuses everything.
+/// A site's side of one secure sum. After an error it refuses every further request.
 class SumSite {
  public:
   struct Answer {
@@ -68,9 +70,11 @@ class SumSite {
 
  private:
   struct Peer {
-    std::string channel;   ///< The secret that seals shares.
-    std::string mask_key;  ///< Its public key for masks.
-    std::string shares;    ///< This site's, of its two keys. Empty if it did not share.
+    /// The shared secret from which the keys that encrypt shares are derived.
+    std::string channel;
+    std::string mask_key;  ///< The peer's public key for pairwise masks.
+    /// This site's shares of the peer's two keys. Empty if the peer sent none.
+    std::string shares;
   };
 
   Parcels advertise() const;
@@ -85,16 +89,16 @@ class SumSite {
   std::vector<std::uint64_t> words_;
   std::shared_ptr<const Signer> signer_;
   SumPhase phase_ = SumPhase::advertise;
-  std::string channel_key_;  ///< These three are private, and new for each sum.
+  std::string channel_key_;  ///< This key and the next two are secret, and new for each sum.
   std::string mask_key_;
   std::string own_seed_;
   std::string session_;                ///< A digest of all sites' keys.
-  std::map<std::string, Peer> peers_;  ///< With this site.
+  std::map<std::string, Peer> peers_;  ///< Includes this site.
   Parcels survivors_;
 };
 
-/// The server's part. It holds one running sum, however many sites there are. It leaves the
-/// signatures to the sites, whom they protect.
+/// The server's side of one secure sum. It holds one running sum, however many sites there are. It
+/// does not verify signatures: the sites do, since the signatures protect them.
 class SumServer {
  public:
   SumServer(SumTerms terms, std::vector<std::string> sites);
@@ -102,14 +106,15 @@ class SumServer {
   const SumTerms& terms() const { return terms_; }
 
   SumPhase phase() const { return phase_; }
-  /// The sites that this phase is for: those that answered the last.
+  /// The sites to ask in this phase: those that answered in the previous phase.
   const std::vector<std::string>& asked() const { return asked_; }
   Parcels request(const std::string& site) const;
 
-  /// Takes an answer, in any order. If it throws, the site counts as silent.
+  /// Accepts one site's answer. Sites may answer in any order. If this throws, the site counts as
+  /// not having answered.
   void take(const std::string& site, Parcels parcels, std::span<const std::uint64_t> words = {});
-  /// Ends the phase, without the silent sites. Throws if that leaves fewer than the threshold, or
-  /// if the shares do not give the keys.
+  /// Ends the phase, and drops the sites that have not answered. Throws if fewer than the threshold
+  /// remain, or if the shares do not reconstruct the keys.
   void advance();
 
   /// Once the phase is `done`: the sum, and the sites whose words are in it.

@@ -10,10 +10,10 @@
 namespace weft::detail {
 namespace {
 
-/// Whole numbers have a range of their own, in which they are exact.
+/// The largest change of an integer weight. Integers are scaled to this range, and are exact in it.
 constexpr double most_whole = 0x1p24;
-/// The loss's numerator and denominator may be of any size, so each travels as three digits to the
-/// base `most_whole`. The first counts whole ranges.
+/// The loss's numerator and denominator may be of any size, so each is sent as three digits in base
+/// `most_whole`. The first digit counts multiples of `range`.
 constexpr std::size_t digits = 3;
 constexpr std::size_t loss_words = 2 * digits;
 
@@ -53,7 +53,8 @@ Array to_words(const SummedUpdate& update, std::span<const Array> start, double 
     values.insert(values.end(), own.begin(), own.end());
     values.push_back(sum(lt(value, 0)).item() > 0 ? range : 0);
   }
-  // The mean of the words is by rows, and that of the loss is to be by its denominator.
+  // The sum weights each site by its rows. Rescale, so that the loss is weighted by its
+  // denominator.
   const double weight = update.loss_weight / static_cast<double>(update.rows);
   append_digits(values, update.loss * weight, range);
   append_digits(values, weight, range);

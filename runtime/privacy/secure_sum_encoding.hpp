@@ -1,6 +1,6 @@
 #pragma once
 
-// A round's update as the words of a secure sum, and back.
+// Converts a round's update to the 64-bit words of a secure sum, and back.
 
 #include <cstddef>
 #include <cstdint>
@@ -17,21 +17,22 @@ struct SummedUpdate {
   std::int64_t rows = 0;
   std::int64_t samples = 0;
   double loss = 0;
-  std::int64_t clipped = 0;  ///< Of a mean.
-  double loss_weight = 0;    ///< The denominator of `loss`. That of a mean is the sites' total.
+  std::int64_t clipped = 0;  ///< In a mean: how many of the sites' values were clipped.
+  double loss_weight = 0;    ///< The denominator of `loss`. In a mean, the sites' total.
 };
 
-// `start` is the weights that the round began with. What is summed is the change from those, and
-// an integer's mean change is rounded. A word after each weight tells whether any site has a
-// negative element in it, so that rounding cannot take a variance below 0.
+// `start` holds the weights that the round began with. The changes from `start` are summed, and an
+// integer's mean change is rounded. An extra word after each weight tells whether that weight has a
+// negative element at any site. If not, the result is clamped at 0, so that rounding cannot make a
+// variance negative.
 
 std::size_t word_count(std::span<const Array> start);
-/// As int64. Throws if a value is not finite.
+/// Encodes an update as an int64 array of words. Throws if a value is not finite.
 Array to_words(const SummedUpdate& update, std::span<const Array> start, double range);
 SummedUpdate from_words(std::span<const std::uint64_t> sum, std::span<const Array> start,
                         double range);
 
-/// The words that travel as a message's tensors, which are none or one.
+/// Returns the words in a message's tensors. Throws unless there is no tensor or one of int64.
 std::span<const std::uint64_t> words_of(std::span<const Array> arrays);
 Array array_of_words(std::span<const std::uint64_t> words);
 

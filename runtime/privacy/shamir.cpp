@@ -13,7 +13,8 @@ constexpr std::size_t piece_count = key_bytes / 2;
 using Pieces = std::array<std::uint16_t, piece_count>;
 using Share = std::array<std::uint32_t, piece_count>;
 
-/// A holder's share is the polynomial's value here. The secret is its value at 0.
+/// The point at which the polynomial is evaluated for a holder's share. The secret is its value at
+/// 0.
 std::uint64_t point_of(std::size_t holder) {
   return holder + 1;
 }
@@ -64,14 +65,14 @@ std::vector<std::string> split_key(std::string_view key, std::size_t count, std:
 
 KeyJoiner::KeyJoiner(const std::vector<std::size_t>& holders) {
   for (const std::size_t own : holders) {
-    std::uint64_t above = 1;
-    std::uint64_t below = 1;
+    std::uint64_t numerator = 1;
+    std::uint64_t denominator = 1;
     for (const std::size_t other : holders) {
       if (other == own) continue;
-      above = above * point_of(other) % prime;
-      below = below * (prime + point_of(other) - point_of(own)) % prime;
+      numerator = numerator * point_of(other) % prime;
+      denominator = denominator * (prime + point_of(other) - point_of(own)) % prime;
     }
-    weights_.push_back(above * inverse(below) % prime);
+    weights_.push_back(numerator * inverse(denominator) % prime);
   }
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Shamir's secret sharing, of a key. Each 16 bits of it are shared alone, modulo 2^31 - 1.
+// Shamir's secret sharing of a key. Each 16 bits of the key are shared separately, modulo 2^31 - 1.
 
 #include <cstddef>
 #include <string>
@@ -17,18 +17,18 @@ inline constexpr std::size_t share_bytes = 2 * key_bytes;
 /// nothing of it.
 std::vector<std::string> split_key(std::string_view key, std::size_t count, std::size_t threshold);
 
-/// Puts keys together again from the shares of certain holders.
+/// Reconstructs keys from the shares of a fixed set of holders.
 class KeyJoiner {
  public:
-  /// No holder is given twice.
+  /// The holders must be distinct.
   explicit KeyJoiner(const std::vector<std::size_t>& holders);
 
-  /// A share of `share_bytes` from each holder, in their order. Wrong shares, or too few, give a
-  /// wrong key.
+  /// Reconstructs a key from one share of `share_bytes` for each holder, in the holders' order.
+  /// Wrong shares, or too few, give a wrong key.
   std::string operator()(const std::vector<std::string_view>& shares) const;
 
  private:
-  std::vector<std::uint64_t> weights_;  ///< Lagrange's, at 0.
+  std::vector<std::uint64_t> weights_;  ///< The Lagrange coefficients at 0.
 };
 
 }  // namespace weft::crypto

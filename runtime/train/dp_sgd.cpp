@@ -20,10 +20,11 @@ namespace {
 // A batch is clipped in chunks that fit the CPU's cache, or a GPU's memory.
 constexpr std::size_t cpu_chunk_bytes = std::size_t{8} << 20U;
 constexpr std::size_t gpu_chunk_bytes = std::size_t{512} << 20U;
-/// The last chunk is filled up to one of this many sizes, since each size needs a program.
+/// The last chunk is padded to one of this many sizes, since each size needs its own compiled
+/// program.
 constexpr std::int64_t chunk_sizes = 8;
 
-/// Each of the rows, with the probability `rate`.
+/// Selects each row independently with probability `rate`.
 std::vector<std::int64_t> poisson_sample(std::int64_t rows, double rate,
                                          crypto::Generator& random) {
   std::geometric_distribution<std::int64_t> gaps(rate < 1 ? rate : 0.5);
@@ -33,11 +34,11 @@ std::vector<std::int64_t> poisson_sample(std::int64_t rows, double rate,
   return chosen;
 }
 
-/// The totals are the sum of the clipped gradients since the last update, for each parameter that
-/// has a gradient, and then the number of rows that were skipped.
+/// The GradientSource of DP-SGD. Its totals are, for each parameter that has a gradient, the sum of
+/// the clipped gradients since the last update, and then the number of rows that were skipped.
 ///
-/// Before each update, steps of a second kind add the batch's rows to those sums, a chunk at a
-/// time. The update's own fresh inputs are the noise for each sum, the mean batch size and a random
+/// Before each update, accumulation steps add the batch's rows to those sums, a chunk at a time.
+/// The update step's fresh inputs are the noise for each sum, the expected batch size and a random
 /// key.
 class PrivateGradients final : public GradientSource {
  public:
@@ -68,7 +69,7 @@ class PrivateGradients final : public GradientSource {
   std::vector<Array> next_inputs(ActiveRound& round, std::int64_t /*step*/) override {
     const Spending& spending = round.settings.spending;
     accumulate(round, poisson_sample(round.rows.size(), spending.sample_rate, random_));
-    // The true size of a batch is a secret.
+    // Use the expected batch size, since the actual size must stay secret.
     const double batch_size = spending.sample_rate * static_cast<double>(round.rows.size());
     round.result.samples += std::llround(batch_size);
 
@@ -90,14 +91,15 @@ class PrivateGradients final : public GradientSource {
     const std::vector<std::size_t>& parameters = clipped_->parameters();
     const Tensor& batch_size = step.fresh[parameters.size()];
 
-    // For the next values of the buffers, the model sees zeros and never a row.
+    // Run the model on zeros to update its buffers, so that they never depend on a row.
     std::vector<Tensor> inputs;
     for (const Spec& input : std::span(example_).first(config_.model.data().input_names.size())) {
       inputs.push_back(zeros(input.shape, input.dtype));
     }
     step.run_model(inputs, step.fresh.back());
 
-    // Which numbers a sampler can give shows in its last bits. Rounding from float64 drops those.
+    // The low bits of floating-point noise can reveal the value that it was added to, since a
+    // sampler produces only some numbers. Adding in float64 and then rounding drops those bits.
     ParameterGradients gradients;
     for (std::size_t i = 0; i < parameters.size(); ++i) {
       Tensor& sum = step.state.totals[i];
@@ -140,7 +142,8 @@ class PrivateGradients final : public GradientSource {
     }
   }
 
-  /// A chunk's fresh inputs are a key for each row, whether each is present, and the stored rows.
+  /// Adds the clipped gradients of the `chosen` rows to the totals. A chunk's fresh inputs are a
+  /// random key for each row, a mask that is false for padding, and the rows as they are stored.
   void accumulate(ActiveRound& round, std::span<const std::int64_t> chosen) {
     const StepRunner::Record record = [&](RecordedStep& step) {
       Feed::Batch rows = round.feed.convert(std::span(step.fresh).subspan(2));

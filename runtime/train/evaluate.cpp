@@ -43,9 +43,10 @@ bool have_same_rows(const Tensor& a, const Tensor& b) {
   return std::equal(a.shape().begin() + 1, a.shape().end(), b.shape().begin() + 1, b.shape().end());
 }
 
-/// Adds up a loss's numerator and denominator over batches. It joins as many batches as keep each
-/// of the loss's values within 64 MiB. So a loss that is no mean over rows, such as a Dice loss, is
-/// that of all the rows where they fit and have one shape.
+/// Adds up a loss's numerator and denominator over batches. It concatenates as many batches as it
+/// can while each of the loss's intermediate values stays within 64 MiB. So a loss that is not a
+/// mean over rows, such as a Dice loss, is computed over all rows at once if they fit and have one
+/// shape.
 class PooledLoss {
  public:
   /// `lengths` are the greatest that a batch can have.
@@ -96,7 +97,7 @@ class PooledLoss {
   double denominator_ = 0;
 };
 
-/// The loss, with the model's values for the parameters that they share.
+/// Returns the loss plan with the model's values for the parameters that the two share.
 Plan with_model_weights(const Plan& loss, const Plan& model) {
   const Weights weights = model.weights();
   Weights shared;
@@ -144,7 +145,7 @@ NamedTensors predict_outputs(const Plan& model, const RowSource& rows) {
                         to_string(outputs[i].shape())));
       }
       batches[i].push_back(outputs[i]);
-      // Joined now and then, since an op takes only so many inputs.
+      // Concatenate periodically, since an op takes a limited number of inputs.
       if (batches[i].size() == 1024) batches[i] = {cat(batches[i])};
     }
   }

@@ -7,7 +7,8 @@
 
 namespace weft::detail {
 
-/// A GPU reports a fault at its next wait. If a round ends early, that must not be another's.
+/// Synchronises the back end if an exception leaves the scope. A GPU reports a fault only at the
+/// next synchronisation, so a fault from a failed round would otherwise be blamed on later work.
 class FaultBarrier {
  public:
   explicit FaultBarrier(kernels::Backend& backend) : backend_(backend) {}

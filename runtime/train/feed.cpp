@@ -22,7 +22,8 @@ Shape row_of(const Shape& shape, bool with_ones) {
   return row;
 }
 
-/// The shape that stored rows take for a port without named lengths, if they fit it.
+/// The shape to which stored rows are reshaped for a port without named lengths, or nothing if they
+/// do not fit the port.
 std::optional<Shape> fit_fixed(const Shape& stored, Shape port) {
   const Shape have = row_of(stored, false);
   const Shape want = row_of(port, false);
@@ -32,8 +33,8 @@ std::optional<Shape> fit_fixed(const Shape& stored, Shape port) {
   return port;
 }
 
-/// The same for a port with named lengths. A stored axis of length 1 may then be one of those, so
-/// the rows must have all of the port's axes, or all but those whose fixed length is 1.
+/// Like fit_fixed, for a port with named lengths. A stored axis of length 1 may be a named length,
+/// so the rows must have all of the port's axes, or all except those whose fixed length is 1.
 std::optional<Shape> fit_free(const Shape& stored, Shape port) {
   const bool lacks_ones = stored.rank() != port.rank();
   if (lacks_ones && stored.rank() != row_of(port, false).rank() + 1) return {};
@@ -129,7 +130,8 @@ void Feed::match(std::span<const Port> ports, bool are_labels, const Dataset& ro
   const NamedTensors own = are_labels ? rows.named_labels() : features;
   const auto by_name = [&](const Port& port) -> std::optional<Source> {
     if (own.contains(port.name)) return Source{are_labels, port.name};
-    // "features" is the name of features that have none, so beside labels it asks for nothing.
+    // "features" is the default name of unnamed features. So if the dataset has labels, a loss
+    // input of that name does not select the features.
     const bool names_feature =
         features.contains(port.name) && (port.name != "features" || own.empty());
     return names_feature ? std::optional(Source{false, port.name}) : std::nullopt;

@@ -14,12 +14,14 @@
 
 namespace weft::detail {
 
-/// Each input takes the tensor of its name. A loss may also take one of the features, such as a
-/// mask. If the dataset has only one tensor of a kind and one input is left for it, their names
-/// need not agree.
+/// Matches a dataset's tensors to the inputs of a model and its loss, and converts each batch. Each
+/// input takes the tensor of the same name. A loss may also take one of the features, such as a
+/// mask. If the dataset has only one feature (or label) tensor and only one input is unmatched,
+/// their names need not agree.
 ///
-/// A tensor fits an input if no fraction is lost, and if their rows have one shape but for axes of
-/// length 1, or one is the other flattened. The tensors give the free lengths their values.
+/// A tensor fits an input if its type converts without losing fractions, and if their rows have the
+/// same shape apart from axes of length 1, or one is the other flattened. The tensors' shapes
+/// decide the values of the plans' free lengths.
 class Feed {
  public:
   /// The values of the free lengths of each plan, for one batch.
@@ -29,7 +31,7 @@ class Feed {
   };
 
   struct Batch {
-    std::vector<Tensor> inputs;  ///< The model's.
+    std::vector<Tensor> inputs;  ///< The model's inputs.
     std::vector<Tensor> labels;  ///< The loss's inputs after the model's outputs.
     BatchLengths lengths;
   };
@@ -39,11 +41,12 @@ class Feed {
 
   /// The tensors that the inputs and then the labels are made from, as they are stored.
   std::vector<Tensor> select(const Dataset& rows) const;
-  /// The same rows in the types and shapes that the plans take. Throws if they do not fit.
+  /// Converts the result of select() to the types and shapes that the plans take. Throws if it does
+  /// not fit.
   Batch convert(std::span<const Tensor> selected) const;
   Batch operator()(const Dataset& rows) const { return convert(select(rows)); }
 
-  /// The lengths of the rows that were checked, in a batch of that many.
+  /// The free lengths of the rows that the constructor checked, with the given batch size.
   BatchLengths lengths(std::int64_t batch_size) const;
 
  private:
@@ -64,8 +67,8 @@ class Feed {
   BatchLengths checked_;
 };
 
-/// Throws unless the loss takes the model's outputs first, gives one number, and has no weight but
-/// parameters of the model.
+/// Throws unless the loss takes the model's outputs first, gives one number, and has no weights
+/// other than parameters of the model.
 void check_loss_fits(const PlanData& model, const PlanData& loss);
 
 }  // namespace weft::detail

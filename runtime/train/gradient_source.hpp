@@ -22,8 +22,8 @@ struct RoundSettings {
   std::string site = "home";
   /// Called after each step. It may throw, to stop the round.
   std::function<void(std::int64_t done, std::int64_t total)> progress;
-  std::span<const Array> drifts;  ///< If the GradientCorrection has them.
-  Minimum minimum;                ///< The loss is not reported if it is of fewer rows.
+  std::span<const Array> drifts;  ///< SCAFFOLD's drifts, if GradientCorrection::drifts is set.
+  Minimum minimum;                ///< The fewest rows for which the loss is reported.
   Spending spending;              ///< Under differential privacy: the noise, sample rate and steps.
 };
 
@@ -31,42 +31,44 @@ struct TrainingResult {
   std::vector<Array> weights;
   std::int64_t samples = 0;
   double loss = 0;
-  double rate_sum = 0;            ///< The learning rates of its steps, added up.
-  std::optional<double> epsilon;  ///< Under differential privacy: of the job, up to this round.
+  double rate_sum = 0;            ///< The sum of the learning rates of the round's steps.
+  std::optional<double> epsilon;  ///< Under differential privacy: the job's total so far.
   bool lost_controls = false;     ///< The site had to start its control variates afresh.
   double loss_weight = 0;         ///< The denominator of `loss`.
 };
 
-/// Chooses the rows of each step, and makes gradients of them. The Trainer does the rest.
+/// Chooses the rows of each step, and computes their gradients. The Trainer does the rest.
 class GradientSource {
  public:
-  /// What the Trainer keeps for the length of a round, which has at least one row.
+  /// The Trainer's state during one round. The round has at least one row.
   struct ActiveRound {
     const RowSource& rows;
     const Feed& feed;
     const RoundSettings& settings;
     StepRunner& runner;
     TrainingResult& result;
-    Contributors contributors{settings.minimum};  ///< The rows behind the loss.
+    Contributors contributors{settings.minimum};  ///< The rows that contribute to the loss.
   };
 
   struct RoundLayout {
     std::int64_t steps = 0;
-    std::vector<Spec> totals;  ///< Of TrainingState::totals.
+    std::vector<Spec> totals;  ///< The specs of TrainingState::totals.
   };
 
-  /// The kind of the Trainer's own steps. A source may run others, of other kinds.
+  /// The StepRunner `kind` of the steps that update the parameters. A source may also run steps of
+  /// other kinds.
   static constexpr int update_step = 0;
 
   virtual ~GradientSource() = default;
 
   virtual RoundLayout begin_round(ActiveRound& round) = 0;
-  /// The fresh inputs of a step, which counts from 0. Adds its rows to the result's samples.
+  /// Returns RecordedStep::fresh for step number `step`, counted from 0. Adds the step's rows to
+  /// the result's samples.
   virtual std::vector<Array> next_inputs(ActiveRound& round, std::int64_t step) = 0;
-  /// Records how those inputs become gradients, and new values of the buffers and the totals.
+  /// Records the ops that compute the gradients, and the new buffers and totals, from those inputs.
   virtual ParameterGradients record_gradients(const ActiveRound& round,
                                               RecordedStep& step) const = 0;
-  /// Reads the totals.
+  /// Reads the totals at the end of the round, for the result or the log.
   virtual void end_round(ActiveRound& round) = 0;
 };
 

@@ -22,12 +22,13 @@ bool is_one_of(Op op, std::initializer_list<Op> ops) {
 /// What is known of one value of a loss's program.
 struct Facts {
   const Instruction* producer = nullptr;
-  bool from_model = false;  ///< From its output, its weights or the random key.
+  bool from_model = false;  ///< Depends on the model's outputs, its weights or the random key.
   bool from_labels = false;
-  bool from_labels_undivided = false;  ///< By a path through no division by a sum over the labels.
-  bool by_label = false;               ///< It has an element for each label, in their order.
-  bool is_mask = false;                ///< Each element is 0 or one constant.
-  /// If each row were there k times, it would grow by k to this power. NaN if that is not known.
+  /// Depends on the labels by a path that has no division by a sum over the labels.
+  bool from_labels_undivided = false;
+  bool by_label = false;  ///< It has an element for each label, in their order.
+  bool is_mask = false;   ///< Each element is 0 or one constant.
+  /// If every row were repeated k times, the value would grow by k to this power. NaN if unknown.
   double growth = 0;
 
   bool is_constant() const { return !from_model && !from_labels; }
@@ -36,7 +37,8 @@ struct Facts {
 /// Finds the sums over the labels that a loss divides by, and the weights of its labels.
 class Analysis {
  public:
-  /// The weights of a batch's labels, which are all elements of `table` or are 1.
+  /// The weights of a batch's labels. Each of `values` is an element of `table` or, if
+  /// `may_be_one`, may be 1.
   struct LabelWeights {
     Id values = 0;
     Id table = 0;
@@ -56,7 +58,7 @@ class Analysis {
                            .by_label = is_label && plan.input(i).shape.numel() == label_count_};
     }
     facts_[inputs.back()].from_model = true;
-    for (const Instruction& instruction : program_.instructions) learn(instruction);
+    for (const Instruction& instruction : program_.instructions) analyze_instruction(instruction);
     if (facts_[loss()].from_labels_undivided) counts_.clear();
   }
   Analysis(const Analysis&) = delete;
@@ -65,7 +67,8 @@ class Analysis {
   const Program& program() const { return program_; }
   const Facts& operator[](Id id) const { return facts_[id]; }
   Id loss() const { return program_.outputs[0]; }
-  /// The sums that make the denominator, each with what it sums. None if that is the rows.
+  /// Maps each sum in the denominator to the value that it sums. Empty if the denominator is the
+  /// number of rows.
   const std::map<Id, Id>& counts() const { return counts_; }
 
   /// Records the program again, with 1 in the place of a divisor that is 0 for lack of labels.
@@ -81,7 +84,7 @@ class Analysis {
     }
   }
 
-  /// If the value looks up each label's weight in a list, and may then mask some.
+  /// Matches a value that looks up each label's weight in a constant list, and may then mask some.
   std::optional<LabelWeights> class_weights(Id values) const {
     for (const Instruction* step = facts_[values].producer; step != nullptr;) {
       const std::vector<Id>& in = step->inputs;
@@ -102,7 +105,7 @@ class Analysis {
     return {};
   }
 
-  /// The first class weights or `pos_weight` that something of the model's is multiplied by.
+  /// Finds the first class weights or `pos_weight` that multiply a value computed from the model.
   std::optional<LabelWeights> factors() const {
     for (const Instruction& step : program_.instructions) {
       if (step.op != Op::mul || !facts_[step.outputs[0]].from_model) continue;
@@ -116,7 +119,7 @@ class Analysis {
   }
 
  private:
-  /// The instruction that makes the value, before any conversion, if it is of that op.
+  /// The instruction that produces the value, looking through casts. Null unless its op is `op`.
   const Instruction* made_by(Id id, Op op) const {
     const Instruction* step = facts_[id].producer;
     while (step != nullptr && step->op == Op::cast) step = facts_[step->inputs[0]].producer;
@@ -128,7 +131,7 @@ class Analysis {
     return step != nullptr && Settings{step->attributes}.real(2) == number;
   }
 
-  /// If the value is (pos_weight - 1) * labels + 1.
+  /// Matches a value that is (pos_weight - 1) * labels + 1.
   std::optional<LabelWeights> positive_weights(Id values) const {
     const Instruction* add = made_by(values, Op::add);
     if (add == nullptr || !is_number(add->inputs[1], 1)) return {};
@@ -140,7 +143,8 @@ class Analysis {
     return LabelWeights{values, sub->inputs[0], true};
   }
 
-  /// The sum over the labels that a divisor is, without any guard against 0 such as `+ 1e-8`.
+  /// If a divisor is a sum over the labels, returns that sum, without any guard against 0 such as
+  /// `+ 1e-8`.
   std::optional<Id> count_in(Id id) const {
     if (facts_[id].from_model || facts_[id].growth != 1) return {};
     while (facts_[id].from_labels && facts_[id].producer != nullptr) {
@@ -187,7 +191,7 @@ class Analysis {
     return std::ranges::all_of(step.inputs, is_steady) ? 0 : std::nan("");
   }
 
-  void learn(const Instruction& step) {
+  void analyze_instruction(const Instruction& step) {
     const Id out = step.outputs[0];
     const Spec& spec = program_.specs[out];
     Facts facts{.producer = &step, .growth = growth_of(step)};
@@ -208,7 +212,8 @@ class Analysis {
     if (step.op == Op::full || spec.dtype == DType::boolean) facts.is_mask = true;
 
     const bool is_scalar = spec.shape.numel() == Dim(1);
-    // A test of a count, as in where(count > 0, total / count, 0), counts no label itself.
+    // A scalar computed from the labels, such as the condition in where(count > 0, total / count,
+    // 0), does not count as an undivided use of them.
     if (is_scalar && !facts.from_model) facts.from_labels_undivided = false;
     if (is_scalar && step.op == Op::div && facts_[step.inputs[0]].from_model) {
       if (const std::optional<Id> count = count_in(step.inputs[1])) {
@@ -221,7 +226,7 @@ class Analysis {
   }
 
   Program program_;
-  Dim label_count_ = 0;       ///< The elements of the first labels.
+  Dim label_count_ = 0;       ///< The number of elements in the first label tensor.
   std::vector<Facts> facts_;  ///< By id.
   std::set<Id> means_;        ///< The quotients of a sum and a sum over the labels.
   std::map<Id, Id> counts_;
@@ -231,7 +236,8 @@ Tensor real(const Tensor& number) {
   return reshape(number, {}).to(DType::float64);
 }
 
-/// The loss, with the further outputs that `more` computes in each of its two modes.
+/// Returns the loss plan with the extra outputs that `more` computes, in both training and
+/// evaluation mode.
 template <class More>
 Plan extended(const Plan& loss, std::size_t outputs, const More& more) {
   const Untracked untracked;

@@ -1,9 +1,10 @@
 #pragma once
 
-// What a loss is the mean of, read from its plan, so that batches and sites can be pooled exactly.
+// Finds the denominator of a loss by analysing its plan, so that the losses of several batches or
+// sites can be combined exactly.
 //
 // A loss that divides a sum by a sum over its labels, as a weighted or masked mean does, has that
-// second sum as its denominator. Any other has the number of rows.
+// second sum as its denominator. For any other loss, the denominator is the number of rows.
 
 #include <cmath>
 #include <cstdint>
@@ -24,15 +25,17 @@ namespace weft::detail {
 /// its own numerator.
 Plan with_denominator(const Plan& loss, std::size_t outputs);
 
-/// A denominator that is not finite gives way to `rows`, so that it hides no loss that is NaN.
+/// The weight of a loss in a mean of losses: its denominator or, if that is not finite, `rows`. The
+/// fallback keeps a NaN loss from being hidden.
 inline double usable_weight(double denominator, std::int64_t rows) {
   return std::isfinite(denominator) ? denominator : static_cast<double>(rows);
 }
 
-/// For a batch of one row, in which a weighted mean cancels its weight. The plan gives the loss and
-/// two float64[] from 0 to 1: the row's greatest class weight or `pos_weight` over the greatest
-/// that any row could have, and the factor that restores what the mean has cancelled. Throws if
-/// the loss is a weighted mean whose weights have no known limit.
+/// Extends a loss for DP-SGD, which runs it on one row at a time, so that a weighted mean cancels
+/// the row's weight. The plan gives the loss and two float64[] from 0 to 1. The first is the row's
+/// greatest class weight or `pos_weight`, divided by the greatest that any row could have. The
+/// second is the factor that restores the weight that the mean has cancelled. Throws if the loss is
+/// a weighted mean whose weights have no known limit.
 Plan with_row_weight(const Plan& loss, std::size_t outputs);
 
 /// Tells which labels a loss counts: those that add to its denominator.
@@ -40,7 +43,8 @@ class CountedLabels {
  public:
   CountedLabels(Plan loss, std::size_t outputs);
 
-  /// For each element of a batch's first labels, or for each row if the loss takes none.
+  /// Whether each element of the batch's first label tensor counts. If the loss takes no labels,
+  /// there is one entry for each row.
   std::vector<bool> operator()(const Feed::Batch& rows) const;
 
  private:

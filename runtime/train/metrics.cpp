@@ -29,7 +29,7 @@ std::optional<double> area_under_curve(std::vector<std::pair<double, bool>> scor
   return wins / (positives * negatives);
 }
 
-/// None unless every site has one, of the same size.
+/// Adds up the sites' confusion matrices. Empty unless every site has one, all of the same size.
 Confusion summed_confusion(const std::map<std::string, Evaluation>& sites) {
   const std::size_t classes = sites.empty() ? 0 : sites.begin()->second.confusion.size();
   Confusion sum(classes, std::vector<std::int64_t>(classes));
@@ -42,7 +42,7 @@ Confusion summed_confusion(const std::map<std::string, Evaluation>& sites) {
   return sum;
 }
 
-/// A weighted mean, to which a weight of 0 adds nothing, even beside a NaN.
+/// A weighted mean that ignores values of weight 0, even if they are NaN.
 class Mean {
  public:
   void add(double value, double weight) {
@@ -59,8 +59,8 @@ class Mean {
   double weight_ = 0;
 };
 
-/// Gives `mean` the mean of the labels' AUCs that are not NaN, and `each` all of them if there are
-/// several labels.
+/// Sets `mean` to the mean of the labels' AUCs that are not NaN. If there are several labels, sets
+/// `each` to all the AUCs.
 void summarize_aucs(std::vector<double> aucs, std::optional<double>& mean,
                     std::vector<double>& each) {
   Mean known;
@@ -86,8 +86,8 @@ std::vector<double> mean_site_aucs(const std::map<std::string, Evaluation>& site
   return aucs;
 }
 
-/// The axis of a binary task's labels: the last of [batch, labels] or [batch, time, labels], and
-/// the channels of an image. Gives its length and its stride.
+/// Returns the length and the stride of a binary task's label axis: the last axis of [batch,
+/// labels] or [batch, time, labels], or the channels of an image.
 std::pair<std::size_t, std::size_t> label_axis(const Shape& shape) {
   if (shape.rank() < 2) return {1, 1};
   const std::size_t axis = shape.rank() == 3 ? 2 : 1;
@@ -105,16 +105,16 @@ void MetricAccumulator::add(const Tensor& output, const Tensor& labels,
   const std::vector<double> given = output.values<double>();
   const std::vector<double> wanted = labels.values<double>();
   const auto [width, stride] = label_axis(labels.shape());
-  if (task_ == Task::binary) expect(2, width);
+  if (task_ == Task::binary) resize_counters(2, width);
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     if (!counted[i]) continue;
     ++count_;
     if (task_ == Task::binary) {
       const std::int64_t row = rows[i * rows.size() / wanted.size()];
       const bool positive = wanted[i] > 0.5;
-      right_ += (positive ? given[i] > 0 : given[i] <= 0) ? 1 : 0;
+      correct_ += (positive ? given[i] > 0 : given[i] <= 0) ? 1 : 0;
       rank(i / stride % width, given[i], positive, row);
-      confuse(positive ? 1 : 0, given[i] > 0 ? 1 : 0, row);
+      add_to_confusion(positive ? 1 : 0, given[i] > 0 ? 1 : 0, row);
     } else {
       squared_ += (given[i] - wanted[i]) * (given[i] - wanted[i]);
       absolute_ += std::abs(given[i] - wanted[i]);
@@ -133,18 +133,18 @@ void MetricAccumulator::add_classes(const Tensor& output, const Tensor& labels,
   const std::vector<std::int64_t> wanted = labels.values<std::int64_t>();
   const std::int64_t classes = output.size(-1);
   const std::vector<double> pairs = classes == 2 ? output.values<double>() : std::vector<double>();
-  expect(classes, 1);
+  resize_counters(classes, 1);
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     if (!counted[i] || wanted[i] < 0 || wanted[i] >= classes) continue;
     const std::int64_t row = rows[i * rows.size() / wanted.size()];
     ++count_;
-    right_ += given[i] == wanted[i] ? 1 : 0;
+    correct_ += given[i] == wanted[i] ? 1 : 0;
     if (classes == 2) rank(0, pairs[2 * i + 1] - pairs[2 * i], wanted[i] == 1, row);
-    confuse(wanted[i], given[i], row);
+    add_to_confusion(wanted[i], given[i], row);
   }
 }
 
-void MetricAccumulator::expect(std::size_t classes, std::size_t labels) {
+void MetricAccumulator::resize_counters(std::size_t classes, std::size_t labels) {
   if (classes == 2)
     rankings_.resize(labels, {{}, {Contributors(minimum_), Contributors(minimum_)}});
   if (classes > Evaluation::max_confusion_classes || !confusion_.empty()) return;
@@ -157,7 +157,7 @@ void MetricAccumulator::rank(std::size_t label, double score, bool positive, std
   rankings_[label].classes.at(positive ? 1 : 0).add(row);
 }
 
-void MetricAccumulator::confuse(std::size_t label, std::size_t given, std::int64_t row) {
+void MetricAccumulator::add_to_confusion(std::size_t label, std::size_t given, std::int64_t row) {
   if (confusion_.empty()) return;
   ++confusion_.at(label).at(given);
   cells_[label * confusion_.size() + given].add(row);
@@ -179,17 +179,17 @@ Evaluation MetricAccumulator::result() const {
     result.rmse = std::sqrt(squared_ / count);
     result.mae = absolute_ / count;
   } else {
-    result.accuracy = right_ / count;
+    result.accuracy = correct_ / count;
   }
   return result;
 }
 
 Evaluation combine(const std::map<std::string, Evaluation>& sites) {
   if (sites.size() == 1) return sites.begin()->second;
-  const auto mean = [&](std::optional<double> Evaluation::* figure, double power = 1) {
+  const auto mean = [&](std::optional<double> Evaluation::* metric, double power = 1) {
     Mean powers;
     for (const auto& [name, site] : sites) {
-      const std::optional<double>& own = site.*figure;
+      const std::optional<double>& own = site.*metric;
       if (own) powers.add(std::pow(*own, power), static_cast<double>(site.labels));
     }
     const std::optional<double> result = powers.result();

@@ -17,8 +17,8 @@ namespace weft::detail {
 
 using Confusion = decltype(Evaluation::confusion);
 
-/// Counts the metrics other than the loss, a batch at a time. A batch that lacks the shapes of the
-/// task counts for nothing.
+/// Accumulates the metrics other than the loss, a batch at a time. A batch whose shapes do not suit
+/// the task is ignored.
 class MetricAccumulator {
  public:
   MetricAccumulator(Task task, const Minimum& minimum) : task_(task), minimum_(minimum) {}
@@ -26,40 +26,42 @@ class MetricAccumulator {
   /// `rows` are the numbers of the batch's rows, and `counted` tells which labels the loss counts.
   void add(const Tensor& output, const Tensor& labels, std::span<const std::int64_t> rows,
            const std::vector<bool>& counted);
-  /// Without a confusion matrix or an AUC that too few rows are behind.
+  /// The metrics so far. Omits a confusion matrix or an AUC that is based on too few rows.
   Evaluation result() const;
 
  private:
   /// What the AUC of one label is computed from.
   struct Ranking {
-    std::vector<std::pair<double, bool>> scores;  ///< With whether the label is the second class.
+    std::vector<std::pair<double, bool>> scores;  ///< Each score, and whether it is positive.
     std::array<Contributors, 2> classes;
   };
 
   void add_classes(const Tensor& output, const Tensor& labels, std::span<const std::int64_t> rows,
                    const std::vector<bool>& counted);
-  /// Sizes the tallies. They have their size also if no label counts, so that sites' can be added.
-  void expect(std::size_t classes, std::size_t labels);
+  /// Sizes the confusion matrix and the rankings. This happens even if no label counts, so that the
+  /// results of all sites have the same size and can be added.
+  void resize_counters(std::size_t classes, std::size_t labels);
   void rank(std::size_t label, double score, bool positive, std::int64_t row);
-  void confuse(std::size_t label, std::size_t given, std::int64_t row);
+  void add_to_confusion(std::size_t label, std::size_t given, std::int64_t row);
 
   Task task_;
   Minimum minimum_;
-  std::int64_t count_ = 0;  ///< Of labels, of which a row may have many.
-  double right_ = 0;
+  std::int64_t count_ = 0;  ///< The number of labels. A row may have many.
+  double correct_ = 0;
   double squared_ = 0;
   double absolute_ = 0;
   std::vector<Ranking> rankings_;
   Confusion confusion_;
-  std::vector<Contributors> cells_;  ///< Of the confusion matrix, row by row.
+  std::vector<Contributors> cells_;  ///< For each cell of the confusion matrix, in row-major order.
 };
 
-/// As weft::evaluate, for a site. Throws if a minimum above 1 is not met by the rows that count.
+/// Like weft::evaluate, with a site's `min_rows`. Throws if the minimum is above 1 and fewer rows
+/// (or groups) than that have a label that the loss counts.
 Evaluation evaluate_at_least(const Minimum& minimum, const Plan& model, const Plan& loss,
                              const RowSource& rows, Task task,
                              kernels::Backend& backend = kernels::cpu_backend());
 
-/// Over the rows of all the sites. See SiteEvaluations for the rule.
+/// Combines the sites' evaluations into one over all their rows. See SiteEvaluations for the rule.
 Evaluation combine(const std::map<std::string, Evaluation>& sites);
 
 }  // namespace weft::detail

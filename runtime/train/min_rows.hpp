@@ -1,6 +1,6 @@
 #pragma once
 
-// The fewest rows that a statistic may be made of, if it is to leave a site.
+// The fewest rows that a statistic must be based on before it may leave a site.
 
 #include <cstdint>
 #include <set>
@@ -12,11 +12,11 @@ namespace weft::detail {
 
 struct Minimum {
   std::int64_t count = 1;
-  /// If not empty, each row's group, and `count` is of groups.
+  /// Each row's group, or empty. With groups, `count` is a number of groups and not of rows.
   std::span<const std::int64_t> groups;
 };
 
-/// The distinct rows or groups behind one statistic, counted only as far as the minimum.
+/// Counts the distinct rows or groups that contribute to one statistic, up to the minimum.
 class Contributors {
  public:
   explicit Contributors(const Minimum& minimum) : minimum_(minimum) {}
@@ -25,7 +25,7 @@ class Contributors {
     if (!enough()) seen_.insert(minimum_.groups.empty() ? row : minimum_.groups[row]);
   }
 
-  /// Adds each of a batch's rows that has a label that counts.
+  /// Adds each row of a batch that has at least one label marked in `counted`.
   void add(std::span<const std::int64_t> rows, const std::vector<bool>& counted) {
     for (std::size_t i = 0; i < counted.size() && !enough(); ++i) {
       if (counted[i]) add(rows[i * rows.size() / counted.size()]);

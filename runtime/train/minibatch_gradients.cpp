@@ -20,7 +20,7 @@ class RoundRandomness {
     for (const char c : site) key_ = kernels::random_bits(key_, 0, static_cast<unsigned char>(c));
   }
 
-  /// Stream 0 gives the steps their keys, and each later one shuffles an epoch.
+  /// Random stream 0 gives each step its key. Stream n + 1 shuffles epoch n.
   std::int64_t key_for_step(std::int64_t step) const {
     return static_cast<std::int64_t>(
         kernels::random_bits(key_, 0, static_cast<std::uint64_t>(step)));
@@ -45,8 +45,9 @@ std::vector<Array> fetch_all(const std::vector<Tensor>& tensors) {
   return arrays;
 }
 
-/// A step's fresh inputs are a random key, and then the numbers of its rows if the dataset is on
-/// the device, or else the rows themselves. The totals are the loss's numerator and denominator.
+/// The GradientSource of ordinary training. A step's fresh inputs are a random key, and then the
+/// indices of its rows if the dataset is on the device, or else the rows themselves. The totals are
+/// the loss's numerator and denominator.
 class MinibatchGradients final : public GradientSource {
  public:
   explicit MinibatchGradients(const TrainingConfig& config)
@@ -130,7 +131,7 @@ class MinibatchGradients final : public GradientSource {
     std::size_t bytes = 0;
     for (const Array& array : arrays) bytes += array.spec.bytes();
     kernels::Backend& backend = round.runner.backend();
-    // The other half is left for the model and its activations.
+    // The dataset may take half of the free memory. The rest is for the model and its activations.
     is_on_device_ =
         round.rows.in_memory() && (backend.device() == cpu() || bytes <= backend.free_bytes() / 2);
     if (is_on_device_) round.runner.keep_dataset(arrays);
@@ -143,7 +144,7 @@ class MinibatchGradients final : public GradientSource {
   std::vector<Array> loaded_;  ///< The stored rows, in the CPU's memory.
   bool is_on_device_ = false;
   std::optional<RoundRandomness> randomness_;
-  std::vector<std::int64_t> order_;  ///< Of the rows in this epoch.
+  std::vector<std::int64_t> order_;  ///< The order of the rows in this epoch.
 };
 
 }  // namespace

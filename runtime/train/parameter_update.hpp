@@ -8,14 +8,14 @@
 
 namespace weft::detail {
 
-/// What training keeps for one parameter from step to step.
+/// What training keeps for one parameter from step to step. Unused tensors are undefined.
 struct ParameterState {
   std::vector<Tensor> optimizer;  ///< Such as Adam's moments.
-  Tensor anchor;                  ///< FedProx: its value at the round's start. Else undefined.
-  Tensor drift;  ///< SCAFFOLD: the coordinator's control variate less the site's. Else undefined.
+  Tensor anchor;  ///< FedProx only: the parameter's value at the start of the round.
+  Tensor drift;   ///< SCAFFOLD only: the coordinator's control variate minus the site's.
 };
 
-// Both are by the parameter's position among the model's weights.
+// Both maps are keyed by the parameter's position among the model's weights.
 using ParameterStates = std::map<std::size_t, ParameterState>;
 using ParameterGradients = std::map<std::size_t, Tensor>;
 
@@ -25,8 +25,8 @@ struct UpdateRule {
   double proximal = 0;  ///< FedProx's mu.
 };
 
-/// Replaces each of the weights that has a gradient, and its state. `lr` and `step`, which counts
-/// from 1, are float64 scalars.
+/// Takes one optimiser step: replaces each weight that has a gradient, and its state. `lr` and
+/// `step`, which counts from 1, are float64 scalars.
 ///
 /// FedProx's term is added to the gradient before clipping. SCAFFOLD's drift is subtracted after
 /// the optimiser's step, so that no momentum multiplies it.

@@ -29,7 +29,8 @@ std::vector<bool> reached_from(const Program& program, std::size_t count) {
   return reached;
 }
 
-/// float64[rows]. Squares that underflow are rounded up, since another factor may be huge.
+/// Each row's squared norm, as float64[rows]. Squares that underflow are rounded up, since the norm
+/// may be multiplied by that of a huge factor.
 Tensor squared_norms(const Tensor& rows) {
   const double lost = rows.dtype() == DType::float32 ? std::numeric_limits<float>::min()
                                                      : std::numeric_limits<double>::min();
@@ -91,8 +92,9 @@ ClippedSum::ClippedSum(const Plan& model_plan, const Plan& loss_plan,
   }
 }
 
-// The norm of an outer product is the product of its factors' norms, and a weighted sum of outer
-// products is one product of matrices. So such a gradient is never formed for a single example.
+// Replaces each gradient that is an outer product by its two factors, so that it is never formed
+// for a single example. The norm of an outer product is the product of its factors' norms, and a
+// weighted sum of outer products is one matrix product.
 void ClippedSum::factorize() {
   std::map<Id, std::vector<Id>> factors;
   for (const Instruction& instruction : program_.instructions) {
@@ -136,14 +138,15 @@ ClippedSum::Result ClippedSum::operator()(const Examples& examples,
   }
 
   const Tensor usable = sound * lt(squares, most_squares);  // False for NaN too.
-  // Clipping all to one norm would undo the labels' weights, so a lighter row gets a lesser norm.
+  // Clipping every row to the same norm would undo the labels' weights, so a row with a lower
+  // weight is clipped to a lower norm.
   const Tensor limit = output[0].spread(count) * clip;
   const Tensor unclipped = output[1].spread(count);
   const Tensor scales =
       unsqueeze(where(usable * examples.present, minimum(limit / sqrt(squares), unclipped), 0), 1);
   Result result{{}, sum(examples.present * eq(usable, false))};
   for (std::size_t i = 0; i < gradients.size(); ++i) {
-    // A scale of 0 would not remove a NaN, but a gate does.
+    // Multiplying by a scale of 0 would keep a NaN. gate() gives 0 wherever the scale is 0.
     const std::vector<Tensor>& factors = gradients[i];
     const Tensor scale = scales.to(factors[0].dtype());
     const Tensor left = factors.size() == 1 ? scale : gate(factors[0], scale) * scale;

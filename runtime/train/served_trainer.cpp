@@ -19,9 +19,11 @@
 namespace weft::detail {
 
 struct ServedTrainer::Passes {
-  /// From the inputs, the weights, the constants and a key to the plan's outputs and what is kept.
+  /// Takes the inputs, the weights, the constants and a random key. Gives the plan's outputs, and
+  /// then the values that are saved for backward.
   Executable forward;
-  /// From what was kept and the output's gradient to the weights' gradients, and then the input's.
+  /// Takes the saved values and the output's gradient. Gives the weights' gradients, and then the
+  /// input's.
   Executable backward;
   Spec output;
   std::size_t output_count = 0;  ///< In training, the buffers' new values are outputs too.
@@ -32,7 +34,8 @@ struct ServedTrainer::Passes {
 
 namespace {
 
-/// Runs an executable of the back end that holds this process's tensors at `place`.
+/// Runs an executable on tensors. It must be compiled for the back end that holds this process's
+/// tensors at `place`.
 std::vector<Tensor> run_on_tensors(Executable& executable, const std::vector<Tensor>& inputs,
                                    const Place& place) {
   std::vector<const Array*> arrays;
@@ -147,7 +150,7 @@ std::pair<Array, ServedTrainer::Kept> ServedTrainer::forward(std::span<const Arr
       passes_.get(training ? 1 : 0, specs, [&] { return compile_passes(specs, training); });
   inputs.insert(inputs.end(), weights_.begin(), weights_.end());
   inputs.insert(inputs.end(), constants_.begin(), constants_.end());
-  // Evaluation counts apart, so that it does not change the masks of training.
+  // Evaluation has its own counter, so that it does not change the dropout masks of training.
   std::int64_t& count = training ? calls_ : evaluations_;
   const std::uint64_t key =
       kernels::random_bits(key_, training ? 1 : 2, static_cast<std::uint64_t>(count));
@@ -182,7 +185,8 @@ ServedTrainer::Gradients ServedTrainer::backward(const Kept& kept, const Array& 
   return gradients;
 }
 
-// Its inputs are the updated values, the gradients, the learning rate and the step's number.
+// Compiles the optimiser's step. Its inputs are updated_values(), the gradients, the learning rate
+// and the step's number.
 Executable ServedTrainer::compile_update() const {
   Recorder recorder;
   Stepped model{weights_, states_};

@@ -18,14 +18,15 @@
 
 namespace weft::detail {
 
-/// A model that is trained on gradients from elsewhere: its owner sees inputs and the gradients of
-/// outputs, and no loss. It takes no part in any graph of this process. Not thread-safe.
+/// Runs and trains a model that a node serves to remote callers. The node sees the inputs and the
+/// gradients of the outputs, but not the caller's loss. The model is outside this process's
+/// autograd graph. Not thread-safe.
 class ServedTrainer {
  public:
   /// The plan's forward and backward passes, compiled for one shape of its inputs and one mode.
   struct Passes;
 
-  /// What backward needs of one call.
+  /// The values that one forward call saves for backward.
   struct Kept {
     std::shared_ptr<Passes> passes;
     std::vector<Tensor> values;
@@ -36,14 +37,14 @@ class ServedTrainer {
     std::vector<Tensor> weights;  ///< Empty unless the call was in training, and the model trains.
   };
 
-  /// What training has built up, apart from the weights.
+  /// The training state other than the weights, for saving and resuming.
   struct Progress {
     std::int64_t steps = 0;
-    std::int64_t calls = 0;  ///< In training mode. Each has a random key of its own.
+    std::int64_t calls = 0;  ///< Forward calls in training mode. Each has its own random key.
     Weights optimizer;       ///< By the kind of state and the parameter: "mean/0.weight".
   };
 
-  /// The model after a step that has not been taken yet.
+  /// The result of an optimiser step that take_step() has not applied yet.
   struct Stepped {
     std::vector<Tensor> weights;
     ParameterStates states;
@@ -52,32 +53,36 @@ class ServedTrainer {
   /// Throws unless the plan has one output and one input, or two of which the second is labels, and
   /// every parameter that would be trained can get a gradient.
   ServedTrainer(Plan plan, const std::optional<optim::Options>& optimizer, Device device);
-  /// A model whose parameters someone else keeps and steps: see borrow(). Also throws unless they
-  /// are float32, and no buffer changes.
+  /// Creates a model whose parameters the caller keeps and updates, and supplies through borrow().
+  /// Throws as the constructor does, and also unless the parameters are float32 and no buffer
+  /// changes.
   static ServedTrainer borrowing(Plan plan, Device device);
 
-  /// Fixes the random numbers of its calls. Two names give different ones.
+  /// Seeds the random numbers of the forward calls. Different names give different numbers.
   void seed(std::uint64_t seed, std::string_view name);
 
   const Plan& plan() const { return plan_; }
   bool trains() const { return !trainable_.empty(); }
+  /// Whether backward gives a gradient for the model's input.
   bool passes_gradient() const;
 
-  /// Arrays are in the CPU's memory. A call in training updates the buffers.
+  /// Returns the output, and the values for backward. The arrays are in the CPU's memory. A call in
+  /// training mode updates the buffers.
   std::pair<Array, Kept> forward(std::span<const Array> given, bool training);
-  /// Takes values for the parameters, which lie end to end in the plan's order.
+  /// Sets the parameters from one flat array, in which they are concatenated in the plan's order.
   void borrow(const Array& parameters);
-  /// Throws if a weight's gradient is not finite, since one step would spoil the model for good.
+  /// Computes the gradients of one forward call. Throws if a weight's gradient is not finite, since
+  /// a single step with it would ruin the model.
   Gradients backward(const Kept& kept, const Array& gradient) const;
-  /// Computes one step, on the sum of the gradients of some calls. The model must have an
-  /// optimiser. Throws if a value would not be finite.
+  /// Computes one optimiser step from the summed gradients of several calls, without applying it.
+  /// The model must have an optimiser. Throws if a value would not be finite.
   Stepped compute_step(const std::vector<std::vector<Tensor>>& gradients);
   void take_step(Stepped stepped) noexcept;
 
   Weights weights() const;
   Progress progress() const;
-  /// Goes on from there. Returns false, and takes only the count of calls, if the state is that of
-  /// another kind of optimiser or of other parameters.
+  /// Restores saved progress. Returns false, and restores only the count of calls, if the state
+  /// belongs to another kind of optimiser or to other parameters.
   bool resume(const Progress& progress);
 
  private:
@@ -93,19 +98,20 @@ class ServedTrainer {
   std::vector<Tensor> weights_;  ///< In the plan's order.
   std::vector<Tensor> constants_;
   std::vector<std::size_t> trainable_;
-  ParameterStates states_;  ///< The optimiser's, for each of those.
+  ParameterStates states_;  ///< The optimiser's state for each of `trainable_`.
   std::uint64_t key_ = 0;
   std::int64_t calls_ = 0;
   std::int64_t evaluations_ = 0;
   std::int64_t steps_ = 0;
-  /// Callers choose the shapes, so they get a small cache.
+  /// The cache is small, since remote callers choose the shapes.
   ShapeCache<Passes> passes_{16};
   std::optional<Executable> update_;
 };
 
-/// Float32 tensors, laid end to end.
+/// Flattens float32 tensors and concatenates them.
 Tensor end_to_end(const std::vector<Tensor>& tensors);
-/// The reverse, for a plan's trainable parameters. Throws if `flat` is not as long as they are.
+/// The reverse of end_to_end, for a plan's trainable parameters. Throws unless `flat` has their
+/// total length.
 Weights parameters_in(const Tensor& flat, const Plan& plan);
 
 }  // namespace weft::detail

@@ -129,7 +129,7 @@ void StepRunner::begin_round(std::vector<Array> weights, std::span<const Array> 
     }
     for (const Tensor& value : flatten(first)) arrays.push_back(fetch(value));
   }
-  // The tensors are gone by now, so that only what the caller still holds is copied.
+  // The tensors above have been destroyed, so only arrays that the caller still holds are copied.
   buffers_.set_state(std::move(arrays));
 }
 

@@ -20,13 +20,14 @@ namespace weft::detail {
 /// What a federated method adds to each step of the parameters that sites share.
 struct GradientCorrection {
   double proximal = 0;           ///< FedProx's mu.
-  bool drifts = false;           ///< Whether a round comes with SCAFFOLD's drift for each of them.
+  bool drifts = false;           ///< Whether each round supplies SCAFFOLD's drift for each of them.
   std::set<std::string> exempt;  ///< The parameters that are not shared.
 };
 
-/// All that goes from one step of a round to the next.
+/// The state that one step of a round passes to the next.
 struct TrainingState {
-  std::vector<Tensor> weights;  ///< All the model's. The frozen ones are no part of the state.
+  /// All the model's weights. Frozen ones can be read here, but are not passed on.
+  std::vector<Tensor> weights;
   ParameterStates parameters;
   std::vector<Tensor> totals;  ///< Sums that a GradientSource keeps, such as those of the loss.
 };
@@ -35,7 +36,7 @@ struct TrainingState {
 /// become the step's instructions.
 class RecordedStep {
  public:
-  TrainingState state;          ///< What is in it at the end is what the next step gets.
+  TrainingState state;          ///< Its contents when recording ends are the next step's state.
   std::vector<Tensor> fresh;    ///< The inputs that are new in each step.
   std::vector<Tensor> dataset;  ///< What StepRunner::keep_dataset was given.
   /// The model's constants, and then the loss's.
@@ -43,12 +44,12 @@ class RecordedStep {
 
   explicit RecordedStep(const Plan& model) : model_(model.data()) {}
 
-  /// The model's outputs in training mode. Its buffers in the state take their new values.
+  /// Runs the model in training mode and returns its outputs. Updates its buffers in `state`.
   std::vector<Tensor> run_model(std::vector<Tensor> inputs, const Tensor& key);
-  /// The plan is the config's loss, perhaps with more outputs.
+  /// Runs `loss`, which must be the config's loss, perhaps with extra outputs.
   std::vector<Tensor> run_loss(const Plan& loss, std::vector<Tensor> inputs,
                                const Tensor& key) const;
-  /// For each parameter that leads to the loss.
+  /// Differentiates `loss` with respect to each parameter that it depends on.
   ParameterGradients gradients_of(const Tensor& loss);
 
  private:
@@ -67,26 +68,27 @@ class StepRunner {
  public:
   using Record = std::function<void(RecordedStep&)>;
 
-  /// All three must outlive this. Throws if a frozen weight has no value.
+  /// All three arguments must outlive this object. Throws if a frozen weight has no value.
   StepRunner(const TrainingConfig& config, const GradientCorrection& correction,
              kernels::Backend& backend);
 
   kernels::Backend& backend() const { return backend_; }
-  /// Puts arrays on the device for every later step to read, in place of the last ones.
+  /// Uploads arrays to the device for every later step to read. They replace any earlier ones.
   void keep_dataset(std::span<const Array> arrays);
 
-  /// Takes the weights that are not frozen. The optimiser's state and the totals start at zero.
+  /// Starts a round from `weights`, the model's weights that are not frozen. The optimiser's state
+  /// and the totals start at zero.
   void begin_round(std::vector<Array> weights, std::span<const Array> drifts,
                    std::vector<Spec> totals);
   /// Runs one step. `record` says what a step of this `kind` computes, and is called only for
   /// shapes that are not in the cache.
   void run(int kind, std::span<const Array> fresh, const Record& record);
   Array total(std::size_t position) const;
-  /// Gives the weights back.
+  /// Returns the trained weights, and frees the round's state.
   std::vector<Array> end_round();
 
  private:
-  /// `make` gives a tensor for a spec. It is called in the order of flatten().
+  /// Builds a state by calling `make` for each tensor's spec, in the order of flatten().
   TrainingState make_state(const std::function<Tensor(const Spec&)>& make) const;
   std::vector<Tensor> flatten(const TrainingState& state) const;
   Executable compile_step(std::span<const Array> fresh, const Record& record) const;

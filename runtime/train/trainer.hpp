@@ -11,9 +11,9 @@
 
 namespace weft::detail {
 
-/// A training config, made ready to run many rounds. The frozen weights are those of the config's
-/// plan. The others come and go as CPU arrays, in the order of their names. One thread may use it
-/// at a time.
+/// Runs rounds of local training for one config. The frozen weights come from the config's plan.
+/// The other weights are passed in and returned as CPU arrays, in the order of their names. One
+/// thread may use a Trainer at a time.
 class Trainer {
  public:
   /// Checks the config. With `dp_clip`, the norm that each example's gradient is clipped to, the
@@ -28,7 +28,8 @@ class Trainer {
   /// Throws unless a round could run on these rows.
   Feed check(const RowSource& rows) const;
 
-  /// One round. With no rows, the weights come back as they were. Checks rows and weights first.
+  /// Runs one round, after checking the rows and the weights. With no rows, returns the weights
+  /// unchanged.
   TrainingResult run(const RowSource& rows, std::vector<Array> weights,
                      const RoundSettings& settings = {});
 
