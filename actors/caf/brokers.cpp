@@ -23,17 +23,20 @@
 
 namespace weft::actors {
 
-/// Once it is made, only the thread that serves the sockets changes it. All brokers run there.
+/// The state that a Network shares with its brokers. After construction, only the socket thread,
+/// which runs all brokers, changes it.
 struct Network::Shared {
   caf::actor_system& system;
   LinkLimits limits;
   std::shared_ptr<ByteCounters> bytes;
   std::size_t max_brokers;
   std::map<caf::actor_id, caf::actor> brokers;
-  std::set<caf::actor_id>
-      strangers;                   ///< Accepted, and not through the handshake. The oldest first.
-  std::set<std::string> refusals;  ///< That have been warned of lately.
-  /// By a node's name and its peer's. An entry lasts while a link or a message counts in it.
+  /// Accepted connections that have not finished the handshake, and observers. The oldest first.
+  std::set<caf::actor_id> pending_handshakes;
+  /// The refusals and certificate warnings that were logged recently.
+  std::set<std::string> refusals;
+  /// The backlog of work for each pair of a node's name and a peer's name. An entry lasts while a
+  /// link or a queued message refers to it.
   std::map<std::pair<std::string, std::string>, std::weak_ptr<ReceiveLimits::Backlog>>
       work_backlogs;
   bool closing = false;
@@ -45,13 +48,14 @@ struct Network::Shared {
     untie_thread();
   }
 
-  void enrol(caf::abstract_actor& broker) {
+  void register_broker(caf::abstract_actor& broker) {
     const auto handle = caf::actor_cast<caf::actor>(&broker);
     brokers.emplace(broker.id(), handle);
-    if (closing) dismiss(handle);
+    if (closing) close_broker(handle);
   }
 
-  std::shared_ptr<ReceiveLimits> make_intake(const Endpoint& endpoint, const Identity& peer) {
+  std::shared_ptr<ReceiveLimits> make_receive_limits(const Endpoint& endpoint,
+                                                     const Identity& peer) {
     const Identity& self = endpoint.router->identity();
     if (self.role == Role::driver) return std::make_shared<ReceiveLimits>(peer.role);
     std::erase_if(work_backlogs, [](const auto& entry) { return entry.second.expired(); });
@@ -61,23 +65,25 @@ struct Network::Shared {
     return std::make_shared<ReceiveLimits>(peer.role, endpoint.quota, std::move(work));
   }
 
-  /// Whether there is room for one more connection, if need be at the cost of the oldest stranger.
+  /// Whether one more connection can be accepted. At the limit, closes the oldest connection in
+  /// `pending_handshakes` to make room.
   bool make_room() {
-    if (brokers.size() < max_brokers && strangers.size() < max_handshakes) return true;
-    if (strangers.empty()) return false;
-    caf::anon_send(brokers.at(strangers.extract(strangers.begin()).value()),
+    if (brokers.size() < max_brokers && pending_handshakes.size() < max_handshakes) return true;
+    if (pending_handshakes.empty()) return false;
+    caf::anon_send(brokers.at(pending_handshakes.extract(pending_handshakes.begin()).value()),
                    Close{"too many connections wait for their handshake"});
     return true;
   }
 
-  /// A refused site keeps dialling, and would otherwise fill the log.
-  bool is_news(const std::string& address, const std::string& reason) {
+  /// Whether this reason has not been logged recently for this host. A refused site keeps dialling,
+  /// and would otherwise fill the log.
+  bool should_log(const std::string& address, const std::string& reason) {
     constexpr std::size_t remembered = 256;
     if (refusals.size() == remembered) refusals.clear();
     return refusals.insert(address.substr(0, address.rfind(':') + 1) + reason).second;
   }
 
-  static void dismiss(const caf::actor& broker) {
+  static void close_broker(const caf::actor& broker) {
     caf::anon_send(broker, Close{"the cluster was destroyed"});
   }
 };
@@ -86,15 +92,18 @@ namespace {
 
 namespace io = caf::io;
 
-/// How long a closing link may take to get its goodbye out.
+/// How long a closing link may take to send its goodbye frame.
 constexpr Duration linger{200};
-/// How often a site that waits for its name looks whether the holder has answered.
+/// When a joining site's name is taken, how often to check whether the existing link has answered
+/// its probe.
 constexpr Duration name_check_interval{10};
-/// CAF clears its read buffer for every read, so the buffer is large only while much is due.
+/// CAF clears its read buffer for every read, so the buffer is large only while many bytes are
+/// expected.
 constexpr std::size_t small_read = std::size_t{4} << 10;
 constexpr std::size_t large_read = std::size_t{256} << 10;
 
-/// Not "now": a broker inherits that name from CAF, which declares it and never defines it.
+/// Not named `now`, because a broker inherits that name from CAF, which declares it and never
+/// defines it.
 Time steady_now() {
   return std::chrono::steady_clock::now();
 }
@@ -109,7 +118,8 @@ rlim_t raise_open_file_limit() {
   return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : files.rlim_cur;
 }
 
-/// Stays clear of the process's limit on descriptors, at which CAF's listener would spin.
+/// The most connections to allow. It stays below the process's limit on descriptors, at which CAF's
+/// listener would spin.
 std::size_t connection_limit(rlim_t open_files) {
   constexpr rlim_t most = 4096;
   constexpr rlim_t spare = 64;
@@ -124,11 +134,11 @@ using LinkHandle = io::connection_handler::extend<caf::reacts_to<io::data_transf
                                                   caf::reacts_to<Delivery>, caf::reacts_to<Wake>,
                                                   caf::reacts_to<Probe>, caf::reacts_to<Close>>;
 
-/// A party's way to a link's broker. A thread may still hold it when CAF is gone, so the broker
-/// cuts it off before it ends.
+/// The Connection through which a Router sends to a link's broker. A thread may still hold it when
+/// CAF is gone, so the broker calls disconnect() before it ends.
 class LinkConnection final : public Connection {
  public:
-  /// An observer's has no intake.
+  /// `receive_limits` is null for a link to an observer.
   LinkConnection(LinkHandle broker, std::string address,
                  std::shared_ptr<ReceiveLimits> receive_limits)
       : address_(std::move(address)),
@@ -143,12 +153,12 @@ class LinkConnection final : public Connection {
   std::shared_ptr<ReceiveLimits> receive_limits() const override { return receive_limits_; }
 
   const std::string& address() const { return address_; }
-  /// These three are only for the thread that serves the sockets.
+  /// Only the socket thread may call probe(), count_read() and reads().
   void probe() { tell(Probe{}); }
   void count_read() { ++reads_; }
   std::uint64_t reads() const { return reads_; }
 
-  void cut() {
+  void disconnect() {
     const std::lock_guard lock(mutex_);
     broker_ = nullptr;
   }
@@ -167,10 +177,10 @@ class LinkConnection final : public Connection {
   LinkHandle broker_;
 };
 
-/// Gives a Link its socket, its clock and its party.
+/// The CAF broker of one connection. It connects a Link to its socket, a clock and a Router.
 class LinkBroker final : public LinkHandle::broker_base {
  public:
-  /// For a connection that was accepted, the call has only a station.
+  /// For an accepted connection, only `call.endpoint` is set.
   LinkBroker(caf::actor_config& config, std::shared_ptr<Network::Shared> shared, LinkRequest call,
              Socket socket, std::unique_ptr<TlsSession> tls)
       : LinkHandle::broker_base(config),
@@ -185,8 +195,8 @@ class LinkBroker final : public LinkHandle::broker_base {
                                      std::move(tls))) {}
 
   behavior_type make_behavior() override {
-    shared_->enrol(*this);
-    if (!dialled_) shared_->strangers.insert(id());
+    shared_->register_broker(*this);
+    if (!dialled_) shared_->pending_handshakes.insert(id());
     scribe_ = backend().new_scribe(socket_.release());
     add_scribe(scribe_);
     scribe_->ack_writes(true);
@@ -223,10 +233,10 @@ class LinkBroker final : public LinkHandle::broker_base {
   }
 
  private:
-  /// A site waits to join while the link that has its name is probed.
+  /// The state of a joining site whose name is taken, while the link that has the name is probed.
   struct NameCheck {
     std::shared_ptr<LinkConnection> holder;
-    std::uint64_t reads = 0;  ///< Of that link, before the probe.
+    std::uint64_t reads = 0;  ///< The holder's count of reads before the probe.
     Time until;
   };
 
@@ -236,7 +246,7 @@ class LinkBroker final : public LinkHandle::broker_base {
     try {
       if (link_) action();
       const auto append = [&](std::vector<char>& out) { link_->write(out, unsent_, steady_now()); };
-      // The link must hear that the socket has taken its bytes.
+      // If the socket took bytes at once, write again so that the link sees the progress.
       if (link_ && write(append)) write(append);
     } catch (const std::exception& error) {
       leave(error.what(), LogLevel::warning);
@@ -251,7 +261,8 @@ class LinkBroker final : public LinkHandle::broker_base {
     }
   }
 
-  /// Returns whether any bytes have left already.
+  /// Has `append` add to the write buffer, and flushes it. Returns whether the socket took any
+  /// bytes immediately.
   template <class Append>
   bool write(const Append& append) {
     std::vector<char>& out = scribe_->wr_buf();
@@ -259,7 +270,8 @@ class LinkBroker final : public LinkHandle::broker_base {
     append(out);
     const std::size_t added = out.size() - before;
     ssize_t sent = 0;
-    // CAF would first ask epoll whether the socket has room, which an idle one has.
+    // Send directly: CAF would first ask epoll whether the socket is writable, which an idle socket
+    // is.
     if (unsent_ == 0 && added > 0 && added < Link::window_bytes) {
       sent = std::max<ssize_t>(::send(descriptor(), out.data(), added, MSG_NOSIGNAL), 0);
       out.erase(out.begin(), out.begin() + sent);
@@ -283,7 +295,7 @@ class LinkBroker final : public LinkHandle::broker_base {
         if (!packet->refusal.empty()) report_refusal(packet->refusal);
         router_.arrive(peer_, std::move(*packet));
       } else if (const auto* hello = std::get_if<Hello>(&*item)) {
-        welcome(hello->identity);
+        handle_hello(hello->identity);
       } else {
         drop("it hung up: " + std::get<Goodbye>(*item).reason, LogLevel::info);
         return;
@@ -293,17 +305,17 @@ class LinkBroker final : public LinkHandle::broker_base {
     scribe_->configure_read(io::receive_policy::at_most(due));
   }
 
-  void welcome(const Identity& identity) {
+  void handle_hello(const Identity& identity) {
     check_role(identity);
     check_answerer(call_.address, identity);
     label_ = fmt::format("{} at {}", identity.name, address_);
     const bool observes = identity.role == Role::observer;
     const auto receive_limits =
-        observes ? nullptr : shared_->make_intake(*call_.endpoint, identity);
+        observes ? nullptr : shared_->make_receive_limits(*call_.endpoint, identity);
     link_->set_intake(receive_limits);
     connection_ = std::make_shared<LinkConnection>(caf::actor_cast<LinkHandle>(this), address_,
                                                    receive_limits);
-    // An observer stays a stranger, and so cannot take a site's place.
+    // An observer stays in `pending_handshakes`, so it cannot take a site's connection slot.
     if (observes) return call_.endpoint->report(identity, connection_);
 
     identity_ = identity;
@@ -312,7 +324,7 @@ class LinkBroker final : public LinkHandle::broker_base {
 
   void attach() {
     name_check_.reset();
-    shared_->strangers.erase(id());
+    shared_->pending_handshakes.erase(id());
     peer_ = router_.attach(identity_, connection_);
     metrics_.greeted(identity_.name);
     warn_of_expiry();
@@ -331,9 +343,9 @@ class LinkBroker final : public LinkHandle::broker_base {
     }
   }
 
-  /// Attaches a site that has dialled, unless another link has its name and answers a probe. One
-  /// that does not is replaced: a site often knows before its driver that their link is dead.
-  /// Called again until it has decided.
+  /// Attaches a site that has dialled, unless another link has its name and answers a probe. A link
+  /// that does not answer is replaced, since a site often notices a dead link before its driver
+  /// does. Called repeatedly until it has decided.
   void claim_name() {
     const std::string& name = identity_.name;
     const Peer earlier = router_.linked_node(name).value_or(itself);
@@ -359,14 +371,15 @@ class LinkBroker final : public LinkHandle::broker_base {
     detail::log(LogLevel::warning, fmt::format("{}: {}", router_.identity().name, text));
   }
 
-  /// Of the peer's certificate. Once a day, however often the peer returns.
+  /// Warns if the peer's certificate expires soon: once a day, however often the peer reconnects.
   void warn_of_expiry() {
     const std::optional<std::string> warning = expiry_warning(identity_);
     if (std::exchange(expiry_warning_, warning) == warning || !warning) return;
-    if (shared_->is_news({}, *warning)) warn(*warning);
+    if (shared_->should_log({}, *warning)) warn(*warning);
   }
 
-  /// A node's store reports and answers each one. A driver may have no actor for the conversation.
+  /// At a driver, counts a refused message and logs the first one, since the driver may have no
+  /// actor for its conversation. At a node, the tensor store reports and answers each refusal.
   void report_refusal(const std::string& reason) {
     if (router_.identity().role != Role::driver) return;
     series(monitoring::Metric::refusals, "message").add(1);
@@ -392,12 +405,13 @@ class LinkBroker final : public LinkHandle::broker_base {
     linger_until_ = steady_now() + linger;
   }
 
-  /// Ends the link for its party. What still waited to be sent is dropped.
+  /// Ends the link and detaches the peer from the router. Packets that are still queued are
+  /// dropped.
   void drop(const std::string& reason, LogLevel level) {
     link_.reset();
     name_check_.reset();
-    shared_->strangers.erase(id());
-    if (connection_) connection_->cut();
+    shared_->pending_handshakes.erase(id());
+    if (connection_) connection_->disconnect();
     if (peer_ != itself) router_.detach(peer_, reason);
     if (call_.done) {
       std::exchange(call_.done,
@@ -406,7 +420,7 @@ class LinkBroker final : public LinkHandle::broker_base {
       call_.ended(reason);
     } else {
       if (peer_ == itself && level == LogLevel::warning) refused_links().add(1);
-      const bool repeated = peer_ == itself && !shared_->is_news(address_, reason);
+      const bool repeated = peer_ == itself && !shared_->should_log(address_, reason);
       detail::log(
           repeated ? LogLevel::info : level,
           fmt::format("{}: dropped the link to {}: {}", router_.identity().name, label_, reason));
@@ -434,7 +448,7 @@ class LinkBroker final : public LinkHandle::broker_base {
 
   io::scribe_ptr scribe_;
   std::shared_ptr<LinkConnection> connection_;
-  Identity identity_;  ///< The peer's, from its hello.
+  Identity identity_;  ///< The peer's identity, from its hello.
   std::optional<NameCheck> name_check_;
   Peer peer_ = itself;
   std::optional<std::string> expiry_warning_;
@@ -457,9 +471,9 @@ class ListenerBroker final : public ListenerHandle::broker_base {
         socket_(std::move(socket)) {}
 
   behavior_type make_behavior() override {
-    shared_->enrol(*this);
+    shared_->register_broker(*this);
     add_doorman(backend().new_doorman(socket_.release()));
-    refused_links();  // From 0, or Prometheus would see no rise in the first.
+    refused_links();  // Create the counter at 0, or Prometheus would miss its first increase.
     return {
         [this](const io::new_connection_msg& connection) { admit(connection.handle); },
         [this](const io::acceptor_closed_msg&) {
@@ -472,8 +486,8 @@ class ListenerBroker final : public ListenerHandle::broker_base {
 
  private:
   void admit(io::connection_handle handle) {
-    // CAF has wrapped the socket already. The link gets a copy, to wrap as it does one that
-    // dialled.
+    // CAF has wrapped the socket already. The link's broker gets a duplicate descriptor, and wraps
+    // it in the same way as a dialled socket.
     const io::scribe_ptr accepted = take(handle);
     Socket socket(fcntl(static_cast<int>(handle.id()), F_DUPFD_CLOEXEC, 0));
     try {
@@ -482,7 +496,7 @@ class ListenerBroker final : public ListenerHandle::broker_base {
         throw Error(fmt::format("too many connections: the limit is {}", shared_->max_brokers));
       }
     } catch (const Error& error) {
-      return turn_away(static_cast<int>(handle.id()), error.what());
+      return reject_connection(static_cast<int>(handle.id()), error.what());
     }
     try {
       shared_->spawn<LinkBroker>(shared_, LinkRequest{endpoint_}, std::move(socket),
@@ -494,7 +508,7 @@ class ListenerBroker final : public ListenerHandle::broker_base {
 
   const std::string& owner() const { return endpoint_->router->identity().name; }
 
-  void turn_away(int descriptor, const std::string& reason) const {
+  void reject_connection(int descriptor, const std::string& reason) const {
     detail::log(LogLevel::warning, fmt::format("{}: {}", owner(), reason));
     refused_links().add(1);
     std::vector<char> goodbye;
@@ -521,7 +535,7 @@ Network::Network(System& system, LinkLimits limits, std::shared_ptr<ByteCounters
 Network::~Network() {
   shared_->system.middleman().backend().post([shared = shared_] {
     shared->closing = true;
-    for (const auto& [id, broker] : shared->brokers) Shared::dismiss(broker);
+    for (const auto& [id, broker] : shared->brokers) Shared::close_broker(broker);
   });
 }
 

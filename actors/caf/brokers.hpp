@@ -20,47 +20,48 @@ struct ByteCounters {
   std::atomic<std::uint64_t> received = 0;
 };
 
-/// How a handshake ended.
+/// The result of a link's handshake.
 struct Handshake {
   Peer peer = itself;  ///< `itself` if it failed.
   Identity identity;
   std::string failure;
-  std::string address;   ///< The other end.
-  bool dialled = false;  ///< Whether this end did.
+  std::string address;   ///< The peer's address.
+  bool dialled = false;  ///< Whether this end opened the connection.
 };
 
-// The functions in the next two are called on the thread that serves all sockets, so they must not
-// wait.
+// The callbacks in Endpoint and LinkRequest run on the thread that serves all sockets, so they must
+// not wait.
 
-/// A party, as the network sees it.
+/// A node or a driver as the network sees it: its router, its TLS settings and its callbacks.
 struct Endpoint {
   std::shared_ptr<Router> router;
   Security security;
-  /// Takes the way to an observer, which waits for one packet.
+  /// Called with the connection of an observer (`weft status`), which waits for one status packet.
   std::function<void(const Identity&, std::shared_ptr<Connection>)> report;
-  /// Hears of each peer that a link has attached. May be empty.
+  /// Called for each peer that a link has attached to the router. May be empty.
   std::function<void(const Handshake&)> joined;
-  std::uint64_t quota = 0;  ///< Of a node, as its ReceiveLimits takes it.
+  std::uint64_t quota = 0;  ///< A node's quota in bytes, for the ReceiveLimits of its links.
 };
 
-/// A link that a party wants.
+/// A request to open a link from `endpoint` to `address`.
 struct LinkRequest {
   std::shared_ptr<const Endpoint> endpoint;
   Address address;
-  Role role = Role::node;  ///< That the peer must have.
+  Role role = Role::node;  ///< The role that the peer must have.
   std::optional<Proxy> proxy;
-  /// Called once.
+  /// Called once, when the handshake has succeeded or the attempt has failed.
   std::function<void(const Handshake&)> done;
-  /// Called once if the handshake succeeded, in place of a line in the log. May be empty.
+  /// Called once when an established link ends, in place of a line in the log. May be empty.
   std::function<void(const std::string& reason)> ended;
 };
 
 /// A cluster's links: a CAF broker for each connection and listener. A link whose handshake
-/// succeeds is attached to its party, and detached when it ends. Thread-safe, and nothing here
-/// waits.
+/// succeeds is attached to its endpoint's router, and detached when it ends. Thread-safe, and
+/// nothing here waits.
 class Network {
  public:
-  /// Of accepted connections. One more ends the oldest, so that idle strangers keep nobody out.
+  /// The most accepted connections that may be waiting for their handshake. One more closes the
+  /// oldest, so that idle connections cannot keep sites out.
   static constexpr std::size_t max_handshakes = 512;
 
   /// How long a site has to answer, when another link claims its name.
@@ -70,12 +71,13 @@ class Network {
   Network(System& system, LinkLimits limits, std::shared_ptr<ByteCounters> bytes);
   Network(const Network&) = delete;
   Network& operator=(const Network&) = delete;
-  /// Has every broker end soon, whatever its peer does. The system waits for them.
+  /// Tells every broker to end soon, whatever its peer does. The System's destructor waits for
+  /// them.
   ~Network();
 
-  /// Takes a socket that listens.
+  /// Accepts links for `endpoint` on a listening socket.
   void accept(std::shared_ptr<const Endpoint> endpoint, Socket socket);
-  /// Takes a socket that has been dialled for `call`.
+  /// Starts the handshake on a socket that has been dialled for `call`.
   void open(LinkRequest call, Socket socket);
 
   struct Shared;

@@ -13,8 +13,8 @@
 namespace weft::actors {
 namespace {
 
-/// Why one attempt, or the link that came of it, has ended.
-class Ending {
+/// Lets the dialling thread wait for the reason why an attempt failed, or why its link ended.
+class AttemptOutcome {
  public:
   std::atomic<bool> linked = false;
 
@@ -24,7 +24,7 @@ class Ending {
     changed_.notify_all();
   }
 
-  /// Nothing if it is told to stop.
+  /// Waits for the reason. Returns nothing if a stop is requested.
   std::optional<std::string> await(const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, stop, [&] { return reason_.has_value(); });
@@ -51,7 +51,8 @@ void Dialler::once(LinkRequest call) {
 void Dialler::keep(LinkRequest call, std::function<bool()> is_linked) {
   start(false, [this, call = std::move(call),
                 is_linked = std::move(is_linked)](const std::stop_token& stop) {
-    while (is_linked && is_linked() && !stop.stop_requested()) Ending().pause(first_pause, stop);
+    while (is_linked && is_linked() && !stop.stop_requested())
+      AttemptOutcome().pause(first_pause, stop);
     persist(call, stop);
   });
 }
@@ -86,21 +87,21 @@ void Dialler::persist(LinkRequest call, const std::stop_token& stop) {
   Duration pause = first_pause;
   std::string last_reason;
   while (!stop.stop_requested()) {
-    const auto ending = std::make_shared<Ending>();
-    call.done = [ending](const Handshake& result) {
-      ending->linked = result.peer != itself;
-      if (!ending->linked) ending->set(result.failure);
+    const auto outcome = std::make_shared<AttemptOutcome>();
+    call.done = [outcome](const Handshake& result) {
+      outcome->linked = result.peer != itself;
+      if (!outcome->linked) outcome->set(result.failure);
     };
-    call.ended = [ending, where = call.address.where()](const std::string& reason) {
-      ending->set(fmt::format("lost the link to {}: {}", where, reason));
+    call.ended = [outcome, where = call.address.where()](const std::string& reason) {
+      outcome->set(fmt::format("lost the link to {}: {}", where, reason));
     };
     const Time began = std::chrono::steady_clock::now();
     attempt(call, stop);
-    const std::optional<std::string> reason = ending->await(stop);
+    const std::optional<std::string> reason = outcome->await(stop);
     if (!reason) return;
 
     // A link that ends at once, as when the name is taken, must not reset the pause.
-    if (ending->linked && std::chrono::steady_clock::now() - began > 2 * longest_pause) {
+    if (outcome->linked && std::chrono::steady_clock::now() - began > 2 * longest_pause) {
       pause = first_pause;
       last_reason.clear();
     }
@@ -109,7 +110,7 @@ void Dialler::persist(LinkRequest call, const std::stop_token& stop) {
                                                  call.endpoint->router->identity().name, *reason));
     }
     const auto share = std::uniform_int_distribution(pause.count() / 2, pause.count())(random);
-    ending->pause(Duration(share), stop);
+    outcome->pause(Duration(share), stop);
     pause = std::min(2 * pause, longest_pause);
   }
 }

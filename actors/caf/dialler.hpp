@@ -10,23 +10,25 @@
 
 namespace weft::actors {
 
-/// Looks up, connects and waits between attempts on threads of its own, so that no actor does. Each
-/// call has one thread while it lasts. Thread-safe, and nothing here waits.
+/// Opens outgoing connections. It resolves hosts, connects and backs off on threads of its own, so
+/// that no actor blocks. Each request has one thread while it lasts. Thread-safe, and nothing here
+/// waits.
 class Dialler {
  public:
-  /// A driver can ask a node for these, so there is a limit.
+  /// The most once() attempts at a time. They are limited because a driver can ask a node to dial.
   static constexpr std::size_t max_single_calls = 64;
-  /// The pause doubles with each failure, and a random half to all of it is taken.
+  /// The back-off doubles with each failure. The actual pause is a random 50% to 100% of it.
   static constexpr Duration first_pause{100};
   static constexpr Duration longest_pause{5000};
 
   /// `timeout` is for each attempt to connect.
   Dialler(Network& network, Duration timeout) : network_(network), timeout_(timeout) {}
 
-  /// One attempt. Unless this throws, `call.done` will be called.
+  /// Makes one attempt to connect. Unless this throws, `call.done` will be called.
   void once(LinkRequest call);
-  /// Dials whenever there is no link, until this object goes. It sets the call's two functions,
-  /// and warns of each new cause of failure. It begins once `is_linked` is empty or false.
+  /// Redials whenever there is no link, until this object is destroyed. It overwrites `call.done`
+  /// and `call.ended`, and warns of each new cause of failure. If `is_linked` is given, dialling
+  /// begins once it returns false.
   void keep(LinkRequest call, std::function<bool()> is_linked = {});
 
  private:

@@ -7,7 +7,8 @@
 
 namespace weft::actors {
 
-/// What one link tells Prometheus. Its bytes count once the handshake has said whose they are.
+/// The Prometheus metrics of one link. Bytes are labelled with the peer's name, so they are held
+/// back until the handshake has given that name.
 class LinkMetrics {
  public:
   void greeted(const std::string& peer) {
@@ -15,7 +16,8 @@ class LinkMetrics {
     received_.start(series(Metric::received_bytes, peer));
     up_.set(1);
   }
-  /// A broker's timers keep it in memory for a while after this.
+  /// Called when the link ends. A destructor would be too late: a broker's timers keep it in memory
+  /// for a while.
   void end() {
     if (sent_.series == nullptr) greeted("(unknown)");
     up_.set(0);
@@ -28,22 +30,22 @@ class LinkMetrics {
  private:
   using Metric = monitoring::Metric;
 
-  struct Flow {
+  struct PeerByteCounter {
     monitoring::Series* series = nullptr;
-    std::uint64_t early = 0;
+    std::uint64_t unreported = 0;
 
-    void start(monitoring::Series& its) {
-      series = &its;
+    void start(monitoring::Series& peer_series) {
+      series = &peer_series;
       add(0);
     }
     void add(std::uint64_t bytes) {
-      early += bytes;
-      if (series != nullptr) series->add(static_cast<double>(std::exchange(early, 0)));
+      unreported += bytes;
+      if (series != nullptr) series->add(static_cast<double>(std::exchange(unreported, 0)));
     }
   };
 
-  Flow sent_;
-  Flow received_;
+  PeerByteCounter sent_;
+  PeerByteCounter received_;
   monitoring::Portion up_{series(Metric::links)};
   monitoring::Portion queued_{series(Metric::queued_bytes)};
 };

@@ -15,12 +15,14 @@
 
 namespace weft::actors {
 
+/// Carries a packet to an actor, or to a link that is to send it.
 struct Delivery {
   Peer from = itself;
   Packet packet;
   bool is_brief = false;
 };
 
+/// The message that an Alarm's timer sends.
 struct Wake {
   Time at;
 };
@@ -43,7 +45,8 @@ class Alarm {
     const Time now = std::chrono::steady_clock::now();
     at_ = std::clamp(deadline, now, now + longest);
     // An ended broker keeps its mailbox, where a message from itself would keep it alive for ever.
-    // So this has no sender, which CAF 0.17.6's delayed_anon_send sets all the same.
+    // So the message must have no sender, which rules out CAF 0.17.6's delayed_anon_send: that sets
+    // a sender despite its name.
     self.system().clock().schedule_message(
         at_, self.ctrl(),
         caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, Wake{at_}));

@@ -40,13 +40,14 @@ class Host final : public HostHandle::base {
     return {
         [this](Delivery& delivery) {
           queued.add(-1);
-          if (!delivery.is_brief) --lengthy;
+          if (!delivery.is_brief) --slow_messages;
           actor_->deliver(delivery.from, std::move(delivery.packet));
           alarm_.set(*this, actor_->next_deadline());
         },
         [this](const Wake& wake) {
           alarm_.rang(wake);
-          // A tick may take long. If it is left out, the alarm rings again at once.
+          // A tick may take long, so it never runs on the socket thread. If it is skipped here, the
+          // alarm fires again at once.
           if (!is_socket_thread(sockets_)) actor_->tick();
           alarm_.set(*this, actor_->next_deadline());
         },
@@ -59,7 +60,8 @@ class Host final : public HostHandle::base {
   }
 
   monitoring::Series& queued;
-  std::atomic<int> lengthy = 0;  ///< The messages in its mailbox that are not known to be brief.
+  /// How many messages in the mailbox are not known to be quick to handle (see is_brief()).
+  std::atomic<int> slow_messages = 0;
 
  private:
   std::unique_ptr<Actor> actor_;
@@ -67,9 +69,9 @@ class Host final : public HostHandle::base {
   Alarm alarm_;
 };
 
-/// Lets an idle actor take a brief message on the thread that serves the sockets, if that thread
-/// has sent it. Waking another thread, and being woken by it, would take longer than the work. CAF
-/// looks at the sockets between any two errands.
+/// Runs an idle actor directly on the socket thread, for a brief message (see is_brief()) that this
+/// thread has sent. Waking another thread, and being woken by it, would take longer than the work.
+/// CAF polls the sockets between any two inline runs.
 class InlineExecutor final : public caf::execution_unit {
  public:
   explicit InlineExecutor(caf::actor_system& messaging)
@@ -84,42 +86,45 @@ class InlineExecutor final : public caf::execution_unit {
  private:
   using Clock = std::chrono::steady_clock;
 
-  /// After an errand the next is seldom far, and a core that has gone to sleep is slow to wake.
-  static constexpr Duration vigil{1};
-  /// If yielding takes so long, other programs want the core, and sleepers would be served sooner.
-  static constexpr Duration crowded{2};
-  static constexpr Duration rest_if_crowded{50};
+  /// How long to busy-poll after an inline run. The next message usually comes soon, and a core
+  /// that has gone to sleep is slow to wake.
+  static constexpr Duration busy_poll_time{1};
+  /// If a yield takes this long, other programs want the core, and a sleeping thread would be
+  /// scheduled sooner. Busy-polling then pauses for `contention_backoff`.
+  static constexpr Duration contended_yield_time{2};
+  static constexpr Duration contention_backoff{50};
 
   void run(Host& host) {
     caf::resumable* const job = &host;
-    if (host.lengthy > 0) return host.home_system().scheduler().enqueue(job);
+    if (host.slow_messages > 0) return host.home_system().scheduler().enqueue(job);
     if (job->resume(host.home_system().dummy_execution_unit(), 1) == caf::resumable::resume_later) {
       exec_later(job);
     } else {
       intrusive_ptr_release(job);
     }
-    last_errand_ = Clock::now();
-    quiet_turns_ = 0;
-    if (last_errand_ > resting_until_ && !std::exchange(is_watching_, true)) watch();
+    last_run_ = Clock::now();
+    idle_turns_ = 0;
+    if (last_run_ > backoff_until_ && !std::exchange(is_polling_, true)) busy_poll();
   }
 
-  /// While anything is posted, CAF polls the sockets and does not wait for them.
-  void watch() {
+  /// Busy-polls by posting itself again: while anything is posted, CAF polls the sockets and does
+  /// not block on them.
+  void busy_poll() {
     sockets.post([this] {
       const Time before = Clock::now();
-      // What an errand has sent leaves in the turn after it.
-      if (++quiet_turns_ > 2) std::this_thread::yield();
+      // Do not yield at first: what an inline run has sent is written in the next turn of the loop.
+      if (++idle_turns_ > 2) std::this_thread::yield();
       const Time now = Clock::now();
-      if (now - before > crowded) resting_until_ = now + rest_if_crowded;
-      is_watching_ = now < last_errand_ + vigil;
-      if (is_watching_) watch();
+      if (now - before > contended_yield_time) backoff_until_ = now + contention_backoff;
+      is_polling_ = now < last_run_ + busy_poll_time;
+      if (is_polling_) busy_poll();
     });
   }
 
-  Time last_errand_;
-  Time resting_until_;
-  int quiet_turns_ = 0;
-  bool is_watching_ = false;
+  Time last_run_;
+  Time backoff_until_;
+  int idle_turns_ = 0;
+  bool is_polling_ = false;
 };
 
 class HostMailbox final : public Mailbox {
@@ -132,7 +137,7 @@ class HostMailbox final : public Mailbox {
   // Without an execution unit, the receiver runs on its own system, whichever thread sends.
   void post(Peer from, Packet packet) override {
     const bool brief = is_socket_thread(inline_executor_.sockets) && is_brief(packet);
-    if (!brief) ++host_.lengthy;
+    if (!brief) ++host_.slow_messages;
     host_.queued.add(1);
     host_.enqueue(caf::make_mailbox_element(nullptr, caf::make_message_id(), {},
                                             Delivery{from, std::move(packet), brief}),
@@ -140,7 +145,7 @@ class HostMailbox final : public Mailbox {
   }
 
   void close(const std::string& reason) override {
-    ++host_.lengthy;
+    ++host_.slow_messages;
     caf::anon_send(handle_, Close{reason});
   }
 
@@ -176,7 +181,7 @@ struct System::ThreadPools {
 
   Config messaging_config{ThreadPool::messaging, messaging_threads};
   Config compute_config;
-  std::optional<InlineExecutor> inline_executor;  ///< It must outlast the actors of both.
+  std::optional<InlineExecutor> inline_executor;  ///< It must outlive the actors of both systems.
   caf::actor_system messaging{messaging_config};
   caf::actor_system compute{compute_config};
 };

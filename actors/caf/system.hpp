@@ -10,15 +10,15 @@ class actor_system;  // NOLINT(readability-identifier-naming): the name is CAF's
 
 namespace weft::actors {
 
-/// Runs actors on CAF. Each lane is an actor system of its own, with its own threads.
+/// Runs actors on CAF. Each ThreadPool is a CAF actor system of its own, with its own threads.
 class System final : public Executor {
  public:
   explicit System(int compute_threads);
-  /// Waits for every actor and broker, so each party and network must have been closed.
+  /// Waits for every actor and broker, so each Router and Network must have been closed.
   ~System() override;
 
   Time now() const override;
-  /// The one with the sockets.
+  /// The actor system that serves the sockets.
   caf::actor_system& messaging();
 
  private:

@@ -32,7 +32,7 @@ std::vector<ApprovalRequest> read_requests(const fs::path& state_dir,
   return requests;
 }
 
-/// Two requests of one job differ in the columns that they read.
+/// Whether two requests are for the same job. Such requests differ in the columns that they read.
 bool is_same_job(const ApprovalRequest& a, const ApprovalRequest& b) {
   return a.driver == b.driver && a.authenticated == b.authenticated && a.dataset == b.dataset &&
          a.fingerprint == b.fingerprint;
@@ -60,7 +60,8 @@ ApprovalRequest find_request(const Approvals& approvals, const actors::ApprovalF
                           matches.size()));
 }
 
-/// The site could not read the files that another user writes, not even root's.
+/// Throws unless this process runs as the site's user. The site could not read files that another
+/// user writes, even if that user is root.
 void check_user(const fs::path& state_dir) {
   struct stat status{};
   if (::stat((state_dir / "approvals").c_str(), &status) != 0 || status.st_uid == ::geteuid()) {

@@ -90,7 +90,7 @@ std::vector<Found> Cluster::find(const std::vector<std::string>& words) const {
     try {
       listings = node.list();
     } catch (const Error&) {
-      // Asking may be what finds out that it is lost.
+      // Skip a lost node. This request may be the first to discover the loss.
       if (!runtime_->driver().is_lost(node)) throw;
     }
     for (Listing& listing : listings) {

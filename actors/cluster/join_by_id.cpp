@@ -14,7 +14,8 @@ namespace weft {
 namespace {
 
 using Hash = std::array<std::uint8_t, detail::id_hash_bytes>;
-/// The row of each id. The order of the hashes tells no site how another has sorted its rows.
+/// Maps each id's hash to its row. Iterating in hash order tells no site how another has sorted its
+/// rows.
 using Index = std::map<Hash, std::int64_t>;
 
 std::optional<Port> find_ids(const Node& node, const std::string& name) {
@@ -26,7 +27,8 @@ std::optional<Port> find_ids(const Node& node, const std::string& name) {
   return {};
 }
 
-/// Takes nothing on trust: a wrong index would silently train on rows that do not belong together.
+/// Fetches and validates a dataset's id hashes. A wrong index would silently train on rows that do
+/// not belong together.
 Index fetch_index(const Node& node, const std::string& name, std::int64_t rows) {
   const auto refuse = [&](const std::string& cause) {
     throw Error(

@@ -24,7 +24,7 @@ actors::Driver& driver_of(const Node& node) {
   return node.state()->runtime->driver();
 }
 
-/// An offer, and its position among those of its kind.
+/// Finds a published item by kind and name. Also returns its position among the items of that kind.
 std::pair<Offer, std::int64_t> find_offer(const Node& node, Listing::Kind kind,
                                           const std::string& name) {
   const std::vector<Offer> offers = driver_of(node).describe(node).offers;
@@ -125,8 +125,8 @@ struct RemoteModule::Model {
   Port output;
   bool trains = false;
   bool passes_gradient = false;
-  std::optional<Plan> plan;  ///< If it was brought,
-  Tensor handle;             ///< with what stands for it on the node.
+  std::optional<Plan> plan;  ///< Set if the driver uploaded the plan.
+  Tensor handle;             ///< Refers to the uploaded plan on the node.
 };
 
 RemoteModule::RemoteModule(const Node& node, const std::string& name) {
@@ -146,10 +146,10 @@ RemoteModule::RemoteModule(const Node& node, const std::string& name) {
 
 RemoteModule::RemoteModule(const Node& node, const Plan& plan) {
   const detail::Untracked untracked;
-  auto trial = detail::ServedTrainer::borrowing(plan, cpu());
+  auto trainer = detail::ServedTrainer::borrowing(plan, cpu());
   model_ = std::make_shared<const Model>(
       Model{node, "the plan", actors::brought_plan, plan.inputs(), plan.outputs()[0],
-            trial.trains(), trial.passes_gradient(), plan, driver_of(node).bring(node, plan)});
+            trainer.trains(), trainer.passes_gradient(), plan, driver_of(node).bring(node, plan)});
   const Weights values = plan.weights();
   std::vector<Tensor> parameters;
   for (const auto& entry : plan.data().weights) {
@@ -199,20 +199,21 @@ Tensor RemoteModule::call(const std::vector<Tensor>& inputs) {
     refuse(to_string(detail::Spec{dtype, shape}), to_string(detail::spec_of(inputs[i])));
   }
 
-  // Where a gradient stops inside the plan, the report then names the cut.
-  const auto there = [&](const Tensor& x, bool passes_gradient) {
+  // If the plan gives an input no gradient, detach that input, so that the gradient report names
+  // the place where the gradient stops.
+  const auto to_node = [&](const Tensor& x, bool passes_gradient) {
     const Tensor moved = x.to(model.place);
     return !passes_gradient && moved.requires_grad() ? detach(moved) : moved;
   };
   const bool learns = model.trains && is_training();
-  std::vector<Tensor> operands{there(inputs[0], model.passes_gradient)};
+  std::vector<Tensor> operands{to_node(inputs[0], model.passes_gradient)};
   if (model.plan) {
-    operands.insert(operands.end(), {there(weights_, learns), model.handle});
+    operands.insert(operands.end(), {to_node(weights_, learns), model.handle});
   } else {
     if (weights_.requires_grad() != learns) weights_.set_requires_grad(learns);
     operands.push_back(weights_);
   }
-  if (inputs.size() == 2) operands.push_back(there(inputs[1], false));
+  if (inputs.size() == 2) operands.push_back(to_node(inputs[1], false));
   const bool keeps =
       detail::context().recording && (operands[0].requires_grad() || operands[1].requires_grad());
   return dispatch({Op::call,

@@ -29,7 +29,8 @@ Duration positive(Duration timeout, std::string_view name) {
   return std::min(timeout, for_ever);
 }
 
-/// What a node tells an observer. A dataset that is only for some drivers is shown only to them.
+/// Returns the callback that sends a node's status to an observer. A dataset that is only for some
+/// drivers is shown only to them.
 auto make_report(const SiteConfig& config, const SiteState& site, const Security& security,
                  Time started) {
   const SiteStatus self{
@@ -52,15 +53,16 @@ auto make_report(const SiteConfig& config, const SiteState& site, const Security
   };
 }
 
-/// The link discards a message that is over the quota, and with it a whole batch of steps. A batch
-/// may hold many small tensors, so the link leaves a small quota to the store, which refuses each.
+/// The quota that a node's links enforce. A link discards a message that is over it, and so a whole
+/// batch of steps. A batch may hold many small tensors, so a small quota is left to the tensor
+/// store, which refuses each tensor separately.
 std::uint64_t link_quota(const Limits& limits) {
   constexpr std::uint64_t least = std::uint64_t{64} << 20;
   return std::max(checked(limits).driver_bytes, least);
 }
 
-/// Weft 0.1 left a site's state readable by others. The folder may also hold files that are not
-/// Weft's, which keep their modes.
+/// Makes the site's state readable only by its user, since a folder written by Weft 0.1 is readable
+/// by others. Files in the folder that are not Weft's keep their modes.
 void make_state_private(const SiteConfig& config) {
   if (config.state_dir.empty()) return;
   detail::make_private_folder(config.state_dir);
@@ -72,7 +74,8 @@ void make_state_private(const SiteConfig& config) {
   }
 }
 
-/// The call with which a site joins, still without its station.
+/// The request with which a site dials its driver, if it has one to join. The caller sets
+/// `endpoint`.
 std::optional<LinkRequest> plan_joining(const SiteConfig& config, const Security& security) {
   if (config.join.empty() && !config.proxy.empty()) throw Error("a proxy is of use only with join");
   if (config.join.empty()) return {};
@@ -138,7 +141,7 @@ std::shared_ptr<const Endpoint> Runtime::make_home() {
   };
   const auto joined = [this](const Handshake& node) {
     // Only an address that was dialled is one that other nodes could dial too.
-    enrol({node.peer, node.identity.name, node.dialled ? node.address : ""}, node, {});
+    register_node({node.peer, node.identity.name, node.dialled ? node.address : ""}, node, {});
   };
   const Identity identity = security.identify(options_.name, Role::driver, "home");
   return std::make_shared<Endpoint>(
@@ -186,7 +189,7 @@ std::pair<SiteState, Peer> Runtime::start_node(SiteConfig config, bool driven) {
 
 Node Runtime::spawn(const SiteConfig& config) {
   const auto [site, peer] = start_node(config, true);
-  return enrol({peer, site.router->identity().name, site.address, true}, {}, site);
+  return register_node({peer, site.router->identity().name, site.address, true}, {}, site);
 }
 
 SiteState Runtime::serve(const SiteConfig& config) {
@@ -200,7 +203,7 @@ Node Runtime::connect(const std::string& address) {
   LinkRequest call{home_, home_->security.parse("connect to", address)};
   Socket socket = Socket::dial(call.address, {}, {now() + options_.connect_timeout});
 
-  // No exception crosses the threads, since both would then share its text.
+  // Pass a failure as text: with an exception, both threads would share its message.
   using Result = std::pair<std::optional<Node>, std::string>;
   const auto promise = std::make_shared<std::promise<Result>>();
   auto future = promise->get_future();
@@ -235,10 +238,11 @@ std::string Runtime::listen(const std::string& address) {
   return bound;
 }
 
-Node Runtime::enrol(Contact contact, const Handshake& link, std::optional<SiteState> local) {
+Node Runtime::register_node(Contact contact, const Handshake& link,
+                            std::optional<SiteState> local) {
   const Peer peer = contact.peer;
   Node node(std::make_shared<NodeState>(shared_from_this(), std::move(contact), std::move(local)));
-  // So a site costs no more memory however often it returns.
+  // Forget earlier links of this name, so that memory does not grow each time a site reconnects.
   for (const Peer old : node_registry_.add(
            {node, peer, link.address, now(), {}, link.identity.certificate_expiry})) {
     home()->forget(old);

@@ -20,7 +20,7 @@ namespace weft::actors {
 
 class SharedCatalog;
 
-/// With its limits made safe to use. Throws for one that makes no sense.
+/// Returns the options with defaults filled in and timeouts capped. Throws for an invalid value.
 ClusterOptions checked(ClusterOptions options);
 
 /// What a Site refers to.
@@ -32,14 +32,15 @@ class SiteState {
   std::shared_ptr<SharedCatalog> shared_catalog;
 };
 
-/// What a Cluster is: the driver, the nodes of this process, and what runs them. Handles keep this
-/// object, but after stop() all that it starts throws. Thread-safe.
+/// The implementation of Cluster: the driver, the nodes of this process, and their threads and
+/// links. Handles keep this object alive, but after stop() any call that would start something
+/// throws. Thread-safe.
 class Runtime final : public Environment, public std::enable_shared_from_this<Runtime> {
  public:
   explicit Runtime(const ClusterOptions& options);
 
   const ClusterOptions& options() const { return options_; }
-  /// The calling program, as its nodes know it.
+  /// The router of the driver, which is the calling program.
   const std::shared_ptr<Router>& home() const { return home_->router; }
   Driver& driver() { return driver_; }
   JobRegistry& job_registry() { return job_registry_; }
@@ -53,8 +54,8 @@ class Runtime final : public Environment, public std::enable_shared_from_this<Ru
   void invite(const std::string& address);
   std::string listen(const std::string& address);
 
-  /// The living nodes, and the lost ones that the program may still use, in the order that they
-  /// came.
+  /// The connected nodes, and the lost ones that the program may still use, in the order that they
+  /// joined.
   std::vector<Node> driven();
 
   Time now() const override { return std::chrono::steady_clock::now(); }
@@ -72,27 +73,28 @@ class Runtime final : public Environment, public std::enable_shared_from_this<Ru
   /// A node of this process.
   struct Hosted {
     std::shared_ptr<const Endpoint> endpoint;
-    std::set<std::string> peers;  ///< What it may dial for a driver.
+    std::set<std::string> peers;  ///< The addresses that a driver may ask the node to dial.
     bool is_local = false;        ///< Whether it may also dial any port on loopback.
   };
 
-  /// Throws after stop().
+  /// Locks `mutex_`. Throws after stop().
   std::unique_lock<std::recursive_mutex> lock_running();
-  /// If the node is `driven`, also returns the driver's number for it.
+  /// Starts a node in this process. If `driven`, connects it to this cluster's driver, and also
+  /// returns the driver's Peer for it.
   std::pair<SiteState, Peer> start_node(SiteConfig config, bool driven);
   /// Makes the one handle to a node that the driver has reached.
-  Node enrol(Contact contact, const Handshake& link, std::optional<SiteState> local);
-  /// Has the party look at its certificate from time to time, if it has one.
+  Node register_node(Contact contact, const Handshake& link, std::optional<SiteState> local);
+  /// Starts a CertificateWatch for the endpoint, if it has a certificate.
   void watch_certificate(const Endpoint& endpoint);
   std::shared_ptr<const Endpoint> make_home();
 
   const ClusterOptions options_;
   const std::shared_ptr<ByteCounters> bytes_;
   JobRegistry job_registry_;
-  NodeRegistry node_registry_;  ///< Its nodes hold this object, until stop() lets them go.
+  NodeRegistry node_registry_;  ///< Its nodes keep this object alive, until stop() releases them.
   const std::shared_ptr<const Endpoint> home_;
 
-  std::recursive_mutex mutex_;  ///< Starting a node starts its actors.
+  std::recursive_mutex mutex_;  ///< Recursive, because starting a node starts its actors.
   std::unique_ptr<System> system_;
   std::unique_ptr<Network> network_;
   std::unique_ptr<Dialler> dialler_;
@@ -112,7 +114,7 @@ class NodeState final : public RemoteHost {
   const std::optional<SiteState> local;  ///< If the node is in this process.
 
   std::mutex mutex;
-  std::set<Device> devices;  ///< The GPUs that it has been found to have.
+  std::set<Device> devices;  ///< The GPUs that the node is known to have.
 };
 
 }  // namespace weft::actors

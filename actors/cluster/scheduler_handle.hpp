@@ -8,14 +8,16 @@
 
 namespace weft::actors {
 
-/// Throws if a name comes twice, or the nodes belong to different clusters.
+/// Maps each site's name to its Peer. Throws if a name comes twice, or the nodes belong to
+/// different clusters.
 Peers peers_of(const std::vector<Node>& sites);
 
-/// The wait that the options ask for, with a new notice on the board of the sites' driver.
+/// The approval timeouts from `options`, with a new status entry in the JobRegistry of the sites'
+/// driver.
 ApprovalWait approval_wait(const std::vector<Node>& sites, const FederationOptions& options);
 
-/// The program's end of a scheduler. The scheduler tells its client when it ends, also if that is
-/// before it could read a request.
+/// The calling program's handle to a Scheduler actor. The scheduler tells its client when it ends,
+/// even if it ends before it has read a request.
 class SchedulerHandle {
  public:
   /// Starts a scheduler, and has it send the sites an Install or a Survey.

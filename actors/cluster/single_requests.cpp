@@ -1,4 +1,5 @@
-// What sites are asked once: Node::train and survey, each a client of a scheduler.
+// Requests that need only one answer from each site: Node::train and survey. Each is a
+// SchedulerClient.
 
 #include <algorithm>
 #include <utility>
@@ -45,13 +46,13 @@ class SingleRound final : public actors::SchedulerClient {
   bool answered_ = false;
 };
 
-/// The sites' summaries of their raw data.
-class Surveying final : public actors::SchedulerClient {
+/// Collects the sites' summaries of their raw data.
+class SurveyClient final : public actors::SchedulerClient {
  public:
   using Summaries = std::map<std::string, data::Summary>;
 
-  /// It can do without `spare` sites.
-  explicit Surveying(std::int64_t spare) : spare_(spare) {}
+  /// The survey succeeds if at most `spare` sites fail.
+  explicit SurveyClient(std::int64_t spare) : spare_(spare) {}
 
   std::future<Summaries> future() { return promise_.get_future(); }
 
@@ -94,10 +95,10 @@ Preparation run_survey(const std::vector<Node>& sites, const actors::Survey& req
   wait.notice->post(
       [&](JobStatus& status) { status = {.dataset = request.dataset, .rounds = options.rounds}; });
   const std::int64_t needed = std::max<std::int64_t>(1, quorum.value_or(std::ssize(sites)));
-  const auto client = std::make_shared<Surveying>(std::ssize(sites) - needed);
+  const auto client = std::make_shared<SurveyClient>(std::ssize(sites) - needed);
   auto answers = client->future();
   const SchedulerHandle job(sites, request, client, wait);
-  const Surveying::Summaries summaries = answers.get();
+  const SurveyClient::Summaries summaries = answers.get();
   job.end("the survey is done");
   for (const Node& site : sites) {
     if (std::ssize(summaries) < needed && !summaries.contains(site.name()))

@@ -1,4 +1,4 @@
-// An observer: one link, one packet, and so no actors.
+// ask_status connects as an observer. It needs one link and one packet, so it uses no actors.
 
 #include "actors/messages/status.hpp"
 
@@ -13,7 +13,7 @@ using namespace actors;
 
 Status await_status(Link& link, const Socket& socket, const Address& address,
                     const Patience& patience) {
-  std::vector<char> room(std::size_t{64} << 10);
+  std::vector<char> buffer(std::size_t{64} << 10);
   while (true) {
     std::vector<char> out;
     link.write(out, 0, std::chrono::steady_clock::now());
@@ -24,7 +24,7 @@ Status await_status(Link& link, const Socket& socket, const Address& address,
     const Time now = std::chrono::steady_clock::now();
     link.check(now);
     if (now < patience.until && !socket.is_readable_by(link.next_deadline())) continue;
-    std::span<const char> bytes = socket.read(room, patience);
+    std::span<const char> bytes = socket.read(buffer, patience);
     while (const auto item = link.read(bytes, std::chrono::steady_clock::now())) {
       if (const auto* packet = std::get_if<Packet>(&*item)) return unpack_status(*packet);
       const auto* hello = std::get_if<Hello>(&*item);

@@ -9,7 +9,8 @@
 namespace weft::actors {
 namespace {
 
-std::uint64_t lot_of(const std::string& site, std::uint64_t key) {
+/// A pseudo-random number for a site. A round samples the sites with the smallest.
+std::uint64_t sampling_rank(const std::string& site, std::uint64_t key) {
   for (const char c : site) key = kernels::random_bits(key, 0, static_cast<unsigned char>(c));
   return key;
 }
@@ -45,7 +46,7 @@ Dropouts Membership::absent() const {
 
 Cohort Membership::cohort(std::int64_t count, std::uint64_t key) const {
   Cohort cohort;
-  const auto call = [&](const std::string& name) {
+  const auto add_to_cohort = [&](const std::string& name) {
     const KnownSite& member = members_.at(name);
     const auto basis_in = [&](const Bases& pin) { return pin.contains(name) ? pin.at(name) : 0; };
     detail::StateVersion state_version{.basis = member.basis};
@@ -55,14 +56,14 @@ Cohort Membership::cohort(std::int64_t count, std::uint64_t key) const {
     }
     cohort.sites[name] = {member.peer, state_version};
   };
-  std::vector<std::pair<std::uint64_t, std::string>> lots;
+  std::vector<std::pair<std::uint64_t, std::string>> ranked;
   for (const auto& [name, member] : members_) {
-    if (member.living) lots.emplace_back(lot_of(name, key), name);
-    if (!member.living && member.peer != itself) call(name);
+    if (member.living) ranked.emplace_back(sampling_rank(name, key), name);
+    if (!member.living && member.peer != itself) add_to_cohort(name);
   }
-  std::ranges::sort(lots);
-  lots.resize(std::min(lots.size(), static_cast<std::size_t>(count)));
-  for (const auto& [lot, name] : lots) call(name);
+  std::ranges::sort(ranked);
+  ranked.resize(std::min(ranked.size(), static_cast<std::size_t>(count)));
+  for (const auto& [rank, name] : ranked) add_to_cohort(name);
   return cohort;
 }
 

@@ -10,40 +10,42 @@ namespace weft::actors {
 
 using Peers = std::map<std::string, Peer>;
 
-/// The sites that a federation has known: how each is reached, which of them a round samples, and
-/// which of its own states each must go on from and keep.
+/// All sites that a federation has seen: how to reach each, which of them a round samples, and
+/// which versions of its local state each site must continue from and keep.
 class Membership {
  public:
-  /// By site, StateVersion::basis.
+  /// For each site, the round of its last update that counted (StateVersion::basis).
   using Bases = std::map<std::string, std::int64_t>;
 
-  /// If it is `open`, any site may come later. Otherwise only these may return.
+  /// If `open`, any site may join later. Otherwise only `sites` may reconnect.
   Membership(const Peers& sites, bool open);
 
   bool is_open() const { return open_; }
-  /// Takes note of who is connected now.
+  /// Records which sites are connected.
   void refresh(const Peers& living);
   std::int64_t known() const { return std::ssize(members_); }
   std::int64_t living() const;
-  /// Those that a checkpoint names, and that have not connected since.
+  /// The sites that a checkpoint names, and that have not connected since the resume.
   Dropouts absent() const;
 
-  /// `count` of the living sites, chosen by `key` and their names. The lost ones are in it too, so
-  /// that the round names them.
+  /// Samples `count` of the connected sites, by `key` and their names. Lost sites are included too,
+  /// so that the round reports them as dropped.
   Cohort cohort(std::int64_t count, std::uint64_t key) const;
-  /// An update that the site started on in `round` has become part of the model.
+  /// Records that the update which the site began in `round` has become part of the model.
   void counted(const std::string& site, std::int64_t round);
 
   Bases bases() const;
-  /// Goes on from a checkpoint, and pins it.
+  /// Restores the bases from the checkpoint of `round`, and pins that round.
   void restore(std::int64_t round, const Bases& bases);
-  /// The sites keep what a checkpoint of this round needs, until a later one is confirmed.
+  /// Makes the sites keep the state that a checkpoint of `round` needs, until a later checkpoint is
+  /// confirmed.
   void pin(std::int64_t round);
+  /// Unpins all rounds before `round`.
   void confirm(std::int64_t round);
 
  private:
   struct KnownSite {
-    Peer peer = itself;  ///< Until it first connects.
+    Peer peer = itself;  ///< `itself` until the site first connects.
     bool living = false;
     std::int64_t basis = 0;
   };

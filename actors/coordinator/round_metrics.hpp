@@ -1,14 +1,15 @@
 #pragma once
 
-// What a federation tells Prometheus.
+// The Prometheus metrics of a federation.
 
 #include <weft/federation.hpp>
 
 namespace weft::actors {
 
-/// A job begins after `round`. Its plans can reach what `report` says.
+/// Records the start of a job that has completed `round` rounds. `report` says which parameters get
+/// a gradient.
 void record_job(const BackwardReport& report, std::int64_t round);
-/// `change` is the norm of what it did to the parameters.
+/// Records a successful round. `change` is the norm of the round's change to the parameters.
 void record_round(const RoundResult& result, double change);
 void record_failure(const RoundResult& result);
 

@@ -24,8 +24,8 @@
 namespace weft::actors {
 namespace {
 
-constexpr std::int64_t most_summed = detail::most_summed_sites;
-// In a checkpoint's state.
+constexpr std::int64_t max_secure_sum_sites = detail::most_summed_sites;
+// The key of `controls_after_` in a checkpoint's state.
 constexpr const char* controls_after_entry = "weft/controls_after";
 
 std::string new_job_id() {
@@ -40,8 +40,9 @@ RoundResult::Work work_of(const Activity& activity, Time start) {
                          .received_bytes = activity.received_bytes};
   if (activity.trained != never) {
     const double end = at(activity.trained);
-    const double said = activity.training_seconds;
-    work.training = {said > 0 ? std::max(work.whole.begin, end - said) : work.whole.begin, end};
+    const double reported = activity.training_seconds;
+    work.training = {reported > 0 ? std::max(work.whole.begin, end - reported) : work.whole.begin,
+                     end};
   }
   if (activity.fetching != never) work.upload = {at(activity.fetching), work.whole.end};
   return work;
@@ -50,7 +51,7 @@ RoundResult::Work work_of(const Activity& activity, Time start) {
 }  // namespace
 
 Rounds::Rounds(Install& install, const FederationOptions& options, Membership members,
-               std::shared_ptr<JobRegistry::SharedStatus> notice)
+               std::shared_ptr<JobRegistry::SharedStatus> shared_status)
     : seed_(options.seed),
       fraction_(options.fraction),
       deadline_(options.deadline
@@ -61,7 +62,7 @@ Rounds::Rounds(Install& install, const FederationOptions& options, Membership me
                         options.secure_aggregation ? options.secure_aggregation->threshold : 0})),
       start_quorum_(std::max(quorum_, options.start_quorum)),
       buffer_(std::max<std::int64_t>(0, strategy_->needs().buffer)),
-      status_(std::move(notice)),
+      status_(std::move(shared_status)),
       method_(install.method),
       job_(new_job_id()),
       identity_(install, options, strategy_->name()),
@@ -72,9 +73,9 @@ Rounds::Rounds(Install& install, const FederationOptions& options, Membership me
       throw Error(fmt::format("secure aggregation needs {} sites, and there are {}",
                               secure->threshold, members_.known()));
     }
-    if (std::max(detail::share_of(fraction_, members_.known()), quorum_) > most_summed) {
+    if (std::max(detail::share_of(fraction_, members_.known()), quorum_) > max_secure_sum_sites) {
       throw Error(fmt::format("secure aggregation takes at most {} sites a round; set a fraction",
-                              most_summed));
+                              max_secure_sum_sites));
     }
   }
   if (members_.known() < quorum_) {
@@ -123,14 +124,14 @@ std::future<RoundResult> Rounds::start_round(const Peers& living, const Post& po
   // The scheduler numbers the runs itself.
   Packet request = pack(0, Run{1, {seed_, round}, aggregation_.begin(round, members_.known())});
 
-  // Without a quorum no site need work. A round that is tried again draws other sites.
-  std::int64_t called =
+  // Without a quorum, no site is asked to train. A retried round samples different sites.
+  std::int64_t sample_size =
       round_state.living < quorum_
           ? 0
           : std::max({detail::share_of(fraction_, round_state.living), quorum_, buffer_});
-  if (method_.secure_aggregation) called = std::min(called, most_summed);
+  if (method_.secure_aggregation) sample_size = std::min(sample_size, max_secure_sum_sites);
   cohort_ = members_.cohort(
-      called, kernels::random_bits(seed_, failures_, static_cast<std::uint64_t>(round)));
+      sample_size, kernels::random_bits(seed_, failures_, static_cast<std::uint64_t>(round)));
   cohort_->deadline = deadline_;
   for (auto& [name, site] : cohort_->sites) site.state_version.controls_after = controls_after_;
   cohort_->buffer = static_cast<std::size_t>(buffer_);
@@ -138,7 +139,7 @@ std::future<RoundResult> Rounds::start_round(const Peers& living, const Post& po
     const auto names = std::views::keys(cohort_->sites);
     round_state.sum.emplace(
         detail::SumTerms{detail::word_count(aggregation_.shared()),
-                         static_cast<std::size_t>(std::max(quorum_, called / 2 + 1))},
+                         static_cast<std::size_t>(std::max(quorum_, sample_size / 2 + 1))},
         std::vector(names.begin(), names.end()));
   }
 
@@ -277,7 +278,8 @@ Refetch Rounds::refetch() {
   return {sum.asked(), sum.phase() != detail::SumPhase::mask};
 }
 
-// A promise is kept last, since whoever waits may start the next round at once.
+// The promise is fulfilled last, since the thread that waits for it may start the next round at
+// once.
 bool Rounds::finish(Dropouts dropped) {
   const std::lock_guard lock(mutex_);
   phase_ = Phase::idle;  // A cancel is too late for this round, and not meant for the next.
@@ -342,7 +344,7 @@ void Rounds::add_sum(RoundState& round_state) {
     throw Error(fmt::format("gave no sum: {}", error.what()));
   }
   for (const std::string& site : round_state.sum->summed()) round_state.bases[site] = result.round;
-  // One that dropped out after it sent its update is in the sum.
+  // A site that dropped out after it sent its update is still in the sum.
   std::erase_if(result.dropped,
                 [&](const auto& one) { return round_state.bases.contains(one.site); });
 }
@@ -366,7 +368,8 @@ void Rounds::complete(RoundState& round_state) {
   ++rounds_;
   failures_ = 0;
   if (round_state.lost_controls) {
-    // The sum of the sites' variates still has the lost one, and would bias every later round.
+    // The sum of the sites' control variates still includes the lost ones, and would bias every
+    // later round.
     aggregation_.forget_state();
     controls_after_ = rounds_;
     detail::log(LogLevel::warning,

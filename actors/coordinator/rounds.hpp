@@ -16,18 +16,19 @@
 
 namespace weft::actors {
 
-/// What a Federation is: the model, the members, and the round in progress. The calling program
-/// starts a round, and the scheduler fills it in. Thread-safe.
+/// The implementation of Federation: the model, the member sites, and the round in progress. The
+/// calling program starts a round, and the scheduler delivers the sites' results. Thread-safe.
 class Rounds final : public SchedulerClient {
  public:
   /// Hands a Run to the scheduler.
   using Post = std::function<void(Packet)>;
 
-  /// `install` is the options' installation(). This gives it its job's id and, on a resume,
-  /// the checkpoint's preparation and rule for the holdout.
+  /// `install` comes from installation(). The constructor sets its job id and, on a resume, the
+  /// checkpoint's preparation and holdout rule.
   Rounds(Install& install, const FederationOptions& options, Membership members,
-         std::shared_ptr<JobRegistry::SharedStatus> notice);
+         std::shared_ptr<JobRegistry::SharedStatus> shared_status);
 
+  /// Becomes ready once the sites have accepted the job, or the job has failed to start.
   std::future<void> opening() { return opening_.get_future(); }
   std::future<RoundResult> start_round(const Peers& living, const Post& post);
   std::future<SiteEvaluations> start_evaluation(Task task, const Peers& living, const Post& post);
@@ -59,11 +60,12 @@ class Rounds final : public SchedulerClient {
   struct RoundState {
     RoundResult result;
     std::int64_t living = 0;
-    Membership::Bases bases;  ///< Of the sites in the result.
-    double loss_sum = 0;      ///< Of the sites' losses, each times its denominator.
-    double loss_weight = 0;   ///< The sum of those denominators.
+    /// For each site in the result, the round in which it began its update.
+    Membership::Bases bases;
+    double loss_sum = 0;     ///< The sum of the sites' losses, each times its denominator.
+    double loss_weight = 0;  ///< The sum of those denominators.
     double epsilon = 0;
-    std::optional<std::string> lost_controls;  ///< A site that has.
+    std::optional<std::string> lost_controls;  ///< A site that has lost its control variates.
     std::optional<detail::SumServer> sum;
     std::string sum_failure;
     Clock::time_point started = Clock::now();
@@ -78,7 +80,7 @@ class Rounds final : public SchedulerClient {
   // These need the lock.
   void require_idle() const;
   void resume(const Checkpoint& checkpoint);
-  /// Throws if the round cannot count.
+  /// Aggregates the updates into the next model. Throws if the round fails, as without a quorum.
   void complete(RoundState& round_state);
   /// Hands the strategy a finished secure sum, as one update.
   void add_sum(RoundState& round_state);
@@ -103,8 +105,8 @@ class Rounds final : public SchedulerClient {
   RunIdentity identity_;
   Membership members_;
   detail::Aggregation aggregation_;
-  std::int64_t rounds_ = 0;     ///< That have succeeded.
-  std::uint64_t failures_ = 0;  ///< Since the last of those.
+  std::int64_t rounds_ = 0;     ///< How many rounds have succeeded.
+  std::uint64_t failures_ = 0;  ///< How many rounds have failed since the last success.
   double epsilon_ = 0;
   std::int64_t controls_after_ = 0;  ///< As in StateVersion.
   std::promise<void> opening_;

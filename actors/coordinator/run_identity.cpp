@@ -14,7 +14,7 @@ namespace {
 constexpr std::string_view rows_setting = "number of rows at ";
 constexpr const char* holdout_setting = "holdout";
 
-/// All that the epsilon of a job's rounds depends on.
+/// Describes every setting that the job's epsilon depends on.
 std::string privacy_of(const Install& install) {
   const auto& privacy = install.method.privacy;
   if (!privacy) return "";
@@ -25,7 +25,7 @@ std::string privacy_of(const Install& install) {
                      schedule.steps.value_or(0));
 }
 
-/// Of the values alone, since the model's fingerprint has the names and shapes.
+/// Hashes only the frozen weights' values, since the model's fingerprint covers names and shapes.
 std::string digest_of_frozen(const detail::PlanData& model) {
   const std::vector<bool> frozen = model.frozen();
   std::string digests;

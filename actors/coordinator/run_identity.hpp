@@ -10,8 +10,8 @@
 
 namespace weft::actors {
 
-/// What makes a federation's rounds one run, also across resumes: the settings that may not change,
-/// the preparation, and a digest of each site's rows.
+/// Checks that a federation's rounds belong to one run, also across resumes. It holds the settings
+/// that may not change, the preparation, and a digest of each site's rows.
 class RunIdentity {
  public:
   /// On a resume, throws unless the job is the checkpoint's, and gives `install` the checkpoint's
@@ -21,13 +21,15 @@ class RunIdentity {
   const std::optional<Preparation>& preparation() const { return preparation_; }
   void record_in(Checkpoint& checkpoint) const;
 
-  /// Throws if a site of a private job has had another number of rows.
+  /// For a job with differential privacy: throws if the site reported a different number of rows
+  /// earlier.
   void check_rows(const std::string& site, std::int64_t rows);
-  /// Takes the digest that came with a site's update or evaluation, or an empty one. Throws if the
-  /// rows have changed and are held out by position, since training rows would then be held out.
+  /// Records the data digest from a site's update or evaluation. An empty digest is ignored. Throws
+  /// if the rows have changed and are held out by position, since training rows would then be held
+  /// out.
   void note_data(const std::string& site, const std::string& digest);
-  /// For a site whose update has counted: whether its rows have changed since the last that did.
-  /// Logs a change.
+  /// Call it when a site's update has counted. Returns whether the site's rows have changed since
+  /// its previous counted update, and logs a change.
   bool take_change(const std::string& site);
 
  private:
@@ -38,7 +40,7 @@ class RunIdentity {
   Texts settings_;
   std::optional<Preparation> preparation_;
   Holdout holdout_;
-  Texts counted_digests_;  ///< By site, of its last update that counted.
+  Texts counted_digests_;  ///< By site, the digest of its last update that counted.
   Texts latest_digests_;
 };
 

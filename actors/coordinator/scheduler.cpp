@@ -37,7 +37,7 @@ void Scheduler::receive(Envelope envelope, Outbox& out) {
   if (phase_ == Phase::ended) return;
   try {
     if (envelope.from == itself) {
-      from_within(envelope, out);
+      from_driver(envelope, out);
     } else if (const auto site = index_.find(envelope.from); site != index_.end()) {
       from_site(*site->second, envelope, out);
     }
@@ -74,7 +74,7 @@ void Scheduler::stop(const std::string& reason, Outbox& out) {
   end(reason, out);
 }
 
-void Scheduler::from_within(Envelope& envelope, Outbox& out) {
+void Scheduler::from_driver(Envelope& envelope, Outbox& out) {
   if (envelope.as<Install>() != nullptr || envelope.as<Survey>() != nullptr) {
     open(std::move(envelope.message), out);
   } else if (auto* request = envelope.as<Run>()) {
@@ -93,7 +93,7 @@ void Scheduler::from_within(Envelope& envelope, Outbox& out) {
 }
 
 void Scheduler::from_site(SiteRun& site, Envelope& envelope, Outbox& out) {
-  // Anything else answers a request that has been given up.
+  // A message that matches no case below answers an abandoned request, and is ignored.
   if (const auto* refusal = envelope.as<Refusal>()) {
     if (refusal->run != 0 && refusal->run != site.run) return;
     if (site.job_state == JobState::offered && refusal->run == 0)
@@ -164,7 +164,7 @@ void Scheduler::begin(Run request, Outbox& out) {
   progress_ = 0;
   request.run = ++run_;
   for (const auto& [name, entry] : cohort->sites) {
-    SiteRun& site = enrol(name, entry.peer, out);
+    SiteRun& site = register_site(name, entry.peer, out);
     if (site.stage != Stage::idle) continue;
     site.patience = cohort->deadline.value_or(timeout_);
     site.run = request.run;
@@ -175,7 +175,7 @@ void Scheduler::begin(Run request, Outbox& out) {
   }
 }
 
-Scheduler::SiteRun& Scheduler::enrol(const std::string& name, Peer peer, Outbox& out) {
+Scheduler::SiteRun& Scheduler::register_site(const std::string& name, Peer peer, Outbox& out) {
   SiteRun& site = sites_[name];
   if (site.peer == peer) return site;
   fail(site, Cause::lost, "it was lost, and has returned", out);
@@ -354,7 +354,8 @@ void Scheduler::conclude(Outbox& out) {
   if (std::exchange(phase_, Phase::idle) == Phase::running) {
     if (!client_->finish(std::move(dropped))) end("the job is done", out);
   } else if (dropped.empty() || client_->can_start_without(dropped)) {
-    // A site that comes later does not have all the rounds ahead of it.
+    // A site that joins later takes part in fewer rounds, so its privacy budget need not cover them
+    // all.
     if (auto* install = std::get_if<Install>(&opening_)) install->method.rounds_ahead = 0;
     if (!dropped.empty()) client_->starting_without(dropped);
     client_->installed();
@@ -365,7 +366,7 @@ void Scheduler::conclude(Outbox& out) {
 
 void Scheduler::cancel(Outbox& out) {
   for (auto& [name, site] : sites_) {
-    // An evaluation has no part in the work that goes on from round to round.
+    // Cancelling an evaluation must not stop buffered training, which continues across rounds.
     if (site.stage == Stage::idle || site.buffered != (buffer_ > 0)) continue;
     if (site.job_state == JobState::installed) out.send(site.peer, conversation_, Cancel{});
     site.request.reset();
@@ -400,7 +401,7 @@ void Scheduler::enter(SiteRun& site, Stage stage, Time deadline) {
 }
 
 void Scheduler::fail(SiteRun& site, Cause cause, std::string reason, Outbox& out) {
-  // An update that has arrived whole counts, whatever becomes of its site.
+  // An update that has arrived completely counts, even if its site fails afterwards.
   if (site.stage == Stage::idle || site.stage == Stage::fetched || site.stage == Stage::failed) {
     return;
   }

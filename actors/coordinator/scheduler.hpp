@@ -20,49 +20,53 @@ namespace weft::actors {
 
 using Dropouts = std::vector<RoundResult::Dropout>;
 
-/// Whom a round calls on, and for how long.
+/// The sites that take part in a round, and their deadline.
 struct Cohort {
   struct Site {
-    Peer peer = itself;  ///< Another than last time if the site has left and returned.
+    Peer peer = itself;  ///< Changes when the site reconnects.
     detail::StateVersion state_version;
   };
 
   std::map<std::string, Site> sites;
   std::optional<Duration> deadline;  ///< In place of the scheduler's timeout.
-  /// Above 0, the round ends once it has taken this many updates, in the order of their arrival.
-  /// The other sites work on, and later rounds take their updates.
+  /// If above 0, the round ends once it has taken this many updates, in the order of their arrival.
+  /// The other sites keep training, and later rounds take their updates.
   std::size_t buffer = 0;
 };
 
 /// How a job waits, at its start, for sites' owners to approve it.
 struct ApprovalWait {
   Duration patience = FederationOptions().patience;
-  /// After this long it starts without those that have not, if its client can.
+  /// After this long, the job starts without the sites that have not approved it, if the client
+  /// allows that.
   Duration quorum_patience = patience;
-  std::shared_ptr<JobRegistry::SharedStatus>
-      notice;  ///< Where it says which they are. May be null.
-  /// The link that a site has now, or `itself`. The wait is long, and a site may restart in it.
+  /// Where the scheduler lists the sites that have yet to approve. May be null.
+  std::shared_ptr<JobRegistry::SharedStatus> notice;
+  /// Returns a site's current Peer, or `itself` if it has none. The wait is long, and a site may
+  /// restart during it.
   std::function<Peer(const std::string& site)> find_peer;
 };
 
-/// Sites that a round fetches from once more.
+/// The sites that a round fetches from again, for the next phase of a secure sum.
 struct Refetch {
   std::vector<std::string> sites;  ///< In the order of their names.
   bool brief = false;              ///< Whether their answers hold no tensor.
 };
 
-/// What a site has done for one run. What has not happened has the time `never`.
+/// The timings and traffic of one site in one run. A step that has not happened has the time
+/// `never`.
 struct Activity {
   Time called = never;
   Time trained = never;
-  double training_seconds = 0;  ///< As the site says.
+  double training_seconds = 0;  ///< As reported by the site.
   Time fetching = never;
   Time done = never;
   std::uint64_t sent_bytes = 0;
   std::uint64_t received_bytes = 0;
 };
 
-/// Whom a scheduler works for. It is called on the scheduler's thread.
+/// The callbacks through which a Scheduler gets its instructions and delivers results. They run on
+/// the scheduler's thread.
 class SchedulerClient {
  public:
   SchedulerClient() = default;
@@ -74,34 +78,38 @@ class SchedulerClient {
   virtual void surveyed(const std::string& /*site*/, const Surveyed& /*answer*/) {}
   /// Whether the job may start although these sites have not accepted it. Changes nothing.
   virtual bool can_start_without(const Dropouts& /*dropped*/) { return false; }
-  /// The job starts without these.
+  /// Called if the job starts without these sites.
   virtual void starting_without(const Dropouts& /*dropped*/) {}
   /// The sites have accepted the job, or answered the survey.
   virtual void installed() {}
-  /// For the round that begins. By default it has all the sites that the job has had.
+  /// The sites for the round that begins. By default, all the sites that the job has had.
   virtual std::optional<Cohort> cohort() { return {}; }
   /// How far the round has come, from 0 to 1.
   virtual void advanced(double /*fraction*/) {}
-  /// A round's updates, in the order of the sites' names, each with the number of the round in
-  /// which its site started on it. If this throws an Error, the site is left out.
+  /// Receives one update. A round's updates come in the order of the sites' names, or of arrival if
+  /// the cohort has a buffer. `round` is the round in which the site began the update. If this
+  /// throws an Error, the site is left out.
   virtual void take(const std::string& site, const Outcome& update, std::int64_t round) = 0;
-  /// A site has been taken or left out. After a recall, this comes again.
+  /// Called when a site's update has been taken, or the site has been left out. Called again after
+  /// each refetch.
   virtual void settled(const std::string& /*site*/, const Activity& /*activity*/) {}
   /// Whether to stop the round. The scheduler asks after each message, such as a Nudge.
   virtual bool is_cancelled() const { return false; }
-  /// The round has stopped, and nothing of it reaches the next. In place of finish().
+  /// Called in place of finish() for a cancelled round. Nothing of that round reaches the next.
   virtual void cancelled() {}
   /// What to ask of a site that has trained. The scheduler fills in the run.
   virtual Fetch request(const std::string& /*site*/) { return {}; }
-  /// Every site has been taken or left out. Of those taken, the ones that the round goes on with.
+  /// Called once every site has been taken or left out. Returns which of the taken sites to fetch
+  /// from again.
   virtual Refetch refetch() { return {}; }
-  /// No site was recalled. Returns whether more rounds may follow.
+  /// Ends the round, once refetch() has returned no site. Returns whether more rounds may follow.
   virtual bool finish(Dropouts dropped) = 0;
   /// The job is over. The last call.
   virtual void ended(const std::string& reason) = 0;
 };
 
-/// "north: it has no rows; south: ...". Of very many sites, only the first are named.
+/// Lists the sites and their reasons, as in "north: it has no rows; south: ...". Only the first 100
+/// are named.
 std::string describe(const Dropouts& dropped);
 
 template <class T>
@@ -111,14 +119,15 @@ void break_promise(std::promise<T>& promise, const std::string& reason) {
 
 /// Runs one job over its sites, as the actor that owns the job's conversation.
 ///
-/// Its own party sends it an Install, and then a Run for each round once the last has finished. It
-/// passes each on to the sites. One that is new to the job gets the Install within its first round.
-/// A Survey goes like an Install, and no round follows it. The start waits for sites whose owners
-/// have yet to approve the job, and a round does not.
+/// The driver sends it an Install, and then a Run for each round once the previous round has
+/// finished. It forwards each to the sites. A site that is new to the job gets the Install within
+/// its first round. A Survey is handled like an Install, but no round follows it. The start of the
+/// job waits for sites whose owners have yet to approve it; a round does not.
 class Scheduler final : public Protocol {
  public:
   /// How many updates may be on their way, or waiting for their turn.
   static constexpr std::size_t fetch_window = 4;
+  /// The same limit for answers that hold no tensor.
   static constexpr std::size_t brief_window = 32;
 
   Scheduler(Conversation conversation, const std::map<std::string, Peer>& sites, Duration timeout,
@@ -142,51 +151,54 @@ class Scheduler final : public Protocol {
     failed
   };
 
-  /// What a site has of the job. An offer outlasts a round that is cancelled.
+  /// How far the job's installation at a site has come. `offered` outlasts a cancelled round.
   enum class JobState : std::uint8_t { not_sent, offered, installed };
 
   struct SiteRun {
     std::string name;
     Peer peer = itself;
     JobState job_state = JobState::not_sent;
-    std::optional<std::string> lost;  ///< Why. It fails every round until it has another peer.
+    /// Why the site was lost. It fails every round until it reconnects.
+    std::optional<std::string> lost;
 
     Stage stage = Stage::idle;
-    Duration patience{};  ///< For its training, and again for the fetch.
+    Duration patience{};  ///< The timeout for training, and again for the fetch.
     Time deadline = never;
-    bool buffered = false;  ///< Whether it queues on arrival, and not by name.
+    bool buffered = false;  ///< Whether its update is taken in order of arrival, not by name.
     std::uint64_t run = 0;
     std::int64_t round = 0;
-    std::optional<Run> request;  ///< Until it has installed the job.
+    std::optional<Run> request;  ///< Held here until the site has installed the job.
     double progress = 0;
     Activity activity;
     Outcome update;
     RoundResult::Dropout failure;
   };
 
-  void from_within(Envelope& envelope, Outbox& out);
+  void from_driver(Envelope& envelope, Outbox& out);
   void from_site(SiteRun& site, Envelope& envelope, Outbox& out);
   void open(Message opening, Outbox& out);
   void begin(Run request, Outbox& out);
-  /// The member of that name, which from now on is reached through `peer`.
-  SiteRun& enrol(const std::string& name, Peer peer, Outbox& out);
-  /// Sends an idle site what it lacks of the job, and then its request.
+  /// Finds or adds the site of that name, and sets its Peer.
+  SiteRun& register_site(const std::string& name, Peer peer, Outbox& out);
+  /// Starts an idle site's work: sends it the job unless it has it, and then its request.
   void call(SiteRun& site, Outbox& out);
   void send_request(SiteRun& site, Outbox& out);
 
-  /// Notes the request that a site's owner has to approve, or with an empty one that none is left.
+  /// Records the id of the request that a site's owner has to approve. An empty id clears it.
   void set_awaiting(SiteRun& site, const std::string& request);
   void await_approval(SiteRun& site, const std::string& request, Outbox& out);
-  /// Logs who is awaited, takes back sites that have returned, and ends a wait that is of no use.
+  /// Logs which sites await approval, offers the job again to those that have reconnected, and ends
+  /// the wait if the job can start without them or cannot start at all.
   void check_awaiting(Outbox& out);
   RoundResult::Dropout unapproved(const SiteRun& site) const;
 
-  /// Settles the sites whose turn has come, and the phase once it has all that it can get.
+  /// Hands finished sites to the client in order, fetches the next updates, and ends the phase once
+  /// no more results are needed or can come.
   void advance(Outbox& out);
   std::deque<SiteRun*>& queue() { return buffer_ > 0 ? arrivals_ : turns_; }
   bool is_full() const { return buffer_ > 0 && taken_ == buffer_; }
   void settle(SiteRun& site);
-  /// Queues the sites that the client recalls, and returns whether there are any.
+  /// Queues the sites that the client wants to fetch from again, and returns whether there are any.
   bool refetch(Outbox& out);
   void conclude(Outbox& out);
   void cancel(Outbox& out);
@@ -202,8 +214,8 @@ class Scheduler final : public Protocol {
   ApprovalWait wait_;
   Message opening_;
   Time opened_;
-  std::map<std::string, std::string> awaiting_;  ///< By site: the request that it holds.
-  std::map<std::string, std::string> logged_;    ///< What the log last said of that.
+  std::map<std::string, std::string> awaiting_;  ///< By site: the request that awaits approval.
+  std::map<std::string, std::string> logged_;    ///< `awaiting_` as it was last logged.
   Time next_check_ = never;
   std::map<std::string, SiteRun> sites_;
   std::unordered_map<Peer, SiteRun*> index_;
@@ -212,14 +224,16 @@ class Scheduler final : public Protocol {
   Phase phase_ = Phase::idle;
   std::optional<Run> pending_;  ///< A round that waits for the job to be installed.
   std::uint64_t run_ = 0;
-  std::deque<SiteRun*> turns_;     ///< The unsettled sites of a phase without a buffer, by name.
-  std::deque<SiteRun*> arrivals_;  ///< The buffered sites that are done, from round to round.
-  std::size_t working_ = 0;        ///< The buffered sites that are not.
+  /// Without a buffer: the sites that settle() has yet to handle, by name.
+  std::deque<SiteRun*> turns_;
+  /// The buffered sites that have finished, in order of arrival. Kept across rounds.
+  std::deque<SiteRun*> arrivals_;
+  std::size_t working_ = 0;  ///< How many buffered sites are still working.
   std::size_t buffer_ = 0;
   std::size_t window_ = fetch_window;
   std::size_t called_ = 0;
   std::size_t taken_ = 0;
-  double progress_ = 0;  ///< The sum of the sites'.
+  double progress_ = 0;  ///< The sum of the sites' progress.
   Dropouts dropped_;
 };
 

@@ -11,7 +11,7 @@ namespace weft::actors {
 
 class Executor;
 
-/// A protocol in its place: it decodes what arrives, and encodes and routes what the protocol
+/// Runs a Protocol: decodes the packets that arrive, and encodes and routes what the protocol
 /// sends. Its executor makes one call at a time, and none after stop().
 class Actor final : private Outbox {
  public:
@@ -47,7 +47,8 @@ enum class ThreadPool : std::uint8_t {
   compute,    ///< A bounded pool of its own, so that long work delays no other kind of actor.
 };
 
-/// What gives actors a mailbox and a clock: CAF, or a simulator. It outlives them.
+/// Gives actors a mailbox and a clock. CAF implements it, as does the tests' simulator. It outlives
+/// its actors.
 class Executor {
  public:
   Executor() = default;
@@ -57,7 +58,7 @@ class Executor {
 
   virtual Time now() const = 0;
 
-  /// Runs `protocol` as the party's actor `id`, until the party removes it or closes.
+  /// Runs `protocol` as the router's actor `id`, until the router removes it or closes.
   void spawn(const std::shared_ptr<Router>& router, ActorId id, std::unique_ptr<Protocol> protocol,
              ThreadPool pool = ThreadPool::messaging);
 

@@ -10,7 +10,8 @@
 
 namespace weft::actors {
 
-/// What nodes and drivers need beyond messages: a cluster gives it, or a simulator. Thread-safe.
+/// The services that nodes and drivers need besides messages: a clock, new actors, new links and
+/// waiting. A cluster's Runtime implements it, as does the tests' simulator. Thread-safe.
 class Environment {
  public:
   Environment() = default;

@@ -9,12 +9,12 @@
 
 namespace weft::actors {
 
-/// A party's number for one of its actors. No peer can name one on a node. On a driver, it is also
-/// the conversation that the actor owns.
+/// Identifies an actor within its node or driver. Peers cannot address a node's actors by id. On a
+/// driver, an actor's id is also the conversation that it owns.
 using ActorId = std::uint64_t;
 
-/// The actor that hears of every peer's arrival and loss. On a node it is the tensor store, and
-/// gets all that peers send.
+/// The actor that is told whenever a peer joins or is lost. On a node it is the tensor store, and
+/// receives everything that peers send.
 inline constexpr ActorId front_actor = 1;
 
 class ReceiveLimits;
@@ -32,8 +32,9 @@ struct Envelope {
   }
 };
 
-/// All that a protocol can do to the world. Nothing here waits. Messages leave at once, and those
-/// to one receiver stay in order. Sending throws only for a message that is over a limit.
+/// A protocol's only access to the outside: sending messages and reading the time. Nothing here
+/// waits. Messages leave at once, and those to one receiver stay in order. Sending throws only for
+/// a message that is over a limit.
 class Outbox {
  public:
   Outbox() = default;
@@ -42,12 +43,13 @@ class Outbox {
   virtual ~Outbox() = default;
 
   virtual Time now() const = 0;
-  /// On a driver, the sender will get one PeerLost if the peer is lost, or was already.
+  /// Sends to a peer. On a driver, the sending actor will get one PeerLost if the peer is lost, or
+  /// was already.
   virtual void send(Peer to, Conversation conversation, const Message& message) = 0;
-  /// To an actor of the same party.
+  /// Sends to another actor of the same node or driver.
   virtual void post(ActorId to, Conversation conversation, const Message& message,
                     Attachments attachments = {}) = 0;
-  /// What the link to a peer may take from it. Null if the peer is lost, or in this process.
+  /// The limits on what a peer's link accepts. Null if the peer is lost, or is in this process.
   virtual std::shared_ptr<ReceiveLimits> receive_limits(Peer from) = 0;
   /// Ends the actor, after the messages that it has been sent so far.
   virtual void quit() = 0;

@@ -14,12 +14,13 @@ namespace {
 
 using schema::Body;
 
-/// Of a packet that this end has made, or has verified.
+/// Only for a packet that this end has made, or has verified.
 const schema::Message& root_of(const Packet& packet) {
   return *schema::GetMessage(packet.bytes.data());
 }
 
-/// What waits already decides, so that a message of any allowed size can follow another.
+/// Adds a message to a backlog. Only the bytes that already wait are checked against `limit`, so
+/// that a message of any allowed size can follow another.
 ReceiveLimits::Reservation reserve(const std::shared_ptr<ReceiveLimits::Backlog>& backlog,
                                    std::uint64_t bytes, std::uint64_t limit) {
   if (const std::uint64_t waiting = *backlog; waiting > limit) {
@@ -32,7 +33,8 @@ ReceiveLimits::Reservation reserve(const std::shared_ptr<ReceiveLimits::Backlog>
   return {backlog.get(), [backlog, cost](const void* /*same*/) { *backlog -= cost; }};
 }
 
-/// A Receive waits for its Transfer, so that one must come, and carries the reason.
+/// The packet to deliver in place of a refused one. A refused Transfer becomes a Transfer with a
+/// fault, since a Receive waits for it.
 Packet replacement_for(const Packet& refused, std::string reason) {
   const schema::Transfer* transfer =
       refused.verified ? root_of(refused).body_as_Transfer() : nullptr;
@@ -63,7 +65,7 @@ void ReceiveLimits::sending(const Packet& packet) {
     case Body::Fetch: ++jobs_[packet.conversation].answers_due; break;
     case Body::Describe: ++catalogues_due_; break;
     case Body::Forget:
-      // An answer that is on its way must not cost the site its link.
+      // Keep the entry while an answer is due, or that answer would end the site's link.
       if (jobs_[packet.conversation].answers_due == 0) jobs_.erase(packet.conversation);
       break;
     default: break;

@@ -16,14 +16,14 @@
 
 namespace weft::actors {
 
-/// What a party has agreed to receive over one link. The link asks before it allocates for a
-/// message. Anyone may send small messages. A large one must be an answer that this end has asked
-/// for, or work that fits a node's quota. Thread-safe.
+/// Tracks what a node or driver has agreed to receive over one link. The link checks here before it
+/// allocates for a message. Any peer may send small messages. A large one must be an answer that
+/// this end has asked for, or work that fits a node's quota. Thread-safe.
 class ReceiveLimits {
  public:
   /// A message of up to this size, with its tensors, needs no agreement.
   static constexpr std::uint64_t small_bytes = std::uint64_t{1} << 20;
-  /// How much of those may wait for an actor to read them.
+  /// How many bytes of small messages may wait for an actor to read them.
   static constexpr std::uint64_t small_backlog = std::uint64_t{16} << 20;
   /// How much work may wait for a node to read it, beyond the quota.
   static constexpr std::uint64_t work_backlog = std::uint64_t{256} << 20;
@@ -32,26 +32,27 @@ class ReceiveLimits {
 
   /// The bytes that are arriving, or wait for an actor.
   using Backlog = std::atomic<std::uint64_t>;
-  /// Bytes of a backlog, which leave it when the last copy is dropped.
+  /// Holds bytes in a Backlog, until the last copy of the pointer is destroyed.
   using Reservation = std::shared_ptr<const void>;
 
-  /// At a node, `quota` is the most bytes of tensors in one message of work, and the links of one
-  /// driver's name share `work`. A driver takes no work, and needs neither.
+  /// At a node, `quota` is the most bytes of tensors in one message of work, and `work` is the
+  /// backlog that all links from drivers of one name share. A driver accepts no work, and needs
+  /// neither.
   explicit ReceiveLimits(Role peer, std::uint64_t quota = 0, std::shared_ptr<Backlog> work = {});
 
   /// Notes the answers that a packet asks for. Call it before the packet leaves.
   void sending(const Packet& packet);
   /// Agrees to one Transfer with a tensor of this size.
   void expect(Id transfer, std::uint64_t bytes);
-  /// Agrees to another node's transfers on a route, or ends that.
+  /// open() allows another node's transfers on a route, and close() ends that.
   void open(Route ticket);
   void close(Route ticket);
 
   /// Call it before reading a parcel frame. Throws if the link must end.
   Reservation reserve_parcel(std::uint64_t bytes);
-  /// Judges a packet whose tensors are yet to come. If it is refused, returns the packet that the
-  /// party gets in its place: a Transfer with a fault, or one with only a `refusal`. Throws if the
-  /// link must end.
+  /// Checks a packet whose tensors are yet to arrive. If it is refused, returns the packet to
+  /// deliver in its place: a Transfer with a fault, or a packet with only a `refusal`. Throws if
+  /// the link must end.
   std::optional<Packet> admit(Packet& packet, std::uint64_t tensor_bytes);
 
  private:
@@ -60,14 +61,14 @@ class ReceiveLimits {
     std::uint64_t update_bytes = 0;
     std::uint64_t answers_due = 0;
   };
-  /// The most that one message may have.
+  /// The most bytes that one message may have, and why.
   struct Allowance {
     std::uint64_t bytes = small_bytes;
     enum class Basis : std::uint8_t { none, answer, work } basis = Basis::none;
   };
 
   // These need the lock.
-  /// Each uses up the request that the message answers.
+  /// A message that is an answer uses up the request that it answers.
   Allowance allowance_at_driver(const Packet& packet);
   Allowance allowance_at_node(const Packet& packet);
   bool awaits_long_answer() const;

@@ -7,10 +7,11 @@
 namespace weft::actors {
 namespace {
 
-/// One direction between two parties of a process.
-class Shortcut final : public Connection {
+/// One direction of a connection between two routers in the same process.
+class InProcessConnection final : public Connection {
  public:
-  Shortcut(std::weak_ptr<Router> to, Peer known_as) : to_(std::move(to)), known_as_(known_as) {}
+  InProcessConnection(std::weak_ptr<Router> to, Peer known_as)
+      : to_(std::move(to)), known_as_(known_as) {}
 
   void send(Packet packet) override {
     if (const auto router = to_.lock()) router->arrive(known_as_, std::move(packet));
@@ -24,7 +25,7 @@ class Shortcut final : public Connection {
   Peer known_as_;
 };
 
-Identity vouched(Identity identity) {
+Identity as_in_process(Identity identity) {
   identity.authenticated = true;
   identity.in_process = true;
   return identity;
@@ -59,7 +60,7 @@ void Router::remove(ActorId id, const std::string& reason) {
 
 Peer Router::attach(const Identity& identity, std::shared_ptr<Connection> connection) {
   const std::lock_guard lock(mutex_);
-  check_welcome(identity);
+  check_can_attach(identity);
   const Peer peer = next_peer_++;
   admit(peer, identity, std::move(connection));
   peers_.at(peer).is_link = true;
@@ -69,12 +70,12 @@ Peer Router::attach(const Identity& identity, std::shared_ptr<Connection> connec
 Peer Router::join(const std::shared_ptr<Router>& a, const std::shared_ptr<Router>& b) {
   // Both at once, so that neither can send before the other knows it.
   const std::scoped_lock lock(a->mutex_, b->mutex_);
-  a->check_welcome(b->identity_);
-  b->check_welcome(a->identity_);
+  a->check_can_attach(b->identity_);
+  b->check_can_attach(a->identity_);
   const Peer b_at_a = a->next_peer_++;
   const Peer a_at_b = b->next_peer_++;
-  a->admit(b_at_a, vouched(b->identity_), std::make_shared<Shortcut>(b, a_at_b));
-  b->admit(a_at_b, vouched(a->identity_), std::make_shared<Shortcut>(a, b_at_a));
+  a->admit(b_at_a, as_in_process(b->identity_), std::make_shared<InProcessConnection>(b, a_at_b));
+  b->admit(a_at_b, as_in_process(a->identity_), std::make_shared<InProcessConnection>(a, b_at_a));
   return b_at_a;
 }
 
@@ -115,8 +116,8 @@ std::shared_ptr<Connection> Router::connection(Peer peer) {
 }
 
 std::shared_ptr<ReceiveLimits> Router::receive_limits(Peer peer) {
-  const std::shared_ptr<Connection> way = connection(peer);
-  return way ? way->receive_limits() : nullptr;
+  const std::shared_ptr<Connection> target = connection(peer);
+  return target ? target->receive_limits() : nullptr;
 }
 
 std::vector<std::string> Router::drivers() {
@@ -169,7 +170,7 @@ void Router::close(const std::string& reason, const std::optional<std::string>& 
   for (const auto& [peer, link] : contacts) link.connection->close(farewell.value_or(reason));
 }
 
-void Router::check_welcome(const Identity& identity) const {
+void Router::check_can_attach(const Identity& identity) const {
   if (closed_) throw Error(*closed_);
   if (identity.role == Role::node && nodes_.contains(identity.name)) {
     throw Error(fmt::format("there is already a node named \"{}\"", identity.name));

@@ -14,7 +14,8 @@
 
 namespace weft::actors {
 
-/// The way to one actor. Both calls only queue, since the party is locked meanwhile.
+/// The message queue of one actor. Both calls must only enqueue, since they run under the router's
+/// lock.
 class Mailbox {
  public:
   Mailbox() = default;
@@ -27,7 +28,8 @@ class Mailbox {
   virtual void close(const std::string& reason) = 0;
 };
 
-/// The way to one peer: a link, or another party in this process. Thread-safe, and never waits.
+/// Sends to one peer: over a link, or directly to a router in this process. Thread-safe, and never
+/// waits.
 class Connection {
  public:
   Connection() = default;
@@ -37,18 +39,19 @@ class Connection {
 
   virtual void send(Packet packet) = 0;
   virtual void close(const std::string& reason) = 0;
-  /// Only a link has one.
+  /// Null unless the connection is a link.
   virtual std::shared_ptr<ReceiveLimits> receive_limits() const { return {}; }
 };
 
-/// A node or a driver: its actors, its peers, and the routes between them. It decodes nothing.
+/// Routes packets between the actors of one node or driver, and its peers. It decodes nothing.
 ///
-/// A node hands all that its peers send to the gate. A driver hands it to the actor that owns the
-/// conversation, and drops it if there is none any more. The gate hears of every peer; a driver's
-/// other actors hear of the loss of those that they have sent to. Thread-safe.
+/// A node's router delivers all that peers send to the front actor. A driver's router delivers a
+/// packet to the actor that owns its conversation, and drops it if that actor has ended. The front
+/// actor is told of every peer's arrival and loss; a driver's other actors are told only of the
+/// loss of peers that they have sent to. Thread-safe.
 class Router {
  public:
-  /// Called with the party locked, before any actor hears of the loss.
+  /// Called under the router's lock, before any actor is told of the loss.
   using OnLoss = std::function<void(Peer, const Identity&, const std::string& reason)>;
 
   explicit Router(Identity identity, OnLoss on_loss = {})
@@ -56,17 +59,18 @@ class Router {
 
   const Identity& identity() const { return identity_; }
 
-  /// A number that no actor of this party has had. Those below 1024 are for fixed actors.
+  /// Returns an id that no actor of this router has had. Ids below 1024 are for fixed actors.
   ActorId new_actor();
-  /// If the party is closed, closes the mailbox and throws.
+  /// If the router is closed, closes the mailbox and throws.
   void add(ActorId id, std::unique_ptr<Mailbox> mailbox);
   void remove(ActorId id, const std::string& reason);
 
-  /// Throws if the party is closed, or the peer is a node and so is another with its name.
+  /// Adds a peer that a link has reached. Throws if the router is closed, or if the peer is a node
+  /// with the same name as an attached node.
   Peer attach(const Identity& identity, std::shared_ptr<Connection> connection);
   /// Closes the connection, and tells the actors. Does nothing the second time.
   void detach(Peer peer, const std::string& reason);
-  /// Attaches two parties of this process to each other. Returns a's number for b.
+  /// Attaches two routers of this process to each other. Returns the Peer by which `a` knows `b`.
   static Peer join(const std::shared_ptr<Router>& a, const std::shared_ptr<Router>& b);
   /// Drops the reason for which a peer was lost.
   void forget(Peer peer);
@@ -78,11 +82,12 @@ class Router {
   /// The names of the peers that are drivers, in the order that they came.
   std::vector<std::string> drivers();
 
-  /// From a connection.
+  /// Delivers a packet that a connection has received.
   void arrive(Peer from, Packet packet);
-  /// From an actor to a peer.
+  /// Sends a packet from an actor to a peer.
   void send(ActorId from, Peer to, Packet packet);
-  /// To an actor, from another or from the program. Returns whether the actor is still there.
+  /// Delivers a packet to an actor, from another actor or from the calling program. Returns whether
+  /// the actor still exists.
   bool post(ActorId to, Packet packet);
 
   /// Stops every actor and closes every connection. Peers are told `farewell`, if there is one.
@@ -101,7 +106,7 @@ class Router {
   };
 
   // These need the lock.
-  void check_welcome(const Identity& identity) const;
+  void check_can_attach(const Identity& identity) const;
   void admit(Peer peer, const Identity& identity, std::shared_ptr<Connection> connection);
   void notify(ActorId id, const Message& notice);
   void watch(ActorId id, Peer peer);
@@ -109,7 +114,7 @@ class Router {
   const Identity identity_;
   const OnLoss on_loss_;
   std::mutex mutex_;
-  std::optional<std::string> closed_;  ///< Why.
+  std::optional<std::string> closed_;  ///< Once closed, the reason.
   ActorId next_actor_ = 1024;
   Peer next_peer_ = 1;
   std::map<ActorId, LocalActor> actors_;

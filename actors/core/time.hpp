@@ -9,7 +9,7 @@ using Time = std::chrono::steady_clock::time_point;
 using Duration = std::chrono::milliseconds;
 
 inline constexpr Time never = Time::max();
-/// As good as for ever, and safe to add to a time, even twice.
+/// A timeout that in practice never ends, and that can be added to a Time twice without overflow.
 inline constexpr Duration for_ever = std::chrono::years(100);
 
 inline double seconds(std::chrono::duration<double> duration) {

@@ -38,24 +38,24 @@ void Backward::receive(Envelope envelope, Outbox& out) {
     participant.lost = lost->reason;
     awaited_ -= std::exchange(participant.awaited, 0);
   } else if (participant.awaited > 0 &&
-             (roll_called_ ? envelope.as<Catalogue>() != nullptr : staged != nullptr)) {
+             (liveness_checked_ ? envelope.as<Catalogue>() != nullptr : staged != nullptr)) {
     if (staged != nullptr && staged->fault && !participant.fault)
       participant.fault = *staged->fault;
     --participant.awaited;
     --awaited_;
   } else {
-    // Its stream would wait for ever for the share. Throwing drops the node.
+    // The node's stream would wait for ever for its share of the pass. Throwing drops the node.
     const auto* refusal = envelope.as<Refusal>();
     throw Error(refusal != nullptr ? "it refused its share: " + refusal->reason
                                    : "it gave a backward pass an answer that was not due");
   }
-  if (awaited_ == 0 && !roll_called_) call_the_roll(out);
+  if (awaited_ == 0 && !liveness_checked_) check_liveness(out);
   if (awaited_ == 0) conclude(out);
 }
 
 void Backward::tick(Outbox& out) {
   for (auto& [peer, participant] : participants_) {
-    if (roll_called_ || participant.awaited == 0) continue;
+    if (liveness_checked_ || participant.awaited == 0) continue;
     participant.fault = participant.name + " did not finish its share in time";
   }
   conclude(out);
@@ -67,8 +67,8 @@ void Backward::stop(const std::string& reason, Outbox& out) {
   conclude(out);
 }
 
-void Backward::call_the_roll(Outbox& out) {
-  roll_called_ = true;
+void Backward::check_liveness(Outbox& out) {
+  liveness_checked_ = true;
   if (std::ranges::none_of(participants_,
                            [](const auto& entry) { return entry.second.fault.has_value(); }))
     return;
@@ -81,7 +81,7 @@ void Backward::call_the_roll(Outbox& out) {
 }
 
 void Backward::conclude(Outbox& out) {
-  // A loss comes first, since the other nodes' faults may be only its poison.
+  // Report lost nodes first, since the other nodes' faults may be only a consequence of the loss.
   detail::Pass::Failure failure;
   for (const auto& [peer, participant] : participants_) {
     if (!participant.lost) continue;

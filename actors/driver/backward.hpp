@@ -11,18 +11,20 @@
 
 namespace weft::actors {
 
-/// The actor of one backward pass, which owns the pass's conversation. At a Nudge it hands each
-/// place its share. It then tracks who has yet to stage, and decides once none has.
+/// The actor that coordinates one distributed backward pass, and owns its conversation. On a Nudge
+/// it sends each place its share of the graph. Once every place has staged its gradients (computed
+/// them, but not yet accumulated them) or failed, it decides whether the pass commits.
 ///
-/// A fault may be the first sign of a death: a node can stage and die with a gradient in flight,
-/// and its partner notice before the driver does. So a fault is blamed only after a roll call.
+/// A fault may be the first sign of a lost node: a node can stage and then die with a gradient in
+/// flight, and the receiving node can notice before the driver does. So a fault is reported only
+/// after a check that all nodes still answer.
 class Backward final : public Protocol {
  public:
   struct Part {
     Contact node;
     Assignment assignment;
   };
-  /// Called once, with nothing if the pass may commit.
+  /// Called once: with the failure, or with nothing if the pass may commit.
   using Decide = std::function<void(std::optional<detail::Pass::Failure>)>;
 
   Backward(Conversation pass, std::vector<Part> parts, Time deadline, Decide decide);
@@ -35,13 +37,14 @@ class Backward final : public Protocol {
  private:
   struct Participant {
     std::string name;
-    std::size_t awaited = 0;  ///< Answers: one from each of its devices, or one to the roll call.
+    /// Answers still due: one for each device, or one to the liveness check.
+    std::size_t awaited = 0;
     std::optional<std::string> fault;
     std::optional<std::string> lost;
   };
 
-  /// After a fault, asks each node that is not lost for a sign of life.
-  void call_the_roll(Outbox& out);
+  /// If any node reported a fault, checks that each node that is not lost still answers.
+  void check_liveness(Outbox& out);
   void conclude(Outbox& out);
 
   Conversation pass_;
@@ -50,7 +53,7 @@ class Backward final : public Protocol {
   Decide decide_;
   std::map<Peer, Participant> participants_;
   std::size_t awaited_;
-  bool roll_called_ = false;
+  bool liveness_checked_ = false;
 };
 
 }  // namespace weft::actors

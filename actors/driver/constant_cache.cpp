@@ -10,16 +10,18 @@ namespace {
 
 using detail::Instruction;
 
-/// By its bits, since 0 and -0 differ.
+/// A scalar's dtype and value. A real value is compared by its bits, since 0 and -0 differ.
 using Number = std::tuple<DType, std::uint64_t, std::int64_t>;
 
+/// A scalar constant that the batch creates.
 struct Candidate {
   Id id = 0;
   Number number;
   bool is_freed = false;
-  bool leaves = false;
-  Candidate* first = nullptr;  ///< Of those with its number that can be shared, itself included.
-  int living = 0;              ///< Of a first: how many it stands for that are yet to be freed.
+  bool is_sent = false;
+  /// The first shareable candidate with the same value, which may be this one.
+  Candidate* first = nullptr;
+  int unfreed = 0;  ///< In a `first`: how many of its group are not yet freed.
 };
 
 class Candidates {
@@ -35,7 +37,8 @@ class Candidates {
            {std::get<DType>(of[1]), std::bit_cast<std::uint64_t>(std::get<double>(of[2])),
             std::get<std::int64_t>(of[3])}});
     }
-    // The first of a number must stay the first in the batch, so only the index is sorted.
+    // `all_` must stay in batch order, so that the earliest of equal constants is kept. Only the
+    // index is sorted.
     for (Candidate& each : all_) by_id_.push_back(&each);
     std::ranges::sort(by_id_, {}, &Candidate::id);
   }
@@ -45,18 +48,18 @@ class Candidates {
     return found != by_id_.end() && (*found)->id == id ? *found : nullptr;
   }
 
-  /// The one that stands for `id`, if any does.
+  /// The candidate that replaces `id`, or null.
   Candidate* first_of(Id id) const {
     const Candidate* own = find(id);
     return own != nullptr ? own->first : nullptr;
   }
 
-  /// Returns whether any two are alike.
+  /// Groups the shareable candidates by value. Returns whether any two are equal.
   bool group(const std::vector<Step>& steps) {
     if (all_.size() < 2) return false;
     for (const Step& step : steps) {
       if (const auto* send = std::get_if<Send>(&step)) {
-        if (Candidate* own = find(send->value)) own->leaves = true;
+        if (Candidate* own = find(send->value)) own->is_sent = true;
       } else if (const auto* free = std::get_if<Free>(&step)) {
         for (const Id id : free->values) {
           if (Candidate* own = find(id)) own->is_freed = true;
@@ -66,9 +69,9 @@ class Candidates {
     std::map<Number, Candidate*> firsts;
     bool any = false;
     for (Candidate& each : all_) {
-      if (!each.is_freed || each.leaves) continue;
+      if (!each.is_freed || each.is_sent) continue;
       each.first = firsts.try_emplace(each.number, &each).first->second;
-      any |= ++each.first->living > 1;
+      any |= ++each.first->unfreed > 1;
     }
     return any;
   }
@@ -78,7 +81,7 @@ class Candidates {
   std::vector<Candidate*> by_id_;
 };
 
-/// Returns whether anything is left of the step.
+/// Rewrites a step to use the shared constants. Returns false if the step is no longer needed.
 bool rewrite(Step& step, const Candidates& candidates) {
   if (auto* instruction = std::get_if<Instruction>(&step)) {
     for (Id& id : instruction->inputs) {
@@ -93,7 +96,7 @@ bool rewrite(Step& step, const Candidates& candidates) {
   std::size_t kept = 0;
   for (const Id id : free->values) {
     Candidate* first = candidates.first_of(id);
-    if (first == nullptr || --first->living == 0) free->values[kept++] = first ? first->id : id;
+    if (first == nullptr || --first->unfreed == 0) free->values[kept++] = first ? first->id : id;
   }
   free->values.resize(kept);
   return kept > 0;
@@ -102,7 +105,8 @@ bool rewrite(Step& step, const Candidates& candidates) {
 }  // namespace
 
 void share_constants(std::vector<Step>& steps) {
-  // A pass names values too, but none of those is freed until its batch has left.
+  // A backward pass also refers to values by id, but those are never freed before their batch is
+  // sent, so they are not merged.
   Candidates candidates(steps);
   if (!candidates.group(steps)) return;
   auto kept = steps.begin();

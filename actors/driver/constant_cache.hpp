@@ -6,8 +6,9 @@
 
 namespace weft::actors {
 
-/// Each number in `x * 0.5` is an instruction of its own. Of those that a batch makes, uses only in
-/// instructions and frees, this keeps one for each value.
+/// Merges equal scalar constants in a batch of steps, since each number, as in `x * 0.5`, is an
+/// instruction of its own. Only constants that the batch creates, uses only in instructions, and
+/// frees are merged.
 void share_constants(std::vector<Step>& steps);
 
 }  // namespace weft::actors

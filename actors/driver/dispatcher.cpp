@@ -15,7 +15,7 @@ std::string describe_loss(const std::string& node, const std::string& reason) {
   return detail::printable(fmt::format("{} was lost: {}", node, reason));
 }
 
-Transfer poison(Id transfer, std::string cause) {
+Transfer failed_transfer(Id transfer, std::string cause) {
   return {via_driver, transfer, {{}, detail::make_fault(std::move(cause))}};
 }
 
@@ -63,7 +63,7 @@ Dispatcher::Dispatcher(std::shared_ptr<Router> router, Environment& environment,
       timeouts_(timeouts),
       routes_([this](Peer to, const Message& message) { send(to, message); }) {}
 
-std::unique_ptr<Protocol> Dispatcher::make_gate() {
+std::unique_ptr<Protocol> Dispatcher::make_front_actor() {
   return std::make_unique<FrontActor>(*this);
 }
 
@@ -83,7 +83,7 @@ void Dispatcher::forget(Peer peer) {
 }
 
 void Dispatcher::push(Lock& /*lock*/, const Place& place, Step step, std::size_t bytes) {
-  StreamQueue* queue = lane_of(place);
+  StreamQueue* queue = queue_of(place);
   if (queue == nullptr) return;
   const std::size_t weight = 1 + bytes / bytes_per_weight;
   // A tensor may be as large as a whole message, so a large one travels alone.
@@ -94,14 +94,14 @@ void Dispatcher::push(Lock& /*lock*/, const Place& place, Step step, std::size_t
 }
 
 void Dispatcher::free(Lock& /*lock*/, const Place& place, Id value) {
-  StreamQueue* queue = lane_of(place);
+  StreamQueue* queue = queue_of(place);
   if (queue == nullptr) return;
   append_free(queue->steps, value);
   added(stream_at(place), *queue, 1);
 }
 
 void Dispatcher::make_room(Lock& lock, const Place& place) {
-  StreamQueue* queue = lane_of(place);
+  StreamQueue* queue = queue_of(place);
   if (queue == nullptr || queue->unmarked < window_weight) return;
   const Id marker = detail::next_id();
   const Id previous = std::exchange(queue->marker, marker);
@@ -179,7 +179,8 @@ Route Dispatcher::route(Lock& lock, const Contact& a, const Contact& b) {
 
 void Dispatcher::relay(Lock& lock, Id transfer, const Contact& from, const Contact& to,
                        std::size_t bytes) {
-  if (auto cause = loss(lock, from)) return send(to.peer, poison(transfer, std::move(*cause)));
+  if (auto cause = loss(lock, from))
+    return send(to.peer, failed_transfer(transfer, std::move(*cause)));
   relays_[transfer] = {from.peer, to.peer, from.name};
   allow(from.peer, transfer, bytes);
 }
@@ -217,7 +218,7 @@ void Dispatcher::allow(Peer from, Id transfer, std::size_t bytes) {
     receive_limits->expect(transfer, bytes);
 }
 
-Dispatcher::StreamQueue* Dispatcher::lane_of(const Place& place) {
+Dispatcher::StreamQueue* Dispatcher::queue_of(const Place& place) {
   if (stopped_) return nullptr;
   NodeQueues& member = members_[contact_of(place).peer];
   return member.lost ? nullptr : &member.queues[place.device()];
@@ -239,13 +240,13 @@ void Dispatcher::flush(Peer peer, Device device, StreamQueue& queue) {
   queue.weight = 0;
   try {
     share_constants(queue.steps);
-    // The next batch has this one's room.
+    // Take the vector back after sending, so that the next batch reuses its capacity.
     Message batch = Steps{device, std::exchange(queue.steps, {})};
     send(peer, batch);
     queue.steps = std::move(std::get<Steps>(batch).list);
     queue.steps.clear();
   } catch (const std::exception& error) {
-    // The stream has a hole now, and must not go on.
+    // Steps are missing from the stream, so it must not continue.
     router_->detach(peer, error.what());
   }
 }
@@ -291,7 +292,8 @@ void Dispatcher::lose(Peer peer, const std::string& reason) {
   routes_.lost(peer, reason);
   std::erase_if(relays_, [&](const auto& entry) {
     const auto& [transfer, relay] = entry;
-    if (relay.from == peer) send(relay.to, poison(transfer, describe_loss(relay.sender, reason)));
+    if (relay.from == peer)
+      send(relay.to, failed_transfer(transfer, describe_loss(relay.sender, reason)));
     return relay.from == peer;
   });
 }

@@ -22,7 +22,8 @@ T answer_as(Message answer, const Contact& node) {
   throw Error(node.name + " gave the wrong kind of answer");
 }
 
-/// An op with very many inputs counts for more, which keeps a batch within a message's limit.
+/// An instruction's size for batching. An op with very many inputs counts for more, which keeps a
+/// batch within a message's limit.
 std::size_t bytes_counted(const detail::Instruction& instruction) {
   return 128 * instruction.inputs.size();
 }
@@ -31,8 +32,8 @@ bool calls_a_model(const detail::Share& share) {
   return std::ranges::count(share.forward.instructions, Op::call, &detail::Instruction::op) > 0;
 }
 
-/// Adds the size of each gradient that will leave the share, by its transfer. It is that of the
-/// value that came the other way.
+/// Records, by transfer id, the size of each gradient that the share will send. It equals the size
+/// of the value that the forward pass received.
 void add_gradient_sizes(const detail::Share& share, std::map<Id, std::size_t>& sizes) {
   for (const detail::Instruction& instruction : share.forward.instructions) {
     if (instruction.op != Op::receive) continue;
@@ -44,7 +45,7 @@ void add_gradient_sizes(const detail::Share& share, std::map<Id, std::size_t>& s
 
 }  // namespace
 
-/// The calling thread's end of a pass.
+/// The calling thread's side of a backward pass on nodes. The Backward actor is the other side.
 class Driver::Pass final : public detail::Pass {
  public:
   Pass(Driver& driver, std::vector<std::pair<Place, detail::Share>> shares,
@@ -86,7 +87,8 @@ class Driver::Pass final : public detail::Pass {
       if (!from.is_home()) assignment_at(from).sends.push_back({transfer, route});
       if (!to.is_home()) assignment_at(to).receives.push_back({transfer, route});
     }
-    // All at once, so that the passes of two threads are in the same order on every node.
+    // Queue all under one lock, so that the passes of two threads are in the same order on every
+    // node.
     number_ = detail::next_id();
     for (const auto& [place, share] : shares) {
       dispatcher_.push(lock, place, Await{conversation_});
@@ -143,7 +145,7 @@ class Driver::Pass final : public detail::Pass {
 
   std::optional<Failure> finish() override {
     Lock lock = dispatcher_.lock();
-    // The actor has the deadline, and always decides.
+    // No deadline here: the Backward actor enforces it, and always decides.
     dispatcher_.wait(lock, never, [&] { return verdict_->decided; });
     std::optional<Failure> failure = verdict_->failure;
     if (failure) {
@@ -174,21 +176,22 @@ class Driver::Pass final : public detail::Pass {
   Driver& driver_;
   Dispatcher& dispatcher_;
   Conversation conversation_;
-  Id number_ = 0;  ///< Above those of the optimisers' steps before it in its streams.
+  /// Greater than the number of every earlier optimiser step in the pass's streams.
+  Id number_ = 0;
   std::vector<StreamKey> streams_;
   Time deadline_;
-  std::shared_ptr<Verdict> verdict_ =
-      std::make_shared<Verdict>();  ///< Under the dispatcher's lock.
+  /// Guarded by the dispatcher's lock.
+  std::shared_ptr<Verdict> verdict_ = std::make_shared<Verdict>();
   std::map<Id, Place> unsent_;
   std::map<Id, Place> unreceived_;
-  std::vector<Place> undecided_;  ///< Those whose served models wait for the decision.
+  std::vector<Place> undecided_;  ///< The places whose served models wait for a Settle.
 };
 
 Driver::Driver(std::shared_ptr<Router> router, Environment& environment, DriverTimeouts timeouts)
     : router_(std::move(router)),
       environment_(environment),
       dispatcher_(router_, environment, timeouts) {
-  environment.start(router_, front_actor, dispatcher_.make_gate(), ThreadPool::messaging);
+  environment.start(router_, front_actor, dispatcher_.make_front_actor(), ThreadPool::messaging);
 }
 
 void Driver::run(const Place& place, detail::Instruction instruction) {
@@ -279,8 +282,9 @@ Tensor Driver::open(const Place& place, const std::string& name, const Port& par
 }
 
 Tensor Driver::bring(const Place& node, const Plan& plan) {
-  constexpr std::size_t alone = std::size_t{4} << 20;  // It may fill a message.
-  // A batch that is over a limit would end the link, so try this one first.
+  // A plan may fill a message, so it counts as large enough for a batch of its own.
+  constexpr std::size_t alone = std::size_t{4} << 20;
+  // A batch that is over a limit would end the link, so encode and check this one first.
   check_fits(node, 0, bytes_of(pack(front_actor, Steps{cpu(), {Bring{0, plan}}}).arrays));
   detail::ValueRef value = detail::remote_value({DType::uint8, {0}}, node);
   queue(node, Bring{value->id, plan, detail::current_seed()}, alone);
@@ -327,7 +331,7 @@ void Driver::await_served_steps() {
 }
 
 void Driver::check_fits(const Place& place, std::size_t largest, std::size_t total) {
-  // A smaller one costs less to send and have refused than to wait for.
+  // For small tensors, sending them and being refused costs less than asking for the limits.
   constexpr std::size_t large = std::size_t{16} << 20;
   if (total < large) return;
   const Peer peer = contact_of(place).peer;

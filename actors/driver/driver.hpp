@@ -9,11 +9,12 @@
 
 namespace weft::actors {
 
-/// The runtime's way to the nodes of one cluster. Every Place that it is given must point to a
-/// RemoteHost of its own. Thread-safe.
+/// Implements the tensor runtime's Network interface for the nodes of one cluster. Every Place that
+/// it is given must point to a RemoteHost of this driver. Thread-safe.
 class Driver final : public detail::Network {
  public:
-  /// Starts the party's gate. `environment` must outlive this, and this the party's actors.
+  /// Starts the router's front actor. `environment` must outlive the driver, and the driver must
+  /// outlive the router's actors.
   Driver(std::shared_ptr<Router> router, Environment& environment, DriverTimeouts timeouts);
 
   void run(const Place& place, detail::Instruction instruction) override;
@@ -31,9 +32,9 @@ class Driver final : public detail::Network {
 
   /// A handle to one part of something that the node publishes.
   Tensor open(const Place& place, const std::string& name, const Port& part);
-  /// A handle that stands for a plan on a node, for a `call` to take.
+  /// Uploads a plan to a node. Returns a handle to it, for use as an input of the `call` op.
   Tensor bring(const Place& node, const Plan& plan);
-  /// Waits.
+  /// Asks a node what it publishes, and waits for the answer.
   Catalogue describe(const Place& node);
   /// Waits for one device's stream, and throws a failure that it has not reported yet.
   void sync(const Place& place);
@@ -41,7 +42,8 @@ class Driver final : public detail::Network {
   void probe(const Place& place);
   /// Like sync(), for all the node's streams or, with `busy`, those with work since the last time.
   void sync_node(const Place& node, bool busy);
-  /// Before the driver ends: waits a while for the steps that served models owe to its passes.
+  /// Call it before the driver ends. Waits up to 10 seconds for served models to take the optimiser
+  /// steps for this driver's backward passes.
   void await_served_steps();
 
   Dispatcher& dispatcher() { return dispatcher_; }
@@ -49,13 +51,13 @@ class Driver final : public detail::Network {
  private:
   class Pass;
 
-  /// Throws if large tensors are over the limits of a node, which it asks for the first time.
-  /// `largest` is the size of one of them, and `total` that of all.
+  /// Throws if large tensors are over a node's limits, which are fetched on first use. `largest` is
+  /// the size of the largest tensor, and `total` that of all.
   void check_fits(const Place& place, std::size_t largest, std::size_t total);
   void queue(const Place& place, Step step, std::size_t bytes = 0);
   detail::Slot read(const Place& place, Id value, std::size_t bytes = 0);
-  /// Before an error from a node is thrown: has the streams forget it, and adds what became of the
-  /// optimisers' steps that are not confirmed.
+  /// Call it before throwing an error from a node. Has the streams forget the error, and returns it
+  /// with the outcome of any unconfirmed optimiser steps added.
   std::string acknowledge(Dispatcher::Lock& lock, const std::string& error, Time deadline);
 
   std::shared_ptr<Router> router_;
@@ -63,8 +65,9 @@ class Driver final : public detail::Network {
   Dispatcher dispatcher_;
   /// Each node's limits for a tensor and for a driver. Under the dispatcher's lock.
   std::map<Peer, std::pair<std::uint64_t, std::uint64_t>> limits_;
-  StepLog steps_;                ///< Under the dispatcher's lock, as is the next.
-  std::set<StreamKey> serving_;  ///< The streams on which a pass has gone through a model.
+  StepLog steps_;  ///< Under the dispatcher's lock, as is `serving_`.
+  /// The streams on which a backward pass has gone through a served model.
+  std::set<StreamKey> serving_;
 };
 
 }  // namespace weft::actors

@@ -7,10 +7,10 @@
 
 namespace weft::actors {
 
-/// Where a driver's jobs say how they are doing, for `weft status`. Thread-safe.
+/// The statuses of a driver's jobs, for `weft status`. Thread-safe.
 class JobRegistry {
  public:
-  /// One job's place on the board, for as long as somebody holds it.
+  /// One job's status. It stays in the registry for as long as a shared_ptr to it exists.
   class SharedStatus {
    public:
     /// Calls `change(JobStatus&)` under a lock, so it must be quick.
@@ -25,21 +25,22 @@ class JobRegistry {
     JobStatus status_;
   };
 
+  /// Adds an empty status for a new job.
   std::shared_ptr<SharedStatus> pin() {
-    auto notice = std::make_shared<SharedStatus>();
+    auto shared = std::make_shared<SharedStatus>();
     const std::lock_guard lock(mutex_);
-    std::erase_if(notices_, [](const auto& old) { return old.expired(); });
-    notices_.push_back(notice);
-    return notice;
+    std::erase_if(statuses_, [](const auto& old) { return old.expired(); });
+    statuses_.push_back(shared);
+    return shared;
   }
 
-  /// In the order that they were pinned.
+  /// Copies the statuses, in the order that they were added.
   std::vector<JobStatus> read() const {
     std::vector<JobStatus> jobs;
     const std::lock_guard lock(mutex_);
-    for (const auto& entry : notices_) {
-      if (const auto notice = entry.lock()) {
-        notice->post([&](const JobStatus& status) { jobs.push_back(status); });
+    for (const auto& entry : statuses_) {
+      if (const auto shared = entry.lock()) {
+        shared->post([&](const JobStatus& status) { jobs.push_back(status); });
       }
     }
     return jobs;
@@ -47,7 +48,7 @@ class JobRegistry {
 
  private:
   mutable std::mutex mutex_;
-  std::vector<std::weak_ptr<SharedStatus>> notices_;
+  std::vector<std::weak_ptr<SharedStatus>> statuses_;
 };
 
 }  // namespace weft::actors

@@ -8,7 +8,7 @@ std::vector<Peer> NodeRegistry::add(Entry entry) {
   const std::lock_guard lock(mutex_);
   if (closed_) return {};
   std::vector<Entry>& entries = by_name_[entry.node.name()];
-  // The last one stays for now: the actors may not have heard of its loss yet.
+  // Keep the previous entry: the actors may not have been told of its loss yet.
   const Peer last = entries.empty() ? itself : entries.back().peer;
   std::vector<Peer> unused;
   std::erase_if(entries, [&](const Entry& old) {

@@ -19,31 +19,33 @@ class NodeRoutes {
 
   explicit NodeRoutes(Send send) : send_(std::move(send)) {}
 
-  /// Nothing while the two are being introduced, which the first call starts.
+  /// The route between two nodes, or nothing while they are being introduced. The first call starts
+  /// the introduction.
   std::optional<Route> route(const Contact& a, const Contact& b);
   /// Relays between the two from now on.
   void give_up(const Contact& a, const Contact& b);
 
+  /// These handle the messages Introduced, Parted and PeerLost.
   void introduced(Peer from, Route ticket);
   void parted(Peer from, const Parted& parted);
   void lost(Peer peer, const std::string& reason);
 
  private:
-  enum class Stage : std::uint8_t { telling, greeting, direct, relayed };
+  enum class Stage : std::uint8_t { awaiting_listener, awaiting_dialler, direct, relayed };
   using Pair = std::pair<Peer, Peer>;
-  struct Meeting {
+  struct Introduction {
     Route ticket = via_driver;
     Stage stage = Stage::relayed;
     Contact listener;
-    Contact greeter;
+    Contact dialler;
   };
 
   /// Null unless the ticket is open, and `from` is one of its two nodes.
-  Meeting* find(Peer from, Route ticket);
-  void end(Meeting& meeting, const std::string& reason);
+  Introduction* find(Peer from, Route ticket);
+  void end(Introduction& introduction, const std::string& reason);
 
   Send send_;
-  std::map<Pair, Meeting> meetings_;
+  std::map<Pair, Introduction> introductions_;
   std::map<Route, Pair> tickets_;
 };
 

@@ -8,7 +8,7 @@
 
 namespace weft::actors {
 
-/// A node, as its driver reaches it.
+/// What a driver needs to reach a node.
 struct Contact {
   Peer peer = itself;
   std::string name;
@@ -32,7 +32,7 @@ class RemoteHost : public detail::Host {
   Contact contact_;
 };
 
-/// Not for a place at home.
+/// The node of a remote place. `place` must not be at home.
 inline const Contact& contact_of(const Place& place) {
   return static_cast<const RemoteHost&>(*place.host()).contact();
 }

@@ -40,7 +40,7 @@ void StatusReporter::receive(Envelope envelope, Outbox& out) {
 }
 
 void StatusReporter::ask(Outbox& out) {
-  deadline_ = out.now() + patience;
+  deadline_ = out.now() + answer_timeout;
   for (const NodeRegistry::Entry& entry : node_registry_.latest()) {
     if (!entry.loss) {
       awaited_[entry.peer] = status_.sites.size();

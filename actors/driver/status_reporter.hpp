@@ -10,14 +10,14 @@
 
 namespace weft::actors {
 
-/// Answers one observer of a driver. At its first message it asks each living node what it
-/// publishes, which also shows whether it is well.
+/// Answers one observer (`weft status`) of a driver. On its first message it asks each connected
+/// node what it publishes, which also shows whether the node responds.
 class StatusReporter final : public Protocol {
  public:
   /// How long the nodes have to answer.
-  static constexpr Duration patience{3000};
+  static constexpr Duration answer_timeout{3000};
 
-  /// The roster and the board must outlive it. `own` has what the driver says of itself.
+  /// Both registries must outlive the reporter. `own` holds the driver's own part of the status.
   StatusReporter(Conversation conversation, Status own, const NodeRegistry& node_registry,
                  const JobRegistry& job_registry, std::shared_ptr<Connection> observer);
 
@@ -34,7 +34,8 @@ class StatusReporter final : public Protocol {
   const JobRegistry& job_registry_;
   std::shared_ptr<Connection> observer_;  ///< Null once it has been answered.
   Status status_;
-  std::map<Peer, std::size_t> awaited_;  ///< Each with its position among the sites.
+  /// The nodes yet to answer, each with its index in `status_.sites`.
+  std::map<Peer, std::size_t> awaited_;
   Time deadline_ = never;
 };
 

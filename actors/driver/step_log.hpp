@@ -12,25 +12,27 @@
 
 namespace weft::actors {
 
-/// One stream of a driver.
+/// Identifies a stream of a driver: a node and one of its devices.
 using StreamKey = std::pair<Peer, Device>;
 
 inline StreamKey stream_at(const Place& place) {
   return {contact_of(place).peer, place.device()};
 }
 
-/// The latest optimisers' steps of a driver, so that an error can say which nodes took one. A step
-/// that succeeds sends no answer: a later wait that brings no failure confirms it. Not thread-safe.
+/// A driver's recent optimiser steps, so that an error can say which nodes applied a step. A
+/// successful step sends no answer: it is confirmed by a later wait that reports no failure. Not
+/// thread-safe.
 class StepLog {
  public:
   /// `number` is from next_id(), in the order of the streams.
   void add(Id number, const detail::OptimizerStep& step, const std::vector<Place>& places);
-  /// The stream has got to a wait with this number, and had no failure to report.
+  /// Records that the stream has reached the wait with this number, with no failure to report.
   void confirm(const StreamKey& stream, Id number);
 
   /// The streams with a step that is not confirmed, which the caller must now ask.
   std::set<StreamKey> take_unconfirmed();
-  /// Adds to an error the answers to the Acknowledge with this number, and tells the optimisers.
+  /// Returns `error` with a description of the steps that nodes skipped, from the `answers` to the
+  /// Acknowledge with this number. Also tells each optimiser where its step was skipped.
   std::string explain(std::string error, Id number, const std::set<StreamKey>& asked,
                       const std::map<StreamKey, Acknowledged>& answers) const;
 
@@ -42,7 +44,7 @@ class StepLog {
   };
 
   std::deque<Entry> entries_;
-  std::map<StreamKey, Id> unconfirmed_;  ///< The number of each one's last step.
+  std::map<StreamKey, Id> unconfirmed_;  ///< The number of each stream's last step.
 };
 
 }  // namespace weft::actors

@@ -1,5 +1,5 @@
-// A site lists each tensor of a dataset as a part: "features" or "labels" for one that has only the
-// name of its kind, and otherwise such as "features.input_ids".
+// A site lists each tensor of a dataset as a part. A tensor that is itself named "features" or
+// "labels" keeps that name. Any other gets its kind as a prefix, as in "features.input_ids".
 
 #pragma once
 
@@ -14,7 +14,7 @@ inline std::string part_name(const std::string& kind, const std::string& tensor)
   return tensor == kind ? kind : kind + '.' + tensor;
 }
 
-/// The reverse. Nothing if the part is not of that kind.
+/// The inverse of part_name(). Returns nothing if the part is not of that kind.
 inline std::optional<std::string> tensor_of_part(const std::string& kind, std::string_view part) {
   if (part == kind) return kind;
   if (!part.starts_with(kind + '.')) return {};

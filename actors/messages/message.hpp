@@ -10,8 +10,8 @@
 
 namespace weft::actors {
 
-/// All that actors can say. A new message needs a place here, a table in the union of
-/// schema/messages.fbs, and its two functions in tables.hpp.
+/// Every message that actors exchange. A new message needs an entry here, a table in the union of
+/// schema/messages.fbs, and its encode() and decode() in tables.hpp.
 using Message = std::variant<
     PeerJoined, PeerLost, Unreadable,                                                         //
     Install, Installed, Run, Progress, Trained, Fetch, Outcome, Cancel, Forget, Refusal,      //
@@ -20,13 +20,16 @@ using Message = std::variant<
     Acknowledged,                                                                             //
     Compute, Copy, Invoke, Computed, Differentiate, Expansion, Decision, Nudge, Dialled>;
 
-/// Throws if the packet would be over a limit. Internal messages have none.
+/// Encodes a message. Throws if the packet would be over a size limit. Internal messages have no
+/// limits.
 Packet pack(Conversation conversation, const Message& message);
 
-/// Verifies the bytes and all that they say. Throws an Error that names what is wrong.
+/// Decodes a packet, and validates its bytes and its contents. Throws an Error that names what is
+/// wrong.
 Message unpack(const Packet& packet, Peer from);
 
-/// Whether it is a small message of a stream or a pass, whose receiver will soon be done with it.
+/// Whether the packet is a small message of a stream or a backward pass, which its receiver can
+/// handle quickly. May verify the packet, and then sets `verified`.
 bool is_brief(Packet& packet);
 
 }  // namespace weft::actors

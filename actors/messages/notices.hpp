@@ -1,6 +1,7 @@
 #pragma once
 
-// What a party tells its own actors. A message type marked `internal` is refused from a peer.
+// The notifications that a node or driver sends to its own actors. A message type marked `internal`
+// is refused from a peer.
 
 #include <string>
 

@@ -47,8 +47,9 @@ Offset<schema::JobStatus> encode(FlatBufferBuilder& builder, const JobStatus& jo
                                        job.progress, job.loss, &outcomes, &awaited);
 }
 
-/// Copies texts, up to a total: a small FlatBuffer can refer to one long string very often.
-class Texts {
+/// Copies strings, and limits their total size: a small FlatBuffer can refer to one long string
+/// very often.
+class BoundedStringCopier {
  public:
   std::string operator()(const flatbuffers::String* text) {
     taken_ += sizeof(std::uint32_t) + text->size();
@@ -81,7 +82,7 @@ Status unpack_status(const Packet& packet) {
   const auto* root = detail::verified<schema::Status>(packet.bytes);
   if (root == nullptr) throw Error("the status is not a valid FlatBuffer");
   const schema::Status& table = *root;
-  Texts text;
+  BoundedStringCopier text;
   Status status{.name = text(table.name()),
                 .certificate_expiry = decode(table.certificate_expiry())};
   for (const schema::SiteStatus* site : *table.sites()) {

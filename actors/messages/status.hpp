@@ -8,9 +8,9 @@
 
 namespace weft::actors {
 
-/// Throws if it would be over the limit of a message.
+/// Throws if the packet would be over the size limit of a message.
 Packet pack_status(const Status& status);
-/// Throws if it is unsound.
+/// Throws if the packet is not a valid status.
 Status unpack_status(const Packet& packet);
 
 }  // namespace weft::actors

@@ -1,7 +1,8 @@
 #pragma once
 
-// Remote tensors and backward passes. A driver sends each device of a node one stream of steps,
-// which run in order. It numbers its own values and transfers, and no other driver can name them.
+// The messages for remote tensors and backward passes. A driver sends each device of a node one
+// stream of steps (commands), which run in order. Each driver numbers its own values and transfers,
+// and no other driver can refer to them.
 
 #include <cstdint>
 #include <optional>
@@ -17,41 +18,45 @@ namespace weft::actors {
 
 using detail::Id;
 
-/// The other end of a transfer: one of these two, or the ticket of an introduction.
+/// The path of a transfer: `via_driver`, `within_node`, or the ticket of a direct route (see
+/// Introduce).
 using Route = std::uint64_t;
 inline constexpr Route via_driver = 0;
 inline constexpr Route within_node = 1;
 
 // Steps.
 
-/// Ids that are unknown are ignored.
+/// Frees values. Unknown ids are ignored.
 struct Free {
   static constexpr std::size_t max_values = 1024;
   std::vector<Id> values;
 };
 
+/// Stores a tensor, or a fault, as the value with this id.
 struct Put {
   Id value = 0;
   detail::Slot slot;
 };
 
-/// Makes a value of one part of something that the owner has published.
+/// Binds a value id to one part of a published tensor or dataset.
 struct Open {
   Id value = 0;
   std::string name;
   std::string part;
 };
 
-/// Always gives one Transfer. That of value 0 is empty, and says that the stream has come this far.
+/// Sends a value, and always produces exactly one Transfer. For value 0 the Transfer is empty, and
+/// only shows that the stream has reached this step.
 struct Send {
   Id value = 0;
   Id transfer = 0;
   Route route = via_driver;
-  /// Someone waits for it, so a failure that has not been reported yet goes in the value's place.
+  /// Set if the driver waits for the transfer. A failure that has not been reported yet is then
+  /// sent in place of the value.
   bool reports = false;
 };
 
-/// Holds the stream until the transfer has come, or its route has closed.
+/// Blocks the stream until the transfer has arrived, or its route has closed.
 struct Receive {
   Id value = 0;
   Id transfer = 0;
@@ -59,34 +64,38 @@ struct Receive {
   detail::Spec spec;
 };
 
-/// Stands for the steps that the engine makes of a pass's Assignment.
+/// A placeholder for the steps that the autograd engine generates from a backward pass's
+/// Assignment.
 struct Await {
   Conversation pass = 0;
 };
 
-/// The last of those. Answered by Staged.
+/// The last of the steps generated for a backward pass. Answered by Staged.
 struct Confirm {
   Conversation pass = 0;
 };
 
-/// Has the served models that a pass went through step, or drop its gradients.
+/// Tells the served models that a backward pass went through to take an optimiser step if `commit`,
+/// or else to drop the pass's gradients.
 struct Settle {
   Conversation pass = 0;
   bool commit = false;
 };
 
-/// Makes an empty value that stands for a plan, for a `call` of the model `brought_plan` to take.
+/// Uploads a plan. `value` becomes an empty tensor that refers to the plan, and is an input of each
+/// `call` whose model number is `brought_plan`.
 struct Bring {
   Id value = 0;
-  Plan plan;  ///< The values of its parameters stay behind: each call has them as an input.
-  std::uint64_t seed = 0;  ///< For its random numbers.
+  Plan plan;  ///< Without the values of its parameters, which each call takes as an input.
+  std::uint64_t seed = 0;  ///< For the plan's random numbers.
 };
 inline constexpr std::int64_t brought_plan = -1;
 
 /// The driver has thrown an error, so the stream need not report a failure that the error names.
 struct Acknowledge {
   std::string error;
-  Id request = 0;  ///< Unless it is 0, the stream answers with Acknowledged, and takes steps again.
+  /// If not 0, the stream answers with Acknowledged, and stops skipping optimiser steps.
+  Id request = 0;
 };
 
 using Step = std::variant<detail::Instruction, Free, Put, Open, Send, Receive, Await, Confirm,
@@ -97,34 +106,35 @@ void append_free(std::vector<Step>& steps, Id value);
 
 // Messages.
 
-/// A batch. No answer.
+/// A batch of steps for one device's stream. No answer.
 struct Steps {
   static constexpr std::size_t max_steps = 8192;
   Device device;
   std::vector<Step> list;
 };
 
-/// A value, or the fault that took its place. It never waits behind a stream.
+/// Carries a value, or the fault that took its place. It is not queued behind a stream's steps.
 struct Transfer {
   static constexpr std::size_t max_audience = 1024;
 
   Route route = via_driver;
   Id transfer = 0;
   detail::Slot slot;
-  /// The only drivers and nodes that the receiver may pass it to, unless that is all.
+  /// If set, the only drivers and nodes to which the receiver may pass the value.
   std::optional<std::vector<std::string>> audience;
 };
 
-/// A stream has skipped every optimiser's step from `first_skipped` up to the Acknowledge, or none.
+/// The answer to an Acknowledge. The stream has skipped every optimiser step from `first_skipped`
+/// up to the Acknowledge, or none if `first_skipped` is 0.
 struct Acknowledged {
   Id request = 0;
   Id first_skipped = 0;
   detail::Fault cause;
 };
 
-/// A place's share of the pass whose conversation this is.
+/// Gives a place its share of a backward pass. The message's conversation identifies the pass.
 struct Assignment {
-  /// One end of a crossing.
+  /// One end of a gradient's transfer between two places.
   struct Edge {
     Id transfer = 0;
     Route route = via_driver;
@@ -132,25 +142,28 @@ struct Assignment {
   static constexpr std::size_t max_edges = std::size_t{1} << 19;
 
   Device device;
-  /// From encode_share. It travels as a tensor, so it may be large and only the engine reads it.
+  /// From encode_share(). It travels as a tensor, so it may be large, and only the autograd engine
+  /// decodes it.
   detail::Array share;
   std::vector<Edge> sends;
   std::vector<Edge> receives;
 };
 
 detail::Array encode_share(detail::Share share);
-/// Checks all that it says.
+/// Decodes and validates a share.
 detail::Share decode_share(const detail::Array& bytes);
 
-/// A place has staged its gradients, or says why not.
+/// A place has computed its gradients and holds them until the pass commits, or has failed with
+/// `fault`.
 struct Staged {
   detail::Fault fault;
 };
 
-// Between the actors of a node, in a conversation that the store numbers for each stream.
+// Messages between the actors of a node. The tensor store gives each stream a conversation for
+// them.
 
-/// To a worker, with the loan of a program. The inputs are in its device's memory. Answered by
-/// Computed, as are the next two.
+/// To a worker: runs the program in the message's Attachments. The inputs are in the memory of the
+/// worker's device. Answered by Computed, as are Copy and Invoke.
 struct Compute {
   static constexpr bool internal = true;
   std::vector<detail::Array> inputs;
@@ -163,7 +176,8 @@ struct Copy {
   std::vector<detail::Array> arrays;  ///< One or none.
 };
 
-/// To the engine: a `call` or a `call_grad`. Steps with one Bring go there too.
+/// To the autograd engine: runs a `call` or a `call_grad`. The engine also receives each Bring, as
+/// a Steps with that one step.
 struct Invoke {
   static constexpr bool internal = true;
   Conversation pass = 0;
@@ -177,7 +191,8 @@ struct Computed {
   detail::Fault first_fault;
 };
 
-/// To the engine. Answered by Expansions, the last of which ends in a Confirm.
+/// To the autograd engine: turns an Assignment into steps. Answered by Expansions, the last of
+/// which ends in a Confirm.
 struct Differentiate {
   static constexpr bool internal = true;
   Conversation pass = 0;
@@ -190,13 +205,14 @@ struct Expansion {
   Steps steps;
 };
 
-/// To the engine: a Settle whose turn has come.
+/// To the autograd engine: a Settle that its stream has reached.
 struct Decision {
   static constexpr bool internal = true;
   Settle settle;
 };
 
-/// To a driver's gate: steps wait to be sent.
+/// Wakes an actor. It tells a driver's front actor that steps wait to be sent, and makes other
+/// actors start, or check their state.
 struct Nudge {
   static constexpr bool internal = true;
 };

@@ -1,7 +1,8 @@
 #pragma once
 
-// Each message to its table and back. Each family is defined in a file of its own. A decoder takes
-// a verified table and checks what it says, so that protocols can trust the result.
+// Converts each message to its FlatBuffers table and back. Each group of messages is defined in a
+// file of its own. A decoder takes a verified table and validates its contents, so that protocols
+// can trust the result.
 
 #include <span>
 #include <vector>
@@ -14,7 +15,7 @@ namespace weft::actors {
 
 using detail::Offset;
 
-/// A packet in the making.
+/// A packet that is being encoded.
 struct PacketBuilder {
   detail::Builder builder;
   std::vector<detail::Array> arrays;

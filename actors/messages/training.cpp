@@ -100,12 +100,13 @@ detail::Parcels decode_parcels(const detail::List<schema::SumPart>* list) {
   return parcels;
 }
 
-/// A model that has diverged gives errors that are not a number, so those pass.
-std::optional<double> decode_figure(std::optional<double> figure, double most = HUGE_VAL) {
-  if (figure && (*figure < 0 || *figure > most)) {
-    throw Error(fmt::format("a figure of {} is not between 0 and {}", *figure, most));
+/// Checks that a metric is from 0 to `most`. NaN passes, since a model that has diverged produces
+/// it.
+std::optional<double> decode_metric(std::optional<double> metric, double most = HUGE_VAL) {
+  if (metric && (*metric < 0 || *metric > most)) {
+    throw Error(fmt::format("a figure of {} is not between 0 and {}", *metric, most));
   }
-  return figure;
+  return metric;
 }
 
 Offset<schema::Evaluation> encode_evaluation(PacketBuilder& packet,
@@ -135,7 +136,7 @@ std::vector<double> decode_label_aucs(const schema::Evaluation& table) {
   if (table.label_aucs() == nullptr) return {};
   constexpr std::size_t most = std::size_t{1} << 24;
   auto aucs = detail::elements<double>(table.label_aucs(), most);
-  for (const double auc : aucs) decode_figure(auc, 1);
+  for (const double auc : aucs) decode_metric(auc, 1);
   return aucs;
 }
 
@@ -143,10 +144,10 @@ std::optional<Evaluation> decode_evaluation(const schema::Evaluation* table) {
   if (table == nullptr) return {};
   return Evaluation{
       .loss = table->loss(),
-      .accuracy = decode_figure(table->accuracy(), 1),
-      .auc = decode_figure(table->auc(), 1),
-      .rmse = decode_figure(table->rmse()),
-      .mae = decode_figure(table->mae()),
+      .accuracy = decode_metric(table->accuracy(), 1),
+      .auc = decode_metric(table->auc(), 1),
+      .rmse = decode_metric(table->rmse()),
+      .mae = decode_metric(table->mae()),
       .rows = checked_count(table->rows(), "rows"),
       .confusion = decode_confusion(*table),
       .loss_weight = detail::not_negative(table->loss_weight(), "the loss's denominator"),

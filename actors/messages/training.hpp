@@ -1,8 +1,8 @@
 #pragma once
 
-// A training job, which fills one conversation. A scheduler says these to a node's store, and the
-// store says them to its worker. `run` tells one round's messages from those of a round that was
-// given up. Weights are in the order of their names.
+// The messages of a training job, which all belong to one conversation. A scheduler sends the
+// requests to a node's tensor store, which passes them on to its worker. `run` distinguishes one
+// round's messages from those of an abandoned round. Weights are in the order of their names.
 
 #include <cstdint>
 #include <optional>
@@ -17,13 +17,13 @@
 
 namespace weft::actors {
 
-/// Answered by Installed. The values of the model's weights stay behind.
+/// Sends a job to a site, without the values of the trained weights. Answered by Installed.
 struct Install {
   TrainingConfig config;
   std::string preparation;  ///< Empty unless the data is raw.
   Holdout holdout;
   detail::Method method;
-  std::int64_t rounds = 0;  ///< How many are planned, for the owner's review. 0 if not known.
+  std::int64_t rounds = 0;  ///< The planned rounds, for the owner's review. 0 if not known.
 };
 
 /// Asks for the statistics of raw data, in a conversation of its own, which Surveyed ends. Recipes,
@@ -43,19 +43,20 @@ struct Surveyed {
 
 /// The site holds a Survey or an Install until its owner has decided, and then answers it.
 struct AwaitingApproval {
-  std::string request;  ///< The id that the owner approves.
+  std::string request;  ///< The id that the owner approves. Empty once the wait is over.
 };
 
-/// Throws if a private job holds rows out.
+/// Throws if a job with differential privacy holds rows out.
 void check_holdout(const Install& job);
 
 struct Installed {};
 
-/// Answered by any number of Progress, then Trained. It replaces the job's previous run.
+/// Starts a round of training or an evaluation, and replaces the job's previous run. Answered by
+/// any number of Progress, then Trained.
 struct Run {
   std::uint64_t run = 0;
   Round round;
-  std::vector<detail::Array> weights;  ///< And after them, any control variates.
+  std::vector<detail::Array> weights;  ///< Followed by any control variates.
   /// Evaluate on the held-out rows, and do not train. The Outcome then has only an evaluation
   /// and the data's digest.
   std::optional<Task> evaluate;
@@ -67,13 +68,14 @@ struct Progress {
   double fraction = 0;
 };
 
-/// The site keeps its update until it is fetched.
+/// The run has finished. The site keeps its update until it is fetched.
 struct Trained {
   std::uint64_t run = 0;
-  double seconds = 0;  ///< That the worker spent on it. 0 under differential privacy.
+  double seconds = 0;  ///< The worker's time for the run. 0 under differential privacy.
 };
 
-/// Answered by Outcome: once or, under secure aggregation, once for each phase of the sum.
+/// Asks for a run's result, and is answered by Outcome. Sent once or, under secure aggregation,
+/// once for each phase of the sum.
 struct Fetch {
   std::uint64_t run = 0;
   std::optional<detail::SumPhase> phase;
@@ -90,10 +92,10 @@ struct Outcome {
   std::optional<Evaluation> evaluation;
   double rate_sum = 0;
   std::optional<double> epsilon;
-  /// In a secure sum there are only these, the masked words as the one weight, the data's digest,
-  /// and under differential privacy the epsilon and the rows.
+  /// The site's messages for a secure sum. Besides these, such an Outcome has only the masked words
+  /// as its one weight, the data's digest, and under differential privacy the epsilon and the rows.
   detail::Parcels parcels;
-  double seconds = 0;  ///< For the store's Trained.
+  double seconds = 0;  ///< The worker's time, which the tensor store copies into Trained.
   bool lost_controls = false;
   double loss_weight = 0;   ///< The denominator of `loss`, by which the sites' losses are averaged.
   std::string data_digest;  ///< Changes when the site's rows do. Empty under differential privacy.
@@ -105,7 +107,7 @@ struct Cancel {};
 /// Ends the job. No answer.
 struct Forget {};
 
-/// The other answer to any request.
+/// The answer to any request that is refused or fails.
 struct Refusal {
   std::uint64_t run = 0;  ///< 0 if it concerns no run, or the request could not be read.
   std::string reason;

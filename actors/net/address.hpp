@@ -8,18 +8,19 @@ namespace weft::actors {
 
 /// [NAME@]HOST:PORT, where HOST is a name, an IPv4 address, or an IPv6 address in brackets.
 struct Address {
-  /// Throws "cannot ACTION TEXT: ...". Looks nothing up.
+  /// Throws "cannot ACTION TEXT: ..." if `text` is malformed. Makes no DNS lookup.
   static Address parse(std::string_view action, const std::string& text);
 
   /// In place of a host: a Unix socket of this machine, which only one user's processes can use.
   static constexpr std::string_view same_user = "same-user";
 
-  /// By its text alone: in 127.0.0.0/8, "[::1]", "localhost" or "same-user".
+  /// Whether the host is in 127.0.0.0/8, or is "[::1]", "localhost" or "same-user". Makes no DNS
+  /// lookup.
   bool is_loopback() const;
   /// HOST:PORT.
   std::string where() const;
 
-  std::string name;  ///< That the peer must have. May be empty.
+  std::string name;  ///< The name that the peer must have. May be empty.
   std::string host;  ///< Without brackets.
   std::uint16_t port = 0;
 };

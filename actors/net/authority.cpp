@@ -47,7 +47,7 @@ class NewFiles {
   void write() const {
     std::vector<fs::path> made;
     for (const auto& [file, text, mode] : files_) {
-      std::error_code ignored;  // Opening fails too then, with the cause.
+      std::error_code ignored;  // If this fails, open() fails too and reports the cause.
       fs::create_directories(file.parent_path(), ignored);
       const int fd = open(file.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
       if (fd >= 0) made.push_back(file);
@@ -119,7 +119,8 @@ std::string hexadecimal(const Number& number) {
   return to_text([&](BIO* out) { return BN_print(out, number.get()); });
 }
 
-/// Without an `issuer`, an authority's own.
+/// Makes and signs a certificate. Without an `issuer`, it is an authority's self-signed
+/// certificate.
 Certificate certify(const Name& subject, EVP_PKEY* key, std::chrono::seconds lifetime, X509* issuer,
                     EVP_PKEY* signer) {
   constexpr std::string_view failure = "cannot make a certificate";
@@ -170,9 +171,9 @@ struct Signer {
     return signer;
   }
 
-  /// Dates and signs a list. It lasts as long as the authority: one that ran out would shut out
-  /// every site at once.
-  std::string seal(const Revocations& list) const {
+  /// Dates and signs a revocation list, and returns it as PEM. It is valid as long as the
+  /// authority, since an expired list would shut out every site at once.
+  std::string sign_revocations(const Revocations& list) const {
     const Integer previous(static_cast<ASN1_INTEGER*>(
         X509_CRL_get_ext_d2i(list.get(), NID_crl_number, nullptr, nullptr)));
     const Integer number(ASN1_INTEGER_new());
@@ -194,7 +195,8 @@ struct Signer {
   Key key;
 };
 
-/// The key that a signing request proves to hold. All else that it asks for is ignored.
+/// The public key of a signing request, after checking its signature and name. All else that the
+/// request asks for is ignored.
 Key requested_key(const fs::path& file, const std::string& name) {
   constexpr int least_security_bits = 112;
   const auto refuse = [&](const std::string& cause) {
@@ -277,13 +279,13 @@ fs::path request_certificate(const std::string& name, const fs::path& out) {
 
 Authority Authority::create(const fs::path& folder, std::chrono::seconds lifetime) {
   Signer signer{{}, new_key()};
-  // Two authorities of one name would be taken for each other.
+  // The name is random, since two authorities of one name would be mistaken for each other.
   const Name subject = subject_of("Weft authority " + hexadecimal(random_number(48)));
   signer.certificate = certify(subject, signer.key.get(), lifetime, nullptr, signer.key.get());
   NewFiles files;
   files.add(folder / "ca.key", pem(signer.key), secret);
   files.add(folder / "ca.pem", pem(signer.certificate));
-  files.add(folder / "crl.pem", signer.seal(Revocations(X509_CRL_new())));
+  files.add(folder / "crl.pem", signer.sign_revocations(Revocations(X509_CRL_new())));
   files.write();
   return Authority(folder);
 }
@@ -305,11 +307,12 @@ TlsFiles Authority::issue(const std::string& name, CertificateRole role, const f
 
   TlsFiles paths{folder_ / "ca.pem", out / (name + ".pem"), request ? "" : out / (name + ".key"),
                  folder_ / "crl.pem"};
-  // The record comes first and whole, so that there is never a certificate that cannot be revoked.
+  // Write the record first, and atomically, so that there is never a certificate that cannot be
+  // revoked.
   const std::string text = pem(certificate);
   const fs::path record =
       folder_ / "issued" / fmt::format("{}.{}.pem", name, serial_of(certificate));
-  std::error_code ignored;  // Writing fails too then, with the cause.
+  std::error_code ignored;  // If this fails, the write fails too and reports the cause.
   fs::create_directory(record.parent_path(), ignored);
   detail::replace_file(record, {std::as_bytes(std::span(text))});
   try {
@@ -327,7 +330,7 @@ TlsFiles Authority::issue(const std::string& name, CertificateRole role, const f
 std::vector<IssuedCertificate> Authority::revoke(const std::string& name,
                                                  const std::string& serial) const {
   const Signer signer = Signer::read(folder_);
-  // Or one of two revocations at the same time would be lost.
+  // Without the lock, one of two concurrent revocations would be lost.
   const detail::FileLock lock(folder_ / "lock");
 
   const Revocations list = read_list(folder_, signer.certificate.get());
@@ -350,7 +353,7 @@ std::vector<IssuedCertificate> Authority::revoke(const std::string& name,
         fmt::format("{} has issued no certificate to \"{}\"{}", folder_.string(), name,
                     serial.empty() ? "" : " with the serial number " + serial)));
   }
-  const std::string text = signer.seal(list);
+  const std::string text = signer.sign_revocations(list);
   detail::replace_file(folder_ / "crl.pem", {std::as_bytes(std::span(text))});
   return revoked;
 }

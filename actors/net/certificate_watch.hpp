@@ -11,27 +11,27 @@
 
 namespace weft::actors {
 
-/// Warns once a day while a party's own certificate is near its end. Looking at the certificate
-/// also takes up a renewal, so the metric follows the file even while the party has no link. Any
-/// message starts it.
+/// Warns once a day while the certificate of this node or driver is about to expire. Each check
+/// also loads a renewed certificate, so the expiry metric follows the file even while there is no
+/// link. Any message starts the periodic checks.
 class CertificateWatch final : public Protocol {
  public:
   static constexpr Duration interval{5000};
 
   explicit CertificateWatch(std::shared_ptr<const Credentials> credentials)
       : credentials_(std::move(credentials)) {
-    look();
+    check_expiry();
   }
 
   void receive(Envelope /*envelope*/, Outbox& out) override { due_ = out.now() + interval; }
   void tick(Outbox& out) override {
     due_ = out.now() + interval;
-    look();
+    check_expiry();
   }
   Time next_deadline() const override { return due_; }
 
  private:
-  void look() {
+  void check_expiry() {
     Identity holder = credentials_->identity();
     holder.certificate_expiry = credentials_->expiry();
     const std::optional<std::string> warning = expiry_warning(holder);

@@ -20,13 +20,13 @@ using x509::require;
 /// OpenSSL's level for 112 bits, which rules out short RSA keys and SHA-1.
 constexpr int security_level = 2;
 
-/// The peer's issuer must have a revocation list. Those above it may lack one.
+/// The peer's issuer must have a revocation list. Authorities higher in the chain may lack one.
 int allow_missing_upper_lists(int ok, X509_STORE_CTX* check) {
   if (ok != 0 || X509_STORE_CTX_get_error(check) != X509_V_ERR_UNABLE_TO_GET_CRL) return ok;
   return X509_STORE_CTX_get_error_depth(check) > 0 ? 1 : 0;
 }
 
-/// Changes whenever one of the files does.
+/// A string that changes whenever one of the files does.
 std::string stamp(const std::array<std::filesystem::path, 2>& files) {
   std::string text;
   for (const std::filesystem::path& file : files) {
@@ -40,13 +40,14 @@ std::string stamp(const std::array<std::filesystem::path, 2>& files) {
 
 using Digest = x509::Owned<EVP_MD_CTX, EVP_MD_CTX_free>;
 
-/// Edwards keys bring their own.
+/// The digest to sign with. Null for Edwards keys, whose algorithm includes its own.
 const EVP_MD* hash_for(const EVP_PKEY* key) {
   const bool edwards = EVP_PKEY_is_a(key, "ED25519") == 1 || EVP_PKEY_is_a(key, "ED448") == 1;
   return edwards ? nullptr : EVP_sha256();
 }
 
-/// What TLS 1.3 signs begins with 64 spaces.
+/// Prefixes a message so that its signature is never valid in TLS 1.3, where signed data begins
+/// with 64 spaces.
 std::vector<std::uint8_t> in_context(std::span<const std::uint8_t> message) {
   constexpr std::string_view context = "Weft signature 1\n";
   std::vector<std::uint8_t> bytes(context.size() + message.size());
@@ -61,7 +62,7 @@ TlsFiles complete(TlsFiles files) {
   return files;
 }
 
-/// The ends of the certificates that this process uses. The metric is the first of them.
+/// The expiry times of the certificates that this process uses. The metric is the earliest.
 class Expiries {
  public:
   /// Never destroyed, since a cluster may have static lifetime.

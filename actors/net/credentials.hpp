@@ -18,8 +18,9 @@ struct Signature {
   std::vector<std::uint8_t> bytes;
 };
 
-/// A party's certificate and key, and the authorities that it trusts. Each use looks whether the
-/// files have changed. If the new ones are unsound, it warns and keeps the old. Thread-safe.
+/// The certificate and key of a node or driver, and the authorities that it trusts. Each use checks
+/// whether the files have changed. If the new files are invalid, it warns and keeps the old ones.
+/// Thread-safe.
 class Credentials {
  public:
   /// Throws an Error that names the file and the cause.
@@ -30,17 +31,17 @@ class Credentials {
 
   /// The certificate's name and role, which a renewal cannot change.
   const Identity& identity() const { return identity_; }
-  /// When the certificate ends, or an intermediate one if that is sooner.
+  /// When the certificate expires, or an intermediate one if that is sooner.
   std::chrono::sys_seconds expiry() const;
-  /// The identity of a party that wants this role and, unless it is empty, this name. Throws if the
-  /// certificate does not entitle it.
+  /// Returns the identity with this role and name, or with the certificate's name if `name` is
+  /// empty. Throws if the certificate does not allow that identity.
   Identity claim(const std::string& name, Role role) const;
 
-  /// No signature made here is valid in a TLS handshake. The caller says in `message` what it is
-  /// for.
+  /// Signs `message`, which must itself say what the signature is for. No signature made here is
+  /// valid in a TLS handshake.
   Signature sign(std::span<const std::uint8_t> message) const;
-  /// Who signed. Throws unless the chain leads to a trusted authority, is neither expired nor
-  /// revoked, and its key signed exactly this message.
+  /// Returns the signer's identity. Throws unless the chain leads to a trusted authority, is
+  /// neither expired nor revoked, and its key signed exactly this message.
   Identity verify(std::span<const std::uint8_t> message, const Signature& signature) const;
 
   struct Files;
@@ -51,7 +52,7 @@ class Credentials {
   Identity identity_;
 };
 
-/// The warning for a certificate that is near its end, or nothing. Its text changes once a day.
+/// The warning for a certificate that expires soon, or nothing. Its text changes once a day.
 std::optional<std::string> expiry_warning(const Identity& holder);
 
 /// Throws unless a certificate for `certified` entitles its holder to be `claimed`. Apart from its

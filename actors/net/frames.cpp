@@ -28,7 +28,7 @@ std::span<const char> bytes_of(const detail::Builder& builder) {
   return {reinterpret_cast<const char*>(builder.GetBufferPointer()), builder.GetSize()};
 }
 
-/// What a waiting packet costs, apart from its tensors.
+/// The memory that a queued packet uses, apart from its tensors.
 std::size_t footprint(const Packet& packet) {
   return sizeof(Packet) + packet.bytes.size();
 }

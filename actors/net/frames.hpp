@@ -1,6 +1,6 @@
 #pragma once
 
-// Packets to bytes and back, as docs/protocol.md lays them out. No sockets here.
+// Converts packets to frames of bytes and back, as docs/protocol.md specifies. No sockets here.
 
 #include <algorithm>
 #include <array>
@@ -35,9 +35,10 @@ enum class FrameKind : std::uint8_t {
 inline constexpr std::size_t frame_header_bytes = 5;
 inline constexpr std::size_t max_chunk_bytes = std::size_t{1} << 20;
 inline constexpr std::size_t max_parcel_bytes = max_message_bytes + (std::size_t{16} << 20);
-/// For a hello and for a goodbye.
+/// The largest payload of a hello or a goodbye.
 inline constexpr std::size_t max_greeting_bytes = 4096;
 
+/// The range of protocol versions that one end supports.
 struct Versions {
   std::uint16_t oldest = 2;
   std::uint16_t newest = 2;
@@ -45,7 +46,7 @@ struct Versions {
 
 struct Hello {
   Identity identity;
-  /// How long a silence the sender bears.
+  /// The sender's heartbeat timeout.
   Duration patience{};
   Versions versions;
 };
@@ -62,12 +63,13 @@ void write_goodbye(std::vector<char>& out, const std::string& reason);
 /// Packets that wait to be sent. Tensors are copied only as the socket takes them.
 class PacketWriter {
  public:
-  /// A peer that lets more than this wait, apart from tensors, does not read.
+  /// The most bytes, apart from tensors, that may be queued. Beyond that, the peer is taken not to
+  /// be reading.
   static constexpr std::size_t max_backlog_bytes = std::size_t{256} << 20;
   static constexpr std::uint64_t usual_tensor_backlog = std::uint64_t{2} << 30;
 
-  /// The same for tensors. Those of one packet count for at most a quarter of it, so that a few
-  /// of any size may wait.
+  /// `max_tensor_backlog` is the same limit for tensors. The tensors of one packet count for at
+  /// most a quarter of it, so that a few packets of any size may wait.
   explicit PacketWriter(std::uint64_t max_tensor_backlog = usual_tensor_backlog)
       : max_tensor_backlog_(max_tensor_backlog) {}
 
@@ -76,7 +78,7 @@ class PacketWriter {
   /// Appends whole frames, until it has added at least `bytes` or has no more.
   void write(std::vector<char>& out, std::size_t bytes);
   bool empty() const { return queue_.empty(); }
-  /// As counted against the limits.
+  /// The queued bytes, as counted against the limits.
   std::uint64_t backlog() const { return backlog_ + tensor_backlog_; }
 
  private:
@@ -88,13 +90,14 @@ class PacketWriter {
   std::deque<Packet> queue_;
   std::size_t backlog_ = 0;
   std::uint64_t tensor_backlog_ = 0;
-  // Of the first packet, once its parcel is out:
+  // Progress through the first packet's tensors, once its parcel frame is written:
   std::uint64_t unsent_ = 0;
   std::size_t array_ = 0;
   std::size_t offset_ = 0;
 };
 
-/// Takes a link's bytes as they come, cut anywhere. Chunks go straight into their tensors.
+/// Parses a link's bytes, which may arrive split at any point. Chunks are copied straight into
+/// their tensors.
 class FrameReader {
  public:
   using Item = std::variant<Hello, Packet, Goodbye>;
@@ -104,21 +107,21 @@ class FrameReader {
   explicit FrameReader(Versions versions = {}, std::uint64_t room = max_tensor_bytes)
       : versions_(versions), room_(room) {}
 
-  /// From now on it also holds to what the intake allows. The tensors of a packet that is refused
-  /// are discarded as they come, and read() gives the packet's replacement at once.
+  /// Makes the reader also enforce `receive_limits`. The tensors of a refused packet are discarded
+  /// as they arrive, and read() returns the packet's replacement at once.
   void set_intake(std::shared_ptr<ReceiveLimits> receive_limits) {
     receive_limits_ = std::move(receive_limits);
   }
   /// Whether a probe has come since the last call.
   bool take_probe() { return std::exchange(probed_, false); }
 
-  /// Takes from the front of `bytes`, up to the end of the next item. Throws an Error for anything
-  /// out of order or over a limit, before allocating for it, and is then of no more use.
+  /// Consumes bytes from the front of `bytes`, up to the end of the next item. Throws an Error for
+  /// anything out of order or over a limit, before allocating for it. The reader is then unusable.
   std::optional<Item> read(std::span<const char>& bytes);
 
-  /// Whether it has taken a part of an item, and lacks the rest.
+  /// Whether an item has been partly read.
   bool midway() const { return header_size_ > 0 || missing_ > 0; }
-  /// How many bytes are sure to come.
+  /// How many more bytes the current frame or packet is known to need.
   std::uint64_t expected() const { return std::max<std::uint64_t>(left_, missing_); }
 
  private:

@@ -1,6 +1,6 @@
 #pragma once
 
-// The inside of Credentials, for the two files that use OpenSSL on it.
+// The internals of Credentials, for credentials.cpp and tls.cpp, which pass them to OpenSSL.
 
 #include <array>
 #include <functional>
@@ -11,14 +11,14 @@
 
 namespace weft::actors {
 
-/// Whom a party trusts.
+/// The authorities and revocation lists against which peers' certificates are verified.
 class Trust {
  public:
   explicit Trust(const TlsFiles& files);
 
   /// X509_V_OK, or why `leaf` is not to be trusted. `purpose` is one of X509_PURPOSE_*, or 0.
   int judge(X509* leaf, STACK_OF(X509) * others, int purpose) const;
-  /// The sentence for such a verdict.
+  /// The error message for a failed result of judge().
   static std::string refusal(const X509* leaf, int verdict);
 
  private:
@@ -41,7 +41,8 @@ class Chain {
   x509::Owned<STACK_OF(X509), release> others_;
 };
 
-/// What a party proves itself with. While it exists, it counts in the metric of certificates' ends.
+/// This end's certificate chain and private key. While it exists, it counts in the certificate
+/// expiry metric.
 struct Proof {
   explicit Proof(const TlsFiles& files);
   Proof(const Proof&) = delete;
@@ -54,7 +55,8 @@ struct Proof {
   std::chrono::sys_seconds expiry;
 };
 
-/// What was last made of two files. Thread-safe.
+/// A value that is loaded from two files, and reloaded when they change. A failed reload warns and
+/// keeps the old value. Thread-safe.
 template <class T>
 class Watched {
  public:
@@ -69,14 +71,14 @@ class Watched {
   Load load_;
   std::mutex mutex_;
   std::string loaded_;  ///< The files' stamp at the last success.
-  std::string warned_;  ///< At the last failure.
+  std::string warned_;  ///< The files' stamp at the last failure.
   std::shared_ptr<const T> value_;
 };
 
 extern template class Watched<Trust>;
 extern template class Watched<Proof>;
 
-/// Apart, so that a renewal that is half done holds up no revocation.
+/// The two are watched separately, so that a half-finished renewal does not delay a revocation.
 struct Credentials::Files {
   explicit Files(const TlsFiles& files);
 

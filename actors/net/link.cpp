@@ -8,11 +8,11 @@
 namespace weft::actors {
 namespace {
 
-/// However impatient a peer says it is.
-constexpr Duration shortest_pulse{10};
-/// While a long message arrives. A probe may wait behind it, so the sender must hear from this end
-/// without one.
-constexpr Duration busy_pulse{1000};
+/// The shortest heartbeat interval, however short a timeout the peer asks for.
+constexpr Duration min_heartbeat_interval{10};
+/// The heartbeat interval while a long message arrives. The sender's probe may be queued behind
+/// that message, so this end must show that it is alive without being probed.
+constexpr Duration busy_heartbeat_interval{1000};
 
 // The first byte of a connection.
 constexpr char tls_opening = 0x16;
@@ -27,12 +27,12 @@ Link::Link(Identity identity, LinkLimits limits, Time now, std::unique_ptr<TlsSe
       reader_({}, limits.room),
       writer_(limits.backlog),
       opened_(now),
-      heard_(now),
-      spoke_(now),
+      last_received_(now),
+      last_sent_(now),
       drained_(now) {}
 
 std::optional<FrameReader::Item> Link::read(std::span<const char>& bytes, Time now) {
-  heard_ = now;
+  last_received_ = now;
   if (!bytes.empty() && !std::exchange(has_begun_, true)) check_opening(bytes);
   auto item = tls_ ? decrypt(bytes) : reader_.read(bytes);
   if (auto* hello = item ? std::get_if<Hello>(&*item) : nullptr) {
@@ -42,7 +42,7 @@ std::optional<FrameReader::Item> Link::read(std::span<const char>& bytes, Time n
       hello->identity.certificate_expiry = certified.certificate_expiry;
     }
     hello->identity.authenticated = tls_ != nullptr;
-    pulse_ = std::max(hello->patience / 4, shortest_pulse);
+    heartbeat_interval_ = std::max(hello->patience / 4, min_heartbeat_interval);
   }
   return item;
 }
@@ -53,7 +53,7 @@ void Link::check_opening(std::span<const char> bytes) {
   }
   if (!tls_ || bytes.front() != plain_opening) return;
   peer_is_plain_ = true;
-  // A listener that is full says so before any handshake.
+  // A listener at its connection limit sends a plaintext goodbye before any handshake.
   const auto item = FrameReader().read(bytes);
   const auto* goodbye = item ? std::get_if<Goodbye>(&*item) : nullptr;
   throw Error(goodbye != nullptr ? "it hung up: " + goodbye->reason
@@ -83,16 +83,19 @@ void Link::write(std::vector<char>& out, std::size_t unsent, Time now) {
 
 void Link::write_frames(std::vector<char>& out, std::size_t unsent, Time now) {
   const std::size_t before = out.size();
-  if (!std::exchange(greeted_, true)) write_hello(out, {identity_, limits_.silence, {}});
-  if (!pulse_) return;
+  if (!std::exchange(sent_hello_, true)) write_hello(out, {identity_, limits_.silence, {}});
+  if (!heartbeat_interval_) return;
   if (std::exchange(wants_probe_, false)) write_frame(out, FrameKind::probe);
   if (unsent < window_bytes) writer_.write(out, window_bytes - unsent);
-  // Bytes that are on their way do a heartbeat's job, so a peer that does not read collects none.
+  // Any pending bytes serve as a heartbeat, so heartbeats do not pile up for a peer that does not
+  // read.
   const bool quiet = unsent == 0 && out.size() == before;
-  const Duration pulse = reader_.midway() ? std::min(*pulse_, busy_pulse) : *pulse_;
-  if (!reader_.take_probe() && quiet && now < spoke_ + pulse) return;
+  const Duration interval = reader_.midway()
+                                ? std::min(*heartbeat_interval_, busy_heartbeat_interval)
+                                : *heartbeat_interval_;
+  if (!reader_.take_probe() && quiet && now < last_sent_ + interval) return;
   if (quiet) write_frame(out, FrameKind::heartbeat);
-  spoke_ = now;
+  last_sent_ = now;
 }
 
 void Link::write_farewell(std::vector<char>& out, const std::string& reason) {
@@ -108,10 +111,11 @@ void Link::write_farewell(std::vector<char>& out, const std::string& reason) {
 
 void Link::check(Time now) const {
   if (now >= give_up_at()) {
-    throw Error(pulse_ ? fmt::format("it was silent for {} s", seconds(limits_.silence))
-                       : fmt::format("no handshake came within {} s", seconds(limits_.handshake)));
+    throw Error(heartbeat_interval_
+                    ? fmt::format("it was silent for {} s", seconds(limits_.silence))
+                    : fmt::format("no handshake came within {} s", seconds(limits_.handshake)));
   }
-  // Twice as long, so that a peer that has stopped is called silent.
+  // Twice the silence timeout, so that a peer that has stopped altogether is reported as silent.
   if (const Duration stall = 2 * limits_.silence; unsent_ > 0 && now - drained_ >= stall) {
     throw Error(fmt::format("it does not read: it took no byte for {} s", seconds(stall)));
   }
@@ -119,11 +123,12 @@ void Link::check(Time now) const {
 }
 
 Time Link::next_deadline() const {
-  return pulse_ ? std::min(give_up_at(), spoke_ + *pulse_) : give_up_at();
+  return heartbeat_interval_ ? std::min(give_up_at(), last_sent_ + *heartbeat_interval_)
+                             : give_up_at();
 }
 
 Time Link::give_up_at() const {
-  return pulse_ ? heard_ + limits_.silence : opened_ + limits_.handshake;
+  return heartbeat_interval_ ? last_received_ + limits_.silence : opened_ + limits_.handshake;
 }
 
 }  // namespace weft::actors

@@ -17,18 +17,18 @@ struct LinkLimits {
   Duration handshake{};  ///< For TLS and the hellos together.
   Duration silence{};
   std::uint64_t backlog = PacketWriter::usual_tensor_backlog;
-  std::uint64_t room = max_tensor_bytes;  ///< For the tensors of a message that arrives.
+  std::uint64_t room = max_tensor_bytes;  ///< The most bytes of tensors in one incoming message.
 };
 
 /// One end of a connection, without its socket: encryption, the handshake, heartbeats and flow
-/// control. Once a call has thrown, only write_farewell() is of use.
+/// control. Once a call has thrown, only write_farewell() may be used.
 class Link {
  public:
-  /// More is handed to the socket only while it holds less than this, and then at most one frame
-  /// goes past it. So that is all that a heartbeat or a goodbye can wait behind.
+  /// Packets are written only while the socket has fewer unsent bytes than this, and at most one
+  /// frame goes past it. That bounds how much a heartbeat or a goodbye can wait behind.
   static constexpr std::size_t window_bytes = std::size_t{256} << 10;
 
-  /// With `tls`, a hello is taken only if the peer's certificate bears it out.
+  /// With `tls`, a hello is accepted only if its name and role match the peer's certificate.
   Link(Identity identity, LinkLimits limits, Time now, std::unique_ptr<TlsSession> tls = {});
 
   /// As FrameReader::read, but call it until it gives nothing. Any byte is a sign of life.
@@ -44,11 +44,11 @@ class Link {
   std::uint64_t backlog() const { return writer_.backlog(); }
   /// Appends what may be written now, given that the socket still holds `unsent` bytes.
   void write(std::vector<char>& out, std::size_t unsent, Time now);
-  /// Appends the last bytes, which tell the peer why if it can be told.
+  /// Appends the final bytes: a goodbye with the reason or, if TLS has failed, any pending alert.
   void write_farewell(std::vector<char>& out, const std::string& reason);
 
   /// Throws if the handshake is overdue, the peer has been silent or has not read for too long, or
-  /// its certificate no longer holds.
+  /// its certificate has expired or been revoked.
   void check(Time now) const;
   /// When to call check() and write() next.
   Time next_deadline() const;
@@ -67,14 +67,14 @@ class Link {
   FrameReader reader_;
   PacketWriter writer_;
   bool has_begun_ = false;      ///< Whether a byte has come.
-  bool peer_is_plain_ = false;  ///< Although this end uses TLS.
-  bool greeted_ = false;
+  bool peer_is_plain_ = false;  ///< Whether the peer sent plaintext although this end uses TLS.
+  bool sent_hello_ = false;
   bool wants_probe_ = false;
-  std::optional<Duration> pulse_;  ///< Between heartbeats. Known from the peer's hello.
-  std::size_t unsent_ = 0;         ///< After the last write().
+  std::optional<Duration> heartbeat_interval_;  ///< Known from the peer's hello.
+  std::size_t unsent_ = 0;  ///< The socket's unsent bytes after the last write().
   Time opened_;
-  Time heard_;
-  Time spoke_;
+  Time last_received_;
+  Time last_sent_;
   Time drained_;  ///< When the socket last took bytes, or had none to take.
 };
 

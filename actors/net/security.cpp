@@ -6,7 +6,7 @@ namespace weft::actors {
 
 Security::Security(const std::optional<TlsFiles>& tls, bool insecure)
     : credentials_(tls ? std::make_shared<Credentials>(*tls) : nullptr), insecure_(insecure) {
-  // A key that TLS cannot use should stop the start, and not each connection.
+  // Try a session here, so that a key that TLS cannot use fails at startup, not on each connection.
   open(TlsSession::Side::accepted);
 }
 

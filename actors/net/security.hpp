@@ -11,26 +11,26 @@
 
 namespace weft::actors {
 
-/// How one party's links are protected, and so where they may go.
+/// The TLS settings of a node or driver, which also decide the addresses that its links may use.
 class Security {
  public:
-  /// Reads the files.
+  /// Reads the TLS files, if given.
   Security(const std::optional<TlsFiles>& tls, bool insecure);
 
   /// Null without TLS.
   const std::shared_ptr<const Credentials>& credentials() const { return credentials_; }
-  /// Who the party is. An empty name is the certificate's or, without one, `fallback`. Throws if
-  /// the name is ill-formed, or the certificate is for another name or role.
+  /// This end's identity. An empty `name` means the certificate's name or, without TLS, `fallback`.
+  /// Throws if the name is ill-formed, or the certificate is for another name or role.
   Identity identify(const std::string& name, Role role, const std::string& fallback = {}) const;
 
-  /// Throws "cannot ACTION ..." if it is off loopback, and links there would be in the clear
-  /// although nobody has asked for that. No name is looked up for this, and no packet sent.
+  /// Throws "cannot ACTION ..." if the address is off loopback, and neither TLS nor `insecure` is
+  /// set. It makes no DNS lookup, and sends no packet.
   void allow(std::string_view action, const Address& address) const;
   /// Address::parse, and then allow().
   Address parse(std::string_view action, const std::string& address) const;
-  /// Null without TLS. `host` is the one that was dialled.
+  /// Starts a TLS session, or returns null without TLS. `host` is the host that was dialled.
   std::unique_ptr<TlsSession> open(TlsSession::Side side, const std::string& host = {}) const;
-  /// When the party's own certificate ends.
+  /// When this end's certificate expires.
   std::optional<std::chrono::sys_seconds> certificate_expiry() const;
 
  private:
@@ -38,7 +38,7 @@ class Security {
   bool insecure_;
 };
 
-/// Throws if the address that was dialled asks for another name.
+/// Throws if the dialled address has a NAME@, and the peer that answered has another name.
 void check_answerer(const Address& dialled, const Identity& answerer);
 
 }  // namespace weft::actors

@@ -25,8 +25,8 @@
 namespace weft::actors {
 namespace {
 
-/// How often a wait looks at its stop token.
-constexpr Duration glance{50};
+/// How often a wait checks its stop token.
+constexpr Duration stop_poll_interval{50};
 
 constexpr std::string_view unix_prefix("\0weft/", 6);
 
@@ -53,7 +53,7 @@ void await(int descriptor, short event, const Patience& patience) {
   pollfd request{descriptor, event, 0};
   do {
     check(patience, "it");
-  } while (poll(&request, 1, glance.count()) != 1);
+  } while (poll(&request, 1, stop_poll_interval.count()) != 1);
 }
 
 struct Lookup {
@@ -94,7 +94,8 @@ std::vector<SocketAddress> resolve(const Address& address, const Patience& patie
   std::packaged_task<Lookup()> task([address] { return look_up(address, 0); });
   std::future<Lookup> result = task.get_future();
   std::thread(std::move(task)).detach();
-  while (result.wait_for(glance) != std::future_status::ready) check(patience, "the name server");
+  while (result.wait_for(stop_poll_interval) != std::future_status::ready)
+    check(patience, "the name server");
   lookup = result.get();
   if (lookup.error != 0) throw Error(gai_strerror(lookup.error));
   return lookup.endpoints;
@@ -119,7 +120,8 @@ Socket connect_to(SocketAddress endpoint, const Patience& patience) {
   return socket;
 }
 
-/// Returns 0, or the number of the error. The system picks a free port only for TCP.
+/// Returns 0, or an errno value. The system picks a free port only for TCP, so for a Unix socket
+/// port 0 is replaced by a random one here.
 int bind_to(const Socket& socket, Address address, SocketAddress endpoint) {
   constexpr int most_attempts = 1000;
   const bool picks = address.host == Address::same_user && address.port == 0;
@@ -202,7 +204,7 @@ std::string address_of(int descriptor, int (*query)(int, sockaddr*, socklen_t*))
     return "an unknown address";
   }
   std::string_view ip = host.data();
-  // This is how a socket for both kinds shows an IPv4 peer.
+  // A dual-stack socket shows an IPv4 peer with this prefix.
   if (ip.starts_with("::ffff:") && ip.find('.') != std::string_view::npos) ip.remove_prefix(7);
   return Address{{}, std::string(ip), static_cast<std::uint16_t>(std::stoi(port.data()))}.where();
 }
@@ -219,7 +221,7 @@ Socket Socket::listen(const std::string& address) {
     const int fd = socket.descriptor();
     const int on = 1;
     const int off = 0;
-    // So that [::] means every address of either kind, however the system is set up.
+    // So that [::] means every IPv4 and IPv6 address, however the system is set up.
     if (endpoint.storage.ss_family == AF_INET6) {
       setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off));
     }
@@ -284,11 +286,11 @@ void Socket::write(std::span<const char> bytes, const Patience& patience) const 
   }
 }
 
-std::span<const char> Socket::read(std::span<char> room, const Patience& patience) const {
+std::span<const char> Socket::read(std::span<char> buffer, const Patience& patience) const {
   while (true) {
     await(descriptor_, POLLIN, patience);
-    const ssize_t size = recv(descriptor_, room.data(), room.size(), 0);
-    if (size > 0) return room.first(static_cast<std::size_t>(size));
+    const ssize_t size = recv(descriptor_, buffer.data(), buffer.size(), 0);
+    if (size > 0) return buffer.first(static_cast<std::size_t>(size));
     if (size == 0) throw Error("the connection closed");
     if (errno != EAGAIN) fail(errno);
   }

@@ -12,20 +12,20 @@
 
 namespace weft::actors {
 
-/// When a call that waits gives up.
+/// The deadline and the stop token of a blocking call.
 struct Patience {
   Time until = std::chrono::steady_clock::now() + std::chrono::minutes(1);
   std::stop_token stop;
 };
 
-/// Owns a TCP or Unix socket, which never blocks, never raises SIGPIPE and is closed on exec.
-/// Whatever takes a Patience waits, and so is not for an actor.
+/// Owns a TCP or Unix socket, which is non-blocking, never raises SIGPIPE and is closed on exec. A
+/// function that takes a Patience waits, so an actor must not call it.
 class Socket {
  public:
   /// Each throws an Error that names the address and the cause. A host's name is looked up.
   static Socket listen(const std::string& address);
   static Socket dial(const std::string& address, const Patience& patience = {});
-  /// Through a proxy, which then looks up the host.
+  /// Dials through `proxy` if one is given, and the proxy then looks up the host.
   static Socket dial(const Address& address, const std::optional<Proxy>& proxy,
                      const Patience& patience);
 
@@ -46,12 +46,13 @@ class Socket {
   /// Throws if this is a connection at a "same-user" address, and the other end is another user's.
   void check_user() const;
 
-  /// Waits until read() would not, and returns whether that was in time.
+  /// Waits until the socket is readable. Returns false if the deadline comes first.
   bool is_readable_by(Time deadline) const;
-  /// Each throws the bare cause.
+  /// write() and read() throw an Error with only the cause, not the address.
   void write(std::span<const char> bytes, const Patience& patience) const;
-  /// Fills some of `room`, and returns that part. Throws if the connection has closed.
-  std::span<const char> read(std::span<char> room, const Patience& patience) const;
+  /// Reads into `buffer`, and returns the part that was filled. Throws if the connection has
+  /// closed.
+  std::span<const char> read(std::span<char> buffer, const Patience& patience) const;
 
  private:
   int descriptor_;

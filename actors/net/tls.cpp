@@ -28,14 +28,14 @@ struct Channel {
   std::vector<char> outgoing;
   std::shared_ptr<const Trust> trust;
   int purpose = 0;
-  std::string refusal;  ///< Of the peer's certificate.
+  std::string refusal;  ///< Why the peer's certificate was refused.
 };
 
 Channel& channel_of(BIO* bio) {
   return *static_cast<Channel*>(BIO_get_data(bio));
 }
 
-int take(BIO* bio, char* room, std::size_t size, std::size_t* taken) noexcept {
+int bio_read(BIO* bio, char* buffer, std::size_t size, std::size_t* taken) noexcept {
   std::span<const char>& bytes = channel_of(bio).incoming;
   BIO_clear_retry_flags(bio);
   *taken = std::min(size, bytes.size());
@@ -43,12 +43,12 @@ int take(BIO* bio, char* room, std::size_t size, std::size_t* taken) noexcept {
     BIO_set_retry_read(bio);
     return 0;
   }
-  std::memcpy(room, bytes.data(), *taken);
+  std::memcpy(buffer, bytes.data(), *taken);
   bytes = bytes.subspan(*taken);
   return 1;
 }
 
-int give(BIO* bio, const char* bytes, std::size_t size, std::size_t* given) noexcept {
+int bio_write(BIO* bio, const char* bytes, std::size_t size, std::size_t* given) noexcept {
   try {
     std::vector<char>& out = channel_of(bio).outgoing;
     out.insert(out.end(), bytes, bytes + size);
@@ -59,7 +59,7 @@ int give(BIO* bio, const char* bytes, std::size_t size, std::size_t* given) noex
   }
 }
 
-long control(BIO* /*bio*/, int command, long /*number*/, void* /*pointer*/) noexcept {
+long bio_control(BIO* /*bio*/, int command, long /*number*/, void* /*pointer*/) noexcept {
   return command == BIO_CTRL_FLUSH ? 1 : 0;
 }
 
@@ -88,16 +88,16 @@ struct Common {
     SSL_CTX_set_num_tickets(context, 0);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_mode(context, SSL_MODE_NO_AUTO_CHAIN | SSL_MODE_RELEASE_BUFFERS);
-    BIO_meth_set_read_ex(method, take);
-    BIO_meth_set_write_ex(method, give);
-    BIO_meth_set_ctrl(method, control);
+    BIO_meth_set_read_ex(method, bio_read);
+    BIO_meth_set_write_ex(method, bio_write);
+    BIO_meth_set_ctrl(method, bio_control);
   }
 
   SSL_CTX* context = SSL_CTX_new(TLS_method());
   BIO_METHOD* method = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "weft");
 };
 
-/// Why OpenSSL has failed, in the words of a link.
+/// Describes OpenSSL's last error as the reason for dropping a link.
 std::string describe_failure() {
   const int reason = ERR_GET_REASON(ERR_peek_error());
   const std::string cause = x509::take_error();
@@ -125,7 +125,7 @@ std::string server_name(std::string host) {
 }  // namespace
 
 struct TlsSession::State {
-  /// Throws, unless the last call only lacks bytes.
+  /// Throws if the last OpenSSL call failed, unless it only needs more input.
   void check(int result) {
     const int error = SSL_get_error(ssl.get(), result);
     if (error == SSL_ERROR_NONE || error == SSL_ERROR_WANT_READ) return;
@@ -139,7 +139,7 @@ struct TlsSession::State {
   Channel channel;
   x509::Owned<SSL, SSL_free> ssl;
   bool established = false;
-  std::uint64_t under_key = 0;
+  std::uint64_t bytes_under_key = 0;
   Time reviewed;
   std::array<char, SSL3_RT_MAX_PLAIN_LENGTH> plain{};
 };
@@ -222,9 +222,10 @@ void TlsSession::write(std::span<const char> plain, std::vector<char>& out) {
   if (plain.empty()) return;
   SSL* ssl = state_->ssl.get();
   ERR_clear_error();
-  state_->under_key += plain.size();
-  if (state_->under_key > bytes_per_key && SSL_key_update(ssl, SSL_KEY_UPDATE_NOT_REQUESTED) == 1) {
-    state_->under_key = 0;
+  state_->bytes_under_key += plain.size();
+  if (state_->bytes_under_key > bytes_per_key &&
+      SSL_key_update(ssl, SSL_KEY_UPDATE_NOT_REQUESTED) == 1) {
+    state_->bytes_under_key = 0;
   }
   // The records go straight to the end of `out`. Each adds 22 bytes to 16 KiB.
   out.reserve(out.size() + plain.size() + plain.size() / 512 + 128);

@@ -11,8 +11,8 @@
 
 namespace weft::actors {
 
-/// Mutual TLS 1.3 for one connection, from bytes to bytes. It touches no socket, and so can raise
-/// no signal. Once a call has thrown, only flush() is of use.
+/// Mutual TLS 1.3 for one connection, on memory buffers. It touches no socket, and so can raise no
+/// signal. Once a call has thrown, only flush() may be used.
 class TlsSession {
  public:
   enum class Side : std::uint8_t { dialled, accepted };
@@ -24,19 +24,19 @@ class TlsSession {
   TlsSession& operator=(const TlsSession&) = delete;
   ~TlsSession();
 
-  /// Takes from the front of `bytes`, and returns what they decrypt to, which is valid until the
-  /// next call. Returns none only once it has taken them all.
+  /// Consumes bytes from the front of `bytes`, and returns their plaintext, which is valid until
+  /// the next call. Returns an empty span only once it has consumed them all.
   std::span<const char> read(std::span<const char>& bytes);
   /// Whether the peer's certificate has been accepted, and write() may be called.
   bool established() const;
-  /// Then, who the peer is. Throws if its certificate does not say.
+  /// The peer's identity, once established(). Throws if its certificate lacks a name or a role.
   Identity peer() const;
-  /// Throws if that certificate has since been revoked, or has expired.
+  /// Throws if the peer's certificate has been revoked or has expired since the handshake.
   void review(Time now);
 
   /// Appends the bytes of the handshake, or of an alert, that wait to be sent.
   void flush(std::vector<char>& out);
-  /// Appends those, and then `plain`, encrypted.
+  /// Calls flush(), and then appends `plain`, encrypted.
   void write(std::span<const char> plain, std::vector<char>& out);
 
  private:

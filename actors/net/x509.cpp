@@ -117,7 +117,7 @@ std::chrono::sys_seconds expiry_of(const X509& leaf, const STACK_OF(X509) * othe
   };
   std::chrono::sys_seconds end = end_of(&leaf);
   for (int i = 0; i < sk_X509_num(others); ++i) {
-    // A chain file may also hold an old, expired certificate that verifying passes over.
+    // A chain file may also hold an old, expired certificate that verification skips.
     const X509* other = sk_X509_value(others, i);
     if (X509_cmp_current_time(X509_get0_notAfter(other)) > 0) end = std::min(end, end_of(other));
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-// OpenSSL's objects with owners, PEM files, and what a certificate says to Weft.
+// Owning pointers to OpenSSL objects, reading PEM files, and the name and role in a certificate.
 
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
@@ -31,12 +31,12 @@ using Key = Owned<EVP_PKEY, EVP_PKEY_free>;
 using Request = Owned<X509_REQ, X509_REQ_free>;
 using Revocations = Owned<X509_CRL, X509_CRL_free>;
 
-/// Takes OpenSSL's errors of this thread, and gives the first one's text.
+/// Clears this thread's OpenSSL errors, and returns the first one's text.
 std::string take_error();
-/// Throws "WHAT: " and that, unless `done`.
+/// Unless `done`, throws "WHAT: " followed by take_error().
 void require(bool done, std::string_view what);
 
-/// Each throws, naming the file, unless it holds at least one, and no damaged one.
+/// Each throws, naming the file, if it holds no object of that kind, or a damaged one.
 std::vector<Certificate> read_certificates(const std::filesystem::path& file);
 std::vector<Revocations> read_revocations(const std::filesystem::path& file);
 Request read_request(const std::filesystem::path& file);
@@ -45,7 +45,7 @@ Key read_key(const std::filesystem::path& file);
 /// Certificates from text, which `source` names.
 std::vector<Certificate> parse_certificates(std::string_view pem, const std::string& source);
 
-/// What `write(BIO*)` writes, which returns 1 if it succeeds.
+/// Returns the text that `write(BIO*)` writes. `write` must return 1 if it succeeds.
 template <class Write>
 std::string to_text(const Write& write) {
   const Bio out(BIO_new(BIO_s_mem()));
@@ -60,14 +60,15 @@ std::vector<std::string> fields(const X509_NAME* subject, int field);
 /// "2031-01-31 12:00:00Z".
 std::string to_string(const ASN1_TIME* time);
 
-/// When a certificate ends, or one of those that came with it if that is sooner.
+/// When `leaf` expires, or an unexpired certificate in `others` if that is sooner.
 std::chrono::sys_seconds expiry_of(const X509& leaf, const STACK_OF(X509) * others);
 
 /// A certificate's word for a role: "coordinator", "site" or "observer".
 std::string role_name(Role role);
 /// The organisational unit that gives a role, such as "weft-site".
 std::string unit_of(Role role);
-/// The name is the subject's common name. Throws unless there is one name, and one role.
+/// The name (CN) and role (OU) in a certificate's subject. Throws unless it has exactly one of
+/// each.
 Identity identity_of(const X509& certificate);
 
 }  // namespace weft::actors::x509

@@ -9,7 +9,7 @@
 
 namespace weft {
 
-/// One driver's job on one dataset of a site.
+/// A driver's request to run one job on one dataset of a site.
 struct ApprovalRequest {
   enum class State : std::uint8_t { pending, approved, rejected };
 
@@ -17,10 +17,11 @@ struct ApprovalRequest {
   std::string driver;
   bool authenticated = false;  ///< Whether a certificate vouches for the driver's name.
   std::string dataset;
-  std::string fingerprint;  ///< Of the job, as `weft inspect` prints it. The same at every site.
-  std::string time;         ///< When it was asked, in UTC.
-  std::string review;       ///< What the job would do and what would leave, in words.
-  std::string details;      ///< Every setting and op.
+  /// The job's fingerprint, as `weft inspect` prints it. The same at every site.
+  std::string fingerprint;
+  std::string time;     ///< When the request was made, in UTC.
+  std::string review;   ///< In words: what the job would do, and what would leave the site.
+  std::string details;  ///< Every setting and op.
   State state = State::pending;
 };
 
@@ -31,14 +32,15 @@ class Approvals {
  public:
   explicit Approvals(std::filesystem::path state_dir) : state_dir_(std::move(state_dir)) {}
 
-  /// The latest first.
+  /// The requests that await a decision, the latest first.
   std::vector<ApprovalRequest> pending() const;
-  /// Those, and then the ones that have been decided.
+  /// The pending requests, and then those that have been decided.
   std::vector<ApprovalRequest> all() const;
 
-  /// Each is recorded in the audit log, and lasts until the other is called. A job that is running
-  /// when it is rejected releases nothing more. `id` is a request's id or, if only one request has
-  /// it, its fingerprint. Throws if there is no such request.
+  /// Approves or rejects a request, and returns it. The decision is recorded in the audit log, and
+  /// lasts until the opposite one is made. A job that is running when it is rejected releases
+  /// nothing more. `id` is a request's id or, if only one request has it, its fingerprint. Throws
+  /// if there is no such request.
   ApprovalRequest approve(const std::string& id) const;
   ApprovalRequest reject(const std::string& id) const;
 

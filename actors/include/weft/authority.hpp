@@ -28,29 +28,32 @@ struct IssuedCertificate {
   bool revoked = false;
 };
 
-/// Writes NAME.key and NAME.csr into `out`, and returns the second. Only that goes to the
-/// authority.
+/// Writes a private key, NAME.key, and a signing request, NAME.csr, into `out`. Returns the path of
+/// the request, which is the only file to send to the authority.
 std::filesystem::path request_certificate(const std::string& name,
                                           const std::filesystem::path& out);
 
-/// A folder with ca.pem, the secret ca.key, the revocation list crl.pem, and a copy of each
-/// certificate in issued/. Several processes may use it at once.
+/// A certificate authority: a folder with ca.pem, the secret ca.key, the revocation list crl.pem,
+/// and a copy of each certificate in issued/. Several processes may use it at once.
 class Authority {
  public:
+  /// Creates a new authority in `folder`. Throws if the folder already holds one.
   static Authority create(const std::filesystem::path& folder,
                           std::chrono::seconds lifetime = std::chrono::days(3650));
   explicit Authority(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
-  /// Writes NAME.pem into `out`, for the key of `request`, which must ask for that name. Without
-  /// one it makes NAME.key there too. Returns the files to use, of which `key` may so be empty. A
-  /// certificate is valid from a day ago, for clocks that are behind, and ends with its authority.
+  /// Writes the certificate NAME.pem into `out`, for the key in the signing request `request`,
+  /// which must ask for that name. Without a request, it also makes NAME.key there. Returns the
+  /// files to use; `key` is empty if a request was given. The certificate is valid from a day ago,
+  /// for clocks that are behind, and expires no later than the authority.
   TlsFiles issue(const std::string& name, CertificateRole role, const std::filesystem::path& out,
                  const std::optional<std::filesystem::path>& request = {},
                  std::chrono::seconds lifetime = std::chrono::days(365)) const;
-  /// Adds all of a name's certificates to crl.pem, or the one with a serial number. Returns them.
+  /// Revokes all of a name's certificates, or only the one with `serial`, by adding them to
+  /// crl.pem. Returns them. Throws if there is none.
   std::vector<IssuedCertificate> revoke(const std::string& name,
                                         const std::string& serial = {}) const;
-  /// By name.
+  /// All issued certificates, sorted by name.
   std::vector<IssuedCertificate> list() const;
 
  private:

@@ -25,16 +25,17 @@ struct ClusterOptions {
   std::chrono::milliseconds connect_timeout = std::chrono::seconds(10);
   /// A peer that has sent nothing for this long is lost. A busy one still sends heartbeats.
   std::chrono::milliseconds heartbeat_timeout = std::chrono::seconds(20);
-  /// The longest that a living node may take over a request, and that any wait may last.
+  /// The longest that a connected node may take over a request, and that any wait may last.
   std::chrono::milliseconds request_timeout = std::chrono::hours(1);
-  /// How many bytes of tensors may wait for one peer to read them; then it is lost. One message
-  /// counts for at most a quarter of this.
+  /// How many bytes of tensors may wait for one peer to read them. Beyond that, the peer counts as
+  /// lost. One message counts for at most a quarter of this.
   std::uint64_t max_backlog = std::uint64_t{2} << 30;
 
-  /// What this program's nodes know it as. By default its certificate's name, or else "home".
+  /// The name by which nodes know this program. By default its certificate's name, or else "home".
   std::string name;
-  /// With a coordinator's certificate, for the links of this program as a driver. Without it, they
-  /// must stay on loopback, unless `insecure` is set. A node has its own, in its SiteConfig.
+  /// The TLS files, with a coordinator's certificate, for this program's links as a driver. Without
+  /// them, links must stay on loopback, unless `insecure` is set. A node has its own, in its
+  /// SiteConfig.
   std::optional<TlsFiles> tls;
   bool insecure = false;
 };
@@ -45,22 +46,22 @@ struct Traffic {
   std::uint64_t received = 0;
 };
 
-/// A listing, and who publishes it.
+/// A result of Cluster::find: a listing, and the node that publishes it.
 struct Found {
   Node node;
   Listing listing;
 };
 
-/// The runtime, embedded: the actors of this program, and its links to other nodes. A program may
-/// have any number, at once or in turn. Thread-safe. A call that fails throws an Error.
+/// Weft's runtime inside a program: its actors, and its links to other nodes. A program may have
+/// any number of clusters, at once or in turn. Thread-safe. A call that fails throws an Error.
 class Cluster {
  public:
   explicit Cluster(const ClusterOptions& options = {});
   Cluster(const Cluster&) = delete;
   Cluster& operator=(const Cluster&) = delete;
-  /// Stops its nodes, after the step that each is in, and fails whatever still waits. Work that has
-  /// only been queued is dropped, so call sync() first if it matters. Only the last steps of
-  /// served models are waited for, for up to 10 seconds.
+  /// Stops the cluster's nodes, each after its current step, and fails every call that still waits.
+  /// Work that has only been queued is dropped, so call sync() first if it matters. It waits only
+  /// for the last optimiser steps of served models, for up to 10 seconds.
   ~Cluster();
 
   /// Starts a node in this process, and drives it. Names within a cluster must differ.
@@ -75,11 +76,11 @@ class Cluster {
   /// Drives the node that listens at HOST:PORT, or at NAME@HOST:PORT if it must have that name.
   /// HOST is a name, an IPv4 address, or an IPv6 address in brackets. Waits for the handshake.
   Node connect(const std::string& address);
-  /// The same without waiting, and again with back-off whenever there is no link; one that
-  /// connect() has made counts. Throws only for an address that can never work.
+  /// Like connect(), but does not wait, and redials with back-off whenever there is no link. A link
+  /// that connect() has made counts. Throws only for an address that can never work.
   void invite(const std::string& address);
-  /// Drives every site that joins at HOST:PORT, and answers ask_status there. Returns the address,
-  /// in which port 0 has become a free one.
+  /// Drives every site that joins at HOST:PORT, and answers ask_status there. Returns the bound
+  /// address, with port 0 replaced by the free port that was chosen.
   std::string listen(const std::string& address);
   /// Starts a node in this process for others to drive, until the cluster ends. It listens, joins,
   /// or both, and this does not wait for a driver.
@@ -87,14 +88,15 @@ class Cluster {
   /// The owner's handle to a node that spawn() has started. Throws for any other.
   Site site(const Node& node) const;
 
-  /// The living nodes, in the order of their names. A site that was lost and has returned is a new
-  /// Node with the old name. Does not wait.
+  /// The connected nodes, in the order of their names. A site that was lost and has reconnected is
+  /// a new Node with the old name. Does not wait.
   std::vector<Node> nodes() const;
-  /// Waits until at least `count` are living, and returns whether they are.
+  /// Waits until at least `count` nodes are connected or the timeout passes, and returns whether
+  /// they are connected.
   bool wait_for(std::size_t count, std::chrono::milliseconds timeout) const;
 
-  /// What the living nodes publish that has each of `words` as its name or as a tag, in the order
-  /// that the nodes were added. Waits.
+  /// Finds the listings of the connected nodes that have each of `words` as their name or as a tag,
+  /// in the order that the nodes were added. Waits.
   std::vector<Found> find(const std::vector<std::string>& words) const;
   /// Node::sync for every node that has been given work since it was last synchronised.
   void sync() const;
@@ -107,8 +109,9 @@ class Cluster {
   std::shared_ptr<actors::Runtime> runtime_;
 };
 
-/// Asks the driver or node that listens at [NAME@]HOST:PORT, and waits. Of the options it uses
-/// `tls`, with an observer's or a coordinator's certificate, `insecure` and the first two timeouts.
+/// Asks the driver or node that listens at [NAME@]HOST:PORT for its status, and waits. It uses only
+/// these options: `tls`, with an observer's or a coordinator's certificate, `insecure`,
+/// `connect_timeout` and `heartbeat_timeout`. Throws an Error if it gets no status.
 Status ask_status(const std::string& address, const ClusterOptions& options = {});
 
 }  // namespace weft

@@ -35,36 +35,39 @@ struct FederationOptions {
   std::optional<Preparation> preparation;  ///< Needed if the sites' data is raw.
   Holdout holdout;
 
-  /// FedAvg if null. It serves this federation alone.
+  /// FedAvg if null. Do not share a strategy between federations.
   std::shared_ptr<Strategy> strategy;
-  /// If null, updates travel whole.
+  /// If null, updates are sent uncompressed.
   std::shared_ptr<const Compressor> compressor;
   /// Patterns, as in Plan::freeze, for weights that each site trains for itself and never sends.
   std::vector<std::string> personal;
-  /// The same for every batch norm's weights and statistics, which is FedBN.
+  /// Makes every batch norm's weights and statistics personal, which is FedBN.
   bool personal_batch_norm = false;
 
   /// Sites train by DP-SGD. The job can then hold out no rows.
   std::optional<Privacy> privacy;
-  /// The coordinator learns only the mean of the updates, so the strategy must need no more.
+  /// The coordinator learns only the mean of the updates, so the strategy must not need individual
+  /// updates.
   std::optional<SecureAggregation> secure_aggregation;
 
   /// A round with fewer updates fails.
   std::int64_t quorum = 1;
-  /// The share of the connected sites that a round draws by the seed: rounded up, and at least the
-  /// quorum.
+  /// The fraction of the connected sites that each round samples, using `seed`. The count is
+  /// rounded up, and is at least the quorum.
   double fraction = 1;
   /// How long a site has to train, and again to send its update. By default, the cluster's
   /// request_timeout.
   std::optional<std::chrono::milliseconds> deadline;
-  /// Whether every other node of the cluster takes part too, from the round after it has come. Then
-  /// only a quorum need accept the job at the start.
+  /// Whether every other node of the cluster takes part too, from the round after it joins. If so,
+  /// only a quorum of sites need accept the job at the start.
   bool open = false;
 
-  /// Go on after this checkpoint's round, and not from the weights in the config's plan. The frozen
-  /// weights, the holdout and the preparation, if one is given, must be the checkpoint's.
+  /// Resumes after this checkpoint's round, instead of starting from the weights in the config's
+  /// plan. The frozen weights, the holdout and the preparation, if one is given, must be the
+  /// checkpoint's.
   std::optional<Checkpoint> resume;
-  /// How many are planned, for ask_status. It limits only a job with a target epsilon.
+  /// How many rounds are planned, for ask_status. It is a limit only for a job with a target
+  /// epsilon.
   std::int64_t rounds = 0;
 
   /// How long to wait, at the start, for sites' owners to approve the job.
@@ -76,16 +79,18 @@ struct FederationOptions {
   /// start, if that is more than the quorum.
   std::int64_t start_quorum = 0;
 
-  /// Throws if these or the config are unsound, or do not fit each other. A Federation calls it.
+  /// Throws if these options or the config are invalid, or do not fit each other. A Federation
+  /// calls it.
   void check(const TrainingConfig& config) const;
 };
 
-/// The survey for a job, whose owners then approve both at once. `config` is the job's, with a
-/// model of any input width, since the survey decides that. If the options are `open`, a quorum of
-/// the sites is enough. Otherwise as the other survey().
+/// Runs the survey for a job, so that the sites' owners approve the survey and the job at once.
+/// `config` is the job's, with a model of any input width, since the survey decides the width. If
+/// the options are `open`, a quorum of the sites is enough. Otherwise like the other survey().
 Preparation survey(const std::vector<Node>& sites, const TrainingConfig& config,
                    const Recipe& recipe, const FederationOptions& options = {});
 
+/// The outcome of one successful round.
 struct RoundResult {
   /// A site that the round went on without.
   struct Dropout {
@@ -101,7 +106,7 @@ struct RoundResult {
     Cause cause = Cause::lost;
   };
 
-  /// What the round asked of one site, whether or not its update counted.
+  /// The timings and traffic of one site in the round, whether or not its update counted.
   struct Work {
     /// In seconds from the round's start. Under a strategy with a buffer, it may begin before.
     struct Span {
@@ -109,35 +114,35 @@ struct RoundResult {
       double end = 0;
     };
 
-    Span whole;     ///< From when it was called on, until it was done or left out.
-    Span training;  ///< Empty unless it got that far, as is the next.
+    Span whole;     ///< From the request to the site, until it finished or was left out.
+    Span training;  ///< Empty unless the site got that far, as is `upload`.
     Span upload;
-    std::uint64_t sent_bytes = 0;      ///< Of tensors, to the site.
-    std::uint64_t received_bytes = 0;  ///< And from it.
+    std::uint64_t sent_bytes = 0;      ///< Bytes of tensors sent to the site.
+    std::uint64_t received_bytes = 0;  ///< Bytes of tensors received from the site.
   };
 
   std::int64_t round = 0;          ///< From 1.
-  Weights weights;                 ///< The new model. Personal weights are as they started.
-  std::vector<std::string> sites;  ///< Those whose updates are in it, by name.
+  Weights weights;                 ///< The new model. Personal weights keep their initial values.
+  std::vector<std::string> sites;  ///< The sites whose updates are in the model, sorted by name.
   std::vector<Dropout> dropped;
   std::int64_t samples = 0;
-  /// The sites' losses, each weighted by its denominator: its samples, or its labels that count.
-  /// None under differential privacy, or if no site gave a loss.
+  /// The mean of the sites' losses, each weighted by its denominator: its number of samples, or of
+  /// labels that count. None under differential privacy, or if no site gave a loss.
   std::optional<double> train_loss;
   double seconds = 0;
-  /// Under differential privacy: what the models so far reveal of a row, at the job's delta.
+  /// Under differential privacy: the epsilon that the rounds so far have spent, at the job's delta.
   std::optional<double> epsilon;
   std::int64_t clipped = 0;  ///< How many of the sites' values were beyond a secure sum's range.
   std::map<std::string, Work> work;  ///< By site.
-  /// The sites whose rows have changed since their last update, also across a resume. A private
-  /// job's sites do not tell.
+  /// The sites whose rows have changed since their last update, also across a resume. Under
+  /// differential privacy, sites do not report this.
   std::vector<std::string> changed_data;
 };
 
 /// "lost", "late", "refused" or "unfit".
 std::string_view to_string(RoundResult::Dropout::Cause cause);
 
-/// A round could not count. The federation is as it was, and the round can be started again.
+/// Thrown when a round fails. The federation is unchanged, and the round can be started again.
 class RoundError : public Error {
  public:
   RoundError(const std::string& message, std::vector<RoundResult::Dropout> dropped)
@@ -151,8 +156,8 @@ class RoundError : public Error {
 
 /// How a model does on the sites' held-out rows.
 struct SiteEvaluations {
-  /// Over the rows of all `sites`. No score of a row leaves its site, so with several sites it has
-  /// `mean_site_auc` and no `auc`.
+  /// The metrics over the rows of all `sites`. Per-row scores never leave a site, so with several
+  /// sites this has `mean_site_auc` and no `auc`.
   Evaluation all;
   std::map<std::string, Evaluation> sites;
   std::vector<RoundResult::Dropout> dropped;
@@ -176,19 +181,21 @@ class Federation {
 
   /// Starts the next round, and returns at once. Throws if one is running.
   ///
-  /// A site that fails, is late, is lost, has no rows or sends an update that is unfit is left out
-  /// and named. If no quorum is left, the future throws a RoundError with each site's reason.
+  /// A site that fails, is late, is lost, has no rows or sends an unusable update is left out, and
+  /// listed in RoundResult::dropped. If no quorum is left, the future throws a RoundError with each
+  /// site's reason.
   std::future<RoundResult> start_round();
   /// The same, but waits.
   RoundResult round() { return start_round().get(); }
 
   /// Has the sites evaluate model() on their held-out rows, and returns at once. It counts as a
-  /// running round. A site that fails or holds out no row is left out and named. One that still
-  /// trains, under a strategy with a buffer, is not asked.
+  /// running round. A site that fails or holds out no row is left out, and listed in `dropped`. A
+  /// site that is still training, under a strategy with a buffer, is not asked.
   std::future<SiteEvaluations> start_evaluation(Task task = Task::classes);
 
   /// Stops the running round or evaluation, if any, and returns at once. Its future soon throws a
-  /// RoundError, and the federation is as it was. One that was just ending gives its result.
+  /// RoundError, and the federation is unchanged. A round that was just ending may still give its
+  /// result.
   void cancel();
 
   /// How far the running round has come, from 0 to 1.
@@ -196,11 +203,12 @@ class Federation {
   /// The model after the last round that succeeded, with its preparation as its ModelInfo.
   Plan model() const;
 
-  /// The state after that round. Throws while a round is running. Sites keep what they need to go
-  /// on from it until a later one is confirmed. One that keeps state refuses a round once that
-  /// would be for more than 15 checkpoints.
+  /// The state after the last round that succeeded. Throws while a round is running. Sites keep
+  /// what they need to resume from it until a later checkpoint is confirmed. A site that keeps
+  /// state refuses a round if it would have to keep state for more than 15 checkpoints.
   Checkpoint checkpoint();
-  /// Says that the checkpoint of this round is safe, so that none before it will be resumed.
+  /// Declares that the checkpoint of this round is safely stored, so that no earlier one will be
+  /// resumed.
   void confirm(std::int64_t round);
 
  private:

@@ -1,6 +1,6 @@
 #pragma once
 
-// Thread-safe, though the loader that it returns is not.
+// join() is thread-safe, though the loader that it returns is not.
 
 #include <string>
 #include <utility>

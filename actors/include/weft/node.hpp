@@ -51,7 +51,8 @@ class Node {
   /// use that device.
   Place cuda(int index = 0) const;
 
-  /// What it publishes to this driver, by kind and then by name. Waits, as do the next two.
+  /// What the node publishes to this driver, by kind and then by name. Waits, as do tensor() and
+  /// dataset().
   std::vector<Listing> list() const;
   /// A handle to a published tensor, which stays on the node. Changing it in place changes only
   /// what this handle shows.
@@ -64,7 +65,7 @@ class Node {
   /// Waits until the node has done all that was asked of it, and throws the first failure that has
   /// not been thrown yet.
   void sync() const;
-  /// After sync().
+  /// Calls sync(), and then returns what the node holds.
   Holdings holdings() const;
 
   /// Has the node train for one round, from `weights`, on the dataset that the config names.
@@ -86,26 +87,27 @@ class Node {
 /// whose owner releases only activations.
 class RemoteModule : public nn::Layer {
  public:
-  /// A model that the node serves and keeps to itself. Waits. Throws, naming what the node does
-  /// serve, if it has no such model.
+  /// Refers to a model that the node serves, whose layers and weights stay private. Waits. Throws,
+  /// naming what the node does serve, if it has no such model.
   ///
-  /// After each backward pass through a call in training mode, the site steps its own weights. So
-  /// it has no parameters() here, to() leaves it where it is, and a report counts all its weights
-  /// as one parameter.
+  /// After each backward pass through a call in training mode, the site updates the weights itself.
+  /// So the module has no parameters() here, to() does not move it, and a gradient report counts
+  /// all its weights as one parameter.
   RemoteModule(const Node& node, const std::string& name);
-  /// Brings a plan of the driver's to the node. It has one output, and one input or an input and
-  /// labels. Its parameters are float32, and no buffer of it changes. To be given private rows it
-  /// needs their owner's approval, unless it is a standard loss: see docs/split.md.
+  /// Uploads a plan from the driver to the node. The plan must have one output, and one input or an
+  /// input and labels. Its parameters must be float32, and none of its buffers may change. To be
+  /// given private rows it needs their owner's approval, unless it is a standard loss: see
+  /// docs/split.md.
   ///
-  /// Its parameters lie end to end in one, "weights", on the node, for the driver's optimiser to
-  /// step. They get a gradient only in training mode.
+  /// The plan's parameters are flattened into one parameter on the node, "weights", for the
+  /// driver's optimiser to step. They get a gradient only in training mode.
   RemoteModule(const Node& node, const Plan& plan);
 
   using Module::operator();
   /// For a plan that also takes labels, which get no gradient.
   Tensor operator()(const Tensor& x, const Tensor& labels, Caller at = Caller());
 
-  /// The plan that was brought, with the weights that it has now. Waits. Throws for a served model.
+  /// The uploaded plan, with its current weights. Waits. Throws for a served model.
   Plan plan() const;
 
  protected:

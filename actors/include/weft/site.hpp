@@ -1,9 +1,9 @@
 #pragma once
 
-// What the owner of a node decides.
+// The settings of a node, which its owner decides.
 //
-// The structs are plain values, which Cluster::spawn and serve check, and throw for. Nothing here
-// waits.
+// The structs are plain values. Cluster::spawn and Cluster::serve check them, and throw if they are
+// invalid. Nothing here waits.
 
 #include <cstdint>
 #include <filesystem>
@@ -29,22 +29,23 @@ namespace actors {
 class SiteState;
 }
 
-/// What may leave a site of the things that are derived from a dataset. Each includes those before.
+/// Which results derived from a dataset may leave its site. Each level includes those before it.
 enum class Release : std::uint8_t {
   /// The results of the site's own training, evaluation and statistics.
   updates,
-  /// What plans make of the rows, and their gradients, if the owner serves or has approved the
-  /// plan, or it is a standard loss. See RemoteModule.
+  /// The outputs of a plan on the rows, and their gradients, if the owner serves or has approved
+  /// the plan, or it is a standard loss. See RemoteModule.
   activations,
   /// A driver may run any op on the rows, and read the results.
   anything,
 };
 
-/// Rows, and their owner's terms. docs/security.md says what those stop, and what they do not.
+/// A dataset, and its owner's rules for using it. docs/security.md says what the rules prevent, and
+/// what they do not.
 struct PublishedDataset {
-  /// Arrays at home; or a table, a text or images, for jobs that have a Preparation; or a callback
-  /// that makes each batch. The last two serve only jobs. What a callback throws is logged, and the
-  /// driver hears only that it failed.
+  /// One of: arrays at home; a table, a text or images, for jobs that have a Preparation; or a
+  /// callback that makes each batch. Only jobs can use the last two. An exception from a callback
+  /// is logged, and the driver is told only that the callback failed.
   using Rows = std::variant<Dataset, RawData, RowSource>;
 
   Rows rows;
@@ -72,7 +73,7 @@ struct PublishedDataset {
   static constexpr std::int64_t default_min_rows = 5;
 };
 
-/// Every driver may use and read it, and none can change it.
+/// A tensor that every driver may use and read, and that none can change.
 struct PublishedTensor {
   Tensor value;
   std::vector<std::string> tags;
@@ -81,26 +82,27 @@ struct PublishedTensor {
 /// A model that drivers call as a RemoteModule. Its layers and weights never leave the site.
 struct ServedModel {
   Plan plan;  ///< With one output, and one input or an input and labels.
-  /// The site steps once for each backward pass through the model. Without one it never changes.
+  /// The site takes one optimiser step for each backward pass through the model. Without an
+  /// optimiser, the model never changes.
   std::optional<optim::Options> optimizer;
   std::vector<std::string> tags;
   std::uint64_t seed = 0;  ///< With the model's name, it fixes the masks of dropout.
 };
 
-/// What a node refuses to do for a driver.
+/// The resources that a driver may use on a node.
 struct Limits {
-  /// Of one tensor that a driver sends or has computed.
+  /// The largest tensor that a driver may send or compute.
   std::uint64_t tensor_bytes = std::uint64_t{8} << 30;
   /// The quota for all the tensors and jobs of one driver. 0 means half of the memory that the
   /// process may use.
   std::uint64_t driver_bytes = 0;
-  /// Of one plan, in either mode.
+  /// The most instructions in one plan, in training or in evaluation mode.
   std::uint64_t plan_instructions = 50'000;
-  /// For one round, evaluation or survey, or to prepare a job's rows.
+  /// The time limit for one round, evaluation or survey, or for preparing a job's rows.
   double run_seconds = 86'400;
 };
 
-/// What a node is, and what it offers. The keys of a site's TOML file have the same names.
+/// A node's settings, and what it publishes. The keys of a site's TOML file have the same names.
 struct SiteConfig {
   /// 1 to 64 letters, digits, '-', '_' or '.', and not "home". With `tls` it is the certificate's,
   /// and may be left empty.
@@ -110,11 +112,11 @@ struct SiteConfig {
   /// Published under these names.
   std::map<std::string, PublishedDataset> datasets;
   std::map<std::string, PublishedTensor> tensors;
-  /// Named like nodes.
+  /// A model's name follows the same rules as a node's name.
   std::map<std::string, ServedModel> models;
-  /// For the owner's approvals, the audit log, and served models' weights, which are reloaded at
-  /// the next start. Only the site's user can read it. If it is empty, no job can be reviewed,
-  /// there is no log, and the weights last as long as the node.
+  /// The folder for the owner's approvals, the audit log, and served models' weights, which are
+  /// reloaded at the next start. Only the site's user can read it. If the path is empty, no job can
+  /// be reviewed, there is no log, and the weights last as long as the node.
   std::filesystem::path state_dir;
   /// The secret under which ids are hashed, of at least 16 bytes. Sites share it with each other,
   /// and not with the driver.
@@ -130,9 +132,10 @@ struct SiteConfig {
   std::string join;
   /// An HTTP proxy to join through, as [http://][USER:PASSWORD@]HOST:PORT. May be empty.
   std::string proxy;
-  /// Each HOST:PORT off loopback that a driver may have it dial, to reach another node.
+  /// Each HOST:PORT off loopback that a driver may ask this node to dial, to reach another node.
   std::vector<std::string> peers;
-  /// With a site's certificate. Without it, links must stay on loopback, unless `insecure` is set.
+  /// The TLS files, with a site's certificate. Without them, links must stay on loopback, unless
+  /// `insecure` is set.
   std::optional<TlsFiles> tls;
   bool insecure = false;
   /// Compressors of your own, which jobs may name beside the library's.
@@ -154,14 +157,16 @@ class Site {
   /// Rows trained on so far, each as often as it was used.
   std::uint64_t samples() const;
 
-  /// Puts other rows in a published dataset, whose terms and privacy budget stay. Each job takes
-  /// them from its next round on, and a round that has begun keeps the old ones. Does not wait.
-  /// Throws, and changes nothing, if there is no such dataset or the rows cannot be published.
+  /// Replaces the rows of a published dataset, and keeps its rules and privacy budget. Each job
+  /// uses the new rows from its next round on; a round that has begun keeps the old ones. Does not
+  /// wait. Throws, and changes nothing, if there is no such dataset or the rows cannot be
+  /// published.
   void replace(const std::string& dataset, const PublishedDataset::Rows& rows,
                const std::vector<std::string>& ids = {}) const;
 
-  /// The jobs that wait for the owner, the latest first. These three are those of Approvals, on the
-  /// site's `state_dir`. Without one, nothing is pending and the other two throw.
+  /// The jobs that wait for the owner, the latest first. These three functions call Approvals on
+  /// the site's `state_dir`. Without a `state_dir`, nothing is pending, and approve() and reject()
+  /// throw.
   std::vector<ApprovalRequest> pending() const;
   void approve(const std::string& id) const;
   void reject(const std::string& id) const;

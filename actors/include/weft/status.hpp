@@ -2,7 +2,8 @@
 
 // What `weft status` shows.
 //
-// Plain values. Nothing here waits or throws, and threads may share what none of them changes.
+// Plain values. Nothing here waits or throws, and threads may share a value that none of them
+// changes.
 
 #include <chrono>
 #include <cstdint>
@@ -13,16 +14,16 @@
 
 namespace weft {
 
-/// With less than this left of a certificate, the log and `weft status` warn of its end.
+/// The log and `weft status` warn when a certificate expires in less than this time.
 inline constexpr std::chrono::days certificate_notice{30};
 
 struct JobStatus {
   std::string dataset;
-  std::int64_t round = 0;      ///< The one that is going on, or else the last. 0 before the first.
-  std::int64_t rounds = 0;     ///< In all. 0 if that is not known.
-  double progress = 0;         ///< Of that round, from 0 to 1.
-  std::optional<double> loss;  ///< Of the last round that ended.
-  /// By site, for people: how it fared in the last round that it was asked to take part in.
+  std::int64_t round = 0;      ///< The running round, or else the last. 0 before the first.
+  std::int64_t rounds = 0;     ///< The planned total. 0 if not known.
+  double progress = 0;         ///< The progress of `round`, from 0 to 1.
+  std::optional<double> loss;  ///< The training loss of the last round that ended.
+  /// By site, as readable text: its outcome in the last round that it was asked to take part in.
   std::map<std::string, std::string> outcomes;
   /// By site: the id of the request that its owner has yet to approve.
   std::map<std::string, std::string> awaiting_approval;
@@ -40,21 +41,21 @@ struct SiteStatus {
   std::string address;  ///< Its end of the link. Empty in the same process.
   double seconds = 0;   ///< Since it joined, or was lost.
   std::string reason;   ///< Why it was lost.
-  /// These two only while it is up.
+  /// `device` and `datasets` are set only while the site is up.
   std::string device;
   std::vector<std::string> datasets;
-  /// When the certificate of its link ends. None without TLS.
+  /// When the certificate of its link expires. None without TLS.
   std::optional<std::chrono::sys_seconds> certificate_expiry;
 };
 
-/// Of a driver: its sites by name, and its jobs. Of a node: itself as the only site, and its
-/// drivers.
+/// The answer to ask_status. A driver gives its sites, sorted by name, and its jobs. A node gives
+/// itself as the only site, and its drivers.
 struct Status {
   std::string name;
   std::vector<SiteStatus> sites;
   std::vector<JobStatus> jobs;
   std::vector<std::string> drivers;
-  /// When its own certificate ends. None without TLS.
+  /// When its own certificate expires. None without TLS.
   std::optional<std::chrono::sys_seconds> certificate_expiry;
 };
 

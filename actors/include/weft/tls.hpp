@@ -1,6 +1,7 @@
 #pragma once
 
-// Plain values. Nothing here waits or throws, and threads may share what none of them changes.
+// Plain values. Nothing here waits or throws, and threads may share a value that none of them
+// changes.
 
 #include <filesystem>
 
@@ -11,7 +12,7 @@ namespace weft {
 struct TlsFiles {
   /// The authorities whose certificates this end accepts.
   std::filesystem::path ca;
-  /// Its own certificate, followed by any intermediate ones.
+  /// This end's certificate, followed by any intermediate ones.
   std::filesystem::path cert;
   /// Its private key, without a passphrase. A file that every user can read is refused.
   std::filesystem::path key;

@@ -1,6 +1,7 @@
 #pragma once
 
-// All of Weft, but for <weft/onnx.hpp> and <weft/prometheus.hpp>, which need more to be linked.
+// All of Weft's core library. It leaves out headers that need more to be linked, such as
+// <weft/onnx.hpp>, <weft/job.hpp> and <weft/prometheus.hpp>.
 
 #include <weft/approval.hpp>
 #include <weft/approvals.hpp>
