@@ -16,10 +16,10 @@ AssembledNode assemble_node(const SiteConfig& config, std::shared_ptr<NodeCounte
   check_name(config.name, Role::node);
   auto router = std::make_shared<Router>(Identity{config.name, Role::node});
 
-  // The store keeps these two, and lets go of the party when that is closed.
+  // The tensor store keeps these two callbacks. They hold the router until it is closed.
   Streams::StartWorker start_worker = [router, &environment,
-                                       hired = std::set{config.device}](Device device) mutable {
-    if (!hired.insert(device).second) return;
+                                       started = std::set{config.device}](Device device) mutable {
+    if (!started.insert(device).second) return;
     environment.start(router, worker_of(device),
                       std::make_unique<Worker>(router->identity().name, device),
                       ThreadPool::compute);
@@ -31,7 +31,7 @@ AssembledNode assemble_node(const SiteConfig& config, std::shared_ptr<NodeCounte
                      });
   };
 
-  // What can fail comes first, so that no actor is left running.
+  // Construct everything that can throw before starting any actor, so that none is left running.
   auto worker = std::make_unique<Worker>(config);
   ServedModels models(config);
   const auto shared_catalog = std::make_shared<SharedCatalog>(SiteCatalog(config, models.offers()));

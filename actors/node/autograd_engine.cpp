@@ -41,7 +41,8 @@ const detail::SourceRef& backward_source() {
   return source;
 }
 
-/// Makes the pass fail if a root is poisoned, which no derivative may happen to read.
+/// Steps that read each root of the pass, so that the pass fails if a root holds a fault. The
+/// derivatives alone might never read the root.
 std::vector<Step> touch_roots(const Share& share, Id scratch) {
   std::set<Id> roots;
   for (const auto& seed : share.seeds) roots.insert(seed.value);
@@ -97,7 +98,8 @@ std::vector<Step> gradient_steps(const Assignment& assignment, Id& next_id) {
   return steps;
 }
 
-/// Poisons all that other places wait for, and drops all that they send.
+/// The steps of a share that has failed: they send the fault in place of every gradient that other
+/// places wait for, and discard every gradient that those places send.
 std::vector<Step> failure_steps(const Assignment& assignment, const std::string& cause, Id id) {
   std::vector<Step> steps{Put{id, {{}, detail::make_fault(cause)}}};
   for (const auto& [transfer, route] : assignment.sends)

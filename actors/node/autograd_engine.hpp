@@ -9,9 +9,9 @@
 
 namespace weft::actors {
 
-/// A node's autograd engine. It turns each share of a backward pass into steps for the stream that
-/// holds its values, and it alone knows the inside of the served models. It hears only from the
-/// store, and belongs on the compute lane.
+/// A node's autograd engine. It turns the node's share of a backward pass into steps for the stream
+/// that holds the share's values. It also runs the served models, whose internals no other actor
+/// sees. It receives messages only from the tensor store, and runs on the compute thread pool.
 class AutogradEngine final : public Protocol {
  public:
   AutogradEngine(std::string node, ServedModels models)
@@ -23,13 +23,15 @@ class AutogradEngine final : public Protocol {
   void stop(const std::string& /*reason*/, Outbox& out) override { models_.save(out.now()); }
 
  private:
-  /// Whatever the share says, these answer each of the assignment's edges once, and end in Confirm.
+  /// The steps for a share of a backward pass. Even if the share is invalid, they have one Send or
+  /// Receive for each edge of the assignment, and end in Confirm.
   std::vector<Step> expand(const Differentiate& request);
   Computed serve(Envelope& envelope, Time now);
 
   std::string node_;
   ServedModels models_;
-  /// For the values within a pass. Drivers number theirs from below.
+  /// The next id for an intermediate value of a pass. Drivers count their ids up from the bottom of
+  /// the range.
   Id next_id_ = Id{1} << 63;
 };
 

@@ -9,8 +9,9 @@
 
 namespace weft::actors {
 
-/// A node's gate. All that peers send comes here, and it decides what each may do. It owns the
-/// published things and what each driver has on the node, which it frees when the driver is lost.
+/// A node's front actor. It receives every message from peers, and decides what each peer may do.
+/// It owns the published data and each driver's tensors, streams and jobs, which it frees when the
+/// driver is lost.
 class TensorStore final : public Protocol {
  public:
   TensorStore(const SiteConfig& config, std::shared_ptr<const SharedCatalog> shared_catalog,

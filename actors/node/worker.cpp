@@ -26,7 +26,7 @@ using monitoring::Metric;
 
 constexpr Duration progress_interval{250};
 
-void check_wanted(const Attachments& attachments) {
+void throw_if_stopped(const Attachments& attachments) {
   if (attachments.stop.stop_requested()) throw Error("the work was stopped");
 }
 
@@ -65,7 +65,7 @@ void Worker::receive(Envelope envelope, Outbox& out) {
   if (envelope.conversation < first_stream) {
     work_on_job(envelope, out);
   } else if (envelope.as<Forget>() != nullptr) {
-    queues_.erase(envelope.conversation);
+    stream_backends_.erase(envelope.conversation);
   } else {
     out.post(front_actor, envelope.conversation, work_on_stream(envelope));
   }
@@ -74,7 +74,7 @@ void Worker::receive(Envelope envelope, Outbox& out) {
 Computed Worker::work_on_stream(Envelope& envelope) {
   const std::string place = place_name(node_, device_);
   try {
-    auto& backend = queues_[envelope.conversation];
+    auto& backend = stream_backends_[envelope.conversation];
     if (!backend) backend = kernels::open_backend(device_);
     if (const auto* unreadable = envelope.as<Unreadable>()) throw Error(unreadable->reason);
     if (const auto* copy = envelope.as<Copy>()) {
@@ -103,11 +103,11 @@ void Worker::work_on_job(Envelope& envelope, Outbox& out) {
       install(job, std::move(*config), envelope.attachments, out);
     } else if (auto* request = envelope.as<Run>()) {
       run = request->run;
-      check_wanted(envelope.attachments);
+      throw_if_stopped(envelope.attachments);
       if (request->evaluate) return evaluate(job, *request, envelope.attachments, out);
       train(job, std::move(*request), envelope.attachments, out);
     } else if (const auto* survey = envelope.as<Survey>()) {
-      check_wanted(envelope.attachments);
+      throw_if_stopped(envelope.attachments);
       out.post(front_actor, job, summarize(*survey, envelope.attachments));
     } else if (envelope.as<Forget>() != nullptr) {
       jobs_.erase(job);
@@ -121,7 +121,7 @@ void Worker::work_on_job(Envelope& envelope, Outbox& out) {
 
 void Worker::install(Conversation job, Install request, const Attachments& attachments,
                      Outbox& out) {
-  check_wanted(attachments);
+  throw_if_stopped(attachments);
   data::Split rows = rows_of(request, attachments);
   // So that the site's own model.plan can read raw data.
   ModelInfo info;
@@ -138,7 +138,8 @@ void Worker::install(Conversation job, Install request, const Attachments& attac
   out.post(front_actor, job, Installed{});
 }
 
-// With the digest of the rows itself, a driver could test its guess of what they are.
+// A short digest by which a driver can tell that the rows have changed. It is keyed or withheld
+// where needed, since a plain digest would let the driver test a guess of the rows.
 std::string Worker::digest_of(const data::Split& rows, const Install& terms,
                               const Attachments& attachments) const {
   constexpr std::size_t digits = 8;
@@ -176,7 +177,7 @@ void Worker::record_spending() const {
 
 void Worker::train(Conversation job, Run request, const Attachments& attachments, Outbox& out) {
   if (jobs_.at(job).edition != attachments.edition) refresh(jobs_.at(job), attachments);
-  // The time of a private step would tell of the size of its batch.
+  // Under differential privacy, a step's duration would reveal the size of its batch.
   const bool is_timed = !jobs_.at(job).terms.method.privacy;
   monitoring::Series& durations = series(Metric::step_duration);
   const Time began = out.now();
@@ -184,7 +185,7 @@ void Worker::train(Conversation job, Run request, const Attachments& attachments
   Time reported = began;
   const auto after_step = [&](std::int64_t done, std::int64_t total) {
     if (done == 1 && !is_timed) record_spending();
-    check_wanted(attachments);
+    throw_if_stopped(attachments);
     const Time before = std::exchange(stepped, out.now());
     if (is_timed) durations.add(seconds(stepped - before));
     if (stepped < reported + progress_interval) return;
@@ -224,14 +225,14 @@ void Worker::evaluate(Conversation job, const Run& request, const Attachments& a
   const RowSource stoppable(
       held.size(),
       [&](const auto& numbers, auto key) {
-        check_wanted(attachments);
+        throw_if_stopped(attachments);
         return held.take(numbers, key);
       },
       held.shapes());
   Evaluation evaluation =
       detail::evaluate_at_least({attachments.min_statistic_rows, rows.held_groups}, model,
                                 config.loss, stoppable, *request.evaluate, *backend_);
-  // Also a matrix without a small cell tells which labels this site has.
+  // Even a confusion matrix with no small count reveals which labels this site has.
   if (attachments.min_rows > 1 || terms.method.secure_aggregation) evaluation.confusion = {};
   out.post(front_actor, job,
            Outcome{.run = request.run, .evaluation = std::move(evaluation), .data_digest = digest});

@@ -12,15 +12,16 @@
 
 namespace weft::actors {
 
-/// Computes on one device, for the store. It hears from no peer, and belongs on the compute lane.
+/// Computes on one device, for the tensor store. It receives no message from a peer, and runs on
+/// the compute thread pool.
 ///
-/// Each job and each stream is a conversation that the store numbers. Survey, Install and Run come
-/// with the loans of a stop token and of the data. Run is answered by the Outcome itself.
+/// Each job and each stream is a conversation that the tensor store numbers. Survey, Install and
+/// Run come with a stop token and the data as attachments. Run is answered by the Outcome itself.
 class Worker final : public Protocol {
  public:
   /// For the site's own device, on which its jobs run. Throws if that cannot be used.
   explicit Worker(const SiteConfig& site);
-  /// For another, which only streams use.
+  /// For any other device, which only streams use.
   Worker(std::string node, Device device) : node_(std::move(node)), device_(device) {}
 
   void receive(Envelope envelope, Outbox& out) override;
@@ -30,8 +31,8 @@ class Worker final : public Protocol {
     std::unique_ptr<detail::SiteJob> work;
     data::Split rows;
     Install terms;
-    std::uint64_t edition = 0;  ///< Of the rows.
-    std::string digest;         ///< Of the rows, as the driver is told it.
+    std::uint64_t edition = 0;  ///< The dataset's edition that `rows` came from.
+    std::string digest;         ///< The rows' digest, as reported to the driver.
   };
 
   void work_on_job(Envelope& envelope, Outbox& out);
@@ -39,7 +40,7 @@ class Worker final : public Protocol {
   void install(Conversation job, Install request, const Attachments& attachments, Outbox& out);
   void train(Conversation job, Run request, const Attachments& attachments, Outbox& out);
   void evaluate(Conversation job, const Run& request, const Attachments& attachments, Outbox& out);
-  /// Takes the rows that the owner has put in place of the job's.
+  /// Reloads the job's rows after the owner has replaced the dataset.
   void refresh(RunningJob& job, const Attachments& attachments) const;
   std::string digest_of(const data::Split& rows, const Install& terms,
                         const Attachments& attachments) const;
@@ -51,10 +52,11 @@ class Worker final : public Protocol {
   detail::Compressors compressors_;
   std::filesystem::path state_dir_;
   detail::SiteStateStore site_states_{{}};
-  std::map<std::string, detail::Ledger> ledgers_;  ///< Of the datasets that have a budget.
+  std::map<std::string, detail::Ledger> ledgers_;  ///< For the datasets with a privacy budget.
   std::map<Conversation, RunningJob> jobs_;
-  /// Each stream has its own, so that a failure which a GPU reports late reaches only its cause.
-  std::map<Conversation, std::shared_ptr<kernels::Backend>> queues_;
+  /// One backend for each stream, so that a failure which a GPU reports late reaches only the
+  /// stream that caused it.
+  std::map<Conversation, std::shared_ptr<kernels::Backend>> stream_backends_;
 };
 
 }  // namespace weft::actors

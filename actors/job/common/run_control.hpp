@@ -8,13 +8,14 @@
 
 namespace weft::job {
 
-/// How long a run may wait before it looks at its stop token again.
+/// The longest that a run waits before it checks its stop token again.
 inline constexpr std::chrono::milliseconds poll_interval{50};
 
-/// Unwinds a run that was asked to stop. run() catches it.
+/// Thrown to unwind a run that was asked to stop. weft::run() catches it.
 struct Stopped {};
 
-/// A run's link to its caller: where messages go, and whether to stop.
+/// Passes a run's messages to its caller, and tells the run whether the caller has asked it to
+/// stop.
 class RunControl {
  public:
   explicit RunControl(const RunOptions& options) : options_(options) {}

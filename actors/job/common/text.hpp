@@ -1,4 +1,4 @@
-// Small pieces of the messages of weft::job and the command.
+// Text helpers for the messages of weft::job and of the `weft` command.
 #pragma once
 
 #include <fmt/format.h>

@@ -1,4 +1,4 @@
-// The keys `features` and `labels`, in a job's file and a site's.
+// Reads and writes the keys `features` and `labels` of a job file or a site file.
 
 #pragma once
 
@@ -9,11 +9,12 @@
 
 namespace weft::job {
 
-/// What `keys` has under `kind`, "features" or "labels": a file, or a table with a file for each
-/// name. Throws if the key is missing.
+/// Reads the key `kind` ("features" or "labels") of the table `keys`. Its value is one path, or a
+/// table that maps tensor names to paths. Throws if the key is missing.
 NamedFiles read_array_files(const Setting& keys, const std::string& kind);
 
-/// The line that says the same, wherever it is put. Empty for no files.
+/// The TOML line that lists `files` under the key `kind`. Its paths are absolute, so it works in a
+/// file in any folder. Empty if there are no files.
 std::string array_files_to_toml(const std::string& kind, const NamedFiles& files);
 
 /// The paths, with commas between them.

@@ -13,7 +13,8 @@ namespace {
 
 constexpr double max_seconds = 1e9;
 
-/// A choice with settings: a name alone, or a table with that name as its type.
+/// A setting that selects a strategy or a compressor. It is either a name, or a table with the name
+/// under `type` and the options beside it.
 class Choice {
  public:
   explicit Choice(Setting setting) : setting_(std::move(setting)) {}
@@ -36,7 +37,8 @@ class Choice {
         fmt::format("needs a table: {{ type = \"{}\", {} = ... }}", setting_.text(), key));
   }
 
-  /// The library checks the ranges.
+  /// Constructs the selected object. Its constructor checks the arguments' ranges, and this adds
+  /// the setting's location to any error.
   template <class Made, class... Arguments>
   std::shared_ptr<Made> make(Arguments... arguments) const {
     return in_context(setting_.label(), [&] { return std::make_shared<Made>(arguments...); });
@@ -54,6 +56,7 @@ std::shared_ptr<Strategy> read_adaptive(const Choice& keys) {
                       keys.number("beta2", usual.beta2), keys.number("tau", usual.tau)});
 }
 
+/// One alternative of a Choice: its name, the option keys that it allows, and its reader.
 template <class Made>
 struct Type {
   std::string_view name;

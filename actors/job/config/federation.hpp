@@ -1,6 +1,6 @@
 #pragma once
 
-// A job's [federation] and [coordinator] tables.
+// Reads a job's [federation], [coordinator] and [privacy] tables.
 
 #include "actors/job/config/job_config.hpp"
 
@@ -8,11 +8,11 @@ namespace weft::job {
 
 std::shared_ptr<Strategy> read_strategy(const Setting& setting);
 
-/// After [simulate] has been read.
+/// Call this after [simulate] has been read, since the number of sites depends on that table.
 void read_federation(const Setting& table, JobConfig& job);
 void read_coordinator(const Setting& table, JobConfig& job);
 
-/// The [privacy] table.
+/// Reads the [privacy] table. Call this after [data] and [evaluate] have been read.
 void read_privacy(const Setting& table, JobConfig& job);
 
 }  // namespace weft::job

@@ -21,7 +21,7 @@ namespace {
 constexpr std::int64_t max_site_processes = 1'000;
 constexpr std::int64_t max_sites = 100'000;
 
-/// Throws unless the model gives what the labels of raw data need.
+/// Throws unless the model's output has the shape that the raw data's labels need.
 void check_output(const Setting& loss, const Shape& output, const Preparation& preparation) {
   const Recipe& recipe = preparation.recipe();
   Shape needed{batch};
@@ -81,7 +81,7 @@ DataFiles read_data_files(const Setting& table, const JobConfig& job) {
                            key_of(job.recipe->kind)));
   }
   if (raw) return {.raw = raw};
-  // A loss of the user's own may take no labels.
+  // A custom loss may take no labels.
   const bool has_labels = job.has_built_in_loss || table.find("labels");
   return {read_array_files(table, "features"),
           has_labels ? read_array_files(table, "labels") : NamedFiles()};
@@ -92,9 +92,10 @@ Simulation read_simulate(const Setting& table, const JobConfig& job) {
       {"sites", "partition", "in_process", "features", "labels", "table", "text", "images"});
   Simulation simulation;
   simulation.sites = keys["sites"].integer(1, max_sites);
-  Partitioning& cut = simulation.cut = {simulation.sites, job.seed};
-  if (const auto partition = keys.find("partition")) cut.read_partition(*partition);
-  if (cut.uneven && cut.column.empty() && job.recipe) cut.column = job.recipe->label;
+  Partitioning& partitioning = simulation.cut = {simulation.sites, job.seed};
+  if (const auto partition = keys.find("partition")) partitioning.read_partition(*partition);
+  if (partitioning.uneven && partitioning.column.empty() && job.recipe)
+    partitioning.column = job.recipe->label;
   if (const auto flag = keys.find("in_process")) simulation.in_process = flag->boolean();
   if (simulation.sites > max_site_processes && !simulation.in_process) {
     keys["sites"].fail(
@@ -123,14 +124,16 @@ void read_evaluate(const Setting& table, JobConfig& job) {
     job.evaluation = read_data_files(keys, job);
 }
 
-/// Real sites have no column that says which site a row is at, so a model must not learn from it.
-void ignore_partition_column(const Partitioning& cut, Recipe& recipe) {
+/// Excludes from the features the column by which a simulation partitions its rows. Real sites have
+/// no such column, so the model must not learn from it.
+void ignore_partition_column(const Partitioning& partitioning, Recipe& recipe) {
   const auto is_it = [&](const std::string& name) {
-    return lower_case(name) == lower_case(cut.column);
+    return lower_case(name) == lower_case(partitioning.column);
   };
-  if (recipe.kind != DataKind::table || cut.column.empty() || !recipe.features.empty()) return;
+  if (recipe.kind != DataKind::table || partitioning.column.empty() || !recipe.features.empty())
+    return;
   if (!is_it(recipe.label) && std::ranges::none_of(recipe.ignore, is_it)) {
-    recipe.ignore.push_back(cut.column);
+    recipe.ignore.push_back(partitioning.column);
   }
 }
 
@@ -162,7 +165,7 @@ JobConfig build_job(const Setting& top, const std::optional<std::string>& listen
   if (job.simulation && job.recipe) ignore_partition_column(job.simulation->cut, *job.recipe);
   if (const auto evaluate = top.find("evaluate")) read_evaluate(*evaluate, job);
   if (const auto privacy = top.find("privacy")) read_privacy(*privacy, job);
-  // A private job on raw data needs the files all the same, to fit its preparation to.
+  // A differentially private job on raw data still needs the files, to fit its preparation.
   if (job.evaluation && job.has_personal() && !(job.recipe && job.federation.privacy)) {
     top["evaluate"].fail(
         "cannot test on files, since personal weights stay at the sites; use holdout alone");
@@ -209,7 +212,7 @@ JobConfig read_job(const std::filesystem::path& file, const std::optional<std::s
 }
 
 TrainingConfig training_for(const JobConfig& job, const Port& input) {
-  // Kept features fix the input, whatever the data gives.
+  // If the features keep an earlier preparation, that decides the input, whatever the data holds.
   const bool is_fixed = job.kept && job.kept->features;
   return build_job(job.source.value(), job.listen, {},
                    is_fixed ? job.kept->preparation.input() : input)

@@ -16,13 +16,14 @@
 
 namespace weft::job {
 
+/// The files of one dataset: arrays of features and labels, or one file of raw data.
 struct DataFiles {
   NamedFiles features;
   NamedFiles labels;
-  std::optional<RawFile> raw;  ///< In place of both.
+  std::optional<RawFile> raw;  ///< If set, `features` and `labels` are empty.
 };
 
-/// Sites on this machine, which share out the rows of one dataset.
+/// A job's [simulate] table: sites on this machine, each with one shard of a dataset.
 struct Simulation {
   std::int64_t sites = 1;
   Partitioning cut;
@@ -35,25 +36,29 @@ struct JobConfig {
   std::uint64_t seed = 0;
   TrainingConfig training;
   bool has_built_in_loss = true;
-  std::optional<std::int64_t> classes;  ///< How many, if the labels are classes.
+  std::optional<std::int64_t> classes;  ///< The number of classes, if the labels are classes.
   std::optional<std::int64_t> ignored_label;
-  FederationOptions federation;  ///< options() has the rest.
-  std::int64_t sites = 0;        ///< How many to await before round 1. 0 if the job does not say.
+  FederationOptions federation;  ///< Incomplete: options() fills in the remaining fields.
+  /// The number of sites to wait for before round 1. 0 if the job does not say.
+  std::int64_t sites = 0;
+  /// Whether the file sets federation.quorum.
   bool gives_quorum = false;
-  std::vector<std::string> addresses;  ///< Of listening sites.
-  /// How long to wait for sites, and to try a round again that failed for lack of them.
+  std::vector<std::string> addresses;  ///< Of the sites that the coordinator connects to.
+  /// How long to wait for sites, and to keep retrying a round that failed for lack of sites.
   std::chrono::milliseconds patience = std::chrono::hours(1);
   ClusterOptions cluster;
-  std::optional<std::string> listen;  ///< For sites that dial in.
+  std::optional<std::string> listen;  ///< The address at which sites connect to the coordinator.
   std::optional<Simulation> simulation;
   std::optional<DataFiles> evaluation;
   Task task = Task::classes;
   Holdout holdout;
-  /// If the data is raw. The model's input then depends on the sites' data, so `training` has only
-  /// its dataset's name until with_preparation().
+  /// Set if the data is raw. The model's input then depends on the sites' data, so `training` has
+  /// only its dataset's name until with_preparation().
   std::optional<Recipe> recipe;
   std::optional<Preparation> preparation;
-  std::optional<KeptPreparation> kept;  ///< If the starting weights were trained on raw data.
+  /// Set if the starting weights were trained on raw data: the parts of their preparation to keep.
+  std::optional<KeptPreparation> kept;
+  /// The job file's top-level table.
   std::optional<Setting> source;
 
   std::int64_t rounds() const { return federation.rounds; }
@@ -62,11 +67,12 @@ struct JobConfig {
   bool has_personal() const {
     return !federation.personal.empty() || federation.personal_batch_norm;
   }
-  /// The fewest updates with which a round counts.
+  /// The fewest updates that a round needs to succeed.
   std::int64_t quorum() const;
   /// The fewest sites with which a new run starts: all of `sites`, unless the job gives a quorum.
   std::int64_t start_quorum() const;
-  /// With a new strategy, since a strategy keeps the state of one federation.
+  /// The complete federation options. Each call creates a new strategy, since a strategy holds the
+  /// state of one federation.
   FederationOptions options() const;
 };
 
@@ -74,10 +80,11 @@ struct JobConfig {
 /// an address to `listen` on, here or in the file, real sites take the place of simulated ones.
 JobConfig read_job(const std::filesystem::path& file,
                    const std::optional<std::string>& listen = {});
-/// What a job that has a recipe would train, if its data gave this input.
+/// The training configuration that a job on raw data would have if its prepared rows matched
+/// `input`.
 TrainingConfig training_for(const JobConfig& job, const Port& input);
-/// Builds the model of a job that has a recipe. What the job keeps of an earlier preparation takes
-/// the place of that part of this one.
+/// Builds the model of a job on raw data. The parts of an earlier preparation that the job keeps
+/// (`kept`) replace the same parts of `preparation`.
 JobConfig with_preparation(const JobConfig& job, const Preparation& preparation);
 
 }  // namespace weft::job

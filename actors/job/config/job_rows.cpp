@@ -13,7 +13,7 @@
 namespace weft::job {
 namespace {
 
-/// For a built-in loss.
+/// Throws if a label is not valid for the job's built-in loss.
 void check_labels(const Tensor& labels, const std::filesystem::path& file, const JobConfig& job) {
   const std::int64_t rows = labels.size(0);
   const std::vector<double> values = labels.values<double>();
@@ -46,7 +46,7 @@ void require_rows(std::int64_t count, const DataFiles& files) {
   throw Error(list_paths(files.labels.empty() ? files.features : files.labels) + " has no rows");
 }
 
-/// Tries one row, so that the rules are those of training itself.
+/// Runs the model and the loss on one row, so that the data is checked exactly as in training.
 void check_fit(const Dataset& row, const DataFiles& files, const JobConfig& job) {
   const TrainingConfig& config = job.training;
   const detail::Untracked untracked;

@@ -1,6 +1,6 @@
 #pragma once
 
-// A job's data files, checked against its model before any training. Errors name the file.
+// Loads a job's data files, checked against its model before any training. Errors name the file.
 
 #include <cstdint>
 #include <weft/row_source.hpp>
@@ -12,7 +12,8 @@ namespace weft::job {
 
 RowSource load_rows(const DataFiles& files, const JobConfig& job, const RunControl& control);
 
-/// Makes the same checks, but holds only one row of features. Returns the number of rows.
+/// Makes the checks of load_rows() on array files, but loads only one row of features. Returns the
+/// number of rows.
 std::int64_t check_rows(const DataFiles& files, const JobConfig& job);
 
 }  // namespace weft::job

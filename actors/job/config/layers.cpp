@@ -1,4 +1,4 @@
-// The layers that a job can name. A new one is a row of `layer_types`, and one of docs/jobs.md.
+// The layers that a job can name. To add a layer, add a row to `layer_types` and to docs/jobs.md.
 
 #include "actors/job/config/layers.hpp"
 
@@ -13,7 +13,7 @@ namespace {
 
 using ModulePtr = std::shared_ptr<nn::Module>;
 
-// Far beyond any real layer. They turn a slip of the finger into a message, before it fills memory.
+// Far beyond any real layer. These limits turn a typo into an error before it exhausts memory.
 constexpr std::int64_t max_weights = std::int64_t{1} << 30;
 constexpr std::int64_t max_window = 1 << 16;
 constexpr std::int64_t max_depth = 256;
@@ -35,7 +35,7 @@ class Positions : public nn::Layer {
   Tensor weight_;
 };
 
-/// The keys of one layer, with their defaults.
+/// Reads the keys of one layer's table, with defaults for those that are absent.
 class Entry {
  public:
   explicit Entry(Setting table) : table_(std::move(table)) {}
@@ -69,13 +69,13 @@ class Entry {
     return {both[0].integer(least, max_window), both[1].integer(least, max_window)};
   }
 
-  /// Whether the key is `second`, and not the default `first`.
+  /// For a key with two allowed values: whether it is set to `second`. The default is `first`.
   bool picks(std::string_view key, std::string_view first, std::string_view second) const {
     const auto value = table_.find(key);
     return value && value->choice({first, second}) == 1;
   }
 
-  /// A count that divides each of `wholes`.
+  /// Reads a count, which must divide each of `wholes`.
   std::int64_t divisor(std::string_view key, std::initializer_list<std::int64_t> wholes,
                        std::optional<std::int64_t> otherwise = {}) const {
     const std::int64_t parts = count(key, otherwise);
@@ -86,7 +86,7 @@ class Entry {
     return parts;
   }
 
-  /// Refuses a layer that would have the product of these as its number of weights.
+  /// Throws if the layer's number of weights, the product of `factors`, is over max_weights.
   void limit_weights(std::initializer_list<std::int64_t> factors) const {
     double weights = 1;
     for (const std::int64_t factor : factors) weights *= static_cast<double>(factor);
@@ -268,7 +268,7 @@ struct LayerType {
   std::string_view name;
   std::vector<std::string_view> keys;
   ModulePtr (*make)(const Entry& entry, const Shape& input);
-  std::string_view takes;  ///< The axes of its input, if their number is fixed.
+  std::string_view takes;  ///< The axes of the layer's input. Empty if any rank is allowed.
 };
 
 const std::vector<LayerType>& layer_types() {

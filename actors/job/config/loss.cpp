@@ -20,7 +20,7 @@ struct LossFunction {
   std::optional<std::int64_t> ignored_label;
 };
 
-/// A list with a weight for each position of the output's last axis.
+/// Reads a list with one weight for each position of the output's last axis.
 Tensor read_weights(const Setting& list, const Port& output) {
   std::vector<double> weights;
   for (const Setting& weight : list.list()) weights.push_back(weight.number(0));
@@ -60,7 +60,7 @@ LossFunction read_class_loss(const Setting& train, const Port& output) {
   return {loss, labels, classes, options.ignore_index};
 }
 
-/// A loss with a label for each output.
+/// Wraps an element-wise loss, whose labels have the shape and type of the output.
 template <class Function, class... Options>
 LossFunction by_element(const Setting& train, const Port& output, Function function,
                         const Options&... options) {
@@ -109,8 +109,9 @@ const std::vector<LossType>& loss_types() {
   return types;
 }
 
-/// A plan learns its free lengths from its inputs, and cannot solve such as floor(width / 2) for
-/// them. So each free axis of the model's output gets a name of its own.
+/// The loss's input port for a model output. A plan infers its free lengths from its inputs'
+/// shapes, and cannot solve an expression such as floor(width / 2) for them. So each free axis of
+/// the output gets a name of its own.
 Port as_loss_input(const Port& output) {
   Port input{"output", output.shape, output.dtype};
   for (std::size_t axis = 0; axis < input.shape.rank(); ++axis) {
@@ -120,7 +121,8 @@ Port as_loss_input(const Port& output) {
   return input;
 }
 
-/// Throws if [train] has an option of another loss than the one with this name and these keys.
+/// Throws if [train] sets an option that belongs to a different loss. `name` and `keys` are the
+/// chosen loss's name and options.
 void refuse_other_options(const Setting& train, std::string_view name,
                           const std::vector<std::string_view>& keys) {
   for (const LossType& other : loss_types()) {

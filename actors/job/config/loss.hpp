@@ -9,15 +9,15 @@ namespace weft::job {
 
 struct Loss {
   Plan plan;
-  bool is_built_in = false;             ///< If not, nothing is known of which labels it takes.
-  std::optional<std::int64_t> classes;  ///< How many, if the labels are classes.
+  bool is_built_in = false;             ///< If false, the loss's valid labels are unknown.
+  std::optional<std::int64_t> classes;  ///< The number of classes, if the labels are classes.
   std::optional<std::int64_t> ignored_label;
 };
 
-/// The loss that a job's [train] table gives by its name or as a file, with its options.
+/// Reads the loss of a job's [train] table: a built-in loss and its options, or a loss from a file.
 Loss read_loss(const Setting& train, const Plan& model);
 
-/// What that loss takes the model's output for.
+/// The task that the loss of a job's [train] table implies, such as classification or regression.
 Task read_task(const Setting& train);
 
 }  // namespace weft::job

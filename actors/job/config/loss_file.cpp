@@ -25,8 +25,8 @@ constexpr std::array task_names{
     TaskName{"regression", Task::regression},
 };
 
-/// The spec of an input that takes an output and ignores it. Each free length gets a name of its
-/// own, since the loss may mean something else by the model's names.
+/// The spec of a placeholder input, for a model output that the loss does not use. Each free length
+/// gets a new name, since the loss may use the model's names for other lengths.
 detail::Spec ignored_input(const Port& output, std::size_t position) {
   detail::Spec spec{output.dtype, output.shape};
   for (std::size_t axis = 0; axis < spec.shape.rank(); ++axis) {
@@ -36,7 +36,9 @@ detail::Spec ignored_input(const Port& output, std::size_t position) {
   return spec;
 }
 
-/// If the loss names any of the outputs, it takes them by name, and otherwise in their order.
+/// Reorders the loss's inputs so that the model's outputs come first. If any input is named after
+/// an output, they are matched by name. Otherwise they are matched by position, and the loss is
+/// unchanged.
 Plan with_outputs_first(const Plan& loss, const std::vector<Port>& outputs) {
   const std::vector<std::string>& names = loss.data().input_names;
   const auto is_output = [&](const std::string& name) {
@@ -63,7 +65,8 @@ Plan with_outputs_first(const Plan& loss, const std::vector<Port>& outputs) {
   return Plan(std::make_shared<const detail::PlanData>(std::move(plan)));
 }
 
-/// Only the model's weights are trained, so a parameter of the loss alone would stay as it is.
+/// Throws if the loss has a parameter that the model lacks. Only the model's weights are trained,
+/// so that parameter would never change.
 void refuse_own_parameters(const Setting& table, const Plan& loss, const Plan& model) {
   const Weights of_model = model.weights();
   for (const auto& [name, role, value] : loss.data().weights) {

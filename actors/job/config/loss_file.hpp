@@ -7,13 +7,13 @@
 
 namespace weft::job {
 
-// Both take the table of `loss = { file = ... }`.
+// Both functions take the table of `loss = { file = ... }`.
 
-/// The plan or ONNX file, as a loss that takes all the model's outputs in their order and then its
-/// labels.
+/// Loads the plan or ONNX file as a loss whose inputs are all the model's outputs, in order, and
+/// then the labels.
 Plan read_loss_file(const Setting& table, const Plan& model);
 
-/// Task::other, unless the table has a `task`.
+/// The table's `task`, or Task::other if that key is absent.
 Task read_loss_file_task(const Setting& table);
 
 }  // namespace weft::job

@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::int64_t max_row_size = std::int64_t{1} << 30;
 
-/// The shape of a batch, from that of one row.
+/// Reads the shape of one row, and returns it with the batch axis in front.
 Shape read_input(const Setting& input) {
   const std::vector<Setting> lengths = input.list();
   if (lengths.empty() || lengths.size() >= Shape::max_rank) {
@@ -31,7 +31,8 @@ Shape read_input(const Setting& input) {
   return shape;
 }
 
-/// Not a module, so that the layers keep the numbers that they have in PyTorch.
+/// Returns a function and not a module, so that the layers keep the indices that they have in
+/// PyTorch.
 std::function<Tensor(const Tensor&)> read_normalize(const std::optional<Setting>& table) {
   if (!table) return std::identity();
   const Setting keys = table->with_keys({"mean", "std"});
@@ -53,7 +54,8 @@ Plan trace_layers(const Setting& table, std::uint64_t seed, const std::optional<
   }
   const auto normalize = read_normalize(table.find("normalize"));
 
-  // The program's own seed stays as it is, and other threads may draw meanwhile.
+  // A separate random state leaves the program's seed unchanged, and lets other threads draw random
+  // numbers meanwhile.
   detail::RandomState random{seed};
   const detail::Override own_seed(detail::context().random, &random);
   nn::Sequential net;

@@ -1,6 +1,7 @@
 #pragma once
 
-// How rows are shared out: `partition`, in a job's [simulate] and in a site's `shard`.
+// How rows are divided among sites: the key `partition`, in a job's [simulate] and in a site's
+// `shard`.
 
 #include <filesystem>
 #include <memory>
@@ -15,25 +16,25 @@
 
 namespace weft::job {
 
-/// Cuts rows into `count` shards.
+/// Splits rows into `count` shards.
 struct Partitioning {
   std::int64_t count = 1;
   std::uint64_t seed = 0;
   Partition even = Partition::iid;
-  std::shared_ptr<const Partitioner> uneven;  ///< In place of `even`.
-  /// Of raw data, whose values `uneven` goes by. Arrays go by their labels, or by those of this
-  /// name.
+  std::shared_ptr<const Partitioner> uneven;  ///< If set, `even` is ignored.
+  /// What `uneven` partitions by. For raw data, a column. For arrays, the name of the label tensor,
+  /// which may be empty if there is only one.
   std::string column;
-  std::string keys = "type = \"iid\"";  ///< The same as TOML, without the column.
+  std::string keys = "type = \"iid\"";  ///< These settings as TOML, without the column.
 
-  /// Reads a name, or a table with that name as its type.
+  /// Reads the key `partition`: a name, or a table with the name under `type`.
   void read_partition(const Setting& partition);
 
   std::vector<Shard> shards(const NamedFiles& labels) const;
   std::vector<Shard> shards(const RawData& rows) const;
-  /// One share of a file, without the rest ever being in memory.
+  /// Loads shard `index` of a file. The other shards' rows are never in memory.
   RawData load(const RawFile& file, std::int64_t index) const;
-  /// The line of a site's file that keeps one of them.
+  /// The `shard = ...` line with which a site file selects shard `index`.
   std::string to_toml(std::int64_t index) const;
 
  private:

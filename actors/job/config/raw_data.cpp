@@ -54,7 +54,7 @@ std::vector<std::string> read_columns(const std::optional<Setting>& list) {
   return columns;
 }
 
-/// The keys that say how to read a cell.
+/// Reads the keys that say how to interpret a table's cells.
 void read_cell_rules(const Setting& keys, Recipe& recipe) {
   if (const auto missing = keys.find("missing")) {
     recipe.missing.clear();

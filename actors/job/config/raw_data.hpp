@@ -12,6 +12,7 @@
 
 namespace weft::job {
 
+/// A table, a text or a set of images on disk, and how to parse it.
 struct RawFile {
   DataKind kind = DataKind::table;
   std::filesystem::path path;
@@ -20,22 +21,23 @@ struct RawFile {
   RawData load() const { return RawData::load(kind, path, format); }
 };
 
-/// The file that `keys` names as `table`, `text` or `images`, if any. Throws if it names arrays
-/// too.
+/// The file that `keys` names as `table`, `text` or `images`, if any. Throws if `keys` also names
+/// other data.
 std::optional<RawFile> read_raw_file(const Setting& keys);
-/// The key for a kind of data.
+/// The TOML key for a kind of data: "table", "text" or "images".
 std::string_view key_of(DataKind kind);
-/// The line that says the same, wherever it is put.
+/// The TOML line that names `file`. Its paths are absolute, so it works in a file in any folder.
 std::string raw_file_to_toml(const RawFile& file);
 
-/// A job's [data] table.
+/// Reads a job's [data] table.
 Recipe read_recipe(const Setting& table, Task task);
-/// A column's name, or its number from 1, as a Recipe takes it.
+/// Reads a column's name, or its number from 1, in the form that a Recipe takes.
 std::string read_column(const Setting& column);
-/// The same from the command line, where digits are a number.
+/// As read_column(), for a command-line argument. A word of only digits is a column number.
 std::string column_of(const std::string& word);
 
-/// Throws if [train] has a pos_weight, and the positive class is only the one that sorts last.
+/// Throws if [train] has a pos_weight but [data] names no positive class, which would then default
+/// to the class that sorts last.
 void check_positive(const Setting& train, const Preparation& preparation);
 
 }  // namespace weft::job

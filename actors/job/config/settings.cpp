@@ -44,13 +44,13 @@ std::string read_text(const std::filesystem::path& file) {
   return text;
 }
 
-/// A value as a message shows it.
+/// Describes a value for an error message.
 std::string describe(const toml::node& value) {
   if (value.is_table()) return "a table";
   if (value.is_array()) return "a list";
   if (const auto* text = value.as_string()) return "the text " + quote(text->get());
   if (const auto* number = value.as_floating_point()) {
-    // 8.0 must not look like the integer that it is not.
+    // Print 8.0 with its ".0", so that it does not look like an integer.
     const std::string text = fmt::format("{}", number->get());
     return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
   }
@@ -59,7 +59,8 @@ std::string describe(const toml::node& value) {
   return out.str();
 }
 
-/// As a job would have it. toml++ would write 0.1 with 17 digits, and a table's type last.
+/// Formats a value as a user would write it in a job file. toml++ would write 0.1 with 17 digits,
+/// and a table's `type` last.
 std::string spell(const toml::node& value) {
   std::vector<std::string> parts;
   if (const auto* list = value.as_array()) {
@@ -143,7 +144,7 @@ std::string Setting::text() const {
   const auto* value = node_->value->as_string();
   if (value == nullptr) expected("text in quotes");
   if (value->get().empty()) fail("must not be empty");
-  // The system would take a path or an address only up to there.
+  // The operating system would cut a path or an address short at a null character.
   if (value->get().find('\0') != std::string::npos) fail("must not hold a null character");
   return value->get();
 }
@@ -201,7 +202,8 @@ std::optional<Setting> Setting::find(std::string_view key) const {
 
 Setting Setting::operator[](std::string_view key) const {
   if (const std::optional<Setting> value = find(key)) return *value;
-  // A table's "type" is read before its other keys can be checked, since it says which they are.
+  // A table's "type" is read before its other keys can be checked, since the type decides which
+  // keys are allowed. So with_keys() may not have caught a misspelling yet.
   for (const auto& [other, value] : entries()) {
     if (nearest(other, {key})) {
       fail(fmt::format("lacks the key \"{}\"; is {} a misspelling?", key, quote(other)));
@@ -235,7 +237,8 @@ std::vector<std::pair<std::string, std::string>> Setting::flattened() const {
 }
 
 Caller Setting::caller() const {
-  // A Caller's file name is usually a literal, so these too last as long as the program.
+  // A Caller does not own its file name, which is usually a literal. So these names are kept until
+  // the program ends.
   static std::set<std::string> names;
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);

@@ -16,7 +16,7 @@
 
 namespace weft::job {
 
-/// The most of anything that a job counts, such as rounds or steps.
+/// The upper limit for any count in a job, such as rounds or steps.
 inline constexpr std::int64_t max_count = 1'000'000'000;
 
 /// A value in a TOML file. Asking for it as another type, or outside its range, throws.
@@ -28,13 +28,13 @@ class Setting {
   bool boolean() const;
   std::int64_t integer(std::int64_t least,
                        std::int64_t most = std::numeric_limits<std::int64_t>::max()) const;
-  /// Finite. An integer will do.
+  /// The number must be finite. An integer is accepted.
   double number(double least = std::numeric_limits<double>::lowest(),
                 double most = std::numeric_limits<double>::max()) const;
   double positive_number() const;
-  /// Not empty.
+  /// Throws if the string is empty.
   std::string text() const;
-  /// A relative path starts at the file that holds it.
+  /// A relative path is resolved against the folder of the TOML file.
   std::filesystem::path path() const;
 
   /// The position of this text among `names`.
@@ -53,25 +53,26 @@ class Setting {
   bool is_list() const;
   std::vector<Setting> list() const;
 
-  /// This table. Throws if it has another key, and suggests the nearest of these.
+  /// Returns this table. Throws if it has a key that is not among `keys`, and suggests the nearest
+  /// of them.
   Setting with_keys(const std::vector<std::string_view>& keys) const;
   std::optional<Setting> find(std::string_view key) const;
   /// Throws if the key is missing.
   Setting operator[](std::string_view key) const;
-  /// For a table whose keys the user chooses.
+  /// All the keys and values, for a table whose keys the user chooses.
   std::vector<std::pair<std::string, Setting>> entries() const;
 
   /// Each key of this table and of the tables in it, by its name(), with its value as TOML. In the
   /// order of the file.
   std::vector<std::pair<std::string, std::string>> flattened() const;
 
-  /// Its line, for the ops that it describes.
+  /// The setting's file and line, as the source location of the ops that it describes.
   Caller caller() const;
-  /// "train.batch".
+  /// The full key, such as "train.batch".
   const std::string& name() const;
-  /// "job.toml:12: train.batch".
+  /// The location and the key, such as "job.toml:12: train.batch".
   std::string label() const;
-  /// Throws label(), followed by `complaint`, such as "must be even".
+  /// Throws an Error whose message is label(), followed by `complaint`, such as "must be even".
   [[noreturn]] void fail(std::string_view complaint) const;
 
  private:

@@ -33,7 +33,7 @@ constexpr std::array release_names{
     ReleaseName{"anything", Release::anything},
 };
 
-/// What `load` makes of the file that a key names.
+/// Calls `load` on the file that `key` names, and adds the key's location to any error.
 template <class Load>
 auto load_at(const Setting& key, const Load& load) {
   const std::filesystem::path file = key.path();
@@ -66,7 +66,7 @@ std::vector<std::string> read_tags(const Setting& table) {
   return tags;
 }
 
-/// One line of text, so that an editor's line ending does not make it another key.
+/// Reads the join key as one line of text, so that an editor's line ending does not change the key.
 std::string read_join_key(const Setting& key) {
   const std::vector<std::string> lines = load_at(key, load_lines);
   if (lines.size() != 1 || lines[0].size() < min_key_bytes) {
@@ -78,17 +78,20 @@ std::string read_join_key(const Setting& key) {
   return lines[0];
 }
 
-/// How a dataset's rows are cut, and the index of the share that it keeps.
+/// Reads a dataset's `shard` table: how the rows are partitioned, and the index of this site's
+/// shard.
 std::pair<Partitioning, std::int64_t> read_partitioning(const Setting& shard) {
   const Setting keys = shard.with_keys({"index", "count", "partition", "seed"});
-  Partitioning cut{.count = keys["count"].integer(1, 1'000'000)};
-  const std::int64_t index = keys["index"].integer(0, cut.count - 1);
-  if (const auto partition = keys.find("partition")) cut.read_partition(*partition);
-  if (const auto seed = keys.find("seed")) cut.seed = static_cast<std::uint64_t>(seed->integer(0));
-  return {std::move(cut), index};
+  Partitioning partitioning{.count = keys["count"].integer(1, 1'000'000)};
+  const std::int64_t index = keys["index"].integer(0, partitioning.count - 1);
+  if (const auto partition = keys.find("partition")) partitioning.read_partition(*partition);
+  if (const auto seed = keys.find("seed"))
+    partitioning.seed = static_cast<std::uint64_t>(seed->integer(0));
+  return {std::move(partitioning), index};
 }
 
-/// The shard, if it has one, of a dataset of arrays with these labels.
+/// Reads the shard of a dataset of arrays with these labels. None if the dataset has no `shard`
+/// key.
 std::optional<Shard> read_shard(const Setting& dataset, const NamedFiles& labels) {
   const auto table = dataset.find("shard");
   if (!table) return {};
@@ -98,7 +101,8 @@ std::optional<Shard> read_shard(const Setting& dataset, const NamedFiles& labels
   });
 }
 
-/// The file is counted against all the rows: shards of unequal files can be of one size.
+/// Reads the ids of the shard's rows. The number of ids is compared with the whole feature file,
+/// since files of different lengths can have shards of the same size.
 std::vector<std::string> read_ids(const Setting& key, const Setting& features,
                                   const std::filesystem::path& feature_file, const Shard& shard) {
   std::vector<std::string> all = load_at(key, load_ids);
@@ -115,7 +119,8 @@ std::vector<std::string> read_ids(const Setting& key, const Setting& features,
   return ids;
 }
 
-/// An empty list would mean everyone, which nobody who writes one intends.
+/// Reads a list of names, and refuses an empty one: it would allow everyone, which its author is
+/// unlikely to intend.
 std::vector<std::string> read_names(const Setting& list) {
   std::vector<std::string> names;
   for (const Setting& name : list.list()) names.push_back(name.text());
@@ -137,7 +142,8 @@ PrivacyBudget read_budget(const Setting& table) {
   return budget;
 }
 
-/// The keys of a dataset of any kind. `load` comes last, since it takes longest.
+/// Reads the keys that every kind of dataset has. `load` reads the rows, and is called last since
+/// it takes longest.
 template <class Load>
 PublishedDataset read_terms(const Setting& table, std::vector<std::string_view> own_keys,
                             const Load& load) {

@@ -6,7 +6,8 @@
 
 namespace weft::job {
 
-/// Gives `site` what its file publishes, and the terms. Loads the files that the keys name.
+/// Reads a site file's datasets, tensors, served models and the owner's terms into `site`. Loads
+/// the files that the keys name.
 void read_published(const Setting& top, SiteConfig& site);
 
 }  // namespace weft::job

@@ -15,10 +15,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// A label of numbers with more values than this is taken for a quantity.
+/// A numeric label with more distinct values than this is treated as a regression target.
 constexpr std::size_t most_numbered_classes = 20;
 
-/// What differs between the jobs that are written.
+/// The parts of the suggested job file that depend on the data.
 struct JobSections {
   std::string data;
   std::string model;
@@ -54,7 +54,7 @@ std::optional<Preparation> try_fit(Recipe recipe, Task task, const RawData& rows
   }
 }
 
-/// With the task that the label looks like.
+/// Fits a preparation with the task that suits the label best: classification or regression.
 Preparation fit_likeliest(const Recipe& recipe, const RawData& rows) {
   const auto classes = try_fit(recipe, Task::classes, rows);
   if (classes && classes->classes().size() <= most_numbered_classes) return *classes;

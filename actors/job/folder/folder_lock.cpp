@@ -19,7 +19,7 @@ bool is_at(const Descriptor& descriptor, const fs::path& file) {
 }  // namespace
 
 FolderLock::FolderLock(const fs::path& folder) : file_(folder / ".lock") {
-  // A run that ends removes the file, and may have done so since it was opened here.
+  // Retry if a run that was ending removed the lock file after it was opened here.
   do {
     create(folder);
     const Descriptor opened(open(folder.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC),

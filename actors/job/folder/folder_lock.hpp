@@ -7,15 +7,15 @@
 
 namespace weft::job {
 
-/// Holds a run's folder against every other `weft train`, also on NFS. The lock ends with the
-/// process, so the file that a killed run leaves stops no other.
+/// Locks a run's folder against every other run, also on NFS. The lock ends with the process, so a
+/// lock file that a killed run leaves behind blocks nothing.
 class FolderLock {
  public:
   /// Makes the folder if need be. Throws if it cannot be written to, or is in use.
   explicit FolderLock(const std::filesystem::path& folder);
   FolderLock(const FolderLock&) = delete;
   FolderLock& operator=(const FolderLock&) = delete;
-  /// Removes the lock's file, and the folders that it made if they are empty.
+  /// Removes the lock file, and any folders that the constructor created and that are still empty.
   ~FolderLock();
 
  private:

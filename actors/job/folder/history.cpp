@@ -53,7 +53,8 @@ void read_round(const Json& line, History& history) {
     history.figures["holdout_sites"].emplace_back(round, static_cast<double>(evaluated));
   }
   for (const auto& [key, value] : line.items()) {
-    // Weft 0.1 wrote the mean of several sites' AUCs under the name of one set of rows'.
+    // Weft 0.1 wrote the mean of several sites' AUCs as holdout_auc, which is the name for the AUC
+    // of a single set of rows.
     const std::string name = key == "holdout_auc" && evaluated > 1 ? "holdout_mean_site_auc" : key;
     if (value.is_number()) history.figures[name].emplace_back(round, value.get<double>());
     if (value.is_null()) history.figures[name].emplace_back(round, NAN);
@@ -105,7 +106,7 @@ std::string to_json(const Summary& summary) {
 History History::load(const fs::path& folder) {
   const fs::path metrics = folder / metrics_name;
   std::ifstream lines = open_file(metrics);
-  // A page may be passed on, and the path above the folder is nobody else's business.
+  // Only the folder's own name: a report may be shared, and must not reveal the full path.
   History history{.name = fs::canonical(folder).filename()};
   std::size_t number = 0;
   for (std::string line; std::getline(lines, line);) {

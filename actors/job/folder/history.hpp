@@ -1,6 +1,6 @@
 #pragma once
 
-// What a run's folder says of the run, in metrics.jsonl and run.json. See docs/formats.md.
+// A run's history, as its folder records it in metrics.jsonl and run.json. See docs/formats.md.
 
 #include <cstdint>
 #include <filesystem>
@@ -12,21 +12,23 @@
 
 namespace weft::job {
 
-/// All that a report shows and that is not of one round.
+/// The content of run.json: the parts of a report that concern the whole run and not one round.
 struct Summary {
   std::string state;  ///< For people: "running", "finished", or why it stopped.
   std::vector<std::pair<std::string, std::string>> settings;
   std::string gradients;             ///< The gradient report, as text.
-  std::vector<std::string> classes;  ///< Empty if they have only numbers.
+  std::vector<std::string> classes;  ///< Class names. Empty if the classes have only numbers.
   std::vector<std::vector<std::int64_t>> confusion;
-  std::string confusion_of;  ///< For people: which round, on which rows.
+  std::string confusion_of;  ///< For people: the round and the rows that `confusion` is from.
 };
 
 std::string to_json(const Summary& summary);
 
-/// A value for each of some rounds, in their order. It is NaN where the file has null.
+/// Pairs of a round and a value, in the order of the rounds. The value is NaN where the file has
+/// null.
 using Curve = std::vector<std::pair<std::int64_t, double>>;
 
+/// A run's summary, and its metrics by round and by site, as loaded for a report.
 struct History {
   struct Dropout {
     std::int64_t round = 0;
@@ -40,14 +42,15 @@ struct History {
     std::vector<Dropout> dropouts;
   };
 
-  /// Throws, naming the file and the line, if either cannot be read. A run that is going on may
-  /// have half a line, and one that was killed no run.json.
+  /// Reads metrics.jsonl and run.json. Throws, naming the file and the line, if either cannot be
+  /// read. Tolerates an unfinished last line, as a run in progress may have, and a missing
+  /// run.json, as after a kill.
   static History load(const std::filesystem::path& folder);
 
   std::string name;
   Summary summary;
   std::int64_t rounds = 0;
-  std::map<std::string, Curve> figures;  ///< By the names of metrics.jsonl.
+  std::map<std::string, Curve> figures;  ///< The metrics, by their names in metrics.jsonl.
   std::map<std::string, Site> sites;
 };
 

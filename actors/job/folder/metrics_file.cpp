@@ -17,7 +17,7 @@ void add_metrics(MetricsLine& object, const std::string& prefix, const Evaluatio
   }
 }
 
-/// 0 if the line has none.
+/// The loss under `key`, or 0 if the line has none.
 double loss_in(const MetricsLine& line, const char* key) {
   return line.contains(key) && line[key].is_number() ? line[key].get<double>() : 0;
 }
@@ -68,7 +68,8 @@ MetricsLine read_metrics_line(const fs::path& file, std::int64_t round) {
   std::ifstream in(file, std::ios::binary);
   std::string text;
   std::getline(in.seekg(static_cast<std::streamoff>(length_of_lines(file, round - 1))), text);
-  // Nothing that is written nests deeper, and copying a value takes stack for each level.
+  // Limit the depth, since copying a JSON value recurses for each level. Weft writes nothing
+  // deeper.
   const auto is_shallow = [](int depth, MetricsLine::parse_event_t /*event*/,
                              MetricsLine& /*value*/) { return depth < 8; };
   MetricsLine line = MetricsLine::parse(text, is_shallow, false);
@@ -91,11 +92,11 @@ bool has_risen(const MetricsLine& round, const MetricsLine& first) {
 bool has_diverged(const MetricsLine& round, const MetricsLine& first, bool is_prepared) {
   constexpr double far = 100;
   constexpr double very_far = 10'000;
-  // A model that has learnt nothing has a loss of about 1 on prepared rows, which shows a
-  // divergence within the first round too.
+  // A model that has learnt nothing has a loss of about 1 on prepared rows, so a huge loss reveals
+  // a divergence within the first round too.
   const double loss = loss_in(round, "train_loss");
   if (is_prepared && loss > very_far && loss >= loss_in(first, "train_loss")) return true;
-  // In a sound run, one outlier among the evaluated rows can raise their loss far.
+  // Even in a healthy run, one outlier among the evaluated rows can raise their loss a lot.
   const double evaluated =
       std::max(growth(round, first, "test_loss"), growth(round, first, "holdout_loss"));
   return growth(round, first, "train_loss") > far ||

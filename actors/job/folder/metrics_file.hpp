@@ -15,9 +15,9 @@ using MetricsLine = nlohmann::ordered_json;
 
 MetricsLine metrics_line(const RoundResult& round, const Evaluations& evaluations,
                          std::int64_t best_round);
-/// An empty object if the file has no sound line for that round.
+/// Reads one round's line. Returns an empty object if the file has no valid line for that round.
 MetricsLine read_metrics_line(const std::filesystem::path& file, std::int64_t round);
-/// The length in bytes of a file's first `count` lines, or of all that are whole if there are
+/// The length in bytes of a file's first `count` lines, or of all its complete lines if there are
 /// fewer.
 std::size_t length_of_lines(const std::filesystem::path& file, std::int64_t count);
 

@@ -30,15 +30,15 @@ void read_number(std::string_view text, Number& number) {
   std::from_chars(text.data(), text.data() + text.size(), number);
 }
 
-/// The name of one of a run's files that is in the folder, or null.
+/// The name of any run file that exists in the folder, or null if there is none.
 const char* file_of_run(const fs::path& folder) {
   const auto* const found = std::ranges::find_if(
       run_files, [&](const char* name) { return fs::exists(fs::symlink_status(folder / name)); });
   return found == run_files.end() ? nullptr : *found;
 }
 
-/// Whether the file is a draft of one of a run's, such as model.plan.next.0badcafe.part.
-bool is_draft(fs::path name) {
+/// Whether the file is a staged or partly written run file, such as model.plan.next.0badcafe.part.
+bool is_staged_file(fs::path name) {
   if (name.extension() == ".part") {
     name = name.stem().stem();
   } else if (name.extension() != staged_suffix) {
@@ -68,7 +68,7 @@ RunFolder::RunFolder(fs::path folder, OldRun old) : folder_(std::move(folder)), 
                 "); choose another --out, or add --resume to go on with it, or --overwrite to "
                 "replace it");
   }
-  // Found only after a round, this would stop the renaming half way.
+  // Check now: such a file would otherwise make commit() fail halfway, after a round of training.
   for (const char* name : run_files) {
     if (fs::is_directory(folder_ / name) || fs::is_other(folder_ / name)) {
       throw Error(
@@ -107,17 +107,17 @@ void RunFolder::read_checkpoint() {
 }
 
 bool RunFolder::update_best(std::int64_t round, const Evaluations& evaluations) {
-  std::map<std::string, Evaluation> judges;
+  std::map<std::string, Evaluation> by_site;
   if (evaluations.holdout) {
-    judges = evaluations.holdout->sites;
+    by_site = evaluations.holdout->sites;
   } else if (evaluations.test) {
-    judges[""] = *evaluations.test;
+    by_site[""] = *evaluations.test;
   }
-  // Two rounds are compared on the sites that evaluated both, or one would win by a hard site's
-  // absence.
+  // Two rounds are compared only on the sites that evaluated both. Otherwise a round could win
+  // because a site with a high loss was absent.
   double gain = 0;
   std::map<std::string, double> losses;
-  for (const auto& [site, evaluation] : judges) {
+  for (const auto& [site, evaluation] : by_site) {
     if (evaluation.loss_weight == 0) continue;
     if (!std::isfinite(evaluation.loss)) return false;
     losses[site] = evaluation.loss;
@@ -138,8 +138,8 @@ void RunFolder::save(const Plan& model, const RoundResult& round, const Evaluati
     stage(model, round, evaluations, std::move(checkpoint));
   } catch (const std::exception&) {
     std::error_code ignored;
-    fs::remove(staged(checkpoint_name),
-               ignored);  // First, since it says that the others are whole.
+    // First, since a staged checkpoint marks the other staged files as complete.
+    fs::remove(staged(checkpoint_name), ignored);
     if (round.round > 1) fs::resize_file(folder_ / metrics_name, metrics_bytes, ignored);
     discard_staged();
     throw;
@@ -170,7 +170,7 @@ void RunFolder::stage(const Plan& model, const RoundResult& round, const Evaluat
   ModelInfo info = info_of(model).value();
   if (saved_round_ == 0 && info.preparation) info.preparation->save(staged(preparation_name));
   if (saved_round_ == 0 && !is_best && best_round_ > 0 && fs::exists(folder_ / best_plan_name)) {
-    // That of a run which began in Weft 0.1 has no info yet.
+    // The best plan of a run that began in Weft 0.1 has no ModelInfo yet.
     const Plan best = Plan::load(folder_ / best_plan_name);
     if (!info_of(best)) stage_model(with_info(best, info), best_weights_name, best_plan_name);
   }
@@ -199,7 +199,7 @@ void RunFolder::stage_model(const Plan& model, const char* weights, const char* 
   model.save(staged(plan));
 }
 
-// After a kill at any point, calling this again finishes it.
+// Renames the staged files. If the process is killed at any point, another call finishes the work.
 void RunFolder::commit() const {
   // Only a run's first round stages the metrics. An older run's plan stays until it is replaced,
   // so that the folder always has a model.
@@ -219,7 +219,7 @@ void RunFolder::commit() const {
 
 void RunFolder::discard_staged() const {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
-    if (is_draft(entry.path().filename())) fs::remove(entry);
+    if (is_staged_file(entry.path().filename())) fs::remove(entry);
   }
 }
 

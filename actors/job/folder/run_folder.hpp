@@ -16,33 +16,34 @@ namespace weft::job {
 /// What to do about a run that is in the folder already.
 enum class OldRun : std::uint8_t { refuse, replace, resume };
 
-/// The folder that one `weft train` writes to, and holds against every other.
+/// The output folder of one run, which is locked against every other run.
 ///
-/// A round's files are replaced together or not at all, and so is an older run. Each is first
-/// written as NAME.next, the checkpoint last. Once that one is there, all are renamed: by this
-/// process or, if it is killed, by the next that opens the folder.
+/// A round's files are replaced together or not at all, and so is an older run. Each file is first
+/// staged as NAME.next, the checkpoint last. Once the staged checkpoint exists, all are renamed: by
+/// this process or, if it is killed, by the next one that opens the folder.
 class RunFolder {
  public:
   /// Throws if another run is using the folder or has left files that `old` does not allow.
   RunFolder(std::filesystem::path folder, OldRun old);
 
-  /// Hands over the checkpoint to go on from, if the run is resumed and has one.
+  /// Moves out the checkpoint to resume from. None unless the run is resumed and has a checkpoint.
   std::optional<Checkpoint> take_checkpoint() { return std::exchange(checkpoint_, {}); }
   SiteStates& site_states() { return site_states_.value(); }
 
-  /// `model` has its ModelInfo. The checkpoint before this one stays, as a spare. If a file cannot
-  /// be written, the folder stays as it was.
+  /// Saves a round's model, metrics and checkpoint. `model` must carry its ModelInfo. The previous
+  /// checkpoint is kept as checkpoint.previous. If a file cannot be written, the folder stays as it
+  /// was.
   void save(const Plan& model, const RoundResult& round, const Evaluations& evaluations,
             Checkpoint checkpoint);
 
-  /// The round after the last that was saved gave no finite update. If the training loss was rising
-  /// by then, marks the saved model as diverged.
+  /// Call this when the round after the last saved one gave no finite update. If the training loss
+  /// was rising by then, marks the saved model as diverged.
   void note_overflow();
 
-  /// The one with the least loss on the held-out rows, or else on the test rows. 0 if there is
+  /// The round with the least loss on the held-out rows, or else on the test rows. 0 if there is
   /// none.
   std::int64_t best_round() const { return best_round_; }
-  /// Of the last round that was saved here.
+  /// Whether the last round that this object saved had diverged.
   bool has_diverged() const { return has_diverged_; }
 
  private:
@@ -55,16 +56,17 @@ class RunFolder {
   void discard_staged() const;
 
   void read_checkpoint();
-  /// Takes the round as the best if it is, and returns whether it was.
+  /// Records the round as the best if it beats the best so far, and returns whether it did.
   bool update_best(std::int64_t round, const Evaluations& evaluations);
 
   std::filesystem::path folder_;
   FolderLock lock_;
   std::optional<SiteStates> site_states_;
   std::optional<Checkpoint> checkpoint_;
-  std::int64_t saved_round_ = 0;  ///< The last that this process has saved.
+  std::int64_t saved_round_ = 0;  ///< The last round that this process has saved.
   bool has_diverged_ = false;
-  std::size_t metrics_bytes_ = 0;  ///< Of the lines of the rounds that have a checkpoint.
+  /// The length of metrics.jsonl up to the last round that has a checkpoint.
+  std::size_t metrics_bytes_ = 0;
   std::int64_t best_round_ = 0;
   std::map<std::string, double> best_losses_;  ///< By site. The test rows have an empty name.
 };

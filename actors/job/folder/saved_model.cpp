@@ -26,7 +26,8 @@ fs::path file_of(const fs::path& path) {
   return fs::is_directory(path, ignored) ? path / plan_name : path;
 }
 
-/// A model can be used although the checkpoint beside it is damaged.
+/// The folder's checkpoint, or none if it cannot be read: a damaged checkpoint must not make the
+/// model beside it unusable.
 std::optional<Checkpoint> readable_checkpoint(const fs::path& folder) {
   try {
     return Checkpoint::load(folder / checkpoint_name);
@@ -35,7 +36,8 @@ std::optional<Checkpoint> readable_checkpoint(const fs::path& folder) {
   }
 }
 
-/// For a plan that Weft 0.1 or a program has saved.
+/// Rebuilds a ModelInfo from the files beside a plan that has none, because Weft 0.1 or a user's
+/// program saved it.
 ModelInfo info_beside(const fs::path& file, const Plan& plan) {
   const fs::path folder = file.parent_path();
   std::optional<Checkpoint> run = readable_checkpoint(folder);
@@ -92,7 +94,7 @@ SavedModel load_saved_model(const fs::path& path) {
 
 std::optional<Preparation> preparation_of_weights(const fs::path& file) {
   if (auto own = load_weights_preparation(file)) return own;
-  // Weft 0.1 wrote none into the weights of a run.
+  // Weft 0.1 stored no preparation in a run's weights file.
   const fs::path plan = fs::path(file).replace_extension(".plan");
   if (!is_there(plan) || info_of(Plan::load(plan))) return {};
   return load_saved_model(plan).info.preparation;

@@ -13,7 +13,7 @@ namespace fs = std::filesystem;
 constexpr const char* jobs_name = "jobs";
 constexpr const char* audit_name = "audit.jsonl";
 
-/// Sorted. None if the folder cannot be read.
+/// The folder's entries, sorted. None if the folder cannot be read.
 std::vector<fs::path> entries_of(const fs::path& folder) {
   std::error_code error;
   std::vector<fs::path> entries;
@@ -24,14 +24,15 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
   return entries;
 }
 
-/// What cannot be removed is harmless, and the next new run tries again.
+/// Removes a file or folder and ignores errors: leftovers are harmless, and the next new run tries
+/// again.
 void discard(const fs::path& path) {
   std::error_code ignored;
   fs::remove_all(path, ignored);
 }
 
-/// Weft 0.1 left the state of every run that it replaced, until a site had no room for another. The
-/// state of the run that is in the folder is among the latest.
+/// Removes all but the newest job states. Weft 0.1 kept the state of every run that it replaced,
+/// until a site had no room for another. The state of the folder's current run is among the newest.
 void make_room(std::vector<fs::path>& jobs) {
   constexpr std::size_t most = 200;
   if (jobs.size() <= most) return;
@@ -85,7 +86,7 @@ void SiteStates::drop_old_run() {
   is_saved_ = true;
   const std::map<std::string, OldSite> sites = std::exchange(old_, {});
   for (const auto& [name, old] : sites) {
-    // Every site has an audit log. A folder without one is the user's own.
+    // Every site has an audit log. A folder without one belongs to the user.
     if (old.audit_bytes == 0) continue;
     for (const fs::path& job : old.jobs) discard(job);
     if (!in_use_.contains(name)) discard(folder_ / name);

@@ -12,18 +12,19 @@ namespace weft::job {
 /// The `state_dir` of each simulated site, under sites/ in a run's folder.
 ///
 /// A new run's sites keep their state beside an older run's, under another job's id. The older
-/// state goes once the new run has saved a round, and the new state goes if it never does.
+/// state is removed once the new run has saved a round. If the new run ends without saving one, the
+/// new state is removed.
 class SiteStates {
  public:
   SiteStates(std::filesystem::path folder, bool is_new_run);
   SiteStates(const SiteStates&) = delete;
   SiteStates& operator=(const SiteStates&) = delete;
-  /// The sites must have ended.
+  /// The sites must have stopped before this is called.
   ~SiteStates();
 
-  /// For a site that keeps a state in this run.
+  /// Returns the folder of a site that keeps state in this run, and records that it is in use.
   std::filesystem::path state_dir(const std::string& site);
-  /// The run has saved a round.
+  /// Removes the older run's state. Call this once the new run has saved a round.
   void drop_old_run();
 
  private:

@@ -14,7 +14,8 @@ namespace {
 
 constexpr std::size_t colours = 8;
 
-/// From a round number to a round number, in about four steps.
+/// A chart axis that covers [least, most] in about four steps, with ticks at multiples of 1, 2 or 5
+/// times a power of ten.
 struct Axis {
   Axis(double least, double most) {
     const double span = std::max({most - least, std::abs(most) * 1e-3, 1e-9});
@@ -33,7 +34,7 @@ struct Axis {
   int steps = 1;
 };
 
-/// So that the span of any two is finite.
+/// Excludes NaN and huge values, so that the difference of any two drawn values is finite.
 bool can_draw(double value) {
   return std::abs(value) < 1e300;
 }

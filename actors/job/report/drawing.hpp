@@ -1,6 +1,7 @@
 #pragma once
 
-// The pictures of a report, as HTML and SVG. They fill any width, and their text keeps its size.
+// The charts and tables of a report, as HTML and SVG. They fill any width, and their text keeps its
+// size.
 
 #include <string>
 #include <string_view>
@@ -10,11 +11,13 @@
 
 namespace weft::job {
 
-/// For an element's text, or a quoted attribute. All text from a user or a site goes through it.
+/// Escapes text for an HTML element or a quoted attribute. All text from a user or a site must go
+/// through this.
 std::string html(std::string_view text);
-/// Such as "1.7 MB".
+/// Formats a size, such as "1.7 MB".
 std::string size_text(double bytes);
 
+/// One curve of a chart, with its legend label and its style.
 struct Line {
   std::string label;
   const Curve* curve = nullptr;
@@ -22,11 +25,11 @@ struct Line {
   std::size_t dash = 0;
 };
 
-/// Empty if no line has a finite value.
+/// A line chart by round. Empty if no line has a finite value.
 std::string chart(std::string_view title, const std::vector<Line>& lines, std::int64_t rounds);
 
-/// One bar a round, or the greatest of several if there are many, with the dropouts marked.
-/// `highest` fills the strip.
+/// A small bar chart with one bar for each round, and the dropouts marked. With many rounds, a bar
+/// shows the greatest value of several. A value of `highest` gives a bar of full height.
 std::string strip(const Curve& curve, const std::vector<History::Dropout>& dropouts,
                   std::int64_t rounds, double highest, std::string (*label)(double));
 

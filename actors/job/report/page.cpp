@@ -21,9 +21,10 @@ namespace {
 
 using Runs = std::vector<History>;
 
+/// One chart of the report: its title and the metrics that it plots.
 struct Topic {
   std::string title;
-  std::vector<std::string> figures;
+  std::vector<std::string> metrics;
 };
 
 const std::vector<Topic> topics{
@@ -49,11 +50,11 @@ std::string seconds_text(double seconds) {
   return seconds < 100 ? fmt::format("{:.3g} s", seconds) : fmt::format("{:.0f} s", seconds);
 }
 
-std::string final_figure(const History& run, const std::string& name) {
-  const auto figure = run.figures.find(name);
-  if (figure == run.figures.end()) return "";
-  if (name == "seconds") return fmt::format("{:.1f}", total(figure->second));
-  const auto [round, last] = figure->second.back();
+std::string final_metric(const History& run, const std::string& name) {
+  const auto metric = run.figures.find(name);
+  if (metric == run.figures.end()) return "";
+  if (name == "seconds") return fmt::format("{:.1f}", total(metric->second));
+  const auto [round, last] = metric->second.back();
   if (std::isnan(last)) return "";
   const bool is_whole = name == "best_round" || name == "holdout_sites";
   const std::string text = fmt::format("{:.{}f}", last, is_whole ? 0 : 4);
@@ -67,7 +68,8 @@ std::string lines_html(const std::string& text) {
   return out;
 }
 
-/// The first row is its heading if it compares runs, and is otherwise left out.
+/// An HTML table. The first row is shown as the heading if several runs are compared, and is
+/// otherwise left out.
 std::string table(const Rows& rows, std::string_view element, bool marks_differences) {
   std::string out = R"(<div class="wide"><table class="rows">)";
   for (std::size_t i = rows[0].size() > 2 ? 0 : 1; i < rows.size(); ++i) {
@@ -90,12 +92,12 @@ std::string curves(const Runs& runs) {
   for (const Topic& topic : topics) {
     std::vector<Line> lines;
     for (std::size_t r = 0; r < runs.size(); ++r) {
-      for (std::size_t f = 0; f < topic.figures.size(); ++f) {
-        const auto figure = runs[r].figures.find(topic.figures[f]);
-        if (figure == runs[r].figures.end()) continue;
+      for (std::size_t f = 0; f < topic.metrics.size(); ++f) {
+        const auto metric = runs[r].figures.find(topic.metrics[f]);
+        if (metric == runs[r].figures.end()) continue;
         lines.push_back(runs.size() == 1
-                            ? Line{figure->first, &figure->second, lines.size()}
-                            : Line{runs[r].name + ": " + figure->first, &figure->second, r, f % 3});
+                            ? Line{metric->first, &metric->second, lines.size()}
+                            : Line{runs[r].name + ": " + metric->first, &metric->second, r, f % 3});
       }
     }
     out += chart(topic.title, lines, rounds);
@@ -156,7 +158,7 @@ std::string site_rows(const History& run) {
   }
   out += "</p>\n";
   for (const auto& [name, site, bytes] : rows) {
-    // A site that is away is called on too, and gets nothing.
+    // An absent site also has an entry for the round, but with no bytes.
     const auto rounds = std::ranges::count_if(bytes, [](const auto& at) { return at.second > 0; });
     out += fmt::format(
         R"(<div class="site"><bdi class="text">{}</bdi><div>{}<small>{} in {}</small></div>)"
@@ -181,7 +183,7 @@ std::string gradients(const History& run) {
                                        : "<pre>" + lines_html(run.summary.gradients) + "</pre>";
 }
 
-/// Empty if no run has anything to show in it.
+/// A titled section with `part` of each run. Empty if no run has anything to show in it.
 std::string section(std::string_view title, const Runs& runs, std::string (*part)(const History&)) {
   std::string out;
   for (const History& run : runs) {
@@ -225,13 +227,13 @@ Rows overview(const Runs& runs) {
   add("rounds", [](const History& run) { return std::to_string(run.rounds); });
   add("sites",
       [](const History& run) { return run.sites.empty() ? "" : std::to_string(run.sites.size()); });
-  add("holdout_sites", [](const History& run) { return final_figure(run, "holdout_sites"); });
+  add("holdout_sites", [](const History& run) { return final_metric(run, "holdout_sites"); });
   for (const Topic& topic : topics) {
-    for (const std::string& name : topic.figures) {
-      add(name, [&](const History& run) { return final_figure(run, name); });
+    for (const std::string& name : topic.metrics) {
+      add(name, [&](const History& run) { return final_metric(run, name); });
     }
   }
-  add("best_round", [](const History& run) { return final_figure(run, "best_round"); });
+  add("best_round", [](const History& run) { return final_metric(run, "best_round"); });
   add("traffic", [](const History& run) {
     double bytes = 0;
     for (const auto& [name, site] : run.sites) bytes += total(site.sent) + total(site.received);

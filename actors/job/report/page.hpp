@@ -15,7 +15,7 @@ Rows overview(const std::vector<History>& runs);
 /// One HTML file for one run or more, with no script and no link to anything outside.
 std::string report_page(const std::vector<History>& runs);
 
-/// Replaces the file in one step.
+/// Replaces the file atomically, by renaming a temporary file.
 void write_whole(const std::filesystem::path& file, const std::string& text);
 
 }  // namespace weft::job

@@ -17,7 +17,7 @@ ReportWriter::ReportWriter(std::filesystem::path folder, const JobConfig& job,
                .gradients = to_string(job.training.gradient_report())} {
   if (job.preparation) summary_.classes = job.preparation->classes();
   if (!job.listen) return;
-  // --listen takes the place of these.
+  // --listen overrides these settings.
   std::erase_if(summary_.settings, [](const auto& setting) {
     return setting.first.starts_with("simulate.") || setting.first == "coordinator.listen";
   });
@@ -52,10 +52,11 @@ void ReportWriter::write() {
     if (!std::exchange(has_warned_, true))
       control_.warn(fmt::format("no report: {}", error.what()));
   }
-  // It reads all the rounds again, and must stay a small part of a long run's time.
-  constexpr int rest_for_work = 50;
-  next_ = start + std::max<Clock::duration>(rest_for_work * (Clock::now() - start),
-                                            std::chrono::seconds(1));
+  // Each write rereads all the rounds, so pause long enough that writing stays a small part of a
+  // long run's time.
+  constexpr int pause_factor = 50;
+  next_ = start +
+          std::max<Clock::duration>(pause_factor * (Clock::now() - start), std::chrono::seconds(1));
 }
 
 }  // namespace weft::job

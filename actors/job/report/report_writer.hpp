@@ -15,9 +15,10 @@ class ReportWriter {
  public:
   ReportWriter(std::filesystem::path folder, const JobConfig& job, const RunControl& control);
 
-  /// After a round has been saved. Rounds that follow each other quickly share one writing.
+  /// Call this after a round has been saved. Writes are throttled, so quick rounds share one write.
   void round_saved(std::int64_t round, const Evaluations& evaluations);
-  /// Writes nothing if no round was saved, since the folder may still hold an older run.
+  /// Records the run's final state. Writes nothing if no round was saved, since the folder may
+  /// still hold an older run.
   void end(const std::string& state);
 
  private:

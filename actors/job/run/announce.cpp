@@ -5,7 +5,7 @@
 namespace weft::job {
 namespace {
 
-/// Moves the named weights out of `weights`, and says how many they are and which.
+/// Removes the named tensors from `weights`, and returns a message with their size and names.
 std::string take_weights(Weights& weights, const std::vector<std::string>& names,
                          std::string_view state) {
   constexpr std::size_t most_named = 4;

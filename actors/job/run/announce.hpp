@@ -8,7 +8,7 @@ namespace weft::job {
 
 void announce_preparation(const JobConfig& job, const RunControl& control);
 
-/// How many weights are trained, over how many sites, and which weights are not.
+/// Reports how many weights are trained, over how many sites, and which weights are not trained.
 void announce_training(const JobConfig& job, std::int64_t sites, const RunControl& control);
 
 void warn_about_round(const RoundResult& round, const RunControl& control);

@@ -7,8 +7,8 @@ namespace {
 
 using namespace job;
 
-/// What a site asks its owner to approve. Under differential privacy, raw data is prepared as the
-/// coordinator's own file says, and that is a part of it.
+/// What a site asks its owner to approve. Under differential privacy, the preparation is fitted to
+/// the coordinator's evaluation file, and is part of the proposal.
 Proposal proposal_of(const JobConfig& job) {
   if (!job.recipe) return proposal(job.training, job.options());
   if (job.federation.privacy) {
@@ -27,7 +27,7 @@ Proposal proposal_of(const JobConfig& job) {
 
 JobInspection Job::inspect() const {
   const JobConfig& job = state_->config;
-  // As real sites would get it, in place of any simulated ones.
+  // The job as real sites would receive it, even if the file simulates its sites.
   const JobConfig real = job.simulation ? read_job(state_->file, "") : job;
   JobInspection result{proposal_of(real), real.recipe.has_value()};
   if (!job.needs_survey()) {

@@ -33,7 +33,8 @@ void Participants::gather(const JobConfig& job, const std::optional<Checkpoint>&
   if (job.listen) control_.info("listening on " + cluster_.listen(*job.listen));
   for (const std::string& address : job.addresses) {
     control_.throw_if_stopped();
-    // At the start, a wrong address is likelier than a site that is away.
+    // A new run fails at once if it cannot connect, since a wrong address is then likelier than a
+    // site that is down.
     if (!resume) cluster_.connect(address);
     cluster_.invite(address);
   }
@@ -42,8 +43,8 @@ void Participants::gather(const JobConfig& job, const std::optional<Checkpoint>&
       std::max({job.sites, job.quorum(), resume ? std::ssize(resume->sites) : 0});
   if (std::ssize(nodes()) < wanted) control_.info("waiting for " + counted(wanted, "site"));
   const Clock::time_point start = Clock::now();
-  // Sites that are well are back within their longest back-off. One that is not must not hold up
-  // the rest.
+  // On a resume, healthy sites reconnect within their longest back-off. A site that is down must
+  // not delay the rest.
   const std::chrono::milliseconds grace = std::chrono::minutes(1);
   wait_for(wanted, start + (resume ? std::min(grace, job.patience) : job.patience));
   const std::int64_t needed = resume ? job.quorum() : job.start_quorum();

@@ -19,7 +19,8 @@ class Participants {
 
   /// The sites that are connected.
   std::vector<Node> nodes() const { return cluster_.nodes(); }
-  /// Returns whether that many are connected in time.
+  /// Waits until `count` sites are connected, and returns whether that happened before the
+  /// deadline.
   bool wait_for(std::int64_t count, Clock::time_point deadline) const;
   void relay_logs() { simulated_.relay_logs(); }
 

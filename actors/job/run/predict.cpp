@@ -36,8 +36,8 @@ std::string port_names(const std::vector<Port>& ports) {
   return names;
 }
 
-/// The file for each port that an argument names. A file alone has the name "". Only the name of a
-/// port is taken for one, so a path may hold '='.
+/// Parses NAME=FILE arguments into a file for each port. A single FILE without a name is stored
+/// under "". Only a port's name counts as NAME, so a path may contain '='.
 NamedFiles files_by_port(const std::vector<std::string>& arguments, const std::vector<Port>& ports,
                          std::string_view role) {
   NamedFiles files;
@@ -116,7 +116,8 @@ std::vector<SavedPrediction> save_arrays(const NamedTensors& outputs, const Name
   return saved;
 }
 
-/// The first output is the one that the label was prepared for, so it alone can become a table.
+/// Predicts on raw data. The first output is the one that the label was prepared for, so it alone
+/// can become a table.
 std::vector<SavedPrediction> predict_raw(const Plan& model, const Preparation& preparation,
                                          const std::filesystem::path& input, FileFormat format,
                                          NamedFiles files) {

@@ -19,7 +19,8 @@ namespace fs = std::filesystem;
 
 constexpr const char* data_note = "data";
 
-/// Of the table as the job's file has it, and so without the column that partitions.
+/// A fingerprint of [data] as the job file has it, and so without the partition column that a
+/// simulation adds to `ignore`.
 std::string data_fingerprint(const JobConfig& job) {
   if (!job.recipe) return "";
   return proposal(read_recipe(job.source.value()["data"], job.task), {}).fingerprint;
@@ -33,7 +34,7 @@ void check_frozen_weights(const JobConfig& job, const Checkpoint& checkpoint,
                           const fs::path& folder) {
   Weights frozen = job.training.model.weights();
   std::erase_if(frozen, [&](const auto& entry) { return checkpoint.model.contains(entry.first); });
-  // The federation refuses another model.
+  // If the model differs, Federation reports that itself.
   if (frozen.empty() || checkpoint.settings.at("model") != job.training.model.fingerprint()) return;
   const Weights saved = in_context("cannot resume without the run's frozen weights",
                                    [&] { return load_model(folder).weights(); });
@@ -65,7 +66,8 @@ void check_holdout_keys(const JobConfig& job, const Checkpoint& checkpoint,
   }
 }
 
-/// Whether a site's figures are those in its entry of the metrics. None if they cannot tell.
+/// Whether a site's evaluation matches its recorded entry in metrics.jsonl. None if the two cannot
+/// be compared.
 std::optional<bool> agrees(const Evaluation& now, const MetricsLine& then, const JobConfig& job) {
   if (then.value("rows", MetricsLine()) != now.rows) return false;
   // With either of these keys, Weft 0.1 averaged the loss in another way.

@@ -11,7 +11,8 @@
 namespace weft::job {
 namespace {
 
-/// The errors of a regression on a table are of standardised labels until here.
+/// Converts a regression's errors from the scale of the standardised labels to the label's own
+/// unit.
 void restore_unit(Evaluations& evaluations, const JobConfig& job) {
   if (!job.preparation) return;
   const auto restore = [&](Evaluation& evaluation) {
@@ -90,12 +91,12 @@ RoundResult RoundLoop::finish_round(std::int64_t round) {
       if (std::exchange(last_warning, error.what()) != error.what()) {
         control_.warn(last_warning + "; it will be tried again");
       }
-      // The faulty sites are connected, and likely to fail again. Their owners may mend that,
-      // though.
+      // The faulty sites are still connected and likely to fail again, so wait for others first.
+      // The wait is limited, since their owners may fix them.
       participants_.wait_for(job_.quorum() + faulty,
                              std::min(*give_up, Clock::now() + std::chrono::minutes(1)));
       if (!participants_.wait_for(job_.quorum(), *give_up)) throw;
-      // A site that awaits its owner's approval is connected, and drops out at once.
+      // Back off, since a site that awaits its owner's approval is connected but drops out at once.
       sleep_until(std::min(*give_up, Clock::now() + pause), control_);
       pause = std::min(2 * pause, longest_pause);
       pending_ = {Clock::now(), federation_.start_round()};
@@ -129,7 +130,7 @@ RoundReport RoundLoop::run_round(std::int64_t round, const std::optional<RowSour
 
   const Clock::time_point saving = Clock::now();
   folder_.save(model, done.result, evaluations, std::move(checkpoint));
-  federation_.confirm(round - 1);  // That round's checkpoint is now the spare.
+  federation_.confirm(round - 1);  // That round is saved as checkpoint.previous.
   report_.round_saved(round, evaluations);
   trace_.add_task("save", saving);
   return done;

@@ -10,16 +10,16 @@
 namespace weft::job {
 
 /// Runs a federation's rounds. It retries a round that lacked sites, and evaluates and saves each
-/// round while the sites work on the next. All that it is given must outlive it.
+/// round while the sites work on the next. The constructor's arguments must outlive the loop.
 class RoundLoop {
  public:
   RoundLoop(const JobConfig& job, Federation& federation, Participants& participants,
             RunFolder& folder, Trace& trace, const RunControl& control);
 
-  /// How the current model, which is that of `round`, does on the sites' held-out rows.
+  /// Evaluates the current model, which is that of `round`, on the sites' held-out rows.
   SiteEvaluations evaluate_at_sites(std::int64_t round);
 
-  /// From round `first` to the job's last. Keeps `result` up to date, also if it throws.
+  /// Runs from round `first` to the job's last. Keeps `result` up to date, also if it throws.
   void run(std::int64_t first, const std::optional<RowSource>& test_rows, RunResult& result);
 
  private:

@@ -16,8 +16,8 @@
 namespace weft::job {
 namespace {
 
-/// Makes a call that waits for the sites on `thread`, so that the stop token can end the wait. The
-/// call itself then ends with the cluster, so it must own what it uses.
+/// Runs a blocking call on `thread`, so that the stop token can end the wait for it. After a stop,
+/// the call keeps running until the cluster is destroyed, so it must own what it uses.
 template <class Call>
 auto call_stoppably(std::jthread& thread, const RunControl& control, Call call) {
   std::packaged_task<std::invoke_result_t<Call>()> task(std::move(call));
@@ -47,7 +47,7 @@ void check_training(const JobConfig& job) {
 FederationOptions starting_options(const JobConfig& job, std::optional<Checkpoint> resume,
                                    bool surveyed) {
   FederationOptions options = job.options();
-  // The survey has waited for the owners already.
+  // The survey has already waited for the owners' approval.
   if (surveyed) options.quorum_patience = std::chrono::milliseconds(0);
   if (!resume) return options;
   options.resume = std::move(resume);
@@ -72,7 +72,7 @@ void train_job(JobConfig job, std::optional<Checkpoint> resume, RunFolder& folde
     check_training(job);
   }
   Trace trace(control);
-  std::jthread waiter;  // Before the participants, whose end frees it.
+  std::jthread waiter;  // Before `participants`, whose destruction unblocks the thread.
   std::optional<RowSource> test_rows;
   const auto load_test_rows = [&] {
     if (job.evaluation && !job.has_personal()) test_rows = load_rows(*job.evaluation, job, control);
@@ -89,7 +89,7 @@ void train_job(JobConfig job, std::optional<Checkpoint> resume, RunFolder& folde
     check_training(job);
     load_test_rows();
   }
-  // A run that began in Weft 0.1 could neither go on without `positive` nor add it.
+  // Not on a resume: a run that began in Weft 0.1 may lack `positive`, and cannot add it.
   if (job.preparation && !resume) check_positive(job.source.value()["train"], *job.preparation);
   announce_preparation(job, control);
 

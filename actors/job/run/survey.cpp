@@ -6,7 +6,7 @@
 namespace weft::job {
 namespace {
 
-/// The inputs to try the model on. Only a table's depends on the data.
+/// The inputs to try the model on. Only a table's input shape depends on the data.
 std::vector<Port> possible_inputs(const JobConfig& job) {
   const Recipe& recipe = job.recipe.value();
   if (recipe.kind == DataKind::text) return {{"features", {batch, recipe.context}, DType::int64}};
@@ -20,7 +20,7 @@ std::vector<Port> possible_inputs(const JobConfig& job) {
       if (value.rank() > 0) widths.insert(value.size(-1));
     }
   } else {
-    // Any would do, unless a group norm has to divide it.
+    // Any width would do, unless a group norm's number of groups has to divide it.
     for (std::int64_t width = 24; width < 48; ++width) widths.insert(width);
   }
   std::vector<Port> inputs;

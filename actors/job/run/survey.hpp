@@ -1,6 +1,7 @@
 #pragma once
 
-// The survey of a job on raw data. It carries the job, so that one approval covers both.
+// The survey of a job on raw data. The survey request includes the job, so that one approval covers
+// both.
 
 #include <vector>
 
@@ -9,10 +10,11 @@
 namespace weft::job {
 
 /// What the job will train, as far as that is known before its survey: a table's number of inputs
-/// is made up, unless the model fixes it. Throws if the job is unsound.
+/// is a placeholder, unless the model fixes it. Throws if the job is invalid.
 TrainingConfig training_before_survey(const JobConfig& job);
 
-/// Waits for the sites, and for their owners' approval.
+/// Surveys the sites' data and returns the fitted preparation. Waits for the sites, and for their
+/// owners' approval.
 Preparation survey_for(const JobConfig& job, const std::vector<Node>& sites);
 
 }  // namespace weft::job

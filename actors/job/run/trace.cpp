@@ -20,10 +20,11 @@ constexpr std::string_view opening = R"([
 {"ph":"M","pid":1,"tid":1,"name":"thread_name","args":{"name":"rounds"}},
 {"ph":"M","pid":1,"tid":2,"name":"thread_name","args":{"name":"between rounds"}})";
 
+/// One row of the timeline.
 struct Track {
   std::size_t process = 1;
   std::size_t thread = process;
-  double offset = 0;  ///< In seconds: where its spans count from.
+  double offset = 0;  ///< In seconds: the time that its spans are relative to.
 
   std::string slice(std::string_view name, Span span, std::string_view arguments = "") const {
     const auto microseconds = [&](double time) { return std::llround(1e6 * (offset + time)); };
@@ -111,7 +112,7 @@ void Trace::add_task(std::string_view name, Time start) {
 }
 
 std::size_t Trace::process_of(const std::string& node, std::string& events) {
-  // Threads and processes share their numbers, and the coordinator has the first two.
+  // Thread ids and process ids share one range, and the coordinator uses 1 and 2.
   const auto [entry, is_new] = processes_.try_emplace(node, processes_.size() + 3);
   if (is_new) {
     events += fmt::format(

@@ -13,13 +13,13 @@
 namespace weft::job {
 
 /// A timeline of a run by the coordinator's clock, in the JSON trace format of Chrome and Perfetto.
-/// It is written as the run goes, and they open it also if the run was killed.
+/// It is written as the run goes, and both viewers can open it even if the run was killed.
 class Trace {
  public:
   using Time = std::chrono::steady_clock::time_point;
 
-  /// Does nothing unless the run has a trace file. Throws if that cannot be made, or is there and
-  /// is no trace. If it cannot be written later, this warns, and the run goes on.
+  /// Does nothing unless the run has a trace file. Throws if the file cannot be created, or exists
+  /// and is not a trace. If a later write fails, the trace logs a warning, and the run goes on.
   explicit Trace(const RunControl& control);
   Trace(const Trace&) = delete;
   Trace& operator=(const Trace&) = delete;
@@ -27,11 +27,13 @@ class Trace {
 
   void add_round(const RoundResult& round, Time start);
   void add_failure(const RoundError& error, Time start);
-  /// What the coordinator has done since `start`, which may overlap the next round.
+  /// Adds a span for the coordinator's own work from `start` until now. It may overlap the next
+  /// round.
   void add_task(std::string_view name, Time start);
 
  private:
-  /// Appends a name for the process, if it is new.
+  /// The trace's process id for a node. For a new node, appends the event that names it to
+  /// `events`.
   std::size_t process_of(const std::string& node, std::string& events);
   void write(const std::string& text);
 

@@ -17,10 +17,10 @@ constexpr int cannot_run = 127;
 
 /// Runs between fork and exec, where other threads' locks may be held: so system calls only.
 [[noreturn]] void execute(char* const* argv, pid_t parent, int input, int output) {
-  // A group of its own keeps Ctrl-C from it. If sites stopped before their coordinator, it could
-  // finish a round without them and save that.
+  // A separate process group keeps Ctrl-C from reaching the child. If sites stopped before their
+  // coordinator, the coordinator could finish a round without them and save that round.
   setpgid(0, 0);
-  // If the parent died before the request, no signal will come.
+  // If the parent died before the prctl call, no signal will come.
   if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) _exit(cannot_run);
   dup2(input, STDIN_FILENO);
   dup2(output, STDOUT_FILENO);

@@ -23,9 +23,10 @@ class ChildProcess {
   ChildProcess& operator=(const ChildProcess&) = delete;
   ~ChildProcess();
 
-  /// The lines that it has written since the last call, to standard output or error. Never waits.
+  /// The lines that the child has written since the last call, to standard output or error. Never
+  /// waits.
   std::vector<std::string> read_lines();
-  /// Such as "exited with status 1", once it has ended. Never waits.
+  /// How the child ended, such as "exited with status 1". None while it runs. Never waits.
   const std::optional<std::string>& ending();
 
  private:

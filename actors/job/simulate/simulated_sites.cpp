@@ -12,8 +12,8 @@
 namespace weft::job {
 namespace {
 
-/// A site's name keys its random numbers, so it is the same in a process of its own and in this
-/// one.
+/// A site's name seeds its random numbers, so the name is the same whether the site runs in this
+/// process or in its own.
 std::string site_name(std::int64_t index) {
   return fmt::format("site-{}", index);
 }
@@ -27,7 +27,8 @@ void require_a_row_each(std::int64_t rows, const Simulation& simulation) {
       counted(rows, "row"), counted(simulation.sites, "site")));
 }
 
-/// Tries the recipe here first, since a site does not tell its driver what a bad cell holds.
+/// Loads the raw data and tries the recipe on it. That gives a better error, since a site does not
+/// tell its driver what a bad cell holds.
 RawData load_raw(const JobConfig& job, const Simulation& simulation) {
   RawData all = simulation.data.raw.value().load();
   require_a_row_each(all.size(), simulation);
@@ -47,8 +48,8 @@ RunMessage parse_log_line(std::string_view line, const std::string& site) {
   return {is_warning ? LogLevel::warning : LogLevel::error, std::string(line), site};
 }
 
-/// The dataset's table in a simulated site's file. Its owner is the job's author, and so needs no
-/// protection from the job.
+/// The dataset's table in a simulated site's file. The site's owner is the job's author, and so
+/// needs no protection from the job.
 std::string dataset_to_toml(const std::string& name, const DataFiles& files) {
   const std::string terms =
       fmt::format("[datasets.{}]\ntrust = [\"home\"]\nmin_rows = 1\n", to_toml(name));
@@ -112,8 +113,9 @@ void SimulatedSites::spawn_in_process(const JobConfig& job, Cluster& cluster) {
     all = load_rows(simulation.data, job, control_).all();
     require_a_row_each(all->size(), simulation);
   }
-  const Partitioning& cut = simulation.cut;
-  for (const Shard& shard : raw ? cut.shards(*raw) : cut.shards(simulation.data.labels)) {
+  const Partitioning& partitioning = simulation.cut;
+  for (const Shard& shard :
+       raw ? partitioning.shards(*raw) : partitioning.shards(simulation.data.labels)) {
     control_.throw_if_stopped();
     SiteConfig site{site_name(shard.index)};
     site.device = device;
@@ -127,14 +129,14 @@ void SimulatedSites::spawn_in_process(const JobConfig& job, Cluster& cluster) {
 void SimulatedSites::start_processes(const JobConfig& job, Cluster& cluster) {
   const Simulation& simulation = job.simulation.value();
   const Device device = control_.options().device.value_or(cpu());
-  // What every site would complain of is found here, once.
+  // Check the data here, so that an error is reported once and not by every site.
   if (job.recipe) {
     simulation.cut.shards(load_raw(job, simulation));
   } else {
     require_a_row_each(check_rows(simulation.data, job), simulation);
     simulation.cut.shards(simulation.data.labels);
   }
-  // All are started before any is awaited, so that they read their rows side by side.
+  // All are started before any is awaited, so that they read their rows in parallel.
   for (std::int64_t index = 0; index < simulation.sites; ++index) {
     control_.throw_if_stopped();
     const std::string folder = state_dir(job, site_name(index));

@@ -18,14 +18,14 @@ class SimulatedSites {
   SimulatedSites(SiteStates& states, const RunControl& control)
       : states_(states), control_(control) {}
 
-  /// Starts them, and waits until `cluster` drives them. Throws with a site's own message if it
-  /// fails to start.
+  /// Starts the sites, and waits until `cluster` is connected to them. If a site fails to start,
+  /// throws with that site's own message.
   void start(const JobConfig& job, Cluster& cluster);
   /// Passes on what the processes have logged, each line under its site's name.
   void relay_logs();
 
  private:
-  /// Empty unless the job has sites keep a state.
+  /// The site's state folder. Empty if the job needs no state at its sites.
   std::filesystem::path state_dir(const JobConfig& job, const std::string& site) const;
   void spawn_in_process(const JobConfig& job, Cluster& cluster);
   void start_processes(const JobConfig& job, Cluster& cluster);

@@ -5,10 +5,10 @@
 
 namespace weft::actors {
 
-/// What a node counts for its owner, who may read it on any thread.
+/// A node's statistics, which its owner may read on any thread.
 struct NodeCounters {
-  std::atomic<std::uint64_t> samples = 0;  ///< Trained on, in the rounds that have finished.
-  std::atomic<std::uint64_t> jobs = 0;     ///< Held now, for all drivers.
+  std::atomic<std::uint64_t> samples = 0;  ///< Samples trained on, in finished rounds.
+  std::atomic<std::uint64_t> jobs = 0;     ///< Jobs currently held, for all drivers.
 };
 
 }  // namespace weft::actors

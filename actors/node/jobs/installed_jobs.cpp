@@ -15,7 +15,9 @@ namespace {
 /// How often the site looks for the owner's decision on a request that it holds.
 constexpr Duration decision_interval{200};
 
-Attachments lend(const PublishedDataset& dataset, const std::string& name, bool as_raw) {
+/// The dataset's rows as attachments for the worker. Throws if the job expects raw data and the
+/// dataset is arrays, or the reverse.
+Attachments attach_rows(const PublishedDataset& dataset, const std::string& name, bool as_raw) {
   Attachments attachments{.min_rows = dataset.min_rows.value_or(1)};
   const auto* raw = std::get_if<RawData>(&dataset.rows);
   if (raw != nullptr && as_raw) {
@@ -33,7 +35,8 @@ Attachments lend(const PublishedDataset& dataset, const std::string& name, bool 
   return attachments;
 }
 
-/// The only value that a kernel quotes is an index out of range, which may be a row's.
+/// Removes data values from an error message. The only value that a kernel quotes is an
+/// out-of-range index, which may come from a private row.
 std::string without_values(std::string reason) {
   constexpr std::string_view before = "index ";
   for (auto at = reason.find(before); at != std::string::npos; at = reason.find(before, at + 1)) {
@@ -44,7 +47,7 @@ std::string without_values(std::string reason) {
   return reason;
 }
 
-/// Of its tensors, and of the rest as it is encoded.
+/// A message's size in bytes: its tensors plus its encoded fields.
 std::uint64_t size_of(const Message& message) {
   const Packet packet = pack(0, message);
   return packet.bytes.size() + bytes_of(packet.arrays);
@@ -73,7 +76,7 @@ bool InstalledJobs::from_driver(Envelope& envelope, Outbox& out) {
       start(envelope, *request, out);
     } else if (const auto* fetch = envelope.as<Fetch>()) {
       run = fetch->run;
-      hand_over(envelope, *fetch, out);
+      answer_fetch(envelope, *fetch, out);
     } else if (envelope.as<Cancel>() != nullptr) {
       if (const auto id = find(envelope); id && !jobs_.at(*id).held) cancel(jobs_.at(*id));
     } else if (envelope.as<Forget>() != nullptr) {
@@ -101,7 +104,7 @@ bool InstalledJobs::from_worker(Envelope& envelope, Outbox& out) {
     counters_->samples += static_cast<std::uint64_t>(outcome->samples);
     series(monitoring::Metric::trained_samples).add(static_cast<double>(outcome->samples));
   }
-  // What concerns a job that has ended, or a run that was replaced, is dropped.
+  // A message about a job that has ended, or about a run that was replaced, is dropped.
   const auto found = jobs_.find(envelope.conversation);
   if (found == jobs_.end()) return true;
   InstalledJob& job = found->second;
@@ -115,7 +118,7 @@ bool InstalledJobs::from_worker(Envelope& envelope, Outbox& out) {
     tell(envelope.message);
   } else if (surveyed) {
     try {
-      let_out(job, "statistics", envelope.message, out);
+      send_audited(job, "statistics", envelope.message, out);
     } catch (const Error& error) {
       tell(Refusal{0, error.what()});
     }
@@ -133,7 +136,7 @@ bool InstalledJobs::from_worker(Envelope& envelope, Outbox& out) {
 }
 
 void InstalledJobs::release(Peer driver, Outbox& out) {
-  // The driver's entry goes with its last job.
+  // end() erases the driver's entry along with its last job.
   while (by_driver_.contains(driver)) end(by_driver_.at(driver).begin()->second, out);
 }
 
@@ -198,7 +201,7 @@ bool InstalledJobs::admit_to_rows(InstalledJob& job, const Request& request) {
   try {
     const PublishedDataset& rows = node_context_.catalog().dataset(job.dataset, driver.name);
     event.fingerprint = job.fingerprint = job_request.emplace(request).proposal.fingerprint;
-    attachments = lend(rows, job.dataset, job_request->recipe.has_value());
+    attachments = attach_rows(rows, job.dataset, job_request->recipe.has_value());
     attachments.min_statistic_rows =
         rows.min_rows.value_or(driver.in_process ? 1 : PublishedDataset::default_min_rows);
     attachments.edition = node_context_.catalog().edition(job.dataset);
@@ -206,7 +209,7 @@ bool InstalledJobs::admit_to_rows(InstalledJob& job, const Request& request) {
     Consent consent(*job_request, job.dataset, rows, driver, node_context_.catalog().state_dir());
     job.charge.reset();
     job.charge = node_context_.quota(job.driver).hold(bytes, "the " + event.what);
-    job.discreet = rows.release != Release::anything;
+    job.hides_values = rows.release != Release::anything;
     job.consent = std::move(consent);
     if (job.consent->needs_decision()) {
       event.event = "requested";
@@ -276,22 +279,23 @@ void InstalledJobs::require_consent(const InstalledJob& job) {
 }
 
 Attachments InstalledJobs::InstalledJob::attachments(Charge cost) const {
-  Attachments lent = rows;
-  lent.stop = stop.get_token();
-  lent.charge = std::move(cost);
-  return lent;
+  Attachments result = rows;
+  result.stop = stop.get_token();
+  result.charge = std::move(cost);
+  return result;
 }
 
 void InstalledJobs::start(const Envelope& envelope, const Run& request, Outbox& out) {
   const JobId id = installed(envelope);
   InstalledJob& job = jobs_.at(id);
   cancel(job);
-  // An evaluation is of the rows that were held out of its round.
+  // Pick up replaced rows only for training: an evaluation must use the rows that its round held
+  // out.
   if (!request.evaluate && job.rows.edition != node_context_.catalog().edition(job.dataset)) {
     admit_to_rows(job, job.terms.value());
   }
   require_consent(job);
-  // Runs that have been replaced still wait for the worker.
+  // Charge each run to the quota, since replaced runs still wait in the worker's mailbox.
   Charge charge = node_context_.quota(job.driver).queue(size_of(envelope.message));
   job.round = request.round.number;
   node_context_.record(job.driver, {.event = "ran",
@@ -305,21 +309,21 @@ void InstalledJobs::start(const Envelope& envelope, const Run& request, Outbox& 
   out.post(worker_, id, envelope.message, job.attachments(std::move(charge)));
 }
 
-void InstalledJobs::hand_over(const Envelope& envelope, const Fetch& request, Outbox& out) {
+void InstalledJobs::answer_fetch(const Envelope& envelope, const Fetch& request, Outbox& out) {
   InstalledJob& job = jobs_.at(installed(envelope));
   if (!job.update || job.update->run != request.run) {
     throw Error(fmt::format("no update is kept for run {}", request.run));
   }
   if (job.masking && !job.update->evaluation) {
     const Outcome part = job.masking->answer(request, *job.update);
-    return let_out(job, part.weights.empty() ? "secure sum" : "masked update", part, out);
+    return send_audited(job, part.weights.empty() ? "secure sum" : "masked update", part, out);
   }
-  let_out(job, job.update->evaluation ? "evaluation" : "update", *job.update, out);
+  send_audited(job, job.update->evaluation ? "evaluation" : "update", *job.update, out);
   job.update.reset();
 }
 
-void InstalledJobs::let_out(const InstalledJob& job, const std::string& what,
-                            const Message& message, Outbox& out) {
+void InstalledJobs::send_audited(const InstalledJob& job, const std::string& what,
+                                 const Message& message, Outbox& out) {
   require_consent(job);
   node_context_.record(job.driver, {.event = "sent",
                                     .what = what,
@@ -333,7 +337,7 @@ void InstalledJobs::let_out(const InstalledJob& job, const std::string& what,
 
 void InstalledJobs::fail(JobId id, const std::string& reason, Outbox& out) {
   InstalledJob& job = jobs_.at(id);
-  const std::string told = job.discreet ? without_values(reason) : reason;
+  const std::string told = job.hides_values ? without_values(reason) : reason;
   if (told != reason) {
     detail::log(LogLevel::warning, fmt::format("{}: {}", node_context_.node(), reason));
   }

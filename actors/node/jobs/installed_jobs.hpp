@@ -14,8 +14,9 @@
 
 namespace weft::actors {
 
-/// The store's part in training: each driver's installed jobs, and the updates kept for them. A job
-/// comes in by open(), and all that it makes of the rows leaves by let_out().
+/// The part of the tensor store that handles training: each driver's installed jobs, and the
+/// updates that wait to be fetched. Every job enters through open(), and everything that it derives
+/// from the rows leaves through send_audited().
 class InstalledJobs {
  public:
   static constexpr std::size_t max_per_driver = 1024;
@@ -24,7 +25,7 @@ class InstalledJobs {
   InstalledJobs(NodeContext& node_context, std::shared_ptr<NodeCounters> counters,
                 std::shared_ptr<const detail::Signer> signer);
 
-  /// Each returns whether the message was its business. A request that it refuses is answered.
+  /// Each returns whether it handled the message. A refused request is answered with a Refusal.
   bool from_driver(Envelope& envelope, Outbox& out);
   bool from_worker(Envelope& envelope, Outbox& out);
 
@@ -32,8 +33,8 @@ class InstalledJobs {
   void release(Peer driver, Outbox& out);
   /// Interrupts all work.
   void stop();
-  /// Interrupts the work that is over the owner's limit on time, and goes on with the requests that
-  /// the owner has decided. Due by next_deadline().
+  /// Interrupts the work that is over the owner's limit on time, and resumes the requests that the
+  /// owner has decided on. Call this by next_deadline().
   void expire(Outbox& out);
   Time next_deadline() const { return next_deadline_; }
 
@@ -46,22 +47,23 @@ class InstalledJobs {
     Conversation conversation;
     std::string dataset;
     std::string fingerprint;
-    bool discreet = true;  ///< Whether the driver must not learn what a row holds.
+    bool hides_values = true;  ///< Whether the driver must not learn what a row holds.
     Charge charge;
-    Time deadline = never;  ///< While the worker has something to do for it.
+    Time deadline = never;  ///< Set while the worker is busy with this job.
     std::optional<std::int64_t> round;
     bool installed = false;
-    std::uint64_t run = 0;  ///< The one that the worker is at, if any.
+    std::uint64_t run = 0;  ///< The run that the worker is executing, or 0.
     std::stop_source stop;
     std::optional<Outcome> update;
-    std::optional<SecureSumMasking> masking;  ///< Under secure aggregation.
-    std::optional<Install> terms;             ///< Unless it is a survey.
-    Attachments rows;                         ///< Those that it was last admitted to.
-    std::optional<Consent> consent;           ///< For those rows.
-    /// The Survey or the Install, while it waits for the owner. The deadline is then the next look.
+    std::optional<SecureSumMasking> masking;  ///< Set under secure aggregation.
+    std::optional<Install> terms;             ///< The job's Install message. None for a survey.
+    Attachments rows;                         ///< The rows that the job was last admitted to.
+    std::optional<Consent> consent;           ///< The owner's consent for those rows.
+    /// The Survey or the Install, while it waits for the owner. `deadline` is then the time of the
+    /// next check for a decision.
     std::optional<Message> held;
 
-    /// For a message to the worker that costs so much.
+    /// The attachments of a message to the worker: the rows, the stop token and the charge `cost`.
     Attachments attachments(Charge cost) const;
   };
 
@@ -75,15 +77,16 @@ class InstalledJobs {
   bool admit_to_rows(InstalledJob& job, const Request& request);
   /// Hands the worker an admitted Survey or Install, with its rows.
   void prepare(JobId id, InstalledJob& job, const Message& request, Outbox& out);
-  /// Goes on with a request that is held, if the owner has decided.
+  /// Resumes a request that is held, if the owner has decided.
   void reconsider(JobId id, Outbox& out);
   /// Records the refusal and throws it, if the owner has withdrawn consent.
   void require_consent(const InstalledJob& job);
   void start(const Envelope& envelope, const Run& request, Outbox& out);
-  void hand_over(const Envelope& envelope, const Fetch& request, Outbox& out);
-  /// Records what leaves, and sends it. Throws, and sends nothing, if it cannot.
-  void let_out(const InstalledJob& job, const std::string& what, const Message& message,
-               Outbox& out);
+  void answer_fetch(const Envelope& envelope, const Fetch& request, Outbox& out);
+  /// Records the message in the audit log, and sends it to the driver. Throws, and sends nothing,
+  /// if the owner has withdrawn consent or the log cannot be written.
+  void send_audited(const InstalledJob& job, const std::string& what, const Message& message,
+                    Outbox& out);
   /// Tells the driver why the work has failed, and ends a job that is not installed.
   void fail(JobId id, const std::string& reason, Outbox& out);
   void set_deadline(InstalledJob& job, Time deadline);

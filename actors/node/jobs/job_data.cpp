@@ -12,9 +12,10 @@ namespace {
 
 constexpr auto reader = data::Reader::peer;
 
-/// An error about raw data names a line, and so says something of one row.
+/// Runs `action`. An error about raw data names a line, and so reveals something about one row. So
+/// if min_rows is above 1, or if `always`, the error is only logged and a generic one is thrown.
 template <class Action>
-auto discreetly(const Attachments& attachments, const Action& action, bool always = false) {
+auto with_hidden_errors(const Attachments& attachments, const Action& action, bool always = false) {
   try {
     return action();
   } catch (const Error& error) {
@@ -26,7 +27,7 @@ auto discreetly(const Attachments& attachments, const Action& action, bool alway
 
 void check_enough(std::int64_t training, std::int64_t held, const Attachments& attachments) {
   if (attachments.min_rows <= 1) return;
-  // The counts stay here, since a holdout by groups would make them those of a group.
+  // The errors omit the counts, since with a holdout by groups they could reveal a group's size.
   if (training < attachments.min_rows) {
     throw Error(fmt::format("fewer rows are left to train on than its min_rows of {}",
                             attachments.min_rows));
@@ -46,11 +47,12 @@ data::Split prepare(const Install& request, const Attachments& attachments) {
     const auto cause = raw.misfit(fitted, request.holdout, attachments.min_statistic_rows);
     if (cause) throw Error(detail::printable("the data does not fit the preparation: " + *cause));
   };
-  data::Split rows = discreetly(
+  data::Split rows = with_hidden_errors(
       attachments, [&] { return raw.split(fitted, request.holdout, reader); }, is_private);
-  // A misfit is of many rows, so only differential privacy forbids naming its column.
+  // A mismatch with the preparation is a fact about many rows, so its column may be named unless
+  // the job has differential privacy.
   if (is_private) {
-    discreetly(attachments, check_fit, true);
+    with_hidden_errors(attachments, check_fit, true);
   } else {
     check_fit();
   }
@@ -62,11 +64,12 @@ data::Split prepare(const Install& request, const Attachments& attachments) {
 Surveyed summarize(const Survey& request, const Attachments& attachments) {
   const Recipe recipe = data::read_recipe(request.recipe);
   const data::Raw& raw = data::raw_for(recipe, attachments.raw.value());
-  const data::Summary summary = discreetly(attachments, [&] {
+  const data::Summary summary = with_hidden_errors(attachments, [&] {
     return data::summarize_for_peer(raw, recipe, request.holdout, attachments.min_statistic_rows,
                                     attachments.stop);
   });
-  // How many rows a text has on each side is known only once it is prepared.
+  // How many rows a text has for training and for the holdout is known only once the text is
+  // prepared.
   if (attachments.min_rows > 1 && recipe.kind != DataKind::text) {
     const std::int64_t held =
         std::ranges::count(data::held_out(request.holdout, raw, recipe, reader), true);

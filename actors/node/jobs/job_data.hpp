@@ -9,11 +9,12 @@
 
 namespace weft::actors {
 
-/// Leaves out ids, and each category and statistic that too few rows stand behind.
+/// Computes the statistics that a survey asks for. Leaves out ids, and every category or statistic
+/// that is based on too few rows.
 Surveyed summarize(const Survey& request, const Attachments& attachments);
 
-/// Throws if the rows to train on, or those that are held out, are too few, or if the data does not
-/// fit the preparation.
+/// Splits the dataset into the job's training and holdout rows. Throws if the rows to train on, or
+/// those that are held out, are too few, or if the data does not fit the preparation.
 data::Split rows_of(const Install& request, const Attachments& attachments);
 
 }  // namespace weft::actors

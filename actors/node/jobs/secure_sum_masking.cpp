@@ -16,10 +16,11 @@ std::span<const std::uint8_t> bytes_of(std::string_view text) {
   return {reinterpret_cast<const std::uint8_t*>(text.data()), text.size()};
 }
 
-/// A signature is the chain in PEM, a zero byte, and the key's own signature.
-class Certified final : public detail::Signer {
+/// Signs with a TLS certificate. A signature is the certificate chain in PEM, a zero byte, and the
+/// signature made by the key.
+class CertificateSigner final : public detail::Signer {
  public:
-  explicit Certified(std::shared_ptr<const Credentials> credentials)
+  explicit CertificateSigner(std::shared_ptr<const Credentials> credentials)
       : credentials_(std::move(credentials)) {}
 
   std::string sign(std::string_view message) const override {
@@ -50,7 +51,7 @@ class Certified final : public detail::Signer {
 }  // namespace
 
 std::shared_ptr<const detail::Signer> signer_for(std::shared_ptr<const Credentials> credentials) {
-  return std::make_shared<Certified>(std::move(credentials));
+  return std::make_shared<CertificateSigner>(std::move(credentials));
 }
 
 std::string sum_context(const std::string& fingerprint, const std::string& dataset,
@@ -89,7 +90,7 @@ Outcome SecureSumMasking::answer(const Fetch& request, Outcome& update) {
                   .epsilon = update.epsilon,
                   .parcels = std::move(parcels),
                   .data_digest = update.data_digest};
-  if (update.epsilon) outcome.rows = update.rows;  // It is public then.
+  if (update.epsilon) outcome.rows = update.rows;  // Under DP, the row count is public.
   if (!words.empty()) outcome.weights = {detail::array_of_words(words)};
   return outcome;
 }

@@ -40,7 +40,7 @@ void check_demands(const JobRequest& job_request, const PublishedDataset& datase
   }
 }
 
-/// Of the copies that a job makes: by preparing the rows, and by holding some out.
+/// The memory for the copies that a job makes by preparing the rows and by holding some out.
 double bytes_of_rows(const JobRequest& job_request, const PublishedDataset& dataset) {
   const double split = job_request.job->holdout.fraction > 0 ? 1 : 0;
   // Each row's hashes and their order, while the holdout and the digest are made.
@@ -52,7 +52,7 @@ double bytes_of_rows(const JobRequest& job_request, const PublishedDataset& data
     }
     return hashes + split * static_cast<double>(bytes);
   }
-  // Images and a callback's rows are made a batch at a time, so only a number is kept of each.
+  // Images and a callback's rows are made a batch at a time, so only each row's index is kept.
   double each = sizeof(std::int64_t);
   const auto& recipe = job_request.recipe;
   if (recipe && recipe->kind == DataKind::text) each *= 2;
@@ -62,7 +62,7 @@ double bytes_of_rows(const JobRequest& job_request, const PublishedDataset& data
   return hashes + (1 + split) * each * static_cast<double>(row_count(dataset));
 }
 
-/// Rows of the shapes that the job will meet.
+/// A dataset whose rows have the shapes that the job will see. Only its shapes are meaningful.
 Dataset rows_like(const JobRequest& job_request, const PublishedDataset& dataset) {
   if (const auto* rows = std::get_if<Dataset>(&dataset.rows)) return *rows;
   if (const auto* source = std::get_if<RowSource>(&dataset.rows)) return source->stored();
@@ -89,8 +89,9 @@ detail::Feed::BatchLengths lengths_of_job(const JobRequest& job_request,
 double bytes_of_job(const JobRequest& job_request, const PublishedDataset& dataset,
                     const Limits& limits) {
   constexpr std::int64_t evaluated_at_once = 128;
-  double copies_of_weights = 4;  // The optimiser's two, the round's, and the update.
-  // The gradients of a chunk's 8 examples, and their squares; or the words, masked and not.
+  double copies_of_weights = 4;  // Two of optimiser state, the round's weights, the update.
+  // DP-SGD holds the gradients of a chunk's 8 examples, and their squares. Secure aggregation holds
+  // the encoded update, both masked and unmasked.
   if (job_request.job->method.privacy) copies_of_weights += 16;
   if (job_request.job->method.secure_aggregation) copies_of_weights += 6;
   const TrainingConfig& config = job_request.job->config;
@@ -115,8 +116,8 @@ JobRequest::JobRequest(const Install& request)
   if (request.preparation.empty()) return;
   preparation = data::read_preparation(request.preparation);
   recipe = preparation->recipe();
-  // A private job has no survey. Whether rows fit a preparation tells of them, so that is fixed
-  // too.
+  // A differentially private job has no survey. Whether rows fit a preparation reveals something
+  // about them, so its proposal covers the exact preparation and not just the recipe.
   if (!request.method.privacy) proposal = actors::proposal(request, *recipe);
 }
 

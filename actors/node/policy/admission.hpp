@@ -1,7 +1,7 @@
 #pragma once
 
-// Whether a job or a survey is within the terms of a dataset's owner. consent.hpp decides whether
-// the owner has agreed to it.
+// Whether a job or a survey is within the terms of a dataset's owner. job_approval.hpp decides
+// whether the owner has agreed to it.
 
 #include <optional>
 #include <string>
@@ -22,22 +22,24 @@ struct JobRequest {
   std::vector<Plan> plans() const;
 
   bool is_survey = false;
-  const Install* job = nullptr;  ///< For a survey: the job that will follow, or null.
+  const Install* job = nullptr;  ///< The job. For a survey, the job that will follow, or null.
   Holdout holdout;
   std::optional<Preparation> preparation;
-  std::optional<Recipe> recipe;  ///< Unless it is for arrays.
+  std::optional<Recipe> recipe;  ///< None if the dataset is arrays.
   /// What the owner is asked to approve. A job and its survey have the same one.
   Proposal proposal;
-  /// Of this request alone: the survey without its job, or the job with its preparation.
+  /// The fingerprint of this request alone: the survey without its job, or the job with its
+  /// preparation.
   std::string own_fingerprint;
 };
 
-/// Whether it treats cells of the driver's choice apart, so that a count or a mean would tell
-/// whether some row has them.
+/// Whether the recipe renames, or counts as missing, cell values that the driver chose. A count or
+/// a mean could then reveal whether some row has such a value.
 bool singles_out_cells(const Recipe& recipe);
 
-/// Throws the reason, unless the owner's terms let a driver that may use the dataset have this
-/// done. Returns about how many bytes it will take. It looks at no row, so a refusal tells of none.
+/// Checks a request against the owner's terms, for a driver that may use the dataset, and throws
+/// the reason for a refusal. Returns an estimate of the bytes that the request needs. It reads no
+/// row, so a refusal reveals none.
 double admit(const JobRequest& job_request, const PublishedDataset& dataset,
              const std::string& driver, const Limits& limits);
 

@@ -44,7 +44,8 @@ std::vector<bool> find_input_axes(const Program& program, Dim width) {
   return has_axis;
 }
 
-/// Throws if an op does not accept the new width.
+/// The program with its input axis changed from `width` to any_width. Throws if an op does not
+/// accept the new width.
 Program widen(const Program& program, Dim width) {
   const std::vector<bool> has_axis = find_input_axes(program, width);
   const auto change = [&](Shape& shape) {

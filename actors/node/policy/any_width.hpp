@@ -1,14 +1,14 @@
 #pragma once
 
 // A table's statistics decide how many inputs its model has: a new category adds one. An approval
-// has to outlast that, so it is for the model with that number left out.
+// must stay valid after such a change, so it covers the model with that number left out.
 
 #include <cstdint>
 #include <weft/plan.hpp>
 
 namespace weft::actors {
 
-/// What stands for the number of inputs. Group norms need it to have many divisors.
+/// The placeholder for the number of inputs. Group norms need it to have many divisors.
 inline constexpr std::int64_t any_width = 55'440;
 
 /// The model with `any_width` inputs, and the same change to the weights that take them. So two

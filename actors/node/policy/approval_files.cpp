@@ -23,7 +23,8 @@ using Json = nlohmann::ordered_json;
 using State = ApprovalRequest::State;
 
 constexpr int version = 1;
-/// While a decision is being written a request has two files, of which the first here counts.
+/// While a decision is being written a request has two files, and the state that comes first here
+/// wins.
 constexpr std::array by_precedence{State::rejected, State::approved, State::pending};
 
 std::string extension_of(State state) {
@@ -74,9 +75,9 @@ ApprovalRequest read_approval_request(std::string_view text) {
 }
 
 std::optional<State> ApprovalFiles::state(const std::string& id) const {
-  // A decision is written before the older file is removed. A look that falls across both finds
-  // neither, and the second then finds the decision.
-  for (int look = 0; look < 2; ++look) {
+  // A decision is written before the older file is removed. A scan that overlaps both steps may
+  // find neither file, and a second scan then finds the decision.
+  for (int scan = 0; scan < 2; ++scan) {
     for (const State state : by_precedence) {
       std::error_code ignored;
       if (fs::exists(file(id, state), ignored)) return state;

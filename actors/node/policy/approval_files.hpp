@@ -14,11 +14,13 @@
 
 namespace weft::actors {
 
+/// Reads and writes a site's approval requests, one file for each.
 class ApprovalFiles {
  public:
   using State = ApprovalRequest::State;
 
-  /// One more takes the place of the oldest. Decisions are never removed.
+  /// The most pending requests. A further one replaces the oldest. Decided requests are never
+  /// removed.
   static constexpr std::size_t max_pending = 100;
 
   explicit ApprovalFiles(const std::filesystem::path& state_dir)
@@ -29,12 +31,13 @@ class ApprovalFiles {
   /// Whether the owner's last decision on this driver's job was to reject it. That holds for every
   /// request of the job, whatever columns it reads.
   bool is_rejected(const ApprovalRequest& request) const;
-  /// The ids in one state, the last that was written first.
+  /// The ids of the requests in one state, newest first.
   std::vector<std::string> ids(State state) const;
   /// Throws, naming the file, if it is damaged or of a later version.
   ApprovalRequest read(const std::string& id, State state) const;
 
-  /// Stores a request in its state, which replaces an earlier decision unless it is `pending`.
+  /// Stores a request under its state. Unless that state is `pending`, this replaces any earlier
+  /// decision.
   void write(const ApprovalRequest& request) const;
 
  private:
@@ -46,7 +49,7 @@ class ApprovalFiles {
 
 /// The text of a request's file. The id and the state are in the file's name.
 std::string to_json(const ApprovalRequest& request);
-/// Throws an Error if the text is unsound.
+/// Parses a request's file. Throws an Error if the text is invalid.
 ApprovalRequest read_approval_request(std::string_view text);
 
 }  // namespace weft::actors

@@ -44,15 +44,16 @@ std::string to_line(const Identity* driver, const Event& event) {
   return json.dump(-1, ' ', true, nlohmann::ordered_json::error_handler_t::replace) + '\n';
 }
 
-/// Whether a power cut must not lose the line. A stream sends tensors in every step, and cannot
-/// wait for the disk each time; the line that opened their dataset is synced.
-bool must_last(const Event& event) {
+/// Whether the line must be synced to disk, so that it survives a power cut. A stream sends tensors
+/// in every step, and cannot wait for the disk each time; the line that opened their dataset is
+/// synced.
+bool needs_sync(const Event& event) {
   if (event.event == "sent") return event.what != "tensor";
   return event.event == "opened" || event.event == "approved" || event.event == "rejected";
 }
 
-/// Adds all of the line, or none of it. Returns 0, or the number of the error. The file is opened
-/// each time, so that its owner may move it away.
+/// Adds all of the line, or none of it. Returns 0, or the errno. The file is opened each time, so
+/// that its owner may move it away.
 int append_whole(const std::filesystem::path& file, std::string_view line, bool sync) {
   const int out = ::open(file.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
   if (out < 0) return errno;
@@ -79,7 +80,7 @@ std::string utc_now() {
 void append_to_audit_log(const std::filesystem::path& state_dir, const Identity* driver,
                          const Event& event) {
   const std::filesystem::path file = state_dir / "audit.jsonl";
-  if (const int failure = append_whole(file, to_line(driver, event), must_last(event))) {
+  if (const int failure = append_whole(file, to_line(driver, event), needs_sync(event))) {
     throw Error(fmt::format("cannot write the audit log {}: {}", file.string(),
                             std::generic_category().message(failure)));
   }

@@ -11,7 +11,7 @@
 
 namespace weft::actors {
 
-/// One line of the audit log. docs/security.md lists them. What is empty is left out.
+/// One line of the audit log. docs/security.md lists the events. Empty fields are left out.
 struct Event {
   std::string event;
   std::string what;
@@ -24,21 +24,22 @@ struct Event {
   std::string request;  ///< The id of an ApprovalRequest.
 };
 
-/// "2026-03-02T09:14:07Z".
+/// The current time, such as "2026-03-02T09:14:07Z".
 std::string utc_now();
 
 /// Adds a line to the log in a site's state_dir. Throws, naming the file, if it cannot.
 void append_to_audit_log(const std::filesystem::path& state_dir, const Identity* driver,
                          const Event& event);
 
-/// What a site writes down for its owner. Without a folder it writes nothing.
+/// A site's record, for its owner, of what drivers asked for and what was sent. Without a folder it
+/// writes nothing.
 class AuditLog {
  public:
   /// Throws, naming the file, if it cannot be written.
   AuditLog(std::string node, std::filesystem::path folder);
 
-  /// Comes before the deed. If the line cannot be written, this tells the owner's log why, and
-  /// throws an Error that is fit for the driver.
+  /// Appends an event. Call this before the action that it records. If the line cannot be written,
+  /// this logs the cause for the owner, and throws an Error that is safe to show to the driver.
   void record(const Identity& driver, const Event& event) const;
   /// Writes a job or plan that `approved` does not list to unapproved.txt, replacing the previous
   /// one.
@@ -47,7 +48,7 @@ class AuditLog {
  private:
   std::string node_;
   std::filesystem::path folder_;
-  std::string shown_;  ///< A fingerprint.
+  std::string shown_;  ///< The fingerprint of the proposal in unapproved.txt.
 };
 
 }  // namespace weft::actors

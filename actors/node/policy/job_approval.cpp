@@ -17,7 +17,8 @@ namespace {
 
 using State = ApprovalRequest::State;
 
-/// Whether one of the owner's terms is a decision for every driver.
+/// Whether the owner's terms already decide for every driver: a privacy budget, or releasing
+/// anything.
 bool has_standing_decision(const PublishedDataset& dataset) {
   return dataset.privacy || dataset.release == Release::anything;
 }
@@ -37,8 +38,8 @@ std::string reason_for_review(const JobRequest& job_request, const PublishedData
   return fmt::format(R"(the driver "{}" is not in the dataset's trust, so)", driver.name);
 }
 
-/// Owners keep approvals for long, so what is hashed here never changes its form. The id is long
-/// enough that no driver can find two jobs that share one.
+/// The id of an approval request. Approvals are kept for a long time, so the format of the hashed
+/// text must never change. The id is long enough that no driver can find two jobs that share one.
 std::string request_id(const ApprovalRequest& request, const JobRequest& job_request,
                        const PublishedDataset& dataset) {
   const data::ChosenColumns columns = columns_of(job_request, dataset);
@@ -54,7 +55,7 @@ std::string request_id(const ApprovalRequest& request, const JobRequest& job_req
   return detail::sha256_hex(std::as_bytes(std::span(text))).substr(0, 32);
 }
 
-/// The name that the site's driver is likely to have, for an example.
+/// The name that the site's driver is likely to have, for the example in an error message.
 std::string likely_driver(const SiteConfig& config) {
   if (const auto at = config.join.find('@'); at != std::string::npos) {
     return config.join.substr(0, at);

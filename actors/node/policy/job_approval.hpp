@@ -13,16 +13,17 @@
 
 namespace weft::actors {
 
-/// The refusal that an owner can lift by listing the fingerprint.
+/// The refusal that an owner can lift by adding the fingerprint to the dataset's `approved` list.
 struct Unapproved : Error {
   using Error::Error;
 };
 
-/// Throws, with the lines to add, if a site that others drive has a dataset whose owner could
-/// never consent to a job.
+/// Throws if a site for remote drivers has a dataset whose owner has no way to consent to a job.
+/// The message shows the lines to add to the site file.
 void check_owner_can_decide(const SiteConfig& config);
 
-/// The owner's consent to one driver's job on one dataset. It follows the owner's later decisions.
+/// The owner's consent to one driver's job on one dataset. Each query reads the owner's latest
+/// decision.
 class Consent {
  public:
   /// Throws Unapproved if the owner has not agreed and cannot be asked, and an Error if the owner
@@ -39,13 +40,14 @@ class Consent {
   /// Throws the reason, unless the job may go on.
   void require() const;
 
-  /// Stores the request for the owner to review. Throws an Error that is fit for the driver.
+  /// Stores the request for the owner to review. On failure, throws an Error that is safe to show
+  /// to the driver.
   void ask(const JobRequest& job_request, const PublishedDataset& dataset) const;
 
  private:
   std::optional<ApprovalRequest::State> state() const;
 
-  ApprovalRequest request_;  ///< Without its texts.
+  ApprovalRequest request_;  ///< Without `review` and `details`.
   std::optional<ApprovalFiles> files_;
   bool needs_review_ = false;
 };

@@ -18,7 +18,7 @@ namespace {
 
 using Lines = std::vector<std::string>;
 
-/// Below these, the review warns that an update gives its rows away with little effort.
+/// Below these counts, the review warns that rows can easily be reconstructed from an update.
 constexpr double few_rows_in_update = 100;
 constexpr std::int64_t few_rows_in_step = 8;
 /// Above this, differential privacy promises next to nothing.
@@ -32,7 +32,8 @@ std::string rows_text(double count) {
   return counted(count, "row", "rows");
 }
 
-/// Each paragraph on lines of its own, indented and broken at spaces.
+/// Formats a titled section, with each paragraph on lines of its own, indented and broken at
+/// spaces.
 std::string section(std::string_view title, const Lines& paragraphs) {
   constexpr std::size_t width = 96;
   std::string text = fmt::format("{}\n", title);
@@ -55,7 +56,7 @@ class Review {
   Review(const ApprovalRequest& request, const JobRequest& job_request,
          const PublishedDataset& dataset)
       : request_(request),
-        application_(job_request),
+        job_request_(job_request),
         dataset_(dataset),
         job_(job_request.job),
         recipe_(job_request.recipe),
@@ -98,7 +99,7 @@ class Review {
           fmt::format("It reads the whole text, in rows of {} characters.", recipe_->context));
     } else if (recipe_->kind == DataKind::images) {
       lines.emplace_back("It reads every image, and its label.");
-    } else if (const data::ChosenColumns columns = columns_of(application_, dataset_);
+    } else if (const data::ChosenColumns columns = columns_of(job_request_, dataset_);
                columns.label.empty()) {
       lines.emplace_back("The job names a column that this table lacks, so it would fail.");
     } else {
@@ -113,7 +114,7 @@ class Review {
           "It renames some values, or counts them as missing, which can show whether a row has "
           "them. weft review --details lists those values.");
     }
-    if (const Holdout& holdout = application_.holdout; holdout.fraction > 0) {
+    if (const Holdout& holdout = job_request_.holdout; holdout.fraction > 0) {
       lines.push_back(fmt::format(
           "About {:g}% of the rows are kept out of training, to test the model on{}.",
           100 * holdout.fraction,
@@ -141,7 +142,7 @@ class Review {
             ? fmt::format("The coordinator plans {}.",
                           counted(static_cast<double>(job_->rounds), "round", "rounds"))
             : "The coordinator does not say how many rounds it plans.";
-    const bool is_exact = application_.holdout.fraction == 0 && !job_->method.privacy;
+    const bool is_exact = job_request_.holdout.fraction == 0 && !job_->method.privacy;
     const std::string made_of = rows_in_update() == 1
                                     ? "One row makes each update"
                                     : fmt::format("{}{} make each update", is_exact ? "" : "About ",
@@ -168,7 +169,7 @@ class Review {
         method.personal.empty() ? "" : ", without its personal layers",
         method.privacy ? ""
                        : "; their mean loss; and a checksum that shows whether they have changed"));
-    if (application_.holdout.fraction > 0) {
+    if (job_request_.holdout.fraction > 0) {
       lines.emplace_back(
           "Each round: how well the model does on the rows that are kept out, such as its accuracy "
           "and how often each class was taken for another.");
@@ -186,7 +187,7 @@ class Review {
            "become a part of the finished model's files.";
   }
 
-  /// What the planned rounds reveal of one row. None if that cannot be said.
+  /// The epsilon that the planned rounds would spend. None if it cannot be computed in advance.
   std::optional<double> planned_epsilon() const {
     const Privacy& privacy = job_->method.privacy.value();
     if (privacy.epsilon) return privacy.epsilon;
@@ -194,9 +195,9 @@ class Review {
     try {
       const detail::Spending round = detail::spending_for(
           privacy, job_->config.schedule, static_cast<std::int64_t>(training_rows_), 0);
-      PrivacyAccountant report_builder;
-      report_builder.add(round.noise, round.sample_rate, Dim(round.steps) * job_->rounds);
-      return report_builder.epsilon(privacy.delta);
+      PrivacyAccountant accountant;
+      accountant.add(round.noise, round.sample_rate, Dim(round.steps) * job_->rounds);
+      return accountant.epsilon(privacy.delta);
     } catch (const Error&) {
       return {};  // The job is then refused when it is installed.
     }
@@ -206,7 +207,7 @@ class Review {
     const std::int64_t least = dataset_.min_rows.value_or(PublishedDataset::default_min_rows);
     if (least <= 1) {
       lines.emplace_back("With min_rows = 1, a value or statistic may be that of one row.");
-    } else if (const std::string& group = application_.holdout.group; !group.empty()) {
+    } else if (const std::string& group = job_request_.holdout.group; !group.empty()) {
       lines.push_back(fmt::format(
           "Values and statistics of fewer than {} people stay here. The column {} says who is who.",
           least, data::quote(group)));
@@ -306,7 +307,7 @@ class Review {
   }
 
   const ApprovalRequest& request_;
-  const JobRequest& application_;
+  const JobRequest& job_request_;
   const PublishedDataset& dataset_;
   const Install* job_;
   const std::optional<Recipe>& recipe_;

@@ -11,14 +11,17 @@
 
 namespace weft::actors {
 
-/// The columns that a job would read. None if the data has no columns, or lacks one that it names.
+/// The columns that a job would read. None if the data has no columns, or lacks one that the job
+/// names.
 data::ChosenColumns columns_of(const JobRequest& job_request, const PublishedDataset& dataset);
 
-/// Who asks, what would run on which data, what would leave, and what protects it. In plain words.
+/// The review, in plain words: who asks, what would run on which data, what would leave the site,
+/// and what protects the data.
 std::string review_of(const ApprovalRequest& request, const JobRequest& job_request,
                       const PublishedDataset& dataset);
 
-/// The text that the fingerprint is made of, and every op.
+/// The details of a review: the text that the fingerprint is computed from, and every op of the
+/// plans.
 std::string details_of(const JobRequest& job_request);
 
 }  // namespace weft::actors

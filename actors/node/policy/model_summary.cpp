@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::size_t most_lines = 40;
 
-/// Empty for an op that is no layer by itself.
+/// The name of the layer that an op stands for. Empty if the op is not a layer.
 std::string_view layer_name(Op op) {
   static const std::map<Op, std::string_view> names{
       {Op::linear, "linear (fully connected)"},

@@ -6,8 +6,8 @@
 
 namespace weft::actors {
 
-/// A model's layers in words, a line for each, from the ops that it trains with. Ops that are no
-/// layer by themselves are counted, and of a long model only the first layers are listed.
+/// Describes a model's layers in words, one line each, from the ops of its training program. Ops
+/// that are not layers are only counted. For a long model, only the first layers are listed.
 std::vector<std::string> summarize_layers(const Plan& model);
 
 }  // namespace weft::actors

@@ -65,7 +65,7 @@ void NodeContext::refused(Peer driver, Event event, const Proposal* unapproved,
   try {
     record(driver, event);
   } catch (const Error&) {
-    is_news = true;  // The log is then the only trace of it.
+    is_news = true;  // The ordinary log is then the only record of the refusal.
   }
   if (!is_news) return;
   detail::log(LogLevel::warning,

@@ -10,32 +10,34 @@
 
 namespace weft::actors {
 
-/// What all the parts of a store share: the owner's decisions, and who is there.
+/// The state that all parts of a tensor store share: the catalog, the limits, the audit log, and
+/// the connected peers with their quotas.
 class NodeContext {
  public:
-  /// So many refusals of one connection are recorded, lest a driver fill the disk with them.
+  /// The most refusals that are recorded for one connection, so that a driver cannot fill the disk.
   static constexpr int max_refusals = 1000;
 
   NodeContext(const SiteConfig& config, std::shared_ptr<const SharedCatalog> shared_catalog);
 
   const std::string& node() const { return node_; }
   const Limits& limits() const { return limits_; }
-  /// It stays as it is until refresh_catalog(), which takes up what the owner has changed.
+  /// A snapshot of the catalog. It changes only when refresh_catalog() picks up the owner's
+  /// changes.
   const SiteCatalog& catalog() const { return *catalog_; }
   void refresh_catalog() { catalog_ = shared_catalog_->catalog(); }
 
   void joined(Peer peer, const Identity& identity);
   void lost(Peer peer);
   const Identity& identity(Peer peer) const { return peers_.at(peer).identity; }
-  /// All the connections of one name share it.
+  /// The driver's quota, which all connections with the same driver name share.
   Quota& quota(Peer driver) const { return *peers_.at(driver).quota; }
 
   /// As AuditLog::record.
   void record(Peer driver, const Event& event) const { audit_.record(identity(driver), event); }
-  /// Logs that a job waits for the owner, and what to type.
+  /// Logs that a job waits for the owner, and the commands that review, approve or reject it.
   void announce_request(Peer driver, const std::string& dataset, const std::string& id) const;
-  /// Records a refusal, which stands whether or not that works. If it is for want of approval, the
-  /// owner is also shown the proposal and its plans.
+  /// Records a refusal, and does not throw if the audit log cannot be written. If the cause is a
+  /// missing approval, pass `unapproved` and `plans`, which are written to unapproved.txt.
   void refused(Peer driver, Event event, const Proposal* unapproved = nullptr,
                const std::vector<Plan>& plans = {});
 

@@ -1,5 +1,6 @@
-// Owners keep fingerprints for long, so a line of these texts never changes its form. Each struct
-// is taken apart by name, so that a new field does not compile until it has its place in the text.
+// Builds the texts that approval fingerprints are computed from. Owners keep fingerprints for a
+// long time, so the format of a line must never change. Each struct is unpacked by a structured
+// binding, so that a new field does not compile until it is handled here.
 
 #include "actors/node/policy/proposal.hpp"
 
@@ -19,7 +20,7 @@
 namespace weft {
 namespace {
 
-Proposal sealed(std::string text) {
+Proposal with_fingerprint(std::string text) {
   std::string fingerprint = detail::sha256_hex(std::as_bytes(std::span(text)));
   return {std::move(text), std::move(fingerprint)};
 }
@@ -30,7 +31,7 @@ std::string in_quotes(const std::string& text) {
   return detail::printable(quoted.str());
 }
 
-/// Nothing for a setting that is absent.
+/// A "key: value" line, or an empty string if the setting is absent.
 template <class T>
 std::string line(std::string_view key, const std::optional<T>& value) {
   return value ? fmt::format("{}: {}\n", key, *value) : "";
@@ -84,13 +85,15 @@ std::string lines(const Schedule& schedule) {
                      steps.value_or(epochs), shuffle);
 }
 
-/// The rule that picks the rows is the site's, so a resumed run has the fingerprint of a new one.
+/// Leaves out `by_position`, the site's rule for picking the rows, so that a resumed run has the
+/// same fingerprint as a new one.
 std::string lines(const Holdout& holdout) {
   const auto& [fraction, seed, group, by_position] = holdout;
   return fmt::format("holdout: {}, seed {}, group {}\n", fraction, seed, in_quotes(group));
 }
 
-/// An approval is for one dataset already, and to allow missing gradients changes no result.
+/// Leaves out `dataset`, since an approval is already for one dataset, and
+/// `allow_missing_gradients`, which changes no result.
 std::string lines(const TrainingConfig& config) {
   const auto& [model, loss, optimizer, schedule, dataset, allow_missing_gradients, clipping,
                lr_schedule] = config;
@@ -114,8 +117,8 @@ std::string lines(const SecureAggregation& secure) {
   return fmt::format("secure aggregation: threshold {}, range {}\n", threshold, range);
 }
 
-/// Only what differs from FedAvg has a line. The job's id is new in each run, and the
-/// rounds ahead change nothing that is computed.
+/// Only what differs from FedAvg has a line. Leaves out the job's id, which is new in each run, and
+/// `rounds_ahead`, which changes no result.
 std::string lines(const detail::Method& method) {
   const auto& [job, proximal, controls, sends_changes, compressor, compressor_setting, personal,
                privacy, private_rounds, secure_aggregation, rounds_ahead] = method;
@@ -139,7 +142,7 @@ Proposal actors::proposal(const Install& job) {
     text += fmt::format("preparation: {}\n",
                         data::to_fingerprinted_json(data::read_preparation(preparation)));
   }
-  return sealed(std::move(text));
+  return with_fingerprint(std::move(text));
 }
 
 Proposal proposal(const TrainingConfig& config, const FederationOptions& options) {
@@ -153,8 +156,9 @@ Plan actors::proposed_model(const Install& job, const Recipe& recipe) {
 Proposal actors::proposal(const Install& job, const Recipe& recipe) {
   TrainingConfig config = job.config;
   config.model = proposed_model(job, recipe);
-  return sealed(fmt::format("weft job and survey 1\n{}{}{}recipe: {}\n", lines(config),
-                            lines(job.holdout), lines(job.method), data::to_json(recipe)));
+  return with_fingerprint(fmt::format("weft job and survey 1\n{}{}{}recipe: {}\n", lines(config),
+                                      lines(job.holdout), lines(job.method),
+                                      data::to_json(recipe)));
 }
 
 Proposal proposal(const TrainingConfig& config, const Recipe& recipe,
@@ -163,12 +167,12 @@ Proposal proposal(const TrainingConfig& config, const Recipe& recipe,
 }
 
 Proposal proposal(const Recipe& recipe, const Holdout& holdout) {
-  return sealed(
+  return with_fingerprint(
       fmt::format("weft survey 1\n{}recipe: {}\n", lines(holdout), data::to_json(recipe)));
 }
 
 Proposal proposal(const Plan& plan) {
-  return sealed("weft plan 1\n" + lines("plan", plan.data(), plan.fingerprint()));
+  return with_fingerprint("weft plan 1\n" + lines("plan", plan.data(), plan.fingerprint()));
 }
 
 }  // namespace weft

@@ -14,7 +14,8 @@
 namespace weft::actors {
 namespace {
 
-/// In floating point, since a peer chooses the lengths. `lengths` has the batch size.
+/// A tensor's size in bytes. It is computed in floating point, since a peer chooses the lengths and
+/// could overflow an integer. `lengths` must include the batch size.
 double bytes_at(const detail::Spec& spec, const detail::Lengths& lengths) {
   const auto rows = static_cast<double>(lengths.at(detail::batch_name).factor());
   auto bytes = static_cast<double>(size_of(spec.dtype));

@@ -1,6 +1,7 @@
 #pragma once
 
-// What a driver may make a node hold. Only shapes are counted, so no refusal depends on a value.
+// Limits on the memory that a driver may use on a node. Only shapes are counted, so no refusal
+// depends on a value.
 
 #include <atomic>
 #include <cstdint>
@@ -18,7 +19,8 @@ namespace weft::actors {
 /// The limits with their defaults filled in. Throws, naming the key, if one is out of range.
 Limits checked(Limits limits);
 
-/// Bytes of a quota, which go back to it when the last copy is dropped, on any thread.
+/// A reservation of bytes in a quota. They are returned when the last copy is dropped, on any
+/// thread.
 using Charge = std::shared_ptr<const void>;
 
 /// One driver's memory on a node. Each function throws, with the sizes, if there is no room.
@@ -26,7 +28,8 @@ class Quota : public std::enable_shared_from_this<Quota> {
  public:
   /// What a tensor or a step costs apart from its elements, so that empty ones count too.
   static constexpr std::uint64_t overhead = 256;
-  /// What may wait beyond the quota. A driver that keeps to its window is less far ahead.
+  /// How many queued bytes are allowed beyond the quota. A driver that obeys flow control is never
+  /// this far ahead.
   static constexpr std::uint64_t window = std::uint64_t{256} << 20;
 
   Quota(const Limits& limits, const std::string& driver);
@@ -34,11 +37,12 @@ class Quota : public std::enable_shared_from_this<Quota> {
   Charge hold(const detail::Spec& tensor);
   /// `what` is the subject of the refusal, such as "the job".
   Charge hold(double bytes, std::string_view what);
-  /// For what has come, and is not yet its turn: it is bounded apart from what is held, since the
-  /// steps before it may free that.
+  /// Charges for data that has arrived and waits in a queue. Queued bytes have a separate limit
+  /// from held bytes, since earlier steps may free what is held.
   Charge queue(std::uint64_t bytes);
-  /// The same for a slot and `more` bytes. A tensor for which there is no room becomes that fault,
-  /// which names `place`, so this throws only if there is none for the fault either.
+  /// Charges for a queued slot and `more` bytes. If there is no room for the slot's tensor, it is
+  /// replaced by a fault that names `place`. So this throws only if there is no room for the fault
+  /// either.
   Charge queue(detail::Slot& slot, std::uint64_t more, const std::string& place);
 
  private:
@@ -55,12 +59,13 @@ class Quota : public std::enable_shared_from_this<Quota> {
 /// Throws if the plan has too many instructions.
 void check_size(const Plan& plan, const Limits& limits);
 
-/// About the memory that a plan's values and their gradients take at a batch size, apart from its
-/// frozen weights and constants. Throws if any value is over the limit for a tensor.
+/// Estimates the memory that a plan's values and their gradients take at the given lengths, without
+/// its frozen weights and constants. Throws if any value is over the limit for a tensor.
 double working_bytes(const Plan& plan, const detail::Lengths& lengths, const Limits& limits);
-/// Of one copy of the weights that training changes.
+/// The size of one copy of the weights that training changes.
 double trained_bytes(const Plan& plan);
-/// Of its instructions, and of the values that have come with it: frozen weights and constants.
+/// The bytes of a plan's instructions, and of the values that arrived with it: frozen weights and
+/// constants.
 std::uint64_t footprint_of(const Plan& plan);
 
 }  // namespace weft::actors

@@ -28,7 +28,8 @@ void publishing(const std::string& name, const Action& action) {
   }
 }
 
-/// What the owner's callback throws may tell of a row, so it stays at the site.
+/// Wraps the owner's row callback so that its errors are only logged at the site, since they may
+/// reveal a row.
 RowSource with_private_errors(const RowSource& source, const std::string& name) {
   return {source.size(),
           [source, name](const auto& numbers, auto key) {
@@ -109,7 +110,8 @@ std::int64_t row_count(const PublishedDataset& dataset) {
 }
 
 void check_min_rows(const PublishedDataset& dataset) {
-  // A site with no rows has nothing to keep, and says so in its update.
+  // Without a min_rows, an empty dataset is allowed: it has nothing to protect, and the site's
+  // update reports that it has no rows.
   const std::int64_t least = dataset.min_rows.value_or(1);
   if (least == 1 || row_count(dataset) >= least) return;
   throw Error(fmt::format("the dataset has fewer rows than its min_rows of {}", least));

@@ -24,22 +24,25 @@ class SiteCatalog {
   /// How often a dataset's rows have been replaced.
   std::uint64_t edition(const std::string& name) const { return editions_.at(name); }
 
-  /// Those that a driver may see.
+  /// The published entries that a driver may see.
   std::vector<Offer> offers(const std::string& driver) const;
   /// Where jobs run.
   Device device() const { return device_; }
   const std::filesystem::path& state_dir() const { return state_dir_; }
 
-  /// Throws if there is none, naming those that there are, or if the driver may not use it.
+  /// The named dataset. Throws if the driver may not use it, or if it does not exist; that error
+  /// lists the datasets that do.
   const PublishedDataset& dataset(const std::string& name, const std::string& driver) const;
-  /// For a stream. Throws unless the part exists and is released.
+  /// One part of a published tensor or dataset, for a stream's Open. Throws unless the part exists
+  /// and is released.
   const detail::Array& open(const std::string& name, const std::string& part) const;
-  /// The plan of the model that a `call` names. Throws if there is none.
+  /// The name and plan of the served model with the number that a `call` gives. Throws if there is
+  /// none.
   const std::pair<std::string, Plan>& served(std::int64_t number) const;
 
  private:
   void add(const std::string& name, const PublishedDataset& dataset);
-  /// To the last offer.
+  /// Adds a part to the last entry of `offers_`.
   void add_part(const std::string& part, const detail::Array& array);
 
   Device device_;
@@ -52,7 +55,7 @@ class SiteCatalog {
   std::vector<std::pair<std::string, Plan>> served_;
 };
 
-/// A node's latest shelf, which its owner and its store share. Thread-safe.
+/// A node's current catalog, shared between its owner and its tensor store. Thread-safe.
 class SharedCatalog {
  public:
   explicit SharedCatalog(SiteCatalog catalog)
@@ -63,18 +66,20 @@ class SharedCatalog {
                const std::vector<std::string>& ids);
 
  private:
-  std::mutex replacing_;  ///< Apart, since hashing ids takes long and the store must not wait.
+  /// Serialises replace(). Separate from `mutex_`, since hashing ids is slow and the tensor store
+  /// must not wait.
+  std::mutex replacing_;
   mutable std::mutex mutex_;
   std::shared_ptr<const SiteCatalog> catalog_;
 };
 
-/// Whether a list of a PublishedDataset lets `name` in. An empty one lets all in.
+/// Whether a dataset's `allow` or `release_to` list permits `name`. An empty list permits everyone.
 bool lets_in(const std::vector<std::string>& names, const std::string& name);
-/// Whether the owner has listed a fingerprint.
+/// Whether the dataset's `approved` list has this fingerprint.
 bool approves(const PublishedDataset& dataset, const std::string& fingerprint);
-/// Rows, or a text's characters.
+/// The number of rows or, for a text, of characters.
 std::int64_t row_count(const PublishedDataset& dataset);
-/// Throws if the whole of it is fewer than its `min_rows`.
+/// Throws if the whole dataset has fewer rows than its `min_rows`.
 void check_min_rows(const PublishedDataset& dataset);
 
 }  // namespace weft::actors

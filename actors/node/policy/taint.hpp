@@ -7,9 +7,11 @@
 
 namespace weft::actors {
 
-/// What a value owes to private rows. A value without one is its driver's own.
+/// Records which private datasets a value was derived from, and who may receive it. A value without
+/// a taint is the driver's own data.
 struct Taint {
-  /// Rows as they were published, apart from their choice and their type. They never leave.
+  /// Marks a value that is still the published rows, at most selected, reshaped or cast. Such a
+  /// value never leaves the node.
   struct Rows {
     std::string dataset;
     bool labels = false;
@@ -17,8 +19,10 @@ struct Taint {
     bool operator==(const Rows&) const = default;
   };
 
-  std::set<std::string> datasets;                 ///< Of this node. None if it came from another.
-  std::optional<std::set<std::string>> audience;  ///< Who may receive it, unless all may.
+  /// This node's datasets that the value derives from. Empty if it came from another node.
+  std::set<std::string> datasets;
+  /// Who may receive the value. Unset if anyone may.
+  std::optional<std::set<std::string>> audience;
   std::optional<Rows> rows;
 
   bool operator==(const Taint&) const = default;

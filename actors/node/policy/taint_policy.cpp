@@ -16,7 +16,8 @@ namespace {
 
 using detail::Spec;
 
-/// Whether it is what tracing one of the library's losses gives, or the count of right answers.
+/// Whether the plan equals the trace of one of the library's losses, or of the count of correct
+/// predictions.
 bool is_standard(const Plan& plan) {
   using T = const Tensor&;
   constexpr std::array<Tensor (*)(T, T), 6> losses{
@@ -55,7 +56,8 @@ bool keeps_rows(const detail::Instruction& instruction, std::span<const Spec* co
   }
 }
 
-/// Of what is made of both: it may go only where both may. It is rows if the first is.
+/// The taint of a value computed from `a` and `b`: it may go only where both may. It counts as
+/// published rows only if `a` does.
 TaintRef combine(const TaintRef& a, const TaintRef& b) {
   if (!b || a == b) return a;
   if (!a && !b->rows) return b;
@@ -66,7 +68,7 @@ TaintRef combine(const TaintRef& a, const TaintRef& b) {
   } else if (b->audience) {
     std::erase_if(*both.audience, [&](const auto& name) { return !b->audience->contains(name); });
   }
-  // Long chains of ops then share one.
+  // Reuse `a` if nothing changed, so that a long chain of ops shares one Taint.
   if (a && both.datasets == a->datasets && both.audience == a->audience) return a;
   return std::make_shared<const Taint>(std::move(both));
 }
@@ -81,8 +83,10 @@ std::string origin(const Taint& taint) {
 
 }  // namespace
 
-UploadedPlan::UploadedPlan(Plan its)
-    : plan(std::move(its)), proposal(weft::proposal(plan)), is_standard_loss(is_standard(plan)) {}
+UploadedPlan::UploadedPlan(Plan uploaded)
+    : plan(std::move(uploaded)),
+      proposal(weft::proposal(plan)),
+      is_standard_loss(is_standard(plan)) {}
 
 std::optional<std::string> objection(const Taint& taint, const std::string& name) {
   if (taint.may_reach(name)) return {};
@@ -96,7 +100,7 @@ std::optional<std::string> objection(const Taint& taint, const std::string& name
 std::pair<detail::Array, TaintRef> TaintPolicy::open(const std::string& name,
                                                      const std::string& part) {
   const SiteCatalog& catalog = node_context_.catalog();
-  // A published tensor's one part, which is every driver's to read.
+  // "value" is the only part of a published tensor, and every driver may read it.
   if (part == "value") return {catalog.open(name, part), {}};
 
   Event event{.event = "opened", .what = part, .datasets = {name}};
@@ -121,39 +125,40 @@ std::pair<detail::Array, TaintRef> TaintPolicy::open(const std::string& name,
 }
 
 TaintRef TaintPolicy::compute(const detail::Instruction& instruction,
-                              std::span<const TaintRef> marks,
+                              std::span<const TaintRef> taints,
                               std::span<const Spec* const> inputs) {
   TaintRef result;
-  for (std::size_t i = 0; i < marks.size(); ++i) {
-    // The second input of a call_grad is what a call that was permitted has kept.
-    const bool passes = instruction.op == Op::call_grad ? i == 1 && marks[i] && !marks[i]->rows
+  for (std::size_t i = 0; i < taints.size(); ++i) {
+    // The second input of a call_grad is the state that a permitted call saved for backward.
+    const bool passes = instruction.op == Op::call_grad ? i == 1 && taints[i] && !taints[i]->rows
                                                         : i == 0 && keeps_rows(instruction, inputs);
-    if (!passes && hides(marks[i])) refuse(*marks[i], std::string(to_string(instruction.op)));
-    result = i == 0 ? marks[0] : combine(result, marks[i]);
+    if (!passes && hides(taints[i])) refuse(*taints[i], std::string(to_string(instruction.op)));
+    result = i == 0 ? taints[0] : combine(result, taints[i]);
   }
   return result;
 }
 
 TaintRef TaintPolicy::call(const std::string& name, const UploadedPlan* uploaded,
-                           std::span<const TaintRef> marks, const TaintRef& weights) {
+                           std::span<const TaintRef> taints, const TaintRef& weights) {
   if (hides(weights)) refuse(*weights, "call");
   TaintRef result = weights;
-  for (std::size_t i = 0; i < marks.size(); ++i) {
-    const TaintRef& mark = marks[i];
-    // Another site has let this one have it, and what this one's models make of it is its own.
-    if (!mark || (uploaded == nullptr && mark->datasets.empty())) continue;
-    if (hides(mark)) {
-      if (mark->datasets.empty()) refuse(*mark, "call");
-      const bool as_loss = i == 1 && !hides(marks[0]) && mark->rows && mark->rows->labels;
-      for (const std::string& dataset : mark->datasets) permit(dataset, name, uploaded, as_loss);
+  for (std::size_t i = 0; i < taints.size(); ++i) {
+    const TaintRef& taint = taints[i];
+    // A value from another site was released to this one, so it does not taint the output of this
+    // site's served models.
+    if (!taint || (uploaded == nullptr && taint->datasets.empty())) continue;
+    if (hides(taint)) {
+      if (taint->datasets.empty()) refuse(*taint, "call");
+      const bool as_loss = i == 1 && !hides(taints[0]) && taint->rows && taint->rows->labels;
+      for (const std::string& dataset : taint->datasets) permit(dataset, name, uploaded, as_loss);
     }
-    result = combine(result, mark);
+    result = combine(result, taint);
   }
   return result;
 }
 
-bool TaintPolicy::hides(const TaintRef& mark) const {
-  return mark && !mark->may_reach(node_context_.identity(driver_).name);
+bool TaintPolicy::hides(const TaintRef& taint) const {
+  return taint && !taint->may_reach(node_context_.identity(driver_).name);
 }
 
 void TaintPolicy::permit(const std::string& dataset, const std::string& name,

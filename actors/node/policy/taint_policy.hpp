@@ -10,22 +10,23 @@
 
 namespace weft::actors {
 
-/// A plan that a driver has brought to a stream.
+/// A plan that a driver has uploaded to a stream.
 struct UploadedPlan {
-  explicit UploadedPlan(Plan its);
+  explicit UploadedPlan(Plan uploaded);
 
   Plan plan;
   Proposal proposal;
   bool is_standard_loss = false;
 };
 
-/// The rules of a stream for what is derived from private rows.
+/// Decides what a stream may compute on values that are derived from private rows.
 ///
-/// A driver computes freely only on what it may read. The rest it may select from, convert, and
-/// give to a plan that the owner has served or approved. Anything else is refused before it runs,
-/// so neither a failure nor the time it takes can depend on a value that the driver may not see.
+/// A driver computes freely only on what it may read. Other values it may only select rows from,
+/// convert, or pass to a plan that the owner has served or approved. Anything else is refused
+/// before it runs, so neither a failure nor the time it takes can depend on a value that the driver
+/// may not see.
 ///
-/// Each function gives the taint of its results, or records the refusal and throws it.
+/// Each function returns the taint of its results, or records the refusal and throws it.
 class TaintPolicy {
  public:
   /// `node_context` must outlive it.
@@ -33,15 +34,16 @@ class TaintPolicy {
       : node_context_(node_context), driver_(driver) {}
 
   std::pair<detail::Array, TaintRef> open(const std::string& name, const std::string& part);
-  /// Of an instruction that the op table has accepted, other than a `call`.
-  TaintRef compute(const detail::Instruction& instruction, std::span<const TaintRef> marks,
+  /// For an instruction that the op table has accepted, other than a `call`.
+  TaintRef compute(const detail::Instruction& instruction, std::span<const TaintRef> taints,
                    std::span<const detail::Spec* const> inputs);
-  /// `marks` are those of the plan's inputs. It is the served model `name` unless it was brought.
+  /// For a `call` of the plan `uploaded` or, if that is null, of the served model `name`. `taints`
+  /// are those of the plan's inputs.
   TaintRef call(const std::string& name, const UploadedPlan* uploaded,
-                std::span<const TaintRef> marks, const TaintRef& weights);
+                std::span<const TaintRef> taints, const TaintRef& weights);
 
-  /// Whether the driver may not read such a value.
-  bool hides(const TaintRef& mark) const;
+  /// Whether the driver is forbidden to read a value with this taint.
+  bool hides(const TaintRef& taint) const;
 
  private:
   void permit(const std::string& dataset, const std::string& name, const UploadedPlan* uploaded,
@@ -50,7 +52,7 @@ class TaintPolicy {
 
   NodeContext& node_context_;
   Peer driver_;
-  /// Pairs of a dataset and a plan, of which the audit log knows.
+  /// The pairs of a dataset and a plan that are already in the audit log.
   std::set<std::pair<std::string, std::string>> recorded_;
 };
 

@@ -22,12 +22,12 @@ using detail::make_fault;
 using detail::Spec;
 
 /// Bounds a program, so that the worker soon turns to other streams and jobs.
-constexpr std::size_t max_draft_operands = 4096;
+constexpr std::size_t max_pending_operands = 4096;
 
-/// About a millisecond's.
+/// The work, as work_of() counts it, that takes about a millisecond.
 constexpr double brief_work = 2e6;
 
-/// At most what an instruction costs, in elements read or written.
+/// An upper bound on an instruction's cost, in elements read or written.
 double work_of(const Instruction& instruction, const detail::Program& program) {
   bool has_windows = false;  // Convolutions and pools have over two axes.
   const auto elements = [&](const std::vector<Id>& ids) {
@@ -47,7 +47,7 @@ double work_of(const Instruction& instruction, const detail::Program& program) {
   return read + written + std::sqrt(first * (read - first) * written) / products_an_element;
 }
 
-/// The op table's verdict on an instruction from a peer.
+/// Checks a peer's instruction against the op table, and returns its outputs' specs.
 std::vector<Spec> checked_outputs(const Instruction& instruction,
                                   std::span<const Spec* const> inputs) {
   std::vector<Spec> outputs = infer(instruction.op, instruction.attributes, inputs);
@@ -61,7 +61,7 @@ std::vector<Spec> checked_outputs(const Instruction& instruction,
   return outputs;
 }
 
-/// About what it takes in memory, apart from a Put's tensor.
+/// Estimates a step's size in memory, without a Put's tensor.
 std::uint64_t footprint(const Step& step) {
   constexpr std::uint64_t per_operand = sizeof(Id);
   if (const auto* instruction = std::get_if<Instruction>(&step)) {
@@ -80,8 +80,8 @@ std::uint64_t footprint(const Step& step) {
   return 0;
 }
 
-/// The values that a call's inputs give a plan's free lengths. The call itself checks that they
-/// fit.
+/// Binds a plan's free lengths from the shapes of a call's inputs. The call itself checks that the
+/// shapes fit.
 detail::Lengths lengths_for_call(const Plan& plan, std::span<const Spec* const> inputs) {
   const std::vector<Port> ports = plan.inputs();
   detail::Lengths lengths;
@@ -142,7 +142,7 @@ void Stream::count(Holdings& holdings) const {
 bool Stream::take(Instruction& step, Outbox& out) {
   if (step.op == Op::commit) return take_commit(step, out);
   const bool for_engine = step.op == Op::call || step.op == Op::call_grad;
-  if (has_pending() && (for_engine || pending_.operands > max_draft_operands)) return false;
+  if (has_pending() && (for_engine || pending_.operands > max_pending_operands)) return false;
   Fault fault;
   try {
     for (const Id id : step.inputs) {
@@ -162,7 +162,7 @@ bool Stream::take(Instruction& step, Outbox& out) {
 bool Stream::take(const Free& step, Outbox& /*out*/) {
   for (const Id id : step.values) {
     values_.erase(id);
-    labels_.erase(id);
+    infos_.erase(id);
     pending_.values.erase(id);
     unchecked_.erase(id);
   }
@@ -178,13 +178,13 @@ bool Stream::take(Put& step, Outbox& out) {
 bool Stream::take(const Open& step, Outbox& out) {
   if (!can_admit()) return false;
   Slot slot;
-  TaintRef mark;
+  TaintRef taint;
   try {
-    std::tie(slot.array, mark) = taint_policy_.open(step.name, step.part);
+    std::tie(slot.array, taint) = taint_policy_.open(step.name, step.part);
   } catch (const Error& error) {
     slot.fault = fault_here(error.what());
   }
-  admit(step.value, std::move(slot), std::move(mark), true, out);
+  admit(step.value, std::move(slot), std::move(taint), true, out);
   return true;
 }
 
@@ -195,23 +195,24 @@ bool Stream::take(const Send& step, Outbox& out) {
     return true;
   }
   Slot sent;
-  TaintRef mark;
+  TaintRef taint;
   try {
     if (step.value != 0) sent = value(step.value);
-    if (step.value != 0 && !sent.fault) mark = labels_.at(step.value).mark;
+    if (step.value != 0 && !sent.fault) taint = infos_.at(step.value).taint;
   } catch (const Error& error) {
     sent.fault = fault_here(error.what());
   }
-  const auto deliver = [this, step, mark](Slot slot, Outbox& outbox) {
+  const auto deliver = [this, step, taint](Slot slot, Outbox& outbox) {
     if (slot.fault) {
       failures_.sent(slot.fault, step.reports);
     } else if (step.reports) {
       if (const Fault fault = failures_.report()) slot = {{}, fault};
     } else if (failures_.failed_update() && slot.array.spec.count() > 0) {
-      // It may have been computed from an old value, so no other node may go on with it unawares.
+      // After a failed update, the value may have been computed from old parameters. Send the
+      // failure instead, so that no other node continues without knowing.
       slot = {{}, failures_.failed_update()};
     }
-    exchange_.send(driver_, {step.route, step.transfer, std::move(slot)}, mark, outbox);
+    exchange_.send(driver_, {step.route, step.transfer, std::move(slot)}, taint, outbox);
   };
   retrieve(std::move(sent), deliver, out);
   return true;
@@ -261,7 +262,7 @@ bool Stream::take(const Bring& step, Outbox& out) {
     check_free(step.value);
     check_size(step.plan, node_context_.limits());
     const double bytes = static_cast<double>(footprint_of(step.plan)) + trained_bytes(step.plan);
-    labels_[step.value] = {
+    infos_[step.value] = {
         {}, quota_.hold(bytes, "the plan"), std::make_shared<const UploadedPlan>(step.plan)};
     if (device_ != cpu()) throw Error("a plan is brought to its node's CPU");
     ask(engine, Steps{device_, {step}}, keeping({step.value}), out);
@@ -292,14 +293,14 @@ bool Stream::take_commit(Instruction& step, Outbox& out) {
       return true;
     }
   } catch (const Error& error) {
-    // The worker must not be given an id that this changes.
+    // Launch the pending program first, since it may use an id that is overwritten below.
     if (has_pending()) return false;
     const Fault fault = make_fault(describe_failure(step, error.what(), place_));
     note(fault);
     for (const Id id : step.outputs) keep(id, {{}, fault});
     return true;
   }
-  // Only a wait for a GPU shows whether the new values are sound.
+  // Only synchronising with the GPU shows whether the new values were computed without error.
   const auto checked = [this, step](const Slot& device, Outbox&) {
     if (device.fault) note(device.fault);
     decide(Commit(step));
@@ -321,56 +322,57 @@ void Stream::append(std::deque<Queued>& queue, std::vector<Step> steps) {
 
 std::vector<Spec> Stream::accept(Instruction& instruction) {
   std::vector<const Spec*> inputs;
-  std::vector<TaintRef> marks;
+  std::vector<TaintRef> taints;
   inputs.reserve(instruction.inputs.size());
-  marks.reserve(instruction.inputs.size());
+  taints.reserve(instruction.inputs.size());
   for (const Id id : instruction.inputs) {
     inputs.push_back(&spec_of(id));
-    marks.push_back(labels_.at(id).mark);
-    if (taint_policy_.hides(marks.back())) instruction.check_finite = false;
+    taints.push_back(infos_.at(id).taint);
+    if (taint_policy_.hides(taints.back())) instruction.check_finite = false;
   }
   std::vector<Spec> outputs = checked_outputs(instruction, inputs);
 
-  std::vector<Label> labels;
+  std::vector<ValueInfo> infos;
   if (instruction.op == Op::call) {
-    labels = accept_call(instruction, marks, inputs);
+    infos = accept_call(instruction, taints, inputs);
   } else {
-    labels.resize(outputs.size(), {taint_policy_.compute(instruction, marks, inputs)});
+    infos.resize(outputs.size(), {taint_policy_.compute(instruction, taints, inputs)});
   }
-  // A served model's stand-in for its gradient holds nothing, and a pass sums several.
-  if (instruction.op == Op::call_grad && outputs[1].count() == 0) labels[1].mark.reset();
+  // The placeholder for a served model's weight gradient is empty, so it needs no taint, and a pass
+  // must be able to sum several of them.
+  if (instruction.op == Op::call_grad && outputs[1].count() == 0) infos[1].taint.reset();
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (!labels[i].charge) labels[i].charge = quota_.hold(outputs[i]);
+    if (!infos[i].charge) infos[i].charge = quota_.hold(outputs[i]);
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    labels_[instruction.outputs[i]] = std::move(labels[i]);
+    infos_[instruction.outputs[i]] = std::move(infos[i]);
   }
   return outputs;
 }
 
-std::vector<Stream::Label> Stream::accept_call(const Instruction& call,
-                                               std::span<const TaintRef> marks,
-                                               std::span<const Spec* const> inputs) {
+std::vector<Stream::ValueInfo> Stream::accept_call(const Instruction& call,
+                                                   std::span<const TaintRef> taints,
+                                                   std::span<const Spec* const> inputs) {
   const detail::Settings settings{call.attributes};
   const UploadedPlan* uploaded = nullptr;
   if (settings.integer(0) == brought_plan) {
-    if (inputs.size() > 2) uploaded = labels_.at(call.inputs[2]).plan.get();
+    if (inputs.size() > 2) uploaded = infos_.at(call.inputs[2]).plan.get();
     if (uploaded == nullptr) throw Error("no plan was brought for it");
   }
   const auto [name, plan] = uploaded != nullptr
                                 ? std::pair(std::string(), uploaded->plan)
                                 : node_context_.catalog().served(settings.integer(0));
-  std::vector<TaintRef> own_marks{marks[0]};
+  std::vector<TaintRef> own_taints{taints[0]};
   std::vector<const Spec*> own_inputs{inputs[0]};
   for (std::size_t i = uploaded != nullptr ? 3 : 2; i < inputs.size(); ++i) {
-    own_marks.push_back(marks[i]);
+    own_taints.push_back(taints[i]);
     own_inputs.push_back(inputs[i]);
   }
-  const TaintRef mark = taint_policy_.call(name, uploaded, own_marks, marks[1]);
+  const TaintRef taint = taint_policy_.call(name, uploaded, own_taints, taints[1]);
   const double bytes =
       working_bytes(plan, lengths_for_call(plan, own_inputs), node_context_.limits());
   // The second output stands for all that is kept for backward.
-  return {{mark}, {mark, quota_.hold(bytes, "the call")}};
+  return {{taint}, {taint, quota_.hold(bytes, "the call")}};
 }
 
 void Stream::defer(Instruction& instruction) {
@@ -398,28 +400,28 @@ Instruction& Stream::add_to_pending(Instruction& instruction, const std::vector<
 
 bool Stream::defer_commit(Instruction& instruction) {
   const Commit commit(instruction);
-  const auto has_failed = [&](Id id) { return !labels_.contains(id); };
+  const auto has_failed = [&](Id id) { return !infos_.contains(id); };
   if (device_ != cpu() || commit.fresh.empty() || failures_.failed_update() ||
-      pending_.operands > max_draft_operands ||
+      pending_.operands > max_pending_operands ||
       std::ranges::any_of(instruction.inputs, has_failed)) {
     return false;
   }
   std::vector<Spec> specs;
-  std::vector<Label> labels;
+  std::vector<ValueInfo> infos;
   specs.reserve(commit.fresh.size());
-  labels.reserve(commit.fresh.size());
+  infos.reserve(commit.fresh.size());
   for (std::size_t i = 0; i < commit.fresh.size(); ++i) {
     const Spec& spec = specs.emplace_back(spec_of(commit.fresh[i]));
-    const Label& fresh = labels_.at(commit.fresh[i]);
-    const TaintRef& old = labels_.at(commit.old[i]).mark;
-    const bool same_mark = fresh.mark && old ? *fresh.mark == *old : fresh.mark == old;
+    const ValueInfo& fresh = infos_.at(commit.fresh[i]);
+    const TaintRef& old = infos_.at(commit.old[i]).taint;
+    const bool same_taint = fresh.taint && old ? *fresh.taint == *old : fresh.taint == old;
     // The new value's charge pays for the old value, should that stay. An empty value may stand for
     // a plan or a call, whose charge is not that of its spec.
     const bool pays = fresh.is_charged && fresh.charge.use_count() == 1 && spec.count() > 0;
-    if (!same_mark || !pays || spec != spec_of(commit.old[i])) return false;
-    labels.push_back(fresh);
+    if (!same_taint || !pays || spec != spec_of(commit.old[i])) return false;
+    infos.push_back(fresh);
   }
-  for (std::size_t i = 0; i < labels.size(); ++i) labels_[commit.results[i]] = std::move(labels[i]);
+  for (std::size_t i = 0; i < infos.size(); ++i) infos_[commit.results[i]] = std::move(infos[i]);
   Instruction& added = add_to_pending(instruction, specs);
   const Id outcome = added.outputs.emplace_back(pending_.program.add_value(Commit::token_spec()));
   pending_.commits.emplace_back(outcome, commit.step);
@@ -430,15 +432,15 @@ void Stream::decide(const Commit& commit) {
   const Fault fault =
       commit.failure([this](Id id) -> const Slot& { return value(id); }, failures_.failed_update());
   if (commit.fresh.empty()) {
-    // A token needs no room, so that a full quota does not pass for a condition that has failed.
-    labels_[commit.results[0]] = {};
+    // A token needs no room, so that a full quota is not mistaken for a condition that has failed.
+    infos_[commit.results[0]] = {};
     return keep(commit.results[0],
                 fault ? Slot{{}, fault} : Slot{Array::allocate(Commit::token_spec())});
   }
   if (fault) failures_.note_update(fault, commit.step);
   for (std::size_t i = 0; i < commit.results.size(); ++i) {
     const Id chosen = fault ? commit.old[i] : commit.fresh[i];
-    if (labels_.contains(chosen)) labels_[commit.results[i]] = labels_.at(chosen);
+    if (infos_.contains(chosen)) infos_[commit.results[i]] = infos_.at(chosen);
     keep(commit.results[i], value(chosen));
   }
 }
@@ -452,16 +454,16 @@ void Stream::invoke(Instruction& instruction, Outbox& out) {
 }
 
 void Stream::launch(Outbox& out) {
-  PendingProgram defer = std::exchange(pending_, {});
+  PendingProgram launched = std::exchange(pending_, {});
   std::vector<Id> results;
-  for (const auto& [id, number] : defer.values) {
+  for (const auto& [id, number] : launched.values) {
     if (values_.contains(id)) continue;
     results.push_back(id);
-    defer.program.outputs.push_back(number);
+    launched.program.outputs.push_back(number);
   }
   if (device_ != cpu()) unchecked_.insert(results.begin(), results.end());
-  for (const auto& [outcome, step] : defer.commits) defer.program.outputs.push_back(outcome);
-  auto computed = [this, count = results.size(), commits = std::move(defer.commits),
+  for (const auto& [outcome, step] : launched.commits) launched.program.outputs.push_back(outcome);
+  auto computed = [this, count = results.size(), commits = std::move(launched.commits),
                    keep_results = keeping(results)](Computed answer, Outbox& outbox) {
     answer.outputs.resize(count + commits.size(), {{}, answer.first_fault});
     for (std::size_t i = 0; i < commits.size(); ++i) {
@@ -470,19 +472,19 @@ void Stream::launch(Outbox& out) {
     }
     keep_results(std::move(answer), outbox);
   };
-  ask(worker_of(device_), Compute{std::move(defer.inputs)}, std::move(computed), out,
-      {.program = std::make_shared<detail::Program>(std::move(defer.program)),
-       .is_brief = device_ == cpu() && defer.work <= brief_work});
+  ask(worker_of(device_), Compute{std::move(launched.inputs)}, std::move(computed), out,
+      {.program = std::make_shared<detail::Program>(std::move(launched.program)),
+       .is_brief = device_ == cpu() && launched.work <= brief_work});
 }
 
-void Stream::admit(Id id, Slot slot, TaintRef mark, bool published, Outbox& out) {
+void Stream::admit(Id id, Slot slot, TaintRef taint, bool published, Outbox& out) {
   try {
     check_free(id);
     if (!slot.fault) {
       const bool is_charged = !published || device_ != cpu();
-      labels_[id] = {std::move(mark),
-                     is_charged ? quota_.hold(slot.array.spec) : quota_.hold(0, "a handle"),
-                     nullptr, is_charged};
+      infos_[id] = {std::move(taint),
+                    is_charged ? quota_.hold(slot.array.spec) : quota_.hold(0, "a handle"), nullptr,
+                    is_charged};
     }
   } catch (const Error& error) {
     slot = {{}, fault_here(error.what())};
@@ -497,7 +499,7 @@ void Stream::retrieve(Slot slot, std::function<void(Slot, Outbox&)> then, Outbox
   Copy request;
   if (slot.array.memory) request.arrays = {std::move(slot.array)};
   const auto copied = [this, then = std::move(then)](Computed answer, Outbox& outbox) {
-    // A GPU reports a failure late, and not which values it spoiled.
+    // A GPU reports a failure late, and does not say which values it affected.
     for (const Id id : std::exchange(unchecked_, {})) {
       if (answer.first_fault) keep(id, {{}, answer.first_fault});
     }
@@ -522,7 +524,7 @@ Stream::Then Stream::keeping(std::vector<Id> ids) {
 
 void Stream::keep(Id id, Slot slot) {
   if (pass_ != 0 && !pass_fault_) pass_fault_ = slot.fault;
-  if (slot.fault) labels_.erase(id);
+  if (slot.fault) infos_.erase(id);
   pending_.values.erase(id);
   values_[id] = std::move(slot);
 }
@@ -534,9 +536,9 @@ const detail::Slot& Stream::value(Id id) const {
 }
 
 const Spec& Stream::spec_of(Id id) const {
-  const auto drafted = pending_.values.find(id);
-  return drafted != pending_.values.end() ? pending_.program.specs[drafted->second]
-                                          : value(id).array.spec;
+  const auto entry = pending_.values.find(id);
+  return entry != pending_.values.end() ? pending_.program.specs[entry->second]
+                                        : value(id).array.spec;
 }
 
 void Stream::check_free(Id id) const {

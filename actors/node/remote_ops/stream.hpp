@@ -17,11 +17,11 @@
 
 namespace weft::actors {
 
-/// One driver's values on one device, and the steps that it has sent there. They run in order, up
-/// to the first that must wait. Runs of instructions go to the worker as one program.
+/// One driver's values on one device, and the steps that it has sent there. The steps run in order,
+/// up to the first that must wait. Consecutive instructions go to the worker as one program.
 ///
-/// A step that is wrong or refused poisons its results, as does an op that fails, and the stream
-/// goes on. A `commit` gives old values in place of poisoned ones.
+/// If a step is invalid or refused, or its op fails, its results hold a fault in place of a tensor,
+/// and the stream continues. A `commit` keeps the old values if the new ones hold a fault.
 class Stream {
  public:
   static constexpr std::size_t max_queued = std::size_t{1} << 20;
@@ -34,13 +34,14 @@ class Stream {
   Peer driver() const { return driver_; }
   Device device() const { return device_; }
 
-  /// From the driver and from the engine. Both throw if too much waits already.
+  /// push() queues steps from the driver, and expand() steps from the autograd engine. Both throw
+  /// if too much is queued already.
   void push(std::vector<Step> steps);
   void expand(Expansion expansion);
-  /// From the worker or the engine.
+  /// Stores the reply of the worker or the autograd engine, for the next advance().
   void answer(Computed answer) { answer_ = std::move(answer); }
-  /// Takes the steps that it can, and returns whether there were any. If it throws, the stream
-  /// cannot go on.
+  /// Runs steps until one must wait, and returns whether it made progress. If this throws, the
+  /// stream cannot continue.
   bool advance(Outbox& out);
 
   void count(Holdings& holdings) const;
@@ -54,20 +55,21 @@ class Stream {
     Charge charge;
   };
 
-  /// What is known of a value from the moment that its step is taken. A fault has none.
-  struct Label {
-    TaintRef mark;
+  /// A value's taint and quota charge, known from the moment that its step is taken. A value that
+  /// holds a fault has none.
+  struct ValueInfo {
+    TaintRef taint;
     Charge charge;
-    std::shared_ptr<const UploadedPlan> plan;  ///< If it stands for one.
-    bool is_charged = true;  ///< False if the charge leaves out its bytes, as they are published.
+    std::shared_ptr<const UploadedPlan> plan;  ///< Set if the value stands for a plan.
+    bool is_charged = true;  ///< False for a published tensor, whose bytes are not charged.
   };
 
   /// The instructions that have been taken, but not yet given to the worker.
   struct PendingProgram {
     detail::Program program;
     std::vector<detail::Array> inputs;
-    std::unordered_map<Id, Id> values;  ///< The program's number for each id that is not freed.
-    /// For each commit, the program's number for its outcome, and its number as a step.
+    std::unordered_map<Id, Id> values;  ///< Maps each live stream id to its id in the program.
+    /// For each commit: the program's id for its outcome, and its optimiser step number.
     std::vector<std::pair<Id, Id>> commits;
     std::size_t operands = 0;
     double work = 0;
@@ -88,42 +90,52 @@ class Stream {
   bool take_commit(detail::Instruction& step, Outbox& out);
 
   void append(std::deque<Queued>& queue, std::vector<Step> steps);
-  /// Has the op table, the guard and the quota accept an instruction, and labels its outputs.
+  /// Checks an instruction against the op table, the taint policy and the quota, and records its
+  /// outputs' ValueInfo. Returns the outputs' specs.
   std::vector<detail::Spec> accept(detail::Instruction& instruction);
-  /// Of a `call`'s two outputs.
-  std::vector<Label> accept_call(const detail::Instruction& call, std::span<const TaintRef> marks,
-                                 std::span<const detail::Spec* const> inputs);
+  /// Checks a `call`, and returns the ValueInfo of its two outputs.
+  std::vector<ValueInfo> accept_call(const detail::Instruction& call,
+                                     std::span<const TaintRef> taints,
+                                     std::span<const detail::Spec* const> inputs);
+  /// Checks an instruction and adds it to the pending program.
   void defer(detail::Instruction& instruction);
-  /// Moves an accepted instruction into the draft, with the program's numbers for its values.
+  /// Moves an accepted instruction into the pending program, and renumbers its values for that
+  /// program.
   detail::Instruction& add_to_pending(detail::Instruction& instruction,
                                       const std::vector<detail::Spec>& outputs);
-  /// Leaves a commit to the worker, so that the draft need not end there. Returns false, and
-  /// changes nothing, unless the results' specs and labels are the same whichever way it goes.
+  /// Adds a commit to the pending program, so that the program need not end there. Returns false,
+  /// and changes nothing, unless the results' specs and ValueInfo are the same whether the old or
+  /// the new values are chosen.
   bool defer_commit(detail::Instruction& instruction);
   /// Carries out a commit whose inputs have all been computed.
   void decide(const detail::Commit& commit);
+  /// Sends a `call` or `call_grad` to the autograd engine.
   void invoke(detail::Instruction& instruction, Outbox& out);
+  /// Sends the pending program to the worker.
   void launch(Outbox& out);
   bool has_pending() const { return !pending_.program.instructions.empty(); }
   /// Whether a value from the CPU's memory can be taken in now.
   bool can_admit() const { return device_ == cpu() || !has_pending(); }
-  /// What is published costs the quota nothing, unless it must be copied to a GPU.
-  void admit(Id id, Slot slot, TaintRef mark, bool published, Outbox& out);
+  /// Stores a value from the CPU's memory under `id`, and copies it to the device if need be. A
+  /// `published` value costs no quota, unless it must be copied to a GPU.
+  void admit(Id id, Slot slot, TaintRef taint, bool published, Outbox& out);
   /// Calls `then` with the value in the CPU's memory, once the device has done all its work.
   void retrieve(Slot slot, std::function<void(Slot, Outbox&)> then, Outbox& out);
 
+  /// Sends a request to the worker or the engine. The stream pauses until the reply, and then calls
+  /// `then`.
   void ask(ActorId whom, const Message& request, Then then, Outbox& out,
            Attachments attachments = {});
-  /// Keeps the outputs of an answer under these ids.
+  /// A continuation that stores a reply's outputs under these ids.
   Then keeping(std::vector<Id> ids);
   void keep(Id id, Slot slot);
-  /// Throws if it is unknown.
+  /// Throws if the id is unknown.
   const Slot& value(Id id) const;
-  /// Of a value that may be in the draft, and has not failed.
+  /// The spec of a value that has not failed. The value may still be in the pending program.
   const detail::Spec& spec_of(Id id) const;
-  /// Throws if it is in use.
+  /// Throws if the id is in use.
   void check_free(Id id) const;
-  /// A failure that begins here, or arrives.
+  /// Records a failure that began on this stream or arrived from another.
   void note(const detail::Fault& fault);
   detail::Fault fault_here(std::string_view cause) const;
 
@@ -137,16 +149,17 @@ class Stream {
   TensorExchange& exchange_;
 
   std::deque<Queued> queue_;
-  std::deque<Queued> pass_steps_;  ///< Those of the running pass, which come before the queue.
+  /// The steps of the running backward pass, which run before those of `queue_`.
+  std::deque<Queued> pass_steps_;
   std::map<Conversation, std::deque<Queued>> expansions_;
   monitoring::Portion queued_{series(monitoring::Metric::queued_steps)};
   PendingProgram pending_;
-  Then then_;  ///< While the worker or the engine has a request.
+  Then then_;  ///< Set while a reply from the worker or the engine is awaited.
   std::optional<Computed> answer_;
 
   std::unordered_map<Id, Slot> values_;
-  std::unordered_map<Id, Label> labels_;
-  /// On a GPU, the ids of living values that were computed since the last wait for it.
+  std::unordered_map<Id, ValueInfo> infos_;
+  /// On a GPU, the ids of live values that were computed since the last synchronisation.
   std::unordered_set<Id> unchecked_;
   StreamFailures failures_;
   Conversation pass_ = 0;

@@ -48,7 +48,7 @@ bool Streams::from_within(Envelope& envelope, Outbox& out) {
     return true;
   }
   if (envelope.conversation < first_stream) return false;
-  // What concerns a stream that has ended is dropped.
+  // A message about a stream that has ended is dropped.
   const auto entry = by_id_.find(envelope.conversation);
   if (entry == by_id_.end()) return true;
   Stream& stream = *entry->second;
@@ -75,7 +75,7 @@ void Streams::joined(Peer peer, const Identity& identity) {
 void Streams::lost(Peer peer, const Identity& identity, const std::string& reason, Outbox& out) {
   if (identity.role == Role::node) {
     exchange_.node_lost(identity.name, reason, out);
-    // A driver may be released on the way.
+    // advance() may erase the driver's entry.
     for (auto next = by_driver_.begin(); next != by_driver_.end();) advance((next++)->first, out);
   } else {
     release(peer, out);

@@ -9,7 +9,8 @@
 
 namespace weft::actors {
 
-/// The store's part in remote tensors: every driver's streams, and the exchange between them.
+/// The part of the tensor store that handles remote tensors: every driver's streams, and the
+/// transfers between them.
 class Streams {
  public:
   /// Makes sure that a device has its worker.
@@ -18,20 +19,22 @@ class Streams {
   /// `node_context` must outlive this.
   Streams(NodeContext& node_context, StartWorker start_worker, TensorExchange::Dial dial);
 
-  /// Each returns whether the message was its business.
+  /// Each returns whether it handled the message.
   bool from_driver(Envelope& envelope, Outbox& out);
   bool from_node(Envelope& envelope, Outbox& out);
   bool from_within(Envelope& envelope, Outbox& out);
 
   void joined(Peer peer, const Identity& identity);
-  /// Frees all that a driver held, or fails all that was to come from a node.
+  /// For a lost driver, frees all that it held. For a lost node, fails every transfer that was
+  /// expected from it.
   void lost(Peer peer, const Identity& identity, const std::string& reason, Outbox& out);
 
  private:
   Stream& stream_of(Peer driver, Device device);
-  /// Never throws, since the message that let the streams go on may be another peer's.
+  /// Advances all of a driver's streams. Never throws, since the message that unblocked them may be
+  /// from another peer.
   void advance(Peer driver, Outbox& out);
-  /// For a driver whose streams cannot go on.
+  /// Ends the streams of a driver that cannot continue, and tells the driver why.
   void expel(Peer driver, const std::string& reason, Outbox& out);
   void release(Peer driver, Outbox& out);
   Holdings holdings() const;

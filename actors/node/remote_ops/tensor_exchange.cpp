@@ -42,7 +42,7 @@ std::optional<Peer> TensorExchange::from_node(Envelope& envelope, Outbox& out) {
     try {
       park(partner.driver, std::move(*transfer));
     } catch (const Error& error) {
-      // Only the route ends, since the link carries other drivers' too.
+      // Only the route ends, since the link carries other drivers' routes too.
       close(ticket, partner, error.what(), itself, out);
     }
   } else if (parted != nullptr) {
@@ -72,15 +72,15 @@ void TensorExchange::dialled(const Dialled& result, Outbox& out) {
 }
 
 void TensorExchange::release(Peer driver, Outbox& out) {
-  accounts_.erase(driver);
+  drivers_.erase(driver);
   for (auto& [ticket, partner] : partners_) {
     if (partner.driver == driver) close(ticket, partner, "it has lost its driver", driver, out);
   }
   std::erase_if(partners_, [&](const auto& entry) { return entry.second.driver == driver; });
 }
 
-void TensorExchange::send(Peer driver, Transfer transfer, const TaintRef& mark, Outbox& out) {
-  if (transfer.route == within_node) return park(driver, std::move(transfer), mark);
+void TensorExchange::send(Peer driver, Transfer transfer, const TaintRef& taint, Outbox& out) {
+  if (transfer.route == within_node) return park(driver, std::move(transfer), taint);
   Peer to = driver;
   if (transfer.route != via_driver) {
     // The receiver hears of a closed route by itself.
@@ -89,9 +89,10 @@ void TensorExchange::send(Peer driver, Transfer transfer, const TaintRef& mark, 
     to = partner->peer;
   }
   try {
-    if (mark && !transfer.slot.fault) {
-      clear(driver, to, transfer, *mark);
-      if (mark->audience) transfer.audience.emplace(mark->audience->begin(), mark->audience->end());
+    if (taint && !transfer.slot.fault) {
+      check_release(driver, to, transfer, *taint);
+      if (taint->audience)
+        transfer.audience.emplace(taint->audience->begin(), taint->audience->end());
     }
     out.send(to, front_actor, transfer);
   } catch (const Error& error) {
@@ -102,7 +103,7 @@ void TensorExchange::send(Peer driver, Transfer transfer, const TaintRef& mark, 
 }
 
 std::optional<TensorExchange::Arrival> TensorExchange::take(Peer driver, Route route, Id transfer) {
-  if (auto entry = accounts_[driver].waiting.extract({route, transfer})) {
+  if (auto entry = drivers_[driver].waiting.extract({route, transfer})) {
     return std::move(entry.mapped());
   }
   if (route == via_driver || route == within_node) return {};
@@ -113,14 +114,14 @@ std::optional<TensorExchange::Arrival> TensorExchange::take(Peer driver, Route r
 }
 
 void TensorExchange::count(Holdings& holdings) const {
-  for (const auto& [driver, account] : accounts_) {
-    for (const auto& [key, arrival] : account.waiting) actors::count(arrival.slot, holdings);
+  for (const auto& [driver, state] : drivers_) {
+    for (const auto& [key, arrival] : state.waiting) actors::count(arrival.slot, holdings);
   }
 }
 
 void TensorExchange::introduce(Peer driver, const Introduce& request, Outbox& out) {
   const Route ticket = request.ticket;
-  std::size_t& routes = accounts_[driver].routes;
+  std::size_t& routes = drivers_[driver].routes;
   if (!dial_)
     return out.send(driver, front_actor, Parted{ticket, "its owner allows no direct transfers"});
   if (routes == max_routes || partners_.contains(ticket)) {
@@ -158,7 +159,8 @@ void TensorExchange::close(Route ticket, Partner& partner, const std::string& re
   }
 }
 
-void TensorExchange::clear(Peer driver, Peer to, const Transfer& transfer, const Taint& taint) {
+void TensorExchange::check_release(Peer driver, Peer to, const Transfer& transfer,
+                                   const Taint& taint) {
   Event event{.event = "sent",
               .what = "tensor",
               .datasets = {taint.datasets.begin(), taint.datasets.end()},
@@ -172,12 +174,12 @@ void TensorExchange::clear(Peer driver, Peer to, const Transfer& transfer, const
   node_context_.record(driver, event);
 }
 
-void TensorExchange::park(Peer driver, Transfer&& transfer, TaintRef mark) {
-  auto& waiting = accounts_[driver].waiting;
+void TensorExchange::park(Peer driver, Transfer&& transfer, TaintRef taint) {
+  auto& waiting = drivers_[driver].waiting;
   if (waiting.size() == max_waiting) {
     throw Error(fmt::format("over {} transfers wait to be received", max_waiting));
   }
-  Arrival arrival{std::move(transfer.slot), std::move(mark)};
+  Arrival arrival{std::move(transfer.slot), std::move(taint)};
   std::uint64_t bytes = 0;
   if (const auto& names = transfer.audience) {
     arrival.mark = std::make_shared<const Taint>(

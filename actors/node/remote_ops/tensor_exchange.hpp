@@ -12,31 +12,33 @@
 
 namespace weft::actors {
 
-/// The store's part in moving tensors: the routes that each driver has opened to other nodes, and
-/// the transfers that wait for their Receive. A transfer is used only by a Receive that names it
-/// and its route, and only the node that the driver introduced can send on a route.
+/// The part of the tensor store that moves tensors: the routes that each driver has opened to other
+/// nodes, and the transfers that wait for their Receive. A transfer is used only by a Receive that
+/// names it and its route, and only the node that the driver introduced can send on a route.
 ///
-/// Every tensor that leaves the node does so by send(), which holds it to its taint.
+/// Every tensor that leaves the node does so by send(), which enforces the tensor's taint.
 class TensorExchange {
  public:
-  /// Starts to link this node to the partner, and ends in a Dialled to the store.
+  /// Starts connecting this node to the partner node. The result reaches the tensor store as a
+  /// Dialled message.
   using Dial = std::function<void(const Introduce&)>;
 
   static constexpr std::size_t max_waiting = std::size_t{1} << 20;  ///< For each driver.
   static constexpr std::size_t max_routes = 65536;                  ///< For each driver.
 
+  /// A transfer that waits for its Receive.
   struct Arrival {
     detail::Slot slot;
     TaintRef mark;
     Charge charge;
   };
 
-  /// Without `dial`, it refuses every introduction. `node_context` must outlive it.
+  /// Without `dial`, every introduction is refused. `node_context` must outlive this.
   TensorExchange(NodeContext& node_context, Dial dial)
       : node_context_(node_context), dial_(std::move(dial)) {}
 
-  /// Each returns the driver whose streams may now go on, or nothing if the message was not its
-  /// business.
+  /// Each returns the driver whose streams may now go on, or nothing if it does not handle this
+  /// kind of message.
   std::optional<Peer> from_driver(Envelope& envelope, Outbox& out);
   std::optional<Peer> from_node(Envelope& envelope, Outbox& out);
 
@@ -46,46 +48,49 @@ class TensorExchange {
   /// Closes a driver's routes, and drops its transfers.
   void release(Peer driver, Outbox& out);
 
-  /// What may not leave is replaced by the refusal.
-  void send(Peer driver, Transfer transfer, const TaintRef& mark, Outbox& out);
+  /// Sends a tensor along its route. If its taint forbids that, sends a fault with the reason
+  /// instead.
+  void send(Peer driver, Transfer transfer, const TaintRef& taint, Outbox& out);
   /// The transfer if it has come, a fault if it never will, and otherwise nothing.
   std::optional<Arrival> take(Peer driver, Route route, Id transfer);
 
   void count(Holdings& holdings) const;
 
  private:
+  /// The node at the other end of a route.
   struct Partner {
     Peer driver = itself;
     std::string name;
-    Peer peer = itself;  ///< Once it has been greeted, or has greeted.
+    Peer peer = itself;  ///< Set once either node has sent the other Introduced.
     detail::Fault closed;
   };
-  struct Account {
+  struct DriverState {
     std::map<std::pair<Route, Id>, Arrival> waiting;
     std::size_t routes = 0;
   };
 
   void introduce(Peer driver, const Introduce& request, Outbox& out);
-  /// Returns whether there is a link to greet over.
+  /// Sends Introduced to the partner. Returns false if there is no link to it.
   bool greet(Route ticket, Partner& partner, Outbox& out);
-  /// Tells the driver and the partner, unless that is who said so.
+  /// Closes a route, and notifies the driver and the partner, except for the peer `told_by`.
   void close(Route ticket, Partner& partner, const std::string& reason, Peer told_by,
              Outbox& out) const;
-  /// Throws the reason if a tainted tensor may not go there. Records it either way.
-  void clear(Peer driver, Peer to, const Transfer& transfer, const Taint& taint);
-  /// Throws if too many of the driver's wait already. One for which there is no room waits as that
-  /// fault.
-  void park(Peer driver, Transfer&& transfer, TaintRef mark = {});
+  /// Throws the reason if a tainted tensor may not go to `to`. Writes the outcome to the audit log
+  /// either way.
+  void check_release(Peer driver, Peer to, const Transfer& transfer, const Taint& taint);
+  /// Keeps a transfer until its Receive. Throws if too many of the driver's transfers wait already.
+  /// If the quota has no room for the tensor, a fault is kept in its place.
+  void park(Peer driver, Transfer&& transfer, TaintRef taint = {});
   Partner* partner_of(Peer driver, Route ticket);
 
   NodeContext& node_context_;
   Dial dial_;
   std::map<std::string, Peer> links_;
   std::map<Route, Partner> partners_;
-  std::map<Peer, Account> accounts_;
+  std::map<Peer, DriverState> drivers_;
 };
 
-/// Adds one value.
+/// Adds one value to the totals in `holdings`.
 inline void count(const detail::Slot& slot, Holdings& holdings) {
   ++holdings.tensors;
   if (slot.array.memory) holdings.bytes += slot.array.spec.bytes();

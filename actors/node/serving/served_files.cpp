@@ -109,7 +109,7 @@ Plan ServedFiles::load_weights(const Plan& plan) {
   loaded_checksum_ = std::move(checksum);
   try {
     Plan reloaded = plan.with_weights(saved);
-    // No step makes such a value, but a mask may start with one.
+    // No optimiser step produces a non-finite value, but a mask may hold one from the start.
     for (const auto& [name, start] : plan.weights()) {
       if (all_finite(detail::fetch(start)) && !all_finite(detail::fetch(saved.at(name)))) {
         throw Error(fmt::format("{} is not finite", name));

@@ -16,7 +16,7 @@ using detail::Array;
 using detail::Slot;
 
 template <class Action>
-auto ServedModels::inside(const Model& model, const Action& action) const {
+auto ServedModels::with_hidden_errors(const Model& model, const Action& action) const {
   try {
     return action();
   } catch (const Error& error) {
@@ -59,12 +59,12 @@ void ServedModels::settle(Conversation stream, const Settle& decision, Time now)
   std::vector<std::pair<Model*, detail::ServedTrainer::Stepped>> steps;
   for (const auto& entry : staged.mapped()) {
     Model& model = models_[entry.first];
-    steps.emplace_back(&model,
-                       inside(model, [&] { return model.model.compute_step(entry.second); }));
+    steps.emplace_back(
+        &model, with_hidden_errors(model, [&] { return model.model.compute_step(entry.second); }));
   }
   for (auto& [model, stepped] : steps) {
     model->model.take_step(std::move(stepped));
-    touch(*model, now);
+    mark_changed(*model, now);
   }
 }
 
@@ -79,7 +79,7 @@ void ServedModels::save(Time now) {
       if (model.files && std::exchange(model.changed, false)) model.files->save(model.model);
     } catch (const Error& error) {
       detail::log(LogLevel::error, fmt::format("{}: {}", node_, error.what()));
-      touch(model, now);
+      mark_changed(model, now);
     }
   }
 }
@@ -91,7 +91,7 @@ void ServedModels::add(const std::string& name, const ServedModel& served,
   if (!config.state_dir.empty()) files.emplace(config.state_dir, name);
   const bool reloads = files && files->has_weights();
   const Plan plan = reloads ? files->load_weights(served.plan) : served.plan;
-  // Taking its optimiser away freezes a model as it was saved.
+  // Without an optimiser, the model stays as it was saved and its files are not written again.
   if (!served.optimizer) files.reset();
   Model& model = models_.emplace_back(Model{name, {plan, served.optimizer, config.device}, files});
   model.model.seed(served.seed, name);
@@ -103,7 +103,7 @@ void ServedModels::add(const std::string& name, const ServedModel& served,
                               node_, name));
     }
   } else if (files) {
-    // A folder that cannot be written should be known before any training is lost to it.
+    // Save at once, so that an unwritable folder is found before any training is lost.
     detail::make_private_folder(config.state_dir);
     files->save(model.model);
   }
@@ -130,9 +130,10 @@ std::vector<Slot> ServedModels::forward(Conversation stream, const Invoke& reque
   }
   Model& model = call.uploaded ? *call.uploaded : models_.at(call.model);
   const bool training = settings.integer(1) != 0;
-  auto [output, kept] = inside(model, [&] { return model.model.forward(inputs, training); });
+  auto [output, kept] =
+      with_hidden_errors(model, [&] { return model.model.forward(inputs, training); });
   call.kept = std::move(kept);
-  if (training) touch(model, now);
+  if (training) mark_changed(model, now);
   const detail::Spec announced{settings.dtype(3), settings.shape(4)};
   const bool keeps = settings.integer(2) != 0;
   return {{expect({std::move(output)}, announced).value()},
@@ -143,8 +144,8 @@ std::vector<Slot> ServedModels::backward(Conversation stream, const Invoke& requ
   const auto call = call_of(stream, request.inputs[1]);
   if (!call || !call->kept.passes) throw Error("the call kept nothing for backward");
   const Model& model = call->uploaded ? *call->uploaded : models_[call->model];
-  auto gradients =
-      inside(model, [&] { return model.model.backward(call->kept, request.inputs[0]); });
+  auto gradients = with_hidden_errors(
+      model, [&] { return model.model.backward(call->kept, request.inputs[0]); });
 
   const detail::Settings settings{request.instruction.attributes};
   const Array nothing = Array::allocate({DType::float32, {0}});
@@ -179,7 +180,7 @@ Array ServedModels::token_for(Call call) {
   return {{DType::uint8, {0}}, {owner, reinterpret_cast<std::byte*>(owner.get())}};
 }
 
-void ServedModels::touch(Model& model, Time now) {
+void ServedModels::mark_changed(Model& model, Time now) {
   if (!model.files) return;
   model.changed = true;
   save_due_ = std::min(save_due_, now + save_interval);

@@ -15,9 +15,9 @@
 
 namespace weft::actors {
 
-/// The models that a site keeps to itself, with their calls, steps and files, and the plans that
-/// drivers bring. What goes wrong inside one is told only to the owner's log, since it would tell a
-/// driver what the model is, or what a row holds.
+/// Runs, steps and saves the models that a site serves, and runs the plans that drivers upload. An
+/// error inside a model goes only to the owner's log, since it could reveal the model or a row to a
+/// driver.
 class ServedModels {
  public:
   /// The longest that a step stays unsaved.
@@ -28,27 +28,30 @@ class ServedModels {
 
   const std::vector<Offer>& offers() const { return offers_; }
 
-  /// The value of a Bring, which owns the plan. Throws if a `call` could not run that.
+  /// Takes an uploaded plan, and returns the empty tensor that owns it. Throws if a `call` could
+  /// not run the plan.
   detail::Array bring(Conversation stream, const Bring& request);
   /// The outputs of a `call` or `call_grad` that the op table has accepted.
   std::vector<detail::Slot> invoke(Conversation stream, const Invoke& request, Time now);
-  /// All the models that the pass went through step, or none.
+  /// Ends a backward pass. If the decision is to commit, steps all the served models that the pass
+  /// went through, or none if one fails. Otherwise drops their gradients.
   void settle(Conversation stream, const Settle& decision, Time now);
   /// Drops the gradients of a stream's undecided passes.
   void forget(Conversation stream);
 
   Time save_due() const { return save_due_; }
-  /// Logs a failure, and tries again later.
+  /// Saves the models that have changed. A failure is logged, and retried later.
   void save(Time now);
 
  private:
   struct Model {
-    std::string name;  ///< Empty if a driver has brought it.
+    std::string name;  ///< Empty for a plan that a driver has uploaded.
     detail::ServedTrainer model;
-    std::optional<ServedFiles> files;  ///< If it is saved.
+    std::optional<ServedFiles> files;  ///< None if the model is not saved.
     bool changed = false;
   };
-  /// A call of a served model or of a brought one; or, with nothing kept, the brought one itself.
+  /// What one call of a served model or an uploaded plan saves for backward. With `kept` empty, it
+  /// represents the uploaded plan itself.
   struct Call {
     Conversation stream = 0;
     std::size_t model = 0;
@@ -59,13 +62,14 @@ class ServedModels {
   void add(const std::string& name, const ServedModel& served, const SiteConfig& config);
   std::vector<detail::Slot> forward(Conversation stream, const Invoke& request, Time now);
   std::vector<detail::Slot> backward(Conversation stream, const Invoke& request);
-  /// An empty tensor that owns the call, so the call lives as long as the store holds that.
+  /// An empty tensor that owns the call, so the call lives as long as the tensor store holds the
+  /// tensor.
   detail::Array token_for(Call call);
   /// Null unless the tensor is a token of that stream.
   std::shared_ptr<const Call> call_of(Conversation stream, const detail::Array& token) const;
-  void touch(Model& model, Time now);
+  void mark_changed(Model& model, Time now);
   template <class Action>
-  auto inside(const Model& model, const Action& action) const;
+  auto with_hidden_errors(const Model& model, const Action& action) const;
 
   std::string node_;
   Device device_;

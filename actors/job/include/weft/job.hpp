@@ -3,7 +3,8 @@
 //     weft::RunResult result = weft::run(weft::Job::load("job.toml"), {.out = "runs/a"});
 //
 // Link weft::job. The library prints nothing and handles no signal. Failures are thrown as an
-// Error. Its message names an option as the command's flag does: --out for RunOptions::out.
+// Error. Its message names an option by the matching flag of the `weft` command: --out for
+// RunOptions::out.
 #pragma once
 
 #include <filesystem>
@@ -28,8 +29,8 @@ namespace weft {
 struct JobOverrides {
   /// HOST:PORT. The job trains over the sites that dial in there, and not over simulated ones.
   std::optional<std::string> listen;
-  TlsFiles tls;           ///< Each path that is not empty replaces that of [coordinator].
-  bool insecure = false;  ///< Allows unencrypted links off loopback.
+  TlsFiles tls;           ///< Each non-empty path replaces the one in [coordinator].
+  bool insecure = false;  ///< Allows unencrypted links to addresses other than loopback.
 };
 
 /// What a job would do, as `weft inspect` shows it.
@@ -53,7 +54,8 @@ class Job {
   static Job load(const std::filesystem::path& file, const JobOverrides& overrides = {});
 
   std::int64_t rounds() const;
-  /// Trains nothing and contacts no site. Reads the data of a simulation on raw data.
+  /// Describes the job without training it or contacting a site. If the job simulates sites on raw
+  /// data, this reads that data.
   JobInspection inspect() const;
 
   /// For Weft's own use.
@@ -66,8 +68,8 @@ class Job {
   std::shared_ptr<const State> state_;
 };
 
-/// How a round's model did, as far as the job's [evaluate] asks. The errors of a regression are in
-/// the label's own unit.
+/// The metrics of a round's model, on the rows that the job's [evaluate] names. The errors of a
+/// regression are in the label's own unit.
 struct Evaluations {
   std::optional<Evaluation> test;          ///< On the coordinator's test rows.
   std::optional<SiteEvaluations> holdout;  ///< On the rows that the sites hold out.
@@ -96,29 +98,29 @@ struct RunMessage {
 /// The callbacks are called on the thread that called run(), under no lock, and may be empty. If
 /// one throws, the run fails with that exception, and the rounds so far stay saved.
 struct RunOptions {
-  /// The run's folder. It must hold no run, unless one of the next two is set.
+  /// The run's folder. It must hold no run, unless `resume` or `overwrite` is set.
   std::filesystem::path out;
-  bool resume = false;     ///< Go on from the folder's checkpoint, if it has one.
+  bool resume = false;     ///< Continue from the folder's checkpoint, if it has one.
   bool overwrite = false;  ///< Replace the folder's run, once the first new round is saved.
   /// A request to stop ends the run soon. The round that is running is dropped.
   std::stop_token stop;
-  std::function<void()> on_start;  ///< The sites have accepted the job.
+  std::function<void()> on_start;  ///< Called once the sites have accepted the job.
   std::function<void(const RoundReport&)> on_round;
   std::function<void(const RunProgress&)> on_progress;  ///< About 20 times a second.
-  /// Without it, messages go to the handler of <weft/log.hpp>.
+  /// If this is empty, messages go to the handler of <weft/log.hpp>.
   std::function<void(const RunMessage&)> on_message;
   std::optional<Device> device;                ///< Where simulated sites train. By default the CPU.
   std::optional<std::filesystem::path> trace;  ///< A file for a timeline, which Perfetto opens.
-  /// The path of the `weft` command, to start a process for each simulated site. Without it they
-  /// are actors in this process, which gives the same bits.
+  /// The path of the `weft` command, to start a process for each simulated site. If it is empty,
+  /// the sites run in this process, with bit-identical results.
   std::filesystem::path site_program;
 };
 
 struct RunResult {
-  /// The last round that the folder holds of this run, with those before a resume. 0 if none.
+  /// The number of the run's last saved round, counting those before a resume. 0 if none.
   std::int64_t rounds = 0;
   bool stopped = false;  ///< Whether the stop token ended the run before its last round.
-  /// Whether the loss grew out of all bounds, so that the last model is of no use.
+  /// Whether the loss grew so large that the last model is useless.
   bool diverged = false;
   /// The round with the least loss on the held-out rows, or else on the test rows, which the folder
   /// keeps as best.plan. 0 if the job evaluates on neither.
@@ -128,13 +130,14 @@ struct RunResult {
 };
 
 /// Trains a job, and waits until it has finished or is stopped. After each round the folder has the
-/// model, a checkpoint, the metrics and the report. Runs in different folders may go on at once.
+/// model, a checkpoint, the metrics and the report. Runs in different folders may run concurrently.
 RunResult run(const Job& job, const RunOptions& options);
 
 /// The metrics that an evaluation has, under the names of metrics.jsonl: "loss", "accuracy", ...
 std::vector<std::pair<std::string, double>> named_metrics(const Evaluation& evaluation);
 
-/// "108 inputs a row, with 8 columns of categories; 2 classes: ...".
+/// Describes a preparation in one line, such as "108 inputs a row, with 8 columns of categories; 2
+/// classes: ...".
 std::string describe(const Preparation& preparation);
 
 /// Writes one HTML page about the runs in these folders. Returns the main metrics as the rows of a

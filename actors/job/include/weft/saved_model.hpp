@@ -1,6 +1,7 @@
 // Using a trained model by its path: a run's folder, a plan or an ONNX file.
 //
-// Link weft::job. Calls compute on the calling thread, throw an Error, and are thread-safe.
+// Link weft::job. Calls compute on the calling thread, throw an Error on failure, and are
+// thread-safe.
 #pragma once
 
 #include <filesystem>
@@ -10,17 +11,18 @@
 
 namespace weft {
 
-/// The model as it is, whatever came of its training.
+/// Loads the model, even if its training diverged or it lacks the sites' personal weights.
 Plan load_model(const std::filesystem::path& path);
 
+/// A loaded model, and what is recorded about its training.
 struct SavedModel {
   Plan plan;
-  /// From the model's own file. For a plan that has none, from the files beside it.
+  /// Read from the model's file or, if a plan has no ModelInfo, from the files beside it.
   ModelInfo info;
 };
 
-/// For predictions. Throws if the model has diverged or lacks the sites' personal weights, and says
-/// which file to use.
+/// Loads a model for prediction. Throws if the model has diverged or lacks the sites' personal
+/// weights; the message says which file to use instead.
 SavedModel load_usable_model(const std::filesystem::path& path);
 
 /// The arguments of `weft predict`.
@@ -30,21 +32,22 @@ struct PredictionFiles {
   std::vector<std::string> inputs;
   /// One file, or NAME=FILE for each output that is wanted. A .safetensors file gets all of them.
   std::vector<std::string> outputs;
-  FileFormat format;  ///< Of an input that is a table or a text.
+  FileFormat format;  ///< How to parse an input that is a table or a text.
 };
 
 /// A model's output, and where it was written.
 struct SavedPrediction {
   std::filesystem::path file;
-  std::string name;  ///< Of the output, if the model has several.
+  std::string name;  ///< The output's name, if the model has several.
   Tensor output;
   bool is_table = false;  ///< Whether the file has each row's class or value, and not an array.
 };
 
-/// Runs the model on the rows of the inputs, prepared as in training, and saves what it gives.
+/// Runs the model on the rows of the inputs, prepared as in training, and saves its outputs.
 std::vector<SavedPrediction> predict_files(const PredictionFiles& files);
 
-/// Writes the model as ONNX, with its preparation in the metadata.
+/// Writes the model as ONNX, with its preparation in the metadata. Throws as load_usable_model()
+/// does, and unless `out` ends in .onnx.
 void export_model(const std::filesystem::path& model, const std::filesystem::path& out);
 
 }  // namespace weft

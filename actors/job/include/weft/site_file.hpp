@@ -16,13 +16,14 @@
 
 namespace weft {
 
-/// The keys that say how a process is watched. To act on them is up to the program.
+/// A site file's keys for metrics and logging. The calling program has to apply them itself.
 struct Monitoring {
   std::optional<std::string> metrics;  ///< HOST:PORT, for a metrics::Server.
-  bool is_public = false;              ///< Whether that address may be off loopback.
+  bool is_public = false;              ///< Whether that address may be other than loopback.
   std::optional<bool> logs_json;
 };
 
+/// The settings in a site's TOML file, with its datasets and models loaded.
 struct SiteFile {
   static constexpr double min_heartbeat_seconds = 0.01;
   static constexpr double max_heartbeat_seconds = 86'400;
@@ -36,17 +37,19 @@ struct SiteFile {
   static SiteFile load(const std::filesystem::path& file);
 };
 
-/// The jobs that wait for the owner of that site, and those decided. Opens no data file.
+/// The site's approval requests, both pending and decided. Opens no data file. Throws if the site
+/// file has no `state_dir`.
 Approvals site_approvals(const std::filesystem::path& site_file);
 
-/// Approves one of them. Throws if the dataset's `approved` list would refuse the job all the same.
+/// Approves the request with this id or fingerprint. Throws if the dataset's `approved` list would
+/// still refuse the job.
 ApprovalRequest approve_job(const std::filesystem::path& site_file, const std::string& id);
 
 /// The `tls` and `insecure` keys of a site's file, or of a job's [coordinator], for ask_status.
 ClusterOptions load_link_options(const std::filesystem::path& file);
 
-/// `tls`, with each path of `overrides` that is not empty in its place. Throws if the authority,
-/// the certificate or the key is then missing.
+/// Returns `tls` with each non-empty path of `overrides` replacing its own. Throws if the result
+/// lacks the certificate authority, the certificate or the key.
 std::optional<TlsFiles> override_tls(std::optional<TlsFiles> tls, const TlsFiles& overrides);
 
 }  // namespace weft
