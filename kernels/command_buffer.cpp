@@ -39,8 +39,8 @@ Memory CommandBuffer::allocate(std::size_t bytes) {
     if (room > size) add_gap(offset + size, room - size);
   } else if (size > free_bytes()) {
     throw Error("cannot allocate " + std::to_string(bytes) + " bytes: this process may use " +
-                std::to_string(memory_limit()) + " bytes of memory, of which the step needs " +
-                std::to_string(top_) + " besides");
+                std::to_string(memory_limit()) + " bytes of memory, and the step already needs " +
+                std::to_string(top_) + " bytes");
   } else {
     top_ += size;
     peak_ = std::max(peak_, top_);

@@ -28,7 +28,7 @@ std::byte* CpuHost::scratch(std::size_t bytes) {
   return scratch_.get();
 }
 
-void CpuHost::share(const cpu::Tasks& tasks) {
+void CpuHost::parallel_for(const cpu::Tasks& tasks) {
   run_on_thread_pool(tasks, threads_);
 }
 

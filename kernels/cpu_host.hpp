@@ -19,7 +19,7 @@ class CpuHost final : private cpu::Host {
  private:
   std::byte* scratch(std::size_t bytes) override;
   int threads() const override { return threads_; }
-  void share(const cpu::Tasks& tasks) override;
+  void parallel_for(const cpu::Tasks& tasks) override;
 
   Memory scratch_;
   std::size_t scratch_bytes_ = 0;

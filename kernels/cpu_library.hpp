@@ -33,7 +33,7 @@ class Host {
   virtual int threads() const = 0;
 
   /// Runs the tasks in parallel, and returns when all are done.
-  virtual void share(const Tasks& tasks) = 0;
+  virtual void parallel_for(const Tasks& tasks) = 0;
 };
 
 /// The error message of a kernel that failed, as a null-terminated string.

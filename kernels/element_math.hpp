@@ -109,7 +109,7 @@ constexpr auto binary(T a, T b) {
 
 /// The argmax of a pooling window, as an offset in `image`, or -1 if the window is all padding.
 template <class T>
-constexpr std::int64_t pooling_winner(const Window& window, const T* image, std::int64_t out_row,
+constexpr std::int64_t pooling_argmax(const Window& window, const T* image, std::int64_t out_row,
                                       std::int64_t out_column) {
   const Range row_taps = taps_inside(window, 0, out_row);
   const Range column_taps = taps_inside(window, 1, out_column);

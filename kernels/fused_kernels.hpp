@@ -125,13 +125,13 @@ struct PooledConv2d {
   float* y;
   /// The argmax of each pooling window, shaped like y. Each is given as the pixel of the padded
   /// input image at which the convolution's window starts.
-  std::int32_t* winners;
+  std::int32_t* argmax;
 };
 
 struct PooledConv2dInputGrad {
   PooledConvolution layer;
   const float* y_grad;
-  const std::int32_t* winners;
+  const std::int32_t* argmax;
   const float* weight;
   float* x_grad;
 };
@@ -139,7 +139,7 @@ struct PooledConv2dInputGrad {
 struct PooledConv2dWeightGrad {
   PooledConvolution layer;
   const float* y_grad;
-  const std::int32_t* winners;
+  const std::int32_t* argmax;
   const float* x;
   float* weight_grad;
 };

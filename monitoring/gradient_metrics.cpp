@@ -44,7 +44,7 @@ void record_pass(const BackwardReport& report, bool committed, double seconds) {
   series(Metric::backward_passes, "incomplete").add(committed && !complete ? 1 : 0);
   series(Metric::backward_passes, "failed").add(committed ? 0 : 1);
   series(Metric::backward_duration).add(seconds);
-  record_gaps(report);
+  record_missing_gradients(report);
 }
 
 void record_step(const std::vector<MissingGradient>& missing) {
@@ -57,7 +57,7 @@ void record_step(const std::vector<MissingGradient>& missing) {
 
 }  // namespace
 
-void record_gaps(const BackwardReport& report) {
+void record_missing_gradients(const BackwardReport& report) {
   for (const CauseSeries& of : series_by_cause()) {
     std::size_t functions = 0;
     for (const Unreachable& end : report.unreachable) {

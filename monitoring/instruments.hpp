@@ -73,12 +73,12 @@ Series& series(Metric metric, std::string_view label = {});
 
 /// One object's contribution to a gauge that is a sum over many objects. The destructor subtracts
 /// the contribution.
-class Portion {
+class GaugeContribution {
  public:
-  explicit Portion(Series& whole, double value = 0) : whole_(whole) { set(value); }
-  Portion(const Portion&) = delete;
-  Portion& operator=(const Portion&) = delete;
-  ~Portion() { set(0); }
+  explicit GaugeContribution(Series& whole, double value = 0) : whole_(whole) { set(value); }
+  GaugeContribution(const GaugeContribution&) = delete;
+  GaugeContribution& operator=(const GaugeContribution&) = delete;
+  ~GaugeContribution() { set(0); }
 
   void set(double value) {
     if (value != value_) whole_.add(value - std::exchange(value_, value));
@@ -91,6 +91,6 @@ class Portion {
 
 /// Records the parameters and functions that get no gradient, by cause, from the report of a
 /// backward pass or of a job's plans.
-void record_gaps(const BackwardReport& report);
+void record_missing_gradients(const BackwardReport& report);
 
 }  // namespace weft::monitoring

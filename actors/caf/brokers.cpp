@@ -45,7 +45,7 @@ struct Network::Shared {
   void spawn(Args&&... args) {
     caf::actor_config config(&system.middleman().backend());
     system.spawn_class<Broker, caf::no_spawn_options>(config, std::forward<Args>(args)...);
-    untie_thread();
+    detach_thread_from_logger();
   }
 
   void register_broker(caf::abstract_actor& broker) {
@@ -307,12 +307,12 @@ class LinkBroker final : public LinkHandle::broker_base {
 
   void handle_hello(const Identity& identity) {
     check_role(identity);
-    check_answerer(call_.address, identity);
+    check_peer_name(call_.address, identity);
     label_ = fmt::format("{} at {}", identity.name, address_);
     const bool observes = identity.role == Role::observer;
     const auto receive_limits =
         observes ? nullptr : shared_->make_receive_limits(*call_.endpoint, identity);
-    link_->set_intake(receive_limits);
+    link_->set_receive_limits(receive_limits);
     connection_ = std::make_shared<LinkConnection>(caf::actor_cast<LinkHandle>(this), address_,
                                                    receive_limits);
     // An observer stays in `pending_handshakes`, so it cannot take a site's connection slot.
@@ -400,7 +400,7 @@ class LinkBroker final : public LinkHandle::broker_base {
   /// Drops the link, and tells the peer why if it still reads.
   void leave(const std::string& reason, LogLevel level) {
     if (!link_) return;
-    write([&](std::vector<char>& out) { link_->write_farewell(out, reason); });
+    write([&](std::vector<char>& out) { link_->write_final_bytes(out, reason); });
     drop(reason, level);
     linger_until_ = steady_now() + linger;
   }

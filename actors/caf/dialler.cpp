@@ -75,7 +75,7 @@ void Dialler::start(bool single, std::function<void(const std::stop_token&)> wor
 
 void Dialler::attempt(const LinkRequest& call, const std::stop_token& stop) {
   try {
-    const Patience patience{std::chrono::steady_clock::now() + timeout_, stop};
+    const WaitLimit patience{std::chrono::steady_clock::now() + timeout_, stop};
     network_.open(call, Socket::dial(call.address, call.proxy, patience));
   } catch (const std::exception& error) {
     call.done({.failure = error.what()});

@@ -46,8 +46,8 @@ class LinkMetrics {
 
   PeerByteCounter sent_;
   PeerByteCounter received_;
-  monitoring::Portion up_{series(Metric::links)};
-  monitoring::Portion queued_{series(Metric::queued_bytes)};
+  monitoring::GaugeContribution up_{series(Metric::links)};
+  monitoring::GaugeContribution queued_{series(Metric::queued_bytes)};
 };
 
 }  // namespace weft::actors

@@ -187,7 +187,7 @@ struct System::ThreadPools {
 };
 
 System::System(int compute_threads) : pools_(std::make_unique<ThreadPools>(compute_threads)) {
-  untie_thread();
+  detach_thread_from_logger();
 }
 
 System::~System() = default;
@@ -204,11 +204,11 @@ std::unique_ptr<Mailbox> System::host(std::unique_ptr<Actor> actor, ThreadPool p
   caf::actor_system& system = pool == ThreadPool::compute ? pools_->compute : pools_->messaging;
   HostHandle host =
       system.spawn<Host, caf::lazy_init>(std::move(actor), pool, &pools_->inline_executor->sockets);
-  untie_thread();
+  detach_thread_from_logger();
   return std::make_unique<HostMailbox>(std::move(host), *pools_->inline_executor);
 }
 
-void untie_thread() {
+void detach_thread_from_logger() {
   caf::logger::set_current_actor_system(nullptr);
 }
 

@@ -30,6 +30,6 @@ class System final : public Executor {
 
 /// Making an actor system or an actor ties the calling thread to that system's logger, and the
 /// system's destructor waits for every such thread to end. This unties it.
-void untie_thread();
+void detach_thread_from_logger();
 
 }  // namespace weft::actors

@@ -7,7 +7,7 @@
 
 #include "actors/cluster/runtime.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/data/ids.hpp"
+#include "runtime/data/id_hashes.hpp"
 #include "runtime/tensor/access.hpp"
 
 namespace weft {

@@ -141,21 +141,21 @@ RemoteModule::RemoteModule(const Node& node, const std::string& name) {
   weights_.set_requires_grad(offer.trains);
   detail::Leaf& leaf = *weights_.cell()->leaf;
   leaf.name = name + ".weights";
-  leaf.stands_in = true;
+  leaf.is_placeholder = true;
 }
 
 RemoteModule::RemoteModule(const Node& node, const Plan& plan) {
   const detail::Untracked untracked;
-  auto trainer = detail::ServedTrainer::borrowing(plan, cpu());
-  model_ = std::make_shared<const Model>(
-      Model{node, "the plan", actors::brought_plan, plan.inputs(), plan.outputs()[0],
-            trainer.trains(), trainer.passes_gradient(), plan, driver_of(node).bring(node, plan)});
+  auto trainer = detail::ServedTrainer::with_caller_parameters(plan, cpu());
+  model_ = std::make_shared<const Model>(Model{
+      node, "the plan", actors::uploaded_plan, plan.inputs(), plan.outputs()[0], trainer.trains(),
+      trainer.passes_gradient(), plan, driver_of(node).upload_plan(node, plan)});
   const Weights values = plan.weights();
   std::vector<Tensor> parameters;
   for (const auto& entry : plan.data().weights) {
     if (entry.role == detail::Leaf::Role::parameter) parameters.push_back(values.at(entry.name));
   }
-  weights_ = detail::end_to_end(parameters).to(node);
+  weights_ = detail::flatten_and_concat(parameters).to(node);
   if (model_->trains) weights_ = add_parameter("weights", weights_);
 }
 

@@ -45,7 +45,7 @@ auto make_report(const SiteConfig& config, const SiteState& site, const Security
                   .certificate_expiry = security.certificate_expiry()};
     status.sites[0].seconds = seconds(std::chrono::steady_clock::now() - started);
     for (const auto& [name, allow] : datasets) {
-      if (lets_in(allow, who.name)) {
+      if (list_allows(allow, who.name)) {
         status.sites[0].datasets.push_back(name);
       }
     }

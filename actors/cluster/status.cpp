@@ -12,7 +12,7 @@ namespace {
 using namespace actors;
 
 Status await_status(Link& link, const Socket& socket, const Address& address,
-                    const Patience& patience) {
+                    const WaitLimit& patience) {
   std::vector<char> buffer(std::size_t{64} << 10);
   while (true) {
     std::vector<char> out;
@@ -29,7 +29,7 @@ Status await_status(Link& link, const Socket& socket, const Address& address,
       if (const auto* packet = std::get_if<Packet>(&*item)) return unpack_status(*packet);
       const auto* hello = std::get_if<Hello>(&*item);
       if (hello == nullptr) throw Error("it hung up: " + std::get<Goodbye>(*item).reason);
-      check_answerer(address, hello->identity);
+      check_peer_name(address, hello->identity);
     }
   }
 }

@@ -30,7 +30,7 @@ void record_job(const BackwardReport& report, std::int64_t round) {
     series(Metric::dropped_sites, to_string(cause));
   }
   for (const char* outcome : {"counted", "failed"}) series(Metric::rounds, outcome);
-  monitoring::record_gaps(report);
+  monitoring::record_missing_gradients(report);
   record_advance(round);
 }
 

@@ -100,7 +100,7 @@ class Rounds final : public SchedulerClient {
   std::atomic<Phase> phase_ = Phase::idle;
 
   mutable std::mutex mutex_;
-  monitoring::Portion running_{series(monitoring::Metric::federations), 1};
+  monitoring::GaugeContribution running_{series(monitoring::Metric::federations), 1};
   std::string job_;
   RunIdentity identity_;
   Membership members_;

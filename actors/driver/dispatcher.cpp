@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "actors/core/receive_limits.hpp"
-#include "actors/driver/constant_cache.hpp"
+#include "actors/driver/share_constants.hpp"
 #include "runtime/base/text.hpp"
 
 namespace weft::actors {

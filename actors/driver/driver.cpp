@@ -281,7 +281,7 @@ Tensor Driver::open(const Place& place, const std::string& name, const Port& par
   return handle_to(std::move(value));
 }
 
-Tensor Driver::bring(const Place& node, const Plan& plan) {
+Tensor Driver::upload_plan(const Place& node, const Plan& plan) {
   // A plan may fill a message, so it counts as large enough for a batch of its own.
   constexpr std::size_t alone = std::size_t{4} << 20;
   // A batch that is over a limit would end the link, so encode and check this one first.
@@ -344,7 +344,7 @@ void Driver::check_fits(const Place& place, std::size_t largest, std::size_t tot
   }
   const auto [tensor_bytes, driver_bytes] = limits_.at(peer);
   if (driver_bytes == 0) return;
-  check_room(largest, tensor_bytes, driver_bytes);
+  check_tensor_fits(largest, tensor_bytes, driver_bytes);
   if (total <= driver_bytes) return;
   throw Error(fmt::format("tensors of {} bytes together are over the quota of {} on {}", total,
                           driver_bytes, place.node()));

@@ -33,7 +33,7 @@ class Driver final : public detail::Network {
   /// A handle to one part of something that the node publishes.
   Tensor open(const Place& place, const std::string& name, const Port& part);
   /// Uploads a plan to a node. Returns a handle to it, for use as an input of the `call` op.
-  Tensor bring(const Place& node, const Plan& plan);
+  Tensor upload_plan(const Place& node, const Plan& plan);
   /// Asks a node what it publishes, and waits for the answer.
   Catalogue describe(const Place& node);
   /// Waits for one device's stream, and throws a failure that it has not reported yet.

@@ -21,4 +21,9 @@ inline std::optional<std::string> tensor_of_part(const std::string& kind, std::s
   return std::string(part.substr(kind.size() + 1));
 }
 
+/// The only other part that a site can release is a published tensor's "value".
+inline bool is_dataset_part(std::string_view part) {
+  return part == "ids" || tensor_of_part("features", part) || tensor_of_part("labels", part);
+}
+
 }  // namespace weft::actors

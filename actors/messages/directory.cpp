@@ -61,7 +61,8 @@ std::string describe_absence(const std::vector<Offer>& offers, Listing::Kind kin
                                        names.empty() ? "none" : names));
 }
 
-void check_room(std::uint64_t bytes, std::uint64_t tensor_bytes, std::uint64_t driver_bytes) {
+void check_tensor_fits(std::uint64_t bytes, std::uint64_t tensor_bytes,
+                       std::uint64_t driver_bytes) {
   const std::uint64_t most = std::min(tensor_bytes, driver_bytes);
   if (bytes <= most) return;
   throw Error(fmt::format("a tensor of {} bytes is over the node's {} of {}", bytes,

@@ -46,7 +46,7 @@ struct Catalogue {
 };
 
 /// Throws, with both sizes, if a single tensor of `bytes` is over either of those limits.
-void check_room(std::uint64_t bytes, std::uint64_t tensor_bytes, std::uint64_t driver_bytes);
+void check_tensor_fits(std::uint64_t bytes, std::uint64_t tensor_bytes, std::uint64_t driver_bytes);
 
 /// Sets up a direct route between two nodes. A driver sends this first to the listening node, which
 /// answers Introduced, and then to the other node, with `greets` set. That node dials unless it has

@@ -55,7 +55,7 @@ struct Attachments {
   std::int64_t min_statistic_rows = 1;
   /// Counts the message against its driver's quota, until the receiver releases this pointer.
   std::shared_ptr<const void> charge;
-  std::uint64_t edition = 0;  ///< Changes whenever the owner replaces the rows.
+  std::uint64_t data_version = 0;  ///< Changes whenever the owner replaces the rows.
 
   /// The program of a Compute. It has been checked against the op table, so the receiver does not
   /// check it again.

@@ -18,7 +18,7 @@ flatbuffers::Optional<std::int64_t> encode(Expiry expiry) {
 Expiry decode(flatbuffers::Optional<std::int64_t> seconds) {
   constexpr std::int64_t year_10000 = 253'402'300'800;
   if (!seconds) return {};
-  if (*seconds < 0 || *seconds >= year_10000) throw Error("a certificate's end is no date");
+  if (*seconds < 0 || *seconds >= year_10000) throw Error("a certificate's expiry date is invalid");
   return std::chrono::sys_seconds(std::chrono::seconds(*seconds));
 }
 

@@ -83,13 +83,13 @@ struct Settle {
 };
 
 /// Uploads a plan. `value` becomes an empty tensor that refers to the plan, and is an input of each
-/// `call` whose model number is `brought_plan`.
+/// `call` whose model number is `uploaded_plan`.
 struct Bring {
   Id value = 0;
   Plan plan;  ///< Without the values of its parameters, which each call takes as an input.
   std::uint64_t seed = 0;  ///< For the plan's random numbers.
 };
-inline constexpr std::int64_t brought_plan = -1;
+inline constexpr std::int64_t uploaded_plan = -1;
 
 /// The driver has thrown an error, so the stream need not report a failure that the error names.
 struct Acknowledge {

@@ -80,7 +80,7 @@ detail::Method decode_method(const schema::Method* table) {
   return method;
 }
 
-auto encode_parcels(PacketBuilder& packet, const detail::Parcels& parcels) {
+auto encode_parcels(PacketBuilder& packet, const detail::BytesBySite& parcels) {
   return detail::encode_list(packet.builder, parcels, [&](const auto& entry) {
     const auto site = packet.builder.CreateString(entry.first);
     const auto* bytes = reinterpret_cast<const std::uint8_t*>(entry.second.data());
@@ -89,8 +89,8 @@ auto encode_parcels(PacketBuilder& packet, const detail::Parcels& parcels) {
   });
 }
 
-detail::Parcels decode_parcels(const detail::List<schema::SumPart>* list) {
-  detail::Parcels parcels;
+detail::BytesBySite decode_parcels(const detail::List<schema::SumPart>* list) {
+  detail::BytesBySite parcels;
   if (list == nullptr) return parcels;
   std::size_t bytes = 0;
   for (const schema::SumPart* part : *list) {
@@ -104,7 +104,7 @@ detail::Parcels decode_parcels(const detail::List<schema::SumPart>* list) {
 /// it.
 std::optional<double> decode_metric(std::optional<double> metric, double most = HUGE_VAL) {
   if (metric && (*metric < 0 || *metric > most)) {
-    throw Error(fmt::format("a figure of {} is not between 0 and {}", *metric, most));
+    throw Error(fmt::format("a metric of {} is not between 0 and {}", *metric, most));
   }
   return metric;
 }
@@ -160,7 +160,7 @@ std::optional<Evaluation> decode_evaluation(const schema::Evaluation* table) {
 void check_holdout(const Install& job) {
   if (!job.method.privacy || job.holdout.fraction == 0) return;
   throw Error(
-      "differential privacy cannot go with a holdout, whose figures would leave the sites without "
+      "differential privacy cannot go with a holdout, whose metrics would leave the sites without "
       "noise");
 }
 

@@ -80,7 +80,7 @@ struct Fetch {
   std::uint64_t run = 0;
   std::optional<detail::SumPhase> phase;
   std::uint32_t threshold = 0;
-  detail::Parcels parcels;
+  detail::BytesBySite parcels;
 };
 
 struct Outcome {
@@ -94,7 +94,7 @@ struct Outcome {
   std::optional<double> epsilon;
   /// The site's messages for a secure sum. Besides these, such an Outcome has only the masked words
   /// as its one weight, the data's digest, and under differential privacy the epsilon and the rows.
-  detail::Parcels parcels;
+  detail::BytesBySite parcels;
   double seconds = 0;  ///< The worker's time, which the tensor store copies into Trained.
   bool lost_controls = false;
   double loss_weight = 0;   ///< The denominator of `loss`, by which the sites' losses are averaged.

@@ -96,7 +96,7 @@ class Expiries {
 
 }  // namespace
 
-Trust::Trust(const TlsFiles& files) : store_(X509_STORE_new()) {
+TrustStore::TrustStore(const TlsFiles& files) : store_(X509_STORE_new()) {
   require(store_ != nullptr, files.ca.string());
   for (const x509::Certificate& authority : x509::read_certificates(files.ca)) {
     require(X509_STORE_add_cert(store_.get(), authority.get()) == 1, files.ca.string());
@@ -112,7 +112,7 @@ Trust::Trust(const TlsFiles& files) : store_(X509_STORE_new()) {
   X509_STORE_set_verify_cb(store_.get(), allow_missing_upper_lists);
 }
 
-int Trust::judge(X509* leaf, STACK_OF(X509) * others, int purpose) const {
+int TrustStore::judge(X509* leaf, STACK_OF(X509) * others, int purpose) const {
   const x509::Owned<X509_STORE_CTX, X509_STORE_CTX_free> check(X509_STORE_CTX_new());
   if (!check || X509_STORE_CTX_init(check.get(), store_.get(), leaf, others) != 1 ||
       (purpose != 0 && X509_STORE_CTX_set_purpose(check.get(), purpose) != 1)) {
@@ -123,7 +123,7 @@ int Trust::judge(X509* leaf, STACK_OF(X509) * others, int purpose) const {
   return verdict != X509_V_OK ? verdict : X509_V_ERR_UNSPECIFIED;
 }
 
-std::string Trust::refusal(const X509* leaf, int verdict) {
+std::string TrustStore::refusal(const X509* leaf, int verdict) {
   std::string cause = X509_verify_cert_error_string(verdict);
   if (verdict == X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY ||
       verdict == X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN ||
@@ -150,7 +150,7 @@ std::string Chain::pem() const {
   return text;
 }
 
-Proof::Proof(const TlsFiles& files)
+CertifiedKey::CertifiedKey(const TlsFiles& files)
     : chain(x509::read_certificates(files.cert)), key(x509::read_key(files.key)) {
   try {
     if (X509_check_private_key(chain.leaf(), key.get()) != 1) {
@@ -173,7 +173,7 @@ Proof::Proof(const TlsFiles& files)
   Expiries::all().add(expiry);
 }
 
-Proof::~Proof() {
+CertifiedKey::~CertifiedKey() {
   Expiries::all().remove(expiry);
 }
 
@@ -200,14 +200,14 @@ std::shared_ptr<const T> Watched<T>::get() {
   return value_;
 }
 
-template class Watched<Trust>;
-template class Watched<Proof>;
+template class Watched<TrustStore>;
+template class Watched<CertifiedKey>;
 
 Credentials::Files::Files(const TlsFiles& files)
     : trust({files.ca, files.crl},
-            [files](const Trust*) { return std::make_shared<Trust>(files); }),
-      proof({files.cert, files.key}, [files](const Proof* old) {
-        auto renewed = std::make_shared<Proof>(files);
+            [files](const TrustStore*) { return std::make_shared<TrustStore>(files); }),
+      proof({files.cert, files.key}, [files](const CertifiedKey* old) {
+        auto renewed = std::make_shared<CertifiedKey>(files);
         if (old != nullptr && (old->identity.name != renewed->identity.name ||
                                old->identity.role != renewed->identity.role)) {
           throw Error(files.cert.string() + ": the certificate has another name or role now");
@@ -249,7 +249,7 @@ Identity Credentials::verify(std::span<const std::uint8_t> message,
                              const Signature& signature) const {
   const Chain chain(x509::parse_certificates(signature.chain, "a signature's chain"));
   const int verdict = files_->trust.get()->judge(chain.leaf(), chain.others(), 0);
-  if (verdict != X509_V_OK) throw Error(Trust::refusal(chain.leaf(), verdict));
+  if (verdict != X509_V_OK) throw Error(TrustStore::refusal(chain.leaf(), verdict));
   Identity signer = x509::identity_of(*chain.leaf());
 
   EVP_PKEY* key = X509_get0_pubkey(chain.leaf());

@@ -109,7 +109,7 @@ class FrameReader {
 
   /// Makes the reader also enforce `receive_limits`. The tensors of a refused packet are discarded
   /// as they arrive, and read() returns the packet's replacement at once.
-  void set_intake(std::shared_ptr<ReceiveLimits> receive_limits) {
+  void set_receive_limits(std::shared_ptr<ReceiveLimits> receive_limits) {
     receive_limits_ = std::move(receive_limits);
   }
   /// Whether a probe has come since the last call.

@@ -12,9 +12,9 @@
 namespace weft::actors {
 
 /// The authorities and revocation lists against which peers' certificates are verified.
-class Trust {
+class TrustStore {
  public:
-  explicit Trust(const TlsFiles& files);
+  explicit TrustStore(const TlsFiles& files);
 
   /// X509_V_OK, or why `leaf` is not to be trusted. `purpose` is one of X509_PURPOSE_*, or 0.
   int judge(X509* leaf, STACK_OF(X509) * others, int purpose) const;
@@ -43,11 +43,11 @@ class Chain {
 
 /// This end's certificate chain and private key. While it exists, it counts in the certificate
 /// expiry metric.
-struct Proof {
-  explicit Proof(const TlsFiles& files);
-  Proof(const Proof&) = delete;
-  Proof& operator=(const Proof&) = delete;
-  ~Proof();
+struct CertifiedKey {
+  explicit CertifiedKey(const TlsFiles& files);
+  CertifiedKey(const CertifiedKey&) = delete;
+  CertifiedKey& operator=(const CertifiedKey&) = delete;
+  ~CertifiedKey();
 
   Chain chain;
   x509::Key key;
@@ -75,15 +75,15 @@ class Watched {
   std::shared_ptr<const T> value_;
 };
 
-extern template class Watched<Trust>;
-extern template class Watched<Proof>;
+extern template class Watched<TrustStore>;
+extern template class Watched<CertifiedKey>;
 
 /// The two are watched separately, so that a half-finished renewal does not delay a revocation.
 struct Credentials::Files {
   explicit Files(const TlsFiles& files);
 
-  Watched<Trust> trust;
-  Watched<Proof> proof;
+  Watched<TrustStore> trust;
+  Watched<CertifiedKey> proof;
 };
 
 }  // namespace weft::actors

@@ -98,7 +98,7 @@ void Link::write_frames(std::vector<char>& out, std::size_t unsent, Time now) {
   last_sent_ = now;
 }
 
-void Link::write_farewell(std::vector<char>& out, const std::string& reason) {
+void Link::write_final_bytes(std::vector<char>& out, const std::string& reason) {
   if (!tls_ || peer_is_plain_) return write_goodbye(out, reason);
   std::vector<char> goodbye;
   if (tls_->established()) write_goodbye(goodbye, reason);

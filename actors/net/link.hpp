@@ -21,7 +21,7 @@ struct LinkLimits {
 };
 
 /// One end of a connection, without its socket: encryption, the handshake, heartbeats and flow
-/// control. Once a call has thrown, only write_farewell() may be used.
+/// control. Once a call has thrown, only write_final_bytes() may be used.
 class Link {
  public:
   /// Packets are written only while the socket has fewer unsent bytes than this, and at most one
@@ -34,8 +34,8 @@ class Link {
   /// As FrameReader::read, but call it until it gives nothing. Any byte is a sign of life.
   std::optional<FrameReader::Item> read(std::span<const char>& bytes, Time now);
   const FrameReader& reader() const { return reader_; }
-  void set_intake(std::shared_ptr<ReceiveLimits> receive_limits) {
-    reader_.set_intake(std::move(receive_limits));
+  void set_receive_limits(std::shared_ptr<ReceiveLimits> receive_limits) {
+    reader_.set_receive_limits(std::move(receive_limits));
   }
   /// Has the next write() ask the peer for a sign of life.
   void probe() { wants_probe_ = true; }
@@ -45,7 +45,7 @@ class Link {
   /// Appends what may be written now, given that the socket still holds `unsent` bytes.
   void write(std::vector<char>& out, std::size_t unsent, Time now);
   /// Appends the final bytes: a goodbye with the reason or, if TLS has failed, any pending alert.
-  void write_farewell(std::vector<char>& out, const std::string& reason);
+  void write_final_bytes(std::vector<char>& out, const std::string& reason);
 
   /// Throws if the handshake is overdue, the peer has been silent or has not read for too long, or
   /// its certificate has expired or been revoked.

@@ -36,7 +36,7 @@ std::optional<std::chrono::sys_seconds> Security::certificate_expiry() const {
   return credentials_ ? std::optional(credentials_->expiry()) : std::nullopt;
 }
 
-void check_answerer(const Address& dialled, const Identity& answerer) {
+void check_peer_name(const Address& dialled, const Identity& answerer) {
   if (dialled.name.empty() || dialled.name == answerer.name) return;
   throw Error(fmt::format(R"("{}" answered where "{}" was expected)", answerer.name, dialled.name));
 }

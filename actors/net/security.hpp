@@ -39,6 +39,6 @@ class Security {
 };
 
 /// Throws if the dialled address has a NAME@, and the peer that answered has another name.
-void check_answerer(const Address& dialled, const Identity& answerer);
+void check_peer_name(const Address& dialled, const Identity& answerer);
 
 }  // namespace weft::actors

@@ -42,14 +42,14 @@ struct SocketAddress {
                                   : std::generic_category().message(error));
 }
 
-void check(const Patience& patience, std::string_view awaited) {
+void check(const WaitLimit& patience, std::string_view awaited) {
   if (patience.stop.stop_requested()) throw Error("it was called off");
   if (std::chrono::steady_clock::now() >= patience.until) {
     throw Error(fmt::format("{} did not answer in time", awaited));
   }
 }
 
-void await(int descriptor, short event, const Patience& patience) {
+void await(int descriptor, short event, const WaitLimit& patience) {
   pollfd request{descriptor, event, 0};
   do {
     check(patience, "it");
@@ -86,7 +86,7 @@ SocketAddress unix_endpoint(const Address& address) {
   return endpoint;
 }
 
-std::vector<SocketAddress> resolve(const Address& address, const Patience& patience) {
+std::vector<SocketAddress> resolve(const Address& address, const WaitLimit& patience) {
   if (address.host == Address::same_user) return {unix_endpoint(address)};
   Lookup lookup = look_up(address, AI_NUMERICHOST);
   if (lookup.error == 0) return lookup.endpoints;
@@ -107,7 +107,7 @@ Socket open(const SocketAddress& endpoint) {
   return Socket(fd);
 }
 
-Socket connect_to(SocketAddress endpoint, const Patience& patience) {
+Socket connect_to(SocketAddress endpoint, const WaitLimit& patience) {
   Socket socket = open(endpoint);
   const int fd = socket.descriptor();
   if (connect(fd, endpoint.get(), endpoint.size) != 0 && errno != EINPROGRESS) fail(errno);
@@ -136,7 +136,7 @@ int bind_to(const Socket& socket, Address address, SocketAddress endpoint) {
 }
 
 /// Tries each of the host's addresses, with an equal share of the time that is left.
-Socket connect_to(const Address& address, const Patience& patience) {
+Socket connect_to(const Address& address, const WaitLimit& patience) {
   const std::vector<SocketAddress> endpoints = resolve(address, patience);
   for (auto next = endpoints.begin();; ++next) {
     const auto left = endpoints.end() - next;
@@ -158,7 +158,7 @@ std::string base64(const std::string& text) {
 
 /// Reads the head of an HTTP answer, and returns its first line. It reads byte by byte, since what
 /// follows the blank line is the peer's.
-std::string read_status_line(const Socket& socket, const Patience& patience) {
+std::string read_status_line(const Socket& socket, const WaitLimit& patience) {
   constexpr std::size_t longest_answer = 16384;
   std::string answer;
   while (!answer.ends_with("\n\r\n") && !answer.ends_with("\n\n")) {
@@ -169,7 +169,7 @@ std::string read_status_line(const Socket& socket, const Patience& patience) {
   return answer.substr(0, answer.find_first_of("\r\n")).substr(0, 200);
 }
 
-Socket tunnel(const Address& address, const Proxy& proxy, const Patience& patience) {
+Socket tunnel(const Address& address, const Proxy& proxy, const WaitLimit& patience) {
   Socket socket = connect_to(proxy.address, patience);
   std::string request = fmt::format("CONNECT {0} HTTP/1.1\r\nHost: {0}\r\n", address.where());
   if (!proxy.login.empty()) request += "Proxy-Authorization: Basic " + base64(proxy.login) + "\r\n";
@@ -234,12 +234,12 @@ Socket Socket::listen(const std::string& address) {
   }
 }
 
-Socket Socket::dial(const std::string& address, const Patience& patience) {
+Socket Socket::dial(const std::string& address, const WaitLimit& patience) {
   return dial(Address::parse("connect to", address), {}, patience);
 }
 
 Socket Socket::dial(const Address& address, const std::optional<Proxy>& proxy,
-                    const Patience& patience) {
+                    const WaitLimit& patience) {
   try {
     return proxy ? tunnel(address, *proxy, patience) : connect_to(address, patience);
   } catch (const Error& error) {
@@ -277,7 +277,7 @@ bool Socket::is_readable_by(Time deadline) const {
          1;
 }
 
-void Socket::write(std::span<const char> bytes, const Patience& patience) const {
+void Socket::write(std::span<const char> bytes, const WaitLimit& patience) const {
   while (!bytes.empty()) {
     await(descriptor_, POLLOUT, patience);
     const ssize_t sent = send(descriptor_, bytes.data(), bytes.size(), MSG_NOSIGNAL);
@@ -286,7 +286,7 @@ void Socket::write(std::span<const char> bytes, const Patience& patience) const 
   }
 }
 
-std::span<const char> Socket::read(std::span<char> buffer, const Patience& patience) const {
+std::span<const char> Socket::read(std::span<char> buffer, const WaitLimit& patience) const {
   while (true) {
     await(descriptor_, POLLIN, patience);
     const ssize_t size = recv(descriptor_, buffer.data(), buffer.size(), 0);

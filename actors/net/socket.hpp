@@ -13,21 +13,21 @@
 namespace weft::actors {
 
 /// The deadline and the stop token of a blocking call.
-struct Patience {
+struct WaitLimit {
   Time until = std::chrono::steady_clock::now() + std::chrono::minutes(1);
   std::stop_token stop;
 };
 
 /// Owns a TCP or Unix socket, which is non-blocking, never raises SIGPIPE and is closed on exec. A
-/// function that takes a Patience waits, so an actor must not call it.
+/// function that takes a WaitLimit waits, so an actor must not call it.
 class Socket {
  public:
   /// Each throws an Error that names the address and the cause. A host's name is looked up.
   static Socket listen(const std::string& address);
-  static Socket dial(const std::string& address, const Patience& patience = {});
+  static Socket dial(const std::string& address, const WaitLimit& patience = {});
   /// Dials through `proxy` if one is given, and the proxy then looks up the host.
   static Socket dial(const Address& address, const std::optional<Proxy>& proxy,
-                     const Patience& patience);
+                     const WaitLimit& patience);
 
   explicit Socket(int descriptor) : descriptor_(descriptor) {}
   Socket(Socket&& other) noexcept : descriptor_(other.release()) {}
@@ -49,10 +49,10 @@ class Socket {
   /// Waits until the socket is readable. Returns false if the deadline comes first.
   bool is_readable_by(Time deadline) const;
   /// write() and read() throw an Error with only the cause, not the address.
-  void write(std::span<const char> bytes, const Patience& patience) const;
+  void write(std::span<const char> bytes, const WaitLimit& patience) const;
   /// Reads into `buffer`, and returns the part that was filled. Throws if the connection has
   /// closed.
-  std::span<const char> read(std::span<char> buffer, const Patience& patience) const;
+  std::span<const char> read(std::span<char> buffer, const WaitLimit& patience) const;
 
  private:
   int descriptor_;

@@ -26,7 +26,7 @@ constexpr std::chrono::minutes review_interval{1};
 struct Channel {
   std::span<const char> incoming;
   std::vector<char> outgoing;
-  std::shared_ptr<const Trust> trust;
+  std::shared_ptr<const TrustStore> trust;
   int purpose = 0;
   std::string refusal;  ///< Why the peer's certificate was refused.
 };
@@ -72,7 +72,7 @@ int judge_peer(X509_STORE_CTX* check, void* /*unused*/) noexcept {
       channel.trust->judge(leaf, X509_STORE_CTX_get0_untrusted(check), channel.purpose);
   // This picks the alert, which tells the peer why.
   X509_STORE_CTX_set_error(check, verdict);
-  if (verdict != X509_V_OK) channel.refusal = Trust::refusal(leaf, verdict);
+  if (verdict != X509_V_OK) channel.refusal = TrustStore::refusal(leaf, verdict);
   return verdict == X509_V_OK ? 1 : 0;
 }
 
@@ -209,7 +209,7 @@ void TlsSession::review(Time now) {
   X509* leaf = SSL_get0_peer_certificate(state_->ssl.get());
   const int verdict =
       channel.trust->judge(leaf, SSL_get_peer_cert_chain(state_->ssl.get()), channel.purpose);
-  if (verdict != X509_V_OK) throw Error(Trust::refusal(leaf, verdict));
+  if (verdict != X509_V_OK) throw Error(TrustStore::refusal(leaf, verdict));
 }
 
 void TlsSession::flush(std::vector<char>& out) {

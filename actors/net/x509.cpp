@@ -112,7 +112,7 @@ std::chrono::sys_seconds expiry_of(const X509& leaf, const STACK_OF(X509) * othe
   const auto end_of = [](const X509* certificate) {
     std::tm date{};
     require(ASN1_TIME_to_tm(X509_get0_notAfter(certificate), &date) == 1,
-            "a certificate's end is no date");
+            "a certificate's expiry date is invalid");
     return std::chrono::sys_seconds(std::chrono::seconds(timegm(&date)));
   };
   std::chrono::sys_seconds end = end_of(&leaf);

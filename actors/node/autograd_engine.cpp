@@ -94,7 +94,8 @@ std::vector<Step> gradient_steps(const Assignment& assignment, Id& next_id) {
       if (ids[value] == first + value) append_free(steps, ids[value]);
     }
   }
-  if (!sends.empty() || !receives.empty()) throw Error("a transfer was announced in vain");
+  if (!sends.empty() || !receives.empty())
+    throw Error("a transfer was announced that no gradient uses");
   return steps;
 }
 
@@ -150,7 +151,7 @@ Computed AutogradEngine::serve(Envelope& envelope, Time now) {
   try {
     if (call != nullptr) return {models_.invoke(envelope.conversation, *call, now)};
     if (const auto* steps = envelope.as<Steps>()) {
-      return {{{models_.bring(envelope.conversation, std::get<Bring>(steps->list.at(0)))}}};
+      return {{{models_.upload_plan(envelope.conversation, std::get<Bring>(steps->list.at(0)))}}};
     }
     models_.settle(envelope.conversation, std::get<Decision>(envelope.message).settle, now);
     return {};

@@ -10,12 +10,12 @@
 
 #include "actors/core/actor_ids.hpp"
 #include "actors/node/jobs/job_data.hpp"
+#include "actors/node/remote_ops/run_remote_ops.hpp"
 #include "monitoring/instruments.hpp"
 #include "runtime/base/digest.hpp"
 #include "runtime/base/file.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/data/summary.hpp"
-#include "runtime/ir/commit.hpp"
 #include "runtime/privacy/crypto.hpp"
 #include "runtime/train/metrics.hpp"
 
@@ -76,20 +76,7 @@ Computed Worker::work_on_stream(Envelope& envelope) {
   try {
     auto& backend = stream_backends_[envelope.conversation];
     if (!backend) backend = kernels::open_backend(device_);
-    if (const auto* unreadable = envelope.as<Unreadable>()) throw Error(unreadable->reason);
-    if (const auto* copy = envelope.as<Copy>()) {
-      if (copy->to_device) return {{{upload(copy->arrays.at(0), *backend)}}};
-      backend->synchronize();
-      return copy->arrays.empty() ? Computed() : Computed{{{download(copy->arrays[0], *backend)}}};
-    }
-    auto& arrays = std::get<Compute>(envelope.message).inputs;
-    std::vector<detail::Slot> inputs;
-    inputs.reserve(arrays.size());
-    for (detail::Array& array : arrays) inputs.push_back({std::move(array)});
-    const detail::InterpretedProgram interpreted(std::move(*envelope.attachments.program));
-    detail::Interpreter interpreter(interpreted, *backend, std::move(inputs), place);
-    detail::run_with_commits(interpreter);
-    return {interpreter.outputs(), interpreter.first_fault()};
+    return run_remote_ops(envelope, *backend, place);
   } catch (const std::exception& error) {
     return {{}, detail::make_fault(fmt::format("{} (on {})", error.what(), place))};
   }
@@ -134,7 +121,7 @@ void Worker::install(Conversation job, Install request, const Attachments& attac
   work->check(rows.training);
   std::string digest = digest_of(rows, request, attachments);
   jobs_.emplace(job, RunningJob{std::move(work), std::move(rows), std::move(request),
-                                attachments.edition, std::move(digest)});
+                                attachments.data_version, std::move(digest)});
   out.post(front_actor, job, Installed{});
 }
 
@@ -161,7 +148,7 @@ void Worker::refresh(RunningJob& job, const Attachments& attachments) const {
   job.work->check(rows.training);
   job.digest = digest_of(rows, job.terms, attachments);
   job.rows = std::move(rows);
-  job.edition = attachments.edition;
+  job.data_version = attachments.data_version;
 }
 
 void Worker::record_spending() const {
@@ -176,7 +163,7 @@ void Worker::record_spending() const {
 }
 
 void Worker::train(Conversation job, Run request, const Attachments& attachments, Outbox& out) {
-  if (jobs_.at(job).edition != attachments.edition) refresh(jobs_.at(job), attachments);
+  if (jobs_.at(job).data_version != attachments.data_version) refresh(jobs_.at(job), attachments);
   // Under differential privacy, a step's duration would reveal the size of its batch.
   const bool is_timed = !jobs_.at(job).terms.method.privacy;
   monitoring::Series& durations = series(Metric::step_duration);
@@ -217,7 +204,7 @@ void Worker::train(Conversation job, Run request, const Attachments& attachments
 
 void Worker::evaluate(Conversation job, const Run& request, const Attachments& attachments,
                       Outbox& out) {
-  const auto& [work, rows, terms, edition, digest] = jobs_.at(job);
+  const auto& [work, rows, terms, data_version, digest] = jobs_.at(job);
   if (!rows.held || rows.held->size() == 0) throw Error("it holds out no row");
   const TrainingConfig& config = work->config();
   const Plan model = work->model(request.weights, request.state_version);

@@ -31,8 +31,8 @@ class Worker final : public Protocol {
     std::unique_ptr<detail::SiteJob> work;
     data::Split rows;
     Install terms;
-    std::uint64_t edition = 0;  ///< The dataset's edition that `rows` came from.
-    std::string digest;         ///< The rows' digest, as reported to the driver.
+    std::uint64_t data_version = 0;  ///< The dataset's version that `rows` came from.
+    std::string digest;              ///< The rows' digest, as reported to the driver.
   };
 
   void work_on_job(Envelope& envelope, Outbox& out);

@@ -50,12 +50,12 @@ int terminal_columns() {
 
 }  // namespace
 
-void say(std::string_view line) {
+void print_line(std::string_view line) {
   write_line(std::cout, line);
   log(LogLevel::info, line);
 }
 
-void say_table(const Rows& rows) {
+void print_table(const Rows& rows) {
   std::vector<std::size_t> widths;
   for (const auto& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
@@ -65,7 +65,7 @@ void say_table(const Rows& rows) {
     std::string line;
     for (std::size_t i = 0; i < row.size(); ++i)
       line += fmt::format("{:<{}}", row[i], widths[i] + 2);
-    say(line.substr(0, line.find_last_not_of(' ') + 1));
+    print_line(line.substr(0, line.find_last_not_of(' ') + 1));
   }
 }
 
@@ -85,7 +85,7 @@ void log(LogLevel level, std::string_view message, std::string_view node) {
   }
 }
 
-void complain(const std::string& message) {
+void print_error(const std::string& message) {
   if (is_json) return log(LogLevel::error, message);
   // Later lines are indented, so that text from a file or a peer cannot pose as a message.
   std::istringstream lines(message);

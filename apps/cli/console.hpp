@@ -16,10 +16,10 @@ using job::printable;
 using job::quote;
 
 /// Prints a line on standard output.
-void say(std::string_view line);
+void print_line(std::string_view line);
 using Rows = std::vector<std::vector<std::string>>;
 /// Prints rows on standard output, with their cells aligned in columns.
-void say_table(const Rows& rows);
+void print_table(const Rows& rows);
 
 /// Switches standard error to one JSON object per line. It then gets the whole log, and a copy of
 /// each line that say() prints.
@@ -28,7 +28,7 @@ void log_as_json();
 /// the simulated site that logged the message, if any.
 void log(LogLevel level, std::string_view message, std::string_view node = {});
 /// Prints on standard error why the command has failed. The message may have several lines.
-void complain(const std::string& message);
+void print_error(const std::string& message);
 
 /// Draws a progress bar for a `fraction` from 0 to 1, if standard output is a terminal. The next
 /// line that is printed replaces the bar.

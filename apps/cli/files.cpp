@@ -16,20 +16,21 @@ void run_predict(const PredictionFiles& files) {
     const std::string what =
         is_table ? counted(output.size(0), "prediction")
                  : fmt::format("{} {}", to_string(output.dtype()), to_string(output.shape()));
-    say(fmt::format("wrote {}{} to {}", name.empty() ? "" : name + ", ", what, file.string()));
+    print_line(
+        fmt::format("wrote {}{} to {}", name.empty() ? "" : name + ", ", what, file.string()));
   }
 }
 
 void run_export(const ExportArguments& arguments) {
   export_model(arguments.model, arguments.out);
-  say(fmt::format("wrote {}", arguments.out.string()));
+  print_line(fmt::format("wrote {}", arguments.out.string()));
 }
 
 void run_report(const ReportArguments& arguments) {
   const std::filesystem::path out = arguments.out.value_or(
       arguments.runs.size() == 1 ? arguments.runs[0] / "report.html" : "comparison.html");
-  say_table(write_report(arguments.runs, out));
-  say("the report is in " + out.string());
+  print_table(write_report(arguments.runs, out));
+  print_line("the report is in " + out.string());
 }
 
 }  // namespace weft::cli

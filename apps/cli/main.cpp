@@ -49,7 +49,7 @@ void add_format(CLI::App& command, FileFormat& format) {
     const std::function<void(const std::string&)> store = [&mark](const std::string& text) {
       mark = text[0];
     };
-    return command.add_option_function(name, store, "Of a table, if it is in doubt")
+    return command.add_option_function(name, store, "Of a table, if Weft cannot detect it")
         ->type_name("CHARACTER")
         ->check([](const std::string& text) {
           return text.size() == 1 ? "" : "must be one character";
@@ -77,7 +77,8 @@ void add_security(CLI::App& command, TlsFiles& tls, bool& insecure) {
 
 void add_monitoring(CLI::App& command, Monitoring& monitoring) {
   add_text(command, "--metrics", "HOST:PORT", monitoring.metrics, "Serve Prometheus metrics there");
-  command.add_flag("--metrics-public", monitoring.is_public, "Allow that off loopback");
+  command.add_flag("--metrics-public", monitoring.is_public,
+                   "Allow a metrics address off loopback");
   const std::function<void(const std::string&)> store = [&monitoring](const std::string& format) {
     monitoring.logs_json = format == "json";
     if (format == "json") log_as_json();
@@ -271,7 +272,7 @@ void add_certs(CLI::App& app) {
   add_text(*request, "--out", "DIR", asked->out, "For NAME.key and NAME.csr (default: here)");
 
   const auto [issue, issued] = add("issue", "Issue a certificate", run_certs_issue);
-  add_text(*issue, "NAME", "", issued->name, "By which all will know its holder")->required();
+  add_text(*issue, "NAME", "", issued->name, "The name of the site or coordinator")->required();
   add_text(*issue, "--ca", "DIR", issued->authority, "The authority's folder")->required();
   const std::function<void(const std::string&)> store =
       [&role = issued->role](const std::string& text) {
@@ -371,8 +372,8 @@ void add_privacy(CLI::App& app) {
       *app.add_subcommand("privacy", "Compute the epsilon of DP-SGD, or the noise for one");
   auto* noise = command.add_option("--noise", arguments->noise, "As a multiple of the clip");
   auto* target = command.add_option("--epsilon", arguments->epsilon, "Find the noise for this");
-  auto* rate =
-      command.add_option("--sample-rate", arguments->sample_rate, "The batch over the rows");
+  auto* rate = command.add_option("--sample-rate", arguments->sample_rate,
+                                  "The batch size divided by the number of rows");
   auto* steps = command.add_option("--steps", arguments->steps, "Of all rounds together");
   command.add_option("--delta", arguments->delta, "(default: 1e-5)");
   auto* ledger =
@@ -437,7 +438,7 @@ int run(int argc, char** argv) {
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    complain(argc == 1 ? "name a subcommand" : usage_error(app, error));
+    print_error(argc == 1 ? "name a subcommand" : usage_error(app, error));
     if (argc == 1) std::cerr << '\n' << app.help();
     return status_usage;
   }
@@ -445,7 +446,7 @@ int run(int argc, char** argv) {
 }
 
 int fail(const std::string& message, int status) {
-  complain(message);
+  print_error(message);
   return status;
 }
 

@@ -82,14 +82,14 @@ void run_node(const NodeArguments& arguments) {
   }
 
   // The address is printed first, for scripts that read only the first line.
-  if (listens) say("listening on " + site.address());
-  if (joins) say("joining " + file.site.join);
-  if (server) say(metrics_notice(server->address()));
+  if (listens) print_line("listening on " + site.address());
+  if (joins) print_line("joining " + file.site.join);
+  if (server) print_line(metrics_notice(server->address()));
   std::vector<std::string> drivers;
   while (!stop.stop_requested()) {
     const std::vector<std::string> before = std::exchange(drivers, site.drivers());
     if (joins && drivers != before && !drivers.empty()) {
-      say(fmt::format("linked to {}", fmt::join(drivers, ", ")));
+      print_line(fmt::format("linked to {}", fmt::join(drivers, ", ")));
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
   }

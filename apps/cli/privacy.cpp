@@ -18,11 +18,11 @@ void run_privacy(const PrivacyArguments& arguments) {
   if (noise) accountant.add(*noise, sample_rate, steps);
   const double epsilon = accountant.epsilon(delta);
   if (json) {
-    say(fmt::format(R"({{"epsilon": {}, "delta": {}{}}})", epsilon, delta,
-                    noise ? fmt::format(R"(, "noise": {})", *noise) : ""));
+    print_line(fmt::format(R"({{"epsilon": {}, "delta": {}{}}})", epsilon, delta,
+                           noise ? fmt::format(R"(, "noise": {})", *noise) : ""));
   } else {
-    say(fmt::format("epsilon {:.4g} at delta {:g}{}", epsilon, delta,
-                    noise ? fmt::format(", with noise {:.5g}", *noise) : ""));
+    print_line(fmt::format("epsilon {:.4g} at delta {:g}{}", epsilon, delta,
+                           noise ? fmt::format(", with noise {:.5g}", *noise) : ""));
   }
 }
 

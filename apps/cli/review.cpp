@@ -25,7 +25,7 @@ void say_lines(const std::string& text) {
   std::istringstream lines(text);
   for (std::string line; std::getline(lines, line);) {
     std::erase(line, '\t');  // Tabs indent JSON, and say() would escape them.
-    say(line);
+    print_line(line);
   }
 }
 
@@ -47,23 +47,25 @@ void print_json(const std::vector<ApprovalRequest>& requests, bool with_details)
 }
 
 void print_request(const ApprovalRequest& request, const ReviewArguments& arguments) {
-  say(fmt::format("Request {}, asked at {}: {}", request.id, request.time,
+  print_line(
+      fmt::format("Request {}, asked at {}: {}", request.id, request.time,
                   request.state == State::pending ? "waits for you" : name_of(request.state)));
-  say("");
+  print_line("");
   say_lines(request.review);
-  say("The job's fingerprint, which weft inspect prints for its author too");
-  say("  " + request.fingerprint);
+  print_line("The job's fingerprint, which weft inspect prints for its author too");
+  print_line("  " + request.fingerprint);
   if (arguments.details) {
-    say("");
+    print_line("");
     say_lines(request.details);
   }
-  say("");
+  print_line("");
   const std::string config = arguments.config.string();
   const std::string rest = fmt::format(
       "{} --config {}", request.id, config.find(' ') == std::string::npos ? config : quote(config));
-  if (request.state != State::approved) say("To let it run:  weft approve " + rest);
-  if (request.state == State::pending) say("To refuse it:   weft reject " + rest);
-  if (request.state == State::approved) say("To withdraw the approval:  weft reject " + rest);
+  if (request.state != State::approved) print_line("To let it run:  weft approve " + rest);
+  if (request.state == State::pending) print_line("To refuse it:   weft reject " + rest);
+  if (request.state == State::approved)
+    print_line("To withdraw the approval:  weft reject " + rest);
 }
 
 }  // namespace
@@ -75,8 +77,8 @@ void run_review(const ReviewArguments& arguments) {
   if (arguments.json) {
     print_json(requests, arguments.details);
   } else if (requests.empty()) {
-    say(arguments.all ? "no job has been asked for"
-                      : "no job waits for you; --all shows those that you have decided");
+    print_line(arguments.all ? "no job has been asked for"
+                             : "no job waits for you; --all shows those that you have decided");
   } else {
     for (const ApprovalRequest& request : requests) {
       if (&request != &requests.front()) say_lines("\n" + std::string(80, '-') + "\n\n");
@@ -88,14 +90,14 @@ void run_review(const ReviewArguments& arguments) {
 
 void run_approve(const std::string& id, const std::filesystem::path& config) {
   const ApprovalRequest request = approve_job(config, id);
-  say(fmt::format("approved {}: {} may run this job on {}, until you reject it", request.id,
-                  request.driver, quote(request.dataset)));
+  print_line(fmt::format("approved {}: {} may run this job on {}, until you reject it", request.id,
+                         request.driver, quote(request.dataset)));
 }
 
 void run_reject(const std::string& id, const std::filesystem::path& config) {
   const ApprovalRequest request = site_approvals(config).reject(id);
-  say(fmt::format("rejected {}: {} may not run this job on {}", request.id, request.driver,
-                  quote(request.dataset)));
+  print_line(fmt::format("rejected {}: {} may not run this job on {}", request.id, request.driver,
+                         quote(request.dataset)));
 }
 
 }  // namespace weft::cli

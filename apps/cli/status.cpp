@@ -32,15 +32,15 @@ std::string progress_of(const JobStatus& job) {
 }
 
 void show(const JobStatus& job) {
-  say("");
-  say(fmt::format("job on {}: {}", job.dataset, progress_of(job)));
+  print_line("");
+  print_line(fmt::format("job on {}: {}", job.dataset, progress_of(job)));
   std::map<std::string, std::string> sites = job.outcomes;
   for (const auto& [site, request] : job.awaiting_approval) {
     sites[site] = "waits for its owner's approval of request " + request;
   }
   Rows rows;
   for (const auto& [site, state] : sites) rows.push_back({"", site, state});
-  say_table(rows);
+  print_table(rows);
 }
 
 /// Prints a warning if the certificate has expired or expires soon.
@@ -51,10 +51,10 @@ void show_expiry(const std::string& holder, std::optional<std::chrono::sys_secon
   if (left >= certificate_notice) return;
   const std::string date =
       fmt::format("{:%F %TZ}", fmt::gmtime(expiry->time_since_epoch().count()));
-  say(left <= seconds(0)
-          ? fmt::format("the certificate of {} expired at {}; renew it", holder, date)
-          : fmt::format("the certificate of {} expires in {}, at {}; renew it", holder,
-                        span_of(static_cast<double>(left.count())), date));
+  print_line(left <= seconds(0)
+                 ? fmt::format("the certificate of {} expired at {}; renew it", holder, date)
+                 : fmt::format("the certificate of {} expires in {}, at {}; renew it", holder,
+                               span_of(static_cast<double>(left.count())), date));
 }
 
 }  // namespace
@@ -66,14 +66,15 @@ void run_status(const StatusArguments& arguments) {
   options.insecure = options.insecure || arguments.insecure;
   const Status status = ask_status(arguments.address, options);
 
-  say(fmt::format("{} at {}", status.name, arguments.address));
+  print_line(fmt::format("{} at {}", status.name, arguments.address));
   Rows rows{{"site", "address", "device", "datasets", "health"}};
   for (const SiteStatus& site : status.sites) {
     rows.push_back({site.name, site.address, site.device,
                     fmt::format("{}", fmt::join(site.datasets, ",")), health_of(site)});
   }
-  say_table(status.sites.empty() ? Rows{{"no site has joined"}} : rows);
-  if (!status.drivers.empty()) say(fmt::format("driven by {}", fmt::join(status.drivers, ", ")));
+  print_table(status.sites.empty() ? Rows{{"no site has joined"}} : rows);
+  if (!status.drivers.empty())
+    print_line(fmt::format("driven by {}", fmt::join(status.drivers, ", ")));
   show_expiry(status.name, status.certificate_expiry);
   for (const SiteStatus& site : status.sites) show_expiry(site.name, site.certificate_expiry);
   for (const JobStatus& job : status.jobs) show(job);

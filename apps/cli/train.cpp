@@ -38,28 +38,30 @@ void say_each_site(const SiteEvaluations& holdout) {
   constexpr std::size_t most = 20;
   if (holdout.sites.size() > most) return;
   for (const auto& [site, evaluation] : holdout.sites) {
-    say(fmt::format("  {}{}  {} held out", site, metrics_text("", evaluation),
-                    counted(evaluation.rows, "row")));
+    print_line(fmt::format("  {}{}  {} held out", site, metrics_text("", evaluation),
+                           counted(evaluation.rows, "row")));
   }
 }
 
 void say_message(const RunMessage& message) {
-  if (message.level == LogLevel::info) return say(message.text);
+  if (message.level == LogLevel::info) return print_line(message.text);
   log(message.level, message.text, message.site);
 }
 
 void say_outcome(const RunResult& result, const std::filesystem::path& out) {
   if (!result.last_round) {
-    return say(fmt::format("{} is at round {} already", out.string(), result.rounds));
+    return print_line(fmt::format("{} is at round {} already", out.string(), result.rounds));
   }
   if (result.best_round > 0 && result.best_round < result.rounds) {
-    say(fmt::format("round {} had the least loss, and is kept as best.plan", result.best_round));
+    print_line(
+        fmt::format("round {} had the least loss, and is kept as best.plan", result.best_round));
   }
   if (!info_of(result.model.value()).value().personal.empty()) {
-    say("each site has its whole model, with its personal weights, as jobs/ID/model.plan in its "
+    print_line(
+        "each site has its whole model, with its personal weights, as jobs/ID/model.plan in its "
         "state_dir");
   }
-  say(fmt::format("the model is in {}, with a report.html", out.string()));
+  print_line(fmt::format("the model is in {}, with a report.html", out.string()));
 }
 
 }  // namespace
@@ -75,7 +77,7 @@ void run_train(const TrainArguments& arguments) {
   if (const Monitoring& monitoring = arguments.monitoring; monitoring.metrics) {
     server.emplace(*monitoring.metrics,
                    metrics::ServerOptions{[&] { return is_ready.load(); }, monitoring.is_public});
-    say(metrics_notice(server->address()));
+    print_line(metrics_notice(server->address()));
   }
 
   options.on_start = [&] { is_ready = true; };
@@ -86,7 +88,7 @@ void run_train(const TrainArguments& arguments) {
   };
   options.on_round = [&](const RoundReport& report) {
     const auto& [round, evaluations] = report;
-    say(round_line(round, evaluations, job));
+    print_line(round_line(round, evaluations, job));
     if (evaluations.holdout && round.round == job.rounds()) say_each_site(*evaluations.holdout);
   };
   const RunResult result = run(job, options);

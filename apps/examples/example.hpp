@@ -68,7 +68,7 @@ inline weft::Tensor count_right(const weft::Tensor& scores, const weft::Tensor& 
 }
 
 /// Computes the loss and the number of correct predictions, at the place that has the labels.
-struct Judge {
+struct Criterion {
   using Function = std::function<weft::Tensor(const weft::Tensor&, const weft::Tensor&)>;
 
   Function loss = mean_loss;
@@ -76,7 +76,7 @@ struct Judge {
 
   /// Runs both functions at a site that does not release its labels, where they must be sent as
   /// plans. They are standard functions, so the owner need not approve them.
-  static Judge at(const weft::Node& site, std::int64_t classes) {
+  static Criterion at(const weft::Node& site, std::int64_t classes) {
     const auto brought = [&](const Function& function) -> Function {
       const auto plan = std::make_shared<weft::RemoteModule>(
           site, weft::trace(function, {"scores", {weft::batch, classes}},
@@ -91,10 +91,11 @@ struct Judge {
 /// this process.
 class Score {
  public:
-  void add(const weft::Tensor& scores, const weft::Tensor& labels, const Judge& judge = {}) {
+  void add(const weft::Tensor& scores, const weft::Tensor& labels,
+           const Criterion& criterion = {}) {
     const auto rows = static_cast<double>(static_cast<std::int64_t>(labels.size(0)));
-    loss_ += judge.loss(scores, labels).item() * rows;
-    right_ += judge.right(scores, labels).item();
+    loss_ += criterion.loss(scores, labels).item() * rows;
+    right_ += criterion.right(scores, labels).item();
     rows_ += rows;
   }
 

@@ -53,7 +53,7 @@ void train(const example::Arguments& arguments) {
   const Place there = arguments.local ? cluster.home() : site;
   DataLoader batches(site.dataset("train").to(there));  // Only --local moves the rows.
   DataLoader test(site.dataset("test").to(there), {.batch = 1000, .shuffle = false});
-  const auto judge = arguments.local ? example::Judge() : example::Judge::at(site, 10);
+  const auto criterion = arguments.local ? example::Criterion() : example::Criterion::at(site, 10);
 
   manual_seed(0);
   Net net(site, arguments.local);
@@ -62,13 +62,13 @@ void train(const example::Arguments& arguments) {
   for (int epoch = 1; epoch <= arguments.epochs; ++epoch) {
     for (const Dataset& batch : batches) {
       optimizer.zero_grad();
-      judge.loss(net(batch.features()), example::labels_of(batch)).backward();
+      criterion.loss(net(batch.features()), example::labels_of(batch)).backward();
       optimizer.step();
     }
     const NoGrad no_grad;
     example::Score score;
     for (const Dataset& batch : test) {
-      score.add(net(batch.features()), example::labels_of(batch), judge);
+      score.add(net(batch.features()), example::labels_of(batch), criterion);
     }
     score.print(epoch);
   }

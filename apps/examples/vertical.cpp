@@ -76,7 +76,7 @@ void train(const example::Arguments& arguments) {
   JoinedLoader batches = join({{left, "train"}, {right, "train"}});
   JoinedLoader test = join({{left, "test"}, {right, "test"}}, {.batch = 1000, .shuffle = false});
   std::cout << "the sites share " << batches.rows() << " and " << test.rows() << " ids\n";
-  const auto judge = arguments.local ? example::Judge() : example::Judge::at(left, 10);
+  const auto criterion = arguments.local ? example::Criterion() : example::Criterion::at(left, 10);
 
   manual_seed(0);
   Net net(left, right, arguments.local);
@@ -85,14 +85,14 @@ void train(const example::Arguments& arguments) {
     for (const std::vector<Dataset>& halves : batches) {
       const auto [scores, labels] = net.classify(halves);
       optimizer.zero_grad();
-      judge.loss(scores, labels).backward();
+      criterion.loss(scores, labels).backward();
       optimizer.step();
     }
     const NoGrad no_grad;
     example::Score score;
     for (const std::vector<Dataset>& halves : test) {
       const auto [scores, labels] = net.classify(halves);
-      score.add(scores, labels, judge);
+      score.add(scores, labels, criterion);
     }
     score.print(epoch);
   }

@@ -56,7 +56,7 @@ void to_lanes(const Planes<const float>& from, const Lanes& to);
 void from_lanes(const Lanes& from, const Planes<float>& to);
 
 /// The rough cost in cycles of to_lanes() or from_lanes() on this many elements.
-constexpr std::int64_t turning_cycles(std::int64_t elements) {
+constexpr std::int64_t transpose_cycles(std::int64_t elements) {
   return elements / 2;
 }
 

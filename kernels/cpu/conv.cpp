@@ -82,7 +82,7 @@ void run(const PooledConv2d& kernel, Host& host) {
   Contraction work = forward({conv, 0}, kernel.x, kernel.weight, kernel.bias,
                              {kernel.y, conv.batch, conv.out_channels, kernel.layer.pooled()});
   work.pool = kernel.layer.pool;
-  work.winners = kernel.winners;
+  work.argmax = kernel.argmax;
   contract_in_slabs(work, host);
 }
 
@@ -111,7 +111,7 @@ void run(const Conv2dWeightGrad& kernel, Host& host) {
     const Planes<const float> x = group.x(floats(kernel.x));
     const Planes<float> result = group.weight(floats(kernel.weight_grad));
     if (!wide) {
-      thin_weight_grad(conv.window, y_grad, x, result.data, host);
+      small_conv_weight_grad(conv.window, y_grad, x, result.data, host);
       continue;
     }
     contract({.window = conv.window,

@@ -15,7 +15,7 @@ void by_im2col(const Conv2dWeightGrad& kernel, Host& host);
 
 /// Computes the weight's gradient for one group with few channels. The convolution must satisfy
 /// can_repack().
-void thin_weight_grad(const Window& window, const Planes<const float>& y_grad,
-                      const Planes<const float>& x, float* weight_grad, Host& host);
+void small_conv_weight_grad(const Window& window, const Planes<const float>& y_grad,
+                            const Planes<const float>& x, float* weight_grad, Host& host);
 
 }  // namespace weft::kernels::cpu

@@ -159,7 +159,7 @@ class Contractor {
   std::size_t scratch_bytes() const { return bytes_of(buffer_sizes()); }
 
   void run(std::byte* scratch) {
-    const auto buffers = carve(scratch, buffer_sizes());
+    const auto buffers = split_buffers(scratch, buffer_sizes());
     pairs_ = reinterpret_cast<Pairs*>(buffers[0]);
     packed_vectors_ = buffers[1];
     packed_scalars_ = buffers[2];
@@ -189,7 +189,7 @@ class Contractor {
             panels_ * area(row_factor_.planes.size) * slice_ * lanes,
             work_.bias != nullptr ? bands_ * result_.channels * band_width : 0,
             bands_ * result_.channels * plane_step_,
-            work_.winners != nullptr ? host_.threads() * pooled_floats() * 2 : 0};
+            work_.argmax != nullptr ? host_.threads() * pooled_floats() * 2 : 0};
   }
 
   std::int64_t vectors_in(std::int64_t band) const {
@@ -250,8 +250,8 @@ class Contractor {
                    panel(index - vectors_, depth), 0);
       }
     };
-    share_each(host_, (vectors_ + panels_) * groups, turning_cycles(elements * depth * lanes),
-               body);
+    parallel_for_each(host_, (vectors_ + panels_) * groups,
+                      transpose_cycles(elements * depth * lanes), body);
   }
 
   /// Computes one slice of channels in parallel. Neighbouring positions share their operands, so
@@ -261,12 +261,12 @@ class Contractor {
     const std::int64_t products = most_pairs_ * slice.size();
     const std::int64_t chunk = std::max<std::int64_t>(4, slice_products / products);
     const std::int64_t chunks = divide_up(positions, chunk);
-    share_each(host_, bands_ * chunks * panels_, vectors_ * result_.channels * positions * products,
-               [&](std::int64_t task) {
-                 const std::int64_t first = task / panels_ % chunks * chunk;
-                 multiply(slice, task / panels_ / chunks, task % panels_,
-                          {first, std::min(first + chunk, positions)});
-               });
+    parallel_for_each(host_, bands_ * chunks * panels_,
+                      vectors_ * result_.channels * positions * products, [&](std::int64_t task) {
+                        const std::int64_t first = task / panels_ % chunks * chunk;
+                        multiply(slice, task / panels_ / chunks, task % panels_,
+                                 {first, std::min(first + chunk, positions)});
+                      });
   }
 
   void multiply(Range slice, std::int64_t band_index, std::int64_t panel_index, Range positions) {
@@ -322,15 +322,15 @@ class Contractor {
         const Lanes from{sums(v / tile_vectors, row) + (v % tile_vectors * lanes), plane_step_,
                          size_[1] * band_width, band_width};
         const Planes<float> to = result_.some_items(v * lanes, lanes).some_channels(row, together);
-        if (work_.winners == nullptr) {
+        if (work_.argmax == nullptr) {
           from_lanes(from, to);
         } else {
           pool(from, to, pooled_ + (thread * pooled_floats() * 2));
         }
       }
     };
-    share(host_, vectors_ * groups,
-          turning_cycles(vectors_ * lanes * result_.channels * area(size_)), body);
+    parallel_for(host_, vectors_ * groups,
+                 transpose_cycles(vectors_ * lanes * result_.channels * area(size_)), body);
   }
 
   void pool(const Lanes& from, Planes<float> to, float* buffer) const {
@@ -352,7 +352,7 @@ class Contractor {
             for (; x < left + wide; ++x) {
               const Floats candidate = load(plane + (y * row_step) + (x * band_width));
               const auto place = static_cast<std::int32_t>((y * down) + (x * right));
-              challenge(best, winner, candidate, Ints{} + place);
+              update_argmax(best, winner, candidate, Ints{} + place);
             }
           }
           store(out, best);
@@ -364,7 +364,7 @@ class Contractor {
     from_lanes(pooled, to);
     // from_lanes() only moves bits, so it also works for the int32 argmax.
     pooled.data += half;
-    to.data = reinterpret_cast<float*>(work_.winners) + (to.data - result_.data);
+    to.data = reinterpret_cast<float*>(work_.argmax) + (to.data - result_.data);
     from_lanes(pooled, to);
   }
 
@@ -409,7 +409,7 @@ void contract_in_slabs(const Contraction& work, Host& host) {
     Contraction part = work;
     part.a.planes = work.a.planes.some_items(first, slab_items);
     part.result = work.result.some_items(first, slab_items);
-    if (part.winners != nullptr) part.winners += first * work.result.item_stride;
+    if (part.argmax != nullptr) part.argmax += first * work.result.item_stride;
     return part;
   };
   // If the slabs divide evenly enough among the threads, each task is a whole slab, so that no data
@@ -419,13 +419,13 @@ void contract_in_slabs(const Contraction& work, Host& host) {
     for (std::int64_t i = 0; i < slabs; ++i) contract(slab(i), host);
     return;
   }
-  Alone alone;
+  SerialHost alone;
   const std::size_t each = std::max(Contractor(slab(0), alone).scratch_bytes(),
                                     Contractor(slab(slabs - 1), alone).scratch_bytes());
   std::byte* const scratch = host.scratch(threads * each);
   const std::int64_t cycles = work.result.items * work.result.channels * area(work.result.size) *
                               work.b.planes.channels * area(work.window.kernel) / lanes;
-  share(host, slabs, cycles, [&](Range tasks, int thread) {
+  parallel_for(host, slabs, cycles, [&](Range tasks, int thread) {
     for (std::int64_t i = tasks.begin; i < tasks.end; ++i) {
       Contractor(slab(i), alone).run(scratch + (thread * each));
     }

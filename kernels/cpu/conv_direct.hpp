@@ -29,7 +29,7 @@ struct Contraction {
   /// If `winners` is not null, the result is max-pooled with the window `pool`, and `winners`
   /// receives each window's argmax, as in PooledConv2d.
   Pair pool{1, 1};
-  std::int32_t* winners = nullptr;
+  std::int32_t* argmax = nullptr;
 };
 
 /// Estimates the fraction of the processor's peak throughput that `contract` reaches with these

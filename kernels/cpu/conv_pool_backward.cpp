@@ -176,7 +176,7 @@ void put_channels_last(const Geometry& g, const float* x, float* image) {
 }
 
 /// Adds one filter's weight gradient over `count` images to `patch`.
-void gather_filter(const Geometry& g, const float* y_grad, const std::int32_t* winners,
+void gather_filter(const Geometry& g, const float* y_grad, const std::int32_t* argmax,
                    const float* images, std::int64_t count, float* patch) {
   std::array<float, list_length + lanes> values;
   std::array<std::int32_t, list_length + lanes> offsets;
@@ -196,7 +196,7 @@ void gather_filter(const Geometry& g, const float* y_grad, const std::int32_t* w
     const auto image = static_cast<std::int32_t>(n * g.image);
     for (std::int64_t i = 0; i < each; i += lanes) {
       const std::int64_t some = std::min(lanes, each - i);
-      const auto pixels = reinterpret_cast<Ints>(load_first(winners + plane + i, some));
+      const auto pixels = reinterpret_cast<Ints>(load_first(argmax + plane + i, some));
       length += append_nonzero(load_first(y_grad + plane + i, some), (pixels * channels) + image,
                                &values[length], &offsets[length]);
       if (length >= list_length) drain();
@@ -224,9 +224,9 @@ class Scatterer {
     return g.image + (4 * list_floats(g)) + whole_lines(2 * area(g.window.out));
   }
 
-  void run(const float* y_grad, const std::int32_t* winners, float* x_grad) {
+  void run(const float* y_grad, const std::int32_t* argmax, float* x_grad) {
     put_filters_last(y_grad, transposed_grads_);
-    put_filters_last(reinterpret_cast<const float*>(winners), transposed_argmax_);
+    put_filters_last(reinterpret_cast<const float*>(argmax), transposed_argmax_);
     const std::int64_t count = sort_by_window();
     std::fill_n(image_, g_.image, 0.0F);
     for (std::int64_t s = 0; s < g_.strips; ++s) {
@@ -319,15 +319,15 @@ void run(const PooledConv2dWeightGrad& kernel, Host& host) {
   float* const patches = buffers[1];
   for (std::int64_t first = 0; first < batch; first += slab) {
     const std::int64_t count = std::min(slab, batch - first);
-    share_each(host, count, turning_cycles(count * g.image), [&](std::int64_t n) {
+    parallel_for_each(host, count, transpose_cycles(count * g.image), [&](std::int64_t n) {
       put_channels_last(g, kernel.x + ((first + n) * g.channels * area(g.window.in)),
                         images + (n * g.image));
     });
-    share_each(host, g.filters, count * g.cycles_per_image(), [&](std::int64_t f) {
+    parallel_for_each(host, g.filters, count * g.cycles_per_image(), [&](std::int64_t f) {
       const std::int64_t plane = ((first * g.filters) + f) * g.pooled_pixels;
       float* const patch = patches + (f * g.patch);
       if (first == 0) std::fill_n(patch, g.patch, 0.0F);
-      gather_filter(g, kernel.y_grad + plane, kernel.winners + plane, images, count, patch);
+      gather_filter(g, kernel.y_grad + plane, kernel.argmax + plane, images, count, patch);
       if (first + count < batch) return;
       float* const filter = kernel.weight_grad + (f * g.terms());
       g.for_each_term([&](std::int64_t term, std::int64_t at) { filter[term] = patch[at]; });
@@ -341,17 +341,17 @@ void run(const PooledConv2dInputGrad& kernel, Host& host) {
   const std::int64_t each = Scatterer::floats_needed(g);
   const auto buffers = scratch_floats(host, g.filters * g.patch, host.threads() * each);
   float* const patches = buffers[0];
-  share_each(host, g.filters, 2 * g.filters * g.patch, [&](std::int64_t f) {
+  parallel_for_each(host, g.filters, 2 * g.filters * g.patch, [&](std::int64_t f) {
     const float* const filter = kernel.weight + (f * g.terms());
     float* const patch = patches + (f * g.patch);
     std::fill_n(patch, g.patch, 0.0F);
     g.for_each_term([&](std::int64_t term, std::int64_t at) { patch[at] = filter[term]; });
   });
-  share(host, batch, batch * g.cycles_per_image(), [&](Range images, int thread) {
+  parallel_for(host, batch, batch * g.cycles_per_image(), [&](Range images, int thread) {
     Scatterer scatterer(kernel.layer, g, patches, buffers[1] + (thread * each));
     for (std::int64_t n = images.begin; n < images.end; ++n) {
       const std::int64_t plane = n * g.filters * g.pooled_pixels;
-      scatterer.run(kernel.y_grad + plane, kernel.winners + plane,
+      scatterer.run(kernel.y_grad + plane, kernel.argmax + plane,
                     kernel.x_grad + (n * g.channels * area(g.window.in)));
     }
   });

@@ -66,8 +66,8 @@ constexpr auto tile_functions = []<int... I>(std::integer_sequence<int, I...>) {
 
 }  // namespace
 
-void thin_weight_grad(const Window& window, const Planes<const float>& y_grad,
-                      const Planes<const float>& x, float* weight_grad, Host& host) {
+void small_conv_weight_grad(const Window& window, const Planes<const float>& y_grad,
+                            const Planes<const float>& x, float* weight_grad, Host& host) {
   const std::int64_t filters = y_grad.channels;
   const std::int64_t taps = area(window.kernel);
   const std::int64_t terms = x.channels * taps;
@@ -112,8 +112,9 @@ void thin_weight_grad(const Window& window, const Planes<const float>& y_grad,
       float* inside = images + (window.padding[0] * x_row) + (window.padding[1] * lanes);
       to_lanes(x.some_items(first, lanes), {inside, x_plane, x_row, lanes});
     };
-    share_each(host, 2, turning_cycles((x.channels * x_plane) + (filters * y_plane)), repack);
-    share_each(host, panels * strips, filters * terms * area(window.out), add);
+    parallel_for_each(host, 2, transpose_cycles((x.channels * x_plane) + (filters * y_plane)),
+                      repack);
+    parallel_for_each(host, panels * strips, filters * terms * area(window.out), add);
   }
 }
 

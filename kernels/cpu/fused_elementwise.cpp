@@ -190,7 +190,7 @@ void run(const FusedElementwise& kernel, Host& host) {
   const std::int64_t each = kernel.buffers * buffer_floats;
   float* const buffers = scratch_floats(host, host.threads() * each)[0];
   const std::int64_t cycles = kernel.count * std::ssize(kernel.links) / 8;
-  share(host, divide_up(kernel.count, block), cycles, [&](Range blocks, int thread) {
+  parallel_for(host, divide_up(kernel.count, block), cycles, [&](Range blocks, int thread) {
     for (std::int64_t i = blocks.begin; i < blocks.end; ++i) {
       run_block(kernel, {i * block, std::min((i + 1) * block, kernel.count)},
                 buffers + (thread * each), buffer_floats);

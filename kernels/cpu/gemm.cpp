@@ -342,7 +342,7 @@ void gemm(const Gemm& kernel, const T* start, T factor, bool packed, Host& host)
     multiply(item(0), host, scratch);
   } else {
     const Tiling<T> tiling(item(0));
-    share(host, kernel.batch, kernel.batch * tiling.cycles, [&](Range items, int thread) {
+    parallel_for(host, kernel.batch, kernel.batch * tiling.cycles, [&](Range items, int thread) {
       for (std::int64_t i = items.begin; i < items.end; ++i) {
         multiply_part(item(i), tiling, {0, tiling.tasks()},
                       scratch + (thread * product_scratch_bytes));
@@ -356,7 +356,7 @@ void gemm(const Gemm& kernel, const T* start, T factor, bool packed, Host& host)
 template <class T>
 void multiply(const Product<T>& product, Host& host, std::byte* scratch) {
   const Tiling<T> tiling(product);
-  share(host, tiling.tasks(), tiling.cycles, [&](Range tasks, int thread) {
+  parallel_for(host, tiling.tasks(), tiling.cycles, [&](Range tasks, int thread) {
     multiply_part(product, tiling, tasks, scratch + (thread * product_scratch_bytes));
   });
 }
@@ -372,7 +372,7 @@ void run(const PackMatrix& kernel, Host& host) {
   const Gemm& gemm = kernel.product;
   const Product<float> whole{.n = gemm.n, .k = gemm.k, .b = right_side<float>(gemm, 0)};
   const Tiling<float> tiling(whole);
-  share_each(host, tiling.panels, gemm.n * gemm.k / 2, [&](std::int64_t panel) {
+  parallel_for_each(host, tiling.panels, gemm.n * gemm.k / 2, [&](std::int64_t panel) {
     const auto [first, end] = tiling.columns(panel);
     pack<float>({.n = std::min(end, gemm.n) - first, .k = gemm.k, .b = whole.b.from(0, first)},
                 static_cast<float*>(gemm.out) + (first * gemm.k));

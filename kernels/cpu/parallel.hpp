@@ -15,20 +15,20 @@ namespace weft::kernels::cpu {
 /// threads if the work is worth waking them. `cycles` is the rough cost of the whole loop. No
 /// result may depend on how the ranges are cut.
 template <class Body>
-void share(Host& host, std::int64_t count, std::int64_t cycles, const Body& body) {
+void parallel_for(Host& host, std::int64_t count, std::int64_t cycles, const Body& body) {
   constexpr std::int64_t worth_a_thread = 10'000;
   const std::int64_t useful_threads = std::min(count, cycles / worth_a_thread);
   constexpr auto run = [](const void* closure, Range tasks, int thread) {
     (*static_cast<const Body*>(closure))(tasks, thread);
   };
   if (useful_threads < 2) return run(&body, {0, count}, 0);
-  host.share({count, useful_threads, run, &body});
+  host.parallel_for({count, useful_threads, run, &body});
 }
 
-/// As share(), but calls `body(task)` for each index.
+/// As parallel_for(), but calls `body(task)` for each index.
 template <class Body>
-void share_each(Host& host, std::int64_t count, std::int64_t cycles, const Body& body) {
-  share(host, count, cycles, [&](Range tasks, int) {
+void parallel_for_each(Host& host, std::int64_t count, std::int64_t cycles, const Body& body) {
+  parallel_for(host, count, cycles, [&](Range tasks, int) {
     for (std::int64_t task = tasks.begin; task < tasks.end; ++task) body(task);
   });
 }
@@ -49,7 +49,7 @@ std::size_t bytes_of(const std::array<std::int64_t, N>& counts) {
 
 /// Splits `room`, which holds bytes_of(counts) bytes, into float buffers of the lengths `counts`.
 template <std::size_t N>
-std::array<float*, N> carve(std::byte* room, const std::array<std::int64_t, N>& counts) {
+std::array<float*, N> split_buffers(std::byte* room, const std::array<std::int64_t, N>& counts) {
   std::array<float*, N> buffers{reinterpret_cast<float*>(room)};
   for (std::size_t i = 1; i < N; ++i) buffers[i] = buffers[i - 1] + whole_lines(counts[i - 1]);
   return buffers;
@@ -59,16 +59,16 @@ std::array<float*, N> carve(std::byte* room, const std::array<std::int64_t, N>& 
 template <class... Count>
 auto scratch_floats(Host& host, Count... count) {
   const std::array<std::int64_t, sizeof...(Count)> counts{count...};
-  return carve(host.scratch(bytes_of(counts)), counts);
+  return split_buffers(host.scratch(bytes_of(counts)), counts);
 }
 
 /// A single-threaded Host for work that runs inside a parallel task. It has no scratch space, so
 /// the task must supply its own.
-class Alone final : public Host {
+class SerialHost final : public Host {
  public:
   std::byte* scratch(std::size_t /*bytes*/) override { return nullptr; }
   int threads() const override { return 1; }
-  void share(const Tasks& tasks) override { tasks.run(tasks.closure, {0, tasks.count}, 0); }
+  void parallel_for(const Tasks& tasks) override { tasks.run(tasks.closure, {0, tasks.count}, 0); }
 };
 
 }  // namespace weft::kernels::cpu

@@ -24,7 +24,7 @@ void for_each_argmax(const Window& window, std::int64_t planes, const T* x, cons
     const std::int64_t image = plane * area(window.in);
     for (std::int64_t row = 0; row < window.out[0]; ++row) {
       for (std::int64_t column = 0; column < window.out[1]; ++column) {
-        const std::int64_t winner = pooling_winner(window, x + image, row, column);
+        const std::int64_t winner = pooling_argmax(window, x + image, row, column);
         body(out++, winner < 0 ? winner : image + winner);
       }
     }
@@ -246,14 +246,14 @@ class AcrossPlanes {
     const std::int64_t in = area(window_.in) * lanes;
     const std::int64_t each = whole_lines((2 * in) + (area(window_.out) * lanes));
     float* const scratch = scratch_floats(host, host.threads() * each)[0];
-    share(host, divide_up(planes_, lanes), planes_ * area(window_.in),
-          [&](Range tasks, int thread) {
-            float* const own = scratch + (thread * each);
-            for (std::int64_t task = tasks.begin; task < tasks.end; ++task) {
-              to_lanes(planes_at(x, task * lanes, window_.in), lanes_at(own, window_.in));
-              body(task * lanes, Buffers{own, own + in, own + (2 * in)});
-            }
-          });
+    parallel_for(host, divide_up(planes_, lanes), planes_ * area(window_.in),
+                 [&](Range tasks, int thread) {
+                   float* const own = scratch + (thread * each);
+                   for (std::int64_t task = tasks.begin; task < tasks.end; ++task) {
+                     to_lanes(planes_at(x, task * lanes, window_.in), lanes_at(own, window_.in));
+                     body(task * lanes, Buffers{own, own + in, own + (2 * in)});
+                   }
+                 });
   }
 
   /// Along one axis, from a window's first pixel in the image to just after its last.
@@ -283,8 +283,9 @@ class AcrossPlanes {
         const auto corner = ((ys.begin * window_.in[1]) + xs.begin) * lanes;
         Floats best = splat(-std::numeric_limits<float>::infinity());
         Ints winner = Ints{} + static_cast<std::int32_t>(corner);
-        for_each_pixel(
-            ys, xs, [&](std::int32_t at) { challenge(best, winner, load(x + at), Ints{} + at); });
+        for_each_pixel(ys, xs, [&](std::int32_t at) {
+          update_argmax(best, winner, load(x + at), Ints{} + at);
+        });
         body(out, ys, xs, best, winner);
       }
     }

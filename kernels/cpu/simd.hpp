@@ -124,7 +124,7 @@ inline int append_nonzero(Floats values, Ints tags, float* value_list, std::int3
 
 /// One step of a vector argmax. In each lane where `candidate` beats `best` (see element_math.hpp),
 /// sets `best` to `candidate` and `winner` to `tag`.
-inline void challenge(Floats& best, Ints& winner, Floats candidate, Ints tag) {
+inline void update_argmax(Floats& best, Ints& winner, Floats candidate, Ints tag) {
 #if defined(__AVX512F__)
   const __mmask16 beats = _mm512_mask_cmp_ps_mask(_mm512_cmp_ps_mask(best, best, _CMP_ORD_Q),
                                                   candidate, best, _CMP_NLE_UQ);

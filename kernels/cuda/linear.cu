@@ -148,7 +148,7 @@ void write_output(const Queue& queue, Convolution conv, Range tile, const T* out
 template <class T>
 constexpr Index argmax_of(const Window& window, const T* x, Index n) {
   const Index pixel = n % area(window.out);
-  return pooling_winner(window, x + (n / area(window.out) * area(window.in)), pixel / window.out[1],
+  return pooling_argmax(window, x + (n / area(window.out) * area(window.in)), pixel / window.out[1],
                         pixel % window.out[1]);
 }
 
@@ -172,9 +172,9 @@ void max_pool_grad(const MaxPool2dGrad& kernel, const Queue& queue) {
   const auto* y_grad = static_cast<const T*>(kernel.y_grad);
   auto* x_grad = static_cast<T*>(kernel.x_grad);
   const auto scratch = queue.scratch<Index>(kernel.planes * area(window.out));
-  Index* winners = scratch.get();
+  Index* argmax = scratch.get();
   for_each(queue, kernel.planes * area(window.out),
-           [=] __device__(Index n) { winners[n] = argmax_of(window, x, n); });
+           [=] __device__(Index n) { argmax[n] = argmax_of(window, x, n); });
   for_each(queue, kernel.planes * area(window.in), [=] __device__(Index n) {
     const Index pixel = n % area(window.in);
     const Range down = outputs_over(window, 0, pixel / window.in[1]);
@@ -183,7 +183,7 @@ void max_pool_grad(const MaxPool2dGrad& kernel, const Queue& queue) {
     for (Index p = down.begin; p < down.end; ++p) {
       const Index row = (n / area(window.in) * area(window.out)) + (p * window.out[1]);
       for (Index q = across.begin; q < across.end; ++q) {
-        if (winners[row + q] == pixel) sum += y_grad[row + q];
+        if (argmax[row + q] == pixel) sum += y_grad[row + q];
       }
     }
     x_grad[n] = sum;

@@ -186,7 +186,7 @@ ParameterGradients staged_gradients(const Division& division) {
   std::map<const Cell*, std::size_t> positions;
   for (const Division::Part& part : division.parts) {
     for (std::size_t i = 0; i < part.parameters.size(); ++i) {
-      if (part.parameters[i]->leaf->stands_in) continue;
+      if (part.parameters[i]->leaf->is_placeholder) continue;
       // The parameter may have moved or changed its type since forward.
       const Tensor parameter(part.parameters[i]);
       const Tensor gradient = even_if_lost(parameter, [&] {

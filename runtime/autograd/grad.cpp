@@ -239,7 +239,7 @@ Tensors trace_grad(Recorder& recorder, const Tensors& outputs, const Tensors& gr
   for (const Tensor& output : outputs) roots.push_back(recorder.id_of(output, at));
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const Id id = recorder.id_of(inputs[i], at);
-    const std::vector<bool> carries = carriers(recorder.program, {&id, 1});
+    const std::vector<bool> carries = values_needing_gradient(recorder.program, {&id, 1});
     if (std::ranges::none_of(roots, [&](Id root) { return carries[root]; })) fail_unreached(i, at);
   }
   Tensors operands = outputs;

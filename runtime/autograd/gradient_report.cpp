@@ -169,7 +169,7 @@ void GradientReportBuilder::check_values(const ParameterGradients& gradients, Ca
 }
 
 BackwardReport GradientReportBuilder::report(std::span<const std::string> lost) const {
-  const Stranded stranded(state_->walk, lost);
+  const BlockedByLostNode stranded(state_->walk, lost);
   std::vector<const Cell*> cells;
   cells.reserve(state_->statuses.size());
   for (const auto& [serial, status] : state_->statuses) cells.push_back(status.cell.get());
@@ -202,8 +202,8 @@ BackwardReport GradientReportBuilder::report(std::span<const std::string> lost) 
     report.missing.push_back(std::move(one));
   }
   state_->list_plans(report);
-  add_outline(report, std::move(vertices), state_->dead_ends, state_->walk, stranded,
-              state_->statuses);
+  add_report_graph(report, std::move(vertices), state_->dead_ends, state_->walk, stranded,
+                   state_->statuses);
   report.nodes = nodes_of(report);
   return report;
 }

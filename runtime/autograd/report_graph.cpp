@@ -14,7 +14,8 @@ class ReportGraphBuilder {
                      DeadEnds dead_ends)
       : report_(report), parameters_(std::move(parameters)), dead_ends_(std::move(dead_ends)) {}
 
-  void fill(const Walk& walk, const Stranded& stranded, const ParameterStatuses& statuses) {
+  void fill(const Walk& walk, const BlockedByLostNode& stranded,
+            const ParameterStatuses& statuses) {
     for (const Function* function : walk.functions) {
       stranded.functions.contains(function) ? add_stranded(*function) : add_reached(*function);
     }
@@ -115,7 +116,7 @@ void spread_causes(DeadEnds& dead_ends) {
   }
 }
 
-Stranded::Stranded(const Walk& walk, std::span<const std::string> lost) {
+BlockedByLostNode::BlockedByLostNode(const Walk& walk, std::span<const std::string> lost) {
   if (lost.empty()) return;
   const auto is_lost = [&](const Place& p) { return std::ranges::count(lost, p.node()) > 0; };
   for (const Function* reached : std::views::reverse(walk.functions)) {
@@ -138,8 +139,9 @@ Stranded::Stranded(const Walk& walk, std::span<const std::string> lost) {
   }
 }
 
-void add_outline(BackwardReport& report, std::map<Id, std::size_t> parameters, DeadEnds dead_ends,
-                 const Walk& walk, const Stranded& stranded, const ParameterStatuses& statuses) {
+void add_report_graph(BackwardReport& report, std::map<Id, std::size_t> parameters,
+                      DeadEnds dead_ends, const Walk& walk, const BlockedByLostNode& stranded,
+                      const ParameterStatuses& statuses) {
   ReportGraphBuilder(report, std::move(parameters), std::move(dead_ends))
       .fill(walk, stranded, statuses);
 }

@@ -27,16 +27,17 @@ void spread_causes(DeadEnds& dead_ends);
 
 /// The Functions and parameters whose gradient had to pass through a lost node, each mapped to an
 /// op on that node.
-struct Stranded {
+struct BlockedByLostNode {
   std::unordered_map<const Function*, OriginRef> functions;
   std::map<Id, OriginRef> parameters;  ///< Null if only the parameter itself is on a lost node.
 
-  Stranded(const Walk& walk, std::span<const std::string> lost);
+  BlockedByLostNode(const Walk& walk, std::span<const std::string> lost);
 };
 
 /// Fills in a report's `functions`, `unreachable` and `edges`. Its parameter lists must be filled
 /// already. `parameters` maps each parameter's serial number to its vertex.
-void add_outline(BackwardReport& report, std::map<Id, std::size_t> parameters, DeadEnds dead_ends,
-                 const Walk& walk, const Stranded& stranded, const ParameterStatuses& statuses);
+void add_report_graph(BackwardReport& report, std::map<Id, std::size_t> parameters,
+                      DeadEnds dead_ends, const Walk& walk, const BlockedByLostNode& stranded,
+                      const ParameterStatuses& statuses);
 
 }  // namespace weft::detail

@@ -36,7 +36,7 @@ class Chainer {
   }
 
   void add(const Operation& operation) {
-    if (std::optional<FusedOp> member = member_of(graph_, operation))
+    if (std::optional<FusedOp> member = as_fused_op(graph_, operation))
       return add(std::move(*member));
     for (const Id id : operation.instruction.inputs) close_chain_of(id);
     operations_.push_back(operation);
@@ -89,10 +89,10 @@ class Chainer {
       for (const FusedOp::View& view : member.views) --reads_[graph_.owner[view.value]];
     }
     for (FusedOp& member : members) {
-      member.leaves = reads_[member.result] > 0;
+      member.is_needed_outside = reads_[member.result] > 0;
       open_[member.result].reset();
     }
-    if (std::ranges::any_of(members, &FusedOp::leaves)) {
+    if (std::ranges::any_of(members, &FusedOp::is_needed_outside)) {
       operations_.push_back(fuse(graph_, updated_, members));
     }
   }

@@ -17,13 +17,13 @@ struct Term {
 };
 
 Operation* private_product(const Uses& uses, Id value) {
-  Operation* const linear = uses.private_writer(value, Op::linear);
+  Operation* const linear = uses.single_use_producer(value, Op::linear);
   const bool unbiased = linear != nullptr && linear->instruction.inputs.size() == 2;
-  return unbiased ? linear : uses.private_writer(value, Op::matmul);
+  return unbiased ? linear : uses.single_use_producer(value, Op::matmul);
 }
 
 Term term_of(const Graph& graph, const Uses& uses, Id value) {
-  const Operation* const scaling = uses.private_writer(value, Op::mul);
+  const Operation* const scaling = uses.single_use_producer(value, Op::mul);
   if (scaling == nullptr) return {private_product(uses, value)};
   for (const std::size_t side : {0, 1}) {
     if (graph.specs[scaling->in(side)].count() != 1) continue;
@@ -75,7 +75,7 @@ std::optional<FusedMatmul> absorb_product(const Graph& graph, const Uses& uses, 
       product->start_offset = slice->settings().integer(1) * along.inner;
     }
   }
-  product->has_start = true;
+  product->has_addend = true;
   product->kernel.subtract = subtract;
   return product;
 }

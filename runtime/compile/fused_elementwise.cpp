@@ -112,12 +112,12 @@ KernelBuilder builder_for(const Graph& graph, std::span<const FusedOp> members) 
     for (const View& view : member.views) link.operands.push_back(link_for(view));
     if (link.kind == Link::Kind::load) link.kind = Link::Kind::copy;
     if (link.kind == Link::Kind::sum) chain.row = member.row;
-    if (member.leaves) {
+    if (member.is_needed_outside) {
       link.sink = static_cast<int>(chain.sinks.size());
       chain.sinks.push_back({graph.specs[member.result].dtype});
       builder.results.push_back(member.result);
     }
-    const bool is_idle = link.kind == Link::Kind::copy && !member.leaves;
+    const bool is_idle = link.kind == Link::Kind::copy && !member.is_needed_outside;
     links[member.result] = is_idle ? link.operands[0] : add(link);
   }
   return builder;
@@ -195,7 +195,7 @@ void assign_memory(const Graph& graph, const UpdatedInputs& updated, KernelBuild
 
 }  // namespace
 
-std::optional<FusedOp> member_of(const Graph& graph, const Operation& operation) {
+std::optional<FusedOp> as_fused_op(const Graph& graph, const Operation& operation) {
   const std::optional<Link> link =
       operation.fused ? std::nullopt : link_of(operation.instruction.op);
   if (!link || !has_types_of_chain(graph, operation)) return {};

@@ -27,12 +27,12 @@ struct FusedOp {
   std::vector<View> views;
   Id result;
   std::int64_t count;
-  std::int64_t row = 1;  ///< For a sum, the length of each summed row.
-  bool leaves = false;   ///< Whether anything outside the chain needs the result.
+  std::int64_t row = 1;            ///< For a sum, the length of each summed row.
+  bool is_needed_outside = false;  ///< Whether anything outside the chain needs the result.
 };
 
 /// Describes the operation as a member of a chain. Returns nothing if it cannot be fused.
-std::optional<FusedOp> member_of(const Graph& graph, const Operation& operation);
+std::optional<FusedOp> as_fused_op(const Graph& graph, const Operation& operation);
 
 /// Which inputs the graph's outputs overwrite. Such an output should be computed directly into the
 /// input's memory, and no other result should reuse that memory.

@@ -36,10 +36,10 @@ kernels::Fused with_addresses(const FusedMatmul& matmul, const Run& r) {
   kernels::Multiply kernel = matmul.kernel;
   kernel.product.a = floats_of(r, 0);
   kernel.product.b = floats_of(r, 1);
-  kernel.product.bias = matmul.has_start ? nullptr : floats_of(r, 2);
-  kernel.start = matmul.has_start ? floats_of(r, 2) + matmul.start_offset : nullptr;
+  kernel.product.bias = matmul.has_addend ? nullptr : floats_of(r, 2);
+  kernel.start = matmul.has_addend ? floats_of(r, 2) + matmul.start_offset : nullptr;
   kernel.factor = floats_of(r, 3);
-  if (matmul.has_start && !r.outputs[0].memory && can_overwrite(r, 2) &&
+  if (matmul.has_addend && !r.outputs[0].memory && can_overwrite(r, 2) &&
       r.in(2).spec.count() == r.out().count()) {
     r.outputs[0].memory = r.in(2).memory;
   }

@@ -21,10 +21,10 @@ struct FusedChain {
 };
 
 /// A matrix product. Its inputs are the two matrices, and then either an optional bias or, if
-/// `has_start`, the tensor that the product is added to and an optional scalar factor.
+/// `has_addend`, the tensor that the product is added to and an optional scalar factor.
 struct FusedMatmul {
   kernels::Multiply kernel;
-  bool has_start = false;
+  bool has_addend = false;
   /// In elements. The product may be added to just a slice of the third input.
   std::int64_t start_offset = 0;
 };

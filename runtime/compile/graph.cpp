@@ -47,7 +47,7 @@ Uses::Uses(Graph& graph)
   for (const Id id : graph.outputs) readers_[graph.owner[id]].push_back(nullptr);
 }
 
-Operation* Uses::private_writer(Id value, Op op) const {
+Operation* Uses::single_use_producer(Id value, Op op) const {
   Operation* const operation = writer(value);
   return operation != nullptr && operation->is(op) && readers(value).size() == 1 ? operation
                                                                                  : nullptr;

@@ -67,7 +67,7 @@ class Uses {
   const std::vector<Operation*>& readers(Id value) const { return readers_[graph_.owner[value]]; }
   /// The operation that produces the value, if it is an unfused `op` and the value has exactly one
   /// reader. Otherwise null.
-  Operation* private_writer(Id value, Op op) const;
+  Operation* single_use_producer(Id value, Op op) const;
 
  private:
   const Graph& graph_;

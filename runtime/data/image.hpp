@@ -23,11 +23,11 @@ struct Image {
 };
 
 /// Whether the bytes start as a PNG or a JPEG does.
-bool is_picture(std::string_view bytes);
+bool is_image(std::string_view bytes);
 
 /// Decodes a PNG or a JPEG, applies its EXIF orientation, and puts transparent parts on white.
 /// Throws if the file is of another format, is damaged or exceeds the limits in docs/images.md.
-Image decode_picture(std::string_view bytes);
+Image decode_image(std::string_view bytes);
 
 /// The smallest size that covers `least` and has the aspect ratio of `image`, rounded down.
 Extent covering(Extent image, Extent least);

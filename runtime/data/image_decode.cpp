@@ -309,12 +309,12 @@ Image decode_jpeg(Bytes bytes) {
 
 }  // namespace
 
-bool is_picture(std::string_view bytes) {
+bool is_image(std::string_view bytes) {
   return bytes.starts_with(png_magic) || bytes.starts_with("\xFF\xD8");
 }
 
-Image decode_picture(std::string_view bytes) {
-  if (!is_picture(bytes)) throw Error("it is neither a PNG nor a JPEG");
+Image decode_image(std::string_view bytes) {
+  if (!is_image(bytes)) throw Error("it is neither a PNG nor a JPEG");
   const Bytes data(reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size());
   return bytes.starts_with(png_magic) ? decode_png(data) : decode_jpeg(data);
 }

@@ -267,10 +267,10 @@ auto with_file(const ImageIndex& image_index, std::size_t row, Reader reader, co
 Image ImageIndex::read(std::size_t row, Reader reader) const {
   return with_file(*this, row, reader, [](const fs::path& file) {
     const std::string bytes = read_bytes(file);
-    if (!is_picture(bytes)) {
+    if (!is_image(bytes)) {
       if (const auto format = other_format(file.string(), bytes)) throw Error(not_read(format));
     }
-    return decode_picture(bytes);
+    return decode_image(bytes);
   });
 }
 

@@ -187,7 +187,7 @@ class ColumnWarnings {
     constexpr std::size_t most = 10;
     std::vector<std::string> lines = lines_;
     for (const auto& [key, columns] : withheld_) {
-      lines.push_back(fmt::format("{} withheld what too few rows stand behind in {}: {}",
+      lines.push_back(fmt::format("{} withheld statistics of too few rows in {}: {}",
                                   quote_list(key.second), quote_list(columns), key.first));
     }
     for (const std::string& disagreement : disagreements_) {
@@ -245,7 +245,7 @@ Preparation pool(const Recipe& recipe, const Sites& sites) {
   } catch (const Error& error) {
     if (!warnings.has_withheld()) throw;
     throw Error(fmt::format(
-        "{}; the sites withheld ids, and what too few rows stand behind, so the job needs more "
+        "{}; the sites withheld ids, and statistics of too few rows, so the job needs more "
         "rows or owners who lower min_rows",
         error.what()));
   }

@@ -86,7 +86,7 @@ class Table final : public Raw {
 
   std::optional<std::string> misfit(const Fitted& fitted, const Holdout& holdout,
                                     std::int64_t min_rows) const override {
-    return table_misfit({grid_, fitted.recipe, Reader::peer}, fitted, holdout, min_rows);
+    return table_drift_reason({grid_, fitted.recipe, Reader::peer}, fitted, holdout, min_rows);
   }
 
   std::vector<std::string> groups(const std::string& group, Reader reader) const override {

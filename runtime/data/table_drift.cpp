@@ -24,7 +24,7 @@ class DriftCheck {
   std::optional<std::string> misfit(const Column& known) const {
     if (known.width() == 0) return {};
     const std::size_t column = view_.column(known.name);
-    Tally all(groups_);
+    RowCounter all(groups_);
     for (std::size_t row = 0; row < view_.rows(); ++row) all.add(row);
     if (all.people() < least_) return {};
     if (has_survey_flags() && is_unexpectedly_empty(view_, column, known)) {
@@ -41,7 +41,7 @@ class DriftCheck {
 
   std::string_view number_fault(std::size_t column, const Column& known) const {
     constexpr double far = 20;  // In standard deviations.
-    Tally present(groups_);
+    RowCounter present(groups_);
     std::vector<double> distances;
     std::size_t zeros = 0;
     double squares = 0;
@@ -81,7 +81,7 @@ class DriftCheck {
   /// such as a new site's own name.
   std::string_view category_fault(std::size_t column, const Column& known) const {
     const Numbering numbering(known.categories);
-    std::map<std::string, Tally> unseen;
+    std::map<std::string, RowCounter> unseen;
     std::size_t filled = 0;
     std::size_t seen = 0;
     for (std::size_t row = 0; row < view_.rows(); ++row) {
@@ -125,8 +125,8 @@ bool is_unexpectedly_empty(const TableView& view, std::size_t column, const Colu
   return true;
 }
 
-std::optional<std::string> table_misfit(const TableView& view, const Fitted& fitted,
-                                        const Holdout& holdout, std::int64_t min_rows) {
+std::optional<std::string> table_drift_reason(const TableView& view, const Fitted& fitted,
+                                              const Holdout& holdout, std::int64_t min_rows) {
   const DriftCheck drift_check(view, holdout, min_rows);
   for (const Column& known : fitted.summary.features) {
     if (auto cause = drift_check.misfit(known)) return cause;

@@ -39,7 +39,7 @@ struct EncodedColumn {
 
 EncodedColumn encode_column(const TableView& view, const Column& known, std::size_t first) {
   const std::size_t column = view.column(known.name);
-  // For a peer, table_misfit reports an empty column instead.
+  // For a peer, table_drift_reason reports an empty column instead.
   if (view.reader() == Reader::owner && is_unexpectedly_empty(view, column, known)) {
     view.fail(fmt::format("column {} has no value in any row, and the model needs it",
                           quote(known.name)));

@@ -88,8 +88,8 @@ class Summarizer {
 
   Column numbers(std::size_t column, std::string_view advice) const {
     Column known{.name = view_.name(column)};
-    Tally present(groups_);
-    Tally absent(groups_);
+    RowCounter present(groups_);
+    RowCounter absent(groups_);
     double squares = 0;
     for (std::size_t row = 0; row < view_.rows(); ++row) {
       if (view_.cell(row, column).empty()) {
@@ -111,8 +111,8 @@ class Summarizer {
   }
 
   Column categories(std::size_t column) const {
-    std::map<std::string, Tally> seen;
-    Tally absent(groups_);
+    std::map<std::string, RowCounter> seen;
+    RowCounter absent(groups_);
     std::size_t count = 0;
     for (std::size_t row = 0; row < view_.rows() && seen.size() <= max_categories; ++row) {
       const std::string_view text = view_.cell(row, column);

@@ -89,10 +89,10 @@ class TableView {
 };
 
 /// Counts rows, or the distinct groups that they belong to.
-class Tally {
+class RowCounter {
  public:
   /// `groups` has each row's group number, or is empty. It must outlive this object.
-  explicit Tally(const std::vector<std::int64_t>& groups) : groups_(&groups) {}
+  explicit RowCounter(const std::vector<std::int64_t>& groups) : groups_(&groups) {}
 
   void add(std::size_t row) {
     ++rows_;
@@ -118,8 +118,8 @@ std::vector<std::int64_t> group_numbers(const Grid& grid, const std::string& gro
 Summary summarize_table(const TableView& view, const std::vector<bool>& held,
                         const std::string& group, bool withholds_ids);
 RowSource encode_table(const TableView& view, const Fitted& fitted, bool with_labels);
-std::optional<std::string> table_misfit(const TableView& view, const Fitted& fitted,
-                                        const Holdout& holdout, std::int64_t min_rows);
+std::optional<std::string> table_drift_reason(const TableView& view, const Fitted& fitted,
+                                              const Holdout& holdout, std::int64_t min_rows);
 /// Logs a warning if a column's numbers seem to be in another unit. It does not throw, since rows
 /// to predict or test on may lie far from the training data on purpose.
 void warn_of_other_unit(const TableView& view, const Column& known);

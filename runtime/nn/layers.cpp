@@ -4,7 +4,7 @@
 #include <string_view>
 #include <weft/nn.hpp>
 
-#include "runtime/nn/setup.hpp"
+#include "runtime/nn/init.hpp"
 #include "runtime/tensor/access.hpp"
 #include "runtime/tensor/atomic_update.hpp"
 #include "runtime/tensor/source_frame.hpp"
@@ -12,7 +12,7 @@
 namespace weft::nn {
 
 using detail::check_size;
-using detail::starting_values;
+using detail::uniform_init;
 
 namespace {
 
@@ -39,8 +39,8 @@ Shape filter_shape(std::string_view layer, std::int64_t in, std::int64_t out, co
 Linear::Linear(std::int64_t in, std::int64_t out, bool with_bias, Caller at) : Layer(at) {
   check_size("Linear", "in", in);
   check_size("Linear", "out", out);
-  weight = add_parameter("weight", starting_values({out, in}, in));
-  if (with_bias) bias = add_parameter("bias", starting_values({out}, in));
+  weight = add_parameter("weight", uniform_init({out, in}, in));
+  if (with_bias) bias = add_parameter("bias", uniform_init({out}, in));
 }
 
 Tensor Linear::forward(const Tensor& x) {
@@ -52,8 +52,8 @@ Conv1d::Conv1d(std::int64_t in, std::int64_t out, std::int64_t kernel, const Con
     : Layer(at), options_(options) {
   const Shape shape = filter_shape("Conv1d", in, out, {kernel}, options.groups);
   const std::int64_t fan_in = shape.numel() / out;
-  weight = add_parameter("weight", starting_values(shape, fan_in));
-  if (with_bias) bias = add_parameter("bias", starting_values({out}, fan_in));
+  weight = add_parameter("weight", uniform_init(shape, fan_in));
+  if (with_bias) bias = add_parameter("bias", uniform_init({out}, fan_in));
 }
 
 Tensor Conv1d::forward(const Tensor& x) {
@@ -66,8 +66,8 @@ Conv2d::Conv2d(std::int64_t in, std::int64_t out, Size2d kernel, const Conv2dOpt
   const Shape shape =
       filter_shape("Conv2d", in, out, {kernel.height, kernel.width}, options.groups);
   const std::int64_t fan_in = shape.numel() / out;
-  weight = add_parameter("weight", starting_values(shape, fan_in));
-  if (with_bias) bias = add_parameter("bias", starting_values({out}, fan_in));
+  weight = add_parameter("weight", uniform_init(shape, fan_in));
+  if (with_bias) bias = add_parameter("bias", uniform_init({out}, fan_in));
 }
 
 Tensor Conv2d::forward(const Tensor& x) {
@@ -88,10 +88,10 @@ Tensor Embedding::forward(const Tensor& indices) {
 RNNCell::RNNCell(std::int64_t in, std::int64_t hidden, Caller at) : Layer(at) {
   check_size("RNNCell", "in", in);
   check_size("RNNCell", "hidden", hidden);
-  weight_ih = add_parameter("weight_ih", starting_values({hidden, in}, hidden));
-  weight_hh = add_parameter("weight_hh", starting_values({hidden, hidden}, hidden));
-  bias_ih = add_parameter("bias_ih", starting_values({hidden}, hidden));
-  bias_hh = add_parameter("bias_hh", starting_values({hidden}, hidden));
+  weight_ih = add_parameter("weight_ih", uniform_init({hidden, in}, hidden));
+  weight_hh = add_parameter("weight_hh", uniform_init({hidden, hidden}, hidden));
+  bias_ih = add_parameter("bias_ih", uniform_init({hidden}, hidden));
+  bias_hh = add_parameter("bias_hh", uniform_init({hidden}, hidden));
 }
 
 Tensor RNNCell::operator()(const Tensor& x, const Tensor& hidden, Caller at) {
@@ -114,7 +114,7 @@ Tensor RNNCell::forward(const Tensor& x) {
 }
 
 Dropout::Dropout(double p) : p_(p) {
-  detail::check_share("Dropout", "p", p);
+  detail::check_probability("Dropout", "p", p);
 }
 
 Tensor Dropout::forward(const Tensor& x) {

@@ -153,7 +153,7 @@ struct Module::State {
     const Untracked untracked;
     std::vector<std::pair<Tensor, Tensor>> changes;
     for (const Tensor& tensor : distinct()) {
-      if (tensor.cell()->leaf->stands_in) continue;
+      if (tensor.cell()->leaf->is_placeholder) continue;
       changes.emplace_back(tensor, converted(tensor));
       if (const auto gradient = gradient_of(tensor))
         changes.emplace_back(*gradient, converted(*gradient));
@@ -185,7 +185,7 @@ Layer::Layer() {
 }
 
 Layer::Layer(Caller at) : Layer() {
-  if (is_users(at)) state_->made = source_at(at);
+  if (is_user_code(at)) state_->made = source_at(at);
 }
 
 Module::Scope::Scope(const Module& module, Caller at) {
@@ -230,7 +230,8 @@ Tensor Module::forward(const Tensor& /*x*/) {
 std::vector<Tensor> Module::parameters() const {
   state_->describe_to_owner(nullptr);
   std::vector<Tensor> all = state_->distinct();
-  std::erase_if(all, [](const Tensor& t) { return !is_parameter(t) || t.cell()->leaf->stands_in; });
+  std::erase_if(all,
+                [](const Tensor& t) { return !is_parameter(t) || t.cell()->leaf->is_placeholder; });
   return all;
 }
 
@@ -243,7 +244,7 @@ std::vector<Tensor> Module::buffers() const {
 Weights Module::state_dict() const {
   Weights weights;
   for (const auto& [name, tensor] : state_->named()) {
-    if (!tensor.cell()->leaf->stands_in) weights.emplace(name, snapshot(tensor));
+    if (!tensor.cell()->leaf->is_placeholder) weights.emplace(name, snapshot(tensor));
   }
   return weights;
 }
@@ -324,13 +325,15 @@ Tensor Module::add_buffer(const std::string& name, const Tensor& value, Caller a
 
 Module& Module::add_module(const std::string& name, std::shared_ptr<Module> module, Caller at) {
   if (!module || module->state_->contains(*state_)) {
-    fail(fmt::format("the module for \"{}\" is null, or holds the one it would go in", name), at);
+    fail(fmt::format("the module for \"{}\" is null, or contains the module that it is added to",
+                     name),
+         at);
   }
   state_->reserve_name(name, at);
   State& child = *module->state_;
   if (child.parent == nullptr) {
     child.parent = state_.get();
-    if (!child.made && is_users(at)) child.made = source_at(at);
+    if (!child.made && is_user_code(at)) child.made = source_at(at);
     child.follow_parent(name);
   }
   return *state_->children.emplace_back(name, std::move(module)).second;

@@ -5,15 +5,15 @@
 #include <limits>
 #include <weft/nn.hpp>
 
-#include "runtime/nn/setup.hpp"
+#include "runtime/nn/init.hpp"
 #include "runtime/ops/helpers.hpp"
 
 namespace weft::nn {
 
 using detail::Check;
-using detail::check_share;
+using detail::check_probability;
 using detail::check_size;
-using detail::starting_values;
+using detail::uniform_init;
 
 namespace {
 
@@ -56,14 +56,14 @@ Recurrent::Recurrent(std::int64_t gates, std::int64_t in, std::int64_t hidden,
   check_size(name, "in", in);
   check_size(name, "hidden", hidden);
   check_size(name, "num_layers", options.num_layers);
-  check_share(name, "dropout", options.dropout);
+  check_probability(name, "dropout", options.dropout);
   const std::int64_t directions = options.bidirectional ? 2 : 1;
   const Dim rows = Dim(hidden) * gates;
   for (std::int64_t layer = 0; layer < options.num_layers; ++layer) {
     for (std::int64_t direction = 0; direction < directions; ++direction) {
       const auto make = [&](std::string_view kind, const Shape& shape) {
         return add_parameter(fmt::format("{}_l{}{}", kind, layer, direction == 0 ? "" : "_reverse"),
-                             starting_values(shape, hidden));
+                             uniform_init(shape, hidden));
       };
       RecurrentWeights& weights = weights_.emplace_back();
       weights.weight_ih = make("weight_ih", {rows, layer == 0 ? in : hidden * directions});
@@ -142,11 +142,11 @@ MultiheadAttention::MultiheadAttention(std::int64_t width, std::int64_t heads,
       heads_(heads),
       options_(options) {
   detail::check_parts("MultiheadAttention", width, heads, "heads");
-  check_share("MultiheadAttention", "dropout", options.dropout);
+  check_probability("MultiheadAttention", "dropout", options.dropout);
   const detail::Untracked untracked;
   // Xavier's bound, sqrt(6 / (fan_in + fan_out)).
   in_proj_weight =
-      add_parameter("in_proj_weight", starting_values({3 * width, width}, 4 * width, std::sqrt(6)));
+      add_parameter("in_proj_weight", uniform_init({3 * width, width}, 4 * width, std::sqrt(6)));
   if (!out_proj.bias) return;
   in_proj_bias = add_parameter("in_proj_bias", zeros({3 * width}));
   out_proj.bias->assign(0);

@@ -46,7 +46,7 @@ struct Value {
   Dims lengths;
   Sequence sequence;  ///< In place of `tensor`, for a list of tensors.
 
-  // The fields below serve rows.hpp, which frees a fixed batch size.
+  // The fields below serve free_batch.hpp, which frees a fixed batch size.
   /// How many adjacent positions along the free axis belong to one row of the batch. 0 if the value
   /// is not derived from the batch's rows.
   std::int64_t row_length = 0;
@@ -165,7 +165,7 @@ Converters layer_ops();
 Converters loss_ops();
 
 /// Whether the op reads nothing of its input but the shape.
-inline bool measures(const Node& node) {
+inline bool reads_only_shape(const Node& node) {
   return node.op == "Shape" || node.op == "Size";
 }
 

@@ -11,7 +11,7 @@
 #include "runtime/base/text.hpp"
 #include "runtime/data/summary.hpp"
 #include "runtime/onnx/conversion.hpp"
-#include "runtime/onnx/rows.hpp"
+#include "runtime/onnx/free_batch.hpp"
 #include "runtime/tensor/access.hpp"
 #include "runtime/tensor/recorder.hpp"
 
@@ -97,7 +97,7 @@ std::vector<Value> evaluate(Conversion& step) {
     return std::ranges::count(step.inputs, kind, &Value::kind) > 0;
   };
   const bool known = !converter.is_layer && !has(Kind::computed);
-  if (measures(step.node) || (known && has(Kind::lengths))) {
+  if (reads_only_shape(step.node) || (known && has(Kind::lengths))) {
     if (auto outputs = resolve_lengths(step, converter); !outputs.empty()) return outputs;
   } else if (known) {
     const Eagerly eagerly;
@@ -222,9 +222,9 @@ class Importer {
       const DType dtype = step.value(1).tensor.dtype();
       step.inputs[1] = {zeros({}, dtype), Kind::constant};
     }
-    if (graph_.exported_batch) spread_over_rows(step);
+    if (graph_.exported_batch) broadcast_to_batch(step);
     std::vector<Value> outputs = evaluate(step);
-    if (graph_.exported_batch) follow_rows(step, outputs);
+    if (graph_.exported_batch) track_batch_axis(step, outputs);
     step.ignore_before(6, "consumed_inputs");
     step.check_attributes();
     if (node.training.detaches_outputs) {
@@ -255,7 +255,8 @@ Plan with_free_batch(Graph graph, const std::string& file) {
   graph.exported_batch = std::exchange(shape[0], batch);
   Plan plan = trace_graph(graph, file);
   const auto has_rows = [](const Port& p) { return p.shape.rank() > 0 && p.shape[0] == batch; };
-  require(std::ranges::all_of(plan.outputs(), has_rows), "its output has no row for each row");
+  require(std::ranges::all_of(plan.outputs(), has_rows),
+          "the first axis of its output is not the batch");
   return plan;
 }
 
@@ -300,13 +301,13 @@ Plan load(const std::filesystem::path& path) {
   const auto warn = [&](const Names& more) {
     warnings.insert(warnings.end(), more.begin(), more.end());
   };
-  warn(keep_modes(graph));
-  warn(follow_calls(graph));
+  warn(mark_evaluation_mode_nodes(graph));
+  warn(apply_torch_metadata(graph));
   guard_gradients(graph);
   prune(graph);
   refuse_unsupported(graph);
   warn(assign_roles(graph));
-  warn(find_omissions(graph));
+  warn(warn_of_lost_training(graph));
 
   const std::string file = path.filename();
   const bool is_fixed = std::ranges::all_of(graph.inputs, &Shape::is_fixed, &Port::shape);
@@ -344,7 +345,7 @@ std::set<std::string> settings_of(const Graph& graph) {
   std::set<std::string> settings;
   const auto is_setting = [&](const std::string& name) { return settings.contains(name); };
   for (const Node& node : std::views::reverse(graph.nodes)) {
-    if (measures(node)) continue;
+    if (reads_only_shape(node)) continue;
     Converter::Inputs inputs = converters().at(node.op).settings;
     if (std::ranges::any_of(node.outputs, is_setting)) {
       inputs = node.op == "CastLike" ? 0b1 : Converter::every;

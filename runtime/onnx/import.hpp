@@ -23,10 +23,10 @@ void join_masks(Graph& graph);
 // two return warnings.
 
 /// Finds the batch norms and dropouts that stay in evaluation mode.
-Names keep_modes(Graph& graph);
+Names mark_evaluation_mode_nodes(Graph& graph);
 /// Applies what the exporter's metadata says about each node, such as detach and padding_idx, and
 /// finds the updates of buffers.
-Names follow_calls(Graph& graph);
+Names apply_torch_metadata(Graph& graph);
 /// Finds the norms, softmaxes and logarithms whose gradients PyTorch keeps finite.
 void guard_gradients(Graph& graph);
 
@@ -46,7 +46,7 @@ Names assign_roles(Graph& graph);
 
 /// Returns a warning for each sign that the export lost some of the model's training behaviour, and
 /// drops the buffer updates that the graph cannot compute. Call it after assign_roles().
-Names find_omissions(Graph& graph);
+Names warn_of_lost_training(Graph& graph);
 
 /// For a message: "node 12 (node_add) of model.py:30".
 std::string describe(const Node& node);

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "runtime/onnx/conversion.hpp"
-#include "runtime/onnx/rows.hpp"
+#include "runtime/onnx/free_batch.hpp"
 
 namespace weft::onnx {
 namespace {

@@ -111,7 +111,7 @@ std::vector<Value> combine(const Conversion& s) {
 
 std::vector<Value> resolve_lengths(Conversion& s, const Converter& converter) {
   const Eagerly eagerly;
-  if (measures(s.node)) return {measure(s)};
+  if (reads_only_shape(s.node)) return {measure(s)};
   if (converter.moves != 0) return rearrange(s, converter);
 
   const std::string& op = s.node.op;

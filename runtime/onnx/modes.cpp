@@ -64,7 +64,7 @@ bool uses_batch_statistics(const Node& batch_norm, std::int64_t opset) {
   return flag != nullptr && *flag != 0;
 }
 
-Names keep_modes(Graph& graph) {
+Names mark_evaluation_mode_nodes(Graph& graph) {
   const Producers producers(graph);
   bool model_trains = false;
   std::vector<Node*> evaluating;

@@ -28,7 +28,8 @@ Program specialize(const PlanData& plan, const Program& program, std::span<const
 std::vector<Tensor> CompiledPlan::run(const std::vector<Tensor>& inputs) {
   const Untracked untracked;
   // Run eagerly if the inputs are not at home, or under CheckFinite, which checks each op's result.
-  if (inputs.at(0).place() != Place() || context().check_finite) return plan_.run(inputs);
+  if (inputs.empty() || inputs[0].place() != Place() || context().check_finite)
+    return plan_.run(inputs);
 
   const PlanData& plan = plan_.data();
   if (weights_.size() != plan.weights.size() + plan.constants.size()) {

@@ -7,7 +7,7 @@
 
 #include "runtime/autograd/gradient_report.hpp"
 #include "runtime/autograd/usage_log.hpp"
-#include "runtime/plan/expansion.hpp"
+#include "runtime/plan/expanded_cost.hpp"
 #include "runtime/plan/plan_data.hpp"
 #include "runtime/plan/plan_weights.hpp"
 #include "runtime/tensor/access.hpp"
@@ -68,7 +68,7 @@ void check_free_lengths(const PlanData& plan) {
   for (const std::string& name : used) {
     if (told.contains(name)) continue;
     throw Error(
-        fmt::format("no input tells the free length \"{0}\"; one needs an axis of the "
+        fmt::format("no input determines the free length \"{0}\"; one needs an axis of the "
                     "length {0}, or of a multiple of it plus a constant",
                     name));
   }
@@ -132,7 +132,7 @@ void PlanData::check() const {
   for (const Program* program : {&training, &evaluation}) {
     require_consistent(
         std::ranges::none_of(program->instructions, crosses_places, &Instruction::op),
-        "it reaches for another place");
+        "it has an op that crosses places");
     check_unrolling(*program);
     check_grads(*program);
   }

@@ -96,7 +96,7 @@ class Tracer final : public Recorder {
 
  private:
   void add_weight(const Tensor& tensor, Caller at) {
-    if (tensor.cell()->leaf->stands_in) {
+    if (tensor.cell()->leaf->is_placeholder) {
       fail("a plan runs in one place, so it cannot call a model that a node keeps", at);
     }
     const Tensor& known = captures_.weights.try_emplace(tensor.name(), tensor).first->second;

@@ -44,7 +44,7 @@ void require_threshold(const SumTerms& terms, std::size_t count, SumPhase phase)
 
 /// Hashes a list of strings. Each is prefixed with its length, so that different lists give
 /// different digests.
-std::string digest(std::initializer_list<std::string_view> parts, const Parcels& more = {}) {
+std::string digest(std::initializer_list<std::string_view> parts, const BytesBySite& more = {}) {
   std::string text;
   const auto add = [&](std::string_view part) { text += fmt::format("{}:{}", part.size(), part); };
   std::ranges::for_each(parts, add);
@@ -82,7 +82,7 @@ std::string keys_statement(const std::string& subject, const std::string& site,
   return "weft secure sum 1: keys " + digest({subject, site, bytes});
 }
 
-std::string survivors_statement(const std::string& session, const Parcels& survivors) {
+std::string survivors_statement(const std::string& session, const BytesBySite& survivors) {
   return "weft secure sum 1: survivors " + digest({session}, survivors);
 }
 
@@ -111,7 +111,7 @@ std::string sealing_key(const std::string& channel, const std::string& subject,
   return crypto::derive(channel, digest({"shares", subject, session, from, to}));
 }
 
-bool all_of_size(const Parcels& parcels, std::size_t size) {
+bool all_of_size(const BytesBySite& parcels, std::size_t size) {
   return std::ranges::all_of(parcels,
                              [&](const auto& entry) { return entry.second.size() == size; });
 }
@@ -140,7 +140,7 @@ SumSite::SumSite(SumTerms terms, std::string_view context, std::string name,
           words_.size());
 }
 
-SumSite::Answer SumSite::answer(SumPhase phase, const Parcels& request) {
+SumSite::Answer SumSite::answer(SumPhase phase, const BytesBySite& request) {
   require(std::exchange(phase_, SumPhase::done) == phase && phase != SumPhase::done,
           "the secure sum's requests came out of order");
   Answer result;
@@ -155,13 +155,13 @@ SumSite::Answer SumSite::answer(SumPhase phase, const Parcels& request) {
   return result;
 }
 
-Parcels SumSite::advertise() const {
+BytesBySite SumSite::advertise() const {
   const std::string bytes =
       crypto::public_key(channel_key_) + crypto::public_key(mask_key_) + commitment_to(own_seed_);
   return {{name_, bytes + signer_->sign(keys_statement(subject_, name_, bytes))}};
 }
 
-Parcels SumSite::share(const Parcels& adverts) {
+BytesBySite SumSite::share(const BytesBySite& adverts) {
   terms_.check(adverts.size());
   require(
       adverts.contains(name_) && adverts.at(name_).starts_with(crypto::public_key(channel_key_) +
@@ -171,7 +171,7 @@ Parcels SumSite::share(const Parcels& adverts) {
   const auto of_seed = crypto::split_key(own_seed_, adverts.size(), terms_.threshold);
   const auto of_mask_key = crypto::split_key(mask_key_, adverts.size(), terms_.threshold);
   std::set<std::string_view> seen;
-  Parcels sealed;
+  BytesBySite sealed;
   for (const auto& [site, bytes] : adverts) {
     const Advert advert(site, bytes);
     signer_->verify(site, keys_statement(subject_, site, advert.all_keys), advert.signature);
@@ -193,7 +193,7 @@ Parcels SumSite::share(const Parcels& adverts) {
 // The paper decrypts the shares in the last phase. Decrypting them here proves that each site with
 // which this site shares a mask takes part in this sum, and is not a replay from an old sum whose
 // keys are known.
-std::vector<std::uint64_t> SumSite::mask(const Parcels& sealed) {
+std::vector<std::uint64_t> SumSite::mask(const BytesBySite& sealed) {
   require_threshold(terms_, sealed.size() + 1, SumPhase::share);
   for (const auto& [site, bytes] : sealed) {
     require(site != name_ && peers_.contains(site), "shares came from {}, which sent no keys",
@@ -208,7 +208,7 @@ std::vector<std::uint64_t> SumSite::mask(const Parcels& sealed) {
   return std::move(words_);
 }
 
-Parcels SumSite::confirm(const Parcels& survivors) {
+BytesBySite SumSite::confirm(const BytesBySite& survivors) {
   require_threshold(terms_, survivors.size(), SumPhase::mask);
   require(survivors.contains(name_), "this site is not among those in the sum");
   for (const std::string& site : keys(survivors)) {
@@ -219,14 +219,14 @@ Parcels SumSite::confirm(const Parcels& survivors) {
   return {{name_, signer_->sign(survivors_statement(session_, survivors_))}};
 }
 
-Parcels SumSite::unmask(const Parcels& signatures) const {
+BytesBySite SumSite::unmask(const BytesBySite& signatures) const {
   require_threshold(terms_, signatures.size(), SumPhase::confirm);
   const std::string statement = survivors_statement(session_, survivors_);
   for (const auto& [site, signature] : signatures) {
     require(survivors_.contains(site), "{} confirmed a sum that it is not in", site);
     signer_->verify(site, statement, signature);
   }
-  Parcels shares;
+  BytesBySite shares;
   for (const auto& [site, peer] : peers_) {
     if (peer.shares.empty()) continue;
     shares[site] = peer.shares.substr(survivors_.contains(site) ? 0 : share_bytes, share_bytes);
@@ -239,18 +239,18 @@ SumServer::SumServer(SumTerms terms, std::vector<std::string> sites)
   std::ranges::sort(asked_);
 }
 
-Parcels SumServer::request(const std::string& site) const {
+BytesBySite SumServer::request(const std::string& site) const {
   if (phase_ == SumPhase::share) return adverts_;
   if (phase_ == SumPhase::confirm) return survivors_;
   if (phase_ == SumPhase::unmask) return signatures_;
-  Parcels parcels;
+  BytesBySite parcels;
   for (const auto& [sender, sealed] : sealed_) {
     if (sender != site) parcels[sender] = sealed.at(site);
   }
   return parcels;
 }
 
-void SumServer::take(const std::string& site, Parcels parcels,
+void SumServer::take(const std::string& site, BytesBySite parcels,
                      std::span<const std::uint64_t> words) {
   require(phase_ != SumPhase::done && std::ranges::binary_search(asked_, site) &&
               !answers_.contains(site),

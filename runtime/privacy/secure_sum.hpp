@@ -41,7 +41,7 @@ enum class SumPhase : std::uint8_t { advertise, share, mask, confirm, unmask, do
 
 /// The payload of a request or an answer: byte strings, each keyed by the site that it comes from,
 /// goes to or concerns.
-using Parcels = std::map<std::string, std::string>;
+using BytesBySite = std::map<std::string, std::string>;
 
 /// The parameters that the server and all sites of one sum must agree on.
 struct SumTerms {
@@ -57,7 +57,7 @@ struct SumTerms {
 class SumSite {
  public:
   struct Answer {
-    Parcels parcels;
+    BytesBySite parcels;
     std::vector<std::uint64_t> words;  ///< In the phase `mask`.
   };
 
@@ -66,7 +66,7 @@ class SumSite {
           std::vector<std::uint64_t> words, std::shared_ptr<const Signer> signer);
 
   /// Answers each phase once, in order. Throws if the request is not what an honest server sends.
-  Answer answer(SumPhase phase, const Parcels& request);
+  Answer answer(SumPhase phase, const BytesBySite& request);
 
  private:
   struct Peer {
@@ -77,11 +77,11 @@ class SumSite {
     std::string shares;
   };
 
-  Parcels advertise() const;
-  Parcels share(const Parcels& adverts);
-  std::vector<std::uint64_t> mask(const Parcels& sealed);
-  Parcels confirm(const Parcels& survivors);
-  Parcels unmask(const Parcels& signatures) const;
+  BytesBySite advertise() const;
+  BytesBySite share(const BytesBySite& adverts);
+  std::vector<std::uint64_t> mask(const BytesBySite& sealed);
+  BytesBySite confirm(const BytesBySite& survivors);
+  BytesBySite unmask(const BytesBySite& signatures) const;
 
   SumTerms terms_;
   std::string subject_;  ///< A digest of the terms and the context.
@@ -94,7 +94,7 @@ class SumSite {
   std::string own_seed_;
   std::string session_;                ///< A digest of all sites' keys.
   std::map<std::string, Peer> peers_;  ///< Includes this site.
-  Parcels survivors_;
+  BytesBySite survivors_;
 };
 
 /// The server's side of one secure sum. It holds one running sum, however many sites there are. It
@@ -108,11 +108,12 @@ class SumServer {
   SumPhase phase() const { return phase_; }
   /// The sites to ask in this phase: those that answered in the previous phase.
   const std::vector<std::string>& asked() const { return asked_; }
-  Parcels request(const std::string& site) const;
+  BytesBySite request(const std::string& site) const;
 
   /// Accepts one site's answer. Sites may answer in any order. If this throws, the site counts as
   /// not having answered.
-  void take(const std::string& site, Parcels parcels, std::span<const std::uint64_t> words = {});
+  void take(const std::string& site, BytesBySite parcels,
+            std::span<const std::uint64_t> words = {});
   /// Ends the phase, and drops the sites that have not answered. Throws if fewer than the threshold
   /// remain, or if the shares do not reconstruct the keys.
   void advance();
@@ -127,11 +128,11 @@ class SumServer {
   SumTerms terms_;
   SumPhase phase_ = SumPhase::advertise;
   std::vector<std::string> asked_;
-  std::map<std::string, Parcels> answers_;  ///< In this phase.
-  Parcels adverts_;
-  std::map<std::string, Parcels> sealed_;  ///< By sender, then by recipient.
-  Parcels survivors_;
-  Parcels signatures_;
+  std::map<std::string, BytesBySite> answers_;  ///< In this phase.
+  BytesBySite adverts_;
+  std::map<std::string, BytesBySite> sealed_;  ///< By sender, then by recipient.
+  BytesBySite survivors_;
+  BytesBySite signatures_;
   std::vector<std::uint64_t> sum_;
 };
 

@@ -70,7 +70,7 @@ struct Leaf {
   std::uint32_t depth_in_layer = 0;    ///< Source::depth_in_layer of the module that holds it.
   /// Whether this is a placeholder for a served model's weights, which stay on their node. A
   /// placeholder has no gradient of its own.
-  bool stands_in = false;
+  bool is_placeholder = false;
   std::shared_ptr<Cell> gradient;          ///< Guarded by gradient_mutex(), as is `optimizers`.
   std::vector<Id> optimizers;              ///< The ids of the optimisers that hold it.
   std::atomic<Id> changed_at = 0;          ///< When it was last changed in place.

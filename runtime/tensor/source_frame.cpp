@@ -24,7 +24,7 @@ std::ostream& operator<<(std::ostream& out, const Source& source) {
 
 namespace weft::detail {
 
-bool is_users(Caller at) {
+bool is_user_code(Caller at) {
   constexpr std::string_view here = __FILE__;
   constexpr std::string_view tree = here.substr(0, here.rfind("runtime/tensor/"));
   const std::string_view path = at.file;
@@ -43,7 +43,7 @@ SourceRef source_at(Caller at) {
   const Frame* frame = context().frame;
   if (frame != nullptr && frame->source_) return frame->source_;
   Source source = frame != nullptr && frame->module_call_ ? *frame->module_call_ : Source();
-  if (is_users(at)) {
+  if (is_user_code(at)) {
     const std::string_view path = at.file;
     source.file = path.substr(path.rfind('/') + 1);
     source.line = at.line;

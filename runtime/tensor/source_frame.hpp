@@ -13,7 +13,7 @@ namespace weft::detail {
 struct ModuleWeights;
 
 /// Whether a line is in the user's code, and not in Weft or the standard library.
-bool is_users(Caller at);
+bool is_user_code(Caller at);
 
 /// The source that an op called from `at` is attributed to. If `at` is not in the user's code, this
 /// uses the line of the innermost open Frame that has one, or else leaves the file empty.

@@ -40,7 +40,9 @@ bool has_rows(const Port& port) {
 }
 
 bool have_same_rows(const Tensor& a, const Tensor& b) {
-  return std::equal(a.shape().begin() + 1, a.shape().end(), b.shape().begin() + 1, b.shape().end());
+  Shape shape = a.shape();
+  shape[0] = b.size(0);
+  return shape == b.shape();
 }
 
 /// Adds up a loss's numerator and denominator over batches. It concatenates as many batches as it
@@ -162,7 +164,7 @@ Evaluation evaluate(const Plan& model, const Plan& loss, const RowSource& rows, 
   return evaluate_at_least({}, model, loss, rows, task);
 }
 
-Evaluation detail::evaluate_at_least(const Minimum& minimum, const Plan& model, const Plan& loss,
+Evaluation detail::evaluate_at_least(const MinRows& minimum, const Plan& model, const Plan& loss,
                                      const RowSource& rows, Task task, kernels::Backend& backend) {
   const Untracked untracked;
   const Feed feed(model, loss, rows.stored());

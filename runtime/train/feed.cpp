@@ -125,6 +125,17 @@ Feed::Feed(Plan model, std::optional<Plan> loss, const Dataset& rows)
   checked_ = lengths_for(fed_specs(select(rows)));
 }
 
+// A loss that takes its labels first would otherwise get them and the model's output exchanged.
+void Feed::check_not_an_output(const std::string& labels) const {
+  const auto outputs =
+      std::span(loss_.value().data().input_names).first(model_.data().output_count());
+  if (std::ranges::count(outputs, labels) == 0) return;
+  throw Error(
+      fmt::format("the loss takes the model's output as \"{}\", which is the name of the "
+                  "labels; its inputs must be the outputs first, and then the labels",
+                  printable(labels)));
+}
+
 void Feed::match(std::span<const Port> ports, bool are_labels, const Dataset& rows) {
   const NamedTensors features = rows.named_features();
   const NamedTensors own = are_labels ? rows.named_labels() : features;
@@ -141,6 +152,7 @@ void Feed::match(std::span<const Port> ports, bool are_labels, const Dataset& ro
       std::ranges::count_if(ports, [&](const Port& port) { return !by_name(port); }) == 1;
 
   const std::string_view kind = kind_of_tensor(are_labels);
+  if (are_labels && pairs_last_two) check_not_an_output(own.begin()->first);
   for (const Port& port : ports) {
     std::optional<Source> source = by_name(port);
     if (!source && pairs_last_two) source = {are_labels, own.begin()->first};

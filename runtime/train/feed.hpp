@@ -56,6 +56,7 @@ class Feed {
     std::string name;
   };
 
+  void check_not_an_output(const std::string& labels) const;
   void match(std::span<const Port> ports, bool are_labels, const Dataset& rows);
   std::vector<Spec> fed_specs(std::span<const Tensor> selected) const;
   BatchLengths lengths_for(std::span<const Spec> fed) const;

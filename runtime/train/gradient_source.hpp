@@ -23,7 +23,7 @@ struct RoundSettings {
   /// Called after each step. It may throw, to stop the round.
   std::function<void(std::int64_t done, std::int64_t total)> progress;
   std::span<const Array> drifts;  ///< SCAFFOLD's drifts, if GradientCorrection::drifts is set.
-  Minimum minimum;                ///< The fewest rows for which the loss is reported.
+  MinRows minimum;                ///< The fewest rows for which the loss is reported.
   Spending spending;              ///< Under differential privacy: the noise, sample rate and steps.
 };
 

@@ -21,7 +21,7 @@ using Confusion = decltype(Evaluation::confusion);
 /// the task is ignored.
 class MetricAccumulator {
  public:
-  MetricAccumulator(Task task, const Minimum& minimum) : task_(task), minimum_(minimum) {}
+  MetricAccumulator(Task task, const MinRows& minimum) : task_(task), minimum_(minimum) {}
 
   /// `rows` are the numbers of the batch's rows, and `counted` tells which labels the loss counts.
   void add(const Tensor& output, const Tensor& labels, std::span<const std::int64_t> rows,
@@ -45,7 +45,7 @@ class MetricAccumulator {
   void add_to_confusion(std::size_t label, std::size_t given, std::int64_t row);
 
   Task task_;
-  Minimum minimum_;
+  MinRows minimum_;
   std::int64_t count_ = 0;  ///< The number of labels. A row may have many.
   double correct_ = 0;
   double squared_ = 0;
@@ -57,7 +57,7 @@ class MetricAccumulator {
 
 /// Like weft::evaluate, with a site's `min_rows`. Throws if the minimum is above 1 and fewer rows
 /// (or groups) than that have a label that the loss counts.
-Evaluation evaluate_at_least(const Minimum& minimum, const Plan& model, const Plan& loss,
+Evaluation evaluate_at_least(const MinRows& minimum, const Plan& model, const Plan& loss,
                              const RowSource& rows, Task task,
                              kernels::Backend& backend = kernels::cpu_backend());
 

@@ -10,7 +10,7 @@
 
 namespace weft::detail {
 
-struct Minimum {
+struct MinRows {
   std::int64_t count = 1;
   /// Each row's group, or empty. With groups, `count` is a number of groups and not of rows.
   std::span<const std::int64_t> groups;
@@ -19,7 +19,7 @@ struct Minimum {
 /// Counts the distinct rows or groups that contribute to one statistic, up to the minimum.
 class Contributors {
  public:
-  explicit Contributors(const Minimum& minimum) : minimum_(minimum) {}
+  explicit Contributors(const MinRows& minimum) : minimum_(minimum) {}
 
   void add(std::int64_t row) {
     if (!enough()) seen_.insert(minimum_.groups.empty() ? row : minimum_.groups[row]);
@@ -36,7 +36,7 @@ class Contributors {
   bool none() const { return seen_.empty(); }
 
  private:
-  Minimum minimum_;
+  MinRows minimum_;
   std::set<std::int64_t> seen_;
 };
 

@@ -49,7 +49,7 @@ std::vector<Tensor> run_on_tensors(Executable& executable, const std::vector<Ten
 }
 
 /// Each trained parameter, and after it its optimiser's state.
-std::vector<Tensor*> updated_values(ServedTrainer::Stepped& model) {
+std::vector<Tensor*> updated_values(ServedTrainer::NextWeights& model) {
   std::vector<Tensor*> values;
   for (auto& [position, state] : model.states) {
     values.push_back(&model.weights[position]);
@@ -95,7 +95,7 @@ ServedTrainer::ServedTrainer(Plan plan, const std::optional<optim::Options>& opt
   }
 }
 
-ServedTrainer ServedTrainer::borrowing(Plan plan, Device device) {
+ServedTrainer ServedTrainer::with_caller_parameters(Plan plan, Device device) {
   const PlanData& data = plan.data();
   const std::vector<bool> frozen = data.frozen();
   for (std::size_t i = 0; i < frozen.size(); ++i) {
@@ -131,7 +131,7 @@ bool ServedTrainer::passes_gradient() const {
   return passes;
 }
 
-void ServedTrainer::borrow(const Array& parameters) {
+void ServedTrainer::set_parameters(const Array& parameters) {
   const Untracked untracked;
   const Weights values = parameters_in(wrap(parameters).to(place_), plan_);
   for (const std::size_t i : trainable_) weights_[i] = values.at(plan_.data().weights[i].name);
@@ -189,7 +189,7 @@ ServedTrainer::Gradients ServedTrainer::backward(const Kept& kept, const Array& 
 // and the step's number.
 Executable ServedTrainer::compile_update() const {
   Recorder recorder;
-  Stepped model{weights_, states_};
+  NextWeights model{weights_, states_};
   for (Tensor* value : updated_values(model)) *value = recorder.input(spec_of(*value));
   ParameterGradients gradients;
   for (const std::size_t i : trainable_) gradients[i] = recorder.input(spec_of(weights_[i]));
@@ -202,10 +202,10 @@ Executable ServedTrainer::compile_update() const {
   return compile(std::move(recorder.program), home_backend(place_.device()), {.exact = true});
 }
 
-ServedTrainer::Stepped ServedTrainer::compute_step(
+ServedTrainer::NextWeights ServedTrainer::compute_step(
     const std::vector<std::vector<Tensor>>& gradients) {
   const Untracked untracked;
-  Stepped stepped{weights_, states_};
+  NextWeights stepped{weights_, states_};
   const std::vector<Tensor*> values = updated_values(stepped);
   std::vector<Tensor> inputs;
   inputs.reserve(values.size() + trainable_.size() + 2);
@@ -229,7 +229,7 @@ ServedTrainer::Stepped ServedTrainer::compute_step(
   return stepped;
 }
 
-void ServedTrainer::take_step(Stepped stepped) noexcept {
+void ServedTrainer::take_step(NextWeights stepped) noexcept {
   weights_ = std::move(stepped.weights);
   states_ = std::move(stepped.states);
   ++steps_;
@@ -317,7 +317,7 @@ ServedTrainer::Passes ServedTrainer::compile_passes(const std::vector<Spec>& inp
           gradients.back().has_value()};
 }
 
-Tensor end_to_end(const std::vector<Tensor>& tensors) {
+Tensor flatten_and_concat(const std::vector<Tensor>& tensors) {
   const Untracked untracked;
   std::vector<Tensor> flat;
   flat.reserve(tensors.size());

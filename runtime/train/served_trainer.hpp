@@ -45,7 +45,7 @@ class ServedTrainer {
   };
 
   /// The result of an optimiser step that take_step() has not applied yet.
-  struct Stepped {
+  struct NextWeights {
     std::vector<Tensor> weights;
     ParameterStates states;
   };
@@ -53,10 +53,10 @@ class ServedTrainer {
   /// Throws unless the plan has one output and one input, or two of which the second is labels, and
   /// every parameter that would be trained can get a gradient.
   ServedTrainer(Plan plan, const std::optional<optim::Options>& optimizer, Device device);
-  /// Creates a model whose parameters the caller keeps and updates, and supplies through borrow().
-  /// Throws as the constructor does, and also unless the parameters are float32 and no buffer
-  /// changes.
-  static ServedTrainer borrowing(Plan plan, Device device);
+  /// Creates a model whose parameters the caller keeps and updates, and supplies through
+  /// set_parameters(). Throws as the constructor does, and also unless the parameters are float32
+  /// and no buffer changes.
+  static ServedTrainer with_caller_parameters(Plan plan, Device device);
 
   /// Seeds the random numbers of the forward calls. Different names give different numbers.
   void seed(std::uint64_t seed, std::string_view name);
@@ -70,14 +70,14 @@ class ServedTrainer {
   /// training mode updates the buffers.
   std::pair<Array, Kept> forward(std::span<const Array> given, bool training);
   /// Sets the parameters from one flat array, in which they are concatenated in the plan's order.
-  void borrow(const Array& parameters);
+  void set_parameters(const Array& parameters);
   /// Computes the gradients of one forward call. Throws if a weight's gradient is not finite, since
   /// a single step with it would ruin the model.
   Gradients backward(const Kept& kept, const Array& gradient) const;
   /// Computes one optimiser step from the summed gradients of several calls, without applying it.
   /// The model must have an optimiser. Throws if a value would not be finite.
-  Stepped compute_step(const std::vector<std::vector<Tensor>>& gradients);
-  void take_step(Stepped stepped) noexcept;
+  NextWeights compute_step(const std::vector<std::vector<Tensor>>& gradients);
+  void take_step(NextWeights stepped) noexcept;
 
   Weights weights() const;
   Progress progress() const;
@@ -109,9 +109,9 @@ class ServedTrainer {
 };
 
 /// Flattens float32 tensors and concatenates them.
-Tensor end_to_end(const std::vector<Tensor>& tensors);
-/// The reverse of end_to_end, for a plan's trainable parameters. Throws unless `flat` has their
-/// total length.
+Tensor flatten_and_concat(const std::vector<Tensor>& tensors);
+/// The reverse of flatten_and_concat, for a plan's trainable parameters. Throws unless `flat` has
+/// their total length.
 Weights parameters_in(const Tensor& flat, const Plan& plan);
 
 }  // namespace weft::detail

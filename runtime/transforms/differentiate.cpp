@@ -100,7 +100,7 @@ class Reversal {
   Reversal(Recorder& recorder, std::span<const Id> wanted, bool create_graph)
       : recorder_(recorder),
         create_graph_(create_graph),
-        carries_(carriers(recorder.program, wanted)),
+        carries_(values_needing_gradient(recorder.program, wanted)),
         gradients_(recorder.program.specs.size()) {}
 
   void add(Id value, const Tensor& gradient) {
@@ -182,7 +182,7 @@ bool passes_gradient(Op op, std::size_t input) {
          !constant;
 }
 
-std::vector<bool> carriers(const Program& program, std::span<const Id> wanted) {
+std::vector<bool> values_needing_gradient(const Program& program, std::span<const Id> wanted) {
   std::vector<bool> carries(program.specs.size());
   for (const Id id : wanted) carries[id] = is_floating(program.specs[id].dtype);
   for (const Instruction& instruction : program.instructions) {
@@ -269,7 +269,7 @@ Program gradient_program(const Share& share) {
 
   program.outputs.clear();
   for (const std::optional<Id> gradient : differentiate(program, seeds, wanted)) {
-    if (!gradient) throw Error("the share wants a gradient that nothing leads to");
+    if (!gradient) throw Error("a gradient is wanted that no path leads to");
     program.outputs.push_back(*gradient);
   }
 

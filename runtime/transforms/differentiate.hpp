@@ -18,7 +18,7 @@ namespace weft::detail {
 bool passes_gradient(Op op, std::size_t input);
 
 /// For each value, whether a gradient can flow from it to a value in `wanted`.
-std::vector<bool> carriers(const Program& program, std::span<const Id> wanted);
+std::vector<bool> values_needing_gradient(const Program& program, std::span<const Id> wanted);
 
 struct Derivation;
 

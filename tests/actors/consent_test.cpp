@@ -172,10 +172,10 @@ BOOST_AUTO_TEST_CASE(the_review_gives_the_epsilon_of_a_private_job) {
     north.reject(request.id);
     return request.review;
   };
-  PrivacyAccountant report_builder;
-  report_builder.add(2, 0.01, 300);
+  PrivacyAccountant accountant;
+  accountant.add(2, 0.01, 300);
   const std::string strong = review_at(2);
-  BOOST_TEST(mentions(strong, {fmt::format("{:.3g} at", report_builder.epsilon(1e-5))}));
+  BOOST_TEST(mentions(strong, {fmt::format("{:.3g} at", accountant.epsilon(1e-5))}));
   BOOST_TEST(!mentions(strong, {"WARNING"}));
   BOOST_TEST(mentions(review_at(0.1), {"WARNING", "protects little"}));
 }

@@ -12,6 +12,7 @@
 #include "tests/actors/wire.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/tensors.hpp"
+#include "tests/support/tagger.hpp"
 
 namespace weft::test {
 namespace {
@@ -138,6 +139,52 @@ WEFT_NODES_TEST(private_rows_cannot_be_read_nor_anything_that_ops_make_of_them) 
   }
   // What the driver sent stays its own, beside the rows too.
   BOOST_TEST(near(federate(small_rows(4), {north}).at(0).features() + 0, small_rows(4).features()));
+}
+
+WEFT_NODES_TEST(named_tensors_are_as_private_as_others) {
+  const Dataset all = sentences(6, 4);
+  const Dataset rows = nodes.start(north_with({all, Release::activations})).dataset("rows");
+  for (const NamedTensors& tensors : {rows.named_features(), rows.named_labels()}) {
+    BOOST_TEST(tensors.size() == 2U);
+    for (const auto& entry : tensors) {
+      BOOST_TEST(fails([&] { entry.second.values<double>(); }, {only_activations}));
+    }
+  }
+  nodes.stop("north");
+  const Dataset open = nodes.start(north_with({all, Release::anything})).dataset("rows");
+  BOOST_TEST(near(open.named_features(), all.named_features()));
+  BOOST_TEST(near(open.named_labels(), all.named_labels()));
+}
+
+WEFT_NODES_TEST(a_job_with_free_lengths_is_held_to_the_limits_at_the_sites_own_lengths) {
+  Tagger model;
+  const TrainingConfig job{model.plan(), trace(tagger_loss, tagger_loss_inputs()), optim::SGDOptions(), {.batch = 4}, "rows"};
+  const auto train_at = [&](const Dataset& rows) {
+    SiteConfig site = north_with({rows});
+    site.limits.tensor_bytes = 10'000;
+    return nodes.start(site).train(job, job.model.weights()).get().weights;
+  };
+  const Dataset rows = sentences(8, 20);
+  BOOST_TEST(near(train_at(rows), train(job, rows, job.model.weights(), {}, "north").weights));
+  nodes.stop("north");
+  BOOST_TEST(fails([&] { train_at(sentences(8, 200)); }, {"12800 bytes", "limit of 10000"}));
+}
+
+WEFT_NODES_TEST(a_plan_on_a_node_takes_more_lengths_than_its_cache_holds) {
+  nn::Linear local(2, 3);
+  RemoteModule remote(nodes.start("bob"), trace(local, {"x", {batch, free_length("time"), 2}}));
+  optim::SGD theirs(remote.parameters(), {.lr = 0.01});
+  optim::SGD ours(local.parameters(), {.lr = 0.01});
+  std::vector<Tensor> losses;
+  for (std::int64_t length = 1; length <= 40; ++length) {
+    const Tensor x = randn({2, length, 2});
+    losses.push_back(mean(tanh(remote(x))));
+    losses.push_back(mean(tanh(local(x))));
+  }
+  BOOST_TEST(backward(losses).ok());
+  theirs.step();
+  ours.step();
+  BOOST_TEST(near(remote.plan().weights(), local.state_dict(), 1e-6));
 }
 
 WEFT_NODES_TEST(failures_and_holdings_are_the_same_whatever_the_rows_hold) {

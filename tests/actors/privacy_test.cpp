@@ -395,7 +395,7 @@ BOOST_AUTO_TEST_CASE(an_owner_can_demand_a_sum_with_certified_sites) {
         round({sites[0], cluster.spawn({.name = "x", .datasets = published(9)}),
                cluster.spawn({.name = "y", .datasets = published(9)})});
       },
-      {"a: nothing shows that x is in this very secure sum: it has no certificate"}));
+      {"a: nothing shows that x takes part in this secure sum: it has no certificate"}));
 
   const auto signer = [](const TlsFiles& files) {
     return actors::signer_for(std::make_shared<actors::Credentials>(files));

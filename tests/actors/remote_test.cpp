@@ -177,15 +177,15 @@ WEFT_NODES_TEST(a_move_between_nodes_does_not_cross_the_driver) {
 
 WEFT_NODES_TEST(d4_an_optimisers_state_follows_its_parameters) {
   const std::vector<Place> places{nodes.start("alice"), nodes.start("bob"), Place()};
-  const auto train = [&](bool weight_kinds) {
+  const auto train = [&](bool travels) {
     manual_seed(4);
     nn::Sequential net;
     net.then<nn::Linear>(3, 4).then<nn::Tanh>().then<nn::Linear>(4, 1);
     optim::Adam adam(net.parameters(), {.lr = 0.1});
     for (std::size_t step = 0; step < 9; ++step) {
       // The two layers are never in one place.
-      const Place first = weight_kinds ? places[step / 2 % 3] : Place();
-      const Place second = weight_kinds ? places[(step / 2 + 1) % 3] : Place();
+      const Place first = travels ? places[step / 2 % 3] : Place();
+      const Place second = travels ? places[(step / 2 + 1) % 3] : Place();
       net[0].to(first);
       net[2].to(second);
       adam.zero_grad();

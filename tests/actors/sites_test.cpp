@@ -6,7 +6,7 @@
 #include <set>
 #include <weft/weft.hpp>
 
-#include "runtime/data/ids.hpp"
+#include "runtime/data/id_hashes.hpp"
 #include "runtime/tensor/access.hpp"
 #include "tests/actors/examples.hpp"
 #include "tests/actors/wire.hpp"

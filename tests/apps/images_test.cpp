@@ -22,13 +22,13 @@ namespace weft::test {
 namespace {
 
 namespace fs = std::filesystem;
-using data::decode_picture;
+using data::decode_image;
 using Ints = std::vector<int>;
 using Names = std::vector<std::string>;
 using Parts = std::initializer_list<std::string_view>;
 
 Ints pixels(const std::string& file) {
-  const auto rgb = decode_picture(file).rgb;
+  const auto rgb = decode_image(file).rgb;
   return {rgb.begin(), rgb.end()};
 }
 
@@ -210,20 +210,20 @@ BOOST_AUTO_TEST_CASE(exif_turns_a_picture_upright) {
   for (std::uint8_t turn = 1; turn <= 8; ++turn) {
     for (const bool big_endian : {false, true}) {
       const Bytes tiff = exif(turn, big_endian);
-      const auto png = decode_picture(png_file(3, 2, {1, 2, 3, 4, 5, 6}, {.exif = tiff}));
+      const auto png = decode_image(png_file(3, 2, {1, 2, 3, 4, 5, 6}, {.exif = tiff}));
       BOOST_TEST(reds(png) == shown[turn - 1U]);
       BOOST_TEST(png.size.width == (turn < 5 ? 3 : 2));
-      BOOST_TEST(reds(decode_picture(jpeg_file(24, 16, blocks, {.exif = tiff})), 8) ==
+      BOOST_TEST(reds(decode_image(jpeg_file(24, 16, blocks, {.exif = tiff})), 8) ==
                  shown[turn - 1U]);
     }
   }
   // Some versions of libpng write the chunk a second time, after the pixels.
   std::string twice = png_file(3, 2, {1, 2, 3, 4, 5, 6}, {.exif = exif(6, true)});
   twice.insert(twice.size() - 12, twice.substr(twice.find("eXIf") - 4, 12 + exif(6, true).size()));
-  BOOST_TEST(reds(decode_picture(twice)) == shown[5]);
+  BOOST_TEST(reds(decode_image(twice)) == shown[5]);
   Bytes astray = exif(6, false);
   astray[7] = 0xFF;
-  BOOST_TEST(reds(decode_picture(jpeg_file(24, 16, blocks, {.exif = astray})), 8) == shown[0]);
+  BOOST_TEST(reds(decode_image(jpeg_file(24, 16, blocks, {.exif = astray})), 8) == shown[0]);
 }
 
 BOOST_AUTO_TEST_CASE(a_file_that_is_cut_short_or_lies_is_refused) {

@@ -18,7 +18,7 @@ namespace {
 using namespace actors;
 using namespace std::chrono_literals;
 
-Patience long_wait(std::stop_token stop = {}) {
+WaitLimit long_wait(std::stop_token stop = {}) {
   return {std::chrono::steady_clock::now() + patience, std::move(stop)};
 }
 
@@ -189,7 +189,7 @@ MockProxy::MockProxy(std::string target, std::string answer)
         }
       }) {}
 
-void MockProxy::serve(const Socket& client, const Patience& patience) {
+void MockProxy::serve(const Socket& client, const WaitLimit& patience) {
   std::array<char, 16384> room{};
   std::string head;
   while (!head.ends_with("\r\n\r\n")) head += client.read(std::span(room).first(1), patience)[0];

@@ -92,7 +92,7 @@ class MockProxy {
   std::string carried() const;
 
  private:
-  void serve(const actors::Socket& client, const actors::Patience& patience);
+  void serve(const actors::Socket& client, const actors::WaitLimit& patience);
 
   actors::Socket listener_ = actors::Socket::listen(any_port);
   std::string target_;

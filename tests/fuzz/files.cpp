@@ -283,7 +283,7 @@ bool read_picture(std::string_view input) {
   }
   // With nothing after it, so that AddressSanitizer sees a read past its end.
   const std::vector<char> exact(file.begin(), file.end());
-  const data::Image image = data::decode_picture({exact.data(), exact.size()});
+  const data::Image image = data::decode_image({exact.data(), exact.size()});
   require(std::ssize(image.rgb) == 3 * image.size.height * image.size.width,
           "a picture has three bytes a pixel");
   const data::Extent size{1 + choice % 8 * 3, 1 + choice / 8 % 8 * 3};

@@ -62,8 +62,8 @@ std::string to_stream(const Packets& packets) {
 /// Up to the first fault, as on a link. The bytes arrive in small pieces.
 Packets from_stream(std::span<const char> stream) {
   FrameReader reader;
-  reader.set_intake(std::make_shared<ReceiveLimits>(Role::driver, ReceiveLimits::small_bytes,
-                                                    std::make_shared<ReceiveLimits::Backlog>(0)));
+  reader.set_receive_limits(std::make_shared<ReceiveLimits>(
+      Role::driver, ReceiveLimits::small_bytes, std::make_shared<ReceiveLimits::Backlog>(0)));
   Packets packets;
   succeeds([&] {
     while (!stream.empty()) {
@@ -204,7 +204,7 @@ void call_model(Stage& stage, bool uploaded) {
     operands.push_back(stage.driver.bring(a, job().model));
   }
   constexpr std::int64_t yes = 1;
-  const Attributes attributes{uploaded ? brought_plan : 0, yes, yes, DType::float32, Shape{4, 2}};
+  const Attributes attributes{uploaded ? uploaded_plan : 0, yes, yes, DType::float32, Shape{4, 2}};
   sum(dispatch({Op::call, operands, attributes})[0].to(Place())).backward();
   stage.driver.sync(a);
 }

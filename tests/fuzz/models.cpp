@@ -19,6 +19,8 @@
 #include "runtime/privacy/ledger.hpp"
 #include "tests/fuzz/target.hpp"
 #include "tests/support/samples.hpp"
+#include "runtime/plan/plan_data.hpp"
+#include "runtime/tensor/access.hpp"
 
 namespace weft::fuzz {
 namespace {
@@ -26,24 +28,31 @@ namespace {
 namespace fs = std::filesystem;
 using test::Sample;
 
+/// Each named length is one more than the batch size.
+Shape shape_at(const Port& port, std::int64_t rows) {
+  return detail::example_of({port.dtype, port.shape}, rows + 1, {{detail::batch_name, rows}}).shape;
+}
+
 Tensor values_for(const Port& port, std::int64_t rows) {
-  return (rand(port.shape.at(rows)) * 2).to(port.dtype);
+  return (rand(shape_at(port, rows)) * 2).to(port.dtype);
 }
 
 void run_both_ways(const Plan& plan, std::int64_t rows) {
   const SmallMachine machine;
   std::vector<Tensor> inputs;
-  bool has_batch = false;
   for (const Port& port : plan.inputs()) {
     const Tensor x = values_for(port, rows);
     inputs.push_back(is_floating(port.dtype) ? parameter("x", x) : x);
-    has_batch = has_batch || !port.shape.is_fixed();
   }
   const std::vector<Tensor> outputs = plan.run(inputs);
   const std::vector<Port> ports = plan.outputs();
+  std::vector<detail::Spec> given;
+  given.reserve(inputs.size());
+  for (const Tensor& input : inputs) given.push_back(detail::spec_of(input));
+  const detail::Lengths lengths = detail::lengths_of(plan.data(), given);
   for (std::size_t i = 0; i < ports.size(); ++i) {
     require(outputs.at(i).dtype() == ports[i].dtype &&
-                outputs[i].shape() == ports[i].shape.at(has_batch ? rows : 1),
+                outputs[i].shape() == detail::substitute(ports[i].shape, lengths),
             "a plan gives what it declares");
   }
   if (outputs[0].requires_grad()) succeeds([&] { sum(outputs[0]).backward(); });
@@ -93,7 +102,7 @@ Plan model_of(const Sample& sample) {
   return trace([&](const Tensor& x) { return x * sum(sample.function(held)); }, {"x", {batch}});
 }
 
-/// Two small ones for each function of tensors, and a network.
+/// Two small ones for each function of tensors, and two networks.
 std::vector<Plan> sample_plans() {
   std::vector<Plan> all;
   std::set<std::string> seen;
@@ -110,6 +119,13 @@ std::vector<Plan> sample_plans() {
   net.then<nn::Conv2d>(1, 2, 3).then<nn::BatchNorm>(2).then<nn::MaxPool2d>(2);
   net.then<nn::Dropout>().then<nn::Linear>(2, 3);
   all.push_back(trace(net, {"images", {batch, 1, 6, 6}}));
+
+  nn::Conv1d strided(1, 2, 3, Conv1dOptions{.stride = 2, .padding = 1});
+  const auto of_any_length = [&](const Tensor& x) {
+    const Tensor y = strided(narrow(x, 2, 1, x.size(2) - 1));
+    return mean(y * arange(y.size(2)), 2);
+  };
+  all.push_back(trace(of_any_length, {"signal", {batch, 1, free_length("time")}}).with_output_names({"level"}));
   return all;
 }
 

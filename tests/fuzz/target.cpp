@@ -13,7 +13,7 @@
 
 #include "kernels/cpu_library.hpp"
 #include "runtime/autograd/usage_log.hpp"
-#include "runtime/plan/expansion.hpp"
+#include "runtime/plan/expanded_cost.hpp"
 #include "runtime/plan/plan_data.hpp"
 #include "runtime/tensor/context.hpp"
 

@@ -116,7 +116,7 @@ BOOST_AUTO_TEST_CASE(every_case_of_a_claimed_op_and_type_passes) {
     }
   }
   for (const auto& [kind, count] : counts) BOOST_TEST_MESSAGE(kind << ": " << count);
-  BOOST_TEST(counts["passed"] >= 552);
+  BOOST_TEST(counts["passed"] >= 638);
 }
 
 BOOST_AUTO_TEST_CASE(every_op_survives_export_and_import) {

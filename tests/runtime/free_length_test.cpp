@@ -78,7 +78,7 @@ BOOST_AUTO_TEST_CASE(what_has_no_value_is_refused) {
   BOOST_TEST(fails([] { return height / width; }, {"height", "width"}));
   BOOST_TEST(fails([] { zeros({sequence}); }, {"only while a plan is traced"}));
   const auto untold = [](const Tensor& x) { return x + sum(ones({width})); };
-  BOOST_TEST(fails([&] { trace(untold, {"x", {batch}}); }, {"no input tells", "width"}));
+  BOOST_TEST(fails([&] { trace(untold, {"x", {batch}}); }, {"no input determines", "width"}));
 }
 
 BOOST_AUTO_TEST_CASE(a_saved_plan_runs_at_any_size_as_its_module_does) {

@@ -171,6 +171,17 @@ BOOST_AUTO_TEST_CASE(rows_that_do_not_fit_are_refused_by_name) {
   BOOST_TEST(fails([] { return Dataset(NamedTensors()); }, {"needs a tensor of features"}));
 }
 
+BOOST_AUTO_TEST_CASE(a_loss_that_takes_its_labels_first_is_refused) {
+  nn::Linear line(1, 1);
+  const auto relative = [](const Tensor& target, const Tensor& guess) {
+    return mean(guess / target);
+  };
+  config.model = trace(line, {"x", {batch, 1}});
+  config.loss = trace(relative, {"target", {batch, 1}}, {"guess", {batch, 1}});
+  refused(Dataset({{"x", ones({4, 1})}}, {{"target", ones({4, 1})}}),
+          {"\"target\"", "outputs first"});
+}
+
 BOOST_AUTO_TEST_CASE(a_holdout_goes_by_all_the_features_of_a_row) {
   const Tensor numbers = arange(200);
   for (const auto& features : {NamedTensors{{"a", zeros({200})}, {"b", numbers}},

@@ -69,9 +69,10 @@ struct Sum {
   }
 
   /// Whether site "a" refuses a phase's request once it is changed, and all else after that.
-  auto refuses(SumPhase phase, const std::function<void(Parcels&)>& change, std::string_view why) {
+  auto refuses(SumPhase phase, const std::function<void(BytesBySite&)>& change,
+               std::string_view why) {
     run_to(phase);
-    Parcels request = server.request("a");
+    BytesBySite request = server.request("a");
     change(request);
     const auto result = fails([&] { sites.at("a").answer(phase, request); }, {why});
     BOOST_TEST(fails([&] { sites.at("a").answer(phase, server.request("a")); }, {"out of order"}));
@@ -79,7 +80,7 @@ struct Sum {
   }
 };
 
-void keep_two(Parcels& parcels) {
+void keep_two(BytesBySite& parcels) {
   parcels.erase(std::next(parcels.begin(), 2), parcels.end());
 }
 
@@ -178,7 +179,7 @@ BOOST_AUTO_TEST_CASE(below_the_threshold_the_server_stops_and_has_only_random_bi
 
 BOOST_AUTO_TEST_CASE(a_server_that_goes_on_below_it_gets_no_answer) {
   BOOST_TEST(Sum().refuses(SumPhase::share, keep_two, "threshold"));
-  BOOST_TEST(Sum().refuses(SumPhase::mask, [](Parcels& p) { p = {*p.begin()}; }, "needs 3"));
+  BOOST_TEST(Sum().refuses(SumPhase::mask, [](BytesBySite& p) { p = {*p.begin()}; }, "needs 3"));
   BOOST_TEST(Sum().refuses(SumPhase::confirm, keep_two, "needs 3"));
   BOOST_TEST(Sum().refuses(SumPhase::unmask, keep_two, "needs 3"));
   BOOST_TEST(
@@ -187,23 +188,25 @@ BOOST_AUTO_TEST_CASE(a_server_that_goes_on_below_it_gets_no_answer) {
 }
 
 BOOST_AUTO_TEST_CASE(the_server_cannot_stand_in_the_middle) {
-  const auto own_key = [](Parcels& p) {
+  const auto own_key = [](BytesBySite& p) {
     p["b"].replace(32, 32, crypto::public_key(crypto::random_key()));
   };
   BOOST_TEST(Sum().refuses(SumPhase::share, own_key, "b did not sign"));
-  BOOST_TEST(Sum().refuses(SumPhase::share, [](Parcels& p) { p["b"] = p["c"]; }, "b did not sign"));
-  BOOST_TEST(Sum().refuses(SumPhase::share, [](Parcels& p) { p.erase("a"); }, "lacks this site"));
-  BOOST_TEST(Sum().refuses(SumPhase::share, [](Parcels& p) { p["b"] = "x"; }, "malformed"));
-  BOOST_TEST(Sum().refuses(SumPhase::mask, [](Parcels& p) { p["b"][5] ^= 1; }, "not genuine"));
-  BOOST_TEST(Sum().refuses(SumPhase::mask, [](Parcels& p) { p["b"] = p["c"]; }, "not genuine"));
-  BOOST_TEST(Sum().refuses(SumPhase::confirm, [](Parcels& p) { p["z"]; }, "shared no keys"));
+  BOOST_TEST(
+      Sum().refuses(SumPhase::share, [](BytesBySite& p) { p["b"] = p["c"]; }, "b did not sign"));
+  BOOST_TEST(
+      Sum().refuses(SumPhase::share, [](BytesBySite& p) { p.erase("a"); }, "lacks this site"));
+  BOOST_TEST(Sum().refuses(SumPhase::share, [](BytesBySite& p) { p["b"] = "x"; }, "malformed"));
+  BOOST_TEST(Sum().refuses(SumPhase::mask, [](BytesBySite& p) { p["b"][5] ^= 1; }, "not genuine"));
+  BOOST_TEST(Sum().refuses(SumPhase::mask, [](BytesBySite& p) { p["b"] = p["c"]; }, "not genuine"));
+  BOOST_TEST(Sum().refuses(SumPhase::confirm, [](BytesBySite& p) { p["z"]; }, "shared no keys"));
 }
 
 BOOST_AUTO_TEST_CASE(nor_sum_sites_to_which_it_gave_different_work) {
   Sum sum;
   sum.sites.at("b") =
       SumSite(sum.terms, "round 2", "b", {1, 2, 3}, std::make_shared<NameSigner>("b"));
-  BOOST_TEST(sum.refuses(SumPhase::share, [](Parcels&) {}, "b did not sign"));
+  BOOST_TEST(sum.refuses(SumPhase::share, [](BytesBySite&) {}, "b did not sign"));
 }
 
 BOOST_AUTO_TEST_CASE(nor_replay_a_site_from_an_earlier_sum) {
@@ -214,7 +217,7 @@ BOOST_AUTO_TEST_CASE(nor_replay_a_site_from_an_earlier_sum) {
 
   Sum sum;
   sum.run_to(SumPhase::share);
-  Parcels adverts = sum.server.request("a");
+  BytesBySite adverts = sum.server.request("a");
   adverts["b"] = advert;
   sum.sites.at("a").answer(SumPhase::share, adverts);
   BOOST_TEST(fails([&] { sum.sites.at("a").answer(SumPhase::mask, earlier.server.request("a")); },
@@ -224,13 +227,13 @@ BOOST_AUTO_TEST_CASE(nor_replay_a_site_from_an_earlier_sum) {
 BOOST_AUTO_TEST_CASE(nor_tell_some_that_a_site_dropped_out_and_others_that_it_did_not) {
   Sum sum;
   sum.run_to(SumPhase::confirm);
-  Parcels signatures;
+  BytesBySite signatures;
   for (auto& [name, site] : sum.sites) {
-    Parcels survivors = sum.server.request(name);
+    BytesBySite survivors = sum.server.request(name);
     if (name <= "b") survivors.erase("e");
     signatures.merge(site.answer(SumPhase::confirm, survivors).parcels);
   }
-  const Parcels three{*signatures.find("a"), *signatures.find("b"), *signatures.find("c")};
+  const BytesBySite three{*signatures.find("a"), *signatures.find("b"), *signatures.find("c")};
   BOOST_TEST(fails([&] { sum.sites.at("a").answer(SumPhase::unmask, three); }, {"c did not sign"}));
 }
 
@@ -248,7 +251,7 @@ BOOST_AUTO_TEST_CASE(a_malformed_answer_is_a_dropout_and_a_wrong_share_an_error)
   Sum sum;
   sum.run_to(SumPhase::unmask);
   for (auto& [name, site] : sum.sites) {
-    Parcels shares = site.answer(SumPhase::unmask, sum.server.request(name)).parcels;
+    BytesBySite shares = site.answer(SumPhase::unmask, sum.server.request(name)).parcels;
     if (name == "a") shares["c"] = shares["d"];
     sum.server.take(name, shares);
     BOOST_TEST(fails([&] { sum.server.take(name, shares); }, {"out of turn"}));

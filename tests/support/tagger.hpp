@@ -29,7 +29,8 @@ struct Tagger : nn::Module {
 
 /// Of the logits, the score, the tags and the rating.
 inline std::vector<Tensor> tagger_loss(const std::vector<Tensor>& in) {
-  return {cross_entropy(reshape(in[0], {-1, 3}), flatten(in[2])) + 0.5 * mse_loss(in[1], in[3])};
+  return {cross_entropy(reshape(in[0], {-1, 3}), flatten(in[2]), {.ignore_index = -100}) +
+          0.5 * mse_loss(in[1], in[3])};
 }
 
 inline std::vector<Port> tagger_loss_inputs() {

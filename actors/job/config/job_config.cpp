@@ -92,7 +92,7 @@ Simulation read_simulate(const Setting& table, const JobConfig& job) {
       {"sites", "partition", "in_process", "features", "labels", "table", "text", "images"});
   Simulation simulation;
   simulation.sites = keys["sites"].integer(1, max_sites);
-  Partitioning& partitioning = simulation.cut = {simulation.sites, job.seed};
+  Partitioning& partitioning = simulation.partitioning = {simulation.sites, job.seed};
   if (const auto partition = keys.find("partition")) partitioning.read_partition(*partition);
   if (partitioning.uneven && partitioning.column.empty() && job.recipe)
     partitioning.column = job.recipe->label;
@@ -162,7 +162,8 @@ JobConfig build_job(const Setting& top, const std::optional<std::string>& listen
   if (const auto coordinator = top.find("coordinator")) read_coordinator(*coordinator, job);
   if (listen) job.listen = listen;
   if (job.listen) job.simulation.reset();
-  if (job.simulation && job.recipe) ignore_partition_column(job.simulation->cut, *job.recipe);
+  if (job.simulation && job.recipe)
+    ignore_partition_column(job.simulation->partitioning, *job.recipe);
   if (const auto evaluate = top.find("evaluate")) read_evaluate(*evaluate, job);
   if (const auto privacy = top.find("privacy")) read_privacy(*privacy, job);
   // A differentially private job on raw data still needs the files, to fit its preparation.

@@ -26,7 +26,7 @@ struct DataFiles {
 /// A job's [simulate] table: sites on this machine, each with one shard of a dataset.
 struct Simulation {
   std::int64_t sites = 1;
-  Partitioning cut;
+  Partitioning partitioning;
   bool in_process = false;
   DataFiles data;
 };

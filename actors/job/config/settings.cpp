@@ -13,7 +13,7 @@
 #include <mutex>
 #include "actors/job/common/errors.hpp"
 #include "actors/job/common/text.hpp"
-#include "actors/job/config/spelling.hpp"
+#include "actors/job/config/nearest_name.hpp"
 
 namespace weft::job {
 namespace {

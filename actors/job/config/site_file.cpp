@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "actors/job/common/errors.hpp"
-#include "actors/job/config/site_config.hpp"
+#include "actors/job/config/site_contents.hpp"
 
 namespace weft {
 namespace {
@@ -51,7 +51,7 @@ SiteConfig read_site_config(const Setting& top) {
   if (const auto peers = top.find("peers")) {
     for (const Setting& peer : peers->list()) site.peers.push_back(peer.text());
   }
-  read_published(top, site);
+  read_site_contents(top, site);
   return site;
 }
 

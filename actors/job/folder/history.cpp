@@ -50,14 +50,14 @@ void read_round(const Json& line, History& history) {
   const std::int64_t round = history.rounds = line["round"];
   const std::size_t evaluated = list_in(line, "holdout_sites").size();
   if (evaluated > 0) {
-    history.figures["holdout_sites"].emplace_back(round, static_cast<double>(evaluated));
+    history.metrics["holdout_sites"].emplace_back(round, static_cast<double>(evaluated));
   }
   for (const auto& [key, value] : line.items()) {
     // Weft 0.1 wrote the mean of several sites' AUCs as holdout_auc, which is the name for the AUC
     // of a single set of rows.
     const std::string name = key == "holdout_auc" && evaluated > 1 ? "holdout_mean_site_auc" : key;
-    if (value.is_number()) history.figures[name].emplace_back(round, value.get<double>());
-    if (value.is_null()) history.figures[name].emplace_back(round, NAN);
+    if (value.is_number()) history.metrics[name].emplace_back(round, value.get<double>());
+    if (value.is_null()) history.metrics[name].emplace_back(round, NAN);
   }
   for (const Json& work : list_in(line, "work")) {
     History::Site& site = history.sites[work.at("site")];

@@ -50,7 +50,7 @@ struct History {
   std::string name;
   Summary summary;
   std::int64_t rounds = 0;
-  std::map<std::string, Curve> figures;  ///< The metrics, by their names in metrics.jsonl.
+  std::map<std::string, Curve> metrics;  ///< The metrics, by their names in metrics.jsonl.
   std::map<std::string, Site> sites;
 };
 

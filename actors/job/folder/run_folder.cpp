@@ -17,9 +17,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array run_files{weights_name,   plan_name,        metrics_name,    best_weights_name,
-                               best_plan_name, preparation_name, checkpoint_name, spare_name,
-                               summary_name,   report_name};
+constexpr std::array run_files{
+    weights_name,   plan_name,        metrics_name,    best_weights_name,
+    best_plan_name, preparation_name, checkpoint_name, previous_checkpoint_name,
+    summary_name,   report_name};
 constexpr const char* staged_suffix = ".next";
 
 constexpr const char* best_round_note = "best_round";
@@ -80,17 +81,17 @@ RunFolder::RunFolder(fs::path folder, OldRun old) : folder_(std::move(folder)), 
 }
 
 void RunFolder::read_checkpoint() {
-  const bool has_spare = fs::exists(folder_ / spare_name);
+  const bool has_spare = fs::exists(folder_ / previous_checkpoint_name);
   if (fs::exists(folder_ / checkpoint_name)) {
     try {
       checkpoint_ = Checkpoint::load(folder_ / checkpoint_name);
     } catch (const Error& error) {
       if (!has_spare) throw;
       throw Error(fmt::format("{}\nmove it away to resume from {}, of the round before",
-                              error.what(), spare_name));
+                              error.what(), previous_checkpoint_name));
     }
   } else if (has_spare) {
-    checkpoint_ = Checkpoint::load(folder_ / spare_name);
+    checkpoint_ = Checkpoint::load(folder_ / previous_checkpoint_name);
   } else {
     if (file_of_run(folder_) == nullptr) return;
     throw Error(folder_.string() + " holds a run, but no checkpoint to resume it from");
@@ -213,7 +214,7 @@ void RunFolder::commit() const {
     if (fs::exists(staged(name))) fs::rename(staged(name), folder_ / name);
   }
   const fs::path checkpoint = folder_ / checkpoint_name;
-  if (fs::exists(checkpoint)) fs::rename(checkpoint, folder_ / spare_name);
+  if (fs::exists(checkpoint)) fs::rename(checkpoint, folder_ / previous_checkpoint_name);
   fs::rename(staged(checkpoint_name), checkpoint);
 }
 

@@ -51,8 +51,8 @@ std::string seconds_text(double seconds) {
 }
 
 std::string final_metric(const History& run, const std::string& name) {
-  const auto metric = run.figures.find(name);
-  if (metric == run.figures.end()) return "";
+  const auto metric = run.metrics.find(name);
+  if (metric == run.metrics.end()) return "";
   if (name == "seconds") return fmt::format("{:.1f}", total(metric->second));
   const auto [round, last] = metric->second.back();
   if (std::isnan(last)) return "";
@@ -93,8 +93,8 @@ std::string curves(const Runs& runs) {
     std::vector<Line> lines;
     for (std::size_t r = 0; r < runs.size(); ++r) {
       for (std::size_t f = 0; f < topic.metrics.size(); ++f) {
-        const auto metric = runs[r].figures.find(topic.metrics[f]);
-        if (metric == runs[r].figures.end()) continue;
+        const auto metric = runs[r].metrics.find(topic.metrics[f]);
+        if (metric == runs[r].metrics.end()) continue;
         lines.push_back(runs.size() == 1
                             ? Line{metric->first, &metric->second, lines.size()}
                             : Line{runs[r].name + ": " + metric->first, &metric->second, r, f % 3});
@@ -264,7 +264,7 @@ std::string report_page(const Runs& runs) {
       section("Gradient report", runs, gradients), table(settings(runs), "code", true), version());
 }
 
-void write_whole(const std::filesystem::path& file, const std::string& text) {
+void write_atomically(const std::filesystem::path& file, const std::string& text) {
   const std::string failure = "cannot write " + file.string();
   const std::string draft = fmt::format("{}.{}.part", file.string(), getpid());
   try {

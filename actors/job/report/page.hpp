@@ -16,6 +16,6 @@ Rows overview(const std::vector<History>& runs);
 std::string report_page(const std::vector<History>& runs);
 
 /// Replaces the file atomically, by renaming a temporary file.
-void write_whole(const std::filesystem::path& file, const std::string& text);
+void write_atomically(const std::filesystem::path& file, const std::string& text);
 
 }  // namespace weft::job

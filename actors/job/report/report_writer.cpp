@@ -46,8 +46,8 @@ void ReportWriter::end(const std::string& state) {
 void ReportWriter::write() {
   const Clock::time_point start = Clock::now();
   try {
-    write_whole(folder_ / summary_name, to_json(summary_));
-    write_whole(folder_ / report_name, report_page({History::load(folder_)}));
+    write_atomically(folder_ / summary_name, to_json(summary_));
+    write_atomically(folder_ / report_name, report_page({History::load(folder_)}));
   } catch (const std::exception& error) {
     if (!std::exchange(has_warned_, true))
       control_.warn(fmt::format("no report: {}", error.what()));

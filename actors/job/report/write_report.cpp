@@ -20,7 +20,7 @@ std::vector<std::vector<std::string>> write_report(const std::vector<std::filesy
     History& history = histories.emplace_back(History::load(folder));
     if (runs.size() > 1) history.name = folder;  // The folders' own names may be the same.
   }
-  write_whole(out, report_page(histories));
+  write_atomically(out, report_page(histories));
   return overview(histories);
 }
 

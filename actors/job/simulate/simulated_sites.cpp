@@ -113,7 +113,7 @@ void SimulatedSites::spawn_in_process(const JobConfig& job, Cluster& cluster) {
     all = load_rows(simulation.data, job, control_).all();
     require_a_row_each(all->size(), simulation);
   }
-  const Partitioning& partitioning = simulation.cut;
+  const Partitioning& partitioning = simulation.partitioning;
   for (const Shard& shard :
        raw ? partitioning.shards(*raw) : partitioning.shards(simulation.data.labels)) {
     control_.throw_if_stopped();
@@ -131,10 +131,10 @@ void SimulatedSites::start_processes(const JobConfig& job, Cluster& cluster) {
   const Device device = control_.options().device.value_or(cpu());
   // Check the data here, so that an error is reported once and not by every site.
   if (job.recipe) {
-    simulation.cut.shards(load_raw(job, simulation));
+    simulation.partitioning.shards(load_raw(job, simulation));
   } else {
     require_a_row_each(check_rows(simulation.data, job), simulation);
-    simulation.cut.shards(simulation.data.labels);
+    simulation.partitioning.shards(simulation.data.labels);
   }
   // All are started before any is awaited, so that they read their rows in parallel.
   for (std::int64_t index = 0; index < simulation.sites; ++index) {
@@ -146,7 +146,7 @@ void SimulatedSites::start_processes(const JobConfig& job, Cluster& cluster) {
                                  site_name(index), "--listen", "same-user:0", "--threads", "1",
                                  "--device", to_string(device), "--config", "/dev/stdin"},
         state + dataset_to_toml(job.training.dataset, simulation.data) +
-            simulation.cut.to_toml(index));
+            simulation.partitioning.to_toml(index));
   }
   std::int64_t index = 0;
   for (ChildProcess& child : children_) {

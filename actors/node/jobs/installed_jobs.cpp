@@ -204,7 +204,7 @@ bool InstalledJobs::admit_to_rows(InstalledJob& job, const Request& request) {
     attachments = attach_rows(rows, job.dataset, job_request->recipe.has_value());
     attachments.min_statistic_rows =
         rows.min_rows.value_or(driver.in_process ? 1 : PublishedDataset::default_min_rows);
-    attachments.edition = node_context_.catalog().edition(job.dataset);
+    attachments.data_version = node_context_.catalog().data_version(job.dataset);
     const double bytes = admit(*job_request, rows, driver.name, node_context_.limits());
     Consent consent(*job_request, job.dataset, rows, driver, node_context_.catalog().state_dir());
     job.charge.reset();
@@ -291,7 +291,8 @@ void InstalledJobs::start(const Envelope& envelope, const Run& request, Outbox& 
   cancel(job);
   // Pick up replaced rows only for training: an evaluation must use the rows that its round held
   // out.
-  if (!request.evaluate && job.rows.edition != node_context_.catalog().edition(job.dataset)) {
+  if (!request.evaluate &&
+      job.rows.data_version != node_context_.catalog().data_version(job.dataset)) {
     admit_to_rows(job, job.terms.value());
   }
   require_consent(job);

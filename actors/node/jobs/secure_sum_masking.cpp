@@ -39,8 +39,8 @@ class CertificateSigner final : public detail::Signer {
       const Signature parts{std::string(signature.substr(0, end)), {bytes.begin(), bytes.end()}};
       check_claim({site, Role::node}, credentials_->verify(bytes_of(message), parts));
     } catch (const Error& error) {
-      throw Error(detail::printable(
-          fmt::format("nothing shows that {} is in this very secure sum: {}", site, error.what())));
+      throw Error(detail::printable(fmt::format(
+          "nothing shows that {} takes part in this secure sum: {}", site, error.what())));
     }
   }
 

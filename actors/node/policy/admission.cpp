@@ -151,7 +151,7 @@ bool singles_out_cells(const Recipe& recipe) {
 double admit(const JobRequest& job_request, const PublishedDataset& dataset,
              const std::string& driver, const Limits& limits) {
   const Install* job = job_request.job;
-  if (!lets_in(dataset.release_to, driver)) {
+  if (!list_allows(dataset.release_to, driver)) {
     throw Error(fmt::format("its owner releases nothing of the dataset to \"{}\"", driver));
   }
   check_min_rows(dataset);

@@ -28,7 +28,7 @@ std::string reason_for_review(const JobRequest& job_request, const PublishedData
                               const Identity& driver) {
   const std::optional<Recipe>& recipe = job_request.recipe;
   if (dataset.privacy && recipe) {
-    return "whether rows can be prepared tells of them, so with a privacy budget";
+    return "whether rows can be prepared reveals something about them, so with a privacy budget";
   }
   if (dataset.min_rows.value_or(1) > 1 && recipe && singles_out_cells(*recipe)) {
     return "to rename cells or count more as missing could single out a row, so with min_rows";

@@ -8,7 +8,7 @@
 #include "actors/messages/directory.hpp"
 #include "kernels/resources.hpp"
 #include "runtime/ir/subprogram.hpp"
-#include "runtime/plan/expansion.hpp"
+#include "runtime/plan/expanded_cost.hpp"
 #include "runtime/plan/plan_data.hpp"
 
 namespace weft::actors {
@@ -53,7 +53,7 @@ Quota::Quota(const Limits& limits, const std::string& driver)
       used_(series(monitoring::Metric::quota_used, driver)) {}
 
 Charge Quota::hold(const detail::Spec& tensor) {
-  check_room(tensor.bytes(), limits_.tensor_bytes, limits_.driver_bytes);
+  check_tensor_fits(tensor.bytes(), limits_.tensor_bytes, limits_.driver_bytes);
   return hold(static_cast<double>(tensor.bytes()), "a tensor");
 }
 
@@ -78,7 +78,7 @@ Charge Quota::queue(std::uint64_t bytes) {
 Charge Quota::queue(detail::Slot& slot, std::uint64_t more, const std::string& place) {
   if (slot.array.memory) {
     try {
-      check_room(slot.array.spec.bytes(), limits_.tensor_bytes, limits_.driver_bytes);
+      check_tensor_fits(slot.array.spec.bytes(), limits_.tensor_bytes, limits_.driver_bytes);
       return queue(slot.array.spec.bytes() + more);
     } catch (const Error& error) {
       slot = {{}, detail::make_fault(fmt::format("{} (on {})", error.what(), place))};

@@ -50,7 +50,7 @@ class Quota : public std::enable_shared_from_this<Quota> {
   void count(std::atomic<std::uint64_t>& counter, std::int64_t bytes);
 
   Limits limits_;
-  monitoring::Portion size_;
+  monitoring::GaugeContribution size_;
   monitoring::Series& used_;
   std::atomic<std::uint64_t> held_ = 0;
   std::atomic<std::uint64_t> waiting_ = 0;

@@ -6,7 +6,7 @@
 
 #include "actors/messages/dataset_parts.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/data/ids.hpp"
+#include "runtime/data/id_hashes.hpp"
 #include "runtime/tensor/access.hpp"
 
 namespace weft::actors {
@@ -97,7 +97,7 @@ void check_demands(const PublishedDataset& dataset, const SiteConfig& site) {
 
 }  // namespace
 
-bool lets_in(const std::vector<std::string>& names, const std::string& name) {
+bool list_allows(const std::vector<std::string>& names, const std::string& name) {
   return names.empty() || std::ranges::find(names, name) != names.end();
 }
 
@@ -157,7 +157,7 @@ SiteCatalog SiteCatalog::with(const std::string& name, const PublishedDataset::R
     return old.listing.kind == Listing::Kind::dataset && old.listing.name == name;
   }) = next.offers_.back();
   next.offers_.pop_back();
-  ++next.editions_[name];
+  ++next.data_versions_[name];
   return next;
 }
 
@@ -165,7 +165,7 @@ std::vector<Offer> SiteCatalog::offers(const std::string& driver) const {
   std::vector<Offer> offers = offers_;
   std::erase_if(offers, [&](const Offer& offer) {
     return offer.listing.kind == Listing::Kind::dataset &&
-           !lets_in(datasets_.at(offer.listing.name).allow, driver);
+           !list_allows(datasets_.at(offer.listing.name).allow, driver);
   });
   return offers;
 }
@@ -176,7 +176,7 @@ const PublishedDataset& SiteCatalog::dataset(const std::string& name,
   if (entry == datasets_.end()) {
     throw Error(describe_absence(offers(driver), Listing::Kind::dataset, name));
   }
-  if (lets_in(entry->second.allow, driver)) return entry->second;
+  if (list_allows(entry->second.allow, driver)) return entry->second;
   throw Error(detail::printable(
       fmt::format(R"(the owner of "{}" does not allow the driver "{}" to use it)", name, driver)));
 }
@@ -197,7 +197,7 @@ void SiteCatalog::add(const std::string& name, const PublishedDataset& dataset) 
   check_terms(dataset);
   PublishedDataset& kept = datasets_.emplace(name, dataset).first->second;
   kept.ids = {};
-  editions_.try_emplace(name);
+  data_versions_.try_emplace(name);
   if (const auto* source = std::get_if<RowSource>(&dataset.rows)) {
     array_at_home(source->stored().named_features().begin()->second);
     kept.rows = source->in_memory() ? PublishedDataset::Rows(source->stored())

@@ -22,7 +22,7 @@ class SiteCatalog {
   SiteCatalog with(const std::string& name, const PublishedDataset::Rows& rows,
                    const std::vector<std::string>& ids) const;
   /// How often a dataset's rows have been replaced.
-  std::uint64_t edition(const std::string& name) const { return editions_.at(name); }
+  std::uint64_t data_version(const std::string& name) const { return data_versions_.at(name); }
 
   /// The published entries that a driver may see.
   std::vector<Offer> offers(const std::string& driver) const;
@@ -50,7 +50,7 @@ class SiteCatalog {
   std::filesystem::path state_dir_;
   std::vector<Offer> offers_;
   std::map<std::string, PublishedDataset> datasets_;  ///< Without ids, and with the site's `trust`.
-  std::map<std::string, std::uint64_t> editions_;
+  std::map<std::string, std::uint64_t> data_versions_;
   std::map<std::pair<std::string, std::string>, detail::Array> released_;
   std::vector<std::pair<std::string, Plan>> served_;
 };
@@ -74,7 +74,7 @@ class SharedCatalog {
 };
 
 /// Whether a dataset's `allow` or `release_to` list permits `name`. An empty list permits everyone.
-bool lets_in(const std::vector<std::string>& names, const std::string& name);
+bool list_allows(const std::vector<std::string>& names, const std::string& name);
 /// Whether the dataset's `approved` list has this fingerprint.
 bool approves(const PublishedDataset& dataset, const std::string& fingerprint);
 /// The number of rows or, for a text, of characters.

@@ -88,7 +88,7 @@ UploadedPlan::UploadedPlan(Plan uploaded)
       proposal(weft::proposal(plan)),
       is_standard_loss(is_standard(plan)) {}
 
-std::optional<std::string> objection(const Taint& taint, const std::string& name) {
+std::optional<std::string> refusal_reason(const Taint& taint, const std::string& name) {
   if (taint.may_reach(name)) return {};
   if (taint.rows) {
     return detail::printable(fmt::format(
@@ -101,7 +101,7 @@ std::pair<detail::Array, TaintRef> TaintPolicy::open(const std::string& name,
                                                      const std::string& part) {
   const SiteCatalog& catalog = node_context_.catalog();
   // "value" is the only part of a published tensor, and every driver may read it.
-  if (part == "value") return {catalog.open(name, part), {}};
+  if (!is_dataset_part(part)) return {catalog.open(name, part), {}};
 
   Event event{.event = "opened", .what = part, .datasets = {name}};
   try {
@@ -188,7 +188,7 @@ void TaintPolicy::permit(const std::string& dataset, const std::string& name,
 
 void TaintPolicy::refuse(const Taint& taint, const std::string& what) {
   const std::string reason =
-      objection(taint, node_context_.identity(driver_).name).value() +
+      refusal_reason(taint, node_context_.identity(driver_).name).value() +
       "; only a standard loss, or a plan that the owner serves or has approved, may compute on it";
   node_context_.refused(
       driver_,

@@ -57,6 +57,6 @@ class TaintPolicy {
 };
 
 /// Why a value may not go to `name`, or nothing if it may.
-std::optional<std::string> objection(const Taint& taint, const std::string& name);
+std::optional<std::string> refusal_reason(const Taint& taint, const std::string& name);
 
 }  // namespace weft::actors

@@ -75,7 +75,7 @@ std::uint64_t footprint(const Step& step) {
   }
   if (const auto* free = std::get_if<Free>(&step)) return per_operand * free->values.size();
   if (const auto* open = std::get_if<Open>(&step)) return open->name.size() + open->part.size();
-  if (const auto* bring = std::get_if<Bring>(&step)) return footprint_of(bring->plan);
+  if (const auto* upload_plan = std::get_if<Bring>(&step)) return footprint_of(upload_plan->plan);
   if (const auto* thrown = std::get_if<Acknowledge>(&step)) return thrown->error.size();
   return 0;
 }
@@ -264,7 +264,7 @@ bool Stream::take(const Bring& step, Outbox& out) {
     const double bytes = static_cast<double>(footprint_of(step.plan)) + trained_bytes(step.plan);
     infos_[step.value] = {
         {}, quota_.hold(bytes, "the plan"), std::make_shared<const UploadedPlan>(step.plan)};
-    if (device_ != cpu()) throw Error("a plan is brought to its node's CPU");
+    if (device_ != cpu()) throw Error("a plan can be uploaded only to its node's CPU");
     ask(engine, Steps{device_, {step}}, keeping({step.value}), out);
   } catch (const Error& error) {
     admit(step.value, {{}, fault_here(error.what())}, {}, false, out);
@@ -355,9 +355,9 @@ std::vector<Stream::ValueInfo> Stream::accept_call(const Instruction& call,
                                                    std::span<const Spec* const> inputs) {
   const detail::Settings settings{call.attributes};
   const UploadedPlan* uploaded = nullptr;
-  if (settings.integer(0) == brought_plan) {
+  if (settings.integer(0) == uploaded_plan) {
     if (inputs.size() > 2) uploaded = infos_.at(call.inputs[2]).plan.get();
-    if (uploaded == nullptr) throw Error("no plan was brought for it");
+    if (uploaded == nullptr) throw Error("no plan was uploaded for it");
   }
   const auto [name, plan] = uploaded != nullptr
                                 ? std::pair(std::string(), uploaded->plan)

@@ -152,7 +152,7 @@ class Stream {
   /// The steps of the running backward pass, which run before those of `queue_`.
   std::deque<Queued> pass_steps_;
   std::map<Conversation, std::deque<Queued>> expansions_;
-  monitoring::Portion queued_{series(monitoring::Metric::queued_steps)};
+  monitoring::GaugeContribution queued_{series(monitoring::Metric::queued_steps)};
   PendingProgram pending_;
   Then then_;  ///< Set while a reply from the worker or the engine is awaited.
   std::optional<Computed> answer_;

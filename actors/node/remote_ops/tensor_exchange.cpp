@@ -165,7 +165,7 @@ void TensorExchange::check_release(Peer driver, Peer to, const Transfer& transfe
               .what = "tensor",
               .datasets = {taint.datasets.begin(), taint.datasets.end()},
               .to = node_context_.identity(to).name};
-  if (const auto reason = objection(taint, event.to)) {
+  if (const auto reason = refusal_reason(taint, event.to)) {
     event.reason = *reason;
     node_context_.refused(driver, std::move(event));
     throw Error(*reason);

@@ -37,8 +37,8 @@ ServedModels::ServedModels(const SiteConfig& config) : node_(config.name), devic
   }
 }
 
-Array ServedModels::bring(Conversation stream, const Bring& request) {
-  Model model{{}, detail::ServedTrainer::borrowing(request.plan, device_)};
+Array ServedModels::upload_plan(Conversation stream, const Bring& request) {
+  Model model{{}, detail::ServedTrainer::with_caller_parameters(request.plan, device_)};
   model.model.seed(request.seed, node_);
   return token_for({.stream = stream, .uploaded = std::make_shared<Model>(std::move(model))});
 }
@@ -56,7 +56,7 @@ std::vector<Slot> ServedModels::invoke(Conversation stream, const Invoke& reques
 void ServedModels::settle(Conversation stream, const Settle& decision, Time now) {
   const auto staged = staged_.extract({stream, decision.pass});
   if (!staged || !decision.commit) return;
-  std::vector<std::pair<Model*, detail::ServedTrainer::Stepped>> steps;
+  std::vector<std::pair<Model*, detail::ServedTrainer::NextWeights>> steps;
   for (const auto& entry : staged.mapped()) {
     Model& model = models_[entry.first];
     steps.emplace_back(
@@ -121,12 +121,12 @@ std::vector<Slot> ServedModels::forward(Conversation stream, const Invoke& reque
   Call call{stream, static_cast<std::size_t>(settings.integer(0))};
   std::vector<Array> inputs = request.inputs;
   inputs.erase(inputs.begin() + 1);
-  if (settings.integer(0) == brought_plan) {
+  if (settings.integer(0) == uploaded_plan) {
     const auto plan = call_of(stream, inputs.at(1));
-    if (!plan || !plan->uploaded) throw Error("no plan was brought for it");
+    if (!plan || !plan->uploaded) throw Error("no plan was uploaded for it");
     inputs.erase(inputs.begin() + 1);
     call.uploaded = plan->uploaded;
-    call.uploaded->model.borrow(request.inputs[1]);
+    call.uploaded->model.set_parameters(request.inputs[1]);
   }
   Model& model = call.uploaded ? *call.uploaded : models_.at(call.model);
   const bool training = settings.integer(1) != 0;
@@ -153,9 +153,9 @@ std::vector<Slot> ServedModels::backward(Conversation stream, const Invoke& requ
   const Slot of_input = detail::expect({settings.integer(2) != 0 ? *gradients.input : nothing},
                                        {settings.dtype(0), settings.shape(1)});
   const bool returns = call->uploaded && settings.integer(3) != 0;
-  const Slot of_weights =
-      detail::expect({returns ? detail::fetch(detail::end_to_end(gradients.weights)) : nothing},
-                     {DType::float32, settings.shape(4)});
+  const Slot of_weights = detail::expect(
+      {returns ? detail::fetch(detail::flatten_and_concat(gradients.weights)) : nothing},
+      {DType::float32, settings.shape(4)});
   std::vector<Slot> outputs{{of_input.value()}, {of_weights.value()}};
   if (!call->uploaded && settings.integer(3) != 0 && !gradients.weights.empty()) {
     staged_[{stream, request.pass}][call->model].push_back(std::move(gradients.weights));

@@ -30,7 +30,7 @@ class ServedModels {
 
   /// Takes an uploaded plan, and returns the empty tensor that owns it. Throws if a `call` could
   /// not run the plan.
-  detail::Array bring(Conversation stream, const Bring& request);
+  detail::Array upload_plan(Conversation stream, const Bring& request);
   /// The outputs of a `call` or `call_grad` that the op table has accepted.
   std::vector<detail::Slot> invoke(Conversation stream, const Invoke& request, Time now);
   /// Ends a backward pass. If the decision is to commit, steps all the served models that the pass

@@ -4,7 +4,7 @@
 #include <iterator>
 #include <tuple>
 
-namespace weft::detail::picture {
+namespace weft::detail::diagram {
 namespace {
 
 constexpr std::size_t max_boxes = 16;  ///< This many fit on a screen, one below the other.
@@ -110,4 +110,4 @@ Arrows arrows_between(const Graph& graph, const Boxes& boxes) {
   return arrows;
 }
 
-}  // namespace weft::detail::picture
+}  // namespace weft::detail::diagram

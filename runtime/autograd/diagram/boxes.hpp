@@ -10,7 +10,7 @@
 
 #include "runtime/autograd/diagram/vertices.hpp"
 
-namespace weft::detail::picture {
+namespace weft::detail::diagram {
 
 /// An assignment of the graph's vertices to the boxes of the diagram.
 struct Boxes {
@@ -36,4 +36,4 @@ using Arrows = std::vector<std::map<std::size_t, Arrow>>;
 
 Arrows arrows_between(const Graph& graph, const Boxes& boxes);
 
-}  // namespace weft::detail::picture
+}  // namespace weft::detail::diagram

@@ -22,7 +22,7 @@ namespace weft {
 namespace {
 
 using namespace detail;
-using namespace detail::picture;
+using namespace detail::diagram;
 
 constexpr std::size_t max_ops_in_label = 4;
 constexpr std::size_t max_label_bytes = 100;

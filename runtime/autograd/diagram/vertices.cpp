@@ -6,7 +6,7 @@
 
 #include "runtime/autograd/parameter_names.hpp"
 
-namespace weft::detail::picture {
+namespace weft::detail::diagram {
 namespace {
 
 /// Builds a Graph. graph_of() calls the steps in the order in which they are defined.
@@ -167,4 +167,4 @@ Graph graph_of(const BackwardReport& report, const ReportOptions& options) {
   return static_cast<Graph&&>(graph);
 }
 
-}  // namespace weft::detail::picture
+}  // namespace weft::detail::diagram

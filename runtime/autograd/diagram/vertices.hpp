@@ -15,7 +15,7 @@
 #include "runtime/autograd/findings.hpp"
 #include "runtime/autograd/module_path.hpp"
 
-namespace weft::detail::picture {
+namespace weft::detail::diagram {
 
 /// A parameter, the calls of an op from one line, or a cut.
 struct Vertex {
@@ -64,4 +64,4 @@ struct Graph {
 /// The result points into the report.
 Graph graph_of(const BackwardReport& report, const ReportOptions& options);
 
-}  // namespace weft::detail::picture
+}  // namespace weft::detail::diagram

@@ -121,7 +121,7 @@ void follow_buffer_updates(Graph& graph, const Producers& producers) {
 
 }  // namespace
 
-Names follow_calls(Graph& graph) {
+Names apply_torch_metadata(Graph& graph) {
   const Producers producers(graph);
   Names warnings;
   for (Node& node : graph.nodes) {

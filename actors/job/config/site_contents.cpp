@@ -1,4 +1,4 @@
-#include "actors/job/config/site_config.hpp"
+#include "actors/job/config/site_contents.hpp"
 
 #include <fmt/format.h>
 
@@ -238,7 +238,7 @@ ServedModel read_served(const std::string& name, const Setting& table) {
 
 }  // namespace
 
-void read_published(const Setting& top, SiteConfig& site) {
+void read_site_contents(const Setting& top, SiteConfig& site) {
   if (const auto folder = top.find("state_dir")) site.state_dir = folder->path();
   if (const auto names = top.find("trust")) site.trust = read_trust(*names);
   if (const auto limits = top.find("limits")) site.limits = read_limits(*limits);

@@ -1,4 +1,4 @@
-#include "actors/driver/constant_cache.hpp"
+#include "actors/driver/share_constants.hpp"
 
 #include <algorithm>
 #include <bit>

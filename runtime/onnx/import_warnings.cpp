@@ -26,7 +26,8 @@ std::vector<std::string_view> differentiable_inputs(const Node& node) {
                            "Greater",     "GreaterOrEqual", "IsInf", "IsNaN", "Less",
                            "LessOrEqual", "Round",          "Sign"};
   std::vector<std::string_view> inputs;
-  if (node.training.detaches_outputs || measures(node) || cuts.contains(node.op)) return inputs;
+  if (node.training.detaches_outputs || reads_only_shape(node) || cuts.contains(node.op))
+    return inputs;
   for (std::size_t i = 0; i < node.inputs.size() && (i == 0 || node.op != "CastLike"); ++i) {
     if (!node.inputs[i].empty() && !node.training.detached_inputs.contains(i)) {
       inputs.emplace_back(node.inputs[i]);
@@ -49,7 +50,8 @@ std::vector<const Node*> nodes_with_gradients(const Graph& graph) {
   }
   std::vector<const Node*> nodes;
   for (const Node& node : graph.nodes) {
-    if (node.training.detaches_outputs || measures(node) || !any_in(node.inputs, trained)) continue;
+    if (node.training.detaches_outputs || reads_only_shape(node) || !any_in(node.inputs, trained))
+      continue;
     for (const std::string& output : node.outputs) {
       if (!output.empty()) trained.insert(output);
     }
@@ -97,7 +99,7 @@ std::string describe(const Node& node) {
   return text;
 }
 
-Names find_omissions(Graph& graph) {
+Names warn_of_lost_training(Graph& graph) {
   const Producers producers(graph);
   const std::vector<const Node*> nodes = nodes_with_gradients(graph);
   Names warnings;

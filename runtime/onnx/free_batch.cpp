@@ -1,4 +1,4 @@
-#include "runtime/onnx/rows.hpp"
+#include "runtime/onnx/free_batch.hpp"
 
 namespace weft::onnx {
 namespace {
@@ -55,7 +55,7 @@ bool works_along_rows(Conversion& s) {
 
 }  // namespace
 
-void spread_over_rows(Conversion& s) {
+void broadcast_to_batch(Conversion& s) {
   const std::string& op = s.node.op;
   const auto first = std::ranges::find_if(s.inputs, has_rows);
   if (first == s.inputs.end() || !first->tensor.defined()) return;
@@ -105,12 +105,12 @@ Shape expanded_with_rows(const Conversion& s, Shape target) {
   return target;
 }
 
-void follow_rows(Conversion& s, std::vector<Value>& outputs) {
+void track_batch_axis(Conversion& s, std::vector<Value>& outputs) {
   if (s.node.op == "Expand" && s.value(0).kind != Value::Kind::lengths) {
     outputs[0].unexpanded = s.in();
   }
   const auto first = std::ranges::find_if(s.inputs, has_rows);
-  if (first == s.inputs.end() || measures(s.node)) return;
+  if (first == s.inputs.end() || reads_only_shape(s.node)) return;
   const auto agrees = [&](const Value& v) {
     return !has_rows(v) || v.row_length == first->row_length;
   };

@@ -1,4 +1,4 @@
-#include "runtime/plan/expansion.hpp"
+#include "runtime/plan/expanded_cost.hpp"
 
 #include <algorithm>
 #include <span>

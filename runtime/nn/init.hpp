@@ -16,7 +16,7 @@ inline void check_size(std::string_view layer, std::string_view name, std::int64
   if (size <= 0) throw Error(fmt::format("{}: {} must be above 0, and is {}", layer, name, size));
 }
 
-inline void check_share(std::string_view layer, std::string_view name, double share) {
+inline void check_probability(std::string_view layer, std::string_view name, double share) {
   if (share >= 0 && share <= 1) return;
   throw Error(fmt::format("{}: {} must be between 0 and 1, and is {}", layer, name, share));
 }
@@ -28,7 +28,7 @@ inline void check_parts(std::string_view layer, std::int64_t size, std::int64_t 
 }
 
 /// Initial weights, drawn uniformly from within `gain` / sqrt(fan_in) of zero.
-inline Tensor starting_values(const Shape& shape, std::int64_t fan_in, double gain = 1) {
+inline Tensor uniform_init(const Shape& shape, std::int64_t fan_in, double gain = 1) {
   const Untracked untracked;
   const double bound = gain / std::sqrt(static_cast<double>(fan_in));
   return rand(shape) * (2 * bound) - bound;

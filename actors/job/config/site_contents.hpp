@@ -8,6 +8,6 @@ namespace weft::job {
 
 /// Reads a site file's datasets, tensors, served models and the owner's terms into `site`. Loads
 /// the files that the keys name.
-void read_published(const Setting& top, SiteConfig& site);
+void read_site_contents(const Setting& top, SiteConfig& site);
 
 }  // namespace weft::job

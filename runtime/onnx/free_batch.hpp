@@ -10,7 +10,7 @@ namespace weft::onnx {
 
 /// Call before a node is converted. Broadcasts to the free batch size the fixed-size inputs that
 /// the node joins to each row, such as a class token or a recurrent layer's initial state.
-void spread_over_rows(Conversion& step);
+void broadcast_to_batch(Conversion& step);
 
 /// A Reshape's target shape, with the free batch size in the axis that will hold the rows.
 Shape reshaped_with_rows(const Conversion& step, Shape target);
@@ -20,6 +20,6 @@ Shape expanded_with_rows(const Conversion& step, Shape target);
 
 /// Call after a node is converted. Checks that the node has not mixed different rows, and sets
 /// Value::row_length.
-void follow_rows(Conversion& step, std::vector<Value>& outputs);
+void track_batch_axis(Conversion& step, std::vector<Value>& outputs);
 
 }  // namespace weft::onnx

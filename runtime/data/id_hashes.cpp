@@ -1,4 +1,4 @@
-#include "runtime/data/ids.hpp"
+#include "runtime/data/id_hashes.hpp"
 
 #include <fmt/core.h>
 #include <openssl/hmac.h>

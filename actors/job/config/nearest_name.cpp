@@ -1,4 +1,4 @@
-#include "actors/job/config/spelling.hpp"
+#include "actors/job/config/nearest_name.hpp"
 
 #include <algorithm>
 #include <numeric>
