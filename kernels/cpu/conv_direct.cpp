@@ -19,6 +19,8 @@ constexpr std::int64_t band_width = tile_vectors * lanes;
 constexpr std::int64_t slice_products = 1024;
 constexpr std::int64_t channels_per_task = 16;
 constexpr std::int64_t slab_items = 32;
+/// About how much of the input and the result one strip of a slab covers.
+constexpr std::int64_t strip_floats = std::int64_t{1} << 19;
 
 /// Along one axis, the pairs of operand positions that contribute to one position of the result, as
 /// an arithmetic sequence. The arrays are indexed by Position.
@@ -391,6 +393,49 @@ class Contractor {
   float* pooled_;  ///< For each thread, pooled values and then their argmax.
 };
 
+/// The forward convolution of `count` rows of the result from `first` on, and the input rows that
+/// it reads.
+Contraction strip_of(const Contraction& work, std::int64_t first, std::int64_t count) {
+  const Window& w = work.window;
+  const std::int64_t top = input_position(w, 0, first, 0);
+  const std::int64_t begin = std::clamp<std::int64_t>(top, 0, w.in[0] - 1);
+  const std::int64_t end =
+      std::clamp(input_position(w, 0, first + count - 1, w.kernel[0] - 1) + 1, begin + 1, w.in[0]);
+  Contraction strip = work;
+  strip.window.padding[0] = begin - top;
+  strip.window.in[0] = strip.a.planes.size[0] = end - begin;
+  strip.window.out[0] = strip.result.size[0] = count;
+  strip.a.planes.data += begin * w.in[1];
+  strip.result.data += first * w.out[1];
+  return strip;
+}
+
+/// Cuts a forward convolution of large images into strips of rows, so that the packed input and the
+/// sums are still in the cache when they are read. That changes no sum's order.
+std::int64_t rows_per_strip(const Contraction& work) {
+  const Window& w = work.window;
+  const std::int64_t reach = ((w.kernel[0] - 1) * w.dilation[0]) + 1;
+  if (work.position != Position::output || work.argmax != nullptr || w.padding[0] >= reach)
+    return work.result.size[0];
+  const std::int64_t row_floats = slab_items * ((work.a.planes.channels * w.stride[0] * w.in[1]) +
+                                                (work.result.channels * w.out[1]));
+  const std::int64_t weight_floats = work.result.channels * work.a.planes.channels * area(w.kernel);
+  // Each strip packs the weight again, and the input rows that it shares with the next.
+  const std::int64_t rows = std::max({std::max(strip_floats, 4 * weight_floats) / row_floats,
+                                      2 * (reach - 1) / w.stride[0], std::int64_t{1}});
+  return divide_up(w.out[0], divide_up(w.out[0], rows));
+}
+
+/// Calls `body` for each strip of a slab.
+template <class Body>
+void for_each_strip(const Contraction& slab, const Body& body) {
+  const std::int64_t all = slab.result.size[0];
+  const std::int64_t rows = rows_per_strip(slab);
+  if (rows == all) return body(slab);
+  for (std::int64_t first = 0; first < all; first += rows)
+    body(strip_of(slab, first, std::min(rows, all - first)));
+}
+
 }  // namespace
 
 double contraction_efficiency(std::int64_t a_items, std::int64_t b_items) {
@@ -416,18 +461,26 @@ void contract_in_slabs(const Contraction& work, Host& host) {
   // moves between the cores' caches. Otherwise each slab in turn is computed in parallel.
   const std::int64_t threads = host.threads();
   if (work.result.items % (threads * slab_items) != 0 && slabs < 4 * threads) {
-    for (std::int64_t i = 0; i < slabs; ++i) contract(slab(i), host);
+    for (std::int64_t i = 0; i < slabs; ++i) {
+      for_each_strip(slab(i), [&](const Contraction& strip) { contract(strip, host); });
+    }
     return;
   }
   SerialHost alone;
-  const std::size_t each = std::max(Contractor(slab(0), alone).scratch_bytes(),
-                                    Contractor(slab(slabs - 1), alone).scratch_bytes());
+  std::size_t each = 0;
+  for (const std::int64_t index : {std::int64_t{0}, slabs - 1}) {
+    for_each_strip(slab(index), [&](const Contraction& strip) {
+      each = std::max(each, Contractor(strip, alone).scratch_bytes());
+    });
+  }
   std::byte* const scratch = host.scratch(threads * each);
   const std::int64_t cycles = work.result.items * work.result.channels * area(work.result.size) *
                               work.b.planes.channels * area(work.window.kernel) / lanes;
   parallel_for(host, slabs, cycles, [&](Range tasks, int thread) {
     for (std::int64_t i = tasks.begin; i < tasks.end; ++i) {
-      Contractor(slab(i), alone).run(scratch + (thread * each));
+      for_each_strip(slab(i), [&](const Contraction& strip) {
+        Contractor(strip, alone).run(scratch + (thread * each));
+      });
     }
   });
 }

@@ -22,8 +22,6 @@ namespace {
 
 using namespace detail;
 
-constexpr std::int64_t rows_at_once = 128;
-
 /// Whether each value that a program computes stays within `most_bytes` at a batch of `rows`.
 bool values_fit(const Program& program, Lengths lengths, std::int64_t rows, double most_bytes) {
   lengths[batch_name] = 1;
@@ -33,6 +31,15 @@ bool values_fit(const Program& program, Lengths lengths, std::int64_t rows, doub
         static_cast<double>(Spec{spec.dtype, substitute(spec.shape, lengths)}.bytes());
     return batch_axes == 0 || bytes * std::pow(rows, batch_axes) <= most_bytes;
   });
+}
+
+/// 128 rows, or fewer if that keeps the activations near the cache. Not below 32, which is how many
+/// images the CPU's convolution takes at once.
+std::int64_t choose_batch_size(const Plan& model, const Feed& feed) {
+  std::int64_t rows = 128;
+  while (rows > 32 && !values_fit(model.data().evaluation, feed.lengths(1).model, rows, 8 << 20))
+    rows /= 2;
+  return rows;
 }
 
 bool has_rows(const Port& port) {
@@ -52,7 +59,8 @@ bool have_same_rows(const Tensor& a, const Tensor& b) {
 class PooledLoss {
  public:
   /// `lengths` are the greatest that a batch can have.
-  PooledLoss(const Plan& loss, std::size_t outputs, const Lengths& lengths)
+  PooledLoss(const Plan& loss, std::size_t outputs, const Lengths& lengths,
+             std::int64_t rows_at_once)
       : fraction_(with_denominator(loss, outputs), kernels::cpu_backend()),
         pending_(loss.inputs().size()) {
     if (!std::ranges::all_of(loss.inputs(), has_rows)) return;
@@ -133,6 +141,7 @@ NamedTensors predict_outputs(const Plan& model, const RowSource& rows) {
   }
   const Untracked untracked;
   const Feed feed(model, {}, rows.stored());
+  const std::int64_t rows_at_once = choose_batch_size(model, feed);
   CompiledPlan compiled(model, kernels::cpu_backend());
 
   std::vector<std::vector<Tensor>> batches(ports.size());
@@ -172,8 +181,10 @@ Evaluation detail::evaluate_at_least(const MinRows& minimum, const Plan& model, 
 
   const FaultBarrier barrier(backend);
   const std::size_t output_count = model.data().output_count();
+  const std::int64_t rows_at_once = choose_batch_size(model, feed);
   CompiledPlan compiled(model, backend);
-  PooledLoss pooled(with_model_weights(loss, model), output_count, feed.lengths(1).loss);
+  PooledLoss pooled(with_model_weights(loss, model), output_count, feed.lengths(1).loss,
+                    rows_at_once);
   const CountedLabels counted_labels(loss, output_count);
   MetricAccumulator metrics(task, minimum);
   Contributors contributors(minimum);

@@ -248,6 +248,13 @@ BOOST_AUTO_TEST_CASE(convolution_in_several_tiles) {
   check_conv(3, 20, 7, 1, window({12, 12}, {5, 5}));
 }
 
+BOOST_AUTO_TEST_CASE(convolution_in_strips_of_rows) {
+  check_conv(8, 1, 24, 1, window({11, 250}, {3, 1}, {1, 1}, {1, 0}));
+  check_conv(8, 1, 24, 1, window({19, 250}, {3, 1}, {2, 1}, {2, 0}));
+  check_conv(8, 1, 24, 1, window({9, 250}, {2, 1}, {1, 1}, {2, 0}, {2, 1}));
+  check_conv(8, 1, 24, 1, window({14, 250}, {1, 1}, {3, 1}));
+}
+
 BOOST_AUTO_TEST_CASE(convolution_of_empty_inputs) {
   const Window w = window({4, 4}, {3, 3});
   check_conv(0, 2, 3, 1, w);

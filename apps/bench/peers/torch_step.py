@@ -10,7 +10,8 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache
+from itertools import product
 from typing import Literal
 
 import torch
@@ -46,7 +47,8 @@ WORKLOADS = {
     "predict_resnet18_256_us": Workload(workloads.resnet18, (3, 32, 32), 256, mode="predict"),
     "evaluate_resnet18_256_us": Workload(workloads.resnet18, (3, 32, 32), 256, mode="evaluate"),
 }
-INFERENCE_BATCHES = (16, 128)
+LAYOUTS = (torch.contiguous_format, torch.channels_last)
+INFERENCE_BATCHES = (16, 32, 128)
 
 
 def median_seconds(call: Callable[[], None], budget: float, clock: Callable[[], float]) -> float:
@@ -60,11 +62,10 @@ def median_seconds(call: Callable[[], None], budget: float, clock: Callable[[], 
     return statistics.median(times[1:])
 
 
-def step_seconds(
-    work: Workload, layout: torch.memory_format, budget: float, clock: Callable[[], float]
-) -> float:
+def make_call(work: Workload, layout: torch.memory_format, batch: int) -> Callable[[], None]:
+    """One training step, or inference on all the rows in batches of `batch`."""
     torch.manual_seed(0)
-    model = work.model().to(memory_format=layout)
+    model = work.model().to(memory_format=layout).train(work.mode == "train")
     optimizer = torch.optim.SGD(
         model.parameters(), lr=1e-3, momentum=work.momentum, weight_decay=work.weight_decay
     )
@@ -80,26 +81,32 @@ def step_seconds(
         optimizer.step()
 
     @torch.no_grad()
-    def infer(batch: int) -> None:
+    def infer() -> None:
         scores = torch.cat([model(part) for part in rows.split(batch)])
         if work.mode == "evaluate":
             cross_entropy(scores, labels).item()
             (scores.argmax(1) == labels).sum().item()
 
-    if work.mode == "train":
-        return median_seconds(train, budget, clock)
-    model.eval()
-    return min(median_seconds(partial(infer, size), budget, clock) for size in INFERENCE_BATCHES)
+    return train if work.mode == "train" else infer
+
+
+@cache
+def fastest_inference(key: str) -> Callable[[], None]:
+    """Chosen once, and timed afresh: the least of six noisy times would be too low."""
+    calls = [make_call(WORKLOADS[key], *how) for how in product(LAYOUTS, INFERENCE_BATCHES)]
+    return min(calls, key=lambda call: median_seconds(call, 0, time.perf_counter))
 
 
 def step_microseconds(key: str, seconds: float, cpu_time: bool) -> float:
     work = WORKLOADS[key]
     torch.set_num_threads(work.threads)
-    layouts = [torch.contiguous_format]
-    if any(isinstance(part, torch.nn.Conv2d) for part in work.model().modules()):
-        layouts.append(torch.channels_last)
     clock = time.process_time if cpu_time else time.perf_counter
-    return 1e6 * min(step_seconds(work, each, seconds / len(layouts), clock) for each in layouts)
+    if work.mode != "train":
+        return 1e6 * median_seconds(fastest_inference(key), seconds, clock)
+    takes_images = any(isinstance(part, torch.nn.Conv2d) for part in work.model().modules())
+    layouts = LAYOUTS if takes_images else LAYOUTS[:1]
+    calls = (make_call(work, layout, work.batch) for layout in layouts)
+    return 1e6 * min(median_seconds(call, seconds / len(layouts), clock) for call in calls)
 
 
 def main() -> None:
