@@ -49,7 +49,9 @@ void Average::add(std::span<const Array> update, std::int64_t rows) {
     switch (update[i].spec.dtype) {
       case DType::float32: accumulate<float>(sums_[i], update[i], weight); break;
       case DType::float64: accumulate<double>(sums_[i], update[i], weight); break;
-      default: sums_[i] = fetch(maximum(wrap(sums_[i]), wrap(update[i])));
+      case DType::int64:
+      case DType::uint8:
+      case DType::boolean: sums_[i] = fetch(maximum(wrap(sums_[i]), wrap(update[i]))); break;
     }
   }
   rows_ += rows;

@@ -201,7 +201,7 @@ void call_model(Stage& stage, bool uploaded) {
                                parameter("weights", zeros({uploaded ? 6 : 0}, DType::float32, a))};
   if (uploaded) {
     operands[0] = stage.driver.open(a, "open", {"features", {4, 2}});
-    operands.push_back(stage.driver.bring(a, job().model));
+    operands.push_back(stage.driver.upload_plan(a, job().model));
   }
   constexpr std::int64_t yes = 1;
   const Attributes attributes{uploaded ? uploaded_plan : 0, yes, yes, DType::float32, Shape{4, 2}};
