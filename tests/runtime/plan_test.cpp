@@ -185,8 +185,8 @@ BOOST_AUTO_TEST_CASE(a_damaged_file_is_refused) {
     BOOST_TEST(fails([&] { load(bytes); }, {"bad.plan"}));
   }
   std::string newer = good;
-  newer[8] = 2;
-  BOOST_TEST(fails([&] { load(newer); }, {"format 2", "reads format 1"}));
+  newer[8] = 3;
+  BOOST_TEST(fails([&] { load(newer); }, {"format 3", "reads format 2 and older"}));
   BOOST_TEST(fails([&] { load(good + "x"); }, {"damaged"}));
   BOOST_TEST(fails([&] { Plan::load(scratch / "none.plan"); }, {"none.plan", "No such file"}));
 }

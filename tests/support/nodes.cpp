@@ -68,8 +68,11 @@ std::filesystem::path write_site(const SiteConfig& site, const Scratch& scratch)
     text += fmt::format("[datasets.'{}']\n{}", name, tags_key(dataset.tags));
     text += terms_keys(dataset);
     const auto& rows = std::get<Dataset>(dataset.rows);
-    save_npy(file_for("features"), rows.features());
-    if (const auto labels = rows.labels()) save_npy(file_for("labels"), *labels);
+    for (const auto& [kind, tensors] : std::map<std::string, NamedTensors>{
+             {"features", rows.named_features()}, {"labels", rows.named_labels()}}) {
+      for (const auto& [own, tensor] : tensors)
+        save_npy(file_for(own == kind ? kind : kind + "." + own), tensor);
+    }
     if (dataset.ids.empty()) continue;
     scratch.write(file_for("ids"), fmt::format("{}\n", fmt::join(dataset.ids, "\n")));
   }
