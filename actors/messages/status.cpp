@@ -15,7 +15,7 @@ flatbuffers::Optional<std::int64_t> encode(Expiry expiry) {
   return expiry->time_since_epoch().count();
 }
 
-Expiry decode(flatbuffers::Optional<std::int64_t> seconds) {
+Expiry decode_expiry(flatbuffers::Optional<std::int64_t> seconds) {
   constexpr std::int64_t year_10000 = 253'402'300'800;
   if (!seconds) return {};
   if (*seconds < 0 || *seconds >= year_10000) throw Error("a certificate's expiry date is invalid");
@@ -84,14 +84,14 @@ Status unpack_status(const Packet& packet) {
   const schema::Status& table = *root;
   BoundedStringCopier text;
   Status status{.name = text(table.name()),
-                .certificate_expiry = decode(table.certificate_expiry())};
+                .certificate_expiry = decode_expiry(table.certificate_expiry())};
   for (const schema::SiteStatus* site : *table.sites()) {
     if (site->health() > schema::Health::MAX) throw Error("a site's health is unknown");
     SiteStatus& added = status.sites.emplace_back(SiteStatus{
         text(site->name()), static_cast<SiteStatus::Health>(site->health()), text(site->address()),
         site->seconds(), text(site->reason()), text(site->device())});
     for (const auto* name : *site->datasets()) added.datasets.push_back(text(name));
-    added.certificate_expiry = decode(site->certificate_expiry());
+    added.certificate_expiry = decode_expiry(site->certificate_expiry());
   }
   for (const schema::JobStatus* job : *table.jobs()) {
     JobStatus& added = status.jobs.emplace_back(

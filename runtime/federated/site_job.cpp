@@ -74,7 +74,7 @@ SiteJob::SiteJob(std::string site, TrainingConfig config, Method method,
 }
 
 void SiteJob::check(const RowSource& rows) {
-  trainer_.check(rows);
+  trainer_.check(rows).try_lengths();
   if (method_.secure_aggregation) FixedPoint::check(rows.size());
   // Check for room here, before a round has cost time and privacy budget.
   if (keeps_state()) {

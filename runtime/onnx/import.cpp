@@ -249,7 +249,8 @@ class Importer {
 /// the reason, if that is not possible.
 Plan with_free_batch(Graph graph, const std::string& file) {
   // With several inputs, nothing tells which of them have a batch axis.
-  require(graph.inputs.size() == 1, "it has {} inputs", graph.inputs.size());
+  require(graph.inputs.size() == 1, "with {} inputs, Weft cannot tell which have a batch axis",
+          graph.inputs.size());
   Shape& shape = graph.inputs[0].shape;
   require(shape.rank() > 0 && shape.numel() > 0, "its input has no rows");
   graph.exported_batch = std::exchange(shape[0], batch);
@@ -322,8 +323,7 @@ Plan load(const std::filesystem::path& path) {
   std::set<std::string> distinct;
   Names outputs;
   for (const Port& output : graph.outputs) distinct.insert(outputs.emplace_back(output.name));
-  if (outputs.size() > 1 && distinct.size() == outputs.size())
-    plan = plan->with_output_names(outputs);
+  if (distinct.size() == outputs.size()) plan = plan->with_output_names(outputs);
   for (const std::string& warning : warnings) {
     detail::log(LogLevel::warning, fmt::format("{}: {}; docs/onnx.md shows how to export it",
                                                path.string(), detail::printable(warning)));

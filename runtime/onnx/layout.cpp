@@ -149,7 +149,7 @@ Tensor slice_axis(const Tensor& x, std::int64_t axis, Dim start, Dim end, std::i
         step == -1 && start == Dim(-1) && end.is_fixed() && end.factor() <= -INT32_MAX;
     if (flips) return index_select(x, axis, x.size(axis) - 1 - arange(x.size(axis)));
     support(step > 0, "a negative step along a free length");
-    const Tensor part = slice(x, axis, start, end);
+    Tensor part = slice(x, axis, start, end);
     if (step == 1) return part;
     return index_select(part, axis, arange((part.size(axis) - 1) / step + 1) * step);
   }

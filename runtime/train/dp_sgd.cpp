@@ -183,6 +183,16 @@ class PrivateGradients final : public GradientSource {
   crypto::Generator random_;
 };
 
+/// A row that is alone has nothing to be compared with, so such a loss would train on noise.
+void refuse_loss_of_pairs(const Plan& loss) {
+  const Program program = compact(loss.data().training);
+  const auto has_pairs = [](const Spec& spec) { return spec.shape.numel().degree() > 1; };
+  if (std::ranges::none_of(program.specs, has_pairs)) return;
+  throw Error(
+      "the loss compares rows with each other, and under differential privacy each row's gradient "
+      "is computed from that row alone; use a loss that is a mean or a sum over single rows");
+}
+
 }  // namespace
 
 Spending spending_for(const Privacy& privacy, const Schedule& schedule, std::int64_t rows,
@@ -200,6 +210,7 @@ Spending spending_for(const Privacy& privacy, const Schedule& schedule, std::int
 
 std::unique_ptr<GradientSource> private_gradients(const TrainingConfig& config, double clip) {
   check_buffers_ignore_rows(config.model);
+  refuse_loss_of_pairs(config.loss);
   return std::make_unique<PrivateGradients>(config, clip);
 }
 

@@ -132,12 +132,13 @@ Tensor predict(const Plan& model, const RowSource& rows) {
 NamedTensors predict_outputs(const Plan& model, const RowSource& rows) {
   const std::vector<Port> ports = model.outputs();
   if (model.inputs().empty()) throw Error("the model must have an input");
-  for (const Port& port : ports) {
-    if (port.shape.rank() > 0 && port.shape[0] == batch) continue;
-    throw Error(
-        fmt::format("each output of the model must have a row for each of its rows, and "
-                    "\"{}\" is {}",
-                    printable(port.name), to_string(port.shape)));
+  std::vector<std::size_t> with_rows;
+  for (std::size_t i = 0; i < ports.size(); ++i) {
+    if (ports[i].shape.rank() > 0 && ports[i].shape[0] == batch) with_rows.push_back(i);
+  }
+  if (with_rows.empty()) {
+    throw Error(fmt::format("the model must give a row for each of its rows, and its output is {}",
+                            to_string(ports[0].shape)));
   }
   const Untracked untracked;
   const Feed feed(model, {}, rows.stored());
@@ -147,7 +148,7 @@ NamedTensors predict_outputs(const Plan& model, const RowSource& rows) {
   std::vector<std::vector<Tensor>> batches(ports.size());
   for (std::int64_t start = 0; start == 0 || start < rows.size(); start += rows_at_once) {
     const std::vector<Tensor> outputs = compiled.run(feed(rows.range(start, rows_at_once)).inputs);
-    for (std::size_t i = 0; i < ports.size(); ++i) {
+    for (const std::size_t i : with_rows) {
       if (start > 0 && !have_same_rows(batches[i].back(), outputs[i])) {
         throw Error(
             fmt::format("the output \"{}\" is {} for one batch and {} for the next; pad all "
@@ -161,7 +162,7 @@ NamedTensors predict_outputs(const Plan& model, const RowSource& rows) {
     }
   }
   NamedTensors outputs;
-  for (std::size_t i = 0; i < ports.size(); ++i) outputs.emplace(ports[i].name, cat(batches[i]));
+  for (const std::size_t i : with_rows) outputs.emplace(ports[i].name, cat(batches[i]));
   return outputs;
 }
 

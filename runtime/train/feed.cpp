@@ -196,15 +196,8 @@ std::vector<Spec> Feed::fed_specs(std::span<const Tensor> selected) const {
 }
 
 Feed::BatchLengths Feed::lengths_for(std::span<const Spec> fed) const {
-  const auto lengths_in = [](const Plan& plan, std::span<const Spec> inputs, const char* role) {
-    try {
-      return lengths_of(plan.data(), inputs);
-    } catch (const Error& error) {
-      throw Error(fmt::format("the rows do not fit the {}: {}", role, error.what()));
-    }
-  };
   const PlanData& model = model_.data();
-  BatchLengths lengths{lengths_in(model_, fed.first(model.input_names.size()), "model")};
+  BatchLengths lengths{lengths_of(model, fed.first(model.input_names.size()))};
   if (!loss_) return lengths;
 
   std::vector<Spec> inputs;
@@ -213,7 +206,11 @@ Feed::BatchLengths Feed::lengths_for(std::span<const Spec> fed) const {
     inputs.push_back({model.output(i).dtype, substitute(model.output(i).shape, lengths.model)});
   }
   inputs.insert(inputs.end(), fed.begin() + std::ssize(model.input_names), fed.end());
-  lengths.loss = lengths_in(*loss_, inputs, "loss");
+  try {
+    lengths.loss = lengths_of(loss_->data(), inputs);
+  } catch (const Error& error) {
+    throw Error(fmt::format("in the loss, {}", error.what()));
+  }
   return lengths;
 }
 
@@ -225,6 +222,38 @@ Feed::Batch Feed::convert(std::span<const Tensor> selected) const {
         .push_back(reshape(selected[i].to(specs[i].dtype), specs[i].shape));
   }
   return converted;
+}
+
+// A model may refuse either value for reasons of its own, such as a mask that hides all.
+void Feed::try_lengths() const {
+  const PlanData& model = model_.data();
+  if (!model.has_named_lengths()) return;
+  const Untracked untracked;
+  // A site gets the values of the trained weights only with each round.
+  const auto weight = [](const PlanData::Weight& entry) {
+    const Array& value = entry.value;
+    return value.memory ? wrap(value) : zeros(value.spec.shape, value.spec.dtype);
+  };
+  const Lengths one_row = lengths(1).model;
+  std::string cause;
+  for (const int value : {1, 0}) {
+    try {
+      std::vector<Tensor> inputs;
+      for (const Port& port : model_.inputs()) {
+        inputs.push_back(full(substitute(port.shape, one_row), value, port.dtype));
+      }
+      invoke(model, model.evaluation, inputs, weight, wrap, zeros({}, DType::int64));
+      return;
+    } catch (const Error& error) {
+      cause = error.what();
+    }
+  }
+  std::string values;
+  for (const auto& [name, length] : one_row) {
+    if (name != batch_name)
+      values += fmt::format("{}{} = {}", values.empty() ? "" : " and ", name, to_string(length));
+  }
+  throw Error(fmt::format("the model fails on rows with {}: {}", values, cause));
 }
 
 Feed::BatchLengths Feed::lengths(std::int64_t batch_size) const {

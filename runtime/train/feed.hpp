@@ -49,6 +49,10 @@ class Feed {
   /// The free lengths of the rows that the constructor checked, with the given batch size.
   BatchLengths lengths(std::int64_t batch_size) const;
 
+  /// Throws if the model cannot run at those lengths, as with a sequence that is longer than its
+  /// table of positions. It runs one made-up row, so the error reveals no value of the dataset's.
+  void try_lengths() const;
+
  private:
   /// One of the dataset's tensors.
   struct Source {

@@ -92,6 +92,7 @@ class MinibatchGradients final : public GradientSource {
   ParameterGradients record_gradients(const ActiveRound& round, RecordedStep& step) const override {
     const Tensor& key = step.fresh[0];
     std::vector<Tensor> rows;
+    rows.reserve(step.dataset.size());
     for (const Tensor& all : step.dataset) rows.push_back(index_select(all, 0, step.fresh[1]));
     if (!is_on_device_) rows.assign(step.fresh.begin() + 1, step.fresh.end());
 

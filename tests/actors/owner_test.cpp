@@ -11,8 +11,9 @@
 #include "tests/actors/examples.hpp"
 #include "tests/actors/wire.hpp"
 #include "tests/support/errors.hpp"
-#include "tests/support/tensors.hpp"
+#include "tests/support/jobs.hpp"
 #include "tests/support/tagger.hpp"
+#include "tests/support/tensors.hpp"
 
 namespace weft::test {
 namespace {
@@ -158,7 +159,11 @@ WEFT_NODES_TEST(named_tensors_are_as_private_as_others) {
 
 WEFT_NODES_TEST(a_job_with_free_lengths_is_held_to_the_limits_at_the_sites_own_lengths) {
   Tagger model;
-  const TrainingConfig job{model.plan(), trace(tagger_loss, tagger_loss_inputs()), optim::SGDOptions(), {.batch = 4}, "rows"};
+  const TrainingConfig job{model.plan(),
+                           trace(tagger_loss, tagger_loss_inputs()),
+                           optim::SGDOptions(),
+                           {.batch = 4},
+                           "rows"};
   const auto train_at = [&](const Dataset& rows) {
     SiteConfig site = north_with({rows});
     site.limits.tensor_bytes = 10'000;
@@ -168,6 +173,15 @@ WEFT_NODES_TEST(a_job_with_free_lengths_is_held_to_the_limits_at_the_sites_own_l
   BOOST_TEST(near(train_at(rows), train(job, rows, job.model.weights(), {}, "north").weights));
   nodes.stop("north");
   BOOST_TEST(fails([&] { train_at(sentences(8, 200)); }, {"12800 bytes", "limit of 10000"}));
+}
+
+WEFT_NODES_TEST(a_site_whose_rows_are_too_short_refuses_the_job) {
+  nn::Linear out(4, 1);
+  const auto first_four = [&](const Tensor& x) { return out(narrow(x, 1, 0, 4)); };
+  TrainingConfig job = line_job();
+  job.model = trace(first_four, {"x", {batch, free_length("time")}});
+  const Node north = nodes.start(north_with({Dataset(ones({8, 3}), ones({8}))}));
+  BOOST_TEST(fails([&] { Federation({north}, job); }, {"north", "time = 3"}));
 }
 
 WEFT_NODES_TEST(a_plan_on_a_node_takes_more_lengths_than_its_cache_holds) {

@@ -142,12 +142,35 @@ BOOST_AUTO_TEST_CASE(a_loss_may_take_no_labels) {
   trace(small, ports[0], ports[1]).save(path("loss.plan"));
   trained({{"labels = { tags = \"tags", "# "},
            {"labels = { tags = \"test", "# "},
-           {"rounds = 1", "rounds = 3"}},
+           {"rounds = 1", "rounds = 3"},
+           {", task = \"classes\"", ""}},
           "run");
   BOOST_TEST(metrics().at(2).at("test_loss") < metrics().at(0).at("test_loss"));
 }
 
+BOOST_AUTO_TEST_CASE(a_loss_that_shifts_its_labels_has_no_accuracy) {
+  const auto shifted = [](std::vector<Tensor> in) {
+    in[0] = slice(in[0], 1, 0, -1);
+    in[2] = slice(in[2], 1, 1, in[2].size(1));
+    return tagger_loss(in);
+  };
+  trace(shifted, tagger_loss_inputs()).save(path("loss.plan"));
+  refused({}, {"job.toml:5", "\"tags\"", "cuts or shifts"});
+  trained({{", task = \"classes\"", ""}}, "run");
+}
+
+BOOST_AUTO_TEST_CASE(a_single_output_keeps_its_name_and_is_not_mistaken_for_the_label) {
+  nn::Linear line(6, 1);
+  save_onnx(path("line.onnx"), trace(line, {"x", {batch, 6}}).with_output_names({"y"}));
+  BOOST_TEST(load_onnx(path("line.onnx")).outputs()[0].name == "y");
+  const auto relative = [](const Tensor& guess, const Tensor& y) { return mean(guess / y); };
+  trace(relative, {"guess", {batch, 1}}, {"y", {batch, 1}}).save(path("loss.plan"));
+  refused({{"model.plan", "line.onnx"}}, {"job.toml:5", "\"guess\"", "outputs first"});
+}
+
 BOOST_AUTO_TEST_CASE(mistakes_are_refused_by_name) {
+  refused({{"{ file = \"loss.plan\", task = \"classes\" }", "\"loss.plan\""}},
+          {"write loss = { file"});
   refused({{"{ file = \"loss.plan\", task = \"classes\" }", "\"mse\""}},
           {"job.toml:5", "the model has 2", "file ="});
   refused({{"batch = 100", "ignore_index = 0"}}, {"job.toml:7", "not with a loss from a file"});

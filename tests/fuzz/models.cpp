@@ -16,11 +16,11 @@
 
 #include "runtime/onnx/import.hpp"
 #include "runtime/onnx/torch_metadata.hpp"
+#include "runtime/plan/plan_data.hpp"
 #include "runtime/privacy/ledger.hpp"
+#include "runtime/tensor/access.hpp"
 #include "tests/fuzz/target.hpp"
 #include "tests/support/samples.hpp"
-#include "runtime/plan/plan_data.hpp"
-#include "runtime/tensor/access.hpp"
 
 namespace weft::fuzz {
 namespace {
@@ -125,7 +125,8 @@ std::vector<Plan> sample_plans() {
     const Tensor y = strided(narrow(x, 2, 1, x.size(2) - 1));
     return mean(y * arange(y.size(2)), 2);
   };
-  all.push_back(trace(of_any_length, {"signal", {batch, 1, free_length("time")}}).with_output_names({"level"}));
+  all.push_back(trace(of_any_length, {"signal", {batch, 1, free_length("time")}})
+                    .with_output_names({"level"}));
   return all;
 }
 

@@ -182,6 +182,37 @@ BOOST_AUTO_TEST_CASE(a_loss_that_takes_its_labels_first_is_refused) {
           {"\"target\"", "outputs first"});
 }
 
+BOOST_AUTO_TEST_CASE(a_loss_of_pairs_of_rows_is_refused_under_differential_privacy) {
+  nn::Linear line(1, 1);
+  const auto ranking = [](const Tensor& out, const Tensor& y) {
+    return mean(relu((transpose(out, 0, 1) - out) * (y - transpose(y, 0, 1))));
+  };
+  config.model = trace(line, {"x", {batch, 1}});
+  config.loss = trace(ranking, {"out", {batch, 1}}, {"y", {batch, 1}});
+  const auto backend = kernels::open_backend(cpu());
+  BOOST_CHECK_NO_THROW(detail::Trainer(config, backend));
+  BOOST_TEST(fails([&] { detail::Trainer(config, backend, {}, 1); }, {"compares rows"}));
+}
+
+BOOST_AUTO_TEST_CASE(a_length_that_the_model_cannot_take_is_found_without_a_row) {
+  nn::Embedding positions(16, 1);
+  const auto function = [&](const Tensor& x) {
+    return x + squeeze(positions(arange(x.size(1))), 1);
+  };
+  const Plan plan = trace(function, {"x", {batch, free_length("time")}});
+  BOOST_CHECK_NO_THROW(detail::Feed(plan, {}, Dataset(zeros({0, 16}))).try_lengths());
+  BOOST_TEST(fails([&] { detail::Feed(plan, {}, Dataset(zeros({0, 20}))).try_lengths(); },
+                   {"time = 20", "size 16"}));
+}
+
+BOOST_AUTO_TEST_CASE(prediction_leaves_out_an_output_without_rows) {
+  const auto function = [](const std::vector<Tensor>& in) {
+    return std::vector{sum(in[0]), in[0] * 2};
+  };
+  const Plan plan = trace(function, {{"x", {batch}}});
+  BOOST_TEST(near(predict_outputs(plan, Dataset(ones({200}))), {{"output1", full({200}, 2.0)}}));
+}
+
 BOOST_AUTO_TEST_CASE(a_holdout_goes_by_all_the_features_of_a_row) {
   const Tensor numbers = arange(200);
   for (const auto& features : {NamedTensors{{"a", zeros({200})}, {"b", numbers}},

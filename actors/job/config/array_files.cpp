@@ -6,6 +6,7 @@ namespace weft::job {
 
 NamedFiles read_array_files(const Setting& keys, const std::string& kind) {
   const Setting key = keys[kind];
+  if (key.is_list()) key.fail(R"(must be one file, or a table such as { ids = "ids.npy" })");
   if (!key.is_table()) return {{kind, key.path()}};
   NamedFiles files;
   for (const auto& [name, file] : key.entries()) {

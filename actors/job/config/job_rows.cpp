@@ -50,8 +50,11 @@ void require_rows(std::int64_t count, const DataFiles& files) {
 void check_fit(const Dataset& row, const DataFiles& files, const JobConfig& job) {
   const TrainingConfig& config = job.training;
   const detail::Untracked untracked;
-  in_context(list_paths(files.features) + " does not fit the model",
-             [&] { return config.model.run(detail::Feed(config.model, {}, row)(row).inputs); });
+  in_context(list_paths(files.features) + " does not fit the model", [&] {
+    const detail::Feed feed(config.model, {}, row);
+    feed.try_lengths();
+    return config.model.run(feed(row).inputs);
+  });
   in_context(
       list_paths(files.labels.empty() ? files.features : files.labels) + " does not fit the loss",
       [&] { return evaluate(config.model, config.loss, row); });

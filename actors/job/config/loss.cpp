@@ -139,7 +139,11 @@ void refuse_other_options(const Setting& train, std::string_view name,
 
 Task read_task(const Setting& train) {
   const Setting key = train["loss"];
-  return key.is_table() ? read_loss_file_task(key) : key.choose(loss_types()).task;
+  if (key.is_table()) return read_loss_file_task(key);
+  if (const std::string name = key.text(); name.ends_with(".onnx") || name.ends_with(".plan")) {
+    key.fail(fmt::format("names a file; write loss = {{ file = {} }}", to_toml(name)));
+  }
+  return key.choose(loss_types()).task;
 }
 
 Loss read_loss(const Setting& train, const Plan& model) {

@@ -6,6 +6,7 @@
 #include <array>
 #include <weft/saved_model.hpp>
 
+#include <set>
 #include "actors/job/common/errors.hpp"
 #include "actors/job/common/text.hpp"
 #include "runtime/plan/plan_data.hpp"
@@ -45,6 +46,16 @@ Plan with_outputs_first(const Plan& loss, const std::vector<Port>& outputs) {
     return std::ranges::count(outputs, name, &Port::name) > 0;
   };
   if (std::ranges::none_of(names, is_output)) return loss;
+  // In loss(prediction, y), "y" may be the name of the model's output by chance. The only label
+  // needs no matching name, so nothing else would notice that the two were exchanged.
+  if (!is_output(names[0]) && std::ranges::count_if(names, std::not_fn(is_output)) == 1 &&
+      std::ranges::any_of(
+          outputs, [&](const Port& port) { return port.dtype == loss.data().input(0).dtype; })) {
+    throw Error(
+        fmt::format("its first input, {}, has no output's name, and a later one has; put the "
+                    "model's outputs first, under their names",
+                    quote(names[0])));
+  }
 
   detail::PlanData plan = loss.data();
   plan.input_names.clear();
@@ -78,6 +89,36 @@ void refuse_own_parameters(const Setting& table, const Plan& loss, const Plan& m
   }
 }
 
+/// Whether the loss cuts or shifts its first labels, as a language model's does. The metrics would
+/// then compare each output with another label than the loss does.
+bool cuts_labels(const detail::PlanData& loss, std::size_t outputs) {
+  const detail::Program& program = loss.evaluation;
+  std::set<detail::Id> labels{program.inputs[outputs]};
+  for (const detail::Instruction& step : program.instructions) {
+    if (step.inputs.empty() || !labels.contains(step.inputs[0])) continue;
+    const auto is_any = [&](std::initializer_list<Op> ops) {
+      return std::ranges::count(ops, step.op) > 0;
+    };
+    const bool is_cut = is_any({Op::slice, Op::narrow, Op::split, Op::gather, Op::cat});
+    if (is_cut &&
+        program.specs[step.outputs[0]].shape.numel() != program.specs[step.inputs[0]].shape.numel())
+      return true;
+    if (is_cut || is_any({Op::cast, Op::reshape, Op::permute, Op::detach}))
+      labels.insert(step.outputs[0]);
+  }
+  return false;
+}
+
+void check_task(const Setting& task, const detail::PlanData& loss, std::size_t outputs) {
+  if (loss.input_names.size() == outputs)
+    task.fail("needs labels for its metrics, and the loss takes none");
+  if (!cuts_labels(loss, outputs)) return;
+  task.fail(fmt::format(
+      "compares the model's output with all of {}, and the loss cuts or shifts those, so the "
+      "metrics would be wrong. Shift them in the data file instead, or leave the task out",
+      quote(loss.input_names[outputs])));
+}
+
 }  // namespace
 
 Plan read_loss_file(const Setting& table, const Plan& model) {
@@ -91,11 +132,13 @@ Plan read_loss_file(const Setting& table, const Plan& model) {
   }
   loss = detail::with_frozen_as_constants(loss);
   refuse_own_parameters(keys, loss, model);
-  return in_context(keys.label() + " does not fit the model", [&] {
+  loss = in_context(keys.label() + " does not fit the model", [&] {
     Plan ordered = with_outputs_first(loss, model.outputs());
     detail::check_loss_fits(model.data(), ordered.data());
     return ordered;
   });
+  if (const auto task = keys.find("task")) check_task(*task, loss.data(), model.outputs().size());
+  return loss;
 }
 
 Task read_loss_file_task(const Setting& table) {

@@ -66,8 +66,16 @@ NamedFiles input_files(const PredictionFiles& files, const Plan& model) {
   return inputs.contains("") ? NamedFiles{{"features", inputs.at("")}} : inputs;
 }
 
+/// Those that predict_outputs gives, or all if it will refuse the model.
+std::vector<Port> predicted_ports(const Plan& model) {
+  std::vector<Port> ports = model.outputs();
+  std::erase_if(ports,
+                [](const Port& port) { return port.shape.rank() == 0 || port.shape[0] != batch; });
+  return ports.empty() ? model.outputs() : ports;
+}
+
 NamedFiles output_files(const PredictionFiles& files, const Plan& model) {
-  const std::vector<Port> ports = model.outputs();
+  const std::vector<Port> ports = predicted_ports(model);
   const NamedFiles outputs = files_by_port(files.outputs, ports, "output");
   const auto alone = outputs.find("");
   if (alone == outputs.end() || ports.size() == 1) {
@@ -122,7 +130,7 @@ std::vector<SavedPrediction> predict_raw(const Plan& model, const Preparation& p
                                          const std::filesystem::path& input, FileFormat format,
                                          NamedFiles files) {
   const Recipe& recipe = preparation.recipe();
-  const std::string first = model.outputs()[0].name;
+  const std::string first = predicted_ports(model)[0].name;
   std::optional<std::filesystem::path> table;
   for (const auto& [name, file] : files) {
     if (is_npy(file) || is_safetensors(file)) continue;

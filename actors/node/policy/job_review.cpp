@@ -89,11 +89,26 @@ class Review {
                     request_.driver)};
   }
 
+  std::string arrays_read() const {
+    const char* const usual = "It reads all the features of each row, and its label.";
+    if (job_ == nullptr) return usual;
+    const std::vector<Port> inputs = job_->config.model.inputs();
+    const std::vector<Port> of_loss = job_->config.loss.inputs();
+    const std::size_t outputs = job_->config.model.outputs().size();
+    if (inputs.size() == 1 && of_loss.size() == outputs + 1) return usual;
+    Lines names;
+    for (const Port& input : inputs) names.push_back(data::quote(input.name));
+    for (std::size_t i = outputs; i < of_loss.size(); ++i)
+      names.push_back(data::quote(of_loss[i].name));
+    names.resize(std::min(names.size(), 2 * Dataset::max_tensors));
+    return fmt::format("It reads these parts of each row: {}.", fmt::join(names, ", "));
+  }
+
   Lines data() const {
     Lines lines{fmt::format("The dataset {}, which has {}.", data::quote(request_.dataset),
                             rows_text(rows_))};
     if (!recipe_) {
-      lines.emplace_back("It reads all the features of each row, and its label.");
+      lines.push_back(arrays_read());
     } else if (recipe_->kind == DataKind::text) {
       lines.push_back(
           fmt::format("It reads the whole text, in rows of {} characters.", recipe_->context));

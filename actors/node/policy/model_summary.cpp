@@ -44,7 +44,9 @@ std::string size_of_row(const Shape& shape) {
   std::vector<std::string> lengths;
   for (const Dim& length : shape) {
     if (length == Dim(any_width)) return "as many values as the columns give";
-    if (length.degree() == 0) lengths.push_back(to_string(length));
+    if (length.is_fixed() || length.has_named_length()) {
+      lengths.push_back(to_string(detail::substitute(length, {{detail::batch_name, 1}})));
+    }
   }
   if (lengths.empty() || lengths == std::vector<std::string>{"1"}) return "1 value a row";
   return fmt::format("{} values a row", fmt::join(lengths, " x "));

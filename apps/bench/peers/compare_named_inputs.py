@@ -61,7 +61,9 @@ def random_rows(count: int, length: int) -> tuple[Tensors, Tensors]:
     return features, {"tags": tags, "rating": torch.randn(count)}
 
 
-def export(module: nn.Module, inputs: Tensors, outputs: list[str], file: Path, dynamo: bool) -> None:
+def export(
+    module: nn.Module, inputs: Tensors, outputs: list[str], file: Path, dynamo: bool
+) -> None:
     """The first axis of each input is the batch, and any second is the sequence."""
     axes = {
         name: dict(enumerate(["batch", "sequence"][: tensor.dim()]))
@@ -102,7 +104,9 @@ def compare(weft: Path, folder: Path, dynamo: bool) -> dict[str, float]:
     features, labels = random_rows(3, 7)
     export(model, features, ["logits", "score"], folder / "model.onnx", dynamo)
     logits, score = (output.detach() for output in model(**features))
-    export(loss, {"logits": logits, "score": score, **labels}, ["loss"], folder / "loss.onnx", dynamo)
+    export(
+        loss, {"logits": logits, "score": score, **labels}, ["loss"], folder / "loss.onnx", dynamo
+    )
     features, labels = random_rows(ROWS, 19)
     test_features, test_labels = random_rows(9, 33)
     test_files = save_arrays(test_features, folder, "test")

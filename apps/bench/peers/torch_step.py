@@ -1,7 +1,7 @@
-"""PyTorch's time for an SGD step or for inference, under the keys of weft-bench. Prints JSON, in µs.
+"""PyTorch's time for an SGD step or for inference, under the keys of weft-bench.
 
-A model of images runs in both memory layouts, and inference at several batch sizes. The fastest
-counts.
+Prints JSON, in microseconds. A model of images runs in both memory layouts, and inference at
+several batch sizes. The fastest counts.
 """
 
 import argparse
@@ -80,9 +80,9 @@ def make_call(work: Workload, layout: torch.memory_format, batch: int) -> Callab
         cross_entropy(model(rows), labels).backward()
         optimizer.step()
 
-    @torch.no_grad()
     def infer() -> None:
-        scores = torch.cat([model(part) for part in rows.split(batch)])
+        with torch.no_grad():
+            scores = torch.cat([model(part) for part in rows.split(batch)])
         if work.mode == "evaluate":
             cross_entropy(scores, labels).item()
             (scores.argmax(1) == labels).sum().item()

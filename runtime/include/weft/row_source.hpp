@@ -62,6 +62,7 @@ Update train(const TrainingConfig& config, const RowSource& rows, const Weights&
              const Round& round = {}, const std::string& site = "home", Device device = cpu());
 Tensor predict(const Plan& model, const RowSource& rows);
 /// The same for a model with any number of outputs, by their names.
+/// An output whose first axis is not the batch, such as a learned temperature, is left out.
 NamedTensors predict_outputs(const Plan& model, const RowSource& rows);
 Evaluation evaluate(const Plan& model, const Plan& loss, const RowSource& rows,
                     Task task = Task::classes);
