@@ -3,6 +3,7 @@
 #include <weft/error.hpp>
 #include <weft/shape.hpp>
 
+#include <cstring>
 #include "runtime/tensor/context.hpp"
 #include "runtime/tensor/free_length.hpp"
 #include "runtime/tensor/source_frame.hpp"
@@ -68,21 +69,44 @@ Dim operator/(Dim a, Dim b) {
   refuse(a, " / ", b, is_named ? " is not a whole number at every length" : not_a_multiple);
 }
 
-Shape::Shape(const Shape& other) : rank_(other.rank_) {
-  std::copy_n(other.dims_.begin(), rank_, dims_.begin());
+void Shape::copy_bits(const Shape& other) noexcept {
+  std::memcpy(static_cast<void*>(&dims_), &other.dims_,
+              sizeof dims_);  // NOLINT(*-memory-manipulation)
+  rank_ = other.rank_;
 }
 
-// Out of line, since shapes are copied in very many places.
-Shape::Shape(Shape&& other) noexcept = default;
-Shape& Shape::operator=(const Shape& other) = default;
-Shape& Shape::operator=(Shape&& other) noexcept = default;
-Shape::~Shape() = default;
+void Shape::drop_references() noexcept {
+  for (const Dim& dim : *this) {
+    if (dim.has_named_length()) dim.drop_reference();
+  }
+}
 
-Shape::Shape(std::initializer_list<Dim> dims) {
+Shape::Shape(const Shape& other) noexcept {
+  copy_bits(other);
+  for (const Dim& dim : other) {
+    if (dim.has_named_length()) dim.add_reference();
+  }
+}
+
+Shape& Shape::operator=(const Shape& other) noexcept {
+  if (this == &other) return *this;
+  for (const Dim& dim : other) {
+    if (dim.has_named_length()) dim.add_reference();
+  }
+  drop_references();
+  copy_bits(other);
+  return *this;
+}
+
+Shape::~Shape() {
+  drop_references();
+}
+
+Shape::Shape(std::initializer_list<Dim> dims) : Shape() {
   for (const Dim& dim : dims) push_back(dim);
 }
 
-Shape::Shape(const std::vector<std::int64_t>& lengths) {
+Shape::Shape(const std::vector<std::int64_t>& lengths) : Shape() {
   for (const std::int64_t length : lengths) push_back(length);
 }
 

@@ -86,6 +86,7 @@ class Dim {
 
  private:
   friend struct detail::LengthExpression;
+  friend class Shape;
   static constexpr int max_degree = 64;
 
   [[noreturn]] void refuse_integer() const;
@@ -127,13 +128,11 @@ class Shape {
  public:
   static constexpr std::size_t max_rank = 8;
 
-  Shape() = default;
+  Shape() : dims_{} {}
   Shape(std::initializer_list<Dim> dims);
   Shape(const std::vector<std::int64_t>& lengths);
-  Shape(const Shape& other);
-  Shape(Shape&& other) noexcept;
-  Shape& operator=(const Shape& other);
-  Shape& operator=(Shape&& other) noexcept;
+  Shape(const Shape& other) noexcept;
+  Shape& operator=(const Shape& other) noexcept;
   ~Shape();
 
   std::size_t rank() const { return rank_; }
@@ -153,7 +152,15 @@ class Shape {
   friend bool operator==(const Shape& a, const Shape& b);
 
  private:
-  std::array<Dim, max_rank> dims_{};
+  /// Copies the other's lengths without counting references.
+  void copy_bits(const Shape& other) noexcept;
+  void drop_references() noexcept;
+
+  // Every op copies shapes. In a union the lengths are not constructed and destroyed one by one, so
+  // a shape without a named length is copied as plain bytes.
+  union {
+    std::array<Dim, max_rank> dims_;
+  };
   std::size_t rank_ = 0;
 };
 
