@@ -3,7 +3,6 @@
 #include <weft/error.hpp>
 #include <weft/shape.hpp>
 
-#include <cstring>
 #include "runtime/tensor/context.hpp"
 #include "runtime/tensor/free_length.hpp"
 #include "runtime/tensor/source_frame.hpp"
@@ -70,8 +69,11 @@ Dim operator/(Dim a, Dim b) {
 }
 
 void Shape::copy_bits(const Shape& other) noexcept {
-  std::memcpy(static_cast<void*>(&dims_), &other.dims_,
-              sizeof dims_);  // NOLINT(*-memory-manipulation)
+#pragma GCC unroll 8
+  for (std::size_t axis = 0; axis < max_rank; ++axis) {
+    dims_[axis].factor_ = other.dims_[axis].factor_;
+    dims_[axis].form_ = other.dims_[axis].form_;
+  }
   rank_ = other.rank_;
 }
 
@@ -81,7 +83,7 @@ void Shape::drop_references() noexcept {
   }
 }
 
-Shape::Shape(const Shape& other) noexcept {
+Shape::Shape(const Shape& other) noexcept : Shape() {
   copy_bits(other);
   for (const Dim& dim : other) {
     if (dim.has_named_length()) dim.add_reference();
