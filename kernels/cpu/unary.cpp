@@ -5,6 +5,7 @@
 #include <unsupported/Eigen/SpecialFunctions>
 
 #include "kernels/cpu/run.hpp"
+#include "kernels/cpu/tanh.hpp"
 #include "kernels/dispatch.hpp"
 #include "kernels/element_math.hpp"
 
@@ -20,15 +21,13 @@ using Elements = Eigen::Array<float, block_size, 1>;
 
 template <UnaryKind Op>
 constexpr bool is_transcendental =
-    Op == UnaryKind::exp || Op == UnaryKind::log || Op == UnaryKind::tanh ||
-    Op == UnaryKind::sigmoid || Op == UnaryKind::sin || Op == UnaryKind::cos ||
-    Op == UnaryKind::erf;
+    Op == UnaryKind::exp || Op == UnaryKind::log || Op == UnaryKind::sigmoid ||
+    Op == UnaryKind::sin || Op == UnaryKind::cos || Op == UnaryKind::erf;
 
 template <UnaryKind Op>
 [[gnu::flatten]] inline Elements approximate(const Elements& x) {
   if constexpr (Op == UnaryKind::exp) return x.exp();
   if constexpr (Op == UnaryKind::log) return x.log();
-  if constexpr (Op == UnaryKind::tanh) return x.tanh();
   if constexpr (Op == UnaryKind::sigmoid) return 1.0F / (1.0F + (-x).exp());
   if constexpr (Op == UnaryKind::sin) return x.sin();
   if constexpr (Op == UnaryKind::cos) return x.cos();
@@ -42,7 +41,6 @@ bool in_range(float x) {
   using Limits = std::numeric_limits<float>;
   if constexpr (Op == UnaryKind::log) return x >= Limits::min() && x <= Limits::max();
   if constexpr (Op == UnaryKind::exp || Op == UnaryKind::sigmoid) return std::fabs(x) < 87;
-  if constexpr (Op == UnaryKind::tanh) return std::fabs(x) < 7;
   if constexpr (Op == UnaryKind::sin || Op == UnaryKind::cos) return std::fabs(x) < 25;
   if constexpr (Op == UnaryKind::erf) return std::fabs(x) < 3 && std::fabs(x) > 1e-30F;
 }
@@ -110,7 +108,9 @@ void run(const Unary& kernel) {
     const auto* in = static_cast<const T*>(kernel.in);
     auto* out = static_cast<T*>(kernel.out);
     const std::int64_t count = kernel.count;
-    if constexpr (std::same_as<T, float> && is_transcendental<Op>) {
+    if constexpr (std::same_as<T, float> && Op == UnaryKind::tanh) {
+      tanh_of_floats(in, out, count);
+    } else if constexpr (std::same_as<T, float> && is_transcendental<Op>) {
       transcendental<Op>(in, out, count);
     } else {
 #pragma omp simd

@@ -193,6 +193,13 @@ BOOST_AUTO_TEST_CASE(real_functions_are_accurate) {
   }
 }
 
+// Its gradient, 1 - tanh², magnifies an error.
+BOOST_AUTO_TEST_CASE(tanh_is_within_two_units_in_the_last_place) {
+  const DType dtype = DType::float32;
+  const Numbers x = reals(dtype, 100'003, 11);
+  BOOST_TEST(holds(apply(U::tanh, dtype, x), expect(U::tanh, dtype, x), 2 * epsilon(dtype)));
+}
+
 BOOST_AUTO_TEST_CASE(real_functions_at_their_edges) {
   const Numbers x{nan, inf, -inf, 0, -0.0L, 1e-42, -1e-42, 88.7, 89, -1000, 1000, 3e38, -3e38, -1};
   for (const DType dtype : floating_types) {
