@@ -141,7 +141,7 @@ class Dispatcher {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::optional<std::string> stopped_;
-  std::unordered_map<Peer, NodeQueues> members_;
+  std::map<Peer, NodeQueues> members_;
   std::set<Peer> unflushed_;
   Time flush_at_ = never;
   NodeRoutes routes_;

@@ -1,9 +1,10 @@
 #include "actors/driver/share_constants.hpp"
 
-#include <algorithm>
 #include <bit>
 #include <map>
+#include <memory_resource>
 #include <tuple>
+#include <unordered_map>
 
 namespace weft::actors {
 namespace {
@@ -37,15 +38,13 @@ class Candidates {
            {std::get<DType>(of[1]), std::bit_cast<std::uint64_t>(std::get<double>(of[2])),
             std::get<std::int64_t>(of[3])}});
     }
-    // `all_` must stay in batch order, so that the earliest of equal constants is kept. Only the
-    // index is sorted.
-    for (Candidate& each : all_) by_id_.push_back(&each);
-    std::ranges::sort(by_id_, {}, &Candidate::id);
+    by_id_.reserve(all_.size());
+    for (Candidate& each : all_) by_id_.emplace(each.id, &each);
   }
 
   Candidate* find(Id id) const {
-    const auto found = std::ranges::lower_bound(by_id_, id, {}, &Candidate::id);
-    return found != by_id_.end() && (*found)->id == id ? *found : nullptr;
+    const auto found = by_id_.find(id);
+    return found != by_id_.end() ? found->second : nullptr;
   }
 
   /// The candidate that replaces `id`, or null.
@@ -77,8 +76,10 @@ class Candidates {
   }
 
  private:
+  /// In the order of the batch, so that the earliest of equal constants is kept.
   std::vector<Candidate> all_;
-  std::vector<Candidate*> by_id_;
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::unordered_map<Id, Candidate*> by_id_{&memory_};
 };
 
 /// Rewrites a step to use the shared constants. Returns false if the step is no longer needed.

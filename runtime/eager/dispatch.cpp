@@ -81,6 +81,7 @@ std::vector<Tensor> append(Recorder& recorder, const Call& call, const std::vect
 
 std::vector<Tensor> send(const Place& place, const Call& call, const std::vector<Spec>& specs) {
   Instruction instruction = instruction_for(call);
+  instruction.inputs.reserve(call.inputs.size());
   for (const Tensor& input : call.inputs) instruction.inputs.push_back(input.cell()->value->id);
   std::vector<Tensor> outputs;
   for (const Spec& spec : specs) {

@@ -59,7 +59,14 @@ Tensor apply_as(DType dtype, Op op, const Operand& a, const Operand& b) {
   const auto* tensor = std::get_if<Tensor>(&a.value);
   if (tensor == nullptr) tensor = std::get_if<Tensor>(&b.value);
   const Place place = tensor == nullptr ? Place() : tensor->place();
-  return apply(op, {as_tensor(a, dtype, place, a.at), as_tensor(b, dtype, place, a.at)}, {}, a.at);
+  // The op and its conversions share one record of the caller's line.
+  std::optional<Frame> frame;
+  if (!place.is_home()) frame.emplace(a.at);
+  std::vector<Tensor> inputs;
+  inputs.reserve(2);
+  inputs.push_back(as_tensor(a, dtype, place, a.at));
+  inputs.push_back(as_tensor(b, dtype, place, a.at));
+  return apply(op, std::move(inputs), {}, a.at);
 }
 
 bool fits(const Operand& operand, DType dtype) {

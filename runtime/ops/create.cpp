@@ -22,7 +22,7 @@ Definition detail::define_full() {
                  {"integer", Kind::integer},
                  {"times", Kind::shape}},
       .infer = [](const Signature& s) -> std::vector<Spec> {
-        Spec{DType::uint8, s.shape(4)}.check();
+        if (s.shape(4).rank() > 0) Spec{DType::uint8, s.shape(4)}.check();
         return {{s.dtype(1), s.shape(0)}};
       },
       .run =
@@ -75,7 +75,15 @@ Tensor detail::constant(const Shape& shape, const Scalar& number, DType dtype, c
   } else {
     take(std::visit([](auto whole) { return static_cast<std::int64_t>(whole); }, number));
   }
-  return dispatch({Op::full, {}, {shape, dtype, real, integer, times}, place, at}).at(0);
+  // Every op with a number comes here, and a list in braces would copy both shapes twice.
+  Call call{Op::full, {}, {}, place, at};
+  call.attributes.reserve(5);
+  call.attributes.emplace_back(shape);
+  call.attributes.emplace_back(dtype);
+  call.attributes.emplace_back(real);
+  call.attributes.emplace_back(integer);
+  call.attributes.emplace_back(times);
+  return std::move(dispatch(call).at(0));
 }
 
 Tensor full(const Shape& shape, const Operand& number, DType dtype, const Place& place) {

@@ -208,6 +208,7 @@ Instruction InstructionDecoder::operator()(const schema::Instruction& instructio
   if (const auto forward = instruction.derived_from()) result.derived_from = decode_op(*forward);
   if (const auto* attributes = instruction.attributes()) {
     require(attributes->size() <= max_attributes, "an instruction has too many attributes");
+    result.attributes.reserve(attributes->size());
     for (const auto* attribute : *attributes) {
       result.attributes.push_back(attribute->kind() == schema::AttributeKind::program
                                       ? subprogram(attribute->program())

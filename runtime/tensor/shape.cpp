@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <new>
 #include <ostream>
+#include <tuple>
 #include <weft/error.hpp>
 #include <weft/shape.hpp>
 
@@ -68,35 +70,38 @@ Dim operator/(Dim a, Dim b) {
   refuse(a, " / ", b, is_named ? " is not a whole number at every length" : not_a_multiple);
 }
 
-void Shape::copy_bits(const Shape& other) noexcept {
-#pragma GCC unroll 8
-  for (std::size_t axis = 0; axis < max_rank; ++axis) {
-    dims_[axis].factor_ = other.dims_[axis].factor_;
-    dims_[axis].form_ = other.dims_[axis].form_;
-  }
-  rank_ = other.rank_;
+inline Shape::Dims Shape::uncounted_dims() const noexcept {
+  const auto copy = [](const Dim& from) {
+    Dim to;
+    to.factor_ = from.factor_;
+    to.form_ = from.form_;
+    return to;
+  };
+  return std::apply([&](const auto&... dims) { return Dims{copy(dims)...}; }, dims_);
 }
 
-void Shape::drop_references() noexcept {
+inline void Shape::add_references() const noexcept {
+  for (const Dim& dim : *this) {
+    if (dim.has_named_length()) dim.add_reference();
+  }
+}
+
+inline void Shape::drop_references() const noexcept {
   for (const Dim& dim : *this) {
     if (dim.has_named_length()) dim.drop_reference();
   }
 }
 
-Shape::Shape(const Shape& other) noexcept : Shape() {
-  copy_bits(other);
-  for (const Dim& dim : other) {
-    if (dim.has_named_length()) dim.add_reference();
-  }
+Shape::Shape(const Shape& other) noexcept : dims_(other.uncounted_dims()), rank_(other.rank_) {
+  add_references();
 }
 
 Shape& Shape::operator=(const Shape& other) noexcept {
   if (this == &other) return *this;
-  for (const Dim& dim : other) {
-    if (dim.has_named_length()) dim.add_reference();
-  }
   drop_references();
-  copy_bits(other);
+  new (&dims_) Dims(other.uncounted_dims());
+  rank_ = other.rank_;
+  add_references();
   return *this;
 }
 

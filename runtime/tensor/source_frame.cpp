@@ -29,8 +29,10 @@ bool is_user_code(Caller at) {
   constexpr std::string_view tree = here.substr(0, here.rfind("runtime/tensor/"));
   const std::string_view path = at.file;
   if (path.starts_with(tree)) {
-    for (const char* folder : {"runtime/", "actors/", "monitoring/", "apps/cli/"}) {
-      if (path.substr(tree.size()).starts_with(folder)) return false;
+    const std::string_view rest = path.substr(tree.size());
+    if (rest.starts_with("runtime/") || rest.starts_with("actors/") ||
+        rest.starts_with("monitoring/") || rest.starts_with("apps/cli/")) {
+      return false;
     }
   }
   if (path.ends_with(".cpp")) return true;

@@ -152,14 +152,17 @@ class Shape {
   friend bool operator==(const Shape& a, const Shape& b);
 
  private:
-  /// Copies the other's lengths without counting references.
-  void copy_bits(const Shape& other) noexcept;
-  void drop_references() noexcept;
+  using Dims = std::array<Dim, max_rank>;
 
-  // Every op copies shapes. In a union the lengths are not constructed and destroyed one by one, so
-  // a shape without a named length is copied as plain bytes.
+  /// A copy of the lengths, for which the caller must add references.
+  Dims uncounted_dims() const noexcept;
+  void add_references() const noexcept;
+  void drop_references() const noexcept;
+
+  // Every op copies and destroys shapes. In a union the lengths are not destroyed one by one, so
+  // only those up to the rank are examined for a named length.
   union {
-    std::array<Dim, max_rank> dims_;
+    Dims dims_;
   };
   std::size_t rank_ = 0;
 };
