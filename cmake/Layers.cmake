@@ -65,6 +65,13 @@ function(weft_layer name)
   weft_sources(${name} ${ARGN})
   target_include_directories(${name} PUBLIC include)
   target_link_libraries(${name} PRIVATE weft_options fmt::fmt Threads::Threads)
+  # A small op is mostly calls, and this saves a jump in each call to another library.
+  target_compile_options(${name} PRIVATE -fno-plt)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    # By default GCC clears a Shape with `rep stos`, which is slow to start. This adds no instruction
+    # that an older processor lacks.
+    target_compile_options(${name} PRIVATE -mtune=skylake)
+  endif()
   set_property(GLOBAL APPEND PROPERTY WEFT_LAYERS ${name})
 endfunction()
 
@@ -74,6 +81,8 @@ function(weft_link_layers)
   add_library(weft SHARED)
   add_library(weft::weft ALIAS weft)
   target_compile_features(weft PUBLIC cxx_std_20)
+  # The library calls its own functions directly, and not through the loader's table.
+  target_link_options(weft PRIVATE LINKER:-Bsymbolic-functions)
   set_target_properties(weft PROPERTIES
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} INSTALL_RPATH "$ORIGIN")
   foreach(layer IN LISTS layers)
