@@ -54,6 +54,48 @@ void for_each_run(const Planes<T>& planes, const Body& body) {
   }
 }
 
+constexpr std::int64_t floats_per_line = 16;  ///< Of the cache.
+
+/// Transposes `count` neighbouring elements of each item, into a vector for each element. It
+/// prefetches the elements `ahead` of them, since the processor cannot follow so many short runs.
+[[gnu::always_inline]] inline void load_transposed(const Planes<const float>& from,
+                                                   const float* run, std::int64_t count,
+                                                   std::int64_t ahead, Square& square) {
+#pragma GCC unroll 16
+  for (int i = 0; i < lanes; ++i) {
+    square[i] = Floats{};
+    if (i >= from.items) continue;
+    const float* const item = run + (i * from.item_stride);
+    __builtin_prefetch(item + ahead, 0, 2);
+    square[i] = load_first(item, count);
+  }
+  transpose(square);
+}
+
+/// to_lanes() for a layout in which a pixel's channels lie together. It takes one cache line of
+/// pixels through all the channels, so that its stores are consecutive.
+void to_lanes_by_pixel(const Planes<const float> from, const Lanes to) {
+  const std::int64_t pixels = area(from.size);
+  Cursor cursor(to, from.size);
+  for (std::int64_t first = 0; first < pixels; first += floats_per_line) {
+    const std::int64_t length = std::min(floats_per_line, pixels - first);
+    std::array<float*, floats_per_line> out{};
+    for (std::int64_t i = 0; i < length; ++i) out[i] = cursor.next();
+    for (std::int64_t c = 0; c < from.channels; ++c) {
+      for (std::int64_t at = 0; at < length; at += lanes) {
+        const std::int64_t count = std::min(lanes, length - at);
+        Square square;
+        load_transposed(from, from.data + (c * from.channel_stride) + first + at, count,
+                        floats_per_line, square);
+#pragma GCC unroll 16
+        for (int i = 0; i < lanes; ++i) {
+          if (i < count) store(out[at + i] + (c * to.channel_step), square[i]);
+        }
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void to_lanes(const Planes<const float>& from, const Lanes& to) {
@@ -66,14 +108,16 @@ void to_lanes(const Planes<const float>& from, const Lanes& to) {
     }
     return;
   }
+  // Stores that are far apart are slow if each fills only part of a cache line.
+  if (lanes < floats_per_line && area(from.size) >= 4 * floats_per_line &&
+      to.channel_step >= lanes && to.column_step >= 16 * to.channel_step) {
+    to_lanes_by_pixel(from, to);
+    return;
+  }
   Cursor cursor(to, from.size);
   for_each_run(from, [&](const float* run, std::int64_t count) {
     Square square;
-#pragma GCC unroll 16
-    for (int i = 0; i < lanes; ++i) {
-      square[i] = i < items ? load_first(run + (i * stride), count) : Floats{};
-    }
-    transpose(square);
+    load_transposed(from, run, count, 4 * floats_per_line, square);
 #pragma GCC unroll 16
     for (int i = 0; i < lanes; ++i) {
       if (i < count) store(cursor.next(), square[i]);

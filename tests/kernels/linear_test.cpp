@@ -255,6 +255,12 @@ BOOST_AUTO_TEST_CASE(convolution_in_strips_of_rows) {
   check_conv(8, 1, 24, 1, window({14, 250}, {1, 1}, {3, 1}));
 }
 
+// With many channels and pixels, the input is packed a few pixels at a time.
+BOOST_AUTO_TEST_CASE(convolution_of_many_channels_and_pixels) {
+  check_conv(9, 17, 18, 1, window({7, 11}, {3, 3}, {1, 1}, {1, 1}));
+  check_conv(19, 16, 5, 1, window({9, 9}, {2, 2}, {2, 2}));
+}
+
 BOOST_AUTO_TEST_CASE(convolution_of_empty_inputs) {
   const Window w = window({4, 4}, {3, 3});
   check_conv(0, 2, 3, 1, w);
