@@ -19,8 +19,11 @@ constexpr std::int64_t band_width = tile_vectors * lanes;
 constexpr std::int64_t slice_products = 1024;
 constexpr std::int64_t channels_per_task = 16;
 constexpr std::int64_t slab_items = 32;
-/// About how much of the input and the result one strip of a slab covers.
-constexpr std::int64_t strip_floats = std::int64_t{1} << 19;
+/// About how much of the input and the result one strip of a slab covers. With shorter vectors,
+/// packing the weight for each strip costs more, so the strips are larger.
+constexpr std::int64_t strip_floats = std::int64_t{1} << (lanes < 16 ? 21 : 19);
+/// A task computes at least so many positions, and more of them where a tile is small.
+constexpr std::int64_t least_positions = lanes < 16 ? 16 : 4;
 
 /// Along one axis, the pairs of operand positions that contribute to one position of the result, as
 /// an arithmetic sequence. The arrays are indexed by Position.
@@ -261,7 +264,7 @@ class Contractor {
   void multiply(Range slice) {
     const std::int64_t positions = area(size_);
     const std::int64_t products = most_pairs_ * slice.size();
-    const std::int64_t chunk = std::max<std::int64_t>(4, slice_products / products);
+    const std::int64_t chunk = std::max(least_positions, slice_products / products);
     const std::int64_t chunks = divide_up(positions, chunk);
     parallel_for_each(host_, bands_ * chunks * panels_,
                       vectors_ * result_.channels * positions * products, [&](std::int64_t task) {
@@ -287,9 +290,12 @@ class Contractor {
 
     std::int64_t y = positions.begin / size_[1];
     std::int64_t x = positions.begin % size_[1];
+    // Copies, which the compiler need not read again after each call.
+    const Pairs* const pairs = pairs_;
+    const auto [height, width] = size_;
     for (std::int64_t left = positions.size(); left > 0; --left, tile.out += band_width) {
-      const Pairs& high = pairs_[y];
-      const Pairs& wide = pairs_[size_[0] + x];
+      const Pairs& high = pairs[y];
+      const Pairs& wide = pairs[height + x];
       const auto walk = [&](const Lanes& all, std::size_t kind) {
         return Tile::Walk{
             all.data + (high.first[kind] * all.row_step) + (wide.first[kind] * all.column_step),
@@ -303,7 +309,7 @@ class Contractor {
       tile.vectors = walk(vectors, across);
       if (slice.begin != 0) tile.start = tile.out;
       function(tile);
-      if (++x == size_[1]) {
+      if (++x == width) {
         x = 0;
         ++y;
       }

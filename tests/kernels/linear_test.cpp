@@ -253,6 +253,7 @@ BOOST_AUTO_TEST_CASE(convolution_in_strips_of_rows) {
   check_conv(8, 1, 24, 1, window({19, 250}, {3, 1}, {2, 1}, {2, 0}));
   check_conv(8, 1, 24, 1, window({9, 250}, {2, 1}, {1, 1}, {2, 0}, {2, 1}));
   check_conv(8, 1, 24, 1, window({14, 250}, {1, 1}, {3, 1}));
+  check_conv(8, 1, 24, 1, window({35, 250}, {1, 1}, {3, 1}));
 }
 
 // With many channels and pixels, the input is packed a few pixels at a time.
