@@ -33,10 +33,10 @@ inline Floats vector_tanh(Floats x) {
   const Ints sign = std::bit_cast<Ints>(x) & std::bit_cast<Ints>(splat(-0.0F));
   const auto size = std::bit_cast<Floats>(std::bit_cast<Ints>(x) ^ sign);
 
-  // Near 0 the formula below would cancel, so this is a minimax fit up to 0.625. It keeps a NaN.
+  // Near 0 the formula below would cancel, so this is a minimax fit up to 1.0625. It keeps a NaN.
   const Floats square = size * size;
-  const Floats correction = polynomial(square, -5.70494682e-3F, 2.06390526e-2F, -5.37397042e-2F,
-                                       0.133314416F, -0.333332807F);
+  const Floats correction = polynomial(square, -0.000306463888F, 0.00212341081F, -0.00770888384F,
+                                       0.0213318467F, -0.0538290218F, 0.133315846F, -0.333332568F);
   const Floats near_zero = multiply_add(size * square, correction, size);
 
   // From 10 on, the result rounds to 1.
@@ -44,7 +44,7 @@ inline Floats vector_tanh(Floats x) {
   const Floats exponential = power_of_two(bounded * (2 * std::numbers::log2e_v<float>));
   const Floats elsewhere = 1.0F - (2.0F / (exponential + 1.0F));
 
-  return std::bit_cast<Floats>(std::bit_cast<Ints>(size >= 0.625F ? elsewhere : near_zero) | sign);
+  return std::bit_cast<Floats>(std::bit_cast<Ints>(size >= 1.0625F ? elsewhere : near_zero) | sign);
 }
 
 inline void tanh_of_floats(const float* in, float* out, std::int64_t count) {
