@@ -184,23 +184,6 @@ WEFT_NODES_TEST(a_site_whose_rows_are_too_short_refuses_the_job) {
   BOOST_TEST(fails([&] { Federation({north}, job); }, {"north", "time = 3"}));
 }
 
-WEFT_NODES_TEST(a_plan_on_a_node_takes_more_lengths_than_its_cache_holds) {
-  nn::Linear local(2, 3);
-  RemoteModule remote(nodes.start("bob"), trace(local, {"x", {batch, free_length("time"), 2}}));
-  optim::SGD theirs(remote.parameters(), {.lr = 0.01});
-  optim::SGD ours(local.parameters(), {.lr = 0.01});
-  std::vector<Tensor> losses;
-  for (std::int64_t length = 1; length <= 40; ++length) {
-    const Tensor x = randn({2, length, 2});
-    losses.push_back(mean(tanh(remote(x))));
-    losses.push_back(mean(tanh(local(x))));
-  }
-  BOOST_TEST(backward(losses).ok());
-  theirs.step();
-  ours.step();
-  BOOST_TEST(near(remote.plan().weights(), local.state_dict(), 1e-6));
-}
-
 WEFT_NODES_TEST(failures_and_holdings_are_the_same_whatever_the_rows_hold) {
   const auto transcript = [&](float feature, std::int64_t label) {
     const Dataset secret(tensor<float>({feature, 1}, {2, 1}), tensor<std::int64_t>({label, 0}));

@@ -403,6 +403,23 @@ BOOST_AUTO_TEST_CASE(a_node_that_lies_about_a_shape_is_an_error_at_home) {
   BOOST_TEST(fails([&] { reading.get(); }, {"float32[2] came where float32[1000]"}));
 }
 
+WEFT_NODES_TEST(a_plan_on_a_node_takes_more_lengths_than_its_cache_holds) {
+  nn::Linear local(2, 3);
+  RemoteModule remote(nodes.start("bob"), trace(local, {"x", {batch, free_length("time"), 2}}));
+  optim::SGD theirs(remote.parameters(), {.lr = 0.01});
+  optim::SGD ours(local.parameters(), {.lr = 0.01});
+  std::vector<Tensor> losses;
+  for (std::int64_t length = 1; length <= 40; ++length) {
+    const Tensor x = randn({2, length, 2});
+    losses.push_back(mean(tanh(remote(x))));
+    losses.push_back(mean(tanh(local(x))));
+  }
+  BOOST_TEST(backward(losses).ok());
+  theirs.step();
+  ours.step();
+  BOOST_TEST(near(remote.plan().weights(), local.state_dict(), 1e-6));
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace weft::test
