@@ -1,5 +1,7 @@
 #include "kernels/cpu/batch_layout.hpp"
 
+#include "kernels/cpu/parallel.hpp"
+
 namespace weft::kernels::cpu {
 namespace {
 
@@ -53,8 +55,6 @@ void for_each_run(const Planes<T>& planes, const Body& body) {
     }
   }
 }
-
-constexpr std::int64_t floats_per_line = 16;  ///< Of the cache.
 
 /// Transposes `count` neighbouring elements of each item, into a vector for each element. It
 /// prefetches the elements `ahead` of them, since the processor cannot follow so many short runs.

@@ -48,8 +48,8 @@ struct Lanes {
   std::int64_t column_step;
 };
 
-/// Transposes at most `lanes` items into vectors. Writes whole vectors, in order, with zeros in the
-/// lanes after the last item.
+/// Transposes at most `lanes` items into vectors. Writes whole vectors, with zeros in the lanes
+/// after the last item. Vectors that overlap are written in order.
 void to_lanes(const Planes<const float>& from, const Lanes& to);
 
 /// The inverse of to_lanes(), for at most `lanes` items. Reads whole vectors.

@@ -33,9 +33,11 @@ void parallel_for_each(Host& host, std::int64_t count, std::int64_t cycles, cons
   });
 }
 
+inline constexpr std::int64_t floats_per_line = 16;  ///< In one cache line.
+
 /// Rounds a number of floats up to whole cache lines.
 constexpr std::int64_t whole_lines(std::int64_t floats) {
-  return divide_up(floats, 16) * 16;
+  return divide_up(floats, floats_per_line) * floats_per_line;
 }
 
 /// The bytes needed for float buffers of the lengths `counts`, each rounded up to whole cache
