@@ -4,6 +4,7 @@ project(weft VERSION 0.2.0 LANGUAGES CXX
 
 option(WEFT_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(WEFT_BUILD_PROGRAMS "Build the weft command, the examples and the benchmark" ${PROJECT_IS_TOP_LEVEL})
+option(WEFT_PYTHON "Build the Python package, with the programs" OFF)
 option(WEFT_WERROR "Treat compiler warnings as errors" OFF)
 option(WEFT_UNITY "Compile the files of a folder in batches" ON)
 option(WEFT_PACKAGE "Let cpack make a Debian package" OFF)

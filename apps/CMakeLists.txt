@@ -1,3 +1,6 @@
 add_subdirectory(bench)
 add_subdirectory(cli)
 add_subdirectory(examples)
+if(WEFT_PYTHON)
+  add_subdirectory(python)
+endif()

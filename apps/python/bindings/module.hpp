@@ -1,0 +1,22 @@
+#pragma once
+
+// The parts of the module `weft._C`, in the order in which they are bound.
+
+#include "apps/python/bindings/casters.hpp"
+
+namespace weft::python {
+
+using TensorClass = nb::class_<Tensor>;
+
+void bind_source(nb::module_& module);
+/// `dtype`, `Dim` and `Place`.
+void bind_types(nb::module_& module);
+void bind_report(nb::module_& module);
+TensorClass bind_tensor(nb::module_& module);
+void bind_indexing(TensorClass& tensor);
+void bind_arrays(nb::module_& module, TensorClass& tensor);
+void bind_autograd(nb::module_& module, TensorClass& tensor);
+void bind_ops(nb::module_& module, TensorClass& tensor);
+void bind_plan(nb::module_& module);
+
+}  // namespace weft::python
