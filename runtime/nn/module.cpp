@@ -204,7 +204,13 @@ Module::Scope::Scope(const Module& module, Caller at) {
     }
   }
   const Context& here = context();
-  if (here.recorder != nullptr) here.recorder->enter_module(*module_weights, at);
+  if (here.recorder != nullptr) {
+    here.recorder->enter_module(*module_weights, at);
+    for (const auto& [name, tensor] : state.named()) {
+      const std::string full_name = State::join(state.path, name);
+      if (full_name != tensor.name()) here.recorder->tie(full_name, tensor);
+    }
+  }
   if (here.recording && !here.untracked) UsageLog::current()->note_module(*module_weights, call);
   std::shared_ptr<const ModuleWeights> running =
       Frame::module_weights() ? Frame::module_weights() : module_weights;

@@ -19,6 +19,7 @@ namespace {
 constexpr std::size_t max_text = 512;
 constexpr std::size_t max_attributes = 16;
 constexpr std::size_t max_integers = 32;
+constexpr std::size_t max_tied_names = 16384;
 constexpr std::size_t max_operands = std::size_t{1} << 24U;
 
 void require(bool holds, std::string_view what) {
@@ -296,8 +297,11 @@ Offset<schema::Plan> encode(Builder& builder, const Plan& plan, std::vector<Arra
   const auto evaluation = encode(builder, data.evaluation);
   const auto outputs =
       data.output_names.empty() ? 0 : builder.CreateVectorOfStrings(data.output_names);
+  const auto tied = encode_list(builder, data.tied, [&](const auto& entry) {
+    return schema::CreateTiedNameDirect(builder, entry.first.c_str(), entry.second.c_str());
+  });
   return schema::CreatePlan(builder, writer, ops, inputs, weights, constants, training, evaluation,
-                            outputs);
+                            outputs, tied);
 }
 
 Plan decode(const schema::Plan& plan, std::span<const Array> arrays) {
@@ -325,6 +329,10 @@ Plan decode(const schema::Plan& plan, std::span<const Array> arrays) {
   if (const auto* names = plan.outputs()) {
     require(names->size() == data.output_count(), "the plan does not name each of its outputs");
     for (const auto* name : *names) data.output_names.push_back(name_of(*name));
+  }
+  if (const auto* tied = plan.tied()) {
+    require(tied->size() <= max_tied_names, "the plan has too many tied names");
+    for (const auto* entry : *tied) data.tied[name_of(*entry->name())] = name_of(*entry->weight());
   }
   data.check();
   return Plan(std::make_shared<const PlanData>(std::move(data)));

@@ -18,12 +18,6 @@ namespace {
 using namespace detail;
 using NameSet = std::set<std::string>;
 
-/// Whether the glob `pattern` matches the weight's name, or the path of a module that holds it.
-bool names(const std::string& pattern, const std::string& name) {
-  return fnmatch(pattern.c_str(), name.c_str(), FNM_NOESCAPE) == 0 ||
-         fnmatch((pattern + ".*").c_str(), name.c_str(), FNM_NOESCAPE) == 0;
-}
-
 /// Lists the first components of the weights' names for an error message, as in "conv1, fc,
 /// layer1".
 std::string outline(const PlanData& plan) {
@@ -80,15 +74,22 @@ void freeze_norms(PlanData& plan, NameSet& frozen) {
 
 }  // namespace
 
+bool detail::pattern_names(const std::string& pattern, const std::string& name) {
+  return fnmatch(pattern.c_str(), name.c_str(), FNM_NOESCAPE) == 0 ||
+         fnmatch((pattern + ".*").c_str(), name.c_str(), FNM_NOESCAPE) == 0;
+}
+
 NameSet detail::matches(const PlanData& plan, const std::vector<std::string>& patterns) {
   NameSet found;
   for (const std::string& pattern : patterns) {
     bool any = false;
-    for (const auto& weight : plan.weights) {
-      if (!names(pattern, weight.name)) continue;
-      found.insert(weight.name);
+    const auto consider = [&](const std::string& name, const std::string& own) {
+      if (!pattern_names(pattern, name)) return;
+      found.insert(own);
       any = true;
-    }
+    };
+    for (const auto& weight : plan.weights) consider(weight.name, weight.name);
+    for (const auto& [name, own] : plan.tied) consider(name, own);
     if (any) continue;
     throw Error(fmt::format("the pattern \"{}\" names none of the weights, which are in: {}",
                             printable(pattern), outline(plan)));
@@ -113,6 +114,8 @@ Plan detail::with_frozen_as_constants(const Plan& plan) {
   const std::vector<bool> frozen = old.frozen();
   PlanData result = old;
   result.weights.clear();
+  result.digests.clear();
+  std::erase_if(result.tied, [&](const auto& entry) { return frozen[*old.find(entry.second)]; });
   result.training.outputs.resize(old.output_count());
   // The positions of the programs' inputs, in their new order.
   std::vector<std::size_t> order(old.input_names.size());
@@ -156,16 +159,22 @@ std::vector<std::string> Plan::frozen_weights() const {
 Plan Plan::with_weights(const Weights& weights, const std::vector<std::string>& except) const {
   Weights chosen = weights;
   std::erase_if(chosen, [&](const auto& entry) {
-    return std::ranges::any_of(except, [&](const auto& own) { return names(own, entry.first); });
+    return std::ranges::any_of(except,
+                               [&](const auto& own) { return pattern_names(own, entry.first); });
   });
   const Weights current = this->weights();
-  for (const std::string& name : matches(data(), except)) chosen[name] = current.at(name);
+  for (const std::string& own : matches(data(), except)) {
+    for (const std::string& name : data().names_of(*data().find(own)))
+      chosen[name] = current.at(own);
+  }
   return with_weights(chosen);
 }
 
 Plan Plan::freeze(const std::vector<std::string>& patterns) const {
-  PlanData plan = data();
-  NameSet frozen = matches(plan, patterns);
+  return freeze_weights(data(), matches(data(), patterns));
+}
+
+Plan detail::freeze_weights(PlanData plan, NameSet frozen) {
   freeze_norms(plan, frozen);
   std::size_t output = plan.output_count();
   for (std::size_t i = 0; i < plan.weights.size(); ++i) {

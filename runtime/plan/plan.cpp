@@ -7,6 +7,7 @@
 
 #include "runtime/autograd/gradient_report.hpp"
 #include "runtime/autograd/usage_log.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/plan/expanded_cost.hpp"
 #include "runtime/plan/plan_data.hpp"
 #include "runtime/plan/plan_weights.hpp"
@@ -92,7 +93,38 @@ void note_frozen_weights(const PlanData& plan, const Place& place, Caller at) {
       std::make_shared<const Origin>(Origin{Op::call, place.node(), source_at(at)}), names);
 }
 
+/// Moves each value that is given under a tied name to the weight's own name.
+void untie(const PlanData& plan, Weights& weights) {
+  for (const auto& [name, own] : plan.tied) {
+    const auto given = weights.extract(name);
+    if (!given) continue;
+    const Tensor& first = weights.try_emplace(own, given.mapped()).first->second;
+    if (first.cell()->value == given.mapped().cell()->value) continue;
+    const Array a = fetch(first);
+    const Array b = fetch(given.mapped());
+    if (a.spec == b.spec && std::ranges::equal(a.bytes(), b.bytes())) continue;
+    throw Error(fmt::format(R"("{}" and "{}" are one tied weight, and are given different values)",
+                            printable(own), printable(name)));
+  }
+}
+
 }  // namespace
+
+std::optional<std::size_t> PlanData::find(const std::string& name) const {
+  const auto second = tied.find(name);
+  const std::string& own = second == tied.end() ? name : second->second;
+  const auto found = std::ranges::lower_bound(weights, own, {}, &Weight::name);
+  if (found == weights.end() || found->name != own) return {};
+  return found - weights.begin();
+}
+
+std::vector<std::string> PlanData::names_of(std::size_t weight) const {
+  std::vector<std::string> names{weights[weight].name};
+  for (const auto& [name, own] : tied) {
+    if (own == weights[weight].name) names.push_back(name);
+  }
+  return names;
+}
 
 bool PlanData::has_named_lengths() const {
   for (std::size_t i = 0; i < input_names.size(); ++i) {
@@ -129,6 +161,10 @@ void PlanData::check() const {
   require_consistent(
       std::ranges::adjacent_find(weights, std::greater_equal(), &Weight::name) == weights.end(),
       "its weights' names are not in order");
+  for (const auto& [name, own] : tied) {
+    require_consistent(find(name) && !std::ranges::binary_search(weights, name, {}, &Weight::name),
+                       "a tied name is of no weight, or is another weight's own");
+  }
   for (const Program* program : {&training, &evaluation}) {
     require_consistent(
         std::ranges::none_of(program->instructions, crosses_places, &Instruction::op),
@@ -257,16 +293,24 @@ Weights Plan::weights() const {
   return weights;
 }
 
+Weights Plan::state_dict() const {
+  Weights all = weights();
+  for (const auto& [name, own] : data().tied) all.emplace(name, snapshot(all.at(own)));
+  return all;
+}
+
 Plan Plan::with_weights(const Weights& weights) const {
   PlanData copy = data();
   copy.info.reset();
-  // A module's state_dict() has a tied tensor under each of its names, and a plan under one.
+  copy.digests.clear();
+  Weights distinct = weights;
+  untie(copy, distinct);
+  // A module's state_dict() may also have a tied tensor under names that the plan does not know.
   const WeightLayout layout = layout_of(copy);
   std::set<const Value*> taken;
   for (const std::string& name : layout.names) {
-    if (weights.contains(name)) taken.insert(weights.at(name).cell()->value.get());
+    if (distinct.contains(name)) taken.insert(distinct.at(name).cell()->value.get());
   }
-  Weights distinct = weights;
   std::erase_if(distinct, [&](const auto& entry) {
     return !std::ranges::binary_search(layout.names, entry.first) &&
            taken.contains(entry.second.cell()->value.get());

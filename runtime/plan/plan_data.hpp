@@ -1,6 +1,8 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -37,6 +39,16 @@ struct PlanData {
   Program evaluation;
   /// May be null. It is saved in files, but never sent in a message.
   std::shared_ptr<const ModelInfo> info;
+  /// The further names of tied weights, each with the weight's own name. They change nothing that
+  /// the plan computes, so they are not part of the fingerprint.
+  std::map<std::string, std::string> tied;
+  /// By name, the digests of frozen weights that are known already. See frozen_digests.hpp.
+  std::map<std::string, std::string> digests;
+
+  /// The position of the weight that has this name, as its own or as a tied one.
+  std::optional<std::size_t> find(const std::string& name) const;
+  /// A weight's own name, and then its tied ones.
+  std::vector<std::string> names_of(std::size_t weight) const;
 
   std::size_t output_count() const { return evaluation.outputs.size(); }
   const Spec& input(std::size_t i) const { return evaluation.specs[evaluation.inputs[i]]; }
@@ -83,6 +95,11 @@ std::vector<Tensor> invoke(const PlanData& plan, const Program& program, std::ve
 /// The names of the weights that match the patterns, as in Plan::freeze. Throws if a pattern
 /// matches no weight.
 std::set<std::string> matches(const PlanData& plan, const std::vector<std::string>& patterns);
+
+/// Whether the glob `pattern` matches the weight's name, or the path of a module that holds it.
+bool pattern_names(const std::string& pattern, const std::string& name);
+/// Plan::freeze, for weights that are given by their own names.
+Plan freeze_weights(PlanData plan, std::set<std::string> frozen);
 
 /// The plan with its frozen weights turned into constants, whose values are always encoded with the
 /// plan.

@@ -102,6 +102,9 @@ std::ostream& operator<<(std::ostream& out, const Plan& plan) {
     }
     out << fmt::format("  {:<10}{:<20} {}\n", kind, names[i], to_string(data.input(i)));
   }
+  for (const auto& [name, own] : data.tied) {
+    out << fmt::format("  {:<10}{:<20} is {}\n", "tied", printable(name), printable(own));
+  }
   out << "  " << trainable << " trainable values\n";
   const std::string training = listing(data.training, names);
   const std::string evaluation = listing(data.evaluation, names);

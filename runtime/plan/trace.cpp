@@ -18,6 +18,7 @@ using TensorFunction = std::function<std::vector<Tensor>(const std::vector<Tenso
 /// The weights and constants that the traced function captured, in training or in evaluation mode.
 struct Captures {
   std::map<std::string, Tensor> weights;
+  std::map<std::string, std::string> tied;  ///< As in PlanData.
   std::vector<ValueRef> constants;
   std::map<const Value*, std::size_t> constant_numbers;
 };
@@ -62,7 +63,16 @@ class Tracer final : public Recorder {
     for (auto& [buffer, value] : originals_) buffer.cell()->value = std::move(value);
   }
 
-  ModeTrace run(const TensorFunction& function, const std::vector<Port>& ports, Caller at) {
+  ModeTrace run(const TensorFunction& function, const std::vector<Port>& ports,
+                const Weights& state, Caller at) {
+    for (const auto& [name, tensor] : state) {
+      if (!tensor.cell()->leaf) {
+        fail(fmt::format("trace: the state's \"{}\" is neither a parameter nor a buffer", name),
+             at);
+      }
+      add_weight(tensor, at);
+      if (name != tensor.name()) captures_.tied[name] = tensor.name();
+    }
     std::vector<Tensor> inputs;
     inputs.reserve(ports.size());
     for (const Port& port : ports) inputs.push_back(input({port.dtype, port.shape}));
@@ -84,6 +94,10 @@ class Tracer final : public Recorder {
     for (const auto& weak : module_weights.cells) {
       if (const auto cell = weak.lock()) add_weight(Tensor(cell), at);
     }
+  }
+
+  void tie(const std::string& name, const Tensor& weight) override {
+    captures_.tied.try_emplace(name, weight.name());
   }
 
   void will_assign(const Tensor& target, Caller at) override {
@@ -142,6 +156,11 @@ class Tracer final : public Recorder {
 }  // namespace
 
 Plan trace(const TensorFunction& function, const std::vector<Port>& inputs, Caller at) {
+  return weft::trace(function, inputs, Weights(), at);
+}
+
+Plan trace(const TensorFunction& function, const std::vector<Port>& inputs, const Weights& state,
+           Caller at) {
   const auto checked = [&](const auto& check) {
     try {
       check();
@@ -160,14 +179,24 @@ Plan trace(const TensorFunction& function, const std::vector<Port>& inputs, Call
   const Override recording(context().recording, true);
   const Override log(UsageLog::current(), std::make_shared<UsageLog>());
   Captures captures;
-  ModeTrace training = Tracer(captures, true).run(function, inputs, at);
-  ModeTrace evaluation = Tracer(captures, false).run(function, inputs, at);
+  ModeTrace training = Tracer(captures, true).run(function, inputs, state, at);
+  ModeTrace evaluation = Tracer(captures, false).run(function, inputs, state, at);
   // Instructions whose results are unused stay in the training program, so that a gradient report
   // can name them.
   plan.training = renumber(std::move(training).finish(captures, true));
   plan.evaluation = compact(std::move(evaluation).finish(captures, false));
   for (const auto& [name, tensor] : captures.weights) {
     plan.weights.push_back({name, tensor.cell()->leaf->role, fetch(tensor, at)});
+  }
+  for (const auto& [name, own] : captures.tied) {
+    // Modules that are not inside one another may use the same name for different weights.
+    if (!captures.weights.contains(name)) {
+      plan.tied[name] = own;
+    } else if (state.contains(name) && state.at(name).name() == own) {
+      fail(fmt::format(R"(trace: the state ties "{}" to "{}", but another weight has that name)",
+                       name, own),
+           at);
+    }
   }
   for (const ValueRef& value : captures.constants) {
     plan.constants.push_back(fetch(handle_to(value), at));

@@ -43,6 +43,8 @@ class Recorder {
   /// place.
   virtual void enter_module(const ModuleWeights& /*module_weights*/, Caller /*at*/) {}
   virtual void will_assign(const Tensor& target, Caller at);
+  /// Hook: a module that is being called holds a weight under a second, tied name.
+  virtual void tie(const std::string& /*name*/, const Tensor& /*weight*/) {}
 
  protected:
   /// Returns the id for a tensor that was created outside the recording. The base class throws.

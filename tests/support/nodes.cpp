@@ -31,7 +31,8 @@ std::string terms_keys(const PublishedDataset& dataset) {
 }
 
 std::string limits_table(const Limits& limits) {
-  const auto& [tensor_bytes, driver_bytes, plan_instructions, run_seconds] = limits;
+  const auto& [tensor_bytes, driver_bytes, plan_instructions, run_seconds, frozen_cache_bytes] =
+      limits;
   return fmt::format("[limits]\ntensor_bytes = {}\nplan_instructions = {}\nrun_seconds = {}\n",
                      tensor_bytes, plan_instructions, run_seconds) +
          (driver_bytes != 0 ? fmt::format("driver_bytes = {}\n", driver_bytes) : "");

@@ -16,6 +16,7 @@
 #include <weft/checkpoint.hpp>
 #include <weft/cluster.hpp>
 #include <weft/compression.hpp>
+#include <weft/lora.hpp>
 #include <weft/preparation.hpp>
 #include <weft/privacy.hpp>
 #include <weft/strategy.hpp>
@@ -78,6 +79,9 @@ struct FederationOptions {
   /// The fewest sites that must accept an open federation's job, or answer its survey, at the
   /// start, if that is more than the quorum.
   std::int64_t start_quorum = 0;
+
+  /// How the model's LoRA adapters are trained and averaged, if it has any.
+  LoraAveraging lora_averaging = LoraAveraging::alternate;
 
   /// Throws if these options or the config are invalid, or do not fit each other. A Federation
   /// calls it.

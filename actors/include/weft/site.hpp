@@ -100,6 +100,9 @@ struct Limits {
   std::uint64_t plan_instructions = 50'000;
   /// The time limit for one round, evaluation or survey, or for preparing a job's rows.
   double run_seconds = 86'400;
+  /// The most disk space, in `state_dir`, for the frozen weights that all drivers' jobs have sent.
+  /// Those that were used longest ago are removed first. With 0, none are kept on the disk.
+  std::uint64_t frozen_cache_bytes = std::uint64_t{20} << 30;
 };
 
 /// A node's settings, and what it publishes. The keys of a site's TOML file have the same names.

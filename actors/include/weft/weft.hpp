@@ -16,6 +16,7 @@
 #include <weft/join.hpp>
 #include <weft/loader.hpp>
 #include <weft/log.hpp>
+#include <weft/lora.hpp>
 #include <weft/metrics.hpp>
 #include <weft/model_info.hpp>
 #include <weft/nn.hpp>

@@ -43,9 +43,13 @@ class Plan {
   /// fingerprint.
   [[nodiscard]] Plan with_output_names(const std::vector<std::string>& names) const;
 
-  /// The parameters and buffers, at home.
+  /// The parameters and buffers, at home. A tied weight is there once, under its own name.
   Weights weights() const;
-  /// This plan with other values, as Module::load_state_dict takes them.
+  /// The same with a tied weight under each of its names, as PyTorch's strict load_state_dict
+  /// needs.
+  Weights state_dict() const;
+  /// This plan with other values, as Module::load_state_dict takes them. A tied weight needs only
+  /// one of its names. Throws if it is given different values under two of them.
   Plan with_weights(const Weights& weights) const;
   /// The same, except that the weights that match the `except` patterns (see freeze) keep their
   /// current values. They may be absent from `weights`, or have another shape there.
@@ -53,6 +57,7 @@ class Plan {
 
   /// This plan, with the weights that the patterns name frozen. A pattern is the name of a weight
   /// or of a module that holds it, with the shell's wildcards: "conv1", "layer[1-3]", "*.bias".
+  /// Any name of a tied weight will do.
   ///
   /// A frozen parameter gets no gradient, and a frozen buffer keeps its value. A batch norm with
   /// a frozen weight or statistic stays in evaluation mode. Throws if a pattern names nothing.
@@ -74,7 +79,8 @@ class Plan {
 
   /// Replaces the file atomically.
   void save(const std::filesystem::path& file) const;
-  /// Checks the whole file. Throws if it is damaged, or needs a newer Weft.
+  /// Checks the whole file. Throws if it is damaged, or needs a newer Weft. The plan of a run with
+  /// LoRA also needs the run's file of frozen weights, which save() never does.
   static Plan load(const std::filesystem::path& file);
 
   /// For Weft's own use.
@@ -95,6 +101,11 @@ std::ostream& operator<<(std::ostream& out, const Plan& plan);
 /// cannot read a value or move a tensor: either throws, at that line.
 Plan trace(const std::function<std::vector<Tensor>(const std::vector<Tensor>&)>& function,
            const std::vector<Port>& inputs, Caller at = Caller());
+/// The same, and every tensor of `state` joins the plan, used or not. Each must be a parameter or a
+/// buffer. A key that is not its tensor's own name is a second, tied name of that weight, as
+/// "lm_head.weight" is of "transformer.wte.weight" in GPT-2.
+Plan trace(const std::function<std::vector<Tensor>(const std::vector<Tensor>&)>& function,
+           const std::vector<Port>& inputs, const Weights& state, Caller at = Caller());
 Plan trace(const std::function<Tensor(const Tensor&)>& function, const Port& input,
            Caller at = Caller());
 /// For a loss: a function of the model's output and the labels.
