@@ -2,10 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "actors/core/receive_limits.hpp"
 #include "actors/driver/share_constants.hpp"
+#include "runtime/base/interrupt.hpp"
 #include "runtime/base/text.hpp"
 
 namespace weft::actors {
@@ -173,7 +175,7 @@ Route Dispatcher::route(Lock& lock, const Contact& a, const Contact& b) {
     return route.has_value();
   };
   if (known() || wait(lock, environment_.now() + timeouts_.connect, known)) return *route;
-  routes_.give_up(a, b);
+  if (!detail::was_interrupted()) routes_.give_up(a, b);
   return via_driver;
 }
 
@@ -200,14 +202,25 @@ Message Dispatcher::await(Lock& lock, const Contact& from, Id number, Time deadl
   std::optional<Message> answer = std::move(expected_.extract(number).mapped().answer);
   if (answer) return std::move(*answer);
   check(lock, from);
+  if (detail::was_interrupted()) throw Error("the wait for " + from.name + " was interrupted");
   throw Error(fmt::format("{} did not answer within {} s", from.name, seconds(timeouts_.request)));
 }
 
 bool Dispatcher::wait(Lock& lock, Time deadline, const std::function<bool()>& done) {
   flush(lock);
+  Time next_poll =
+      detail::is_interruptible() ? environment_.now() + detail::interrupt_interval : never;
   while (!done()) {
-    if (environment_.now() >= deadline) return false;
-    environment_.wait(lock, changed_, deadline);
+    const Time now = environment_.now();
+    if (now >= deadline || detail::was_interrupted()) return false;
+    if (now < next_poll) {
+      environment_.wait(lock, changed_, std::min(deadline, next_poll));
+      continue;
+    }
+    lock.unlock();
+    detail::poll_interrupt();
+    lock.lock();
+    next_poll = now + detail::interrupt_interval;
   }
   return true;
 }

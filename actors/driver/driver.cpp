@@ -146,7 +146,9 @@ class Driver::Pass final : public detail::Pass {
   std::optional<Failure> finish() override {
     Lock lock = dispatcher_.lock();
     // No deadline here: the Backward actor enforces it, and always decides.
-    dispatcher_.wait(lock, never, [&] { return verdict_->decided; });
+    if (!dispatcher_.wait(lock, never, [&] { return verdict_->decided; })) {
+      return Failure{"the wait for the nodes was interrupted"};
+    }
     std::optional<Failure> failure = verdict_->failure;
     if (failure) {
       failure->message = driver_.acknowledge(lock, failure->message, deadline_);

@@ -4,6 +4,7 @@
 #include <string>
 #include <weft/job.hpp>
 
+#include "runtime/base/interrupt.hpp"
 #include "runtime/base/text.hpp"
 
 namespace weft::job {
@@ -34,7 +35,7 @@ class RunControl {
   }
 
   void throw_if_stopped() const {
-    if (options_.stop.stop_requested()) throw Stopped{};
+    if (options_.stop.stop_requested() || detail::poll_interrupt()) throw Stopped{};
   }
 
  private:

@@ -174,6 +174,17 @@ JobConfig build_job(const Setting& top, const std::optional<std::string>& listen
   return job;
 }
 
+std::shared_ptr<const Job::State> read_state(Setting file, const JobOverrides& overrides) {
+  if (overrides.model) {
+    file.put({"model", "file"}, *overrides.model, {"input", "normalize", "layers"});
+  }
+  if (overrides.loss) file.put({"train", "loss", "file"}, *overrides.loss);
+  JobConfig config = read_job(file, overrides.listen);
+  config.cluster.tls = override_tls(config.cluster.tls, overrides.tls);
+  if (overrides.insecure) config.cluster.insecure = true;
+  return std::make_shared<const Job::State>(Job::State{std::move(config)});
+}
+
 }  // namespace
 
 std::int64_t JobConfig::quorum() const {
@@ -200,10 +211,9 @@ FederationOptions JobConfig::options() const {
   return options;
 }
 
-JobConfig read_job(const std::filesystem::path& file, const std::optional<std::string>& listen) {
-  const Setting top =
-      Setting::load(file).with_keys({"seed", "data", "model", "train", "federation", "coordinator",
-                                     "simulate", "evaluate", "privacy"});
+JobConfig read_job(const Setting& file, const std::optional<std::string>& listen) {
+  const Setting top = file.with_keys({"seed", "data", "model", "train", "federation", "coordinator",
+                                      "simulate", "evaluate", "privacy"});
   JobConfig job = build_job(top, listen, {});
   if (!job.recipe) return job;
   job.kept = read_kept_preparation(top["model"], read_recipe(top["data"], job.task));
@@ -233,10 +243,11 @@ JobConfig with_preparation(const JobConfig& job, const Preparation& preparation)
 namespace weft {
 
 Job Job::load(const std::filesystem::path& file, const JobOverrides& overrides) {
-  job::JobConfig config = job::read_job(file, overrides.listen);
-  config.cluster.tls = override_tls(config.cluster.tls, overrides.tls);
-  if (overrides.insecure) config.cluster.insecure = true;
-  return Job(std::make_shared<const State>(State{file, std::move(config)}));
+  return Job(job::read_state(job::Setting::load(file), overrides));
+}
+
+Job Job::parse(std::string_view text, const JobOverrides& overrides) {
+  return Job(job::read_state(job::Setting::parse(text, "the job"), overrides));
 }
 
 std::int64_t Job::rounds() const {

@@ -78,8 +78,7 @@ struct JobConfig {
 
 /// Checks every key and, unless the job needs a survey, builds the model. Opens no data file. With
 /// an address to `listen` on, here or in the file, real sites take the place of simulated ones.
-JobConfig read_job(const std::filesystem::path& file,
-                   const std::optional<std::string>& listen = {});
+JobConfig read_job(const Setting& file, const std::optional<std::string>& listen = {});
 /// The training configuration that a job on raw data would have if its prepared rows matched
 /// `input`.
 TrainingConfig training_for(const JobConfig& job, const Port& input);
@@ -90,6 +89,5 @@ JobConfig with_preparation(const JobConfig& job, const Preparation& preparation)
 }  // namespace weft::job
 
 struct weft::Job::State {
-  std::filesystem::path file;
   job::JobConfig config;
 };

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <array>
-#include <weft/saved_model.hpp>
 
 #include <set>
 #include "actors/job/common/errors.hpp"
 #include "actors/job/common/text.hpp"
+#include "actors/job/config/plan_setting.hpp"
 #include "runtime/plan/plan_data.hpp"
 #include "runtime/train/feed.hpp"
 
@@ -123,8 +123,7 @@ void check_task(const Setting& task, const detail::PlanData& loss, std::size_t o
 
 Plan read_loss_file(const Setting& table, const Plan& model) {
   const Setting keys = table.with_keys({"file", "task", "freeze"});
-  const std::filesystem::path file = keys["file"].path();
-  Plan loss = in_context(keys["file"].label(), [&] { return load_model(file); });
+  Plan loss = read_plan(keys["file"]);
   if (const auto list = keys.find("freeze")) {
     std::vector<std::string> patterns;
     for (const Setting& pattern : list->list()) patterns.push_back(pattern.text());

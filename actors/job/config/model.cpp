@@ -7,6 +7,7 @@
 
 #include "actors/job/common/errors.hpp"
 #include "actors/job/config/layers.hpp"
+#include "actors/job/config/plan_setting.hpp"
 #include "actors/job/folder/saved_model.hpp"
 #include "runtime/tensor/context.hpp"
 
@@ -81,8 +82,7 @@ Plan load_plan(const Setting& table, bool is_served) {
     }
   }
   const Setting file = table["file"];
-  const std::filesystem::path path = file.path();
-  Plan plan = in_context(file.label(), [&] { return load_model(path); });
+  Plan plan = read_plan(file);
   const std::size_t inputs = plan.inputs().size();
   if (is_served && (inputs < 1 || inputs > 2 || plan.outputs().size() != 1)) {
     file.fail(fmt::format("must be a plan with one input and one output, not {} and {}", inputs,
@@ -143,8 +143,7 @@ std::optional<KeptPreparation> read_kept_preparation(const Setting& table, const
                       [&] { return KeptPreparation::of(kept->preparation, plan, fresh); });
   }
   if (!kept && file) {
-    const std::filesystem::path path = file->path();
-    const ModelInfo info = in_context(file->label(), [&] { return load_saved_model(path).info; });
+    const ModelInfo info = read_plan_info(*file);
     if (info.preparation) kept = KeptPreparation{*info.preparation};
   }
   if (!kept || !(kept->features || kept->label)) return {};

@@ -7,7 +7,9 @@
 #include <cerrno>
 #include <cmath>
 #include <fstream>
+#include <map>
 #include <set>
+#include <span>
 #include <sstream>
 
 #include <mutex>
@@ -25,7 +27,10 @@ constexpr std::ptrdiff_t max_dots = 10'000;
 
 struct Document {
   std::filesystem::path file;
+  bool is_file = true;
+  std::filesystem::path folder;  ///< Where relative paths start.
   toml::table top;
+  std::map<const toml::node*, std::any> objects;
 };
 
 std::string read_text(const std::filesystem::path& file) {
@@ -34,6 +39,10 @@ std::string read_text(const std::filesystem::path& file) {
   in.read(text.data(), static_cast<std::streamsize>(text.size()));
   if (!in && !in.eof()) fail_with_errno("cannot read " + file.string());
   text.resize(static_cast<std::size_t>(in.gcount()));
+  return text;
+}
+
+void check_limits(std::string_view text, const std::filesystem::path& file) {
   if (text.size() > max_file_size) {
     throw Error(file.string() + " is over 1 MiB, the limit for a TOML file");
   }
@@ -41,7 +50,6 @@ std::string read_text(const std::filesystem::path& file) {
     throw Error(
         fmt::format("{} has over {} dots, the limit for a TOML file", file.string(), max_dots));
   }
-  return text;
 }
 
 /// Describes a value for an error message.
@@ -88,7 +96,7 @@ std::string advice(std::string_view word, const std::vector<std::string_view>& n
 }  // namespace
 
 struct Setting::Node {
-  std::shared_ptr<const Document> document;
+  std::shared_ptr<Document> document;
   const toml::node* value;
   std::string name;  ///< Such as "model.layers[2].out". Empty at the top.
 
@@ -101,14 +109,44 @@ struct Setting::Node {
 };
 
 Setting Setting::load(const std::filesystem::path& file) {
+  return read(read_text(file), file, true);
+}
+
+Setting Setting::parse(std::string_view text, const std::string& name) {
+  return read(text, name, false);
+}
+
+Setting Setting::read(std::string_view text, const std::filesystem::path& file, bool is_file) {
+  check_limits(text, file);
+  const std::filesystem::path folder =
+      is_file ? file.parent_path() : std::filesystem::current_path();
   try {
-    const auto document = std::make_shared<Document>(Document{file, toml::parse(read_text(file))});
+    const auto document =
+        std::make_shared<Document>(Document{file, is_file, folder, toml::parse(text)});
     return Setting(std::make_shared<Node>(Node{document, &document->top, ""}));
   } catch (const toml::parse_error& error) {
     const toml::source_position at = error.source().begin;
     throw Error(fmt::format("{}:{}:{}: not valid TOML: {}", file.string(), at.line, at.column,
                             error.description()));
   }
+}
+
+void Setting::put(const std::vector<std::string>& path, std::any object,
+                  const std::vector<std::string_view>& replaced) {
+  // The document owns the value, and is not const.
+  auto* table = const_cast<toml::table*>(node_->value->as_table());
+  for (const std::string& key : std::span(path).first(path.size() - 1)) {
+    if (!(*table)[key].is_table()) table->insert_or_assign(key, toml::table());
+    table = (*table)[key].as_table();
+  }
+  for (const std::string_view key : replaced) table->erase(key);
+  table->insert_or_assign(path.back(), "(in memory)");
+  node_->document->objects[table->get(path.back())] = std::move(object);
+}
+
+const std::any* Setting::any_object() const {
+  const auto found = node_->document->objects.find(node_->value);
+  return found != node_->document->objects.end() ? &found->second : nullptr;
 }
 
 bool Setting::boolean() const {
@@ -150,7 +188,7 @@ std::string Setting::text() const {
 }
 
 std::filesystem::path Setting::path() const {
-  return node_->document->file.parent_path() / text();
+  return node_->document->folder / text();
 }
 
 std::size_t Setting::choice(const std::vector<std::string_view>& names) const {
@@ -185,8 +223,7 @@ std::vector<Setting> Setting::list() const {
 Setting Setting::with_keys(const std::vector<std::string_view>& keys) const {
   for (const auto& [key, value] : entries()) {
     if (std::ranges::find(keys, key) != keys.end()) continue;
-    throw Error(fmt::format("{}:{}: unknown key {}{}{}", node_->document->file.string(),
-                            value.caller().line, quote(key),
+    throw Error(fmt::format("{}: unknown key {}{}{}", value.location(), quote(key),
                             node_->name.empty() ? "" : " in " + node_->name, advice(key, keys)));
   }
   return *this;
@@ -250,10 +287,14 @@ const std::string& Setting::name() const {
   return node_->name;
 }
 
-std::string Setting::label() const {
+std::string Setting::location() const {
   const Caller at = caller();
-  if (node_->name.empty()) return at.file;
-  return fmt::format("{}:{}: {}", at.file, at.line, node_->name);
+  return node_->document->is_file && at.line > 0 ? fmt::format("{}:{}", at.file, at.line) : at.file;
+}
+
+std::string Setting::label() const {
+  if (node_->name.empty()) return caller().file;
+  return fmt::format("{}: {}", location(), node_->name);
 }
 
 void Setting::fail(std::string_view complaint) const {

@@ -2,6 +2,7 @@
 
 // Strict reading of TOML files. Every error names the file, the line and the key.
 
+#include <any>
 #include <cstdint>
 #include <filesystem>
 #include <limits>
@@ -24,6 +25,19 @@ class Setting {
  public:
   /// The table at the top of a file.
   static Setting load(const std::filesystem::path& file);
+  /// The same for text that a program has put together. Errors give `name` and the key, without a
+  /// line. Relative paths start at the current folder.
+  static Setting parse(std::string_view text, const std::string& name);
+
+  /// Makes the key at `path` below this table stand for an object in memory, and removes the keys
+  /// `replaced` beside it. Adds the tables on the way. Call this before reading any key.
+  void put(const std::vector<std::string>& path, std::any object,
+           const std::vector<std::string_view>& replaced = {});
+  /// The object that this key stands for, or null.
+  template <class T>
+  const T* object() const {
+    return std::any_cast<T>(any_object());
+  }
 
   bool boolean() const;
   std::int64_t integer(std::int64_t least,
@@ -78,6 +92,10 @@ class Setting {
  private:
   struct Node;
   explicit Setting(std::shared_ptr<const Node> node) : node_(std::move(node)) {}
+  static Setting read(std::string_view text, const std::filesystem::path& file, bool is_file);
+  const std::any* any_object() const;
+  /// "job.toml:12", or the name alone if there is no line to show.
+  std::string location() const;
   [[noreturn]] void expected(std::string_view what) const;
 
   std::shared_ptr<const Node> node_;

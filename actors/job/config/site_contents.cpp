@@ -194,6 +194,15 @@ PublishedDataset read_raw_dataset(const Setting& table, const RawFile& file) {
   });
 }
 
+/// A dataset whose rows the program has given in memory.
+PublishedDataset read_given_dataset(const Setting& table, const PublishedDataset::Rows& rows) {
+  return read_terms(table, {"rows", "ids"}, [&](PublishedDataset& dataset) {
+    if (const auto shard = table.find("shard")) shard->fail("is for files, and not rows in memory");
+    if (const auto file = table.find("ids")) dataset.ids = load_at(*file, load_ids);
+    dataset.rows = rows;
+  });
+}
+
 Limits read_limits(const Setting& table) {
   const Setting keys =
       table.with_keys({"tensor_bytes", "driver_bytes", "plan_instructions", "run_seconds"});
@@ -211,7 +220,8 @@ Limits read_limits(const Setting& table) {
 
 PublishedTensor read_tensor(const Setting& table) {
   const Setting keys = table.with_keys({"file", "tags"});
-  return {load_at(keys["file"], load_tensor), read_tags(keys)};
+  const auto* given = keys["file"].object<Tensor>();
+  return {given != nullptr ? *given : load_at(keys["file"], load_tensor), read_tags(keys)};
 }
 
 ServedModel read_served(const std::string& name, const Setting& table) {
@@ -252,7 +262,10 @@ void read_site_contents(const Setting& top, SiteConfig& site) {
   }
   // Last, since they take longest to load.
   for (const auto& [name, table] : tables_of(top, "datasets")) {
-    if (const std::optional<RawFile> file = read_raw_file(table)) {
+    const auto rows = table.find("rows");
+    if (const auto* given = rows ? rows->object<PublishedDataset::Rows>() : nullptr) {
+      site.datasets.emplace(name, read_given_dataset(table, *given));
+    } else if (const std::optional<RawFile> file = read_raw_file(table)) {
       site.datasets.emplace(name, read_raw_dataset(table, *file));
     } else {
       site.datasets.emplace(name, read_dataset(table, !site.join_key.empty()));

@@ -55,6 +55,25 @@ SiteConfig read_site_config(const Setting& top) {
   return site;
 }
 
+SiteFile read_site_file(Setting file, const SiteObjects& objects) {
+  for (const auto& [name, rows] : objects.datasets) {
+    file.put({"datasets", name, "rows"}, rows, {"features", "labels", "table", "text", "images"});
+  }
+  for (const auto& [name, tensor] : objects.tensors) file.put({"tensors", name, "file"}, tensor);
+  for (const auto& [name, plan] : objects.models) {
+    file.put({"models", name, "file"}, plan, {"input", "normalize", "layers"});
+  }
+  const Setting top =
+      file.with_keys({"name",       "listen",   "join",        "proxy",     "peers",
+                      "tls",        "insecure", "max_backlog", "metrics",   "heartbeat_timeout",
+                      "threads",    "device",   "direct",      "state_dir", "join_key_file",
+                      "limits",     "datasets", "tensors",     "models",    "metrics_public",
+                      "log_format", "trust"});
+  SiteFile result{.cluster = read_cluster_options(top), .monitoring = read_monitoring(top)};
+  result.site = read_site_config(top);  // Last, since its datasets take long to load.
+  return result;
+}
+
 }  // namespace
 
 TlsFiles job::read_tls(const Setting& table) {
@@ -63,17 +82,14 @@ TlsFiles job::read_tls(const Setting& table) {
   return {files["ca"].path(), files["cert"].path(), files["key"].path(), crl ? crl->path() : ""};
 }
 
-SiteFile SiteFile::load(const std::filesystem::path& file) {
-  const Setting top = Setting::load(file).with_keys(
-      {"name",       "listen",   "join",        "proxy",     "peers",
-       "tls",        "insecure", "max_backlog", "metrics",   "heartbeat_timeout",
-       "threads",    "device",   "direct",      "state_dir", "join_key_file",
-       "limits",     "datasets", "tensors",     "models",    "metrics_public",
-       "log_format", "trust"});
-  SiteFile result{.cluster = read_cluster_options(top), .monitoring = read_monitoring(top)};
-  result.site = read_site_config(top);  // Last, since its datasets take long to load.
+SiteFile SiteFile::load(const std::filesystem::path& file, const SiteObjects& objects) {
+  SiteFile result = read_site_file(Setting::load(file), objects);
   result.site.config_file = file;
   return result;
+}
+
+SiteFile SiteFile::parse(std::string_view text, const SiteObjects& objects) {
+  return read_site_file(Setting::parse(text, "the site"), objects);
 }
 
 Approvals site_approvals(const std::filesystem::path& site_file) {

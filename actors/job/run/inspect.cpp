@@ -28,7 +28,7 @@ Proposal proposal_of(const JobConfig& job) {
 JobInspection Job::inspect() const {
   const JobConfig& job = state_->config;
   // The job as real sites would receive it, even if the file simulates its sites.
-  const JobConfig real = job.simulation ? read_job(state_->file, "") : job;
+  const JobConfig real = job.simulation ? read_job(job.source.value(), "") : job;
   JobInspection result{proposal_of(real), real.recipe.has_value()};
   if (!job.needs_survey()) {
     result.training = job.training;

@@ -31,6 +31,10 @@ struct JobOverrides {
   std::optional<std::string> listen;
   TlsFiles tls;           ///< Each non-empty path replaces the one in [coordinator].
   bool insecure = false;  ///< Allows unencrypted links to addresses other than loopback.
+  /// Replaces the `file` or the `layers` of [model], whose other keys still apply.
+  std::optional<Plan> model;
+  /// Replaces the name or the `file` of train.loss. Its `task` and `freeze` still apply.
+  std::optional<Plan> loss;
 };
 
 /// What a job would do, as `weft inspect` shows it.
@@ -52,6 +56,9 @@ class Job {
   /// Checks every key, and builds the model unless the sites' raw data decides its input. An error
   /// names the file, the line and the key. Opens no data file.
   static Job load(const std::filesystem::path& file, const JobOverrides& overrides = {});
+  /// The same for the text of a job file. An error names the key. Relative paths start at the
+  /// current folder.
+  static Job parse(std::string_view text, const JobOverrides& overrides = {});
 
   std::int64_t rounds() const;
   /// Describes the job without training it or contacting a site. If the job simulates sites on raw

@@ -9,8 +9,10 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <weft/approvals.hpp>
 #include <weft/cluster.hpp>
 
@@ -21,6 +23,15 @@ struct Monitoring {
   std::optional<std::string> metrics;  ///< HOST:PORT, for a metrics::Server.
   bool is_public = false;              ///< Whether that address may be other than loopback.
   std::optional<bool> logs_json;
+};
+
+/// What a program publishes from its memory, by name. Each takes the place of the files in the
+/// table of that name, such as [datasets.NAME], whose other keys still apply. The table may be
+/// absent.
+struct SiteObjects {
+  std::map<std::string, PublishedDataset::Rows> datasets;
+  std::map<std::string, Tensor> tensors;
+  std::map<std::string, Plan> models;
 };
 
 /// The settings in a site's TOML file, with its datasets and models loaded.
@@ -34,7 +45,10 @@ struct SiteFile {
   Monitoring monitoring;
 
   /// Checks every key, and loads the datasets and models that the file names.
-  static SiteFile load(const std::filesystem::path& file);
+  static SiteFile load(const std::filesystem::path& file, const SiteObjects& objects = {});
+  /// The same for the text of a site's file. An error names the key. Relative paths start at the
+  /// current folder.
+  static SiteFile parse(std::string_view text, const SiteObjects& objects = {});
 };
 
 /// The site's approval requests, both pending and decided. Opens no data file. Throws if the site
