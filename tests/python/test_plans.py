@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 import weft
 
 SEQUENCE = weft.free_length("sequence")
@@ -53,3 +54,15 @@ def test_an_exception_passes_through_tracing():
     with pytest.raises(ZeroDivisionError):
         weft.trace(lambda x: 1 / 0, [weft.Port("x", [1])])
     assert weft.traces_training() is None and (weft.ones(1) + 1).item() == 2
+
+
+def test_a_state_dict_with_tied_and_unused_weights_loads_into_pytorch():
+    model = torch.nn.Sequential(*(torch.nn.Linear(2, 2, bias=False) for _ in range(3)))
+    model[1].weight = model[0].weight
+    tied, unused = (weft.parameter(f"{i}.weight", weft.zeros(2, 2)) for i in (0, 2))
+    state = {"0.weight": tied, "1.weight": tied, "2.weight": unused}
+    plan = weft.trace(lambda x: x @ tied, [weft.Port("x", [weft.batch, 2])], state=state)
+    copied = plan.with_weights(model.state_dict())
+    assert copied.weights()["0.weight"].tolist() == model[1].weight.tolist()
+    model.load_state_dict(plan.state_dict())
+    assert not any(weight.any() for weight in model.parameters())

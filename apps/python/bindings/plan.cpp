@@ -54,6 +54,15 @@ nb::object one_or_tuple(const std::vector<Tensor>& outputs) {
   return outputs.size() == 1 ? nb::object(all[0]) : nb::object(all);
 }
 
+Weights as_weights(nb::handle state_dict) {
+  return nb::cast<Weights>(nb::module_::import_("weft._arrays").attr("as_tensors")(state_dict));
+}
+
+nb::object for_caller(const Weights& weights) {
+  return nb::module_::import_("weft._arrays")
+      .attr("for_caller")(nb::cast(weights, nb::rv_policy::copy));
+}
+
 void bind_plan(nb::module_& module) {
   bind_port(module);
   using Names = std::vector<std::string>;
@@ -63,12 +72,20 @@ void bind_plan(nb::module_& module) {
       .def_prop_ro("outputs", &Plan::outputs, nb::rv_policy::move)
       .def("with_output_names", &Plan::with_output_names, "names"_a, Guard())
       .def("weights", &Plan::weights, Guard(), "The parameters and buffers, by name.")
-      .def("with_weights", nb::overload_cast<const Weights&>(&Plan::with_weights, nb::const_),
-           "weights"_a, Guard())
-      .def("with_weights",
-           nb::overload_cast<const Weights&, const Names&>(&Plan::with_weights, nb::const_),
-           "weights"_a, "keep"_a, Guard(),
-           "The weights that match the `keep` patterns stay as they are.")
+      .def(
+          "state_dict", [](const Plan& plan) { return for_caller(plan.state_dict()); },
+          nb::sig("def state_dict(self) -> dict[str, typing.Any]"),
+          "The same with a tied weight under each of its names, and as PyTorch tensors if PyTorch "
+          "has been imported.")
+      .def(
+          "with_weights",
+          [](const Plan& plan, nb::handle weights, const std::optional<Names>& keep) {
+            const Weights values = as_weights(weights);
+            const CallScope call;
+            return keep ? plan.with_weights(values, *keep) : plan.with_weights(values);
+          },
+          "weights"_a, "keep"_a = nb::none(),
+          "This plan with the values of a state dict. Weights that match the `keep` patterns stay.")
       .def("freeze", &Plan::freeze, "patterns"_a, Guard())
       .def("frozen_weights", &Plan::frozen_weights, Guard())
       .def(
@@ -99,14 +116,18 @@ void bind_plan(nb::module_& module) {
 
   module.def(
       "trace",
-      [](nb::handle function, const std::vector<Port>& ports) {
-        return trace([&](const std::vector<Tensor>& x) { return call_traced(function, x); }, ports);
+      [](nb::handle function, const std::vector<Port>& ports, const std::optional<Weights>& state) {
+        const auto traced = [&](const std::vector<Tensor>& x) { return call_traced(function, x); };
+        return trace(traced, ports, state.value_or(Weights()));
       },
-      "function"_a, "ports"_a, Guard(),
+      "function"_a, "ports"_a, "state"_a = nb::none(), Guard(),
       nb::sig("def trace(function: collections.abc.Callable[..., object], ports: "
-              "collections.abc.Sequence[Port]) -> Plan"),
+              "collections.abc.Sequence[Port], state: collections.abc.Mapping[str, Tensor] | None "
+              "= None) -> Plan"),
       "Records what `function` does to tensors. It is called with one tensor for each port, once "
-      "for training and once for evaluation, and returns a tensor or several.");
+      "for training and once for evaluation, and returns a tensor or several. Every parameter and "
+      "buffer of `state` joins the plan, used or not; a key that is not its own name is a tied "
+      "name.");
   module.def("traces_training", traces_training,
              "None unless this thread is tracing. Otherwise whether it traces the training mode.");
 }

@@ -57,6 +57,10 @@ def as_tensor(data: object) -> Tensor:
     return data if isinstance(data, Tensor) else tensor(data)
 
 
+def as_tensors(arrays: Mapping[str, object]) -> dict[str, Tensor]:
+    return {name: as_tensor(array) for name, array in arrays.items()}
+
+
 def for_caller(weights: Mapping[str, Tensor]) -> dict[str, Any]:
     """The weights as PyTorch tensors if the program has imported PyTorch, or else as they are."""
     torch = sys.modules.get("torch")
