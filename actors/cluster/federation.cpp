@@ -6,6 +6,7 @@
 #include "actors/cluster/scheduler_handle.hpp"
 #include "actors/coordinator/rounds.hpp"
 #include "actors/core/installation.hpp"
+#include "runtime/plan/frozen_weights.hpp"
 
 namespace weft {
 
@@ -53,6 +54,7 @@ Federation::Federation(const std::vector<Node>& sites, const TrainingConfig& con
   config.check();
   const actors::ApprovalWait wait = actors::approval_wait(sites, options);
   actors::Install install = actors::installation(config, options);
+  install.config.model = detail::with_frozen_digests(install.config.model);
   install.rounds = std::max<std::int64_t>(options.rounds, 0);
   state_ = std::make_unique<State>(sites, std::move(install), options, wait);
 }

@@ -10,6 +10,7 @@
 #include "actors/core/installation.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/data/summary.hpp"
+#include "runtime/plan/frozen_weights.hpp"
 #include "runtime/plan/plan_weights.hpp"
 
 namespace weft {
@@ -24,6 +25,8 @@ class SingleRound final : public actors::SchedulerClient {
   explicit SingleRound(Plan model) : model_(std::move(model)) {}
 
   std::future<Update> future() { return promise_.get_future(); }
+
+  Plan model() const override { return model_; }
 
   void take(const std::string& /*site*/, const Outcome& update, std::int64_t /*round*/) override {
     const Plan trained = detail::with_trained_values(model_, update.weights);
@@ -113,7 +116,7 @@ std::future<Update> Node::train(const TrainingConfig& config, const Weights& wei
                                 const Round& round) const {
   config.check();
   TrainingConfig own = config;
-  own.model = config.model.with_weights(weights);
+  own.model = detail::with_frozen_digests(config.model.with_weights(weights));
   actors::Packet request =
       actors::pack(0, actors::Run{1, round, detail::trained_values(own.model)});
   const auto client = std::make_shared<SingleRound>(own.model);
@@ -131,6 +134,7 @@ Preparation survey(const std::vector<Node>& sites, const TrainingConfig& config,
                    const Recipe& recipe, const FederationOptions& options) {
   config.check();
   actors::Install job = actors::installation(config, options);
+  job.config.model = detail::with_frozen_digests(job.config.model);
   job.preparation.clear();
   job.rounds = std::max<std::int64_t>(options.rounds, 0);
   std::optional<std::int64_t> quorum;

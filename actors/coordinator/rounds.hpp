@@ -35,7 +35,7 @@ class Rounds final : public SchedulerClient {
   void cancel(const Post& post);
 
   double progress() const { return progress_; }
-  Plan model() const;
+  Plan model() const override;
   Checkpoint checkpoint();
   void confirm(std::int64_t round);
 

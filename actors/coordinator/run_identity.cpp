@@ -6,6 +6,7 @@
 #include "runtime/base/text.hpp"
 #include "runtime/data/summary.hpp"
 #include "runtime/data/unicode.hpp"
+#include "runtime/plan/frozen_weights.hpp"
 #include "runtime/plan/plan_data.hpp"
 
 namespace weft::actors {
@@ -30,7 +31,10 @@ std::string digest_of_frozen(const detail::PlanData& model) {
   const std::vector<bool> frozen = model.frozen();
   std::string digests;
   for (std::size_t i = 0; i < frozen.size(); ++i) {
-    if (frozen[i]) digests += detail::sha256(model.weights[i].value.bytes());
+    const std::string hex = frozen[i] ? detail::frozen_digest(model, i).value() : "";
+    for (std::size_t at = 0; at < hex.size(); at += 2) {
+      digests += static_cast<char>(std::stoi(hex.substr(at, 2), nullptr, 16));
+    }
   }
   return detail::sha256_hex(std::as_bytes(std::span(digests)));
 }
@@ -63,6 +67,9 @@ RunIdentity::RunIdentity(Install& install, const FederationOptions& options,
                  fmt::format("{}", fmt::join(install.method.personal, " "))}},
       preparation_(options.preparation),
       holdout_(install.holdout) {
+  if (has_lora(install.config.model)) {
+    settings_["lora_averaging"] = std::to_string(static_cast<int>(options.lora_averaging));
+  }
   if (!options.resume) return;
   resume(*options.resume);
   install.holdout = holdout_;

@@ -6,6 +6,7 @@
 #include <exception>
 
 #include "runtime/base/text.hpp"
+#include "runtime/plan/plan_data.hpp"
 
 namespace weft::actors {
 namespace {
@@ -105,6 +106,8 @@ void Scheduler::from_site(SiteRun& site, Envelope& envelope, Outbox& out) {
          out);
   } else if (const auto* awaiting = envelope.as<AwaitingApproval>()) {
     if (site.job_state == JobState::offered) await_approval(site, awaiting->request, out);
+  } else if (const auto* missing = envelope.as<MissingWeights>()) {
+    if (site.job_state == JobState::offered) send_weights(site, *missing, out);
   } else if (site.job_state == JobState::offered && envelope.as<Installed>() != nullptr) {
     set_awaiting(site, "");
     site.job_state = JobState::installed;
@@ -206,14 +209,36 @@ void Scheduler::call(SiteRun& site, Outbox& out) {
   } else if (site.job_state == JobState::installed) {
     send_request(site, out);
   } else if (std::exchange(site.job_state, JobState::offered) == JobState::not_sent) {
-    out.send(site.peer, conversation_, opening_);
+    offer(site, out);
   }
+}
+
+void Scheduler::offer(SiteRun& site, Outbox& out) {
+  site.was_sent_weights = false;
+  out.send(site.peer, conversation_, opening_);
+}
+
+void Scheduler::send_weights(SiteRun& site, const MissingWeights& missing, Outbox& out) {
+  if (!std::holds_alternative<Install>(opening_) || std::exchange(site.was_sent_weights, true)) {
+    return;
+  }
+  const Plan model = client_->model();
+  const detail::PlanData& plan = model.data();
+  FrozenWeights answer;
+  for (const std::uint32_t position : missing.positions) {
+    if (position >= plan.weights.size() || !plan.digests.contains(plan.weights[position].name)) {
+      return fail(site, Cause::unfit, "it asks for a weight that is not a frozen one", out);
+    }
+    answer.values.push_back(plan.weights[position].value);
+  }
+  site.activity.sent_bytes += bytes_of(answer.values);
+  out.send(site.peer, conversation_, std::move(answer));
 }
 
 void Scheduler::send_request(SiteRun& site, Outbox& out) {
   if (!site.request) return enter(site, Stage::idle);
   enter(site, Stage::training, site.deadline);
-  site.activity.sent_bytes = bytes_of(site.request->weights);
+  site.activity.sent_bytes += bytes_of(site.request->weights);
   out.send(site.peer, conversation_, *std::exchange(site.request, {}));
 }
 
@@ -273,7 +298,7 @@ void Scheduler::check_awaiting(Outbox& out) {
     index_.erase(std::exchange(site->peer, peer));
     index_[peer] = site;
     site->lost.reset();
-    out.send(peer, conversation_, opening_);
+    offer(*site, out);
   }
   if (std::exchange(logged_, awaiting_) == awaiting_ || awaited.empty()) return;
   detail::log(

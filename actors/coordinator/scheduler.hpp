@@ -76,6 +76,8 @@ class SchedulerClient {
 
   /// A site's answer to a Survey, as it arrives. If this throws, the site has failed.
   virtual void surveyed(const std::string& /*site*/, const Surveyed& /*answer*/) {}
+  /// The job's model, with the values of the frozen weights that sites may ask for.
+  virtual Plan model() const { return {}; }
   /// Whether the job may start although these sites have not accepted it. Changes nothing.
   virtual bool can_start_without(const Dropouts& /*dropped*/) { return false; }
   /// Called if the job starts without these sites.
@@ -158,6 +160,7 @@ class Scheduler final : public Protocol {
     std::string name;
     Peer peer = itself;
     JobState job_state = JobState::not_sent;
+    bool was_sent_weights = false;  ///< Since it was last offered the job.
     /// Why the site was lost. It fails every round until it reconnects.
     std::optional<std::string> lost;
 
@@ -182,6 +185,8 @@ class Scheduler final : public Protocol {
   SiteRun& register_site(const std::string& name, Peer peer, Outbox& out);
   /// Starts an idle site's work: sends it the job unless it has it, and then its request.
   void call(SiteRun& site, Outbox& out);
+  void offer(SiteRun& site, Outbox& out);
+  void send_weights(SiteRun& site, const MissingWeights& missing, Outbox& out);
   void send_request(SiteRun& site, Outbox& out);
 
   /// Records the id of the request that a site's owner has to approve. An empty id clears it.

@@ -2,11 +2,13 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <set>
 
 #include "actors/core/time.hpp"
 #include "runtime/base/range_checks.hpp"
 #include "runtime/data/summary.hpp"
+#include "runtime/plan/adapters.hpp"
 #include "runtime/plan/plan_data.hpp"
 
 namespace weft::actors {
@@ -28,6 +30,29 @@ std::vector<std::string> personal_weights(const Plan& model, const FederationOpt
     }
   }
   return {names.begin(), names.end()};
+}
+
+Plan with_frozen_a(const Plan& model) {
+  std::set<std::string> names;
+  for (const detail::AdapterFactors& adapter : detail::adapter_factors(model.data())) {
+    names.insert(model.data().weights[adapter.a].name);
+  }
+  return detail::freeze_weights(model.data(), std::move(names));
+}
+
+/// Sets up the job's way of averaging LoRA adapters, if the model has any.
+void set_lora_averaging(Install& install, const FederationOptions& options) {
+  Plan& model = install.config.model;
+  if (options.lora_averaging == LoraAveraging::freeze_a) model = with_frozen_a(model);
+  detail::Method& method = install.method;
+  method.alternates_factors = options.lora_averaging == LoraAveraging::alternate;
+  const auto kinds = detail::weight_kinds(model, method);
+  method.alternates_factors = std::ranges::count(kinds, detail::WeightKind::fixed) > 0;
+  if (!method.alternates_factors || strategy_of(options)->needs().buffer <= 0) return;
+  throw Error(fmt::format(
+      "LoRA's factors cannot alternate under {}, whose updates may come from an earlier round; set "
+      "lora_averaging to \"freeze_a\"",
+      strategy_of(options)->name()));
 }
 
 }  // namespace
@@ -64,9 +89,9 @@ Install installation(const TrainingConfig& config, const FederationOptions& opti
     method.compressor = options.compressor->name();
     method.compressor_setting = options.compressor->setting();
   }
-  detail::weight_kinds(config.model, method);
   Install install{config, options.preparation ? data::to_json(*options.preparation) : "",
                   options.holdout, std::move(method)};
+  set_lora_averaging(install, options);
   check_holdout(install);
   return install;
 }

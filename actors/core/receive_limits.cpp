@@ -54,6 +54,7 @@ void ReceiveLimits::sending(const Packet& packet) {
   const std::lock_guard lock(mutex_);
   switch (root_of(packet).body_type()) {
     case Body::Installed: installed_.insert(packet.conversation); break;
+    case Body::MissingWeights: awaiting_weights_.insert(packet.conversation); break;
     case Body::Run: {
       std::uint64_t elements = 0;
       for (const detail::Array& weight : packet.arrays) elements += weight.spec.count();
@@ -170,7 +171,12 @@ ReceiveLimits::Allowance ReceiveLimits::allowance_at_node(const Packet& packet) 
     case Body::Assignment: return work;
     case Body::Run:
     case Body::Fetch: return installed_.contains(packet.conversation) ? work : Allowance();
-    case Body::Forget: installed_.erase(packet.conversation); return {};
+    case Body::FrozenWeights:
+      return awaiting_weights_.erase(packet.conversation) > 0 ? work : Allowance();
+    case Body::Forget:
+      installed_.erase(packet.conversation);
+      awaiting_weights_.erase(packet.conversation);
+      return {};
     default: return {};
   }
 }

@@ -85,6 +85,7 @@ class ReceiveLimits {
   std::unordered_map<Id, std::uint64_t> transfers_due_;
   // At a node:
   std::set<Conversation> installed_;
+  std::set<Conversation> awaiting_weights_;
   std::set<Route> routes_;
 };
 

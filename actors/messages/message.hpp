@@ -15,7 +15,7 @@ namespace weft::actors {
 using Message = std::variant<
     PeerJoined, PeerLost, Unreadable,                                                         //
     Install, Installed, Run, Progress, Trained, Fetch, Outcome, Cancel, Forget, Refusal,      //
-    Survey, Surveyed, AwaitingApproval,                                                       //
+    Survey, Surveyed, AwaitingApproval, MissingWeights, FrozenWeights,                        //
     Steps, Transfer, Assignment, Staged, Describe, Catalogue, Introduce, Introduced, Parted,  //
     Acknowledged,                                                                             //
     Compute, Copy, Invoke, Computed, Differentiate, Expansion, Decision, Nudge, Dialled>;

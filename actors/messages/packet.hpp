@@ -56,6 +56,9 @@ struct Attachments {
   /// Counts the message against its driver's quota, until the receiver releases this pointer.
   std::shared_ptr<const void> charge;
   std::uint64_t data_version = 0;  ///< Changes whenever the owner replaces the rows.
+  /// Whose frozen weights a job may use: its driver's name, and whether a certificate proves it.
+  /// Empty for a driver in this process.
+  std::string weights_owner;
 
   /// The program of a Compute. It has been checked against the op table, so the receiver does not
   /// check it again.

@@ -1,9 +1,11 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "actors/messages/tables.hpp"
 #include "runtime/base/range_checks.hpp"
+#include "runtime/plan/frozen_weights.hpp"
 
 namespace weft::actors {
 namespace {
@@ -55,7 +57,7 @@ Offset<schema::Method> encode_method(PacketBuilder& packet, const detail::Method
   }
   return schema::CreateMethod(packet.builder, job, method.proximal, method.controls,
                               method.sends_changes, compressor, method.compressor_setting, personal,
-                              privacy, secure, method.rounds_ahead);
+                              privacy, secure, method.rounds_ahead, method.alternates_factors);
 }
 
 detail::Method decode_method(const schema::Method* table) {
@@ -77,6 +79,7 @@ detail::Method decode_method(const schema::Method* table) {
     method.secure_aggregation = {given->threshold(), given->range()};
   }
   method.rounds_ahead = checked_count(table->rounds_ahead(), "rounds");
+  method.alternates_factors = table->alternates_factors();
   return method;
 }
 
@@ -187,15 +190,30 @@ Surveyed decode(const schema::Surveyed& table, Arrays /*arrays*/) {
 }
 
 Offset<schema::Install> encode(PacketBuilder& packet, const Install& message) {
-  const auto config = detail::encode(packet.builder, message.config, packet.arrays);
+  TrainingConfig sent = message.config;
+  const auto digests = detail::encode_list(
+      packet.builder, detail::replace_by_digests(sent.model), [&](const auto& entry) {
+        return schema::CreateWeightDigestDirect(packet.builder, entry.first, entry.second.c_str());
+      });
+  const auto config = detail::encode(packet.builder, sent, packet.arrays);
   const auto preparation = packet.builder.CreateString(message.preparation);
   const auto method = encode_method(packet, message.method);
   return schema::CreateInstall(packet.builder, config, preparation,
-                               encode_holdout(packet, message.holdout), method, message.rounds);
+                               encode_holdout(packet, message.holdout), method, message.rounds,
+                               digests);
 }
 
 Install decode(const schema::Install& table, Arrays arrays) {
-  return {detail::decode(*table.config(), arrays), flatbuffers::GetString(table.preparation()),
+  TrainingConfig config = detail::decode(*table.config(), arrays);
+  if (const auto* list = table.digests()) {
+    check_tensor_count(list->size());
+    std::map<std::uint32_t, std::string> digests;
+    for (const schema::WeightDigest* entry : *list) {
+      digests[entry->position()] = checked_digest(entry->digest()->str());
+    }
+    config.model = detail::with_claimed_digests(config.model, digests);
+  }
+  return {std::move(config), flatbuffers::GetString(table.preparation()),
           decode_holdout(table.holdout()), decode_method(table.method()),
           checked_count(table.rounds(), "rounds")};
 }
@@ -207,6 +225,28 @@ Offset<schema::AwaitingApproval> encode(PacketBuilder& packet, const AwaitingApp
 
 AwaitingApproval decode(const schema::AwaitingApproval& table, Arrays /*arrays*/) {
   return {checked_digest(table.request()->str())};
+}
+
+Offset<schema::MissingWeights> encode(PacketBuilder& packet, const MissingWeights& message) {
+  return schema::CreateMissingWeightsDirect(packet.builder, &message.positions);
+}
+
+MissingWeights decode(const schema::MissingWeights& table, Arrays /*arrays*/) {
+  MissingWeights message{detail::elements<std::uint32_t>(table.positions(), max_tensors)};
+  if (std::ranges::adjacent_find(message.positions, std::greater_equal()) !=
+      message.positions.end()) {
+    throw Error("the missing weights are not in order");
+  }
+  return message;
+}
+
+Offset<schema::FrozenWeights> encode(PacketBuilder& packet, const FrozenWeights& message) {
+  packet.arrays = message.values;
+  return schema::CreateFrozenWeights(packet.builder);
+}
+
+FrozenWeights decode(const schema::FrozenWeights& /*table*/, Arrays arrays) {
+  return {{arrays.begin(), arrays.end()}};
 }
 
 Offset<schema::Installed> encode(PacketBuilder& packet, const Installed& /*message*/) {

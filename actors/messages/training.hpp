@@ -17,7 +17,8 @@
 
 namespace weft::actors {
 
-/// Sends a job to a site, without the values of the trained weights. Answered by Installed.
+/// Sends a job to a site, without the values of the trained weights. A large frozen weight whose
+/// digest the model has is sent as that digest. Answered by Installed.
 struct Install {
   TrainingConfig config;
   std::string preparation;  ///< Empty unless the data is raw.
@@ -48,6 +49,15 @@ struct AwaitingApproval {
 
 /// Throws if a job with differential privacy holds rows out.
 void check_holdout(const Install& job);
+
+/// The site lacks frozen weights that an Install names by their digests. Answered by FrozenWeights.
+struct MissingWeights {
+  std::vector<std::uint32_t> positions;  ///< Among the model's weights, in rising order.
+};
+
+struct FrozenWeights {
+  std::vector<detail::Array> values;
+};
 
 struct Installed {};
 

@@ -16,6 +16,7 @@
 #include "runtime/base/file.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/data/summary.hpp"
+#include "runtime/plan/frozen_weights.hpp"
 #include "runtime/privacy/crypto.hpp"
 #include "runtime/train/metrics.hpp"
 
@@ -54,7 +55,8 @@ Worker::Worker(const SiteConfig& site)
       backend_(kernels::open_backend(site.device)),
       compressors_(site.compressors),
       state_dir_(site.state_dir),
-      site_states_(site.state_dir) {
+      site_states_(site.state_dir),
+      frozen_weights_(site.state_dir, site.limits.frozen_cache_bytes) {
   for (const auto& [name, dataset] : site.datasets) {
     if (dataset.privacy) ledgers_.try_emplace(name, site.state_dir, name, *dataset.privacy);
   }
@@ -87,7 +89,11 @@ void Worker::work_on_job(Envelope& envelope, Outbox& out) {
   std::uint64_t run = 0;
   try {
     if (auto* config = envelope.as<Install>()) {
-      install(job, std::move(*config), envelope.attachments, out);
+      gather_weights(job, std::move(*config), nullptr, envelope.attachments, out);
+    } else if (const auto* sent = envelope.as<FrozenWeights>()) {
+      auto waiting = awaiting_weights_.extract(job);
+      if (waiting)
+        gather_weights(job, std::move(waiting.mapped()), sent, envelope.attachments, out);
     } else if (auto* request = envelope.as<Run>()) {
       run = request->run;
       throw_if_stopped(envelope.attachments);
@@ -98,6 +104,7 @@ void Worker::work_on_job(Envelope& envelope, Outbox& out) {
       out.post(front_actor, job, summarize(*survey, envelope.attachments));
     } else if (envelope.as<Forget>() != nullptr) {
       jobs_.erase(job);
+      awaiting_weights_.erase(job);
     } else if (const auto* unreadable = envelope.as<Unreadable>()) {
       throw Error(unreadable->reason);
     }
@@ -106,14 +113,30 @@ void Worker::work_on_job(Envelope& envelope, Outbox& out) {
   }
 }
 
+void Worker::gather_weights(Conversation job, Install request, const FrozenWeights* sent,
+                            const Attachments& attachments, Outbox& out) {
+  throw_if_stopped(attachments);
+  detail::PlanData model = request.config.model.data();
+  if (sent != nullptr) {
+    frozen_weights_.add(attachments.weights_owner, model, sent->values);
+  } else {
+    frozen_weights_.fill(attachments.weights_owner, model);
+  }
+  const MissingWeights missing{detail::FrozenWeightCache::missing(model)};
+  request.config.model = Plan(std::make_shared<const detail::PlanData>(std::move(model)));
+  if (missing.positions.empty()) return install(job, std::move(request), attachments, out);
+  out.post(front_actor, job, missing);
+  awaiting_weights_.emplace(job, std::move(request));
+}
+
 void Worker::install(Conversation job, Install request, const Attachments& attachments,
                      Outbox& out) {
-  throw_if_stopped(attachments);
   data::Split rows = rows_of(request, attachments);
   // So that the site's own model.plan can read raw data.
   ModelInfo info;
   if (!request.preparation.empty()) info.preparation = data::read_preparation(request.preparation);
-  request.config.model = with_info(request.config.model, std::move(info));
+  request.config.model =
+      with_info(detail::with_frozen_digests(request.config.model), std::move(info));
   const auto ledger = ledgers_.find(request.config.dataset);
   auto work = std::make_unique<detail::SiteJob>(
       node_, request.config, request.method, backend_, compressors_, site_states_,

@@ -8,6 +8,7 @@
 #include "actors/core/protocol.hpp"
 #include "kernels/backend.hpp"
 #include "runtime/data/raw_data.hpp"
+#include "runtime/federated/frozen_weight_cache.hpp"
 #include "runtime/federated/site_job.hpp"
 
 namespace weft::actors {
@@ -37,6 +38,10 @@ class Worker final : public Protocol {
 
   void work_on_job(Envelope& envelope, Outbox& out);
   Computed work_on_stream(Envelope& envelope);
+  /// Installs the job once its model has all its frozen weights, and asks for those that it lacks.
+  /// `sent` is the driver's answer to that.
+  void gather_weights(Conversation job, Install request, const FrozenWeights* sent,
+                      const Attachments& attachments, Outbox& out);
   void install(Conversation job, Install request, const Attachments& attachments, Outbox& out);
   void train(Conversation job, Run request, const Attachments& attachments, Outbox& out);
   void evaluate(Conversation job, const Run& request, const Attachments& attachments, Outbox& out);
@@ -53,6 +58,8 @@ class Worker final : public Protocol {
   std::filesystem::path state_dir_;
   detail::SiteStateStore site_states_{{}};
   std::map<std::string, detail::Ledger> ledgers_;  ///< For the datasets with a privacy budget.
+  detail::FrozenWeightCache frozen_weights_{{}, 0};
+  std::map<Conversation, Install> awaiting_weights_;
   std::map<Conversation, RunningJob> jobs_;
   /// One backend for each stream, so that a failure which a GPU reports late reaches only the
   /// stream that caused it.

@@ -93,6 +93,7 @@ void run_predict(const PredictionFiles& files);
 struct ExportArguments {
   std::filesystem::path model;
   std::filesystem::path out;
+  ExportOptions options;
 };
 
 void run_export(const ExportArguments& arguments);

@@ -22,7 +22,7 @@ void run_predict(const PredictionFiles& files) {
 }
 
 void run_export(const ExportArguments& arguments) {
-  export_model(arguments.model, arguments.out);
+  export_model(arguments.model, arguments.out, arguments.options);
   print_line(fmt::format("wrote {}", arguments.out.string()));
 }
 

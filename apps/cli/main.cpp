@@ -127,7 +127,8 @@ void add_train(CLI::App& app) {
       ->excludes(resume);
   train.footer(R"(After each round, DIR has the model (model.safetensors for PyTorch, model.plan
 for weft predict), a checkpoint, one more line of metrics.jsonl, and report.html
-for a browser. Ctrl-C keeps them.
+for a browser. Ctrl-C keeps them. With LoRA, adapter/ for PEFT takes the place of
+model.safetensors.
 
 A small job, whose four sites are processes on this machine:
   [model]
@@ -340,13 +341,24 @@ Examples:
 
 void add_export(CLI::App& app) {
   const auto arguments = std::make_shared<ExportArguments>();
-  CLI::App& command = *app.add_subcommand("export", "Write a trained model as ONNX, for serving");
+  CLI::App& command =
+      *app.add_subcommand("export", "Write a trained model as one file, or as a LoRA adapter");
   add_text(command, "MODEL", "", arguments->model, "A run's folder, or a .plan")->required();
-  add_text(command, "--out", "FILE.onnx", arguments->out, "Where the model goes")->required();
-  command.footer(R"(The file has the weights, and computes what weft predict does.
+  add_text(command, "--out", "PATH", arguments->out,
+           "A .onnx, .plan or .safetensors file, or FOLDER/")
+      ->required();
+  command.add_flag_callback(
+      "--no-merge", [arguments] { arguments->options.merge = false; },
+      "Keep LoRA adapters apart from their layers");
+  command.footer(R"(A .onnx or .plan file has the weights, and computes what weft predict does. A
+.safetensors file has the weights for PyTorch's load_state_dict. In all three,
+LoRA adapters are merged into their layers. A folder gets the adapter alone, for
+PEFT.
 
-Example:
-  weft export runs/first --out model.onnx)");
+Examples:
+  weft export runs/first --out model.onnx
+  weft export runs/lora --out merged.safetensors
+  weft export runs/lora/best.plan --out best_adapter/)");
   command.callback([arguments] { run_export(*arguments); });
 }
 

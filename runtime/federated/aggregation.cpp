@@ -45,13 +45,12 @@ WeightLayout part_of(const WeightLayout& layout, std::span<const WeightKind> wei
 
 }  // namespace
 
-Aggregation::Aggregation(Plan model, const Method& method, std::shared_ptr<Strategy> strategy,
+Aggregation::Aggregation(Plan model, Method method, std::shared_ptr<Strategy> strategy,
                          std::shared_ptr<const Compressor> compressor)
     : model_(std::move(model)),
+      method_(std::move(method)),
       layout_(trained_layout(model_.data())),
-      weight_kinds_(weight_kinds(model_, method)),
-      controls_(method.controls),
-      sends_changes_(method.sends_changes),
+      weight_kinds_(weight_kinds(model_, method_)),
       strategy_(std::move(strategy)),
       compressor_(std::move(compressor)),
       values_(trained_values(model_)) {}
@@ -70,17 +69,17 @@ std::vector<Array> Aggregation::begin(std::int64_t round, std::int64_t sites) {
   const Untracked untracked;
   state_before_ = state();
   counters_.clear();
+  weight_kinds_ = weight_kinds(model_, method_, round);
   Strategy::Start start{.round = round, .sites = sites};
   for (std::size_t i = 0; i < values_.size(); ++i) {
-    if (weight_kinds_[i] == WeightKind::personal || weight_kinds_[i] == WeightKind::counter)
-      continue;
+    if (!is_sent(weight_kinds_[i]) || weight_kinds_[i] == WeightKind::counter) continue;
     start.model.emplace(layout_.names[i], wrap(values_[i]));
     if (weight_kinds_[i] == WeightKind::parameter) start.parameters.insert(layout_.names[i]);
   }
   strategy_->begin(start);
 
   std::vector<Array> sent = values_;
-  if (!controls_) return sent;
+  if (!method_.controls) return sent;
   const WeightLayout parameters =
       part_of(layout_, weight_kinds_, WeightKind::parameter, WeightKind::parameter);
   for (Array& control : parameters.flatten(strategy_->controls())) {
@@ -91,7 +90,7 @@ std::vector<Array> Aggregation::begin(std::int64_t round, std::int64_t sites) {
 
 std::vector<Array> Aggregation::unpack(std::span<const Array> sent) const {
   const auto parts_of = [&](WeightKind kind) -> std::size_t {
-    if (kind == WeightKind::personal) return 0;
+    if (!is_sent(kind)) return 0;
     return kind == WeightKind::parameter && compressor_ ? compressor_->parts() : 1;
   };
   std::size_t expected = 0;
@@ -114,8 +113,8 @@ std::vector<Array> Aggregation::unpack(std::span<const Array> sent) const {
   }
   layout_.check(values);
   for (std::size_t i = 0; i < values.size(); ++i) {
-    if (weight_kinds_[i] == WeightKind::personal) continue;
-    if (weight_kinds_[i] == WeightKind::parameter && sends_changes_) {
+    if (!is_sent(weight_kinds_[i])) continue;
+    if (weight_kinds_[i] == WeightKind::parameter && method_.sends_changes) {
       values[i] = fetch(wrap(values_[i]) + wrap(values[i]));
     }
     require_finite(layout_.names[i], values[i]);
@@ -128,7 +127,7 @@ void Aggregation::add(Strategy::Contribution update, std::span<const Array> sent
   const std::vector<Array> values = unpack(sent);
   Weights counters;
   for (std::size_t i = 0; i < values.size(); ++i) {
-    if (weight_kinds_[i] == WeightKind::personal) continue;
+    if (!is_sent(weight_kinds_[i])) continue;
     Weights& kind = weight_kinds_[i] == WeightKind::counter ? counters : update.weights;
     kind.emplace(layout_.names[i], wrap(values[i]));
   }
@@ -147,7 +146,7 @@ double Aggregation::finish() {
     for (const auto& [name, value] : *weights) require_finite(name, fetch(value));
   }
   next.merge(counters_);
-  next.merge(trained());  // Only the personal weights are still missing.
+  next.merge(trained());  // Only the weights that sites do not send are still missing.
   const std::vector<Array> last = std::exchange(values_, layout_.flatten(next));
   model_ = with_trained_values(model_, values_);
   state_before_.clear();

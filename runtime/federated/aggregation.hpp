@@ -14,14 +14,14 @@ namespace weft::detail {
 /// strategy sees only valid updates.
 class Aggregation {
  public:
-  Aggregation(Plan model, const Method& method, std::shared_ptr<Strategy> strategy,
+  Aggregation(Plan model, Method method, std::shared_ptr<Strategy> strategy,
               std::shared_ptr<const Compressor> compressor);
 
   const Plan& model() const { return model_; }
   /// The weights that training changes, and the strategy's state.
   Weights trained() const { return layout_.name(values_); }
   Weights state() const;
-  /// The trained weights that the sites send updates for: all but the personal ones.
+  /// The trained weights that the sites send updates for, in the round that has begun.
   std::vector<Array> shared() const { return shared_of(values_, weight_kinds_); }
   /// Restores the model and the strategy's state. Throws if the weights do not fit the model.
   void restore(const Weights& trained, const Weights& state);
@@ -44,10 +44,9 @@ class Aggregation {
   std::vector<Array> unpack(std::span<const Array> sent) const;
 
   Plan model_;
+  Method method_;
   WeightLayout layout_;
-  std::vector<WeightKind> weight_kinds_;
-  bool controls_;
-  bool sends_changes_;
+  std::vector<WeightKind> weight_kinds_;  ///< In the round that began last.
   std::shared_ptr<Strategy> strategy_;
   std::shared_ptr<const Compressor> compressor_;
   std::vector<Array> values_;

@@ -6,6 +6,7 @@
 
 #include "runtime/base/range_checks.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/plan/adapters.hpp"
 #include "runtime/plan/plan_data.hpp"
 #include "runtime/train/per_example_clipping.hpp"
 
@@ -34,6 +35,21 @@ void check_privacy(const Plan& model, const Method& method) {
   }
 }
 
+/// The positions of the LoRA factors that the round holds fixed. An adapter with a frozen factor is
+/// averaged exactly as it is, and one with a personal factor has no mean to be exact about.
+std::set<std::size_t> fixed_factors(const PlanData& plan, const std::set<std::string>& personal,
+                                    std::int64_t round) {
+  const auto is_shared = [&](std::size_t i) {
+    return plan.weights[i].role == Leaf::Role::parameter &&
+           !personal.contains(plan.weights[i].name);
+  };
+  std::set<std::size_t> fixed;
+  for (const auto& [module, a, b] : adapter_factors(plan)) {
+    if (is_shared(a) && is_shared(b)) fixed.insert(round % 2 != 0 ? a : b);
+  }
+  return fixed;
+}
+
 }  // namespace
 
 std::shared_ptr<const Compressor> find_compressor(const Method& method, const Compressors& own) {
@@ -57,18 +73,22 @@ Tensor expand_as(const Compressor& compressor, const std::vector<Tensor>& parts,
   return reshape(compressor.expand(parts, spec.count()), spec.shape).to(spec.dtype);
 }
 
-std::vector<WeightKind> weight_kinds(const Plan& model, const Method& method) {
+std::vector<WeightKind> weight_kinds(const Plan& model, const Method& method, std::int64_t round) {
   not_negative(method.proximal, "the proximal term");
   check_privacy(model, method);
   const PlanData& plan = model.data();
   const std::vector<bool> frozen = plan.frozen();
   const std::set<std::string> personal(method.personal.begin(), method.personal.end());
+  std::set<std::size_t> fixed;
+  if (method.alternates_factors) fixed = fixed_factors(plan, personal, round);
   std::vector<WeightKind> result;
   for (std::size_t i = 0; i < frozen.size(); ++i) {
     const PlanData::Weight& weight = plan.weights[i];
     if (frozen[i]) continue;
     if (personal.contains(weight.name)) {
       result.push_back(WeightKind::personal);
+    } else if (fixed.contains(i)) {
+      result.push_back(WeightKind::fixed);
     } else if (weight.role == Leaf::Role::parameter) {
       result.push_back(WeightKind::parameter);
     } else {
@@ -86,7 +106,7 @@ std::vector<Array> shared_of(std::span<const Array> weights,
                              std::span<const WeightKind> weight_kinds) {
   std::vector<Array> shared;
   for (std::size_t i = 0; i < weights.size(); ++i) {
-    if (weight_kinds[i] != WeightKind::personal) shared.push_back(weights[i]);
+    if (is_sent(weight_kinds[i])) shared.push_back(weights[i]);
   }
   return shared;
 }

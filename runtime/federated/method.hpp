@@ -30,6 +30,8 @@ struct Method {
   std::optional<SecureAggregation> secure_aggregation;
   /// For a job that has not begun: how many rounds the privacy budget must have room for.
   std::int64_t rounds_ahead = 0;
+  /// Whether odd rounds train only the LoRA adapters' B, and even rounds only their A.
+  bool alternates_factors = false;
 };
 
 /// Tells a site which saved state a round continues from, and which states to keep. A state is
@@ -56,15 +58,22 @@ Tensor expand_as(const Compressor& compressor, const std::vector<Tensor>& parts,
 /// How a site sends back each weight that training changes.
 enum class WeightKind : std::uint8_t {
   personal,   ///< Never sent.
+  fixed,      ///< A LoRA factor that this round does not train, and does not send.
   parameter,  ///< Sent as its value or its change, perhaps compressed.
   buffer,     ///< A floating-point buffer, sent as its value.
   counter,    ///< An integer buffer, sent as its value.
 };
 
-/// Returns the kind of each weight in trained_layout. Throws if the method does not fit the model.
-std::vector<WeightKind> weight_kinds(const Plan& model, const Method& method);
+constexpr bool is_sent(WeightKind kind) {
+  return kind != WeightKind::personal && kind != WeightKind::fixed;
+}
 
-/// Returns the weights that are not personal. `weight_kinds` has the kind of each weight.
+/// Returns the kind of each weight in trained_layout, in that round. Throws if the method does not
+/// fit the model.
+std::vector<WeightKind> weight_kinds(const Plan& model, const Method& method,
+                                     std::int64_t round = 1);
+
+/// Returns the weights that are sent. `weight_kinds` has the kind of each weight.
 std::vector<Array> shared_of(std::span<const Array> weights,
                              std::span<const WeightKind> weight_kinds);
 

@@ -8,6 +8,7 @@
 
 #include "runtime/base/digest.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/plan/plan_data.hpp"
 #include "runtime/privacy/fixed_point.hpp"
 #include "runtime/privacy/secure_sum_encoding.hpp"
 #include "runtime/tensor/access.hpp"
@@ -61,20 +62,28 @@ SiteJob::SiteJob(std::string site, TrainingConfig config, Method method,
                  std::shared_ptr<kernels::Backend> backend, const Compressors& compressors,
                  SiteStateStore& site_states, std::optional<Ledger> ledger)
     : site_(std::move(site)),
+      config_(std::move(config)),
       method_(std::move(method)),
-      layout_(trained_layout(config.model.data())),
-      weight_kinds_(weight_kinds(config.model, method_)),
+      backend_(std::move(backend)),
+      layout_(trained_layout(config_.model.data())),
+      weight_kinds_(weight_kinds(config_.model, method_)),
       compressor_(find_compressor(method_, compressors)),
       site_states_(site_states),
-      key_(keeps_state() ? key_of(config, method_) : ""),
-      trainer_(std::move(config), std::move(backend), correction_of(method_), dp_clip_of(method_)),
+      key_(keeps_state() ? key_of(config_, method_) : ""),
       ledger_(std::move(ledger)) {
+  make_trainer(config_);
   if (ledger_ && !method_.privacy)
     throw Error("a dataset with a budget is only trained on privately");
 }
 
+// The old trainer is destroyed first, so a GPU never holds the frozen weights twice.
+void SiteJob::make_trainer(TrainingConfig config) {
+  trainer_.emplace(std::move(config), backend_, correction_of(method_), dp_clip_of(method_));
+}
+
 void SiteJob::check(const RowSource& rows) {
-  trainer_.check(rows).try_lengths();
+  if (!trainer_) make_trainer(config_);
+  trainer_.value().check(rows).try_lengths();
   if (method_.secure_aggregation) FixedPoint::check(rows.size());
   // Check for room here, before a round has cost time and privacy budget.
   if (keeps_state()) {
@@ -94,17 +103,37 @@ const Spending& SiteJob::spending(std::int64_t rows) {
   return spendings_.at(rows);
 }
 
+TrainingResult SiteJob::train_unfixed(const RowSource& rows, std::vector<Array> weights,
+                                      const RoundSettings& settings) {
+  std::set<std::string> fixed;
+  for (std::size_t i = 0; i < weight_kinds_.size(); ++i) {
+    if (weight_kinds_[i] == WeightKind::fixed) fixed.insert(layout_.names[i]);
+  }
+  if (fixed.empty()) return trainer_.value().run(rows, std::move(weights), settings);
+
+  TrainingConfig of_round = config_;
+  of_round.model = freeze_weights(with_trained_values(config_.model, weights).data(), fixed);
+  make_trainer(of_round);
+  TrainingResult result = trainer_.value().run(rows, trained_values(of_round.model), settings);
+  auto trained = result.weights.begin();
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    if (weight_kinds_[i] != WeightKind::fixed) weights[i] = std::move(*trained++);
+  }
+  result.weights = std::move(weights);
+  return result;
+}
+
 TrainingResult SiteJob::train(const RowSource& rows, std::vector<Array> weights,
                               RoundSettings settings) {
   settings.site = site_;
-  if (!method_.privacy) return trainer_.run(rows, std::move(weights), settings);
+  if (!method_.privacy) return train_unfixed(rows, std::move(weights), settings);
   if (rows.size() == 0) return {std::move(weights)};
   const Spending& cost = settings.spending = spending(rows.size());
   PrivacyAccountant so_far;
   so_far.add(cost.noise, cost.sample_rate,
              Dim(cost.steps) * std::max<std::int64_t>(settings.round.number, 1));
   if (ledger_) on_own_files(site_, "keep its privacy ledger", [&] { ledger_->charge(cost); });
-  TrainingResult result = trainer_.run(rows, std::move(weights), settings);
+  TrainingResult result = train_unfixed(rows, std::move(weights), settings);
   result.epsilon = so_far.epsilon(method_.privacy->delta);
   return result;
 }
@@ -163,6 +192,7 @@ Tensor SiteJob::send_change(std::size_t index, Tensor change, Weights& state,
 TrainingResult SiteJob::run(const RowSource& rows, std::vector<Array> given,
                             const StateVersion& state_version, RoundSettings settings) {
   const Untracked untracked;
+  weight_kinds_ = weight_kinds(config_.model, method_, settings.round.number);
   const std::size_t count = weight_kinds_.size();
   std::vector<Array> controls;
   if (method_.controls && given.size() > count) {
@@ -204,7 +234,7 @@ TrainingResult SiteJob::run(const RowSource& rows, std::vector<Array> given,
     const bool is_parameter = weight_kinds_[i] == WeightKind::parameter;
     if (weight_kinds_[i] == WeightKind::personal) {
       state["personal/" + layout_.names[i]] = wrap(trained[i]);
-    } else if (!is_parameter || !method_.sends_changes) {
+    } else if (is_sent(weight_kinds_[i]) && !(is_parameter && method_.sends_changes)) {
       result.weights.push_back(trained[i]);
     }
     if (!is_parameter || !(method_.controls || method_.sends_changes)) continue;

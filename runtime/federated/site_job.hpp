@@ -26,7 +26,7 @@ class SiteJob {
           std::shared_ptr<kernels::Backend> backend, const Compressors& compressors,
           SiteStateStore& site_states, std::optional<Ledger> ledger = {});
 
-  const TrainingConfig& config() const { return trainer_.config(); }
+  const TrainingConfig& config() const { return config_; }
   /// Throws unless a round could run on these rows. The first call also checks that the privacy
   /// budget covers Method::rounds_ahead.
   void check(const RowSource& rows);
@@ -43,6 +43,11 @@ class SiteJob {
  private:
   /// The privacy cost of one round at a site with that many rows.
   const Spending& spending(std::int64_t rows);
+  void make_trainer(TrainingConfig config);
+  /// Trains with the round's fixed LoRA factors frozen, so that they get no gradient, no weight
+  /// decay and no noise.
+  TrainingResult train_unfixed(const RowSource& rows, std::vector<Array> weights,
+                               const RoundSettings& settings);
   TrainingResult train(const RowSource& rows, std::vector<Array> weights, RoundSettings settings);
   bool keeps_state() const;
   /// Loads the site's saved state, if it has one, and copies its personal weights into `weights`.
@@ -53,13 +58,15 @@ class SiteJob {
                      std::vector<Array>& sent) const;
 
   std::string site_;
+  TrainingConfig config_;
   Method method_;
+  std::shared_ptr<kernels::Backend> backend_;
   WeightLayout layout_;
-  std::vector<WeightKind> weight_kinds_;
+  std::vector<WeightKind> weight_kinds_;  ///< In the round that began last.
   std::shared_ptr<const Compressor> compressor_;
   SiteStateStore& site_states_;
   std::string key_;
-  Trainer trainer_;
+  std::optional<Trainer> trainer_;
   std::optional<Ledger> ledger_;
   std::map<std::int64_t, Spending> spendings_;  ///< By the number of rows.
 };

@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <charconv>
 #include <weft/checkpoint.hpp>
+#include <weft/lora.hpp>
 
 #include "runtime/base/file.hpp"
+#include "runtime/plan/frozen_weights.hpp"
 
 namespace weft::detail {
 namespace {
@@ -64,7 +66,9 @@ void SiteStateStore::keep(const std::string& job, std::int64_t round, const Weig
 
 void SiteStateStore::publish(const std::string& job, const Plan& model) const {
   const PrivateFiles private_files;
-  if (!state_dir_.empty()) model.save(folder_of(job) / "model.plan");
+  if (state_dir_.empty()) return;
+  const fs::path file = folder_of(job) / "model.plan";
+  has_lora(model) ? save_without_frozen(file, model) : model.save(file);
 }
 
 void SiteStateStore::keep_in_memory(const std::string& job, std::int64_t round,

@@ -42,7 +42,7 @@ struct PlanData {
   /// The further names of tied weights, each with the weight's own name. They change nothing that
   /// the plan computes, so they are not part of the fingerprint.
   std::map<std::string, std::string> tied;
-  /// By name, the digests of frozen weights that are known already. See frozen_digests.hpp.
+  /// By name, the digests of frozen weights that are known already. See frozen_weights.hpp.
   std::map<std::string, std::string> digests;
 
   /// The position of the weight that has this name, as its own or as a tied one.

@@ -7,6 +7,8 @@
 
 #include "runtime/data/summary.hpp"
 #include "runtime/plan/container.hpp"
+#include "runtime/plan/frozen_file.hpp"
+#include "runtime/plan/frozen_weights.hpp"
 #include "runtime/plan/plan_data.hpp"
 
 namespace weft {
@@ -14,7 +16,7 @@ namespace {
 
 using namespace detail;
 
-constexpr ContainerKind plan_kind{"plan", {'W', 'E', 'F', 'T', 'P', 'L', 'A', 'N'}, 2};
+constexpr ContainerKind plan_kind{"plan", {'W', 'E', 'F', 'T', 'P', 'L', 'A', 'N'}, 3};
 
 Offset<schema::ModelInfo> encode_info(Builder& builder, const ModelInfo& info) {
   Offset<flatbuffers::String> preparation;
@@ -37,19 +39,41 @@ ModelInfo decode_info(const schema::ModelInfo& table, std::size_t weights) {
   return info;
 }
 
+/// With a `frozen_id`, the frozen weights are left to the file that has that id.
+void write_plan(const std::filesystem::path& file, const Plan& model,
+                const std::string& frozen_id) {
+  const bool is_whole = frozen_id.empty();
+  Builder builder;
+  std::vector<Array> arrays;
+  const auto plan =
+      encode(builder, is_whole ? model : without_frozen_values(model), arrays, Values::all);
+  const auto specs =
+      encode_list(builder, arrays, [&](const Array& array) { return encode(builder, array.spec); });
+  const auto info = model.data().info ? encode_info(builder, *model.data().info) : 0;
+  const auto id = is_whole ? 0 : builder.CreateString(frozen_id);
+  builder.Finish(schema::CreatePlanFile(builder, plan, specs, info, id));
+  // The oldest format that will do. Weft 0.1 reads format 1.
+  ContainerKind kind = plan_kind;
+  if (is_whole) kind.format = model.data().has_named_lengths() ? 2 : 1;
+  write_container(file, kind, builder, arrays);
+}
+
 }  // namespace
 
 void Plan::save(const std::filesystem::path& file) const {
-  Builder builder;
-  std::vector<Array> arrays;
-  const auto plan = encode(builder, *this, arrays, Values::all);
-  const auto specs =
-      encode_list(builder, arrays, [&](const Array& array) { return encode(builder, array.spec); });
-  const auto info = data().info ? encode_info(builder, *data().info) : 0;
-  builder.Finish(schema::CreatePlanFile(builder, plan, specs, info));
-  ContainerKind kind = plan_kind;
-  if (!data().has_named_lengths()) kind.format = 1;  // Weft 0.1 can read format 1 too.
-  write_container(file, kind, builder, arrays);
+  write_plan(file, *this, "");
+}
+
+void detail::save_without_frozen(const std::filesystem::path& file, const Plan& model) {
+  const std::string id = frozen_id(model.data());
+  if (!find_frozen_file(file, id)) save_frozen_file(file.parent_path(), model);
+  write_plan(file, model, id);
+}
+
+std::optional<std::string> detail::frozen_file_needed(const std::filesystem::path& plan_file) {
+  const ContainerReader reader(plan_file, plan_kind);
+  const auto* id = reader.root<schema::PlanFile>().frozen_id();
+  return id != nullptr ? std::optional(frozen_file_name(id->string_view())) : std::nullopt;
 }
 
 Plan Plan::load(const std::filesystem::path& file) {
@@ -60,6 +84,8 @@ Plan Plan::load(const std::filesystem::path& file) {
     for (const schema::Spec* spec : *root.tensors()) arrays.push_back(reader.read(decode(*spec)));
     reader.finish();
     Plan plan = decode(*root.plan(), arrays);
+    if (const auto* id = root.frozen_id())
+      plan = with_frozen_from_file(plan, file, id->string_view());
     if (root.info() == nullptr) return plan;
     return with_info(plan, decode_info(*root.info(), plan.data().weights.size()));
   } catch (const Error& error) {

@@ -14,5 +14,8 @@ target_sources(actors_test PRIVATE evaluation_test.cpp limits_test.cpp owner_tes
 target_link_libraries(actors_test PRIVATE
   weft_test_nodes weft_test_samples weft_test_simulator weft_schema)
 
+weft_test(adapters wire.cpp frozen_weights_test.cpp lora_averaging_test.cpp)
+target_link_libraries(adapters_test PRIVATE weft_test_nodes weft_schema)
+
 weft_test(consent consent_test.cpp)
 target_link_libraries(consent_test PRIVATE weft_test_process)

@@ -84,6 +84,8 @@ std::vector<Message> every_message() {
           Surveyed{"{}"},
           Install{config, "{}", {0.25, 3, "patient"}},
           AwaitingApproval{"5e1f"},
+          MissingWeights{{0, 2}},
+          FrozenWeights{weights},
           Installed{},
           Run{2, {5, 6}, weights, Task::binary},
           Progress{2, 0.5},

@@ -13,6 +13,9 @@ target_link_libraries(cli_test PRIVATE weft_test_workspace nlohmann_json::nlohma
   JPEG::JPEG)
 target_compile_definitions(cli_test PRIVATE WEFT_EXAMPLES="${PROJECT_SOURCE_DIR}/apps/examples")
 
+weft_test(lora_jobs lora_test.cpp)
+target_link_libraries(lora_jobs_test PRIVATE weft_test_workspace)
+
 weft_test(examples examples_test.cpp)
 target_link_libraries(examples_test PRIVATE weft_test_nodes)
 add_dependencies(examples_test example-names example-split example-vertical)

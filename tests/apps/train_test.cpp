@@ -317,6 +317,8 @@ BOOST_AUTO_TEST_CASE(exports_onnx_that_predicts_and_trains_like_the_plan) {
   BOOST_TEST(metrics("further").back().at("train_loss") < metrics().back().at("train_loss"));
 
   BOOST_TEST(mentions(run_weft({"export", path("run"), "--out", path("run/model.plan")}).err,
+                      {"would replace a run's own model.plan"}));
+  BOOST_TEST(mentions(run_weft({"export", path("run"), "--out", path("net.pt")}).err,
                       {"must end in .onnx"}));
 }
 

@@ -150,9 +150,9 @@ std::shared_ptr<Strategy> read_strategy(const Setting& setting) {
 }
 
 void read_federation(const Setting& table, JobConfig& job) {
-  const Setting keys =
-      table.with_keys({"strategy", "rounds", "sites", "quorum", "fraction", "deadline", "patience",
-                       "compression", "personal", "personal_batch_norm", "secure_aggregation"});
+  const Setting keys = table.with_keys(
+      {"strategy", "rounds", "sites", "quorum", "fraction", "deadline", "patience", "compression",
+       "personal", "personal_batch_norm", "secure_aggregation", "lora_averaging"});
   FederationOptions& options = job.federation;
   if (const auto strategy = keys.find("strategy")) options.strategy = read_strategy(*strategy);
   options.rounds = keys["rounds"].integer(1, max_count);
@@ -165,6 +165,11 @@ void read_federation(const Setting& table, JobConfig& job) {
 
   if (const auto secure = keys.find("secure_aggregation")) {
     options.secure_aggregation = read_secure_aggregation(*secure);
+  }
+
+  if (const auto averaging = keys.find("lora_averaging")) {
+    options.lora_averaging =
+        static_cast<LoraAveraging>(averaging->choice({"alternate", "freeze_a", "plain"}));
   }
 
   if (const auto quorum = keys.find("quorum")) options.quorum = quorum->integer(1, max_count);

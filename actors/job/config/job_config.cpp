@@ -144,7 +144,8 @@ JobConfig build_job(const Setting& top, const std::optional<std::string>& listen
   if (const auto seed = top.find("seed")) job.seed = static_cast<std::uint64_t>(seed->integer(0));
   const auto data = top.find("data");
   if (!data || input)
-    job.training.model = read_model(top["model"], job.seed, {"keep_preparation"}, input);
+    job.training.model =
+        read_model(top["model"], job.seed, {"keep_preparation", "store_frozen_once"}, input);
   job.task = read_task(top["train"]);
   if (data && job.task == Task::other) {
     top["train"]["loss"].fail(

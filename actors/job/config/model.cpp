@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <weft/files.hpp>
+#include <weft/lora.hpp>
 #include <weft/nn.hpp>
 
 #include "actors/job/common/errors.hpp"
@@ -98,12 +99,23 @@ std::vector<std::string> read_patterns(const std::optional<Setting>& list) {
   return patterns;
 }
 
+LoraOptions read_lora(const Setting& table, std::uint64_t seed) {
+  const Setting keys = table.with_keys({"rank", "alpha", "targets", "train", "dropout"});
+  LoraOptions options{.targets = read_patterns(keys.find("targets")),
+                      .train = read_patterns(keys.find("train")),
+                      .seed = seed};
+  if (const auto rank = keys.find("rank")) options.rank = rank->integer(1);
+  if (const auto alpha = keys.find("alpha")) options.alpha = alpha->positive_number();
+  if (const auto dropout = keys.find("dropout")) options.dropout = dropout->number(0, 1);
+  return options;
+}
+
 }  // namespace
 
 Plan read_model(const Setting& table, std::uint64_t seed, std::vector<std::string_view> other_keys,
                 const std::optional<Port>& input, bool is_served) {
   other_keys.insert(other_keys.begin(), {"input", "normalize", "layers", "file", "weights",
-                                         "weights_except", "freeze"});
+                                         "weights_except", "lora", "freeze"});
   const Setting keys = table.with_keys(other_keys);
   Plan plan = keys.find("file") ? load_plan(keys, is_served) : trace_layers(keys, seed, input);
   if (const auto weights = keys.find("weights")) {
@@ -114,6 +126,10 @@ Plan read_model(const Setting& table, std::uint64_t seed, std::vector<std::strin
                       [&] { return plan.with_weights(values, except); });
   } else if (const auto except = keys.find("weights_except")) {
     except->fail("needs model.weights");
+  }
+  if (const auto lora = keys.find("lora")) {
+    const LoraOptions options = read_lora(*lora, seed);
+    plan = in_context(lora->label(), [&] { return add_lora(plan, options); });
   }
   if (const auto freeze = keys.find("freeze")) {
     const auto patterns = read_patterns(freeze);

@@ -204,8 +204,8 @@ PublishedDataset read_given_dataset(const Setting& table, const PublishedDataset
 }
 
 Limits read_limits(const Setting& table) {
-  const Setting keys =
-      table.with_keys({"tensor_bytes", "driver_bytes", "plan_instructions", "run_seconds"});
+  const Setting keys = table.with_keys(
+      {"tensor_bytes", "driver_bytes", "plan_instructions", "run_seconds", "frozen_cache_bytes"});
   Limits limits;
   const auto read = [&](std::string_view key, std::uint64_t& limit) {
     if (const auto count = keys.find(key)) limit = static_cast<std::uint64_t>(count->integer(1));
@@ -215,6 +215,9 @@ Limits read_limits(const Setting& table) {
   read("plan_instructions", limits.plan_instructions);
   if (const auto seconds = keys.find("run_seconds"))
     limits.run_seconds = seconds->positive_number();
+  if (const auto bytes = keys.find("frozen_cache_bytes")) {
+    limits.frozen_cache_bytes = static_cast<std::uint64_t>(bytes->integer(0));
+  }
   return limits;
 }
 

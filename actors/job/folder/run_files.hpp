@@ -15,5 +15,9 @@ inline constexpr const char* sites_name = "sites";
 inline constexpr const char* metrics_name = "metrics.jsonl";
 inline constexpr const char* summary_name = "run.json";
 inline constexpr const char* report_name = "report.html";
+inline constexpr const char* adapter_name = "adapter";
+
+/// Ends the name of a round's file until the round is committed.
+inline constexpr const char* staged_suffix = ".next";
 
 }  // namespace weft::job

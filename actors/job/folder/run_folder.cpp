@@ -10,7 +10,10 @@
 
 #include "actors/job/folder/history.hpp"
 #include "actors/job/folder/metrics_file.hpp"
+#include "actors/job/folder/model_files.hpp"
 #include "actors/job/folder/run_files.hpp"
+#include "runtime/plan/adapters.hpp"
+#include "runtime/plan/frozen_weights.hpp"
 
 namespace weft::job {
 namespace {
@@ -21,7 +24,6 @@ constexpr std::array run_files{
     weights_name,   plan_name,        metrics_name,    best_weights_name,
     best_plan_name, preparation_name, checkpoint_name, previous_checkpoint_name,
     summary_name,   report_name};
-constexpr const char* staged_suffix = ".next";
 
 constexpr const char* best_round_note = "best_round";
 constexpr std::string_view best_loss_note = "best_loss/";
@@ -61,7 +63,8 @@ void write_from(const fs::path& file, std::size_t offset, const std::string& tex
 
 }  // namespace
 
-RunFolder::RunFolder(fs::path folder, OldRun old) : folder_(std::move(folder)), lock_(folder_) {
+RunFolder::RunFolder(fs::path folder, OldRun old)
+    : folder_(std::move(folder)), old_(old), lock_(folder_) {
   if (fs::exists(staged(checkpoint_name))) commit();
   discard_staged();
   if (const char* name = file_of_run(folder_); name != nullptr && old == OldRun::refuse) {
@@ -78,6 +81,40 @@ RunFolder::RunFolder(fs::path folder, OldRun old) : folder_(std::move(folder)), 
   }
   if (old == OldRun::resume) read_checkpoint();
   site_states_.emplace(folder_ / sites_name, !checkpoint_);
+  is_resumed_ = checkpoint_.has_value();
+}
+
+RunFolder::~RunFolder() {
+  if (frozen_apart_) discard_unused_frozen(folder_);
+}
+
+std::string RunFolder::prepare_for(const Plan& model, bool frozen_apart) {
+  std::string obstacle;
+  if (has_lora(model)) {
+    try {
+      detail::linear_adapters(model.data());
+    } catch (const Error& error) {
+      obstacle = error.what();
+    }
+    if (!info_of(model).value().personal.empty()) {
+      obstacle = "each site has weights of its own; weft export makes one from a site's model";
+    }
+    writes_adapter_ = obstacle.empty();
+  }
+  if (const fs::path adapter = folder_ / adapter_name; writes_adapter_) {
+    if (fs::exists(adapter) && !fs::is_directory(adapter)) {
+      throw Error(fmt::format("cannot write {}: it is not a folder", adapter.string()));
+    }
+    if (old_ != OldRun::replace && !is_resumed_ && holds_adapter(adapter)) {
+      throw Error(
+          adapter.string() +
+          " already holds an adapter; choose another --out, or add --overwrite to replace it");
+    }
+  }
+  frozen_apart_ = frozen_apart || has_lora(model);
+  if (is_resumed_ && fs::exists(folder_ / plan_name)) frozen_apart_ = has_frozen_apart(folder_);
+  if (frozen_apart_) detail::save_frozen_file(folder_, model);
+  return obstacle;
 }
 
 void RunFolder::read_checkpoint() {
@@ -145,9 +182,10 @@ void RunFolder::save(const Plan& model, const RoundResult& round, const Evaluati
     discard_staged();
     throw;
   }
-  saved_round_ = round.round;
+  const bool is_first = std::exchange(saved_round_, round.round) == 0;
   site_states().drop_old_run();
   commit();
+  if (is_first) discard_unused_frozen(folder_);
 }
 
 void RunFolder::note_overflow() {
@@ -157,7 +195,7 @@ void RunFolder::note_overflow() {
   const Plan model = Plan::load(folder_ / plan_name);
   ModelInfo info = info_of(model).value();
   info.diverged = has_diverged_ = true;
-  with_info(model, info).save(folder_ / plan_name);
+  save_plan(with_info(model, info), folder_ / plan_name);
 }
 
 fs::path RunFolder::staged(const char* name) const {
@@ -170,7 +208,8 @@ void RunFolder::stage(const Plan& model, const RoundResult& round, const Evaluat
   const MetricsLine line = metrics_line(round, evaluations, best_round_);
   ModelInfo info = info_of(model).value();
   if (saved_round_ == 0 && info.preparation) info.preparation->save(staged(preparation_name));
-  if (saved_round_ == 0 && !is_best && best_round_ > 0 && fs::exists(folder_ / best_plan_name)) {
+  if (saved_round_ == 0 && !is_best && best_round_ > 0 && !frozen_apart_ &&
+      fs::exists(folder_ / best_plan_name)) {
     // The best plan of a run that began in Weft 0.1 has no ModelInfo yet.
     const Plan best = Plan::load(folder_ / best_plan_name);
     if (!info_of(best)) stage_model(with_info(best, info), best_weights_name, best_plan_name);
@@ -182,6 +221,7 @@ void RunFolder::stage(const Plan& model, const RoundResult& round, const Evaluat
   const Plan labelled = with_info(model, info);
   stage_model(labelled, weights_name, plan_name);
   if (is_best) stage_model(labelled, best_weights_name, best_plan_name);
+  if (writes_adapter_) save_adapter(staged(adapter_name), model);
 
   // A resume drops a line whose checkpoint is missing, so later rounds can append theirs in place.
   const std::string text = line.dump(-1, ' ', false, MetricsLine::error_handler_t::replace) + '\n';
@@ -196,8 +236,12 @@ void RunFolder::stage(const Plan& model, const RoundResult& round, const Evaluat
 }
 
 void RunFolder::stage_model(const Plan& model, const char* weights, const char* plan) const {
-  save_model_weights(staged(weights), model);
-  model.save(staged(plan));
+  if (!frozen_apart_) save_model_weights(staged(weights), model);
+  save_plan(model, staged(plan));
+}
+
+void RunFolder::save_plan(const Plan& model, const fs::path& file) const {
+  frozen_apart_ ? detail::save_without_frozen(file, model) : model.save(file);
 }
 
 // Renames the staged files. If the process is killed at any point, another call finishes the work.
@@ -208,17 +252,20 @@ void RunFolder::commit() const {
     for (const std::string_view name : run_files) {
       if (name != plan_name) fs::remove(folder_ / name);
     }
+    if (has_frozen_apart(folder_)) remove_adapter(folder_ / adapter_name);
   }
   for (const char* name : {metrics_name, plan_name, weights_name, best_plan_name, best_weights_name,
                            preparation_name}) {
     if (fs::exists(staged(name))) fs::rename(staged(name), folder_ / name);
   }
+  if (fs::exists(staged(adapter_name))) move_adapter(staged(adapter_name), folder_ / adapter_name);
   const fs::path checkpoint = folder_ / checkpoint_name;
   if (fs::exists(checkpoint)) fs::rename(checkpoint, folder_ / previous_checkpoint_name);
   fs::rename(staged(checkpoint_name), checkpoint);
 }
 
 void RunFolder::discard_staged() const {
+  fs::remove_all(staged(adapter_name));
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
     if (is_staged_file(entry.path().filename())) fs::remove(entry);
   }

@@ -25,11 +25,19 @@ class RunFolder {
  public:
   /// Throws if another run is using the folder or has left files that `old` does not allow.
   RunFolder(std::filesystem::path folder, OldRun old);
+  RunFolder(const RunFolder&) = delete;
+  RunFolder& operator=(const RunFolder&) = delete;
+  ~RunFolder();
 
   /// Moves out the checkpoint to resume from. None unless the run is resumed and has a checkpoint.
   std::optional<Checkpoint> take_checkpoint() { return std::exchange(checkpoint_, {}); }
   SiteStates& site_states() { return site_states_.value(); }
 
+  /// Call this before the first round, with the federation's model. If that has LoRA adapters, or
+  /// with `frozen_apart`, its frozen weights are written now, and no round writes them again. A
+  /// resumed run that has whole files keeps them. Returns why there will be no adapter/ although
+  /// the model has adapters, or an empty string.
+  std::string prepare_for(const Plan& model, bool frozen_apart);
   /// Saves a round's model, metrics and checkpoint. `model` must carry its ModelInfo. The previous
   /// checkpoint is kept as checkpoint.previous. If a file cannot be written, the folder stays as it
   /// was.
@@ -51,6 +59,7 @@ class RunFolder {
   void stage(const Plan& model, const RoundResult& round, const Evaluations& evaluations,
              Checkpoint checkpoint);
   void stage_model(const Plan& model, const char* weights, const char* plan) const;
+  void save_plan(const Plan& model, const std::filesystem::path& file) const;
   void commit() const;
   /// Removes what a save that failed or was killed had written.
   void discard_staged() const;
@@ -60,11 +69,15 @@ class RunFolder {
   bool update_best(std::int64_t round, const Evaluations& evaluations);
 
   std::filesystem::path folder_;
+  OldRun old_;
   FolderLock lock_;
   std::optional<SiteStates> site_states_;
   std::optional<Checkpoint> checkpoint_;
   std::int64_t saved_round_ = 0;  ///< The last round that this process has saved.
   bool has_diverged_ = false;
+  bool is_resumed_ = false;
+  bool frozen_apart_ = false;
+  bool writes_adapter_ = false;
   /// The length of metrics.jsonl up to the last round that has a checkpoint.
   std::size_t metrics_bytes_ = 0;
   std::int64_t best_round_ = 0;

@@ -127,15 +127,4 @@ SavedModel load_usable_model(const std::filesystem::path& path) {
   return model;
 }
 
-void export_model(const std::filesystem::path& model, const std::filesystem::path& out) {
-  // This also keeps a run's own files from being replaced.
-  if (!is_onnx(out)) throw Error("--out must end in .onnx");
-  std::error_code ignored;
-  if (std::filesystem::equivalent(model, out, ignored)) {
-    throw Error(fmt::format("--out would replace {}; choose another file", model.string()));
-  }
-  const auto [plan, info] = load_usable_model(model);
-  save_onnx(out, plan, info.preparation);
-}
-
 }  // namespace weft

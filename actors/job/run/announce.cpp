@@ -28,6 +28,14 @@ std::string kept_line(const KeptPreparation& kept) {
   return "the preparation is that of the starting weights";
 }
 
+std::string lora_line(LoraAveraging averaging) {
+  if (averaging == LoraAveraging::alternate) {
+    return "LoRA: odd rounds train B and even rounds train A, so the average is exact";
+  }
+  if (averaging == LoraAveraging::freeze_a) return "LoRA: A is frozen, so the average is exact";
+  return "LoRA: A and B are averaged apart, which is not the average of the sites' models";
+}
+
 }  // namespace
 
 void announce_preparation(const JobConfig& job, const RunControl& control) {
@@ -35,9 +43,10 @@ void announce_preparation(const JobConfig& job, const RunControl& control) {
   if (job.kept) control.info(kept_line(*job.kept));
 }
 
-void announce_training(const JobConfig& job, std::int64_t sites, const RunControl& control) {
-  Weights weights = job.training.model.weights();
-  const std::string frozen = take_weights(weights, job.training.model.frozen_weights(), "frozen");
+void announce_training(const JobConfig& job, const Plan& model, std::int64_t sites,
+                       const RunControl& control) {
+  Weights weights = model.weights();
+  const std::string frozen = take_weights(weights, model.frozen_weights(), "frozen");
   std::vector<std::string> missing;
   if (job.training.allow_missing_gradients) {
     const BackwardReport report = job.training.gradient_report();
@@ -51,6 +60,11 @@ void announce_training(const JobConfig& job, std::int64_t sites, const RunContro
                            counted(job.rounds(), "round")));
   control.info(frozen);
   if (!missing.empty()) control.info(unreached);
+  if (has_lora(model)) {
+    control.info(lora_line(job.federation.lora_averaging));
+  } else if (job.source.value()["federation"].find("lora_averaging")) {
+    control.warn("federation.lora_averaging has no effect, since the model has no LoRA adapter");
+  }
 }
 
 void warn_about_round(const RoundResult& round, const RunControl& control) {

@@ -9,7 +9,8 @@ namespace weft::job {
 void announce_preparation(const JobConfig& job, const RunControl& control);
 
 /// Reports how many weights are trained, over how many sites, and which weights are not trained.
-void announce_training(const JobConfig& job, std::int64_t sites, const RunControl& control);
+void announce_training(const JobConfig& job, const Plan& model, std::int64_t sites,
+                       const RunControl& control);
 
 void warn_about_round(const RoundResult& round, const RunControl& control);
 

@@ -101,13 +101,16 @@ void train_job(JobConfig job, std::optional<Checkpoint> resume, RunFolder& folde
       [sites = participants.nodes(), config = job.training, own = std::move(options)]() mutable {
         return Federation(sites, config, std::exchange(own, {}));
       });
+  const auto apart = job.source.value()["model"].find("store_frozen_once");
+  const std::string no_adapter = folder.prepare_for(federation.model(), apart && apart->boolean());
+  if (!no_adapter.empty()) control.warn("the run will have no adapter/: " + no_adapter);
   RoundLoop rounds(job, federation, participants, folder, trace, control);
   if (checks_holdout) {
     check_held_out_rows(rounds.evaluate_at_sites(first - 1), job, first - 1, control);
   }
   if (const auto& on_start = control.options().on_start) on_start();
 
-  announce_training(job, std::ssize(participants.nodes()), control);
+  announce_training(job, federation.model(), std::ssize(participants.nodes()), control);
   if (first > 1) control.info(fmt::format("resuming after round {}", first - 1));
   rounds.run(first, test_rows, result);
 }

@@ -140,7 +140,10 @@ void SimulatedSites::start_processes(const JobConfig& job, Cluster& cluster) {
   for (std::int64_t index = 0; index < simulation.sites; ++index) {
     control_.throw_if_stopped();
     const std::string folder = state_dir(job, site_name(index));
-    const std::string state = folder.empty() ? "" : "state_dir = " + to_toml(folder) + "\n";
+    // The run's folder has the frozen weights already.
+    const std::string state =
+        folder.empty() ? ""
+                       : "state_dir = " + to_toml(folder) + "\nlimits.frozen_cache_bytes = 0\n";
     children_.emplace_back(
         std::vector<std::string>{control_.options().site_program, "node", "--name",
                                  site_name(index), "--listen", "same-user:0", "--threads", "1",

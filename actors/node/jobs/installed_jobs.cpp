@@ -71,6 +71,8 @@ bool InstalledJobs::from_driver(Envelope& envelope, Outbox& out) {
       open(envelope, *config, config->config.dataset, out);
     } else if (const auto* survey = envelope.as<Survey>()) {
       open(envelope, *survey, survey->dataset, out);
+    } else if (envelope.as<FrozenWeights>() != nullptr) {
+      pass_on_weights(envelope, out);
     } else if (const auto* request = envelope.as<Run>()) {
       run = request->run;
       start(envelope, *request, out);
@@ -93,10 +95,12 @@ bool InstalledJobs::from_driver(Envelope& envelope, Outbox& out) {
 bool InstalledJobs::from_worker(Envelope& envelope, Outbox& out) {
   const bool ready = envelope.as<Installed>() != nullptr;
   const bool surveyed = envelope.as<Surveyed>() != nullptr;
+  const bool lacks_weights = envelope.as<MissingWeights>() != nullptr;
   const auto* progress = envelope.as<Progress>();
   auto* outcome = envelope.as<Outcome>();
   const auto* refusal = envelope.as<Refusal>();
-  if (!ready && !surveyed && progress == nullptr && outcome == nullptr && refusal == nullptr) {
+  if (!ready && !surveyed && !lacks_weights && progress == nullptr && outcome == nullptr &&
+      refusal == nullptr) {
     return false;
   }
 
@@ -115,6 +119,9 @@ bool InstalledJobs::from_worker(Envelope& envelope, Outbox& out) {
   if (ready) {
     job.installed = true;
     job.deadline = never;
+    tell(envelope.message);
+  } else if (lacks_weights) {
+    job.awaits_weights = true;
     tell(envelope.message);
   } else if (surveyed) {
     try {
@@ -205,6 +212,9 @@ bool InstalledJobs::admit_to_rows(InstalledJob& job, const Request& request) {
     attachments.min_statistic_rows =
         rows.min_rows.value_or(driver.in_process ? 1 : PublishedDataset::default_min_rows);
     attachments.data_version = node_context_.catalog().data_version(job.dataset);
+    if (!driver.in_process) {
+      attachments.weights_owner = (driver.authenticated ? "proven " : "claimed ") + driver.name;
+    }
     const double bytes = admit(*job_request, rows, driver.name, node_context_.limits());
     Consent consent(*job_request, job.dataset, rows, driver, node_context_.catalog().state_dir());
     job.charge.reset();
@@ -283,6 +293,15 @@ Attachments InstalledJobs::InstalledJob::attachments(Charge cost) const {
   result.stop = stop.get_token();
   result.charge = std::move(cost);
   return result;
+}
+
+void InstalledJobs::pass_on_weights(const Envelope& envelope, Outbox& out) {
+  const auto id = find(envelope);
+  if (!id || !std::exchange(jobs_.at(*id).awaits_weights, false)) {
+    throw Error("no frozen weights were asked for in this conversation");
+  }
+  // The job's charge covers the weights, and the link's covers a message of any other size.
+  out.post(worker_, *id, envelope.message, jobs_.at(*id).attachments(envelope.attachments.charge));
 }
 
 void InstalledJobs::start(const Envelope& envelope, const Run& request, Outbox& out) {

@@ -51,6 +51,7 @@ class InstalledJobs {
     Charge charge;
     Time deadline = never;  ///< Set while the worker is busy with this job.
     std::optional<std::int64_t> round;
+    bool awaits_weights = false;  ///< Whether the driver has been asked for frozen weights.
     bool installed = false;
     std::uint64_t run = 0;  ///< The run that the worker is executing, or 0.
     std::stop_source stop;
@@ -81,6 +82,7 @@ class InstalledJobs {
   void reconsider(JobId id, Outbox& out);
   /// Records the refusal and throws it, if the owner has withdrawn consent.
   void require_consent(const InstalledJob& job);
+  void pass_on_weights(const Envelope& envelope, Outbox& out);
   void start(const Envelope& envelope, const Run& request, Outbox& out);
   void answer_fetch(const Envelope& envelope, const Fetch& request, Outbox& out);
   /// Records the message in the audit log, and sends it to the driver. Throws, and sends nothing,

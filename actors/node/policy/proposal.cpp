@@ -15,6 +15,7 @@
 #include "runtime/base/digest.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/data/summary.hpp"
+#include "runtime/plan/frozen_weights.hpp"
 #include "runtime/plan/plan_data.hpp"
 
 namespace weft {
@@ -41,8 +42,7 @@ std::string lines(std::string_view key, const detail::PlanData& plan, const std:
   const std::vector<bool> frozen = plan.frozen();
   std::string digests;
   for (std::size_t i = 0; i < frozen.size(); ++i) {
-    const detail::Array& value = plan.weights[i].value;
-    if (frozen[i]) digests += value.memory ? detail::sha256_hex(value.bytes()) : "-";
+    if (frozen[i]) digests += detail::frozen_digest(plan, i).value_or("-");
   }
   std::string text = fmt::format("{}: {}\n", key, program);
   if (digests.empty()) return text;
@@ -121,10 +121,12 @@ std::string lines(const SecureAggregation& secure) {
 /// `rounds_ahead`, which changes no result.
 std::string lines(const detail::Method& method) {
   const auto& [job, proximal, controls, sends_changes, compressor, compressor_setting, personal,
-               privacy, private_rounds, secure_aggregation, rounds_ahead] = method;
+               privacy, private_rounds, secure_aggregation, rounds_ahead, alternates_factors] =
+      method;
   std::string text;
   if (proximal != 0) text += fmt::format("proximal: {}\n", proximal);
   if (controls) text += "control variates: true\n";
+  if (alternates_factors) text += "alternates LoRA factors: true\n";
   if (sends_changes) text += "sends changes: true\n";
   if (!compressor.empty())
     text += fmt::format("compression: {}, {}\n", in_quotes(compressor), compressor_setting);

@@ -148,8 +148,12 @@ std::uint64_t footprint_of(const Plan& plan) {
   const detail::PlanData& data = plan.data();
   std::uint64_t bytes =
       Quota::overhead * (value_count(data.training) + value_count(data.evaluation));
-  for (const auto& weight : data.weights)
-    bytes += weight.value.memory ? weight.value.spec.bytes() : 0;
+  // A peer chooses the size of a weight that comes as a digest, so the sum must not overflow.
+  constexpr std::uint64_t most = std::uint64_t{1} << 60;
+  for (const auto& [name, role, value] : data.weights) {
+    if (!value.memory && !data.digests.contains(name)) continue;
+    bytes = std::min(most, bytes + std::min<std::uint64_t>(most, value.spec.bytes()));
+  }
   for (const detail::Array& constant : data.constants) bytes += constant.spec.bytes();
   return bytes;
 }

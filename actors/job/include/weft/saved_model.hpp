@@ -46,8 +46,14 @@ struct SavedPrediction {
 /// Runs the model on the rows of the inputs, prepared as in training, and saves its outputs.
 std::vector<SavedPrediction> predict_files(const PredictionFiles& files);
 
-/// Writes the model as ONNX, with its preparation in the metadata. Throws as load_usable_model()
-/// does, and unless `out` ends in .onnx.
-void export_model(const std::filesystem::path& model, const std::filesystem::path& out);
+struct ExportOptions {
+  bool merge = true;  ///< Whether LoRA adapters are merged into their layers' weights.
+};
+
+/// Writes the model, with its preparation, as one file that needs no other: .onnx, .plan or
+/// .safetensors. If `out` ends in a slash, it becomes a folder with the model's LoRA adapter, for
+/// PEFT. Throws as load_usable_model() does, and if `out` is a part of a run's folder.
+void export_model(const std::filesystem::path& model, const std::filesystem::path& out,
+                  const ExportOptions& options = {});
 
 }  // namespace weft
