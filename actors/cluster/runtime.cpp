@@ -15,6 +15,7 @@
 #include "actors/node/policy/site_catalog.hpp"
 #include "actors/node/serving/served_files.hpp"
 #include "runtime/base/file.hpp"
+#include "runtime/base/interrupt.hpp"
 
 namespace weft::actors {
 namespace {
@@ -214,6 +215,9 @@ Node Runtime::connect(const std::string& address) {
   {
     const auto lock = lock_running();
     network_->open(std::move(call), std::move(socket));
+  }
+  while (future.wait_for(detail::interrupt_interval) != std::future_status::ready) {
+    if (detail::poll_interrupt()) fail_to("connect to", address, "it was called off");
   }
   const auto [node, failure] = future.get();
   if (!node) throw Error(failure);

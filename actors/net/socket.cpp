@@ -22,6 +22,8 @@
 #include <vector>
 #include <weft/error.hpp>
 
+#include "runtime/base/interrupt.hpp"
+
 namespace weft::actors {
 namespace {
 
@@ -43,7 +45,7 @@ struct SocketAddress {
 }
 
 void check(const WaitLimit& patience, std::string_view awaited) {
-  if (patience.stop.stop_requested()) throw Error("it was called off");
+  if (patience.stop.stop_requested() || detail::poll_interrupt()) throw Error("it was called off");
   if (std::chrono::steady_clock::now() >= patience.until) {
     throw Error(fmt::format("{} did not answer in time", awaited));
   }

@@ -9,7 +9,7 @@ find_package(nanobind CONFIG REQUIRED)
 set(package ${PROJECT_BINARY_DIR}/python/weft)
 
 nanobind_add_module(weft_python_module NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN weft)
-weft_sources(weft_python_module bindings bindings/ops)
+weft_sources(weft_python_module bindings bindings/ops bindings/driver)
 target_link_libraries(weft_python_module PRIVATE weft::job weft_options fmt::fmt)
 # It spends its time in the library; optimising it would only slow the build.
 target_compile_options(weft_python_module PRIVATE -O0)
@@ -25,6 +25,12 @@ foreach(entry IN LISTS entries)
   cmake_path(GET entry FILENAME name)
   file(CREATE_LINK ${entry} ${package}/${name} SYMBOLIC)
 endforeach()
+file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)
 
-nanobind_add_stub(weft_python MODULE weft._C OUTPUT ${package}/_C.pyi INCLUDE_PRIVATE
-  PYTHON_PATH ${PROJECT_BINARY_DIR}/python DEPENDS weft_python_module)
+nanobind_add_stub(weft_python MODULE _C OUTPUT ${package}/_C.pyi INCLUDE_PRIVATE
+  PYTHON_PATH ${package} DEPENDS weft_python_module)
+add_dependencies(weft_python weft_cli)
+
+if(SKBUILD)
+  include(Wheel.cmake)
+endif()

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+
 import weft
 
 SEQUENCE = weft.free_length("sequence")

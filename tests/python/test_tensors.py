@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+
 import weft
 
 
@@ -24,7 +25,7 @@ class Torch:
 # Each is called with a library, and with x [2, 4, 6, 6] and w [4, 2, 3, 3] of that library.
 CALLS = {
     "operators": lambda m, x, w: (2 - x) * x / 3 + 1 / (x**2 + 1) - 2**x + abs(-x),
-    "comparisons": lambda m, x, w: m.where(x > 0, x, 0.5) + (x <= 0.3) + (x != x) + (0 < x),
+    "comparisons": lambda m, x, w: m.where(x > 0, x, 0.5) + (x <= 0.3) + (x != x) + (x > 0),
     "unary": lambda m, x, w: x.sin().exp().log1p().sqrt().erf().tanh() + x.floor() + x.sign(),
     "clamp": lambda m, x, w: x.clamp(min=-0.2) + m.clamp(x, max=0.4) + m.maximum(x, x * x),
     "matmul": lambda m, x, w: x[0, 0].T @ x[1],
@@ -114,7 +115,9 @@ def test_nothing_writes_through():
 
 def test_python_values_get_pytorchs_types():
     for data in (1.5, [[1, 2]], [True], [1, 2.5], np.float64(2), np.float32(2)):
-        assert str(weft.tensor(data).dtype) == str(torch.tensor(data).dtype).replace("torch", "weft")
+        assert str(weft.tensor(data).dtype) == str(torch.tensor(data).dtype).replace(
+            "torch", "weft"
+        )
     assert weft.tensor(0.1, dtype=weft.float64).item() == 0.1
     assert weft.tensor([2**62 + 1]).item() == 2**62 + 1
     assert (np.float32(2) * weft.ones(2) + np.int64(1)).tolist() == [3, 3]

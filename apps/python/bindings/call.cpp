@@ -12,6 +12,8 @@ namespace {
 /// The source that Python code has stated for this thread's ops, in place of the caller's line.
 thread_local std::optional<Source> stated_source;
 
+thread_local std::exception_ptr interruption;
+
 /// Before 3.14, Python ends a thread that asks for the GIL during exit by unwinding its stack,
 /// which aborts the process at the first destructor. Later versions block the thread, as this does.
 template <class Take>
@@ -63,7 +65,42 @@ WithGil::~WithGil() {
   PyGILState_Release(state_);
 }
 
-CallScope::CallScope() : source_(caller_source()) {}
+CallScope::CallScope(std::function<bool()> is_stopped)
+    : is_stopped_(std::move(is_stopped)),
+      exceptions_at_start_(std::uncaught_exceptions()),
+      source_(caller_source()),
+      interrupt_([this] { return is_interrupted(); }),
+      without_gil_(std::in_place) {}
+
+CallScope::~CallScope() noexcept(false) {
+  without_gil_.reset();
+  if (!raised_) return;
+  if (std::uncaught_exceptions() == exceptions_at_start_) std::rethrow_exception(raised_);
+  interruption = raised_;
+}
+
+void CallScope::call_back(const std::function<void()>& code) {
+  if (raised_) return;
+  const WithGil gil;
+  try {
+    code();
+  } catch (const std::exception&) {
+    raised_ = std::current_exception();
+  }
+}
+
+bool CallScope::is_interrupted() {
+  bool is_stopped = false;
+  call_back([&] {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    is_stopped = is_stopped_ && is_stopped_();
+  });
+  return is_stopped || raised_;
+}
+
+std::exception_ptr take_interruption() {
+  return std::exchange(interruption, nullptr);
+}
 
 void fail(std::string_view message) {
   const WithGil gil;

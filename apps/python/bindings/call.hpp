@@ -2,6 +2,8 @@
 
 // Crossing between Python and the library: the GIL, and the line that a call is attributed to.
 
+#include <exception>
+#include <functional>
 #include <sstream>
 #include <weft/bindings.hpp>
 
@@ -37,14 +39,33 @@ class WithGil {
 
 /// The scope of one call into the library. Ops and errors carry the Python caller's line, and the
 /// GIL is released, so no Python object may be touched inside.
+///
+/// While the call waits, Python's signal handlers run. If one raises, as that of Ctrl-C does, the
+/// wait ends, and the exception is raised in place of the call's result or error.
 class CallScope {
  public:
-  CallScope();
+  /// Waits also end once `is_stopped`, which is called with the GIL, returns true.
+  explicit CallScope(std::function<bool()> is_stopped = {});
+  CallScope(const CallScope&) = delete;
+  CallScope& operator=(const CallScope&) = delete;
+  ~CallScope() noexcept(false);
+
+  /// Runs Python code with the GIL. An exception from it is treated like one from a signal handler.
+  void call_back(const std::function<void()>& code);
 
  private:
+  bool is_interrupted();
+
+  std::function<bool()> is_stopped_;
+  std::exception_ptr raised_;
+  int exceptions_at_start_;
   SourceScope source_;
-  WithoutGil without_gil_;
+  InterruptScope interrupt_;
+  std::optional<WithoutGil> without_gil_;
 };
+
+/// The exception that interrupted the call whose error is being translated, or null. Forgets it.
+std::exception_ptr take_interruption();
 
 using Guard = nb::call_guard<CallScope>;
 

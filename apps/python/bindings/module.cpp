@@ -17,7 +17,10 @@ void raise(const char* type, const Error& error, const More&... more) {
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
-    std::rethrow_exception(thrown);
+    const std::exception_ptr interruption = take_interruption();
+    std::rethrow_exception(interruption ? interruption : thrown);
+  } catch (nb::python_error& error) {
+    error.restore();
   } catch (const BackwardError& error) {
     raise("BackwardError", error, BackwardReport(error.report()));
   } catch (const Error& error) {
@@ -44,4 +47,9 @@ NB_MODULE(_C, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_autograd(module, tensor);
   bind_ops(module, tensor);
   bind_plan(module);
+  bind_datasets(module);
+  bind_cluster(module);
+  bind_modules(module);
+  bind_site(module);
+  bind_job(module);
 }

@@ -19,4 +19,12 @@ void bind_autograd(nb::module_& module, TensorClass& tensor);
 void bind_ops(nb::module_& module, TensorClass& tensor);
 void bind_plan(nb::module_& module);
 
+// In driver/.
+void bind_datasets(nb::module_& module);
+void bind_cluster(nb::module_& module);
+/// Modules and optimisers.
+void bind_modules(nb::module_& module);
+void bind_site(nb::module_& module);
+void bind_job(nb::module_& module);
+
 }  // namespace weft::python

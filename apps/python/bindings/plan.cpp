@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <weft/lora.hpp>
 #include <weft/plan.hpp>
 
 #include "apps/python/bindings/call.hpp"
@@ -128,6 +129,18 @@ void bind_plan(nb::module_& module) {
       "for training and once for evaluation, and returns a tensor or several. Every parameter and "
       "buffer of `state` joins the plan, used or not; a key that is not its own name is a tied "
       "name.");
+  module.def(
+      "add_lora",
+      [](const Plan& model, Names targets, std::int64_t rank, double alpha,
+         const std::optional<Names>& train, double dropout, std::uint64_t seed) {
+        return add_lora(model,
+                        {rank, alpha, std::move(targets), train.value_or(Names()), dropout, seed});
+      },
+      "model"_a, "targets"_a, nb::kw_only(), "rank"_a = LoraOptions().rank,
+      "alpha"_a = LoraOptions().alpha, "train"_a = nb::none(), "dropout"_a = 0.0, "seed"_a = 0,
+      Guard(), "The model with an adapter on each target, and all else frozen but `train`.");
+  module.def("merge_lora", merge_lora, "model"_a, Guard());
+  module.def("save_adapter", save_adapter, "folder"_a, "model"_a, Guard());
   module.def("traces_training", traces_training,
              "None unless this thread is tracing. Otherwise whether it traces the training mode.");
 }

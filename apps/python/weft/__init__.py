@@ -3,14 +3,20 @@
 from typing import TYPE_CHECKING, Any
 
 from . import _C
+from . import optim as optim
 from ._arrays import as_tensor as as_tensor
 from ._arrays import from_dlpack as from_dlpack
 from ._arrays import tensor as tensor
 from ._C import *  # noqa: F403
+from ._cluster import Cluster as Cluster
 from ._errors import BackwardError as BackwardError
 from ._errors import Error as Error
+from ._run import Run as Run
 from ._scopes import check_finite as check_finite
 from ._scopes import no_grad as no_grad
+from ._site import Site as Site
+from ._site import SiteOwner as SiteOwner
+from ._train import train as train
 
 __version__ = _C._version()
 

@@ -1,0 +1,103 @@
+"""A run's folder, and the model in it."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from . import _C
+from ._arrays import for_caller
+from ._C import Dataset, Plan
+from ._errors import Error
+from ._settings import MemoryFiles, PathLike, is_frame
+
+
+class Run:
+    """What a job has saved in its folder. Each use reads the folder as it is then."""
+
+    def __init__(self, folder: PathLike) -> None:
+        self.folder = Path(folder).absolute()
+        if not self.folder.is_dir():
+            raise Error(f"there is no run in {folder}")
+
+    def __repr__(self) -> str:
+        return f"<weft.Run in {str(self.folder)!r}, at round {self.rounds}>"
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """The lines of metrics.jsonl: one dict for each round."""
+        return [json.loads(line) for line in metrics_lines(self.folder)]
+
+    @property
+    def rounds(self) -> int:
+        """How many rounds have been saved."""
+        return len(metrics_lines(self.folder))
+
+    @property
+    def model(self) -> Plan:
+        """The last round's model."""
+        return self.plan()
+
+    @property
+    def classes(self) -> list[str]:
+        """For a job with [data], the names of the classes by their numbers."""
+        return _C._classes(_C.load_model(self.folder))
+
+    def plan(self, *, best: bool = False) -> Plan:
+        """The last model, or with `best` that of the round with the least held-out or test loss.
+
+        Raises an Error if the model has diverged, or lacks the sites' personal weights.
+        """
+        return _C._load_usable_model(self._model_file(best))
+
+    def state_dict(self, *, best: bool = False) -> dict[str, Any]:
+        """The weights, for a strict `load_state_dict` of the module that the plan was made from.
+
+        They are PyTorch tensors if PyTorch has been imported. A job's LoRA adapters are merged.
+        """
+        return for_caller(_C._original_state_dict(self.plan(best=best)))
+
+    def export(self, file: PathLike, *, best: bool = False) -> None:
+        """Writes the model as ONNX."""
+        _C._export_model(self._model_file(best), file)
+
+    def predict(self, data: Any, *, best: bool = False) -> Any:
+        """Runs the model on an array, a dict of arrays by input, a pandas frame or a raw file.
+
+        Arrays give the model's output as an array, or a dict of several. A frame or a file is
+        prepared as in training, and gives the table of `weft predict` as a frame.
+        """
+        if is_frame(data) or isinstance(data, str | os.PathLike):
+            return self._predict_raw(data, best)
+        outputs = _C._predict(self.plan(best=best), Dataset(data))
+        arrays = {name: output.numpy() for name, output in outputs.items()}
+        return arrays.popitem()[1] if len(arrays) == 1 else arrays
+
+    def _predict_raw(self, data: Any, best: bool) -> Any:
+        import pandas
+
+        with MemoryFiles() as files:
+            file, header = files.csv("frame", data) if is_frame(data) else (data, None)
+            out = files.folder / "predictions.csv"
+            _C._predict_file(self._model_file(best), file, out, header)
+            table = pandas.read_csv(out, index_col=0, keep_default_na=False, na_values=[""])
+        if is_frame(data):
+            # Rows are numbered from 1, and one that is all empty gets no prediction.
+            table = table.reindex(range(1, len(data) + 1)).set_axis(data.index)
+        return table
+
+    def _model_file(self, best: bool) -> Path:
+        if not best:
+            return self.folder
+        file = self.folder / "best.plan"
+        if not file.exists():
+            raise Error(f"{self.folder} has no best model; that needs [evaluate] in the job")
+        return file
+
+
+def metrics_lines(folder: Path) -> list[bytes]:
+    """The complete lines of metrics.jsonl, to which a run may be appending."""
+    try:
+        return (folder / "metrics.jsonl").read_bytes().split(b"\n")[:-1]
+    except FileNotFoundError:
+        return []

@@ -1,0 +1,119 @@
+"""Runs a job: all that the command `weft train` does."""
+
+import json
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from . import _C, _exit
+from ._C import Plan
+from ._cluster import Tls, as_tls
+from ._command import PROGRAM
+from ._progress import Progress
+from ._run import Run, metrics_lines
+from ._settings import MemoryFiles, PathLike, to_toml
+
+OnRound = Callable[[dict[str, Any]], object]
+
+
+def train(
+    job: PathLike | Mapping[str, Any],
+    out: PathLike,
+    *,
+    model: Plan | None = None,
+    loss: Plan | None = None,
+    on_round: OnRound | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    listen: str | None = None,
+    tls: Tls | None = None,
+    insecure: bool = False,
+    device: str | None = None,
+    trace: PathLike | None = None,
+    stop: threading.Event | None = None,
+    progress: bool = True,
+) -> Run:
+    """Trains a job into the folder `out`, and waits until it has finished.
+
+    `job` is a job file, or a dict of the same keys, in which arrays and pandas frames may stand in
+    place of data files. `model` and `loss` take the place of the job's own. `on_round` gets the
+    metrics of each round, once it is saved. Most other keywords are the flags of `weft train`.
+
+    Ctrl-C, an exception in `on_round` and setting `stop` each drop the round that is running, and
+    keep those before it for `resume=True`. With `stop`, the call returns normally.
+    """
+    overrides = _C._JobOverrides()
+    overrides.listen, overrides.insecure = listen, insecure
+    overrides.model, overrides.loss = _as_plan("model", model), _as_plan("loss", loss)
+    if tls is not None:
+        overrides.tls = as_tls(tls)
+    options = _C._RunOptions()
+    options.out, options.site_program = Path(out).absolute(), PROGRAM
+    options.resume, options.overwrite = resume, overwrite
+    if trace is not None:
+        options.trace = Path(trace).absolute()
+    if device is not None:
+        options.set_device(device)
+
+    with ExitStack() as stack:
+        if isinstance(job, Mapping):
+            text = to_toml(job, stack.enter_context(MemoryFiles()))
+            checked = _C._Job.parse(text, overrides)
+        else:
+            checked = _C._Job.load(job, overrides)
+        observer = _Observer(options.out, Progress(checked.rounds(), progress), on_round, stop)
+        _exit.register(observer.stop_and_wait)
+        stack.callback(_exit.unregister, observer.stop_and_wait)
+        stack.callback(observer.close)
+        try:
+            checked.run(options, observer)
+        except KeyboardInterrupt as interrupt:
+            interrupt.add_note(f"The finished rounds are in {out}, and resume=True continues them.")
+            raise
+    return Run(options.out)
+
+
+def _as_plan(name: str, plan: object) -> Plan | None:
+    if plan is None or isinstance(plan, Plan):
+        return plan
+    raise TypeError(
+        f"{name} must be a weft.Plan, not a {type(plan).__name__}; make one with weft.from_torch, "
+        "weft.trace or weft.load_model"
+    )
+
+
+class _Observer:
+    """The callbacks of one run, which the library calls on the thread that called `train`."""
+
+    def __init__(
+        self, out: Path, progress: Progress, on_round: OnRound | None, stop: threading.Event | None
+    ) -> None:
+        self._out, self._progress, self._on_round, self._stop = out, progress, on_round, stop
+        self._is_exiting = False
+        self._ended = threading.Event()
+
+    def is_stopped(self) -> bool:
+        return self._is_exiting or (self._stop is not None and self._stop.is_set())
+
+    def on_message(self, text: str, site: str, is_warning: bool) -> None:
+        self._progress.message(f"{site}: {text}" if site else text, is_warning)
+
+    def on_progress(self, round: int, fraction: float) -> None:
+        self._progress.advance(round, fraction)
+
+    def on_round(self) -> None:
+        metrics = json.loads(metrics_lines(self._out)[-1])
+        self._progress.round_saved(metrics)
+        if self._on_round is not None:
+            self._on_round(metrics)
+
+    def close(self) -> None:
+        self._ended.set()
+        self._progress.close()
+
+    def stop_and_wait(self) -> None:
+        """For a run on a daemon thread, when the program exits."""
+        self._is_exiting = True
+        self._ended.wait()
