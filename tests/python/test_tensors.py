@@ -135,9 +135,9 @@ def test_an_error_names_the_python_line():
         line = next_line()
         weft.ones(2, 3) @ weft.ones(2, 3)
     assert f"test_tensors.py:{line})" in str(raised.value)
-    with pytest.raises(weft.Error, match=r"\(model.py:7, in encoder.0\)"):
-        with weft._scopes.source("/private/model.py", 7, "encoder.0"):
-            weft.ones(2) + weft.ones(3)
+    stated = weft._scopes.source("/private/model.py", 7, "encoder.0")
+    with pytest.raises(weft.Error, match=r"\(model.py:7, in encoder.0\)"), stated:
+        weft.ones(2) + weft.ones(3)
     with pytest.raises(weft.Error, match="one of .*tanh.*test_tensors.py"):
         weft.gelu(weft.ones(1), approximate="fast")
 

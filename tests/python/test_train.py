@@ -179,3 +179,20 @@ def test_a_log_gets_lines(capsys):
     assert "round 3/3  train_loss 0." in shown and "\r" not in shown
     weft.train(job(simulate=simulate()), "silent", progress=False)
     assert capsys.readouterr() == ("", "")
+
+
+def test_lora_on_a_model_in_memory_is_merged_for_pytorch():
+    x, _ = blobs()
+    model = torch.nn.Sequential(torch.nn.Linear(4, 2))
+    w = [weft.parameter(name, weft.tensor(value)) for name, value in model.named_parameters()]
+    plan = weft.trace(lambda x: weft.linear(x, *w), [weft.Port("x", [weft.batch, 4])])
+    settings = job(simulate=simulate(), model={"lora": {"rank": 2, "targets": ["0"]}})
+    run = weft.train(settings, "run", model=plan)
+    assert not np.allclose(run.predict(x), plan(x), atol=0.1)
+    model.load_state_dict(run.state_dict())
+    np.testing.assert_allclose(model(torch.tensor(x)).detach(), run.predict(x), atol=1e-5)
+    run.export("merged.plan")
+    run.export("apart.plan", merge=False)
+    assert [len(weft.load_model(f).weights()) for f in ("merged.plan", "apart.plan")] == [2, 4]
+    run.export("adapter/")
+    assert Path("adapter/adapter_config.json").exists()

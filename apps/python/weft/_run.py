@@ -57,9 +57,12 @@ class Run:
         """
         return for_caller(_C._original_state_dict(self.plan(best=best)))
 
-    def export(self, file: PathLike, *, best: bool = False) -> None:
-        """Writes the model as ONNX."""
-        _C._export_model(self._model_file(best), file)
+    def export(self, file: PathLike, *, best: bool = False, merge: bool = True) -> None:
+        """Writes the model as .onnx, .plan or .safetensors, with any LoRA adapters merged.
+
+        If `file` ends in a slash, it becomes a folder with the adapter alone, for PEFT.
+        """
+        _C._export_model(self._model_file(best), file, merge)
 
     def predict(self, data: Any, *, best: bool = False) -> Any:
         """Runs the model on an array, a dict of arrays by input, a pandas frame or a raw file.

@@ -21,7 +21,8 @@ std::chrono::milliseconds to_duration(std::string_view name, double seconds) {
 template <std::chrono::milliseconds ClusterOptions::* timeout>
 void bind_timeout(nb::class_<ClusterOptions>& options, const char* name) {
   options.def_prop_rw(
-      name, [](const ClusterOptions& o) { return std::chrono::duration<double>(o.*timeout).count(); },
+      name,
+      [](const ClusterOptions& o) { return std::chrono::duration<double>(o.*timeout).count(); },
       [name](ClusterOptions& o, double seconds) { o.*timeout = to_duration(name, seconds); });
 }
 

@@ -21,8 +21,9 @@ NamedTensors named_arrays(nb::handle arrays, const char* usual) {
 template <class Batch, class Loader>
 void bind_epochs(nb::class_<Loader>& loader) {
   nb::class_<Epoch<Batch>>(loader, "Epoch")
-      .def("__iter__", [](Epoch<Batch>& epoch) -> Epoch<Batch>& { return epoch; },
-           nb::rv_policy::none)
+      .def(
+          "__iter__", [](Epoch<Batch>& epoch) -> Epoch<Batch>& { return epoch; },
+          nb::rv_policy::none)
       .def(
           "__next__",
           [](Epoch<Batch>& epoch) {

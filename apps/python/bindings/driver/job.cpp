@@ -35,13 +35,13 @@ void bind_saved_models(nb::module_& module) {
              "The model in a run's folder, in a plan's file or in an ONNX file.");
   module.def("_load_usable_model", [](Path path) { return load_usable_model(path).plan; }, Guard());
   module.def("_original_state_dict", original_state_dict, Guard());
-  module.def("_export_model", export_model, Guard());
   module.def(
-      "_classes",
-      [](const Plan& model) {
-        const std::optional<Preparation> preparation = info_of(model).value_or(ModelInfo()).preparation;
-        return preparation ? preparation->classes() : std::vector<std::string>();
-      });
+      "_export_model", [](Path model, Path out, bool merge) { export_model(model, out, {merge}); },
+      Guard());
+  module.def("_classes", [](const Plan& model) {
+    const std::optional<Preparation> preparation = info_of(model).value_or(ModelInfo()).preparation;
+    return preparation ? preparation->classes() : std::vector<std::string>();
+  });
   module.def(
       "_predict",
       [](const Plan& model, const Dataset& rows) { return predict_outputs(model, rows); }, Guard());

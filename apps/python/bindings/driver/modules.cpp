@@ -110,7 +110,8 @@ void bind_optimizers(nb::module_& module) {
       });
   nb::class_<Optimizer>(module, "_Optimizer")
       .def(nb::init<Tensors, const Options&>(), "params"_a, "options"_a, Guard())
-      .def("step", [](Optimizer& optimizer) { optimizer.step(); }, Guard())
+      .def(
+          "step", [](Optimizer& optimizer) { optimizer.step(); }, Guard())
       .def("zero_grad", &Optimizer::zero_grad, Guard())
       .def_prop_rw("lr", &Optimizer::lr, &Optimizer::set_lr);
   module.def(

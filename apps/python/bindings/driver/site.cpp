@@ -47,23 +47,26 @@ void bind_site_file(nb::module_& module) {
   nb::class_<SiteObjects>(module, "_SiteObjects")
       .def(nb::init<std::map<std::string, Rows>, Weights, std::map<std::string, Plan>>());
   nb::class_<SiteConfig>(module, "_SiteConfig")
-      .def("set_ids", [](SiteConfig& site, const std::string& dataset,
-                         std::vector<std::string> ids) { site.datasets.at(dataset).ids = std::move(ids); });
+      .def("set_ids",
+           [](SiteConfig& site, const std::string& dataset, std::vector<std::string> ids) {
+             site.datasets.at(dataset).ids = std::move(ids);
+           });
   nb::class_<SiteFile>(module, "_SiteFile")
       .def_static("load", &SiteFile::load, Guard())
       .def_static("parse", &SiteFile::parse, Guard())
       .def_ro("site", &SiteFile::site)
       .def_ro("cluster", &SiteFile::cluster)
-      .def("serve_metrics",
-           [](const SiteFile& file, const Site& site) -> metrics::Server* {
-             if (!file.monitoring.metrics) return nullptr;
-             const auto is_ready = [site] {
-               return !site.address().empty() || !site.drivers().empty();
-             };
-             return new metrics::Server(*file.monitoring.metrics,
-                                        {is_ready, file.monitoring.is_public});
-           },
-           Guard());
+      .def(
+          "serve_metrics",
+          [](const SiteFile& file, const Site& site) -> metrics::Server* {
+            if (!file.monitoring.metrics) return nullptr;
+            const auto is_ready = [site] {
+              return !site.address().empty() || !site.drivers().empty();
+            };
+            return new metrics::Server(*file.monitoring.metrics,
+                                       {is_ready, file.monitoring.is_public});
+          },
+          Guard());
 }
 
 }  // namespace
