@@ -10,12 +10,15 @@
 #include <weft/autograd.hpp>
 #include <weft/checkpoint.hpp>
 #include <weft/interceptor.hpp>
+#include <weft/lora.hpp>
 #include <weft/nn.hpp>
 #include <weft/onnx.hpp>
 #include <weft/privacy.hpp>
 
 #include "runtime/onnx/import.hpp"
 #include "runtime/onnx/torch_metadata.hpp"
+#include "runtime/plan/frozen_file.hpp"
+#include "runtime/plan/frozen_weights.hpp"
 #include "runtime/plan/plan_data.hpp"
 #include "runtime/privacy/ledger.hpp"
 #include "runtime/tensor/access.hpp"
@@ -76,6 +79,10 @@ bool use(const Plan& plan, std::int64_t rows, bool must_train) {
     if (rows == 1) succeeds([&] { train_a_step(plan.freeze({"0"}), rows); });
   }
   run_both_ways(plan, rows);
+  if (has_lora(plan)) {
+    succeeds([&] { save_adapter(scratch() / "adapter", plan); });
+    succeeds([&] { run_both_ways(merge_lora(plan), rows); });
+  }
   return trained || !must_train;
 }
 
@@ -102,7 +109,23 @@ Plan model_of(const Sample& sample) {
   return trace([&](const Tensor& x) { return x * sum(sample.function(held)); }, {"x", {batch}});
 }
 
-/// Two small ones for each function of tensors, and two networks.
+const Plan& adapted_plan() {
+  static const Plan plan = [] {
+    manual_seed(0);
+    nn::Sequential net;
+    net.then<nn::Linear>(2, 3);
+    return add_lora(trace(net, {"x", {batch, 2}}), {.rank = 1, .targets = {"0"}, .dropout = 0.5});
+  }();
+  return plan;
+}
+
+/// Saves that plan without its frozen weights, and returns the name of the file that has them.
+std::string save_adapted_plan() {
+  detail::save_without_frozen(scratch() / "adapted.plan", adapted_plan());
+  return detail::frozen_file_name(detail::frozen_id(adapted_plan().data()));
+}
+
+/// Two small ones for each function of tensors, and three networks.
 std::vector<Plan> sample_plans() {
   std::vector<Plan> all;
   std::set<std::string> seen;
@@ -127,6 +150,7 @@ std::vector<Plan> sample_plans() {
   };
   all.push_back(trace(of_any_length, {"signal", {batch, 1, free_length("time")}})
                     .with_output_names({"level"}));
+  all.push_back(adapted_plan());
   return all;
 }
 
@@ -137,8 +161,9 @@ std::int64_t take_rows(std::string_view& input) {
   return take_byte(input) % (Sample::rows + 1);
 }
 
-// Plans, checkpoints and privacy ledgers. A file's start picks the reader. The checksum of the
-// first two is put right. That of a ledger is the last thing that its reader checks.
+// Plans, their frozen weights, checkpoints and privacy ledgers. A file's start picks the reader.
+// The checksum of the first three is put right. That of a ledger is the last thing that its reader
+// checks.
 
 bool read_container(std::string_view input) {
   const std::int64_t rows = take_rows(input);
@@ -151,6 +176,11 @@ bool read_container(std::string_view input) {
     const std::size_t end = bytes.size() - 4;
     const uLong sum = crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), end);
     std::memcpy(&bytes[end], &sum, 4);
+  }
+  if (bytes.starts_with("WEFTFROZ")) {
+    static const std::string name = save_adapted_plan();
+    scratch().write(name, bytes);
+    return use(Plan::load(scratch() / "adapted.plan"), rows, true);
   }
   if (!bytes.starts_with("WEFTCKPT")) return use(Plan::load(file_of(bytes)), rows, true);
   const Checkpoint checkpoint = Checkpoint::load(file_of(bytes));
@@ -165,6 +195,7 @@ Seeds container_seeds() {
     seeds.push_back(five_rows + scratch().read("seed"));
   };
   for (const Plan& plan : sample_plans()) add(plan);
+  seeds.push_back(five_rows + scratch().read(save_adapted_plan()));
   add(Checkpoint{"job",
                  3,
                  {{"strategy", "fedavg"}},
