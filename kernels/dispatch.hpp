@@ -8,6 +8,7 @@
 #include <string>
 #include <weft/error.hpp>
 
+#include "kernels/half.hpp"
 #include "kernels/kernel.hpp"
 
 namespace weft::kernels {
@@ -25,8 +26,18 @@ void with_type(DType dtype, const Body& body) {
     case DType::int64: return body.template operator()<std::int64_t>();
     case DType::uint8:
     case DType::boolean: return body.template operator()<std::uint8_t>();
+    case DType::bfloat16:
+    case DType::float16: break;
   }
   unsupported(dtype);
+}
+
+/// The same, with the storage types too, for a kernel that only moves or converts elements.
+template <class Body>
+void with_stored_type(DType dtype, const Body& body) {
+  if (dtype == DType::bfloat16) return body.template operator()<Bfloat16>();
+  if (dtype == DType::float16) return body.template operator()<Float16>();
+  with_type(dtype, body);
 }
 
 /// Calls `body<T>()`.

@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "kernels/geometry.hpp"
+#include "kernels/half.hpp"
 #include "kernels/kernel.hpp"
 
 namespace weft::kernels {
@@ -35,10 +36,21 @@ constexpr bool beats(T candidate, T best) {
   return static_cast<bool>(!(candidate <= best) & !is_nan(best));
 }
 
+/// Whether Argsort puts the value `a`, from position `i`, before `b`, from position `j`.
+template <class T>
+constexpr bool sorts_before(bool descending, T a, std::int64_t i, T b, std::int64_t j) {
+  if (beats(a, b)) return descending;
+  return beats(b, a) ? !descending : i < j;
+}
+
 /// One element of Cast.
 template <class To, class From>
 constexpr To convert(From x) {
-  if constexpr (std::floating_point<From> && std::integral<To> && !std::same_as<To, bool>) {
+  if constexpr (Half<From>) {
+    return convert<To>(x.widened());
+  } else if constexpr (Half<To>) {
+    return To::from(static_cast<float>(x));
+  } else if constexpr (std::floating_point<From> && std::integral<To> && !std::same_as<To, bool>) {
     constexpr From limit = 0x1p63;
     if (is_nan(x)) return 0;
     if (x >= limit) return static_cast<To>(std::numeric_limits<std::int64_t>::max());
@@ -82,6 +94,7 @@ constexpr T unary(T x) {
   else if constexpr (Op == Kind::ceil) return std::ceil(x);
   else if constexpr (Op == Kind::round) return std::rint(x);
   else if constexpr (Op == Kind::trunc) return std::trunc(x);
+  else if constexpr (Op == Kind::atan) return std::atan(x);
   else static_assert(Op == Kind::count, "this kind of kernel has no formula");
   // clang-format on
 }

@@ -6,7 +6,8 @@
 // unless strides are given; strides count elements. The caller has checked shapes and types, and
 // launches nothing whose output is empty, but an input may be. A kernel writes its whole output
 // unless it says otherwise. Integer arithmetic wraps. The same kernel on the same kind of processor
-// always gives the same bits, wherever its buffers lie.
+// always gives the same bits, wherever its buffers lie. Only Cast, Copy and Gather take the storage
+// types, bfloat16 and float16.
 
 #include <array>
 #include <cstdint>
@@ -92,6 +93,7 @@ struct Unary {
     ceil,
     round,  ///< Halves go to the even neighbour.
     trunc,
+    atan,
     count,  ///< Not a kind: their number.
   };
   static constexpr bool needs_floating(Kind kind) { return kind > Kind::relu; }
@@ -153,6 +155,16 @@ struct Reduce {
   Axis axis;
   const void* in;
   void* out;
+};
+
+/// For each line along the axis, the positions of its elements in sorted order. NaN counts as the
+/// greatest value, and equal values keep their order.
+struct Argsort {
+  DType dtype;
+  Axis axis;
+  bool descending;
+  const void* in;
+  std::int64_t* out;
 };
 
 /// Floating types. Stable for very large inputs.
@@ -245,7 +257,7 @@ struct MaxPool2dGrad {
   void* x_grad;
 };
 
-/// The positions that Gather reads and ScatterAdd writes, along the axis of a table.
+/// The positions that Gather reads and Scatter writes, along the axis of a table.
 /// The index for (o, j, i) is data[o * strides[0] + j * strides[1] + i * strides[2]].
 /// An index outside [0, length) is an Error (see Backend::launch), and accesses no memory.
 struct Indices {
@@ -263,13 +275,15 @@ struct Gather {
   void* out;
 };
 
-/// table = 0, then table[o, index(o, j, i), i] += in[o, j, i], in order of j. Floating types.
-struct ScatterAdd {
+/// table = start, then table[o, index(o, j, i), i] += in[o, j, i], in order of j.
+struct Scatter {
   DType dtype;
   Axis axis;  ///< Of the table.
   Indices indices;
   const void* in;
   void* table;
+  const void* start = nullptr;  ///< Null for zeros.
+  bool replaces = false;        ///< Whether it assigns, in place of adding. It must, for bool.
 };
 
 /// Uniform on [0, 1). Element i depends on the key, the stream and i alone: see philox.hpp.
@@ -284,6 +298,6 @@ struct Uniform {
 /// Any kernel. Back ends use std::visit on it, so the build fails if a back end lacks a kernel.
 using Kernel = std::variant<Fill, Iota, Cast, Copy, Unary, Binary, Where, Reduce, LogSoftmax, Gemm,
                             Conv2d, Conv2dInputGrad, Conv2dWeightGrad, MaxPool2d, MaxPool2dGrad,
-                            Gather, ScatterAdd, Uniform>;
+                            Gather, Scatter, Uniform, Argsort>;
 
 }  // namespace weft::kernels

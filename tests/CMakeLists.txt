@@ -38,7 +38,8 @@ target_compile_definitions(weft_test_process PRIVATE
   WEFT_PROGRAM="$<TARGET_FILE:weft_cli>")
 
 # Sample calls of every op: target_link_libraries(NAME_test PRIVATE weft_test_samples).
-add_library(weft_test_samples STATIC support/functional_samples.cpp support/samples.cpp)
+add_library(weft_test_samples STATIC support/functional_samples.cpp support/indexing_samples.cpp
+  support/samples.cpp)
 target_compile_options(weft_test_samples PRIVATE -O0)
 target_link_libraries(weft_test_samples PRIVATE weft_whole weft_options fmt::fmt)
 

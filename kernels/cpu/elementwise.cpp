@@ -132,16 +132,16 @@ void run(const Uniform& kernel) {
 }
 
 void run(const Cast& kernel) {
-  with_type(kernel.from, [&]<class From>() {
+  with_stored_type(kernel.from, [&]<class From>() {
     const auto* in = static_cast<const From*>(kernel.in);
     if (kernel.to == DType::boolean) return cast<bool>(in, kernel.out, kernel.count);
-    with_type(kernel.to, [&]<class To>() { cast<To>(in, kernel.out, kernel.count); });
+    with_stored_type(kernel.to, [&]<class To>() { cast<To>(in, kernel.out, kernel.count); });
   });
 }
 
 void run(const Copy& kernel) {
   Rows<2> rows(kernel.grid, {kernel.in.strides, kernel.out_strides});
-  with_type(kernel.dtype, [&]<class T>() {
+  with_stored_type(kernel.dtype, [&]<class T>() {
     for (; !rows.done(); rows.next()) {
       copy_row(static_cast<const T*>(kernel.in.data) + rows.offset(0), rows.stride(0),
                static_cast<T*>(kernel.out) + rows.offset(1), rows.stride(1), rows.length());

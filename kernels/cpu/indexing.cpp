@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <numeric>
 #include <string>
+#include <vector>
 
 #include "kernels/cpu/run.hpp"
 #include "kernels/dispatch.hpp"
@@ -31,7 +33,7 @@ void for_each_run(const Axis& axis, const Indices& indices, const Body& body) {
 }  // namespace
 
 void run(const Gather& kernel) {
-  with_type(kernel.dtype, [&]<class T>() {
+  with_stored_type(kernel.dtype, [&]<class T>() {
     const auto* table = static_cast<const T*>(kernel.table);
     auto* out = static_cast<T*>(kernel.out);
     for_each_run(kernel.axis, kernel.indices,
@@ -41,15 +43,45 @@ void run(const Gather& kernel) {
   });
 }
 
-void run(const ScatterAdd& kernel) {
+void run(const Scatter& kernel) {
   const Axis& axis = kernel.axis;
-  with_floating(kernel.dtype, [&]<class T>() {
+  with_type(kernel.dtype, [&]<class T>() {
     const auto* in = static_cast<const T*>(kernel.in);
     auto* table = static_cast<T*>(kernel.table);
-    std::fill_n(table, axis.outer * axis.length * axis.inner, T{0});
+    const std::int64_t size = axis.outer * axis.length * axis.inner;
+    if (kernel.start == nullptr) {
+      std::fill_n(table, size, T{0});
+    } else {
+      std::copy_n(static_cast<const T*>(kernel.start), size, table);
+    }
     for_each_run(axis, kernel.indices, [&](std::int64_t to, std::int64_t from, std::int64_t count) {
-      for (std::int64_t i = 0; i < count; ++i) table[to + i] += in[from + i];
+      if (kernel.replaces) {
+        std::copy_n(in + from, count, table + to);
+        return;
+      }
+      for (std::int64_t i = 0; i < count; ++i) {
+        table[to + i] = binary<Binary::Kind::add>(table[to + i], in[from + i]);
+      }
     });
+  });
+}
+
+void run(const Argsort& kernel) {
+  const Axis& axis = kernel.axis;
+  std::vector<std::int64_t> order(axis.length);
+  with_type(kernel.dtype, [&]<class T>() {
+    for (std::int64_t line = 0; line < axis.outer * axis.inner; ++line) {
+      const std::int64_t first =
+          (line / axis.inner * axis.length * axis.inner) + (line % axis.inner);
+      const T* values = static_cast<const T*>(kernel.in) + first;
+      std::iota(order.begin(), order.end(), 0);
+      std::sort(order.begin(), order.end(), [&](std::int64_t i, std::int64_t j) {
+        return sorts_before(kernel.descending, values[i * axis.inner], i, values[j * axis.inner],
+                            j);
+      });
+      for (std::int64_t j = 0; j < axis.length; ++j)
+        kernel.out[first + (j * axis.inner)] = order[j];
+    }
   });
 }
 

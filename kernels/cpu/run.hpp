@@ -47,6 +47,7 @@ void run(const MaxPool2dGrad& kernel, Host& host);
 
 // indexing.cpp
 void run(const Gather& kernel);
-void run(const ScatterAdd& kernel);
+void run(const Scatter& kernel);
+void run(const Argsort& kernel);
 
 }  // namespace weft::kernels::cpu

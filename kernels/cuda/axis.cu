@@ -1,4 +1,4 @@
-// Kernels that work along one axis: reductions, log-softmax, gather and scatter.
+// Kernels that work along one axis: reductions, log-softmax, gather, scatter and sorting.
 
 #include <algorithm>
 #include <cmath>
@@ -148,7 +148,7 @@ void gather(const Gather& kernel, const Queue& queue) {
   for_each(queue, count_of(dense), [=] __device__(Index n) {
     const Position at = position_of(dense, n);
     const Index index = index_at(kernel.indices, at.o, at.j, at.i);
-    // The error is reported only once, so NaN marks the element for later readers. For integer
+    // The error is reported only once, so NaN marks the element for later readers. For the other
     // types quiet_NaN() is 0.
     static_cast<T*>(kernel.out)[n] = check_index(index, kernel.axis.length, fault)
                                          ? table[offset_of(kernel.axis, at.o, index, at.i)]
@@ -160,26 +160,76 @@ void gather(const Gather& kernel, const Queue& queue) {
 /// goes through all the indices of that pair in order, and adds the inputs whose index is in its
 /// band.
 template <class T>
-void scatter_add(const ScatterAdd& kernel, const Queue& queue) {
+void scatter_add(const Scatter& kernel, const Queue& queue) {
   constexpr Index enough_threads = Index{1} << 16;
   const Axis axis = kernel.axis;
   const Axis dense{axis.outer, kernel.indices.count, axis.inner};
   const Index width = std::min(axis.length, 1 + (count_of(axis) / enough_threads));
   const Axis bands{axis.outer, (axis.length + width - 1) / width, axis.inner};
   const auto* in = static_cast<const T*>(kernel.in);
+  const auto* start = static_cast<const T*>(kernel.start);
   auto* table = static_cast<T*>(kernel.table);
   Fault* fault = queue.fault;
   for_each(queue, count_of(bands), [=] __device__(Index n) {
     const Position at = position_of(bands, n);
     const Index begin = at.j * width;
     const Index end = std::min(begin + width, axis.length);
-    for (Index row = begin; row < end; ++row) table[offset_of(axis, at.o, row, at.i)] = 0;
+    for (Index row = begin; row < end; ++row) {
+      const Index offset = offset_of(axis, at.o, row, at.i);
+      table[offset] = start != nullptr ? start[offset] : T{0};
+    }
     for (Index j = 0; j < dense.length; ++j) {
       const Index row = index_at(kernel.indices, at.o, j, at.i);
       if (!check_index(row, axis.length, fault) || row < begin || row >= end) continue;
-      table[offset_of(axis, at.o, row, at.i)] += in[offset_of(dense, at.o, j, at.i)];
+      T& element = table[offset_of(axis, at.o, row, at.i)];
+      const T value = in[offset_of(dense, at.o, j, at.i)];
+      element = kernel.replaces ? value : binary<Binary::Kind::add>(element, value);
     }
   });
+}
+
+/// One pass of a merge sort: joins each two neighbouring sorted runs of `width` positions. A thread
+/// places one position, by a binary search in the other run.
+template <class T>
+void merge_runs(const Argsort& kernel, const Queue& queue, Index width, const Index* in,
+                Index* out) {
+  const Axis axis = kernel.axis;
+  const auto* values = static_cast<const T*>(kernel.in);
+  for_each(queue, count_of(axis), [=] __device__(Index n) {
+    const Position at = position_of(axis, n);
+    const Index own = in[n];
+    const T value = values[offset_of(axis, at.o, own, at.i)];
+    const Index other = std::min(((at.j / width) ^ 1) * width, axis.length);
+    Index low = other;
+    Index high = std::min(other + width, axis.length);
+    while (low < high) {
+      const Index middle = low + ((high - low) / 2);
+      const Index rival = in[offset_of(axis, at.o, middle, at.i)];
+      if (sorts_before(kernel.descending, values[offset_of(axis, at.o, rival, at.i)], rival, value,
+                       own)) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    const Index pair = at.j / (2 * width) * (2 * width);
+    out[offset_of(axis, at.o, pair + (at.j % width) + (low - other), at.i)] = own;
+  });
+}
+
+template <class T>
+void argsort(const Argsort& kernel, const Queue& queue) {
+  const Axis axis = kernel.axis;
+  const auto scratch = queue.scratch<Index>(count_of(axis));
+  // The passes alternate between two buffers, and the last must write the output.
+  Index* from = kernel.out;
+  Index* to = scratch.get();
+  for (Index width = 1; width < axis.length; width *= 2) std::swap(from, to);
+  for_each(queue, count_of(axis), [=] __device__(Index n) { from[n] = position_of(axis, n).j; });
+  for (Index width = 1; width < axis.length; width *= 2) {
+    merge_runs<T>(kernel, queue, width, from, to);
+    std::swap(from, to);
+  }
 }
 
 }  // namespace
@@ -197,11 +247,15 @@ void run(const LogSoftmax& kernel, const Queue& queue) {
 }
 
 void run(const Gather& kernel, const Queue& queue) {
-  with_type(kernel.dtype, [&]<class T>() { gather<T>(kernel, queue); });
+  with_stored_type(kernel.dtype, [&]<class T>() { gather<T>(kernel, queue); });
 }
 
-void run(const ScatterAdd& kernel, const Queue& queue) {
-  with_floating(kernel.dtype, [&]<class T>() { scatter_add<T>(kernel, queue); });
+void run(const Scatter& kernel, const Queue& queue) {
+  with_type(kernel.dtype, [&]<class T>() { scatter_add<T>(kernel, queue); });
+}
+
+void run(const Argsort& kernel, const Queue& queue) {
+  with_type(kernel.dtype, [&]<class T>() { argsort<T>(kernel, queue); });
 }
 
 }  // namespace weft::kernels::cuda

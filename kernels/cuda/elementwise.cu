@@ -125,14 +125,14 @@ void run(const Uniform& kernel, const Queue& queue) {
 }
 
 void run(const Cast& kernel, const Queue& queue) {
-  with_type(kernel.from, [&]<class From>() {
+  with_stored_type(kernel.from, [&]<class From>() {
     if (kernel.to == DType::boolean) return cast<bool, From>(kernel, queue);
-    with_type(kernel.to, [&]<class To>() { cast<To, From>(kernel, queue); });
+    with_stored_type(kernel.to, [&]<class To>() { cast<To, From>(kernel, queue); });
   });
 }
 
 void run(const Copy& kernel, const Queue& queue) {
-  with_type(kernel.dtype, [&]<class T>() { copy<T>(kernel, queue); });
+  with_stored_type(kernel.dtype, [&]<class T>() { copy<T>(kernel, queue); });
 }
 
 void run(const Unary& kernel, const Queue& queue) {

@@ -53,7 +53,8 @@ void run(const Where& kernel, const Queue& queue);
 void run(const Reduce& kernel, const Queue& queue);
 void run(const LogSoftmax& kernel, const Queue& queue);
 void run(const Gather& kernel, const Queue& queue);
-void run(const ScatterAdd& kernel, const Queue& queue);
+void run(const Scatter& kernel, const Queue& queue);
+void run(const Argsort& kernel, const Queue& queue);
 
 // linear.cu
 void run(const Gemm& kernel, const Queue& queue);

@@ -40,6 +40,7 @@ void copy_to_destinations(std::vector<Array> outputs, std::span<const Array* con
 Graph optimize(Program program, const kernels::Backend& backend, const CompileOptions& options) {
   Graph graph(std::move(program), options.updated);
   simplify(graph);
+  widen_at_each_use(graph);
   pool_before_relu(graph);
   if (backend.runs_fused_kernels()) {
     if (!options.exact) {

@@ -12,6 +12,10 @@ namespace weft::detail {
 /// split into slices, and merges nested slices and nested cats.
 void simplify(Graph& graph);
 
+/// Converts a bfloat16 or float16 weight just before each op that reads it, in forward and again in
+/// backward. So the step never holds all the weights as float32.
+void widen_at_each_use(Graph& graph);
+
 /// Moves a ReLU from before a max pool to after it, where it has fewer elements to process. Its
 /// gradient moves likewise.
 void pool_before_relu(Graph& graph);

@@ -1,32 +1,21 @@
 #include "runtime/data/encoding.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <functional>
-#include <limits>
+
+#include "kernels/half.hpp"
 
 namespace weft::data {
 
 float from_half(std::uint16_t bits) {
-  const int exponent = (bits >> 10U) & 0x1F;
-  const int fraction = bits & 0x3FF;
-  float magnitude = 0;
-  if (exponent == 0) {
-    magnitude = std::ldexp(static_cast<float>(fraction), -24);
-  } else if (exponent < 0x1F) {
-    magnitude = std::ldexp(static_cast<float>(fraction + 0x400), exponent - 25);
-  } else {
-    using Limits = std::numeric_limits<float>;
-    magnitude = fraction == 0 ? Limits::infinity() : Limits::quiet_NaN();
-  }
-  return (bits & 0x8000U) != 0 ? -magnitude : magnitude;
+  return kernels::Float16{bits}.widened();
 }
 
 namespace {
 
 float from_bfloat(std::uint16_t bits) {
-  return std::bit_cast<float>(std::uint32_t{bits} << 16U);
+  return kernels::Bfloat16{bits}.widened();
 }
 
 template <class From, class To, class Convert = std::identity>
@@ -88,6 +77,8 @@ Number number_of(DType dtype) {
     case DType::float64: return Number::f64;
     case DType::int64: return Number::i64;
     case DType::uint8: return Number::u8;
+    case DType::bfloat16: return Number::bf16;
+    case DType::float16: return Number::f16;
     case DType::boolean: break;
   }
   return Number::boolean;

@@ -171,6 +171,7 @@ std::string npy_header(const detail::Spec& spec) {
   std::string lengths;
   for (const Dim& length : spec.shape) lengths += (lengths.empty() ? "" : ", ") + to_string(length);
   if (spec.shape.rank() == 1) lengths += ',';
+  if (spec.dtype == DType::bfloat16) throw Error("NPY has no bfloat16; convert it to float32");
   std::string text = fmt::format(
       "{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
       size_of(spec.dtype) == 1 ? '|' : '<',

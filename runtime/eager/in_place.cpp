@@ -30,7 +30,7 @@ void AtomicUpdate::assign(const Tensor& target, const Operand& value) {
                      to_string(target.place()), to_string(source.place())),
          value.at);
   }
-  if (is_floating(source.dtype()) && !is_floating(target.dtype())) {
+  if (is_floating(source.dtype()) && !is_floating(target.dtype()) && !is_half(target.dtype())) {
     fail(fmt::format("a tensor of {} cannot take a value of {} in place", to_string(target.dtype()),
                      to_string(source.dtype())),
          value.at);

@@ -108,6 +108,11 @@ void Tensor::set_requires_grad(bool trainable) {
   if (!cell()->is_parameter()) {
     throw Error("set_requires_grad: this is not a parameter; make one with weft::parameter");
   }
+  if (trainable && is_half(dtype())) {
+    throw Error(
+        fmt::format("set_requires_grad: a {} parameter cannot be trained; make one of float32",
+                    to_string(dtype())));
+  }
   cell_->leaf->role = trainable ? Leaf::Role::parameter : Leaf::Role::frozen;
 }
 
@@ -140,7 +145,7 @@ std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
   const auto print = [&](const auto& values) {
     for (const auto value : values) out << std::exchange(separator, ", ") << value;
   };
-  if (is_floating(tensor.dtype())) {
+  if (is_floating(tensor.dtype()) || is_half(tensor.dtype())) {
     print(head.values<double>());
   } else {
     print(head.values<std::int64_t>());
@@ -181,18 +186,27 @@ Tensor make_leaf(std::string name, Leaf::Role role, const Tensor& value, Caller 
   return tensor;
 }
 
-}  // namespace
-
-Tensor parameter(std::string name, const Tensor& value, Caller at) {
-  if (!is_floating(value.dtype())) {
-    fail(fmt::format("the parameter {} must have a floating type, not {}", name,
-                     to_string(value.dtype())),
+Tensor make_parameter(std::string name, Leaf::Role role, const Tensor& value, Caller at) {
+  const DType dtype = value.dtype();
+  if (!is_floating(dtype) && !(is_half(dtype) && role == Leaf::Role::frozen)) {
+    fail(fmt::format("the parameter {} must have a floating type, not {}{}", name, to_string(dtype),
+                     is_half(dtype) ? ", which is only for frozen parameters" : ""),
          at);
   }
   if (context().recorder != nullptr && context().recorder->traces_training()) {
     fail(fmt::format("the parameter {} must be made before the plan is traced", name), at);
   }
-  return make_leaf(std::move(name), Leaf::Role::parameter, value, at);
+  return make_leaf(std::move(name), role, value, at);
+}
+
+}  // namespace
+
+Tensor parameter(std::string name, const Tensor& value, Caller at) {
+  return make_parameter(std::move(name), Leaf::Role::parameter, value, at);
+}
+
+Tensor frozen_parameter(std::string name, const Tensor& value, Caller at) {
+  return make_parameter(std::move(name), Leaf::Role::frozen, value, at);
 }
 
 Tensor buffer(std::string name, const Tensor& value) {

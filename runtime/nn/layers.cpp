@@ -34,6 +34,18 @@ Shape filter_shape(std::string_view layer, std::int64_t in, std::int64_t out, co
   return shape;
 }
 
+Shape lengths_of(std::int64_t size) {
+  return {size};
+}
+
+Shape lengths_of(Size2d size) {
+  return {size.height, size.width};
+}
+
+Shape lengths_of(Size3d size) {
+  return {size.depth, size.height, size.width};
+}
+
 }  // namespace
 
 Linear::Linear(std::int64_t in, std::int64_t out, bool with_bias, Caller at) : Layer(at) {
@@ -63,8 +75,7 @@ Tensor Conv1d::forward(const Tensor& x) {
 Conv2d::Conv2d(std::int64_t in, std::int64_t out, Size2d kernel, const Conv2dOptions& options,
                bool with_bias, Caller at)
     : Layer(at), options_(options) {
-  const Shape shape =
-      filter_shape("Conv2d", in, out, {kernel.height, kernel.width}, options.groups);
+  const Shape shape = filter_shape("Conv2d", in, out, lengths_of(kernel), options.groups);
   const std::int64_t fan_in = shape.numel() / out;
   weight = add_parameter("weight", uniform_init(shape, fan_in));
   if (with_bias) bias = add_parameter("bias", uniform_init({out}, fan_in));
@@ -73,6 +84,47 @@ Conv2d::Conv2d(std::int64_t in, std::int64_t out, Size2d kernel, const Conv2dOpt
 Tensor Conv2d::forward(const Tensor& x) {
   return conv2d(x, weight, bias, options_);
 }
+
+Conv3d::Conv3d(std::int64_t in, std::int64_t out, Size3d kernel, const Conv3dOptions& options,
+               bool with_bias, Caller at)
+    : Layer(at), options_(options) {
+  const Shape shape = filter_shape("Conv3d", in, out, lengths_of(kernel), options.groups);
+  const std::int64_t fan_in = shape.numel() / out;
+  weight = add_parameter("weight", uniform_init(shape, fan_in));
+  if (with_bias) bias = add_parameter("bias", uniform_init({out}, fan_in));
+}
+
+Tensor Conv3d::forward(const Tensor& x) {
+  return conv3d(x, weight, bias, options_);
+}
+
+template <class Size>
+ConvTranspose<Size>::ConvTranspose(std::int64_t in, std::int64_t out, Size kernel,
+                                   const ConvTransposeOptions<Size>& options, bool with_bias,
+                                   Caller at)
+    : Layer(at), options_(options) {
+  Shape shape = filter_shape("ConvTranspose", in, out, lengths_of(kernel), options.groups);
+  shape[0] = in;
+  shape[1] = out / options.groups;
+  const std::int64_t fan_in = shape.numel() / in;
+  weight = add_parameter("weight", uniform_init(shape, fan_in));
+  if (with_bias) bias = add_parameter("bias", uniform_init({out}, fan_in));
+}
+
+template <class Size>
+Tensor ConvTranspose<Size>::forward(const Tensor& x) {
+  if constexpr (std::same_as<Size, Size3d>) {
+    return conv_transpose3d(x, weight, bias, options_);
+  } else if constexpr (std::same_as<Size, Size2d>) {
+    return conv_transpose2d(x, weight, bias, options_);
+  } else {
+    return conv_transpose1d(x, weight, bias, options_);
+  }
+}
+
+template class ConvTranspose<std::int64_t>;
+template class ConvTranspose<Size2d>;
+template class ConvTranspose<Size3d>;
 
 Embedding::Embedding(std::int64_t count, std::int64_t width, Caller at) : Layer(at) {
   check_size("Embedding", "count", count);
@@ -166,6 +218,16 @@ GroupNorm::GroupNorm(std::int64_t groups, std::int64_t channels, const NormOptio
 
 Tensor GroupNorm::forward(const Tensor& x) {
   return group_norm(x, groups_, weight, bias, options.eps);
+}
+
+RMSNorm::RMSNorm(const Shape& shape, std::optional<double> eps, Caller at) : Layer(at), eps_(eps) {
+  for (const Dim& length : shape) check_size("RMSNorm", "the size", length);
+  const detail::Untracked untracked;
+  weight = add_parameter("weight", ones(shape));
+}
+
+Tensor RMSNorm::forward(const Tensor& x) {
+  return rms_norm(x, weight.shape(), weight, eps_);
 }
 
 Sequential& Sequential::push_back(std::shared_ptr<Module> module, Caller at) {

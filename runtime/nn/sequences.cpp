@@ -92,7 +92,8 @@ Recurrence Recurrent::run(const Tensor& x, const RecurrentState& start, Caller a
   const auto next_pass = [&](Direction direction) {
     const std::size_t i = hidden.size();
     const Recurrence result =
-        pass(sequence, weights_[i], {part(start.hidden, i), part(start.cell, i)}, direction);
+        pass(sequence, weights_[i], {part(start.hidden, i), part(start.cell, i), start.lengths},
+             direction);
     hidden.push_back(result.state.hidden);
     if (result.state.cell.defined()) cells.push_back(result.state.cell);
     return result.output;

@@ -68,4 +68,19 @@ AdaptiveMaxPool1d::AdaptiveMaxPool1d(std::int64_t out)
 AdaptiveMaxPool2d::AdaptiveMaxPool2d(Size2d out)
     : Lambda([=](X x) { return adaptive_max_pool2d(x, out); }) {}
 
+MaxPool3d::MaxPool3d(Size3d kernel, const Pool3dOptions& options)
+    : Lambda([=](X x) { return max_pool3d(x, kernel, options); }) {}
+
+AvgPool3d::AvgPool3d(Size3d kernel, const AvgPool3dOptions& options)
+    : Lambda([=](X x) { return avg_pool3d(x, kernel, options); }) {}
+
+AdaptiveAvgPool3d::AdaptiveAvgPool3d(Size3d out)
+    : Lambda([=](X x) { return adaptive_avg_pool3d(x, out); }) {}
+
+AdaptiveMaxPool3d::AdaptiveMaxPool3d(Size3d out)
+    : Lambda([=](X x) { return adaptive_max_pool3d(x, out); }) {}
+
+Upsample::Upsample(const InterpolateOptions& options)
+    : Lambda([=](X x) { return interpolate(x, options); }) {}
+
 }  // namespace weft::nn

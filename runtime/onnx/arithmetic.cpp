@@ -260,9 +260,9 @@ Tensor position_of(Conversion& s) {
 }
 
 /// Computes ONNX's Reduce ops over the axes that a node names.
-class Reduction {
+class Reducer {
  public:
-  explicit Reduction(Conversion& s)
+  explicit Reducer(Conversion& s)
       : axes_(from_front(s.integers(1, "axes"), rank_of(s.in().shape()))),
         keepdim_(s.flag("keepdims", true)),
         is_noop_(s.flag("noop_with_empty_axes") && axes_.empty()),
@@ -370,17 +370,17 @@ Converters arithmetic_ops() {
       {"PRelu", {prelu}},
       {"Pow", {power}},
       {"Reciprocal", {[](Conversion& s) { return 1 / s.in(); }}},
-      {"ReduceL1", {[](Conversion& s) { return Reduction(s).sum(abs(s.in())); }, axes}},
+      {"ReduceL1", {[](Conversion& s) { return Reducer(s).sum(abs(s.in())); }, axes}},
       {"ReduceL2",
-       {[](Conversion& s) { return norm_from_squares(Reduction(s).sum(pow(s.in(), 2))); }, axes}},
-      {"ReduceLogSum", {[](Conversion& s) { return log(Reduction(s).sum(s.in())); }, axes}},
-      {"ReduceLogSumExp", {[](Conversion& s) { return Reduction(s).log_sum_exp(s.in()); }, axes}},
-      {"ReduceMax", {[](Conversion& s) { return Reduction(s).max(s.in()); }, axes}},
-      {"ReduceMean", {[](Conversion& s) { return Reduction(s).mean(s.in()); }, axes}},
-      {"ReduceMin", {[](Conversion& s) { return Reduction(s).min(s.in()); }, axes}},
-      {"ReduceProd", {[](Conversion& s) { return Reduction(s).product(s.in()); }, axes}},
-      {"ReduceSum", {[](Conversion& s) { return Reduction(s).sum(s.in()); }, axes}},
-      {"ReduceSumSquare", {[](Conversion& s) { return Reduction(s).sum(pow(s.in(), 2)); }, axes}},
+       {[](Conversion& s) { return norm_from_squares(Reducer(s).sum(pow(s.in(), 2))); }, axes}},
+      {"ReduceLogSum", {[](Conversion& s) { return log(Reducer(s).sum(s.in())); }, axes}},
+      {"ReduceLogSumExp", {[](Conversion& s) { return Reducer(s).log_sum_exp(s.in()); }, axes}},
+      {"ReduceMax", {[](Conversion& s) { return Reducer(s).max(s.in()); }, axes}},
+      {"ReduceMean", {[](Conversion& s) { return Reducer(s).mean(s.in()); }, axes}},
+      {"ReduceMin", {[](Conversion& s) { return Reducer(s).min(s.in()); }, axes}},
+      {"ReduceProd", {[](Conversion& s) { return Reducer(s).product(s.in()); }, axes}},
+      {"ReduceSum", {[](Conversion& s) { return Reducer(s).sum(s.in()); }, axes}},
+      {"ReduceSumSquare", {[](Conversion& s) { return Reducer(s).sum(pow(s.in(), 2)); }, axes}},
       {"Selu", {selu}},
       {"Softmax", {softmax_node}},
       {"Softplus", {[](Conversion& s) { return softplus(s.in()); }}},

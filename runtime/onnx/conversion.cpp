@@ -123,6 +123,12 @@ Integers from_front(Integers axes, std::int64_t rank) {
   return axes;
 }
 
+Tensor positions(const Conversion& s, std::int64_t axis) {
+  const Tensor index = s.in(1);
+  require(index.dtype() == DType::int64, "the indices must be integers");
+  return where(lt(index, 0), index + s.in().size(axis), index);
+}
+
 Shape shape_from(const Dims& dims) {
   Shape shape;
   for (const Dim& dim : dims) shape.push_back(dim);

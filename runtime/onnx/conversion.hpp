@@ -135,6 +135,9 @@ std::int64_t from_front(std::int64_t axis, std::int64_t rank);
 /// Checks several axes, which must differ, and returns them sorted and counted from the front.
 Integers from_front(Integers axes, std::int64_t rank);
 Shape shape_from(const Dims& dims);
+/// The indices in the second input. Negative ones count from the end of `axis` of the first input,
+/// and are made non-negative here.
+Tensor positions(const Conversion& s, std::int64_t axis);
 
 /// How to import one ONNX op.
 struct Converter {
@@ -163,6 +166,9 @@ Converters arithmetic_ops();
 Converters layout_ops();
 Converters layer_ops();
 Converters loss_ops();
+Converters window_ops();
+Converters indexing_ops();
+Converters resize_ops();
 
 /// Whether the op reads nothing of its input but the shape.
 inline bool reads_only_shape(const Node& node) {

@@ -8,10 +8,12 @@
 #include "runtime/data/summary.hpp"
 #include "runtime/onnx/gates.hpp"
 #include "runtime/onnx/torch_metadata.hpp"
+#include "runtime/ops/cumulative.hpp"
 #include "runtime/ops/helpers.hpp"
 #include "runtime/plan/plan_data.hpp"
 #include "runtime/tensor/access.hpp"
 #include "runtime/tensor/free_length.hpp"
+#include "runtime/transforms/decompose.hpp"
 
 namespace weft::onnx {
 namespace {
@@ -24,6 +26,7 @@ using Options = std::map<std::string, Attribute>;
 using Role = Initializer::Role;
 
 constexpr std::int64_t written_opset = 17;
+constexpr std::int64_t int32_number = 6;
 
 Integers counting(std::int64_t first, std::int64_t stop) {
   Integers numbers(stop - first);
@@ -33,7 +36,25 @@ Integers counting(std::int64_t first, std::int64_t stop) {
 
 /// ONNX lists the padding before each axis, and then that after each.
 Integers on_both_sides(const Integers& padding) {
-  return {padding[0], padding[1], padding[0], padding[1]};
+  Integers pads = padding;
+  pads.insert(pads.end(), padding.begin(), padding.end());
+  return pads;
+}
+
+bool is_running_sum(const Instruction& instruction) {
+  return Settings{instruction.attributes}.integer(1) ==
+         static_cast<std::int64_t>(detail::Accumulation::sum);
+}
+
+/// Decomposes the ops that the written opset lacks. Its Resize rounds otherwise than PyTorch does.
+detail::Program in_written_ops(const detail::Program& program) {
+  return decompose_where(program, [&](const Instruction& step) {
+    if (step.op == Op::cumulative) {
+      const Shape& shape = program.specs[step.inputs[0]].shape;
+      return !is_running_sum(step) && shape[Settings{step.attributes}.integer(0)].is_fixed();
+    }
+    return step.op == Op::attention || step.op == Op::rms_norm || step.op == Op::interpolate;
+  });
 }
 
 Role role_of(detail::Leaf::Role role) {
@@ -43,7 +64,7 @@ Role role_of(detail::Leaf::Role role) {
 
 class Exporter {
  public:
-  explicit Exporter(const Plan& plan) : program_(plan.data().evaluation) {
+  explicit Exporter(const Plan& plan) : program_(in_written_ops(plan.data().evaluation)) {
     const detail::PlanData& data = plan.data();
     graph_.opset = written_opset;
     for (const auto& weight : data.weights) taken_.insert(weight.name);
@@ -77,7 +98,9 @@ class Exporter {
 
  private:
   const std::string& name_of(detail::Id id) const {
-    require(!names_[id].empty(), "its evaluation draws random numbers, or updates a batch norm");
+    require(
+        !names_[id].empty(),
+        "its evaluation draws random numbers that are not normal noise, or updates a batch norm");
     return names_[id];
   }
 
@@ -201,8 +224,7 @@ class Exporter {
     const Integers axes = counting(s.integer(0), s.integer(1));
     Options options{{"keepdims", s.integer(2)}};
     if (op == Op::argmax) {
-      if (axes.empty())
-        return add("ConstantOfShape", {lengths(out.shape)}, {{"value", zeros({1}, out.dtype)}});
+      if (axes.empty()) return zeros_of(out);
       require(axes.size() == 1, "ONNX has no argmax over several axes");
       options["axis"] = axes[0];
       return add("ArgMax", {x}, options);
@@ -258,18 +280,51 @@ class Exporter {
     const std::string biases =
         add("Concat", {reordered(3), reordered(4)}, {{"axis", std::int64_t{1}}});
     const std::string first = integers({0});
-    Names inputs{in[0], reordered(1), reordered(2), biases, ""};
-    for (std::size_t i = 5; i < in.size(); ++i) inputs.push_back(add("Unsqueeze", {in[i], first}));
+    const std::size_t states = &gates == &lstm_gates ? 2 : 1;
+    const std::string row_lengths =
+        in.size() > 5 + states ? add("Cast", {in.back()}, {{"to", int32_number}}) : "";
+    Names inputs{in[0], reordered(1), reordered(2), biases, row_lengths};
+    for (std::size_t i = 5; i < 5 + states; ++i) inputs.push_back(add("Unsqueeze", {in[i], first}));
 
     Options options{{"hidden_size", hidden},
                     {"direction", s.integer(0) == 0 ? "forward" : "reverse"}};
     if (&gates == &gru_gates) options["linear_before_reset"] = std::int64_t{1};
     if (&gates == &rnn_gates && s.integer(1) != 0) options["activations"] = Names{"Relu"};
-    Names outputs = add_several(gates.op, inputs, options, in.size() - 4);
+    Names outputs = add_several(gates.op, inputs, options, 1 + states);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       outputs[i] = add("Squeeze", {outputs[i], i == 0 ? integers({1}) : first});
     }
     return outputs;
+  }
+
+  std::string convolution(Op op, const Names& in, const Settings& s) {
+    Options options{{"strides", s.integers(0)},
+                    {"pads", on_both_sides(s.integers(1))},
+                    {"dilations", s.integers(2)},
+                    {"group", s.integer(3)}};
+    if (op != Op::conv_transpose) return add("Conv", in, options);
+    options["output_padding"] = s.integers(4);
+    return add("ConvTranspose", in, options);
+  }
+
+  std::string sorted_positions(const std::string& x, const Settings& s, const Spec& spec) {
+    const std::string values = size_of(spec.dtype) > 1 ? x : cast(x, DType::int64);
+    return add_several("TopK", {values, length(spec.shape[s.integer(0)])},
+                       {{"axis", s.integer(0)}, {"largest", s.integer(1)}}, 2)[1];
+  }
+
+  std::string scattered(Names in, const Settings& s, const Spec& index, const Spec& values) {
+    if (index.shape != values.shape) {
+      const Shape line =
+          detail::with_length(Integers(values.shape.rank(), 1), s.integer(0), index.shape[0]);
+      in[1] = add("Expand", {reshaped(in[1], line), lengths(values.shape)});
+    }
+    return add("ScatterElements", in,
+               {{"axis", s.integer(0)}, {"reduction", s.integer(1) == 0 ? "none" : "add"}});
+  }
+
+  std::string zeros_of(const Spec& spec) {
+    return add("ConstantOfShape", {lengths(spec.shape)}, {{"value", zeros({1}, spec.dtype)}});
   }
 
   Names convert(const Instruction& instruction) {
@@ -277,6 +332,7 @@ class Exporter {
     const Settings s{instruction.attributes};
     const Spec& out = program_.specs[instruction.outputs[0]];
     const auto spec = [&](std::size_t i) { return program_.specs[instruction.inputs[i]]; };
+    if (op == Op::normal) return {add("RandomNormalLike", {zeros_of(out)})};
     Names in;
     for (const detail::Id id : instruction.inputs) in.push_back(name_of(id));
 
@@ -295,6 +351,7 @@ class Exporter {
         in.resize(instruction.outputs.size());
         for (std::string& name : in) name = noted(name, custom_function_note);
         return in;
+      case Op::check_length:
       case Op::checkpoint: return {in[0]};
       case Op::trunc: {
         const std::string is_negative = add("Less", {in[0], constant(zeros({}, out.dtype))});
@@ -338,11 +395,13 @@ class Exporter {
         return {add("MatMul", in)};
       case Op::linear: return {linear_layer(in, spec(0), spec(1))};
       case Op::conv2d:
-        return {add("Conv", in,
-                    {{"strides", s.integers(0)},
-                     {"pads", on_both_sides(s.integers(1))},
-                     {"dilations", s.integers(2)},
-                     {"group", s.integer(3)}})};
+      case Op::conv3d:
+      case Op::conv_transpose: return {convolution(op, in, s)};
+      case Op::argsort: return {sorted_positions(in[0], s, spec(0))};
+      case Op::scatter: return {scattered(in, s, spec(1), spec(2))};
+      case Op::cumulative:
+        if (!is_running_sum(instruction)) break;
+        return {add("CumSum", {in[0], constant(full({}, s.integer(0), DType::int64))})};
       case Op::max_pool2d:
         return {add("MaxPool", in,
                     {{"kernel_shape", s.integers(0)},
@@ -363,7 +422,7 @@ class Exporter {
                             to_string(op), to_string(*instruction.source)));
   }
 
-  const detail::Program& program_;
+  detail::Program program_;
   Graph graph_;
   Names names_;  ///< The ONNX name of each of the program's values, by id.
   std::set<std::string> taken_;

@@ -45,12 +45,17 @@ void spread(Conversion& s, std::size_t input, std::int64_t axis) {
 bool works_along_rows(Conversion& s) {
   const std::string& op = s.node.op;
   const bool normalizes = op == "Softmax" || op == "LogSoftmax";
-  if (!normalizes && op != "Gather" && op != "GatherElements" && op != "Trilu") return false;
+  static const std::set<std::string_view> along_axes{"CumSum",    "Gather",  "GatherElements",
+                                                     "GatherND",  "Scatter", "ScatterElements",
+                                                     "ScatterND", "TopK",    "Trilu"};
+  if (!normalizes && !along_axes.contains(op)) return false;
   if (!has_rows(s.value(0))) return false;
   const Shape shape = s.in().shape();
+  if (op.ends_with("ND")) return true;
+  if (op == "CumSum") return free_axis(shape) == from_front(s.integers(1).at(0), rank_of(shape));
   if (op == "Trilu") return free_axis(shape) >= rank_of(shape) - 2;
   if (normalizes && s.graph.opset < 13) return free_axis(shape) >= s.axis(1);
-  return free_axis(shape) == s.axis(normalizes ? -1 : 0);
+  return free_axis(shape) == s.axis(normalizes || op == "TopK" ? -1 : 0);
 }
 
 }  // namespace

@@ -47,6 +47,9 @@ const Converters& converters() {
     table.merge(layout_ops());
     table.merge(layer_ops());
     table.merge(loss_ops());
+    table.merge(window_ops());
+    table.merge(indexing_ops());
+    table.merge(resize_ops());
     // An op that has a converter of its own keeps it.
     for (const auto& [name, op] : elementwise_ops())
       table.emplace(name, Converter{elementwise_node});
@@ -131,8 +134,9 @@ class Importer {
         start_[name] = {value, Kind::constant};
         continue;
       }
-      Tensor weight = role == Role::buffer ? buffer(name, value) : parameter(name, value, at);
-      if (role == Role::frozen) weight.set_requires_grad(false);
+      const Tensor weight = role == Role::buffer   ? buffer(name, value)
+                            : role == Role::frozen ? frozen_parameter(name, value, at)
+                                                   : parameter(name, value, at);
       start_[name] = {weight};
       module_weights_.cells.emplace_back(weight.cell());
     }

@@ -106,9 +106,10 @@ Names assign_roles(Graph& graph) {
           "optimiser has merged tensors with equal values. Export the model with optimize=False",
           name));
     }
-    const bool is_buffer = (role == Role::unknown && statistics.contains(name)) ||
-                           (role == Role::parameter && !can_train) ||
-                           (role == Role::frozen && !is_floating(value.dtype()));
+    const bool is_buffer =
+        (role == Role::unknown && statistics.contains(name)) ||
+        (role == Role::parameter && !can_train) ||
+        (role == Role::frozen && !is_floating(value.dtype()) && !is_half(value.dtype()));
     if (settings.contains(name)) {
       role = Role::constant;
     } else if (is_buffer) {

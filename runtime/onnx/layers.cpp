@@ -1,9 +1,7 @@
-// ONNX's ops for layers: matrix products, convolution, pooling, norms, dropout and recurrent
-// layers.
+// ONNX's ops for layers: matrix products, norms, dropout, noise, attention and recurrent layers.
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "runtime/onnx/conversion.hpp"
 #include "runtime/onnx/gates.hpp"
@@ -31,142 +29,6 @@ Tensor gemm(Conversion& s) {
   if (alpha != 1) y = y * alpha;
   if (!c) return y;
   return y + (beta == 1 ? *c : *c * beta);
-}
-
-// Convolution and pooling. A sequence is treated as an image of one row.
-
-Tensor as_images(const Tensor& x) {
-  support(x.rank() == 3 || x.rank() == 4, "a window over other than one or two axes");
-  return x.rank() == 3 ? unsqueeze(x, 2) : x;
-}
-
-Tensor like_input(const Conversion& s, const Tensor& images) {
-  return s.in().rank() == 3 ? squeeze(images, 2) : images;
-}
-
-Size2d pair(const Integers& numbers) {
-  return {numbers[0], numbers[1]};
-}
-
-/// The window of a Conv or pooling node, read from its attributes. Each list has the height first,
-/// and then the width.
-struct Window {
-  Window(Conversion& s, const Shape& images, const Integers& weight_size = {}) {
-    const std::size_t axes = s.in().rank() - 2;
-    const auto read = [&](const std::string& name, const Integers& otherwise, std::int64_t least) {
-      constexpr std::int64_t most = 65536;
-      const Integers given = s.find<Integers>(name).value_or(otherwise);
-      const auto fits = [&](std::int64_t n) { return n >= least && n <= most; };
-      require(given.size() == otherwise.size() && std::ranges::all_of(given, fits),
-              "{} must be {} numbers from {} to {}", name, otherwise.size(), least, most);
-      return given;
-    };
-    const auto widened = [&](Integers numbers, std::int64_t height) {
-      if (axes == 1) numbers.insert(numbers.begin(), height);
-      return numbers;
-    };
-    kernel =
-        widened(read("kernel_shape", weight_size.empty() ? Integers(axes) : weight_size, 1), 1);
-    stride = widened(read("strides", Integers(axes, 1), 1), 1);
-    dilation = widened(read("dilations", Integers(axes, 1), 1), 1);
-    const Integers pads = read("pads", Integers(2 * axes), 0);
-    const auto middle = pads.begin() + std::ssize(pads) / 2;
-    before = widened({pads.begin(), middle}, 0);
-    after = widened({middle, pads.end()}, 0);
-
-    const std::string mode = s.text("auto_pad", "NOTSET");
-    const bool same = mode == "SAME_UPPER" || mode == "SAME_LOWER";
-    support(same || mode == "NOTSET" || mode == "VALID", "the auto_pad " + mode);
-    const bool rounds_up = weight_size.empty() && s.flag("ceil_mode") && mode == "NOTSET";
-    for (std::size_t i = 0; i < 2; ++i) {
-      const bool is_free = images[i + 2].has_named_length();
-      support(!is_free || stride[i] == 1 || !(same || rounds_up),
-              "auto_pad or ceil_mode with a stride, along a free length,");
-      // With a stride of 1, the padding is the same at every length.
-      const std::int64_t length = is_free ? 1 : std::int64_t{images[i + 2]};
-      const std::int64_t reach = (kernel[i] - 1) * dilation[i] + 1;
-      if (same) {
-        const std::int64_t last = (length - 1) / stride[i] * stride[i];
-        const std::int64_t total = std::max<std::int64_t>(last + reach - length, 0);
-        before[i] = mode == "SAME_UPPER" ? total / 2 : total - total / 2;
-        after[i] = total - before[i];
-      }
-      // ceil_mode adds one more window, unless that window would start in the padding.
-      const std::int64_t room = before[i] + length + after[i] - reach;
-      const std::int64_t extra = (stride[i] - room % stride[i]) % stride[i];
-      if (rounds_up && room + extra < before[i] + length) overhang[i] = extra;
-    }
-  }
-
-  /// Whether Weft's pools can do the padding themselves.
-  bool is_plain() const {
-    return before == after && overhang == Integers{0, 0} && 2 * before[0] <= kernel[0] &&
-           2 * before[1] <= kernel[1];
-  }
-
-  Tensor padded(const Tensor& images, double fill, double beyond) const {
-    const Tensor x = pad(images, {before[1], after[1], before[0], after[0]}, {.value = fill});
-    return pad(x, {0, overhang[1], 0, overhang[0]}, {.value = beyond});
-  }
-
-  Integers kernel;
-  Integers stride;
-  Integers dilation;
-  Integers before;
-  Integers after;
-  Integers overhang{0, 0};  ///< How far the last window extends past the padding.
-};
-
-Tensor conv(Conversion& s) {
-  const Tensor x = as_images(s.in(0));
-  const Shape weight = s.in(1).shape();
-  require(weight.rank() == s.in(0).rank(), "the weight {} does not fit the input", weight);
-  const Window w(s, x.shape(), {weight.begin() + 2, weight.end()});
-  const bool even = w.before == w.after;
-  const Conv2dOptions options{pair(w.stride), even ? pair(w.before) : 0, pair(w.dilation),
-                              s.integer("group", 1)};
-  const Tensor images = even ? x : w.padded(x, 0, 0);
-  return like_input(s, conv2d(images, as_images(s.in(1)), s.maybe(2), options));
-}
-
-Window pooling(Conversion& s, const Tensor& images) {
-  Window w(s, images.shape());
-  support(w.dilation == Integers{1, 1}, "dilation");
-  return w;
-}
-
-Tensor max_pool(Conversion& s) {
-  const DType dtype = s.in().dtype();
-  const Tensor x = as_images(s.in()).to(dtype == DType::uint8 ? DType::float32 : dtype);
-  const Window w = pooling(s, x);
-  s.ignore("storage_order");  // It affects only the second output, the indices.
-  constexpr double lowest = -std::numeric_limits<double>::infinity();
-  const Tensor y = max_pool2d(w.is_plain() ? x : w.padded(x, lowest, lowest), pair(w.kernel),
-                              {pair(w.stride), w.is_plain() ? pair(w.before) : 0});
-  return like_input(s, y).to(dtype);
-}
-
-Tensor average_pool(Conversion& s) {
-  const Tensor x = as_images(s.in());
-  const Window w = pooling(s, x);
-  const bool counts_padding = s.flag("count_include_pad");
-  if (w.is_plain()) {
-    return like_input(
-        s, avg_pool2d(x, pair(w.kernel), {pair(w.stride), pair(w.before), counts_padding}));
-  }
-  const auto means = [&](const Tensor& images, double fill) {
-    return avg_pool2d(w.padded(images, fill, 0), pair(w.kernel), {pair(w.stride)});
-  };
-  const Tensor shares =
-      means(ones({1, 1, x.size(2), x.size(3)}, x.dtype()), counts_padding ? 1 : 0);
-  return like_input(s, means(x, 0) / shares);
-}
-
-template <Tensor (*reduce)(const Tensor&, const Axes&, bool, Caller)>
-Tensor global_pool(Conversion& s) {
-  Axes axes;
-  for (std::int64_t axis = 2; axis < rank_of(s.in().shape()); ++axis) axes.push_back(axis);
-  return axes.empty() ? s.in() : reduce(s.in(), axes, true, Caller());
 }
 
 // Norms and dropout. Their mode comes from Conversion::training, and not from the mode in which the
@@ -208,8 +70,56 @@ Tensor layer_norm_node(Conversion& s) {
   return layer_norm(x, last, fitted(1), fitted(2), eps);
 }
 
-Tensor instance_norm(Conversion& s) {
+Tensor instance_norm_node(Conversion& s) {
   return group_norm(s.in(), s.in().size(1), s.in(1), s.in(2), s.real("epsilon", 1e-5));
+}
+
+Tensor rms_norm_node(Conversion& s) {
+  const Shape last = part_of(s.in().shape(), s.axis(-1), s.in().rank());
+  s.ignore("stash_type");
+  return rms_norm(s.in(), last, broadcast_to(s.in(1), last), s.real("epsilon", 1e-5));
+}
+
+/// Normal noise, in training and in evaluation.
+Tensor noise(Conversion& s, const Shape& shape, DType usual) {
+  const auto dtype = dtype_from_number(s.integer("dtype", type_number(usual)));
+  support(dtype.has_value(), "noise of this type");
+  s.ignore("seed");
+  return randn(shape, dtype.value_or(usual)) * s.real("scale", 1) + s.real("mean", 0);
+}
+
+Tensor normal_node(Conversion& s) {
+  const auto shape = s.find<Integers>("shape");
+  require(shape.has_value(), "the attribute shape is missing");
+  support(!s.graph.exported_batch, "noise of a fixed shape, beside a free batch size,");
+  return noise(s, shape.value_or(Integers()), DType::float32);
+}
+
+Tensor normal_like_node(Conversion& s) {
+  const Tensor& like = s.value(0).tensor;
+  support(!s.graph.exported_batch || !like.shape().is_fixed(),
+          "noise of a fixed shape, beside a free batch size,");
+  return noise(s, like.shape(), like.dtype());
+}
+
+Tensor attention_node(Conversion& s) {
+  support(!s.has(4) && !s.has(5) && !s.has(6), "a cache of keys and values");
+  support(s.real("softcap", 0) == 0, "softcap");
+  s.ignore("softmax_precision");
+  s.ignore("qk_matmul_output_mode");  // It concerns only the fourth output.
+  s.ignore("q_num_heads");
+  s.ignore("kv_num_heads");
+  const bool has_heads = s.in().rank() == 4;
+  const auto by_head = [&](std::size_t i) {
+    const Tensor x = s.in(i);
+    if (has_heads) return x;
+    const std::int64_t heads = s.integer(i == 0 ? "q_num_heads" : "kv_num_heads");
+    return transpose(reshape(x, {x.size(0), x.size(1), heads, x.size(2) / heads}), 1, 2);
+  };
+  const Tensor y = scaled_dot_product_attention(
+      by_head(0), by_head(1), by_head(2),
+      {s.maybe(3), 0, s.flag("is_causal"), s.find<double>("scale"), true});
+  return has_heads ? y : flatten(transpose(y, 1, 2), 2);
 }
 
 Tensor dropout_node(Conversion& s) {
@@ -295,6 +205,8 @@ Recurrence recur(Conversion& s, const Gates& gates, const Tensor& x,
   }
   if (&gates == &gru_gates) {
     support(activations_are({"Sigmoid", "Tanh"}), others);
+    support(s.flag("linear_before_reset") || !s.has(4),
+            "sequence_lens without linear_before_reset");
     return s.flag("linear_before_reset") ? gru(x, weights, start, direction)
                                          : early_reset_gru(x, weights, start.hidden, direction);
   }
@@ -305,7 +217,6 @@ Recurrence recur(Conversion& s, const Gates& gates, const Tensor& x,
 
 template <const Gates& gates>
 Tensor recurrent(Conversion& s) {
-  support(!s.has(4), "sequence_lens");
   support(!s.has(7), "a peephole");
   const std::string way = s.text("direction", "forward");
   support(way == "forward" || way == "reverse" || way == "bidirectional", "the direction " + way);
@@ -324,7 +235,7 @@ Tensor recurrent(Conversion& s) {
     };
     const RecurrentWeights weights = weights_of(s, gates, d);
     const Recurrence result =
-        recur(s, gates, x, weights, {start(5), start(6)},
+        recur(s, gates, x, weights, {start(5), start(6), s.maybe(4).value_or(Tensor())},
               d == 1 || way == "reverse" ? Direction::reverse : Direction::forward);
     outputs.push_back(result.output);
     hidden.push_back(result.state.hidden);
@@ -340,19 +251,18 @@ Tensor recurrent(Conversion& s) {
 
 Converters layer_ops() {
   Converters ops{
-      {"AveragePool", {average_pool}},
+      {"Attention", {attention_node}},
       {"BatchNormalization", {batch_norm_node}},
-      {"Conv", {conv}},
       {"Dropout", {dropout_node, 0b110}},
       {"GRU", {recurrent<gru_gates>}},
       {"Gemm", {gemm}},
-      {"GlobalAveragePool", {global_pool<mean>}},
-      {"GlobalMaxPool", {global_pool<amax>}},
-      {"InstanceNormalization", {instance_norm}},
+      {"InstanceNormalization", {instance_norm_node}},
       {"LSTM", {recurrent<lstm_gates>}},
       {"LayerNormalization", {layer_norm_node}},
       {"MatMul", {[](Conversion& s) { return matmul(s.in(0), s.in(1)); }}},
-      {"MaxPool", {max_pool}},
+      {"RMSNormalization", {rms_norm_node}},
+      {"RandomNormal", {normal_node}},
+      {"RandomNormalLike", {normal_like_node}},
       {"RNN", {recurrent<rnn_gates>}},
       {mask_op, {mask_node, 0b110}},
   };

@@ -129,18 +129,10 @@ Tensor expand(Conversion& s) {
 
 Tensor tile(Conversion& s) {
   support(s.graph.opset >= 6, "its form before opset 6");
-  Tensor x = s.in();
+  const Tensor x = s.in();
   const Dims repeats = s.dims(1);
   require(repeats.size() == x.rank(), "needs a count for each axis of {}", x.shape());
-  for (std::size_t i = 0; i < repeats.size(); ++i) {
-    if (repeats[i] == one) continue;
-    const Shape shape = x.shape();
-    const Dim outer = part_of(shape, 0, i).numel();
-    const Dim inner = part_of(shape, i, shape.rank()).numel();
-    x = broadcast_to(reshape(x, {outer, 1, inner}), {outer, repeats[i], inner});
-    x = reshape(x, with_length(shape, i, shape[i] * repeats[i]));
-  }
-  return x;
+  return repeat(x, shape_from(repeats));
 }
 
 Tensor slice_axis(const Tensor& x, std::int64_t axis, Dim start, Dim end, std::int64_t step) {
@@ -229,14 +221,6 @@ Tensor sequence_at(Conversion& s) {
   require(position.size() == 1 && position[0] >= -count && position[0] < count,
           "{} is no position in a sequence of {}", position, count);
   return sequence[position[0] < 0 ? position[0] + count : position[0]];
-}
-
-/// The indices in the second input. Negative ones count from the end of `axis` of the first input,
-/// and are made non-negative here.
-Tensor positions(const Conversion& s, std::int64_t axis) {
-  const Tensor index = s.in(1);
-  require(index.dtype() == DType::int64, "the indices must be integers");
-  return where(lt(index, 0), index + s.in().size(axis), index);
 }
 
 /// For each element of `index`, how often its value occurs in `index`. The values are less than
@@ -348,10 +332,8 @@ Tensor where_node(Conversion& s) {
 }
 
 Tensor trilu(Conversion& s) {
-  const Tensor x = s.in();
-  const Tensor diagonal = arange(x.size(-1)) - unsqueeze(arange(x.size(-2)), 1);
   const Operand k = s.has(1) ? Operand(reshape(s.in(1), {})) : Operand(0);
-  return where(s.flag("upper", true) ? ge(diagonal, k) : le(diagonal, k), x, zeros({}, x.dtype()));
+  return s.flag("upper", true) ? triu(s.in(), k) : tril(s.in(), k);
 }
 
 }  // namespace

@@ -11,24 +11,11 @@ namespace {
 /// The classes are along the second axis. The other inputs are the labels and the classes' weights.
 Tensor negative_log_likelihood(Conversion& s, const Tensor& log_probabilities) {
   const std::string reduction = s.text("reduction", "mean");
-  support(reduction == "mean" || reduction == "sum" || reduction == "none",
-          "the reduction " + reduction);
-  const ClassLossOptions options{.weight = s.maybe(2),
-                                 .ignore_index = s.find<std::int64_t>("ignore_index")};
-  if (reduction == "mean") return nll_loss(log_probabilities, s.in(1), options);
-
-  Tensor labels = s.in(1);
-  std::optional<Tensor> counted;
-  if (options.ignore_index) {
-    counted = ne(labels, *options.ignore_index);
-    labels = where(*counted, labels, 0);
-  }
-  Tensor losses = -squeeze(gather(log_probabilities, 1, unsqueeze(labels, 1)), 1);
-  if (options.weight) {
-    losses = losses * shaped(index_select(*options.weight, 0, flatten(labels)), labels.shape());
-  }
-  if (counted) losses = where(*counted, losses, 0);
-  return reduction == "sum" ? sum(losses) : losses;
+  const std::map<std::string, Reduction> reductions{
+      {"mean", Reduction::mean}, {"sum", Reduction::sum}, {"none", Reduction::none}};
+  support(reductions.contains(reduction), "the reduction " + reduction);
+  return nll_loss(log_probabilities, s.in(1),
+                  {s.maybe(2), s.find<std::int64_t>("ignore_index"), reductions.at(reduction)});
 }
 
 Tensor softmax_cross_entropy(Conversion& s) {

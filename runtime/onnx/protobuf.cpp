@@ -198,7 +198,8 @@ class Reader {
 
   /// Returns an undefined tensor if Weft lacks the stored type.
   Tensor read(const TensorProto& stored) {
-    const std::optional<DType> dtype = known_type(stored.data_type());
+    std::optional<DType> dtype = storage_type(stored);
+    if (!dtype) dtype = known_type(stored.data_type());
     if (!dtype) return {};
     try {
       const detail::Spec spec{*dtype, Integers(stored.dims().begin(), stored.dims().end())};
@@ -211,6 +212,14 @@ class Reader {
 
  private:
   static bool is_own(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
+
+  /// The type of a frozen weight that Weft wrote in 16 bits. Other models compute in those types.
+  static std::optional<DType> storage_type(const TensorProto& stored) {
+    if (stored.doc_string() != role_notes.at(Role::frozen) || !stored.has_raw_data()) return {};
+    if (stored.data_type() == TensorProto::BFLOAT16) return DType::bfloat16;
+    if (stored.data_type() == TensorProto::FLOAT16) return DType::float16;
+    return {};
+  }
 
   std::optional<DType> known_type(int number) {
     const std::optional<DType> dtype = dtype_from_number(number);
@@ -460,6 +469,8 @@ std::int64_t type_number(DType dtype) {
     case DType::float64: return TensorProto::DOUBLE;
     case DType::int64: return TensorProto::INT64;
     case DType::uint8: return TensorProto::UINT8;
+    case DType::bfloat16: return TensorProto::BFLOAT16;
+    case DType::float16: return TensorProto::FLOAT16;
     case DType::boolean: break;
   }
   return TensorProto::BOOL;

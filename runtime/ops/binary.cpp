@@ -1,6 +1,8 @@
 // Element-wise ops with two or three inputs. They broadcast by reading with strides, without a
 // copy.
 
+#include <weft/functional.hpp>
+
 #include "runtime/ops/helpers.hpp"
 #include "runtime/ops/promotion.hpp"
 
@@ -180,6 +182,26 @@ Definition detail::define_div() {
 
 Tensor operator/(const Operand& a, const Operand& b) {
   return apply_as(wider(result_type(a, b), DType::float32), Op::div, a, b);
+}
+
+Tensor floor_divide(const Operand& a, const Operand& b) {
+  const Frame frame(a.at);
+  const DType dtype = result_type(a, b);
+  Check{"floor_divide", a.at}(dtype != DType::boolean, "is not defined for bool");
+  // A number is rounded to the result's type first, so that x // x is 1.
+  const auto* tensor = std::get_if<Tensor>(&a.value);
+  if (tensor == nullptr) tensor = std::get_if<Tensor>(&b.value);
+  const auto widened = [&](const Operand& x) {
+    return as_tensor(x, dtype, tensor == nullptr ? Place() : tensor->place(), a.at)
+        .to(DType::float64);
+  };
+  const Tensor dividend = widened(a);
+  return floor(dividend / widened(b)).to(dtype);
+}
+
+Tensor remainder(const Operand& a, const Operand& b) {
+  const Frame frame(a.at);
+  return a - floor_divide(a, b) * b;
 }
 
 Definition detail::define_pow() {

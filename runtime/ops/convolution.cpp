@@ -2,6 +2,8 @@
 
 #include "runtime/ops/convolution.hpp"
 
+#include <algorithm>
+#include <limits>
 #include <weft/functional.hpp>
 
 #include "runtime/ops/helpers.hpp"
@@ -15,8 +17,6 @@ namespace {
 
 using kernels::Pair;
 
-// Far beyond any real model, and small enough that no arithmetic on a window overflows.
-constexpr std::int64_t max_setting = 65536;
 // Limits the work spent on padding. Pooling has no weight whose size would bound that work.
 constexpr std::int64_t max_pool_padding = 256;
 
@@ -25,7 +25,7 @@ Integers attribute(Size2d size) {
 }
 
 Pair require_pair(std::string_view name, const Integers& pair, std::int64_t least,
-                  std::int64_t most = max_setting) {
+                  std::int64_t most = max_window_setting) {
   const auto in_range = [&](std::int64_t n) { return n >= least && n <= most; };
   require(pair.size() == 2 && in_range(pair[0]) && in_range(pair[1]),
           "the {} must be two numbers from {} to {}, and is {}", name, least, most, pair);
@@ -284,11 +284,29 @@ Definition detail::define_max_pool2d() {
   };
 }
 
+std::int64_t detail::ceil_mode_overhang(const Dim& length, std::int64_t kernel, std::int64_t stride,
+                                        std::int64_t padding) {
+  const auto is_valid = [](std::int64_t n) { return n >= 0 && n <= max_window_setting; };
+  // The op refuses other settings.
+  if (!is_valid(kernel) || !is_valid(stride) || !is_valid(padding) || stride == 0) return 0;
+  const std::int64_t most = std::max<std::int64_t>(std::min(stride, kernel - padding) - 1, 0);
+  if (!length.is_fixed()) return most;
+  const std::int64_t needed = (stride - (length.factor() + 2 * padding - kernel) % stride) % stride;
+  return needed <= most ? needed : 0;
+}
+
 Tensor max_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options, Caller at) {
-  return apply(
-      Op::max_pool2d, {x},
-      {attribute(kernel), attribute(options.stride.value_or(kernel)), attribute(options.padding)},
-      at);
+  const Size2d stride = options.stride.value_or(kernel);
+  const Size2d padding = options.padding;
+  Tensor images = x;
+  if (options.ceil_mode && x.rank() == 4) {
+    images = pad(x,
+                 {0, ceil_mode_overhang(x.size(3), kernel.width, stride.width, padding.width), 0,
+                  ceil_mode_overhang(x.size(2), kernel.height, stride.height, padding.height)},
+                 {.value = -std::numeric_limits<double>::infinity()}, at);
+  }
+  return apply(Op::max_pool2d, {images}, {attribute(kernel), attribute(stride), attribute(padding)},
+               at);
 }
 
 // Inputs: the output's gradient, and x.

@@ -155,13 +155,37 @@ Tensor rand(const Shape& shape, DType dtype, const Place& place, Caller at) {
   return apply(Op::uniform, {key}, {shape, dtype, stream}, at);
 }
 
-// The Box-Muller transform. 1 - u is never 0, so the logarithm is finite.
+// The Box-Muller transform, of two streams of uniform numbers.
+Definition detail::define_normal() {
+  return {
+      .name = "normal",
+      .fields = {{"shape", Kind::shape},
+                 {"dtype", Kind::dtype},
+                 {"stream", Kind::integer},
+                 {"second_stream", Kind::integer}},
+      .infer = define_uniform().infer,
+      .decompose = [](const Settings& s, std::span<const Tensor> inputs) -> std::vector<Tensor> {
+        const auto uniform = [&](std::size_t stream) {
+          return apply(Op::uniform, {inputs[0]}, {s.shape(0), s.dtype(1), s.integer(stream)});
+        };
+        // 1 - u is never 0, so the logarithm is finite.
+        const Tensor radius = sqrt(-2 * log(1 - uniform(2)));
+        const Tensor angle = 2 * std::numbers::pi * uniform(3);
+        return {radius * cos(angle)};
+      },
+  };
+}
+
 Tensor randn(const Shape& shape, DType dtype, const Place& place, Caller at) {
-  const Frame frame(at);
   Check{"randn", at}.floating(dtype);
-  const Tensor radius = sqrt(-2 * log(1 - rand(shape, dtype, place)));
-  const Tensor angle = 2 * std::numbers::pi * rand(shape, dtype, place);
-  return radius * cos(angle);
+  const auto [key, stream] = next_random(place, at);
+  return apply(Op::normal, {key}, {shape, dtype, stream, next_random(place, at).second}, at);
+}
+
+Tensor detail::drop(const Tensor& x, double p, const Tensor& key, std::int64_t stream) {
+  const Tensor uniform = apply(Op::uniform, {key}, {x.shape(), DType::float32, stream});
+  const Tensor kept = ge(uniform, p).to(x.dtype());
+  return x * (kept * (p < 1 ? 1 / (1 - p) : 0));
 }
 
 Tensor dropout(const Tensor& x, double p, bool training, Caller at) {
@@ -170,8 +194,8 @@ Tensor dropout(const Tensor& x, double p, bool training, Caller at) {
   check(p >= 0 && p <= 1, "p must be between 0 and 1, and is {}", p);
   if (!training || p == 0) return reshape(x, x.shape());
   check.floating(x.dtype());
-  const Tensor kept = ge(rand(x.shape(), DType::float32, x.place()), p).to(x.dtype());
-  return x * (kept * (p < 1 ? 1 / (1 - p) : 0));
+  const auto [key, stream] = next_random(x.place(), at);
+  return drop(x, p, key, stream);
 }
 
 }  // namespace weft

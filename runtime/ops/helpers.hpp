@@ -92,6 +92,12 @@ Tensor shaped(const Tensor& x, const Shape& shape);
 /// `b <= 0 ? 0 : a`, element by element. It is the backward of relu.
 Tensor gate(const Tensor& a, const Tensor& b);
 
+/// Dropout with the given random numbers.
+Tensor drop(const Tensor& x, double p, const Tensor& key, std::int64_t stream);
+
+/// The first `count` positions along an axis, whose length may be free or the batch size.
+Tensor first_along(const Tensor& x, std::int64_t axis, const Dim& count);
+
 // Shapes.
 
 inline std::int64_t rank_of(const Shape& shape) {

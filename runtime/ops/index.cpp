@@ -1,6 +1,8 @@
 // Ops that read or write at the positions in an index tensor. The kernels check the range of each
 // position.
 
+#include <weft/functional.hpp>
+
 #include "runtime/ops/helpers.hpp"
 
 namespace weft {
@@ -29,8 +31,8 @@ kernels::Indices indices_of(const Array& index, std::size_t axis) {
   return {index.data<std::int64_t>(), own.length, {own.length * own.inner, own.inner, 1}};
 }
 
-Tensor scatter_add(const Tensor& values, std::int64_t axis, const Tensor& index,
-                   std::int64_t length) {
+Tensor added_to_zeros(const Tensor& values, std::int64_t axis, const Tensor& index,
+                      std::int64_t length) {
   return apply(Op::scatter_add, {values, index}, {axis, length});
 }
 
@@ -53,7 +55,7 @@ Definition detail::define_gather() {
           },
       .derive =
           [](const Derivation& d, std::size_t) {
-            return scatter_add(d.grad(), d.integer(0), d.in(1), d.in(0).size(d.integer(0)));
+            return added_to_zeros(d.grad(), d.integer(0), d.in(1), d.in(0).size(d.integer(0)));
           },
       .keeps = Keeps::inputs,
       .constant_inputs = 0b10,
@@ -64,7 +66,24 @@ Tensor gather(const Tensor& x, std::int64_t axis, const Tensor& index, Caller at
   const Check check{"gather", at};
   check(index.rank() == x.rank(), "the index {} needs as many axes as {}", index.shape(),
         x.shape());
-  return apply(Op::gather, {x, index}, {check.axis(axis, x.shape())}, at);
+  axis = check.axis(axis, x.shape());
+  const Frame frame(at);
+  Tensor table = x;
+  for (std::int64_t i = 0; i < rank_of(x.shape()); ++i) {
+    const Dim length = index.shape()[i];
+    if (i == axis || length == x.shape()[i]) continue;
+    check(!length.is_fixed() || !x.shape()[i].is_fixed() || length.factor() < x.shape()[i].factor(),
+          "the index {} may be longer than {} only along axis {}", index.shape(), x.shape(), axis);
+    table = first_along(table, i, length);
+  }
+  return apply(Op::gather, {table, index}, {axis}, at);
+}
+
+Tensor detail::first_along(const Tensor& x, std::int64_t axis, const Dim& count) {
+  const Dim length = x.shape()[axis];
+  if (count == length) return x;
+  if (length.is_fixed() || length.has_named_length()) return narrow(x, axis, 0, count);
+  return index_select(x, axis, arange(count, x.place()));
 }
 
 Tensor index_select(const Tensor& x, std::int64_t axis, const Tensor& index, Caller at) {
@@ -95,7 +114,7 @@ Definition detail::define_pick_label() {
       .derive =
           [](const Derivation& d, std::size_t) {
             const Tensor labels = unsqueeze(d.in(1), 1);
-            return scatter_add(unsqueeze(d.grad(), 1), 1, labels, d.in(0).size(1));
+            return added_to_zeros(unsqueeze(d.grad(), 1), 1, labels, d.in(0).size(1));
           },
       .keeps = Keeps::inputs,
       .constant_inputs = 0b10,
@@ -120,12 +139,46 @@ Definition detail::define_scatter_add() {
       .run =
           [](const Run& r) {
             const std::int64_t axis = r.integer(0);
-            r.backend.launch(
-                kernels::ScatterAdd{r.out().dtype, axis_of(r.out().shape, axis, axis + 1),
-                                    indices_of(r.in(1), axis), r.in(0).data(), r.allocate()});
+            r.backend.launch(kernels::Scatter{r.out().dtype, axis_of(r.out().shape, axis, axis + 1),
+                                              indices_of(r.in(1), axis), r.in(0).data(),
+                                              r.allocate()});
           },
       .derive = [](const Derivation& d,
                    std::size_t) { return apply(Op::gather, {d.grad(), d.in(1)}, {d.integer(0)}); },
+      .keeps = Keeps::inputs,
+      .constant_inputs = 0b10,
+  };
+}
+
+// Inputs: x, an index as for gather, and the values to assign or add at its positions in a copy of
+// x.
+Definition detail::define_scatter() {
+  return {
+      .name = "scatter",
+      .min_inputs = 3,
+      .fields = {{"axis", Kind::integer}, {"add", Kind::integer}},
+      .infer = [](const Signature& s) -> std::vector<Spec> {
+        require_same_type(s.in(0), s.in(2));
+        require(!require_flag(s.integer(1)) || s.in(0).dtype != DType::boolean, "cannot add bools");
+        require(gathered(s.in(0).shape, s.integer(0), s.in(1)) == s.in(2).shape,
+                "the index {} does not fit {} and the values {}", s.in(1).shape, s.in(0).shape,
+                s.in(2).shape);
+        return {s.in(0)};
+      },
+      .run =
+          [](const Run& r) {
+            const std::int64_t axis = r.integer(0);
+            r.backend.launch(kernels::Scatter{r.out().dtype, axis_of(r.out().shape, axis, axis + 1),
+                                              indices_of(r.in(1), axis), r.in(2).data(),
+                                              r.allocate(), r.in(0).data(), r.integer(1) == 0});
+          },
+      .derive =
+          [](const Derivation& d, std::size_t input) {
+            if (input == 2) return apply(Op::gather, {d.grad(), d.in(1)}, {d.integer(0)});
+            if (d.integer(1) != 0) return d.grad();
+            const Tensor nothing = zeros(d.in(2).shape(), d.grad().dtype(), d.grad().place());
+            return apply(Op::scatter, {d.grad(), d.in(1), nothing}, d.attributes);
+          },
       .keeps = Keeps::inputs,
       .constant_inputs = 0b10,
   };

@@ -1,7 +1,8 @@
-// Batch, layer and group norm. Each stays a single op in a plan, and is decomposed into simpler ops
-// where it runs.
+// Batch, layer, group and RMS norm. Each stays a single op in a plan, and is decomposed into
+// simpler ops where it runs.
 
 #include <cmath>
+#include <limits>
 #include <weft/functional.hpp>
 #include <weft/interceptor.hpp>
 
@@ -36,6 +37,17 @@ Dim require_channels(const Signature& s) {
   require(shape.rank() >= 2 && shape[1].is_fixed(), not_channels, shape);
   require_beside(s, {shape[1]});
   return shape[1];
+}
+
+/// For a norm over as many of the last axes as its weight has.
+std::vector<Spec> infer_over_last_axes(const Signature& s) {
+  const Shape& x = s.in(0).shape;
+  const Shape& last = s.in(1).shape;
+  require(last.rank() <= x.rank() && part_of(x, x.rank() - last.rank(), x.rank()) == last,
+          "the input {} must end in {}", x, last);
+  require_beside(s, last);
+  require_eps(s.real(0));
+  return {s.in(0)};
 }
 
 /// [channels] as [channels, 1, ...], which broadcasts to `x`.
@@ -142,15 +154,7 @@ Definition detail::define_layer_norm() {
       .name = "layer_norm",
       .min_inputs = 3,
       .fields = {{"eps", Kind::real}},
-      .infer = [](const Signature& s) -> std::vector<Spec> {
-        const Shape& x = s.in(0).shape;
-        const Shape& last = s.in(1).shape;
-        require(last.rank() <= x.rank() && part_of(x, x.rank() - last.rank(), x.rank()) == last,
-                "the input {} must end in {}", x, last);
-        require_beside(s, last);
-        require_eps(s.real(0));
-        return {s.in(0)};
-      },
+      .infer = infer_over_last_axes,
       .decompose = [](const Settings& s, std::span<const Tensor> inputs) -> std::vector<Tensor> {
         const Tensor& x = inputs[0];
         const Dim rows = part_of(x.shape(), 0, x.rank() - inputs[1].rank()).numel();
@@ -199,6 +203,40 @@ Tensor group_norm(const Tensor& x, std::int64_t groups, const std::optional<Tens
   const Frame frame(at);
   Check{"group_norm", at}(x.rank() >= 2, not_channels, x.shape());
   return apply(Op::group_norm, affine_inputs(x, {x.size(1)}, weight, bias), {groups, eps});
+}
+
+Tensor instance_norm(const Tensor& x, const std::optional<Tensor>& weight,
+                     const std::optional<Tensor>& bias, double eps, Caller at) {
+  Check{"instance_norm", at}(x.rank() >= 3 && x.shape()[1].is_fixed(), not_channels, x.shape());
+  return group_norm(x, x.size(1), weight, bias, eps, at);
+}
+
+// Inputs: x and the weight. The decomposition takes free lengths too.
+Definition detail::define_rms_norm() {
+  return {
+      .name = "rms_norm",
+      .min_inputs = 2,
+      .fields = {{"eps", Kind::real}},
+      .infer = infer_over_last_axes,
+      .decompose = [](const Settings& s, std::span<const Tensor> inputs) -> std::vector<Tensor> {
+        const Tensor& x = inputs[0];
+        const Dim rows = part_of(x.shape(), 0, x.rank() - inputs[1].rank()).numel();
+        const Tensor runs = shaped(x, {rows, inputs[1].numel()});
+        const Tensor scales = 1 / sqrt(mean(runs * runs, 1, true) + s.real(0));
+        return {shaped(runs * scales, x.shape()) * inputs[1]};
+      },
+  };
+}
+
+Tensor rms_norm(const Tensor& x, const Shape& shape, const std::optional<Tensor>& weight,
+                std::optional<double> eps, Caller at) {
+  const Frame frame(at);
+  const Tensor scale = weight ? *weight : ones(shape, x.dtype(), x.place());
+  Check{"rms_norm", at}(scale.shape() == shape, "the weight must be {}, and is {}", shape,
+                        scale.shape());
+  const double least = x.dtype() == DType::float64 ? std::numeric_limits<double>::epsilon()
+                                                   : std::numeric_limits<float>::epsilon();
+  return apply(Op::rms_norm, {x, scale}, {eps.value_or(least)});
 }
 
 }  // namespace weft

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <array>
 #include <optional>
 #include <vector>
 
@@ -28,6 +30,22 @@ void check_form(const Definition& op, const Attributes& attributes, std::size_t 
   }
 }
 
+/// Whether the op only moves, converts or passes on elements, so that it takes the storage types.
+bool takes_storage_types(Op op) {
+  static constexpr std::array ops{Op::send,        Op::receive, Op::commit,    Op::detach,
+                                  Op::cast,        Op::reshape, Op::permute,   Op::broadcast,
+                                  Op::slice,       Op::narrow,  Op::split,     Op::cat,
+                                  Op::checkpoint,  Op::gather,  Op::embedding, Op::custom_function,
+                                  Op::check_length};
+  return std::ranges::count(ops, op) > 0;
+}
+
+void check_storage_type(Op op, const Spec& spec) {
+  if (!is_half(spec.dtype)) return;
+  require(takes_storage_types(op),
+          "{} is a storage type; compute in float32, and convert with to()", spec.dtype);
+}
+
 }  // namespace
 
 std::size_t op_count() {
@@ -44,8 +62,12 @@ std::vector<Spec> infer(Op op, const Attributes& attributes, std::span<const Spe
   const Definition& entry = definition(op);
   try {
     check_form(entry, attributes, inputs.size());
+    for (const Spec* input : inputs) check_storage_type(op, *input);
     std::vector<Spec> outputs = entry.infer({{attributes}, inputs});
-    for (const Spec& output : outputs) output.check();
+    for (const Spec& output : outputs) {
+      output.check();
+      check_storage_type(op, output);
+    }
     return outputs;
   } catch (const Error& error) {
     throw Error(fmt::format("{}: {}", entry.name, error.what()));

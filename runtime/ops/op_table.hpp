@@ -18,6 +18,7 @@ Definition define_commit();
 Definition define_full();
 Definition define_arange();
 Definition define_uniform();
+Definition define_normal();
 
 // unary.cpp
 Definition define_detach();
@@ -39,6 +40,7 @@ Definition define_floor();
 Definition define_ceil();
 Definition define_round();
 Definition define_trunc();
+Definition define_atan();
 
 // binary.cpp
 Definition define_add();
@@ -69,6 +71,7 @@ Definition define_split();
 Definition define_gather();
 Definition define_pick_label();
 Definition define_scatter_add();
+Definition define_scatter();
 Definition define_embedding();
 
 // reduce.cpp
@@ -88,10 +91,24 @@ Definition define_conv2d_weight_grad();
 Definition define_max_pool2d();
 Definition define_max_pool2d_grad();
 
+// convolution_variants.cpp
+Definition define_conv3d();
+Definition define_conv_transpose();
+
+// Each in the file of its name.
+Definition define_attention();
+Definition define_check_length();
+Definition define_cumulative();
+Definition define_interpolate();
+
+// sort.cpp
+Definition define_argsort();
+
 // norm.cpp
 Definition define_batch_norm();
 Definition define_layer_norm();
 Definition define_group_norm();
+Definition define_rms_norm();
 
 // recurrent.cpp
 Definition define_rnn();
@@ -180,6 +197,17 @@ inline std::optional<Definition> define(Op op) {
     case Op::custom_function: return define_custom_function();
     case Op::narrow: return define_narrow();
     case Op::checkpoint: return define_checkpoint();
+    case Op::atan: return define_atan();
+    case Op::argsort: return define_argsort();
+    case Op::cumulative: return define_cumulative();
+    case Op::scatter: return define_scatter();
+    case Op::normal: return define_normal();
+    case Op::conv3d: return define_conv3d();
+    case Op::conv_transpose: return define_conv_transpose();
+    case Op::interpolate: return define_interpolate();
+    case Op::rms_norm: return define_rms_norm();
+    case Op::attention: return define_attention();
+    case Op::check_length: return define_check_length();
   }
   return std::nullopt;
 }

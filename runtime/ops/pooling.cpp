@@ -1,8 +1,10 @@
-// Average pooling, adaptive pooling, and 1-d convolution and pooling, composed of other ops such as
+// Average, adaptive and 3-d pooling, and 1-d convolution and pooling, composed of other ops such as
 // those in convolution.cpp. The 1-d functions treat a sequence as an image of one row.
 
+#include <array>
 #include <weft/functional.hpp>
 
+#include "runtime/ops/convolution.hpp"
 #include "runtime/ops/helpers.hpp"
 
 namespace weft {
@@ -18,7 +20,7 @@ void check_windowed(const Check& check, const Tensor& x, std::size_t rank) {
   const Shape shape = x.shape();
   check.floating(x.dtype());
   check(shape.rank() == rank, "the input must be [batch, channels, {}], and is {}",
-        rank == 3 ? "length" : "height, width", shape);
+        std::array{"length", "height, width", "depth, height, width"}[rank - 3], shape);
   for (std::size_t i = 1; i < rank; ++i) {
     check((shape[i].is_fixed() && shape[i].factor() > 0) || (i > 1 && shape[i].has_named_length()),
           "axis {} of the input {} must have a fixed length above 0", i, shape);
@@ -87,6 +89,10 @@ Tensor average(const Check& check, const Tensor& x, Size2d kernel,
   const Shape shape = x.shape();
   const Size2d stride = options.stride.value_or(kernel);
   const Size2d padding = options.padding;
+  const auto overhang = [&](const Dim& axis, std::int64_t size, std::int64_t step,
+                            std::int64_t margin) {
+    return options.ceil_mode ? ceil_mode_overhang(axis, size, step, margin) : 0;
+  };
   const auto tiles = [&](const Dim& axis, std::int64_t size, std::int64_t step,
                          std::int64_t margin) {
     check(size > 0 && step > 0, "the kernel {} and the stride {} must be above 0", size, step);
@@ -94,8 +100,8 @@ Tensor average(const Check& check, const Tensor& x, Size2d kernel,
           margin, size);
     if (!axis.is_fixed()) return false;
     const std::int64_t length = axis;
-    check(size - 2 * margin <= length, "a window of {} does not fit in a length of {}", size,
-          length);
+    check(size - 2 * margin - overhang(axis, size, step, margin) <= length,
+          "a window of {} does not fit in a length of {}", size, length);
     return margin == 0 && step == size && length % size == 0;
   };
   const bool rows_tile = tiles(shape[2], kernel.height, stride.height, padding.height);
@@ -106,11 +112,46 @@ Tensor average(const Check& check, const Tensor& x, Size2d kernel,
   const auto totals = [&](const Tensor& planes) {
     return conv2d(planes, box, {}, {.stride = stride, .padding = padding});
   };
-  const Tensor sums = totals(reshape(x, {shape[0] * shape[1], 1, shape[2], shape[3]}));
-  const Tensor means = options.count_include_pad
-                           ? sums / box.numel()
-                           : sums / totals(ones({1, 1, shape[2], shape[3]}, x.dtype(), x.place()));
+  const std::int64_t below = overhang(shape[2], kernel.height, stride.height, padding.height);
+  const std::int64_t beside = overhang(shape[3], kernel.width, stride.width, padding.width);
+  const Tensor planes = reshape(x, {shape[0] * shape[1], 1, shape[2], shape[3]});
+  Tensor means;
+  if (below == 0 && beside == 0) {
+    const Tensor sums = totals(planes);
+    means = options.count_include_pad
+                ? sums / box.numel()
+                : sums / totals(ones({1, 1, shape[2], shape[3]}, x.dtype(), x.place()));
+  } else {
+    // What a window covers past the padding never counts.
+    const Tensor counted = pad(ones({1, 1, shape[2], shape[3]}, x.dtype(), x.place()),
+                               {padding.width, padding.width, padding.height, padding.height},
+                               {.value = options.count_include_pad ? 1.0 : 0.0});
+    const Tensor counts = conv2d(pad(counted, {0, beside, 0, below}), box, {}, {.stride = stride});
+    means = totals(pad(planes, {0, beside, 0, below})) / counts;
+  }
   return reshape(means, spliced(means.shape(), 0, 2, {shape[0], shape[1]}));
+}
+
+/// Pools each plane of the volumes, and then their depth, so that a tie goes to the first maximum
+/// in row-major order. `pool(images, size)` pools images by the part of a Size3d that `size` picks,
+/// in which the second argument stands for an axis that is left as it is.
+template <class Pool>
+Tensor pool_volumes(const Check& check, const Tensor& x, const Pool& pool) {
+  check_windowed(check, x, 5);
+  const Shape in = x.shape();
+  const auto of_plane = [](Size3d size, std::int64_t) { return Size2d(size.height, size.width); };
+  const auto of_depth = [](Size3d size, std::int64_t plain) { return Size2d(size.depth, plain); };
+  const Tensor planes = pool(reshape(x, {in[0] * in[1] * in[2], 1, in[3], in[4]}), of_plane);
+  const Dim height = planes.size(2);
+  const Dim width = planes.size(3);
+  const Tensor y = pool(reshape(planes, {in[0], in[1], in[2], height * width}), of_depth);
+  return reshape(y, {in[0], in[1], y.size(2), height, width});
+}
+
+Tensor adapt_volumes(const Check& check, Tiling tiling, const Tensor& x, Size3d out) {
+  return pool_volumes(check, x, [&](const Tensor& images, const auto& size) {
+    return adapt(check, tiling, images, size(out, images.size(3).factor()));
+  });
 }
 
 }  // namespace
@@ -129,7 +170,8 @@ Tensor conv1d(const Tensor& x, const Tensor& weight, const std::optional<Tensor>
 
 Tensor max_pool1d(const Tensor& x, std::int64_t kernel, const Pool1dOptions& options, Caller at) {
   const Frame frame(at);
-  const Pool2dOptions wide{Size2d(1, options.stride.value_or(kernel)), {0, options.padding}};
+  const Pool2dOptions wide{
+      Size2d(1, options.stride.value_or(kernel)), {0, options.padding}, options.ceil_mode};
   return squeeze(max_pool2d(as_images({"max_pool1d", at}, x), {1, kernel}, wide), 2);
 }
 
@@ -137,14 +179,45 @@ Tensor avg_pool1d(const Tensor& x, std::int64_t kernel, const AvgPool1dOptions& 
                   Caller at) {
   const Frame frame(at);
   const Check check{"avg_pool1d", at};
-  const AvgPool2dOptions wide{
-      Size2d(1, options.stride.value_or(kernel)), {0, options.padding}, options.count_include_pad};
+  const AvgPool2dOptions wide{Size2d(1, options.stride.value_or(kernel)),
+                              {0, options.padding},
+                              options.count_include_pad,
+                              options.ceil_mode};
   return squeeze(average(check, as_images(check, x), {1, kernel}, wide), 2);
 }
 
 Tensor avg_pool2d(const Tensor& x, Size2d kernel, const AvgPool2dOptions& options, Caller at) {
   const Frame frame(at);
   return average({"avg_pool2d", at}, x, kernel, options);
+}
+
+Tensor max_pool3d(const Tensor& x, Size3d kernel, const Pool3dOptions& options, Caller at) {
+  const Frame frame(at);
+  return pool_volumes({"max_pool3d", at}, x, [&](const Tensor& images, const auto& size) {
+    return max_pool2d(
+        images, size(kernel, 1),
+        {size(options.stride.value_or(kernel), 1), size(options.padding, 0), options.ceil_mode});
+  });
+}
+
+Tensor avg_pool3d(const Tensor& x, Size3d kernel, const AvgPool3dOptions& options, Caller at) {
+  const Frame frame(at);
+  const Check check{"avg_pool3d", at};
+  return pool_volumes(check, x, [&](const Tensor& images, const auto& size) {
+    return average(check, images, size(kernel, 1),
+                   {size(options.stride.value_or(kernel), 1), size(options.padding, 0),
+                    options.count_include_pad, options.ceil_mode});
+  });
+}
+
+Tensor adaptive_avg_pool3d(const Tensor& x, Size3d out, Caller at) {
+  const Frame frame(at);
+  return adapt_volumes({"adaptive_avg_pool3d", at}, tile_means, x, out);
+}
+
+Tensor adaptive_max_pool3d(const Tensor& x, Size3d out, Caller at) {
+  const Frame frame(at);
+  return adapt_volumes({"adaptive_max_pool3d", at}, tile_maxima, x, out);
 }
 
 Tensor adaptive_avg_pool1d(const Tensor& x, std::int64_t out, Caller at) {

@@ -22,13 +22,18 @@ int precedence(const Operand& operand) {
 }  // namespace
 
 DType wider(DType a, DType b) {
+  if (a != b && (is_half(a) || is_half(b))) {
+    return a == DType::float64 || b == DType::float64 ? DType::float64 : DType::float32;
+  }
   static constexpr std::array order{DType::boolean, DType::uint8, DType::int64, DType::float32,
                                     DType::float64};
   return std::ranges::find(order, a) < std::ranges::find(order, b) ? b : a;
 }
 
 DType type_of(const Operand& operand) {
-  if (const auto* tensor = std::get_if<Tensor>(&operand.value)) return tensor->dtype();
+  if (const auto* tensor = std::get_if<Tensor>(&operand.value)) {
+    return is_half(tensor->dtype()) ? DType::float32 : tensor->dtype();
+  }
   const auto& number = std::get<Scalar>(operand.value);
   if (std::holds_alternative<bool>(number)) return DType::boolean;
   return std::holds_alternative<double>(number) ? DType::float32 : DType::int64;

@@ -1,7 +1,8 @@
 // Recurrent layers. Each stays a single op in a plan, and is unrolled where it runs.
 //
-// Inputs: x [time, batch, in], weight_ih, weight_hh, bias_ih, bias_hh, and the parts of the
-// starting state. Outputs: the hidden state at each time, and the parts of the last state.
+// Inputs: x [time, batch, in], weight_ih, weight_hh, bias_ih, bias_hh, the parts of the
+// starting state, and perhaps the rows' lengths. Outputs: the hidden state at each time, and the
+// parts of the last state.
 
 #include <weft/functional.hpp>
 #include <weft/interceptor.hpp>
@@ -70,7 +71,8 @@ std::vector<Spec> infer_layer(const Signature& s) {
   const Shape& x = s.in(0).shape;
   const Shape& weight_hh = s.in(2).shape;
   require_floating(s.in(0));
-  for (const Spec* input : s.inputs) require_same_type(s.in(0), *input);
+  const std::size_t reals = first_state + kind.state_parts;
+  for (const Spec* input : s.inputs.first(reals)) require_same_type(s.in(0), *input);
   for (std::size_t i = 0; i < s.attributes.size(); ++i) require_flag(s.integer(i));
   require(x.rank() == 3, not_a_sequence, x);
   require(x[0].has_named_length() ||
@@ -90,9 +92,14 @@ std::vector<Spec> infer_layer(const Signature& s) {
   require_shape(3, "bias_ih", {weight_hh[0]});
   require_shape(4, "bias_hh", {weight_hh[0]});
   std::vector<Spec> outputs{{s.in(0).dtype, {x[0], x[1], hidden}}};
-  for (std::size_t i = first_state; i < s.inputs.size(); ++i) {
+  for (std::size_t i = first_state; i < reals; ++i) {
     require_shape(i, "the state", {x[1], hidden});
     outputs.push_back(s.in(i));
+  }
+  if (s.inputs.size() > reals) {
+    require(s.in(reals).dtype == DType::int64, "the lengths must be int64, and are {}",
+            s.in(reals));
+    require_shape(reals, "the lengths", {x[1]});
   }
   return outputs;
 }
@@ -108,11 +115,21 @@ std::vector<Tensor> unroll(const Settings& s, std::span<const Tensor> inputs) {
                                  gated ? inputs[3] : inputs[3] + inputs[4]);
   const std::optional<Tensor> bias = gated ? std::optional(inputs[4]) : std::nullopt;
   std::vector<Tensor> at_time = split_with_sizes(products, Integers(steps, x[1]));
-  State state(inputs.begin() + first_state, inputs.end());
+  const auto start = inputs.subspan(first_state, kind.state_parts);
+  const bool is_padded = inputs.size() > first_state + kind.state_parts;
+  const Tensor lengths = is_padded ? unsqueeze(inputs.back(), 1) : Tensor();
+  State state(start.begin(), start.end());
   for (std::int64_t step = 0; step < steps; ++step) {
-    Tensor& now = at_time[s.integer(0) == 0 ? step : steps - 1 - step];
-    state = kind.step(s, now, linear(state[0], inputs[2], bias), state);
-    now = state[0];
+    const std::int64_t time = s.integer(0) == 0 ? step : steps - 1 - step;
+    Tensor& now = at_time[time];
+    State next = kind.step(s, now, linear(state[0], inputs[2], bias), state);
+    now = next[0];
+    if (is_padded) {
+      const Tensor counts = gt(lengths, time);
+      now = where(counts, now, 0);
+      for (std::size_t i = 0; i < next.size(); ++i) next[i] = where(counts, next[i], state[i]);
+    }
+    state = std::move(next);
   }
   state.insert(state.begin(), reshape(cat(at_time), {steps, x[1], inputs[2].size(1)}));
   return state;
@@ -123,6 +140,7 @@ Definition define_layer(std::string_view name) {
   return {
       .name = name,
       .min_inputs = first_state + kind.state_parts,
+      .max_inputs = first_state + kind.state_parts + 1,
       .fields = {{"reverse", Kind::integer}},
       .infer = infer_layer<kind>,
       .decompose = unroll<kind>,
@@ -146,6 +164,7 @@ Recurrence recur(const CellKind& kind, const Tensor& x, const RecurrentWeights& 
   add(weights.bias_hh.value_or(Tensor()), {weight_hh[0]});
   add(start.hidden, {x.size(1), weight_hh[1]});
   if (kind.state_parts == 2) add(start.cell, {x.size(1), weight_hh[1]});
+  if (start.lengths.defined()) inputs.push_back(start.lengths);
   const std::vector<Tensor> outputs = dispatch({kind.op, std::move(inputs), std::move(attributes)});
   return {outputs[0], {outputs[1], kind.state_parts == 2 ? outputs[2] : Tensor()}};
 }

@@ -2,6 +2,7 @@
 // one axis.
 
 #include <algorithm>
+#include <limits>
 #include <weft/functional.hpp>
 
 #include "runtime/ops/helpers.hpp"
@@ -104,7 +105,7 @@ Tensor min_over(const Tensor& x, Span axes, bool keepdim, Caller at) {
   return mirrored(max_over(mirrored(x), axes, keepdim, at));
 }
 
-using Reduction = Tensor (*)(const Tensor& x, Span axes, bool keepdim, Caller at);
+using Reducer = Tensor (*)(const Tensor& x, Span axes, bool keepdim, Caller at);
 
 /// Checks the axes, and returns them sorted and counted from the front.
 Axes checked_axes(const Check& check, const Tensor& x, const Axes& given) {
@@ -117,7 +118,7 @@ Axes checked_axes(const Check& check, const Tensor& x, const Axes& given) {
 
 /// Reduces over several axes. Axes that are not adjacent are first permuted together, so that a
 /// single reduction sees all tied maxima and shares the gradient evenly among them.
-Tensor over_several(const Check& check, Reduction reduction, const Tensor& x, const Axes& given,
+Tensor over_several(const Check& check, Reducer reduction, const Tensor& x, const Axes& given,
                     bool keepdim) {
   const Frame frame(check.at);
   const Axes axes = checked_axes(check, x, given);
@@ -217,6 +218,16 @@ Tensor var(const Tensor& x, const Axes& axes, bool keepdim, double correction, C
   for (const std::int64_t axis : axes) count = count * (x.rank() == 0 ? one : x.size(axis));
   // The count may depend on the batch size, so the subtraction is an op.
   return squares / relu(full({}, count, x.dtype(), x.place()) - correction);
+}
+
+Tensor logsumexp(const Tensor& x, const Axes& axes, bool keepdim, Caller at) {
+  const Frame frame(at);
+  const Check check{"logsumexp", at};
+  const Tensor reals = is_floating(x.dtype()) ? x : x.to(DType::float32);
+  const Tensor top = over_several(check, max_over, reals, axes, true);
+  const Tensor shift = where(lt(abs(top), std::numeric_limits<double>::infinity()), top, 0);
+  const Tensor rest = log(over_several(check, sum_over, exp(reals - shift), axes, keepdim));
+  return rest + shaped(shift, rest.shape());
 }
 
 Definition detail::define_max() {

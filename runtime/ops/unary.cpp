@@ -288,6 +288,21 @@ Tensor erf(const Tensor& x, Caller at) {
   return apply_to_reals(Op::erf, x, at);
 }
 
+Definition detail::define_atan() {
+  return unary_op<UnaryKind::atan>(
+      "Atan", {
+                  .name = "atan",
+                  .infer = of_reals,
+                  .derive = [](const Derivation& d,
+                               std::size_t) { return d.grad() / (d.in(0) * d.in(0) + 1); },
+                  .keeps = Keeps::inputs,
+              });
+}
+
+Tensor atan(const Tensor& x, Caller at) {
+  return apply_to_reals(Op::atan, x, at);
+}
+
 Definition detail::define_log1p() {
   return unary_op<UnaryKind::log1p>(
       "", {

@@ -32,7 +32,7 @@ std::string name_of(const flatbuffers::String& name) {
 }
 
 DType decode_dtype(std::int64_t number) {
-  if (number < 0 || number > static_cast<std::int64_t>(DType::boolean)) {
+  if (number < 0 || number > static_cast<std::int64_t>(DType::float16)) {
     throw Error(fmt::format("unknown type {}", number));
   }
   return static_cast<DType>(number);

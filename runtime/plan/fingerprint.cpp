@@ -5,6 +5,7 @@
 
 #include "runtime/base/digest.hpp"
 #include "runtime/plan/plan_data.hpp"
+#include "runtime/transforms/decompose.hpp"
 
 namespace weft {
 namespace {
@@ -59,12 +60,20 @@ struct Canonical {
   }
 };
 
+/// A stored plan may have these two ops as their parts. It computes the same, so the checkpoints
+/// and approvals that hold its fingerprint hold for either form.
+bool is_hashed_as_parts(const Instruction& instruction) {
+  return instruction.op == Op::attention || instruction.op == Op::normal;
+}
+
 }  // namespace
 
 std::string Plan::fingerprint() const {
   const PlanData& plan = data();
   Canonical form;
-  form.add_all(plan.input_names, plan.weights, plan.constants, plan.training, plan.evaluation);
+  form.add_all(plan.input_names, plan.weights, plan.constants,
+               decompose_where(plan.training, is_hashed_as_parts),
+               decompose_where(plan.evaluation, is_hashed_as_parts));
   return sha256_hex(std::as_bytes(std::span(form.bytes)));
 }
 

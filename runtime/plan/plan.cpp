@@ -149,7 +149,8 @@ void PlanData::check() const {
   for (const Weight& weight : weights) {
     const Spec& spec = expected.emplace_back(weight.value.spec);
     require_consistent(spec.shape.is_fixed(), "a weight's shape depends on the batch size");
-    require_consistent(weight.role == Leaf::Role::buffer || is_floating(spec.dtype),
+    require_consistent(weight.role == Leaf::Role::buffer || is_floating(spec.dtype) ||
+                           (weight.role == Leaf::Role::frozen && is_half(spec.dtype)),
                        "a parameter does not have a floating type");
     if (weight.role == Leaf::Role::buffer) outputs.push_back(spec);
   }

@@ -28,7 +28,7 @@ BackwardReport analyze_at(const PlanData& model, const PlanData* loss, std::int6
   for (const auto& [name, role, value] : model.weights) {
     const Tensor symbol = recorder.input(value.spec);
     Tensor& tensor = weights[name];
-    tensor = role == Leaf::Role::buffer ? buffer(name, symbol) : parameter(name, symbol);
+    tensor = role == Leaf::Role::buffer ? buffer(name, symbol) : frozen_parameter(name, symbol);
     tensor.cell()->leaf->role = role;
     module_weights.cells.emplace_back(tensor.cell());
   }

@@ -55,7 +55,8 @@ Weights WeightLayout::fit(const Weights& weights) const {
   for (std::size_t i = 0; i < names.size(); ++i) {
     const Tensor& tensor = weights.at(names[i]);
     const Spec& given = spec_of(tensor);
-    const bool converts = is_floating(given.dtype) && is_floating(specs[i].dtype);
+    const auto is_real = [](DType dtype) { return is_floating(dtype) || is_half(dtype); };
+    const bool converts = is_real(given.dtype) && is_real(specs[i].dtype);
     if (given.shape != specs[i].shape || (given.dtype != specs[i].dtype && !converts)) {
       refuse_spec(names[i], given, specs[i]);
     }

@@ -187,7 +187,16 @@ class PrivateGradients final : public GradientSource {
 void refuse_loss_of_pairs(const Plan& loss) {
   const Program program = compact(loss.data().training);
   const auto has_pairs = [](const Spec& spec) { return spec.shape.numel().degree() > 1; };
-  if (std::ranges::none_of(program.specs, has_pairs)) return;
+  // Sorting the rows, or a running sum over them, compares them too.
+  const auto runs_along_rows = [&](const Instruction& step) {
+    if (step.op != Op::argsort && step.op != Op::cumulative) return false;
+    const Shape& shape = program.specs[step.inputs[0]].shape;
+    return shape[std::get<std::int64_t>(step.attributes[0])].degree() > 0;
+  };
+  if (std::ranges::none_of(program.specs, has_pairs) &&
+      std::ranges::none_of(program.instructions, runs_along_rows)) {
+    return;
+  }
   throw Error(
       "the loss compares rows with each other, and under differential privacy each row's gradient "
       "is computed from that row alone; use a loss that is a mean or a sum over single rows");

@@ -195,8 +195,9 @@ class Analysis {
     const Id out = step.outputs[0];
     const Spec& spec = program_.specs[out];
     Facts facts{.producer = &step, .growth = growth_of(step)};
-    facts.by_label = spec.shape.numel() == label_count_ &&
-                     !is_one_of(step.op, {Op::permute, Op::cat, Op::matmul});
+    facts.by_label =
+        spec.shape.numel() == label_count_ &&
+        !is_one_of(step.op, {Op::permute, Op::cat, Op::matmul, Op::argsort, Op::scatter});
     facts.is_mask = is_one_of(step.op, {Op::cast, Op::reshape, Op::broadcast, Op::mul});
     for (const Id id : step.inputs) {
       const Facts& input = facts_[id];

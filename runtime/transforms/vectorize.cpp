@@ -36,7 +36,8 @@ class Batcher {
   /// Replaces each out-of-range index with 0, and sets that example's element of `sound` to false.
   void guard_indices(Tensor& sound) {
     const Op op = instruction_.op;
-    if (op != Op::gather && op != Op::pick_label && op != Op::scatter_add) return;
+    if (op != Op::gather && op != Op::pick_label && op != Op::scatter_add && op != Op::scatter)
+      return;
     if (!in_[1].varies) return;
     const Shape& table = op == Op::scatter_add ? out() : shape(0);
     const Dim length = table[op == Op::pick_label ? 1 : integer(0)];
@@ -55,12 +56,14 @@ class Batcher {
       case Op::unslice:
       case Op::cat:
       case Op::split:
+      case Op::argsort:
       case Op::log_softmax: return along_axes(1);
       case Op::sum:
       case Op::max:
       case Op::argmax: return along_axes(2);
       case Op::gather: return gathered();
       case Op::scatter_add: return indexed(shape(0));
+      case Op::scatter: return scattered();
       case Op::pick_label:
       case Op::max_pool2d:
       case Op::max_pool2d_grad: return row_by_row(in_.size());
@@ -141,7 +144,12 @@ class Batcher {
     return {restored(call({in_[0].tensor, merged(in_[1].tensor)})[0])};  // An embedding.
   }
 
-  /// For gather and scatter_add. `dense` is the shape of the side that has an element per index.
+  Tensors scattered() {
+    for (const std::size_t i : {0, 2}) in_[i] = {in_[i].spread(count_), true};
+    return indexed(shape(2));
+  }
+
+  /// For gather and the scatters. `dense` is the shape of the side that has an element per index.
   Tensors indexed(const Shape& dense) {
     if (shape(1).rank() == 1 && !in_[1].varies) {
       ++integer(0);

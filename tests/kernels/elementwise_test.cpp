@@ -80,6 +80,7 @@ Number reference(U kind, Number x) {
     case U::ceil: return std::ceil(x);
     case U::round: return std::nearbyint(x);
     case U::trunc: return std::trunc(x);
+    case U::atan: return std::atan(x);
     case U::count: break;
   }
   return nan;
@@ -178,8 +179,8 @@ BOOST_AUTO_TEST_CASE(rounding_is_exact) {
   }
 }
 
-constexpr std::array real_functions{U::exp, U::log, U::sqrt, U::tanh, U::sigmoid,
-                                    U::sin, U::cos, U::erf,  U::log1p};
+constexpr std::array real_functions{U::exp, U::log, U::sqrt, U::tanh,  U::sigmoid,
+                                    U::sin, U::cos, U::erf,  U::log1p, U::atan};
 
 BOOST_AUTO_TEST_CASE(real_functions_are_accurate) {
   for (const DType dtype : floating_types) {

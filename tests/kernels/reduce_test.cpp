@@ -162,11 +162,74 @@ BOOST_AUTO_TEST_CASE(gather_and_scatter_over_random_indices) {
       const Buffer out(dtype, count_of(dense));
       launch(Gather{dtype, table, indices, in.data(), out.data()});
       BOOST_TEST(holds(out, gathered));
-      if (!is_floating(dtype)) continue;
-      launch(ScatterAdd{dtype, table, indices, Buffer(dtype, added).data(), in.data()});
+      const Buffer written(dtype, count_of(table));
+      launch(Scatter{dtype, table, indices, out.data(), written.data(), in.data(), true});
+      BOOST_TEST(holds(written, x));
+      if (!is_floating(dtype) && dtype != DType::int64) continue;
+      launch(Scatter{dtype, table, indices, Buffer(dtype, added).data(), in.data()});
       BOOST_TEST(holds(in, scattered));
     }
   }
+}
+
+BOOST_AUTO_TEST_CASE(the_last_value_scattered_to_a_position_stays) {
+  const DType dtype = DType::float32;
+  const Buffer index(DType::int64, Numbers{2, 0, 2});
+  const Buffer table(dtype, 3);
+  launch(Scatter{dtype,
+                 {1, 3, 1},
+                 {index.integers(), 3, {0, 1, 0}},
+                 Buffer(dtype, Numbers{4, 5, 6}).data(),
+                 table.data(),
+                 Buffer(dtype, Numbers{1, 2, 3}).data(),
+                 true});
+  BOOST_TEST(holds(table, {5, 2, 6}));
+}
+
+BOOST_AUTO_TEST_CASE(argsort_is_stable_and_puts_nan_at_the_top) {
+  for (const DType dtype : all_types) {
+    for (int trial = 0; trial < 20; ++trial) {
+      const Axis a{between(1, 3), between(1, 70), between(1, 3)};
+      const bool descending = coin();
+      const Numbers x = awkward(dtype, count_of(a));
+      Numbers expected(x.size());
+      for (Index line = 0; line < a.outer * a.inner; ++line) {
+        const auto offset = [&](Index j) { return at(a, line / a.inner, j, line % a.inner); };
+        const auto rank = [&](Index j) {
+          const Number value = x[offset(j)];
+          return std::pair(std::isnan(value), std::isnan(value) ? 0 : value);
+        };
+        std::vector<Index> order(a.length);
+        std::iota(order.begin(), order.end(), 0);
+        std::ranges::stable_sort(order, [&](Index i, Index j) {
+          return descending ? rank(i) > rank(j) : rank(i) < rank(j);
+        });
+        for (Index j = 0; j < a.length; ++j) expected[offset(j)] = order[j];
+      }
+      const Buffer out(DType::int64, count_of(a));
+      launch(Argsort{dtype, a, descending, Buffer(dtype, x).data(), out.integers()});
+      BOOST_TEST(holds(out, expected));
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(the_storage_types_round_to_even_and_keep_their_values) {
+  const auto through = [](DType dtype, const Numbers& values) {
+    const Index count = std::ssize(values);
+    const Buffer stored(dtype, count);
+    const Buffer copied(dtype, count);
+    Buffer out(DType::float32, count);
+    launch(
+        Cast{DType::float32, dtype, count, Buffer(DType::float32, values).data(), stored.data()});
+    launch(Copy{dtype, {1, {count}}, {stored.data(), {1}}, copied.data(), {1}});
+    launch(Cast{dtype, DType::float32, count, copied.data(), out.data()});
+    return out;
+  };
+  BOOST_TEST(holds(through(DType::bfloat16, {1 + 0x1p-8L, -1 - 0x3p-8L, 0x1.FFp127L, nan, -inf, 0}),
+                   {1, -1 - 0x1p-6L, inf, nan, -inf, 0}));
+  BOOST_TEST(holds(through(DType::float16, {1 + 0x1p-11L, -1 - 0x3p-11L, 65519, 65520, 0x1p-25L,
+                                            -0x3p-25L, 0x1.FFFp-15L, nan, -inf}),
+                   {1, -1 - 0x1p-9L, 65504, inf, 0, -0x1p-23L, 0x1p-14L, nan, -inf}));
 }
 
 BOOST_AUTO_TEST_CASE(an_index_out_of_range_is_named) {
@@ -180,7 +243,7 @@ BOOST_AUTO_TEST_CASE(an_index_out_of_range_is_named) {
     BOOST_TEST(fails([&] { launch(Gather{dtype, {1, 3, 2}, indices, table.data(), dense.data()}); },
                      {name, "size 3"}));
     BOOST_TEST(
-        fails([&] { launch(ScatterAdd{dtype, {1, 3, 2}, indices, dense.data(), table.data()}); },
+        fails([&] { launch(Scatter{dtype, {1, 3, 2}, indices, dense.data(), table.data()}); },
               {name, "size 3"}));
     BOOST_TEST(fails([&] { launch(Gather{dtype, {1, 0, 2}, indices, nullptr, dense.data()}); },
                      {"index 0", "size 0"}));
@@ -190,7 +253,7 @@ BOOST_AUTO_TEST_CASE(an_index_out_of_range_is_named) {
 
 BOOST_AUTO_TEST_CASE(scattering_nothing_gives_zeros) {
   const Buffer table(DType::float32, 6);
-  launch(ScatterAdd{DType::float32, {1, 3, 2}, {nullptr, 0, {0, 1, 0}}, nullptr, table.data()});
+  launch(Scatter{DType::float32, {1, 3, 2}, {nullptr, 0, {0, 1, 0}}, nullptr, table.data()});
   BOOST_TEST(holds(table, Numbers(6, 0)));
 }
 

@@ -107,6 +107,8 @@ inline Number as(DType dtype, Number x) {
     case DType::int64: return static_cast<Index>(x);
     case DType::uint8: return static_cast<std::uint8_t>(static_cast<Index>(x));
     case DType::boolean: return x != 0 ? 1 : 0;
+    case DType::bfloat16:
+    case DType::float16: break;
   }
   return x;
 }

@@ -21,15 +21,19 @@ namespace fs = std::filesystem;
 /// The cases whose ops Weft has, but not in that form, and the words of the refusal. docs/onnx.md
 /// states each of these limits.
 const std::map<std::string, std::string> refusals{
-    {"test_averagepool_3d", "a window over other than one or two axes"},
-    {"test_maxpool_3d", "a window over other than one or two axes"},
     {"test_averagepool_1d_dilations", "dilation"},
     {"test_averagepool_2d_dilations", "dilation"},
     {"test_maxpool_2d_dilations", "dilation"},
     {"test_maxpool_with_argmax", "output 2"},
     {"test_batchnorm_epsilon_training_mode", "output 2"},
     {"test_batchnorm_example_training_mode", "output 2"},
-    {"test_lstm_with_peepholes", "sequence_lens"},
+    {"test_lstm_with_peepholes", "a peephole"},
+    {"test_resize_downsample_scales_cubic_A", "exclude_outside"},
+    {"test_resize_upsample_scales_cubic_A", "exclude_outside"},
+    {"test_resize_downsample_scales_cubic_align", "a fractional length"},
+    {"test_resize_downsample_scales_linear_align", "a fractional length"},
+    {"test_resize_tf_crop_and_resize", "tf_crop_and_resize"},
+    {"test_scatternd_multiply", "the reduction mul"},
     {"test_split_to_sequence", "a sequence as an output"},
 };
 
@@ -116,7 +120,7 @@ BOOST_AUTO_TEST_CASE(every_case_of_a_claimed_op_and_type_passes) {
     }
   }
   for (const auto& [kind, count] : counts) BOOST_TEST_MESSAGE(kind << ": " << count);
-  BOOST_TEST(counts["passed"] >= 638);
+  BOOST_TEST(counts["passed"] >= 696);
 }
 
 BOOST_AUTO_TEST_CASE(every_op_survives_export_and_import) {

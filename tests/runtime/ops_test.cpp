@@ -176,7 +176,7 @@ class Mutator {
     return result;
   }
 
-  DType dtype() { return static_cast<DType>(below(6)); }  // The last does not exist.
+  DType dtype() { return static_cast<DType>(below(8)); }  // The last does not exist.
 
   Attribute attribute() {
     switch (below(std::variant_size_v<Attribute>)) {

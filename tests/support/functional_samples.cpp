@@ -12,6 +12,8 @@ void add_activations(List& list) {
   const std::vector<Named> functions{
       {"erf", [](X x) { return erf(x[0]); }},
       {"clamp", [](X x) { return clamp(x[0], -1, 3); }},
+      {"atan", [](X x) { return atan(x[0]); }},
+      {"logsigmoid", [](X x) { return logsigmoid(x[0]); }},
       {"clamp from above", [](X x) { return clamp(x[0], {}, 0.5); }},
       {"gelu", [](X x) { return gelu(x[0]); }},
       {"gelu by tanh", [](X x) { return gelu(x[0], Gelu::tanh); }},
@@ -33,6 +35,15 @@ void add_activations(List& list) {
     list.add("log1p", {{real, shape, -0.5, 3}}, {real, shape}, [](X x) { return log1p(x[0]); });
   }
   list.add("clamp", {{int64, {9}, -4, 6}}, {int64, {9}}, functions[1].function);
+  for (const DType t : {real, int64}) {
+    const std::vector<Draw> operands{{t, {rows, 3}, -9, 9}, {t, {3}, 2, 5}};
+    list.add(
+        "floor_divide", operands, {t, {rows, 3}}, [](X x) { return floor_divide(x[0], x[1]); },
+        Trait::detached);
+    list.add("remainder", operands, {t, {rows, 3}}, [](X x) { return remainder(x[0], x[1]); });
+  }
+  list.reals("check_length", {{rows, 3}}, {rows, 3},
+             [](X x) { return check_length(x[0], x[0].size(0), 1, 300); });
   list.reals("clamp by tensors", {{rows, 3}, {3}, {}}, {rows, 3},
              [](X x) { return clamp(x[0], x[1], x[2]); });
 }
@@ -80,6 +91,7 @@ void add_reductions(List& list) {
   list.reals("amax, keeping 0 and 2", {shape}, {1, 3, 1},
              [](X x) { return amax(x[0], {0, 2}, true); });
   list.reals("amin along 0 and 2", {shape}, {3}, [](X x) { return amin(x[0], {0, 2}, false); });
+  list.reals("logsumexp", {shape}, {3}, [](X x) { return logsumexp(x[0], {0, 2}); });
   list.reals("var", {shape}, {}, [](X x) { return var(x[0]); });
   list.reals("var along 0", {shape}, {3, 4}, [](X x) { return var(x[0], {0}); });
   list.reals("var, biased, keeping 0 and 2", {shape}, {1, 3, 1},
@@ -120,7 +132,65 @@ void add_windows(List& list) {
   });
 }
 
+void add_volumes_and_resizing(List& list) {
+  const Shape volumes{rows, 1, 3, 4, 3};
+  list.reals("conv3d", {{rows, 2, 3, 2, 3}, {2, 2, 2, 2, 2}, {2}}, {rows, 2, 2, 1, 2},
+             [](X x) { return conv3d(x[0], x[1], x[2]); });
+  for (const std::int64_t count : {1, 0}) {
+    list.reals("conv3d, every option", {{count, 4, 4, 2, 3}, {2, 2, 2, 1, 2}}, {count, 2, 2, 4, 2},
+               [](X x) { return conv3d(x[0], x[1], {}, {{2, 1, 1}, {1, 1, 0}, {2, 1, 1}, 2}); });
+    list.reals("conv_transpose3d, every option", {{count, 2, 2, 2, 1}, {2, 2, 2, 1, 2}, {4}},
+               {count, 4, 4, 2, 2}, [](X x) {
+                 return conv_transpose3d(x[0], x[1], x[2],
+                                         {{2, 1, 1}, {1, 0, 0}, {1, 0, 0}, {2, 1, 1}, 2});
+               });
+  }
+  list.reals("conv_transpose1d", {{rows, 2, 3}, {2, 3, 3}, {3}}, {rows, 3, 6}, [](X x) {
+    return conv_transpose1d(x[0], x[1], x[2], {.stride = 2, .padding = 1, .output_padding = 1});
+  });
+  list.reals("conv_transpose2d", {{rows, 2, 2, 3}, {2, 1, 2, 2}, {1}}, {rows, 1, 4, 6},
+             [](X x) { return conv_transpose2d(x[0], x[1], x[2], {.stride = 2}); });
+  list.reals("conv_transpose2d, every option", {{1, 4, 2, 3}, {4, 1, 2, 2}}, {1, 2, 4, 7}, [](X x) {
+    return conv_transpose2d(x[0], x[1], {}, {{3, 1}, {1, 0}, {1, 1}, {1, 3}, 2});
+  });
+  const std::vector<Named> to_two_each{
+      {"max_pool3d", [](X x) { return max_pool3d(x[0], 2, {.padding = {1, 0, 1}}); }},
+      {"avg_pool3d", [](X x) { return avg_pool3d(x[0], {3, 2, 3}, {2, {1, 0, 1}, false}); }},
+      {"max_pool3d, ceil_mode", [](X x) { return max_pool3d(x[0], 2, {.ceil_mode = true}); }},
+      {"adaptive_avg_pool3d", [](X x) { return adaptive_avg_pool3d(x[0], 2); }},
+      {"adaptive_max_pool3d", [](X x) { return adaptive_max_pool3d(x[0], 2); }},
+  };
+  for (const auto& [name, function] : to_two_each) {
+    list.reals(name, {volumes}, {rows, 1, 2, 2, 2}, function);
+  }
+  list.reals("avg_pool2d, ceil_mode", {{rows, 1, 4, 3}}, {rows, 1, 3, 2},
+             [](X x) { return avg_pool2d(x[0], 3, {2, 1, true, true}); });
+
+  using Resize = InterpolateOptions::Mode;
+  const std::vector<Named> resizes{
+      {"interpolate, nearest", [](X x) { return interpolate(x[0], {.size = {7, 2}}); }},
+      {"interpolate, nearest_exact",
+       [](X x) { return interpolate(x[0], {.size = {7, 2}, .mode = Resize::nearest_exact}); }},
+      {"interpolate, linear by factors",
+       [](X x) { return interpolate(x[0], {.scale_factor = {2.4, 0.6}, .mode = Resize::linear}); }},
+      {"interpolate, linear with corners",
+       [](X x) { return interpolate(x[0], {{7, 2}, {}, Resize::linear, true}); }},
+      {"interpolate, cubic", [](X x) { return interpolate(x[0], {{7, 2}, {}, Resize::cubic}); }},
+  };
+  for (const auto& [name, function] : resizes) {
+    list.reals(name, {{rows, 1, 3, 4}}, {rows, 1, 7, 2}, function);
+  }
+  list.add("interpolate, doubling", {{uint8, {rows, 2, 3}}}, {uint8, {rows, 2, 6}},
+           [](X x) { return interpolate(x[0], {.scale_factor = {2}}); });
+  list.reals("interpolate, trilinear", {{1, 2, 2, 1, 2}}, {1, 2, 4, 2, 4},
+             [](X x) { return interpolate(x[0], {{}, {2}, Resize::linear}); });
+}
+
 void add_norms(List& list) {
+  list.reals("instance_norm", {{rows, 2, 3, 2}, {2}, {2}}, {rows, 2, 3, 2},
+             [](X x) { return instance_norm(x[0], x[1], x[2]); });
+  list.reals("rms_norm", {{rows, 2, 3}, {2, 3}}, {rows, 2, 3},
+             [](X x) { return rms_norm(x[0], {2, 3}, x[1], 0.01); });
   const DType real = list.real;
   const Draw channels{real, {6}};
   for (const Shape& shape : {Shape{rows, 6, 2, 2}, Shape{rows, 6, 3}, Shape{0, 6, 3}}) {
@@ -167,6 +237,11 @@ void add_recurrences(List& list) {
   add("rnn", 1, 6, [](X x) { return whole(rnn(x[0], {x[1], x[2], x[3], x[4]}, {x[5]})); });
   add("gru", 3, 6, [](X x) { return whole(gru(x[0], {x[1], x[2], x[3], x[4]}, {x[5]})); });
   add("lstm", 4, 7, [](X x) { return whole(lstm(x[0], {x[1], x[2], x[3], x[4]}, {x[5], x[6]})); });
+  const DType real = list.real;
+  list.add("lstm on padded rows, in reverse",
+           {{real, {3, rows, 3}}, {real, {8, 3}}, {real, {8, hidden}}, {int64, {rows}, 1, 4}},
+           {real, {5, rows, hidden}},
+           [](X x) { return whole(lstm(x[0], {x[1], x[2]}, {.lengths = x[3]}, back)); });
   add("rnn, bare, in reverse, with relu", 1, 3,
       [](X x) { return whole(rnn(x[0], {x[1], x[2]}, {}, back, Nonlinearity::relu)); });
   add("gru, bare, in reverse", 3, 3, [](X x) { return whole(gru(x[0], {x[1], x[2]}, {}, back)); });
@@ -193,6 +268,8 @@ void add_attention(List& list) {
     list.add("attention, masked and causal", {query, key, value, mask}, result,
              [](X x) { return attend(x, {.mask = x[3], .causal = true}); });
   }
+  list.reals("attention, grouped", {{rows, 4, 2, 2}, {rows, 2, 3, 2}, {rows, 2, 3, 1}},
+             {rows, 4, 2, 1}, [](X x) { return attend(x, {.enable_gqa = true}); });
   list.add(
       "attention with dropout", {query, key, value}, result,
       [](X x) { return attend(x, {.dropout = 0.25}); }, Trait::random);
@@ -210,6 +287,20 @@ void add_losses(List& list) {
            [](X x) { return cross_entropy(x[0], x[1], {.weight = x[2]}); });
   list.add("nll_loss, weighted, ignoring 1", {scores, labels, {real, {4}, 0.5, 2}}, loss,
            [](X x) { return nll_loss(x[0], x[1], {x[2], 1}); });
+  const Draw weights{real, {4}, 0.5, 2};
+  list.add("cross_entropy, smoothed", {scores, labels, weights}, loss,
+           [](X x) { return cross_entropy(x[0], x[1], {x[2], 1, Reduction::mean, 0.25}); });
+  list.add("cross_entropy, summed", {scores, labels, weights}, loss,
+           [](X x) { return cross_entropy(x[0], x[1], {x[2], {}, Reduction::sum}); });
+  list.add("cross_entropy of each", {scores, labels, weights}, {real, {rows, 3}},
+           [](X x) { return cross_entropy(x[0], x[1], {x[2], 1, Reduction::none}); });
+  list.add("cross_entropy of probabilities", {scores, {real, scores.shape, 0, 1}, weights}, loss,
+           [](X x) { return cross_entropy(x[0], x[1], {x[2], {}, Reduction::mean, 0.25}); });
+  list.reals("other losses, not as means", {{rows, 3}, {rows, 3}}, {rows, 3}, [](X x) {
+    return binary_cross_entropy_with_logits(x[0], x[1], {}, Reduction::none) +
+           mse_loss(x[0], x[1], Reduction::sum) + l1_loss(x[0], x[1], Reduction::none) +
+           huber_loss(x[0], x[1], 1.5, Reduction::none);
+  });
   for (const Shape& shape : {Shape{rows, 3}, Shape{}}) {
     list.add("bce_with_logits", {{real, shape}, {real, shape, 0, 1}}, loss,
              [](X x) { return binary_cross_entropy_with_logits(x[0], x[1]); });
@@ -226,7 +317,9 @@ void add_functional(List& list) {
   add_activations(list);
   add_layout(list);
   add_reductions(list);
+  add_indexing_by_tensors(list);
   add_windows(list);
+  add_volumes_and_resizing(list);
   add_norms(list);
   add_recurrences(list);
   add_attention(list);

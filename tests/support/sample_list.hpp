@@ -49,5 +49,7 @@ class List {
 
 /// The samples of weft/functional.hpp.
 void add_functional(List& list);
+/// Those of its functions that index, sort or accumulate.
+void add_indexing_by_tensors(List& list);
 
 }  // namespace weft::test::sampling

@@ -60,18 +60,22 @@ LossFunction read_class_loss(const Setting& train, const Port& output) {
   return {loss, labels, classes, options.ignore_index};
 }
 
+template <class... Options>
+using ElementLoss = Tensor (*)(const Tensor&, const Tensor&, Options..., Caller);
+
 /// Wraps an element-wise loss, whose labels have the shape and type of the output.
-template <class Function, class... Options>
-LossFunction by_element(const Setting& train, const Port& output, Function function,
-                        const Options&... options) {
+template <class... Options>
+LossFunction by_element(const Setting& train, const Port& output,
+                        std::type_identity_t<ElementLoss<Options...>> function,
+                        const std::remove_cvref_t<Options>&... options) {
   const Caller at = train["loss"].caller();
   return {[=](const Tensor& a, const Tensor& b) { return function(a, b, options..., at); },
           {"labels", output.shape, output.dtype}};
 }
 
-template <auto function>
+template <ElementLoss<> function>
 LossFunction read_plain(const Setting& train, const Port& output) {
-  return by_element(train, output, function);
+  return by_element<>(train, output, function);
 }
 
 LossFunction read_binary(const Setting& train, const Port& output) {
@@ -79,12 +83,13 @@ LossFunction read_binary(const Setting& train, const Port& output) {
   if (const auto key = train.find("pos_weight")) {
     weight = key->is_list() ? read_weights(*key, output) : full({}, key->number(0), output.dtype);
   }
-  return by_element(train, output, binary_cross_entropy_with_logits, weight);
+  return by_element<const std::optional<Tensor>&>(train, output, binary_cross_entropy_with_logits,
+                                                  weight);
 }
 
 LossFunction read_huber(const Setting& train, const Port& output) {
   const auto delta = train.find("huber_delta");
-  return by_element(train, output, huber_loss, delta ? delta->positive_number() : 1.0);
+  return by_element<double>(train, output, huber_loss, delta ? delta->positive_number() : 1.0);
 }
 
 struct LossType {

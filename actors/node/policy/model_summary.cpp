@@ -20,6 +20,12 @@ std::string_view layer_name(Op op) {
   static const std::map<Op, std::string_view> names{
       {Op::linear, "linear (fully connected)"},
       {Op::conv2d, "convolution"},
+      {Op::conv3d, "3-D convolution"},
+      {Op::conv_transpose, "transposed convolution"},
+      {Op::interpolate, "resizing"},
+      {Op::attention, "attention"},
+      {Op::rms_norm, "RMS norm"},
+      {Op::normal, "random noise"},
       {Op::embedding, "embedding"},
       {Op::matmul, "matrix product"},
       {Op::max_pool2d, "max pooling"},

@@ -414,6 +414,209 @@ def losses() -> Iterator[Op]:
     )
 
 
+def indexing() -> Iterator[Op]:
+    def distinct(keys: Tensor, axis: int, count: int) -> Tensor:
+        return keys.argsort(dim=axis, descending=True, stable=True).narrow(axis, 0, count)
+
+    cube = real(3, 4, 3)
+    yield "index, adjacent", lambda x, i, j: x[:, i, j], [[cube, index(8, 2, 1) - 4, index(3, 5)]]
+    yield "index, apart", lambda x, i, j: x[i, :, j[None]], [[cube, index(6, 5) - 3, index(3)]]
+    yield "index of each row", lambda x, i: x[torch.arange(3), i], [[cube, index(8, 3) - 4]]
+    yield "gather, by a shorter index", lambda x, i: x.gather(1, i), [[cube, index(4, 2, 6, 2)]]
+    yield "one_hot", lambda x: F.one_hot(x, 4), [[index(4, 3, 2)]]
+    yield from each(
+        {
+            "flip": lambda x: x.flip(0, -1),
+            "repeat": lambda x: x.repeat(2, 1, 3),
+            "tril": lambda x: x.tril(-1),
+            "triu": torch.triu,
+            "topk": lambda x: x.topk(3).values,
+            "topk, smallest": lambda x: x.topk(2, 0, False).values,
+        },
+        [real(3, 4)],
+    )
+    yield (
+        "scatter",
+        lambda x, keys, values: x.scatter(1, distinct(keys, 1, 3), values),
+        [[real(2, 4), index(9, 2, 4), real(2, 3)]],
+    )
+    yield (
+        "scatter_add",
+        lambda x, i, values: x.scatter_add(1, i, values),
+        [[real(2, 4), index(2, 2, 3), real(2, 3)]],
+    )
+    yield (
+        "scatter_add, by a shorter index",
+        lambda x, i, values: x.scatter_add(1, i, values[:2, :3]),
+        [[real(3, 4), index(4, 2, 3), real(3, 6)]],
+    )
+    yield from each(
+        {
+            "index_add": lambda x, i, values: x.index_add(-1, i, values),
+            "index_add of rows": lambda x, i, values: x.index_add(0, i, values),
+        },
+        [real(3, 3), index(2, 3), real(3, 3)],
+    )
+
+    def put(x: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        x = x.clone()
+        x[:, distinct(keys, 0, 2)] = values
+        return x
+
+    yield "index_put", put, [[cube, index(9, 4), real(2, 1)]]
+    yield (
+        "index_put, accumulating",
+        lambda x, i, j, v: x.transpose(1, 2).index_put((i, j), v, True).transpose(1, 2),
+        [[cube, index(6, 7) - 3, index(2, 7), real(7, 4)]],
+    )
+    yield from each(
+        {
+            "argsort": lambda x: x.argsort(dim=1, stable=True),
+            "argsort, descending": lambda x: x.argsort(dim=0, descending=True, stable=True),
+            "sort": lambda x: x.sort(dim=1, descending=True, stable=True).values,
+        },
+        [tied(3, 7, 2)],
+        [exactly([1, NAN, -INF, NAN, 0], [INF, 2, NAN, -0.0, 0])],
+    )
+    yield from each(
+        {
+            "cumsum": lambda x: x.cumsum(1),
+            "cumsum over rows": lambda x: x.cumsum(0),
+            "cumprod": lambda x: x.cumprod(1),
+            "logcumsumexp": lambda x: x.logcumsumexp(1),
+        },
+        [real(3, 7)],
+        [exactly([3, 0, 2, 0, 1])],
+    )
+    yield "logcumsumexp", lambda x: x.logcumsumexp(1), [[exactly([-1000, -999, 0, 200, 199])]]
+    yield "cumsum", lambda x: x.cumsum(1), [[flags(2, 5)]]
+
+
+def volumes_and_resizing() -> Iterator[Op]:
+    yield "conv3d", F.conv3d, [[real(2, 2, 3, 2, 3), real(2, 2, 2, 2, 2), real(2)]]
+    yield (
+        "conv3d, every option",
+        lambda x, w: F.conv3d(x, w, None, (2, 1, 1), (1, 1, 0), (2, 1, 1), 2),
+        [[real(1, 4, 4, 2, 3), real(2, 2, 2, 1, 2)]],
+    )
+    yield (
+        "conv_transpose3d, every option",
+        lambda x, w, b: F.conv_transpose3d(x, w, b, (2, 1, 1), (1, 0, 0), (1, 0, 0), 2, (2, 1, 1)),
+        [[real(2, 2, 3, 2, 1), real(2, 2, 2, 1, 2), real(4)]],
+    )
+    yield (
+        "conv_transpose1d",
+        lambda x, w, b: F.conv_transpose1d(x, w, b, 2, 1, 1),
+        [[real(2, 2, 3), real(2, 3, 3), real(3)]],
+    )
+    yield (
+        "conv_transpose2d",
+        lambda x, w, b: F.conv_transpose2d(x, w, b, 2),
+        [[real(1, 2, 2, 3), real(2, 1, 2, 2), real(1)]],
+    )
+    yield (
+        "conv_transpose2d, every option",
+        lambda x, w: F.conv_transpose2d(x, w, None, (3, 1), (1, 0), (1, 1), 2, (1, 3)),
+        [[real(1, 4, 2, 3), real(4, 1, 2, 2)]],
+    )
+    yield from each(
+        {
+            "max_pool3d": lambda x: F.max_pool3d(x, 2, padding=(1, 0, 1)),
+            "avg_pool3d": lambda x: F.avg_pool3d(x, (3, 2, 3), 2, (1, 0, 1), False, False),
+            "max_pool3d, ceil_mode": lambda x: F.max_pool3d(x, 2, ceil_mode=True),
+            "adaptive_avg_pool3d": lambda x: F.adaptive_avg_pool3d(x, 2),
+            "adaptive_max_pool3d": lambda x: F.adaptive_max_pool3d(x, 2),
+        },
+        [tied(1, 2, 3, 4, 3)],
+    )
+    resize = F.interpolate
+    yield from each(
+        {
+            "avg_pool2d, ceil_mode": lambda x: F.avg_pool2d(x, 3, 2, 1, True),
+            "interpolate, nearest": lambda x: resize(x, (7, 2)),
+            "interpolate, nearest_exact": lambda x: resize(x, (7, 2), mode="nearest-exact"),
+            "interpolate, linear by factors": lambda x: resize(x, None, (2.4, 0.6), "bilinear"),
+            "interpolate, linear with corners": lambda x: resize(x, (7, 2), None, "bilinear", True),
+            "interpolate, cubic": lambda x: resize(x, (7, 2), mode="bicubic"),
+        },
+        [real(1, 1, 3, 4)],
+        [real(1, 1, 8, 3)],
+    )
+    yield "interpolate, doubling", lambda x: resize(x, scale_factor=2), [[real(1, 2, 3)]]
+    yield (
+        "interpolate, trilinear",
+        lambda x: resize(x, None, 2, "trilinear"),
+        [[real(1, 1, 2, 1, 3)]],
+    )
+
+
+def other_forms() -> Iterator[Op]:
+    """More functions, and other forms of those above."""
+    yield from each(
+        {"atan": torch.atan, "logsigmoid": F.logsigmoid, "check_length": torch.clone},
+        [exactly(0, 0.5, -2, 1000, -1000)],
+    )
+    yield from each(
+        {"floor_divide": lambda a, b: a.detach() // b.detach(), "remainder": torch.remainder},
+        [exactly(7, -7, 7.5, -6, 0.25), exactly(2, 2, -2, -3, 1)],
+        [torch.tensor([7, -7, 7, -6]), torch.tensor([2, 2, -2, -3])],
+    )
+    yield "logsumexp", lambda x: x.logsumexp((0, 2)), [[spoiled(real(2, 3, 2), -INF)]]
+    yield "logsumexp", lambda x: x.logsumexp((0, 2)), [[exactly([[200, -1000]])]]
+    yield (
+        "instance_norm",
+        lambda x, w, b: F.instance_norm(x, weight=w, bias=b),
+        [[real(2, 2, 3, 2), real(2), real(2)]],
+    )
+    yield "rms_norm", lambda x, w: F.rms_norm(x, (2, 3), w, 0.01), [[real(2, 2, 3), real(2, 3)]]
+    yield (
+        "attention, grouped",
+        lambda *x: F.scaled_dot_product_attention(*x, enable_gqa=True),
+        [[real(1, 4, 2, 2), real(1, 2, 3, 2), real(1, 2, 3, 1)]],
+    )
+
+    def packed_in_reverse(x: Tensor, ih: Tensor, hh: Tensor, lengths: Tensor) -> Tensor:
+        layer = nn.LSTM(3, 2, bias=False, bidirectional=True).double()
+        rows = nn.utils.rnn.pack_padded_sequence(x, lengths, enforce_sorted=False)
+        weights = {"weight_ih_l0_reverse": ih, "weight_hh_l0_reverse": hh}
+        packed, (hidden, cell) = torch.func.functional_call(layer, weights, (rows,))
+        output = nn.utils.rnn.pad_packed_sequence(packed)[0]
+        return torch.cat([output[..., 2:], hidden[1:], cell[1:]])
+
+    yield (
+        "lstm on padded rows, in reverse",
+        packed_in_reverse,
+        [[real(3, 3, 3), real(8, 3), real(8, 2), torch.tensor([2, 3, 1])]],
+    )
+
+    def entropy(**options: Any) -> Function:
+        return lambda x, y, w: F.cross_entropy(x, y, w.detach(), **options)
+
+    yield from each(
+        {
+            "cross_entropy, smoothed": entropy(ignore_index=1, label_smoothing=0.25),
+            "cross_entropy, summed": entropy(reduction="sum"),
+            "cross_entropy of each": entropy(ignore_index=1, reduction="none"),
+        },
+        [real(2, 4, 3), torch.tensor([[0, 1, 3], [2, 2, 1]]), positive(4)],
+    )
+    yield (
+        "cross_entropy of probabilities",
+        entropy(label_smoothing=0.25),
+        [[real(2, 4, 3), real(2, 4, 3, low=0, high=1), positive(4)]],
+    )
+    yield (
+        "other losses, not as means",
+        lambda x, y: (
+            F.binary_cross_entropy_with_logits(x, y, reduction="none")
+            + F.mse_loss(x, y, reduction="sum")
+            + F.l1_loss(x, y, reduction="none")
+            + F.huber_loss(x, y, reduction="none", delta=1.5)
+        ),
+        [[real(2, 3), real(2, 3)]],
+    )
+
+
 def backward(y: Tensor) -> None:
     """From a gradient that the test can compute too."""
     if y.requires_grad:
@@ -570,7 +773,8 @@ def schedules() -> dict[str, Tensors]:
 
 def cases() -> Iterator[tuple[str, tuple[Tensors, Tensors]]]:
     counts: dict[str, int] = {}
-    for family in (elementwise, layout, reductions, windows, norms, sequences, losses):
+    families = (elementwise, layout, reductions, windows, norms, sequences, losses)
+    for family in (*families, indexing, volumes_and_resizing, other_forms):
         torch.manual_seed(0)
         for name, function, inputs in family():
             for one in inputs:

@@ -82,9 +82,7 @@ TensorClass bind_tensor(nb::module_& module) {
   module.def(
       "parameter",
       [](std::string name, const Tensor& value, bool requires_grad) {
-        Tensor made = parameter(std::move(name), value);
-        made.set_requires_grad(requires_grad);
-        return made;
+        return (requires_grad ? parameter : frozen_parameter)(std::move(name), value, Caller());
       },
       "name"_a, "value"_a, "requires_grad"_a = true, Guard(),
       "A new trainable tensor with the value and place of `value`, and none of its history.");

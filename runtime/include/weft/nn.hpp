@@ -58,6 +58,43 @@ class Conv2d : public Layer {
   Conv2dOptions options_;
 };
 
+class Conv3d : public Layer {
+ public:
+  Conv3d(std::int64_t in, std::int64_t out, Size3d kernel, const Conv3dOptions& options = {},
+         bool with_bias = true, Caller at = Caller());
+
+  Tensor weight;
+  std::optional<Tensor> bias;
+
+ protected:
+  Tensor forward(const Tensor& x) override;
+
+ private:
+  Conv3dOptions options_;
+};
+
+/// `Size` is std::int64_t, Size2d or Size3d.
+template <class Size>
+class ConvTranspose : public Layer {
+ public:
+  ConvTranspose(std::int64_t in, std::int64_t out, Size kernel,
+                const ConvTransposeOptions<Size>& options = {}, bool with_bias = true,
+                Caller at = Caller());
+
+  Tensor weight;
+  std::optional<Tensor> bias;
+
+ protected:
+  Tensor forward(const Tensor& x) override;
+
+ private:
+  ConvTransposeOptions<Size> options_;
+};
+
+using ConvTranspose1d = ConvTranspose<std::int64_t>;
+using ConvTranspose2d = ConvTranspose<Size2d>;
+using ConvTranspose3d = ConvTranspose<Size3d>;
+
 class Embedding : public Layer {
  public:
   Embedding(std::int64_t count, std::int64_t width, Caller at = Caller());
@@ -139,6 +176,13 @@ struct AdaptiveAvgPool1d : Lambda { explicit AdaptiveAvgPool1d(std::int64_t out)
 struct AdaptiveAvgPool2d : Lambda { explicit AdaptiveAvgPool2d(Size2d out); };
 struct AdaptiveMaxPool1d : Lambda { explicit AdaptiveMaxPool1d(std::int64_t out); };
 struct AdaptiveMaxPool2d : Lambda { explicit AdaptiveMaxPool2d(Size2d out); };
+struct MaxPool3d : Lambda { explicit MaxPool3d(Size3d kernel, const Pool3dOptions& options = {}); };
+struct AvgPool3d : Lambda {
+  explicit AvgPool3d(Size3d kernel, const AvgPool3dOptions& options = {});
+};
+struct AdaptiveAvgPool3d : Lambda { explicit AdaptiveAvgPool3d(Size3d out); };
+struct AdaptiveMaxPool3d : Lambda { explicit AdaptiveMaxPool3d(Size3d out); };
+struct Upsample : Lambda { explicit Upsample(const InterpolateOptions& options); };
 // clang-format on
 
 struct NormOptions {
@@ -174,6 +218,7 @@ class BatchNorm : public Norm {
 
 using BatchNorm1d = BatchNorm;
 using BatchNorm2d = BatchNorm;
+using BatchNorm3d = BatchNorm;
 
 class LayerNorm : public Norm {
  public:
@@ -196,6 +241,28 @@ class GroupNorm : public Norm {
 
  private:
   std::int64_t groups_;
+};
+
+/// For [batch, channels, ...], with any number of further axes. As in PyTorch, it has no weight
+/// and no bias unless the options ask for them.
+class InstanceNorm : public GroupNorm {
+ public:
+  explicit InstanceNorm(std::int64_t channels, const NormOptions& settings = {.affine = false},
+                        Caller at = Caller())
+      : GroupNorm(channels, channels, settings, at) {}
+};
+
+class RMSNorm : public Layer {
+ public:
+  explicit RMSNorm(const Shape& shape, std::optional<double> eps = {}, Caller at = Caller());
+
+  Tensor weight;
+
+ protected:
+  Tensor forward(const Tensor& x) override;
+
+ private:
+  std::optional<double> eps_;
 };
 
 struct RecurrentOptions {

@@ -102,6 +102,17 @@ enum class Op : std::uint16_t {
 
   // Appended ops, of the categories above.
   narrow,
+  atan,
+  argsort,
+  cumulative,
+  scatter,
+  normal,
+  conv3d,
+  conv_transpose,
+  interpolate,
+  rms_norm,
+  attention,
+  check_length,
 };
 
 std::string_view to_string(Op op);

@@ -97,7 +97,7 @@ Tensor narrow(const Tensor& x, std::int64_t axis, Dim start, Dim length, Caller 
 Tensor select(const Tensor& x, std::int64_t axis, std::int64_t index, Caller at = Caller());
 Tensor cat(const std::vector<Tensor>& parts, std::int64_t axis = 0, Caller at = Caller());
 Tensor stack(const std::vector<Tensor>& parts, std::int64_t axis = 0, Caller at = Caller());
-/// `index` is int64, and has the shape of `x` except along the axis.
+/// `index` is int64. It has as many axes as `x`, and is no longer along any other than `axis`.
 Tensor gather(const Tensor& x, std::int64_t axis, const Tensor& index, Caller at = Caller());
 /// `index` is int64, with one axis.
 Tensor index_select(const Tensor& x, std::int64_t axis, const Tensor& index, Caller at = Caller());
@@ -136,6 +136,7 @@ struct Conv2dOptions {
 struct Pool2dOptions {
   std::optional<Size2d> stride;  ///< By default, the kernel's size.
   Size2d padding = 0;
+  bool ceil_mode = false;  ///< Whether a last window may extend past the padding.
 };
 
 Tensor matmul(const Tensor& a, const Tensor& b, Caller at = Caller());

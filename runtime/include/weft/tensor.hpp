@@ -185,6 +185,9 @@ Tensor tensor(const std::vector<T>& values) {
 /// A new trainable tensor with the value and place of `value`, and none of its history.
 Tensor parameter(std::string name, const Tensor& value, Caller at = Caller());
 
+/// The same, with requires_grad() false. Only such a parameter may be bfloat16 or float16.
+Tensor frozen_parameter(std::string name, const Tensor& value, Caller at = Caller());
+
 /// The same for state that is saved with a model but not trained, such as a running mean.
 Tensor buffer(std::string name, const Tensor& value);
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <weft/fixed_random.hpp>
 
 namespace weft::python {
 
@@ -19,9 +20,11 @@ void bind_ops(nb::module_& module, TensorClass& tensor) {
   bind_creation(ops);
   bind_elementwise(ops);
   bind_layout(ops);
+  bind_index_ops(ops);
   bind_reductions(ops);
   bind_layers(ops);
   bind_losses(ops);
+  ops.function("_with_fixed_random", with_fixed_random, "plan"_a, "uniform"_a);
   // Last, since in the type stubs these hide Python's `float` and `bool` from what follows them.
   ops.only_method("long", [](In x) { return x.to(DType::int64); });
   ops.only_method("double", [](In x) { return x.to(DType::float64); });

@@ -81,6 +81,7 @@ std::size_t choose(std::string_view argument, std::string_view value,
 void bind_creation(OpTable& ops);
 void bind_elementwise(OpTable& ops);
 void bind_layout(OpTable& ops);
+void bind_index_ops(OpTable& ops);
 void bind_reductions(OpTable& ops);
 void bind_layers(OpTable& ops);
 void bind_losses(OpTable& ops);

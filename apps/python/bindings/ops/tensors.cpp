@@ -156,6 +156,7 @@ void bind_elementwise(OpTable& ops) {
                                                              {"sin", sin},
                                                              {"cos", cos},
                                                              {"erf", erf},
+                                                             {"atan", atan},
                                                              {"log1p", log1p}}) {
     ops.method(name, op);
   }
@@ -167,6 +168,8 @@ void bind_elementwise(OpTable& ops) {
   bind_operator<operator- >(ops, "sub", "__sub__", "__rsub__");
   bind_operator<operator*>(ops, "mul", "__mul__", "__rmul__");
   bind_operator<operator/ >(ops, "div", "__truediv__", "__rtruediv__");
+  bind_operator<floor_divide>(ops, "floor_divide", "__floordiv__", "__rfloordiv__");
+  bind_operator<remainder>(ops, "remainder", "__mod__", "__rmod__");
   bind_operator<eq>(ops, "eq", "__eq__", nullptr);
   bind_operator<ne>(ops, "ne", "__ne__", nullptr);
   bind_operator<lt>(ops, "lt", "__lt__", nullptr);
@@ -209,8 +212,11 @@ void bind_layout(OpTable& ops) {
   ops.method("select", weft::select, "dim"_a, "index"_a);
   ops.function("cat", cat, "tensors"_a, "dim"_a = 0);
   ops.function("stack", stack, "tensors"_a, "dim"_a = 0);
-  ops.method("gather", gather, "dim"_a, "index"_a);
-  ops.method("index_select", index_select, "dim"_a, "index"_a);
+  ops.method("flip", [](In x, const Ints& axes) { return flip(x, axes.values); }, "dims"_a);
+  bind_shaped(ops, "repeat", [](In x, const Shape& counts) { return repeat(x, counts); });
+  ops.method("tril", tril, "diagonal"_a = 0);
+  ops.method("triu", triu, "diagonal"_a = 0);
+  ops.function("check_length", check_length, "input"_a, "length"_a, "least"_a, "most"_a);
   ops.method("split", split, "split_size_or_sections"_a, "dim"_a = 0);
   ops.method("split", split_with_sizes, "split_size_or_sections"_a, "dim"_a = 0);
   ops.method("split_with_sizes", split_with_sizes, "split_sizes"_a, "dim"_a = 0);
@@ -224,7 +230,40 @@ void bind_layout(OpTable& ops) {
       "input"_a, "pad"_a, "mode"_a = "constant", "value"_a = nb::none());
 }
 
+void bind_index_ops(OpTable& ops) {
+  ops.method("gather", gather, "dim"_a, "index"_a);
+  ops.method("index_select", index_select, "dim"_a, "index"_a);
+  ops.function("index", weft::index, "input"_a, "indices"_a);
+  ops.method("index_put", index_put, "indices"_a, "values"_a, "accumulate"_a = false);
+  ops.method("scatter", scatter, "dim"_a, "index"_a, "src"_a);
+  ops.method("scatter_add", scatter_add, "dim"_a, "index"_a, "src"_a);
+  ops.method("index_add", index_add, "dim"_a, "index"_a, "source"_a);
+  ops.function("one_hot", one_hot, "tensor"_a, "num_classes"_a);
+  ops.method("argsort", argsort, "dim"_a = -1, "descending"_a = false);
+  ops.method(
+      "sort",
+      [](In x, Int dim, bool descending) {
+        const auto [values, indices] = sort(x, dim, descending);
+        return std::pair(values, indices);
+      },
+      "dim"_a = -1, "descending"_a = false);
+  ops.method(
+      "topk",
+      [](In x, const Dim& k, Int dim, bool largest) {
+        const auto [values, indices] = topk(x, k, dim, largest);
+        return std::pair(values, indices);
+      },
+      "k"_a, "dim"_a = -1, "largest"_a = true);
+}
+
 void bind_reductions(OpTable& ops) {
+  ops.method("cumsum", cumsum, "dim"_a);
+  ops.method("cumprod", cumprod, "dim"_a);
+  ops.method("logcumsumexp", logcumsumexp, "dim"_a);
+  ops.method(
+      "logsumexp",
+      [](In x, const Ints& dim, bool keepdim) { return logsumexp(x, dim.values, keepdim); },
+      "dim"_a, "keepdim"_a = false);
   bind_reduction<sum, sum, sum>(ops, "sum");
   bind_reduction<mean, mean, mean>(ops, "mean");
   bind_reduction<amax, amax, amax>(ops, "amax");
