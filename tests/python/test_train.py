@@ -162,6 +162,8 @@ def test_a_terminal_gets_a_bar_and_nothing_imports_pytorch():
 import sys, weft, support
 run = weft.train(support.job(simulate=support.simulate()), "run")
 assert "torch" not in sys.modules and isinstance(run.state_dict()["0.bias"], weft.Tensor)
+import torch  # After Weft, it must still get the C++ library that it was built for.
+assert isinstance(run.state_dict()["0.bias"], torch.Tensor)
 """
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 100))
