@@ -13,6 +13,9 @@ weft_sources(weft_python_module bindings bindings/ops bindings/driver)
 target_link_libraries(weft_python_module PRIVATE weft::job weft_options fmt::fmt)
 # It spends its time in the library; optimising it would only slow the build.
 target_compile_options(weft_python_module PRIVATE -O0)
+# With RPATH in place of RUNPATH, the Python's own search path applies too. So under conda the module
+# loads conda's C++ library, and not the system's older one, which would break a later `import torch`.
+target_link_options(weft_python_module PRIVATE LINKER:--disable-new-dtags)
 set_target_properties(weft_python_module PROPERTIES
   OUTPUT_NAME _C LIBRARY_OUTPUT_DIRECTORY ${package})
 set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

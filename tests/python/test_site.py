@@ -65,6 +65,7 @@ def test_an_exception_in_a_dataset_stays_at_the_site(capfd):
         ((X, Y[1:]), weft.Error, "119"),
         (iter([1]), TypeError, "__len__ and __getitem__"),
         ("rows.csv", TypeError, "is a str"),
+        ([X, Y], TypeError, "as a tuple"),
         ([], weft.Error, "no rows"),
         ([(1, 2, 3)], weft.Error, "3 parts"),
         ({"rows": (X, Y), "trusts": ["hub"]}, weft.Error, 'did you mean "trust"'),

@@ -100,6 +100,12 @@ def test_an_array_crosses_with_any_layout(array):
     np.testing.assert_array_equal(np.from_dlpack(tensor), array)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_the_storage_types_cross_unchanged(dtype):
+    values = torch.randn(3, 4).to(dtype).T
+    torch.testing.assert_close(torch.from_dlpack(weft.tensor(values)), values, atol=0, rtol=0)
+
+
 def test_nothing_writes_through():
     source = torch.ones(3)
     tensor = weft.from_dlpack(source)
@@ -121,6 +127,8 @@ def test_python_values_get_pytorchs_types():
     assert weft.tensor(0.1, dtype=weft.float64).item() == 0.1
     assert weft.tensor([2**62 + 1]).item() == 2**62 + 1
     assert (np.float32(2) * weft.ones(2) + np.int64(1)).tolist() == [3, 3]
+    with pytest.raises(TypeError):
+        weft.ones(2) + np.ones(2)
     assert f"{weft.tensor(0.256):.2f}" == "0.26"
 
 

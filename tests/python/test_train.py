@@ -105,6 +105,13 @@ def test_a_frame_trains_and_predicts_as_its_csv_file():
     assert predicted["p(well)"].tolist() == run.predict("patients.csv")["p(well)"].tolist()
 
 
+@pytest.mark.parametrize("classes", [("-ve", "=ve"), (-1, 1), (False, True), ("None", "some")])
+def test_a_predicted_class_equals_the_frames_own(classes):
+    frame = patients().assign(outcome=np.array(classes)[blobs()[1]])
+    run = weft.train(table_job(simulate={"sites": 1, "table": frame, "in_process": True}), "run")
+    assert (run.predict(frame)["prediction"] == frame["outcome"]).mean() > 0.9
+
+
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [

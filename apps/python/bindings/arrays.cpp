@@ -132,8 +132,9 @@ void bind_arrays(nb::module_& module, TensorClass& tensor) {
     return exported<nb::array_api>(x).attr("__dlpack__")(**options);
   });
   tensor.def("__dlpack_device__", [](const Tensor&) { return std::pair(1, 0); });
-  // So that NumPy leaves `numpy.float32(2) * x` to the tensor.
-  tensor.attr("__array_priority__") = 1000;
+  // NumPy then leaves `numpy.float32(2) * x` to the tensor, and refuses `x + array`, whose result
+  // would silently leave the graph.
+  tensor.attr("__array_ufunc__") = nb::none();
 }
 
 }  // namespace weft::python

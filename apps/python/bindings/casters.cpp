@@ -48,7 +48,10 @@ Place Where::place() const {
 }
 
 std::optional<Dim> load_dim(nb::handle source) noexcept {
-  if (nb::isinstance<FreeDim>(source)) return nb::inst_ptr<FreeDim>(source)->dim;
+  if (nb::isinstance<FreeDim>(source)) {
+    if (!nb::inst_ready(source)) return {};
+    return nb::inst_ptr<FreeDim>(source)->dim;
+  }
   if (const auto length = load_integer(source)) return Dim(*length);
   return {};
 }

@@ -30,6 +30,8 @@ def to_rows(name: str, data: Any) -> _C._Rows:
             f"the dataset {name!r} is a {type(data).__name__}; give (features, labels), a pandas "
             "frame, or a PyTorch Dataset with __len__ and __getitem__"
         )
+    if isinstance(data, list) and len(data) == 2 and all(map(is_array, data)):
+        raise TypeError(f"the dataset {name!r} is a list; give (features, labels) as a tuple")
     if len(data) == 0:
         raise Error(f"the dataset {name!r} has no rows")
     # The library asks for no rows to learn the types and shapes.

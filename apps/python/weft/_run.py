@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +84,16 @@ class Run:
             file, header = files.csv("frame", data) if is_frame(data) else (data, None)
             out = files.folder / "predictions.csv"
             _C._predict_file(self._model_file(best), file, out, header)
-            table = pandas.read_csv(out, index_col=0, keep_default_na=False, na_values=[""])
+            classes = self.classes
+            table = pandas.read_csv(
+                out,
+                index_col=0,
+                keep_default_na=False,
+                na_values=[""],
+                dtype={"prediction": str} if classes else None,
+            )
+        if classes:
+            table["prediction"] = table["prediction"].map(_class_values(classes))
         if is_frame(data):
             # Rows are numbered from 1, and one that is all empty gets no prediction.
             table = table.reindex(range(1, len(data) + 1)).set_axis(data.index)
@@ -96,6 +106,17 @@ class Run:
         if not file.exists():
             raise Error(f"{self.folder} has no best model; that needs [evaluate] in the job")
         return file
+
+
+def _class_values(classes: list[str]) -> dict[str, object]:
+    """The value in a frame for each class, by its cell in a table of predictions."""
+    values: dict[str, object] = {name: name for name in classes}
+    if all(re.fullmatch(r"0|-?[1-9][0-9]*", name) for name in classes):
+        values = {name: int(name) for name in classes}
+    elif set(classes) == {"False", "True"}:
+        values = {"False": False, "True": True}
+    # The table has an apostrophe before a name that a spreadsheet would take for a formula.
+    return {"'" + name: value for name, value in values.items()} | values
 
 
 def metrics_lines(folder: Path) -> list[bytes]:

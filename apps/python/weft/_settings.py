@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Mapping
@@ -17,6 +18,9 @@ from ._errors import Error
 
 PathLike = str | os.PathLike[str]
 
+# The keys that name files of arrays. Elsewhere, as for class weights, an array is a list.
+_ARRAY_KEY = re.compile(r"(simulate|evaluate|datasets)\.(.+\.)?(features|labels)(\..+)?")
+
 
 def is_frame(value: object) -> bool:
     pandas = sys.modules.get("pandas")
@@ -24,7 +28,7 @@ def is_frame(value: object) -> bool:
 
 
 def is_array(value: object) -> bool:
-    return hasattr(value, "__array__") and not isinstance(value, np.generic) and not is_frame(value)
+    return hasattr(value, "__array__") and not isinstance(value, np.generic)
 
 
 class MemoryFiles:
@@ -77,12 +81,11 @@ def to_toml(settings: Mapping[str, object], files: MemoryFiles) -> str:
         return [f"{text(key)} = {spell(value, prefix + key)}" for key, value in given]
 
     def spell(value: object, key: str) -> str:
-        if is_frame(value):
+        if is_frame(value) and key.endswith(".table"):
             file, header = files.csv(key, value)
             value = {"file": file, "header": header, "delimiter": ",", "decimal": "."}
-        elif is_array(value) and not {"features", "labels"}.isdisjoint(key.split(".")[1:]):
-            is_column_list = key == "data.features"
-            value = np.asarray(value).tolist() if is_column_list else files.npy(key, value)
+        elif is_array(value) and _ARRAY_KEY.fullmatch(key):
+            value = files.npy(key, value)
         elif hasattr(value, "tolist"):
             value = value.tolist()
         match value:

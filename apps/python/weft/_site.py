@@ -36,6 +36,8 @@ def read_site(config: PathLike | None, keys: Mapping[str, Any]) -> _C._SiteFile:
     keys = dict(keys)
 
     def tables(kind: str, main_key: str) -> dict[str, dict[str, Any]]:
+        if not isinstance(keys.get(kind), Mapping | None):
+            raise TypeError(f"`{kind}` must be a dict by name")
         keys[kind] = {
             name: dict(value) if isinstance(value, Mapping) else {main_key: value}
             for name, value in (keys.get(kind) or {}).items()
