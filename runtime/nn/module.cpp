@@ -320,7 +320,8 @@ void Module::declared_at(std::string file, int line) {
 
 Tensor Module::add_parameter(const std::string& name, const Tensor& value, Caller at) {
   if (is_parameter(value)) return state_->register_tensor(name, value, at);
-  return state_->register_tensor(name, parameter(State::join(state_->path, name), value, at), at);
+  const auto make = is_half(value.dtype()) ? frozen_parameter : parameter;
+  return state_->register_tensor(name, make(State::join(state_->path, name), value, at), at);
 }
 
 Tensor Module::add_buffer(const std::string& name, const Tensor& value, Caller at) {

@@ -24,6 +24,8 @@ float32 = _C.dtype.float32
 float64 = _C.dtype.float64
 int64 = _C.dtype.int64
 uint8 = _C.dtype.uint8
+bfloat16 = _C.dtype.bfloat16
+float16 = _C.dtype.float16
 bool = _C.dtype.bool
 
 if TYPE_CHECKING:

@@ -1,0 +1,192 @@
+"""What from_torch keeps of a model, and what it refuses."""
+
+import inspect
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import torch_models
+import weft
+
+
+def line_of(function, text):
+    lines, first = inspect.getsourcelines(function)
+    return f"test_from_torch.py:{first + next(i for i, own in enumerate(lines) if text in own)}"
+
+
+class Mixed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words = nn.Embedding(5, 3, padding_idx=1)
+        self.teacher, self.cut, self.frozen, self.unused = (nn.Linear(3, 3) for _ in range(4))
+        self.frozen.requires_grad_(False)
+        self.head = nn.Linear(3, 5, bias=False)
+        self.head.weight = self.words.weight
+        self.register_buffer("mean", torch.zeros(3))
+        self.register_buffer("calls", torch.tensor(0))
+        self.register_buffer("scale", torch.tensor(2.0), persistent=False)
+
+    def forward(self, ids, factor=1.0):
+        x = self.words(ids)
+        with torch.no_grad():
+            target = self.teacher(x)
+        if self.training:
+            self.mean.lerp_(x.detach().mean(0), 0.5)
+            self.calls = self.calls + 1
+        x = self.frozen(x - self.mean) + self.cut(x).detach() + target
+        return {"logits": self.head(x) * self.scale * factor, "cache": None, "hidden": x}
+
+
+def test_names_roles_ties_and_buffers_are_kept():
+    model = Mixed()
+    ids = torch.tensor([1, 4, 0])
+    plan = weft.from_torch(model, (ids,), {"factor": 3.0})
+    assert [(p.name, p.shape) for p in plan.inputs] == [("ids", (weft.batch,))]
+    assert [p.name for p in plan.outputs] == ["logits", "hidden"]
+    assert set(plan.frozen_weights()) == {"frozen.weight", "frozen.bias"}
+    assert "head.weight" not in plan.weights()
+    assert model.training and model.calls == 0
+
+    module = weft.PlanModule(plan)
+    module(ids)[1].sum().backward(parameters=[])
+    model(ids)["hidden"].sum().backward()
+    gradient = torch.from_dlpack(dict(module.named_parameters())["words.weight"].grad)
+    torch.testing.assert_close(gradient, model.words.weight.grad)
+    assert not gradient[1].any()
+    torch.testing.assert_close(module.state_dict(), model.state_dict())
+
+
+def test_the_gradient_report_points_into_the_model():
+    report = str(weft.from_torch(Mixed(), torch.tensor([1, 4])).gradient_report())
+    assert line_of(Mixed, "self.teacher(x)") + ", in teacher" in report
+    assert line_of(Mixed, "self.cut(x).detach()") in report
+    assert "unused.weight" in report
+
+
+def test_dropout_inside_an_lstm_is_on_only_in_training():
+    model = nn.LSTM(3, 4, 2, batch_first=True, dropout=0.5)
+    x = torch.randn(2, 5, 3)
+    module = weft.PlanModule(weft.from_torch(model, x))
+    assert module(x)[0].tolist() != module(x)[0].tolist()
+    torch.testing.assert_close(torch.from_dlpack(module.eval()(x)[0]), model.eval()(x)[0])
+
+
+def test_a_batch_norm_that_is_frozen_in_evaluation_mode_stays_so():
+    model = nn.Sequential(nn.BatchNorm1d(3), nn.BatchNorm1d(3))
+    model[0].eval().requires_grad_(False)
+    plan = weft.from_torch(model, torch.randn(4, 3))
+    assert "0.running_mean" in plan.frozen_weights()
+    assert "1.running_mean" not in plan.frozen_weights()
+
+
+class Unsupported(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.pool = nn.MaxPool1d(2, dilation=2)
+
+    def forward(self, x):
+        torch.linalg.matrix_exp(x)  # Nothing uses this.
+        x = torch.linalg.inv(x).relu()
+        return self.pool(x.digamma())
+
+
+def test_all_unsupported_ops_are_listed_with_their_modules():
+    with pytest.raises(weft.Error) as raised:
+        weft.from_torch(nn.Sequential(nn.Identity(), Unsupported()), torch.randn(2, 4, 4))
+    lines = str(raised.value).splitlines()[1:]
+    assert len(lines) == 3
+    assert "inv" in lines[0] and f"({line_of(Unsupported, '.inv(')}, in 1)" in lines[0]
+    assert "digamma" in lines[1]
+    assert "max_pool1d: dilation" in lines[2] and "in 1.pool" in lines[2]
+
+
+class Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        return -gradient
+
+
+class Adversarial(nn.Linear):
+    def forward(self, x):
+        return Reverse.apply(super().forward(x))
+
+
+def test_a_plan_whose_gradient_differs_is_refused():
+    with pytest.raises(weft.Error, match='in training:\n  the gradient of "bias" differs'):
+        weft.from_torch(Adversarial(3, 2), torch.randn(4, 3))
+    assert weft.from_torch(Adversarial(3, 2), torch.randn(4, 3), check=False).inputs
+
+
+def test_a_model_that_reads_the_padding_of_packed_rows_is_refused():
+    def mean_over_time(x, lengths):
+        rows = nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True)
+        return nn.utils.rnn.pad_packed_sequence(rows, batch_first=True)[0].mean(1)
+
+    with pytest.raises(weft.Error, match="(?s)on row 1 alone.*total_length"):
+        weft.from_torch(mean_over_time, (torch.randn(2, 4, 3), torch.tensor([4, 2])))
+
+
+def test_mistakes_are_named():
+    x, layer = torch.randn(4, 3), nn.Linear(3, 2)
+    for model, args, shapes, cause in [
+        (lambda x: x if x.sum() > 0 else -x, x, None, "branch on a tensor's values"),
+        (lambda x: x.view(4, 3), x, None, "fix a free length"),
+        (lambda x: layer(x), x, None, "not one of its parameters"),
+        (lambda x: x[x > 0].sort()[0].sum(), x, None, r"after x\[mask\]"),
+        (lambda x: x[x > 0], x, None, r"x\[mask\]"),
+        (lambda x: None, x, None, "returns no tensor"),
+        (layer, torch.randn(4, 5), None, "must run on the example"),
+        (layer, {"input": x}, None, "as kwargs"),
+        (layer, (x.numpy(),), None, "must be a PyTorch tensor"),
+        (layer, x, {"x": {1: "width"}}, r"names \['x'\], and the inputs are \['input'\]"),
+        (nn.LazyLinear(2), x, None, "has no values yet"),
+    ]:
+        with pytest.raises(weft.Error, match=cause):
+            weft.from_torch(model, args, dynamic_shapes=shapes)
+
+
+def test_free_lengths_are_those_of_dynamic_shapes():
+    def shapes(args, dynamic_shapes):
+        plan = weft.from_torch(lambda a, b: (a.sum(), b.sum()), args, None, dynamic_shapes)
+        return str([port.shape for port in plan.inputs])
+
+    dim = torch.export.Dim
+    pair = (torch.ones(2, 4), torch.ones(2, 4))
+    assert shapes((torch.ones(1, 4), torch.ones(3)), None) == "[(batch, 4), (3,)]"
+    assert shapes(pair, {"b": None}) == "[(batch, 4), (2, 4)]"
+    assert shapes(pair, [{0: dim("n"), 1: 2 * dim("k")}, {0: dim("n")}]) == (
+        "[(batch, 2*k), (batch, 4)]"
+    )
+    assert shapes(pair, [{1: dim.AUTO}] * 2) == "[(batch, a_length1), (batch, a_length1)]"
+    assert shapes(pair, [("time", "batch")] * 2) == "[(time, batch), (time, batch)]"
+
+
+def test_a_plan_refuses_lengths_for_which_the_model_takes_another_branch():
+    def shortened(x):
+        return x[:, :6] if x.shape[1] > 6 else F.pad(x, (0, 1))
+
+    plan = weft.from_torch(shortened, torch.ones(2, 4), dynamic_shapes=[{1: "length"}])
+    assert plan(torch.ones(1, 6)).shape == (1, 7)
+    with pytest.raises(weft.Error, match="at most 6 where they give 7"):
+        plan(torch.ones(1, 7))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_frozen_weights_stay_in_16_bits(dtype):
+    torch.manual_seed(0)
+    model = torch_models.llama_model().to(dtype).requires_grad_(False)
+    model.lm_head.requires_grad_(True)
+    inputs = torch_models.tokens(0)
+    weft.from_torch(model, (), inputs).save("model.plan")
+    plan = weft.load_model("model.plan")
+    types = {name: torch.from_dlpack(value).dtype for name, value in plan.weights().items()}
+    assert types["model.embed_tokens.weight"] == types["model.layers.0.mlp.up_proj.weight"] == dtype
+    assert types["lm_head.weight"] == torch.float32
+    expected = model.float()(**inputs).logits
+    torch.testing.assert_close(torch.from_dlpack(plan(**inputs)), expected, rtol=0, atol=1e-4)
