@@ -176,6 +176,26 @@ BOOST_AUTO_TEST_CASE(merging_unties_an_adapted_head_from_its_embedding) {
   BOOST_TEST(near(merged(arange(5)), adapted(arange(5)), 1e-5));
 }
 
+BOOST_AUTO_TEST_CASE(frozen_weights_keep_their_storage_type) {
+  const auto stored = [](const std::string& name, const Shape& shape) {
+    return frozen_parameter(name, randn(shape).to(DType::bfloat16));
+  };
+  const Tensor table = stored("embed.weight", {5, 4});
+  const Tensor matrix = stored("fc.weight", {3, 4});
+  const Plan base = trace(
+      [&](const Tensor& ids) {
+        return linear(embedding(ids, table).to(DType::float32), matrix.to(DType::float32));
+      },
+      {"ids", {batch}, DType::int64});
+  const Plan fresh = add_lora(base, {.targets = {"fc"}, .train = {"embed"}});
+  BOOST_TEST(near(fresh(arange(5)), base(arange(5))));
+  BOOST_TEST((fresh.weights().at("fc.weight").dtype() == DType::bfloat16));
+  BOOST_TEST(fresh.frozen_weights() == Names{"fc.weight"});
+  BOOST_TEST(fresh.gradient_report().missing.empty());
+  const Plan trained = with_random_b(fresh);
+  BOOST_TEST(near(merge_lora(trained)(arange(5)), trained(arange(5)), 1e-5));
+}
+
 BOOST_AUTO_TEST_CASE(a_model_that_peft_wrapped_is_recognised) {
   const Plan wrapped = wrapped_plan();
   const Plan merged = merge_lora(wrapped);

@@ -35,6 +35,7 @@ std::string limits_table(const Limits& limits) {
       limits;
   return fmt::format("[limits]\ntensor_bytes = {}\nplan_instructions = {}\nrun_seconds = {}\n",
                      tensor_bytes, plan_instructions, run_seconds) +
+         fmt::format("frozen_cache_bytes = {}\n", frozen_cache_bytes) +
          (driver_bytes != 0 ? fmt::format("driver_bytes = {}\n", driver_bytes) : "");
 }
 
