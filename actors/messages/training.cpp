@@ -117,9 +117,11 @@ Offset<schema::Evaluation> encode_evaluation(PacketBuilder& packet,
   if (!given) return {};
   std::vector<std::int64_t> cells;
   for (const auto& row : given->confusion) cells.insert(cells.end(), row.begin(), row.end());
-  return schema::CreateEvaluationDirect(packet.builder, given->rows, given->loss, given->accuracy,
-                                        given->auc, given->rmse, given->mae, &cells,
-                                        given->loss_weight, given->labels, &given->label_aucs);
+  std::vector<std::int64_t> overlaps;
+  for (const auto& [both, total] : given->overlaps) overlaps.insert(overlaps.end(), {both, total});
+  return schema::CreateEvaluationDirect(
+      packet.builder, given->rows, given->loss, given->accuracy, given->auc, given->rmse,
+      given->mae, &cells, given->loss_weight, given->labels, &given->label_aucs, &overlaps);
 }
 
 std::vector<std::vector<std::int64_t>> decode_confusion(const schema::Evaluation& table) {
@@ -143,6 +145,22 @@ std::vector<double> decode_label_aucs(const schema::Evaluation& table) {
   return aucs;
 }
 
+std::vector<Evaluation::Overlap> decode_overlaps(const schema::Evaluation& table) {
+  if (table.overlaps() == nullptr) return {};
+  const auto counts =
+      detail::elements<std::int64_t>(table.overlaps(), 2 * Evaluation::max_segmentation_classes);
+  std::vector<Evaluation::Overlap> overlaps;
+  for (std::size_t i = 0; i < counts.size(); i += 2) {
+    if (i + 1 == counts.size() ||
+        2 * checked_count(counts[i], "pixels") > checked_count(counts[i + 1], "pixels")) {
+      throw Error(
+          "a class's overlap must be two counts, of which the first is at most half the second");
+    }
+    overlaps.push_back({counts[i], counts[i + 1]});
+  }
+  return overlaps;
+}
+
 std::optional<Evaluation> decode_evaluation(const schema::Evaluation* table) {
   if (table == nullptr) return {};
   return Evaluation{
@@ -155,7 +173,8 @@ std::optional<Evaluation> decode_evaluation(const schema::Evaluation* table) {
       .confusion = decode_confusion(*table),
       .loss_weight = detail::not_negative(table->loss_weight(), "the loss's denominator"),
       .labels = checked_count(table->labels(), "labels"),
-      .label_aucs = decode_label_aucs(*table)};
+      .label_aucs = decode_label_aucs(*table),
+      .overlaps = decode_overlaps(*table)};
 }
 
 }  // namespace
@@ -272,7 +291,7 @@ Run decode(const schema::Run& table, Arrays arrays) {
   message.state_version = {table.basis(), table.keep_from(), table.keep_until(),
                            table.controls_after()};
   if (const auto task = table.evaluate()) {
-    if (*task > static_cast<std::uint8_t>(Task::other)) {
+    if (*task > static_cast<std::uint8_t>(Task::segmentation)) {
       throw Error(fmt::format("task {} is unknown", *task));
     }
     message.evaluate = static_cast<Task>(*task);

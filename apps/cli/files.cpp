@@ -12,7 +12,11 @@ void run_init(const DataDescription& data) {
 }
 
 void run_predict(const PredictionFiles& files) {
-  for (const auto& [file, name, output, is_table] : predict_files(files)) {
+  for (const auto& [file, name, output, is_table, masks] : predict_files(files)) {
+    if (masks > 0) {
+      print_line(fmt::format("wrote {} to {}", counted(masks, "mask"), file.string()));
+      continue;
+    }
     const std::string what =
         is_table ? counted(output.size(0), "prediction")
                  : fmt::format("{} {}", to_string(output.dtype()), to_string(output.shape()));

@@ -62,7 +62,7 @@ void add_format(CLI::App& command, FileFormat& format) {
   command.add_option("--header", format.header, "Whether the first row names the columns")
       ->type_name("true|false");
   command.add_option("--skip", format.skip, "Lines above the table")->type_name("N");
-  add_text(command, "--column", "COLUMN", format.column, "Of a list of images: the files' names");
+  add_text(command, "--column", "COLUMN", format.column, "Of a table: the images or the text");
   add_text(command, "--folder", "DIR", format.folder, "Where they are (default: with the list)");
 }
 
@@ -313,14 +313,12 @@ void add_predict(CLI::App& app) {
   const auto arguments = std::make_shared<PredictionFiles>();
   CLI::App& predict = *app.add_subcommand("predict", "Run a trained model on the rows of a file");
   add_text(predict, "MODEL", "", arguments->model, "A run's folder, a .plan or .onnx")->required();
-  predict
-      .add_option("INPUT", arguments->inputs, "NPY, IDX, CSV, TSV, an image or a folder of them")
+  predict.add_option("INPUT", arguments->inputs, "NPY, IDX, CSV, TSV, text, an image or a folder")
       ->type_name("")
       ->check(refuse_empty)
       ->required();
   predict
-      .add_option("--out", arguments->outputs,
-                  "NPY or safetensors; for a table or images also CSV or TSV")
+      .add_option("--out", arguments->outputs, "NPY, safetensors, CSV, TSV, or a folder for masks")
       ->type_name("OUTPUT")
       ->allow_extra_args(false)
       ->check(refuse_empty)
@@ -329,12 +327,14 @@ void add_predict(CLI::App& app) {
   predict.footer(R"(Give raw rows, as in training: the job's normalize is part of the model. The
 result has the last layer's output for each row, such as a score for each class.
 For a table or images, it has each row's class and probabilities, or its value.
+A model with a tokenizer also takes a file with a text on each line.
 For a model with several inputs or outputs, give each file as NAME=FILE.
 
 Examples:
   weft predict runs/first images.npy --out scores.npy
   weft predict runs/first patients.csv --out outcomes.csv
   weft predict runs/first photos --out classes.csv
+  weft predict runs/first scans --out masks
   weft predict runs/first ids=ids.npy mask=mask.npy --out outputs.safetensors)");
   predict.callback([arguments] { run_predict(*arguments); });
 }

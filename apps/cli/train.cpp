@@ -21,6 +21,11 @@ std::string metrics_text(std::string_view prefix, const Evaluation& evaluation) 
   for (const auto& [name, value] : named_metrics(evaluation)) {
     text += fmt::format("  {}{} {:.4f}", prefix, name, value);
   }
+  constexpr std::size_t most_classes_shown = 20;
+  if (const std::vector<double> dice = evaluation.class_dice();
+      !dice.empty() && dice.size() <= most_classes_shown) {
+    text += fmt::format("  {}class_dice {:.4f}", prefix, fmt::join(dice, " "));
+  }
   return text;
 }
 

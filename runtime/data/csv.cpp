@@ -12,8 +12,10 @@
 #include <utility>
 #include <weft/preparation.hpp>
 
+#include "runtime/base/file.hpp"
 #include "runtime/data/input_file.hpp"
 #include "runtime/data/summary.hpp"
+#include "runtime/data/unicode.hpp"
 
 namespace weft::data {
 namespace {
@@ -229,14 +231,18 @@ std::string read_sample(Input& input, const FileFormat& format) {
 }
 
 /// Guesses the delimiter: the candidate that splits the most rows into the same number of cells. In
-/// a tie the comma loses, since it may be a decimal mark.
-char find_delimiter(std::string_view sample) {
-  char best = ',';
+/// a tie the comma loses, since it may be a decimal mark. A delimiter that the file's name does not
+/// suggest must split more rows alike than it leaves whole, since a single column of text has some
+/// commas and semicolons too.
+char find_delimiter(std::string_view sample, const std::filesystem::path& file) {
+  const char named = delimiter_for(file.extension() == ".gz" ? file.stem() : file);
+  char best = named;
   std::size_t most = 0;
   for (const char delimiter : {'\t', ';', '|', ','}) {
     Sizes sizes;
     Parser(delimiter, false, 0, [&](const Record& record) { ++sizes[record.size()]; }).read(sample);
-    if (const std::size_t count = usual_size(sizes, 2).second; count > most) {
+    const std::size_t count = usual_size(sizes, 2).second;
+    if (count > most && (delimiter == named || count >= sizes[1])) {
       best = delimiter;
       most = count;
     }
@@ -354,7 +360,7 @@ TableFile::TableFile(const std::filesystem::path& file, const FileFormat& format
     : input_(file), format_(format) {
   constexpr std::size_t most_first_records = 2000;
   constexpr std::size_t most_first_cells = std::size_t{1} << 22;
-  if (!format.delimiter) format_.delimiter = find_delimiter(read_sample(input_, format));
+  if (!format.delimiter) format_.delimiter = find_delimiter(read_sample(input_, format), file);
   std::vector<Record> first;
   std::size_t cells = 0;
   Sizes sizes;
@@ -422,6 +428,21 @@ Grid read_grid(const std::filesystem::path& file, const FileFormat& format) {
   return TableFile(file, format).read();
 }
 
+Grid read_line_grid(const std::filesystem::path& file, const std::string& encoding) {
+  Input input(file);
+  const std::string text = input.read_all_text(encoding);
+  Grid grid{.file = file.string(), .width = 1};
+  for (std::int64_t number = 0; const std::string_view line : cut_at(text, '\n')) {
+    ++number;
+    if (trim(line).empty()) continue;
+    grid.lines.push_back(static_cast<std::size_t>(number));
+    grid.numbers.push_back(number);
+    grid.cells.push_back(trim(line));
+  }
+  if (grid.rows() == 0) input.fail("it has no text");
+  return grid;
+}
+
 std::optional<double> read_number(std::string_view cell, char decimal) {
   const bool negative = cell.starts_with('-');
   if (negative || cell.starts_with('+')) cell.remove_prefix(1);
@@ -481,6 +502,17 @@ std::string text_field(std::string_view text) {
   std::string field(csv_write(nullptr, 0, cell.data(), cell.size()), '\0');
   csv_write(field.data(), field.size(), cell.data(), cell.size());
   return field;
+}
+
+char delimiter_for(const std::filesystem::path& file) {
+  return lower_case(file.extension().string()) == ".tsv" ? '\t' : ',';
+}
+
+void save_table_text(const std::filesystem::path& file, std::string text) {
+  // Without a byte-order mark, Excel would not read the text as UTF-8.
+  if (std::ranges::any_of(text, [](unsigned char c) { return c > 0x7F; }))
+    text.insert(0, "\xEF\xBB\xBF");
+  detail::replace_file(file, {std::as_bytes(std::span(text))});
 }
 
 }  // namespace weft::data

@@ -79,6 +79,9 @@ class TableFile {
 
 Grid read_grid(const std::filesystem::path& file, const FileFormat& format);
 
+/// A plain file as a grid of one column. A blank line is an empty row.
+Grid read_line_grid(const std::filesystem::path& file, const std::string& encoding);
+
 /// Parses `cell`, or returns nothing unless all of it is one number of magnitude at most 1e100. If
 /// `decimal` is 0, a point and a comma are both accepted, except where the mark could also be a
 /// thousands separator, as in 1.234.
@@ -93,5 +96,9 @@ bool looks_numeric(std::string_view cell);
 /// Escapes `text` as a CSV field that a spreadsheet shows literally, and never takes for a formula
 /// or a date.
 std::string text_field(std::string_view text);
+/// The delimiter of a table that is to be written: a tab if its name ends in .tsv, or else a comma.
+char delimiter_for(const std::filesystem::path& file);
+/// Replaces the file atomically with a table's text, in a form that spreadsheets read as UTF-8.
+void save_table_text(const std::filesystem::path& file, std::string text);
 
 }  // namespace weft::data

@@ -3,6 +3,7 @@
 // One image in memory: decoding it, and resizing and cropping it to a model's input size.
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -28,6 +29,24 @@ bool is_image(std::string_view bytes);
 /// Decodes a PNG or a JPEG, applies its EXIF orientation, and puts transparent parts on white.
 /// Throws if the file is of another format, is damaged or exceeds the limits in docs/images.md.
 Image decode_image(std::string_view bytes);
+
+/// Decodes a PNG as it is stored: a palette's indices stand in for its colours, and transparency is
+/// ignored. Throws for any other format.
+Image decode_mask(std::string_view bytes);
+
+/// A PNG of grey values, row by row. It has 16 bits if a value needs them.
+std::string encode_grey_png(Extent size, const std::vector<std::uint16_t>& values);
+
+/// The consecutive input pixels that make one output pixel along one axis, and their weights.
+struct Taps {
+  std::size_t first = 0;
+  std::vector<float> weights;
+};
+
+/// The taps of `count` output pixels from `start`, when an axis is resized linearly from `before`
+/// to `after` pixels.
+std::vector<Taps> taps_for(std::int64_t before, std::int64_t after, std::int64_t start,
+                           std::int64_t count);
 
 /// The smallest size that covers `least` and has the aspect ratio of `image`, rounded down.
 Extent covering(Extent image, Extent least);

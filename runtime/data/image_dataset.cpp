@@ -6,30 +6,12 @@
 #include <cmath>
 #include <utility>
 
-#include "kernels/philox.hpp"
 #include "runtime/data/image_index.hpp"
+#include "runtime/data/image_preprocessing.hpp"
 #include "runtime/data/table.hpp"
 
 namespace weft::data {
 namespace {
-
-constexpr std::int64_t max_batch_pixels = std::int64_t{1} << 30;
-
-/// The random numbers of one row of a training batch.
-struct Augmentation {
-  std::uint64_t top = 0;
-  std::uint64_t left = 0;
-  std::uint64_t flip = 0;
-};
-
-Augmentation draw(std::uint64_t key, std::uint64_t position) {
-  // "images" in ASCII, distinct from the ops' random streams.
-  constexpr std::uint64_t stream = 0x696d616765730000;
-  const auto random = [&](std::uint64_t i) {
-    return kernels::random_bits(key, stream, 3 * position + i);
-  };
-  return {random(0), random(1), random(2)};
-}
 
 /// Resizes and crops an image to the recipe's size, and returns it channel by channel. Without
 /// `augmentation`, the crop is centred and there is no flip.
@@ -39,10 +21,8 @@ std::vector<std::uint16_t> planes_of(const Image& image, const ImageRecipe& reci
   const Extent whole =
       covering(image.size, recipe.resize > 0 ? Extent{recipe.resize, recipe.resize} : size);
   const Augmentation drawn = augmentation.value_or(Augmentation());
-  const auto start = [&](std::int64_t spare, std::uint64_t random) -> std::int64_t {
-    // The centre crop rounds half to even, as torchvision does.
-    if (!augmentation || !recipe.random_crop) return std::llrint(static_cast<double>(spare) / 2);
-    return static_cast<std::int64_t>(random % static_cast<std::uint64_t>(spare + 1));
+  const auto start = [&](std::int64_t spare, std::uint64_t random) {
+    return crop_start(spare, augmentation && recipe.random_crop, random);
   };
   const Image part = resample(image, {whole, start(whole.height - size.height, drawn.top),
                                       start(whole.width - size.width, drawn.left), size});
@@ -55,8 +35,7 @@ std::vector<std::uint16_t> planes_of(const Image& image, const ImageRecipe& reci
     const std::size_t x = i % width;
     const std::uint16_t* const rgb = &part.rgb[3 * (mirrors ? i - x + (width - 1 - x) : i)];
     if (recipe.channels == 1) {
-      planes[i] = static_cast<std::uint16_t>((299 * rgb[0] + 587 * rgb[1] + 114 * rgb[2] + 500) /
-                                             1000);  // The luma of ITU-R BT.601.
+      planes[i] = luma(rgb);
     } else {
       for (std::size_t channel = 0; channel < 3; ++channel)
         planes[channel * area + i] = rgb[channel];
@@ -98,23 +77,6 @@ Column statistics_of(const Histogram& counts, std::size_t channel, std::int64_t 
   return column;
 }
 
-/// Normalises a channel's values, which range from 0 to 1, as (value - mean) / scale.
-struct Normalization {
-  double mean = 0;
-  double scale = 1;
-};
-
-std::vector<Normalization> normalizations_of(const Fitted& fitted) {
-  const ImageRecipe& recipe = fitted.recipe.images;
-  std::vector<Normalization> channels(static_cast<std::size_t>(recipe.channels));
-  for (std::size_t i = 0; i < channels.size(); ++i) {
-    channels[i] = recipe.mean.empty() ? Normalization{fitted.summary.features[i].mean,
-                                                      fitted.summary.features[i].scale()}
-                                      : Normalization{recipe.mean[i], recipe.deviation[i]};
-  }
-  return channels;
-}
-
 /// Makes the rows of a RowSource.
 struct Batcher {
   std::shared_ptr<const ImageIndex> image_index;
@@ -127,18 +89,13 @@ struct Batcher {
   Dataset operator()(const std::vector<std::int64_t>& rows,
                      std::optional<std::uint64_t> key) const {
     const std::int64_t each = recipe.channels * recipe.height * recipe.width;
-    if (std::ssize(rows) * each > max_batch_pixels) {
-      throw Error(fmt::format("{} images of {} values are over the limit of {} values at once",
-                              rows.size(), each, max_batch_pixels));
-    }
+    check_image_batch(rows.size(), each);
     std::vector<float> values(rows.size() * static_cast<std::size_t>(each));
     float* out = values.data();
     for (std::size_t i = 0; i < rows.size(); ++i) {
-      std::optional<Augmentation> augmentation;
-      if (key) augmentation = draw(*key, i);
       Image image = image_index->read(static_cast<std::size_t>(rows[i]), reader);
       if (!keeps_16_bits) image = in_8_bits(std::move(image));
-      const std::vector<std::uint16_t> planes = planes_of(image, recipe, augmentation);
+      const std::vector<std::uint16_t> planes = planes_of(image, recipe, draw_augmentation(key, i));
       const std::size_t area = planes.size() / channels.size();
       const double white = image.white;
       const std::uint16_t* value = planes.data();
@@ -164,14 +121,13 @@ class Images final : public Raw {
   std::int64_t size() const override { return std::ssize(grid().lines); }
 
   std::shared_ptr<const Raw> share(const Shard& shard) const override {
-    return std::make_shared<Images>(
-        ImageIndex{share_of(grid(), shard), image_index_->column, image_index_->root});
+    return std::make_shared<Images>(image_index_->share(shard));
   }
 
   /// Decodes every image, so that a bad one is found before round 1.
   Summary summarize(const Recipe& recipe, const Holdout& holdout, Reader reader,
                     const std::stop_token& stop) const override {
-    check_images(recipe.images);
+    check_images(recipe);
     const std::vector<bool> held = held_out(holdout, *this, recipe, reader);
     Summary summary{.label = summarize_labels(grid(), label_column(recipe, reader), recipe, held,
                                               reader, holdout.group)};
@@ -224,31 +180,18 @@ class Images final : public Raw {
   }
 
   std::vector<std::string> groups(const std::string& group, Reader reader) const override {
-    if (grid().is_folder && group != "class")
-      throw Error("a folder has no column to group its images by");
-    return read_groups(grid(), group, reader);
+    return image_index_->groups(group, reader);
   }
 
   std::vector<std::uint64_t> row_hashes(const Recipe& /*recipe*/, Reader reader) const override {
-    std::vector<std::uint64_t> hashes;
-    hashes.reserve(grid().rows());
-    for (std::size_t row = 0; row < grid().rows(); ++row) {
-      hashes.push_back(image_index_->hash(row, reader));
-    }
-    return hashes;
+    return image_index_->hashes(reader);
   }
 
   std::vector<std::uint64_t> label_hashes(const Recipe& recipe, Reader reader) const override {
     return hash_labels(grid(), label_column(recipe, reader), recipe, reader);
   }
 
-  std::vector<std::string> files() const override {
-    std::vector<std::string> names;
-    names.reserve(grid().rows());
-    for (std::size_t row = 0; row < grid().rows(); ++row)
-      names.emplace_back(image_index_->name(row));
-    return names;
-  }
+  std::vector<std::string> files() const override { return image_index_->names(); }
 
  private:
   const Grid& grid() const { return image_index_->grid; }
@@ -267,27 +210,10 @@ class Images final : public Raw {
 
 }  // namespace
 
-void check_images(const ImageRecipe& recipe) {
-  if (recipe.channels != 1 && recipe.channels != 3) throw Error("images have 1 or 3 channels");
-  const std::int64_t longer = std::max(recipe.height, recipe.width);
-  if (std::min(recipe.height, recipe.width) < 1 || longer > ImageRecipe::max_side) {
-    throw Error(fmt::format("an image's size must be from 1 to {}", ImageRecipe::max_side));
-  }
-  if (recipe.resize != 0 && (recipe.resize < longer || recipe.resize > ImageRecipe::max_resize)) {
-    throw Error(fmt::format("resize must be from {} to {}", longer, ImageRecipe::max_resize));
-  }
-  if (recipe.mean.empty() && recipe.deviation.empty()) return;
-  const auto fits = [&](const std::vector<double>& values, double least) {
-    return std::ssize(values) == recipe.channels &&
-           std::ranges::all_of(values, [&](double x) { return x >= least && x <= 1; });
-  };
-  if (fits(recipe.mean, 0) && fits(recipe.deviation, ImageRecipe::min_deviation)) return;
-  throw Error(fmt::format("each channel needs a mean from 0 to 1, and a deviation from {} to 1",
-                          ImageRecipe::min_deviation));
-}
-
 std::shared_ptr<const Raw> load_images(const std::filesystem::path& source,
                                        const FileFormat& format) {
+  if (!format.masks.empty() || !format.mask_column.empty())
+    return load_masked_images(source, format);
   return std::make_shared<Images>(find_images(source, format));
 }
 

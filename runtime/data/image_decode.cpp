@@ -136,7 +136,19 @@ void append_on_white(Bytes row, std::vector<std::uint16_t>& rgb) {
   }
 }
 
-Image decode_png(Bytes bytes) {
+/// Appends a row of RGBA without its alpha, or a row of a palette's indices, to `rgb`.
+void append_as_stored(Bytes row, std::size_t pixel_bytes, std::vector<std::uint16_t>& rgb) {
+  for (std::size_t i = 0; i < row.size(); i += pixel_bytes) {
+    for (std::size_t channel = 0; channel < 3; ++channel) {
+      const std::size_t at = i + channel * (pixel_bytes / 4);
+      rgb.push_back(pixel_bytes == 8 ? row[at] * 256 + row[at + 1] : row[at]);
+    }
+  }
+}
+
+enum class PngUse : std::uint8_t { picture, mask };
+
+Image decode_png(Bytes bytes, PngUse use) {
   const PngReader reader;
   png_structp png = reader.png;
   png_infop info = reader.info;
@@ -157,13 +169,21 @@ Image decode_png(Bytes bytes) {
   Image image{{static_cast<std::int64_t>(height), static_cast<std::int64_t>(width)}};
   check_size(image.size, height * png_get_rowbytes(png, info) / best_deflation, bytes.size());
 
-  png_set_expand(png);
-  png_set_gray_to_rgb(png);
-  png_set_add_alpha(png, 0xFFFF, PNG_FILLER_AFTER);
+  const bool keeps_indices =
+      use == PngUse::mask && png_get_color_type(png, info) == PNG_COLOR_TYPE_PALETTE;
+  if (keeps_indices) {
+    png_set_packing(png);
+  } else {
+    png_set_expand(png);
+    png_set_gray_to_rgb(png);
+    png_set_add_alpha(png, 0xFFFF, PNG_FILLER_AFTER);
+  }
   const int passes = png_set_interlace_handling(png);
   png_read_update_info(png, info);
   const bool is_deep = png_get_bit_depth(png, info) == 16;
-  const std::size_t stride = (is_deep ? 8 : 4) * width;
+  const std::size_t sample_bytes = is_deep ? 2 : 1;
+  const std::size_t pixel_bytes = keeps_indices ? 1 : 4 * sample_bytes;
+  const std::size_t stride = pixel_bytes * width;
   if (png_get_rowbytes(png, info) != stride) throw Error("it is a PNG of an unknown kind");
   if (is_deep) image.white = Image::white_16;
   const auto append = is_deep ? append_on_white<Image::white_16> : append_on_white<Image::white_8>;
@@ -176,7 +196,9 @@ Image decode_png(Bytes bytes) {
     for (std::size_t y = 0; y < height; ++y) {
       const auto row = std::span(rows).subspan(stride * y % rows.size(), stride);
       png_read_row(png, row.data(), nullptr);
-      if (pass == passes) append(row, image.rgb);
+      if (pass < passes) continue;
+      if (use == PngUse::picture) append(row, image.rgb);
+      if (use == PngUse::mask) append_as_stored(row, pixel_bytes, image.rgb);
     }
   }
   png_set_benign_errors(png, 1);
@@ -316,7 +338,17 @@ bool is_image(std::string_view bytes) {
 Image decode_image(std::string_view bytes) {
   if (!is_image(bytes)) throw Error("it is neither a PNG nor a JPEG");
   const Bytes data(reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size());
-  return bytes.starts_with(png_magic) ? decode_png(data) : decode_jpeg(data);
+  return bytes.starts_with(png_magic) ? decode_png(data, PngUse::picture) : decode_jpeg(data);
+}
+
+Image decode_mask(std::string_view bytes) {
+  if (!bytes.starts_with(png_magic)) {
+    throw Error(is_image(bytes)
+                    ? "the mask is a JPEG, which does not keep exact values; save it as PNG"
+                    : "the mask is not a PNG");
+  }
+  return decode_png({reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size()},
+                    PngUse::mask);
 }
 
 }  // namespace weft::data

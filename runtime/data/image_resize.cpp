@@ -4,16 +4,7 @@
 #include "runtime/data/image.hpp"
 
 namespace weft::data {
-namespace {
 
-/// The consecutive input pixels that make one output pixel along one axis, and their weights.
-struct Taps {
-  std::size_t first = 0;
-  std::vector<float> weights;
-};
-
-/// The taps of `count` output pixels from `start`, when an axis is resized from `before` to `after`
-/// pixels.
 std::vector<Taps> taps_for(std::int64_t before, std::int64_t after, std::int64_t start,
                            std::int64_t count) {
   const double step = static_cast<double>(before) / static_cast<double>(after);
@@ -33,8 +24,6 @@ std::vector<Taps> taps_for(std::int64_t before, std::int64_t after, std::int64_t
   }
   return all;
 }
-
-}  // namespace
 
 Extent covering(Extent image, Extent least) {
   if (least.height * image.width >= least.width * image.height) {

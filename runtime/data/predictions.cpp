@@ -6,10 +6,8 @@
 #include <cmath>
 #include <weft/ops.hpp>
 
-#include "runtime/base/file.hpp"
 #include "runtime/data/csv.hpp"
 #include "runtime/data/raw_data.hpp"
-#include "runtime/data/unicode.hpp"
 
 namespace weft {
 namespace {
@@ -39,7 +37,7 @@ void write_predictions(const Preparation& preparation, const std::filesystem::pa
   const std::vector<double> values =
       (task == Task::regression ? scores : exp(log_softmax(scores, 1))).values<double>();
 
-  const char delimiter = data::lower_case(file.extension().string()) == ".tsv" ? '\t' : ',';
+  const char delimiter = data::delimiter_for(file);
   std::string text = fmt::format("{}{}prediction", files.empty() ? "row" : "file", delimiter);
   std::vector<std::string> fields;
   for (const std::string& name : classes) {
@@ -62,11 +60,7 @@ void write_predictions(const Preparation& preparation, const std::filesystem::pa
     }
     for (const double probability : own) text += fmt::format("{}{:.6f}", delimiter, probability);
   }
-  text += '\n';
-  // Without a byte-order mark, Excel would not read the names as UTF-8.
-  if (std::ranges::any_of(text, [](unsigned char c) { return c > 0x7F; }))
-    text.insert(0, "\xEF\xBB\xBF");
-  detail::replace_file(file, {std::as_bytes(std::span(text))});
+  data::save_table_text(file, text + '\n');
 }
 
 }  // namespace

@@ -4,15 +4,19 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <set>
+#include <weft/ops.hpp>
 
 #include "runtime/base/file.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/data/column_agreement.hpp"
 #include "runtime/data/holdout.hpp"
 #include "runtime/data/input_file.hpp"
+#include "runtime/data/mask_classes.hpp"
 #include "runtime/data/raw_data.hpp"
 #include "runtime/data/table.hpp"
+#include "runtime/data/token_rows.hpp"
 
 namespace weft {
 namespace data {
@@ -34,9 +38,30 @@ std::string quote_list(const std::vector<std::string>& words) {
   return text;
 }
 
+namespace {
+
+/// The classes of masks have the recipe's names, or else are named by their values.
+void name_mask_classes(Fitted& fitted) {
+  if (fitted.recipe.kind != DataKind::images) throw Error("segmentation needs images");
+  class_values(fitted);  // Checks the values.
+  const auto names = std::views::values(fitted.recipe.images.classes);
+  if (!names.empty()) fitted.summary.label.categories.assign(names.begin(), names.end());
+}
+
+}  // namespace
+
 Preparation make_preparation(Fitted fitted) {
   const auto& [recipe, summary] = fitted;
   const auto refuse = [](const std::string& cause) { throw Error(detail::printable(cause)); };
+  if (recipe.text.tokenizer) {
+    check_text(recipe);
+    if (!summary.features.empty()) refuse("a column of text must be the only feature");
+  }
+  // The tokenizer's ids are the classes, so there is nothing to fit.
+  if (recipe.predicts_next_token()) {
+    return Preparation(std::make_shared<const Fitted>(std::move(fitted.recipe), Summary()));
+  }
+  if (recipe.task == Task::segmentation) name_mask_classes(fitted);
   const bool is_text = recipe.kind == DataKind::text;
   const auto check = [&](const Column& column) {
     const std::size_t most = is_text ? max_characters : max_categories;
@@ -50,11 +75,11 @@ Preparation make_preparation(Fitted fitted) {
   std::size_t width = 0;
   for (const Column& column : summary.features) width += check(column);
   check(summary.label);
-  if (recipe.kind == DataKind::table && width == 0) {
+  if (recipe.kind == DataKind::table && width == 0 && !recipe.text.tokenizer) {
     refuse("no column with a value is left as a feature");
   }
   if (recipe.kind == DataKind::images) {
-    check_images(recipe.images);
+    check_images(recipe);
     const auto is_known = [](const Column& channel) { return channel.count > 0; };
     if (recipe.images.mean.empty() && (std::ssize(summary.features) != recipe.images.channels ||
                                        !std::ranges::all_of(summary.features, is_known))) {
@@ -78,15 +103,45 @@ Preparation make_preparation(Fitted fitted) {
   return Preparation(std::make_shared<const Fitted>(std::move(fitted)));
 }
 
+std::optional<Port> input_of(const Recipe& recipe) {
+  if (recipe.text.tokenizer)
+    return Port{ids_name, {batch, padded_length(recipe.text)}, DType::int64};
+  if (recipe.kind == DataKind::text) return Port{"features", {batch, recipe.context}, DType::int64};
+  if (recipe.kind == DataKind::table) return {};
+  const ImageRecipe& images = recipe.images;
+  if (images.depth > 0) {
+    return Port{"features", {batch, images.channels, images.depth, images.height, images.width}};
+  }
+  return Port{"features", {batch, images.channels, images.height, images.width}};
+}
+
+Dataset rows_like(const Preparation& preparation) {
+  const Recipe& recipe = preparation.recipe();
+  const Shape input = preparation.input().shape.at(0);
+  Shape of_labels{0};
+  if (recipe.kind == DataKind::text || recipe.predicts_next_token()) of_labels = input;
+  if (recipe.task == Task::segmentation) of_labels = mask_shape(input);
+  // Bools can be converted to every type.
+  const Tensor labels = zeros(of_labels, DType::boolean);
+  if (!recipe.text.tokenizer) return Dataset(zeros(input, DType::boolean), labels);
+  return Dataset(token_features({}, input[1], 0), {{"labels", labels}});
+}
+
 std::string_view name_of(DataKind kind) {
   if (kind == DataKind::images) return "set of images";
   return kind == DataKind::table ? "table" : "text";
 }
 
 const Raw& raw_for(const Recipe& recipe, const RawData& rows) {
-  if (rows.kind() == recipe.kind) return rows.raw();
-  throw Error(fmt::format("the data is a {}, where a {} is needed", name_of(rows.kind()),
-                          name_of(recipe.kind)));
+  if (recipe.text.tokenizer) check_text(recipe);
+  if (rows.kind() != recipe.kind) {
+    throw Error(fmt::format("the data is a {}, where a {} is needed", name_of(rows.kind()),
+                            name_of(recipe.kind)));
+  }
+  if (rows.raw().has_masks() == (recipe.task == Task::segmentation)) return rows.raw();
+  throw Error(rows.raw().has_masks()
+                  ? "the images have masks, so the job's [data] needs masks = true"
+                  : "the job needs masks, and the images have none; give masks beside images");
 }
 
 ChosenColumns Raw::chosen_columns(const Recipe& recipe, const Holdout& holdout) const {
@@ -148,11 +203,7 @@ const Recipe& Preparation::recipe() const {
 }
 
 Port Preparation::input() const {
-  if (recipe().kind == DataKind::text) return {"features", {batch, recipe().context}, DType::int64};
-  if (recipe().kind == DataKind::images) {
-    const ImageRecipe& images = recipe().images;
-    return {"features", {batch, images.channels, images.height, images.width}};
-  }
+  if (const std::optional<Port> known = data::input_of(recipe())) return *known;
   std::size_t width = 0;
   for (const data::Column& column : fitted_->summary.features) width += column.width();
   return {"features", {batch, width}};
@@ -179,7 +230,7 @@ Dataset Preparation::apply(const RawData& rows) const {
 }
 
 Tensor Preparation::features(const RawData& rows) const {
-  return source(rows, false).all().features();
+  return source(rows, false).all().named_features().at(input().name);
 }
 
 RowSource Preparation::source(const RawData& rows, bool with_labels) const {

@@ -47,6 +47,7 @@ class Raw {
   virtual ~Raw() = default;
 
   virtual DataKind kind() const = 0;
+  virtual bool has_masks() const { return false; }
   virtual std::int64_t size() const = 0;
   virtual std::shared_ptr<const Raw> share(const Shard& shard) const = 0;
 
@@ -96,9 +97,18 @@ std::shared_ptr<const Raw> load_text(const std::filesystem::path& file, const Fi
                                      const Shard& shard = {});
 std::shared_ptr<const Raw> load_images(const std::filesystem::path& source,
                                        const FileFormat& format);
+std::shared_ptr<const Raw> load_masked_images(const std::filesystem::path& source,
+                                              const FileFormat& format);
 
-/// Throws unless each of the recipe's settings is within its range.
-void check_images(const ImageRecipe& recipe);
+/// Throws unless each of the recipe's settings for images is within its range.
+void check_images(const Recipe& recipe);
+/// The shape of a batch of images, without the axis of their channels.
+Shape mask_shape(const Shape& images);
+
+/// The model's input, if the recipe alone decides it. A table's statistics decide its width.
+std::optional<Port> input_of(const Recipe& recipe);
+/// No rows, but with the names and the greatest shapes of prepared ones.
+Dataset rows_like(const Preparation& preparation);
 
 /// "table", "text" or "set of images".
 std::string_view name_of(DataKind kind);

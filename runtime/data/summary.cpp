@@ -11,18 +11,21 @@
 
 #include "runtime/base/text.hpp"
 #include "runtime/data/input_file.hpp"
+#include "runtime/data/json_depth.hpp"
 
 namespace weft::data {
 namespace {
 
 using Json = nlohmann::json;
 
-/// Version 2 adds rename_by_column. A preparation without that is written as version 1.
-constexpr std::int64_t version = 2;
+/// Version 2 adds rename_by_column, and version 3 tokens and segmentation. A preparation is written
+/// in the oldest version that can hold it.
+constexpr std::int64_t version = 3;
 constexpr std::size_t max_bytes = std::size_t{16} << 20;
 constexpr int max_depth = 8;
 constexpr std::array<std::string_view, 3> kind_names{"table", "text", "images"};
-constexpr std::array<std::string_view, 3> task_names{"classes", "binary", "regression"};
+constexpr std::array<std::string_view, 5> task_names{"classes", "binary", "regression", "other",
+                                                     "segmentation"};
 constexpr std::array<std::string_view, 3> withheld_names{"nothing", "few_rows", "ids"};
 
 /// Writes a field only if it differs from its default, so that the fingerprints of preparations
@@ -47,13 +50,30 @@ Json json_of(const ImageRecipe& recipe) {
   json["deviation"] = recipe.deviation;
   json["random_crop"] = recipe.random_crop;
   json["random_flip"] = recipe.random_flip;
+  put_if_set(json, "depth", recipe.depth);
+  put_if_set(json, "classes", recipe.classes);
+  if (recipe.unlabelled) json["unlabelled"] = *recipe.unlabelled;
   return json;
 }
 
-Json json_of(const Recipe& recipe) {
+enum class Tokens : std::uint8_t { whole, as_fingerprint };
+
+Json json_of(const TextRecipe& recipe, Tokens tokens) {
+  const Tokenizer& tokenizer = recipe.tokenizer.value();
+  Json json;
+  json["tokenizer"] = tokens == Tokens::whole ? tokenizer.json() : tokenizer.fingerprint();
+  json["column"] = recipe.column;
+  json["max_length"] = recipe.max_length;
+  json["pad_to"] = recipe.pad_to;
+  json["pad_token"] = recipe.pad_token;
+  return json;
+}
+
+Json json_of(const Recipe& recipe, Tokens tokens = Tokens::whole) {
   Json json;
   json["kind"] = kind_names.at(static_cast<std::size_t>(recipe.kind));
   json["task"] = task_names.at(static_cast<std::size_t>(recipe.task));
+  if (recipe.text.tokenizer) json["text"] = json_of(recipe.text, tokens);
   if (recipe.kind == DataKind::text) {
     json["context"] = recipe.context;
     return json;
@@ -101,17 +121,24 @@ Json json_of(const Summary& summary) {
   return json;
 }
 
-Json json_of(const Fitted& fitted) {
+std::int64_t version_of(const Recipe& recipe) {
+  if (recipe.text.tokenizer || recipe.task == Task::segmentation) return 3;
+  return recipe.rename_by_column.empty() ? 1 : 2;
+}
+
+Json json_of(const Fitted& fitted, Tokens tokens = Tokens::whole) {
   Json json;
-  json["weft_preparation"] = fitted.recipe.rename_by_column.empty() ? 1 : version;
-  json["recipe"] = json_of(fitted.recipe);
+  json["weft_preparation"] = version_of(fitted.recipe);
+  json["recipe"] = json_of(fitted.recipe, tokens);
   json["summary"] = json_of(fitted.summary);
   return json;
 }
 
 std::string text_of(const Json& json) {
   std::string text = json.dump(1, '\t', false, Json::error_handler_t::replace);
-  if (text.size() >= max_bytes) throw Error("the columns and their categories take over 16 MiB");
+  if (text.size() >= max_bytes) {
+    throw Error("the columns and their categories, or the tokenizer, take over 16 MiB");
+  }
   return text;
 }
 
@@ -134,20 +161,36 @@ std::int64_t integer(const Json& json, const char* key, std::int64_t least, std:
 }
 
 ImageRecipe images_in(const Json& json) {
-  ImageRecipe recipe{integer(json, "channels", 1, 3),
+  ImageRecipe recipe{integer(json, "channels", 1, ImageRecipe::max_scan_channels),
                      integer(json, "height", 1, ImageRecipe::max_side),
                      integer(json, "width", 1, ImageRecipe::max_side),
-                     integer(json, "resize", 0, ImageRecipe::max_resize)};
+                     integer(json, "resize", ImageRecipe::own_size, ImageRecipe::max_resize)};
   json.at("mean").get_to(recipe.mean);
   json.at("deviation").get_to(recipe.deviation);
   json.at("random_crop").get_to(recipe.random_crop);
   json.at("random_flip").get_to(recipe.random_flip);
+  if (json.contains("depth")) recipe.depth = integer(json, "depth", 1, ImageRecipe::max_side);
+  for (const Json& pair : json.value("classes", Json::array())) {
+    if (!pair.at(0).is_number_integer()) throw Error("a class's value must be an integer");
+    recipe.classes.emplace(pair.at(0).get<std::int64_t>(), pair.at(1).get<std::string>());
+  }
+  if (json.contains("unlabelled")) {
+    recipe.unlabelled = integer(json, "unlabelled", 0, ImageRecipe::max_mask_value);
+  }
   return recipe;
+}
+
+TextRecipe text_in(const Json& json) {
+  return {Tokenizer::from_json(json.at("tokenizer").get_ref<const std::string&>()),
+          json.at("column"), integer(json, "max_length", 1, TextRecipe::longest),
+          integer(json, "pad_to", 0, TextRecipe::longest), json.at("pad_token")};
 }
 
 Recipe recipe_in(const Json& json) {
   Recipe recipe{static_cast<DataKind>(choice(json, "kind", kind_names)),
                 static_cast<Task>(choice(json, "task", task_names))};
+  if (recipe.task == Task::other) throw Error("raw data needs a task");
+  if (json.contains("text")) recipe.text = text_in(json.at("text"));
   if (recipe.kind == DataKind::text) {
     recipe.context = integer(json, "context", 1, max_context);
     return recipe;
@@ -213,10 +256,8 @@ T parse(std::string_view text, std::string_view what, T (*read)(const Json&)) {
   };
   try {
     if (text.size() > max_bytes) throw Error("it is over 16 MiB");
-    return read(Json::parse(text, [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
-      if (depth > max_depth) throw Error(fmt::format("it nests over {} deep", max_depth));
-      return true;
-    }));
+    if (nests_deeper(text, max_depth)) throw Error(fmt::format("it nests over {} deep", max_depth));
+    return read(Json::parse(text));
   } catch (const Json::exception& error) {
     throw unsound(error);
   } catch (const Error& error) {
@@ -245,7 +286,11 @@ std::string to_fingerprinted_json(const Preparation& preparation) {
   };
   std::ranges::for_each(fitted.summary.features, unmark);
   unmark(fitted.summary.label);
-  return text_of(json_of(fitted));
+  return text_of(json_of(fitted, Tokens::as_fingerprint));
+}
+
+std::string to_fingerprinted_json(const Recipe& recipe) {
+  return text_of(json_of(recipe, Tokens::as_fingerprint));
 }
 
 Recipe read_recipe(std::string_view json) {

@@ -61,7 +61,7 @@ struct Column {
 };
 
 struct Summary {
-  /// For images: the channels, unless the recipe gives their mean and deviation.
+  /// For images: the channels, unless the recipe gives their mean and deviation. Empty for tokens.
   std::vector<Column> features;
   Column label;  ///< A text has only this, with its characters as the categories.
   /// The number of columns if the file has no header, and otherwise 0.
@@ -95,8 +95,9 @@ std::string to_json(const Recipe& recipe);
 std::string to_json(const Summary& summary);
 std::string to_json(const Preparation& preparation);
 /// The JSON for fingerprints. It omits `empty_at_a_site` and `varies_by_site`, which affect no
-/// computed value.
+/// computed value, and has a tokenizer's own fingerprint in place of the tokenizer.
 std::string to_fingerprinted_json(const Preparation& preparation);
+std::string to_fingerprinted_json(const Recipe& recipe);
 Recipe read_recipe(std::string_view json);
 Summary read_summary(std::string_view json);
 Preparation read_preparation(std::string_view json);

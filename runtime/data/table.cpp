@@ -55,7 +55,8 @@ class Table final : public Raw {
 
   ChosenColumns chosen_columns(const Recipe& recipe, const Holdout& holdout) const override {
     const TableView view(grid_, recipe, Reader::peer);
-    ChosenColumns names{{view.name(view.column(recipe.label))}};
+    ChosenColumns names;
+    if (!recipe.predicts_next_token()) names.label = {view.name(view.column(recipe.label))};
     for (const std::size_t column : view.features(holdout.group)) {
       names.features.push_back(view.name(column));
     }
@@ -102,6 +103,7 @@ class Table final : public Raw {
   }
 
   std::vector<std::uint64_t> label_hashes(const Recipe& recipe, Reader reader) const override {
+    if (recipe.predicts_next_token()) return {};
     return hash_labels(grid_, find_column(grid_, recipe.label, reader), recipe, reader);
   }
 
@@ -111,6 +113,7 @@ class Table final : public Raw {
   /// Throws if the preparation's statistics name a column that its recipe does not choose. The
   /// statistics decide which columns are read, but the owner approves only the recipe.
   void check_chosen(const Fitted& fitted, const Holdout& holdout, Reader reader) const {
+    if (fitted.recipe.predicts_next_token()) return;
     const TableView view(grid_, fitted.recipe, reader);
     const auto refuse = [&](std::string_view role, const Column& known) {
       view.fail(fmt::format("the preparation has the {} {}, which its recipe does not choose here",
@@ -176,6 +179,11 @@ std::vector<std::int64_t> load_table_keys(const std::filesystem::path& file,
   TableFile table(file, format);
   const Grid alone = table.read({}, find_column(table.header(), column, Reader::owner));
   return group_numbers(alone, "#1", Reader::owner);
+}
+
+std::shared_ptr<const Raw> load_line_table(const std::filesystem::path& file,
+                                           const std::string& encoding) {
+  return std::make_shared<Table>(read_line_grid(file, encoding));
 }
 
 std::shared_ptr<const Raw> load_table(const std::filesystem::path& file, const FileFormat& format,

@@ -23,6 +23,10 @@ Tensor read_labels(const Grid& grid, std::size_t column, const Fitted& fitted, R
 std::vector<std::uint64_t> hash_labels(const Grid& grid, std::size_t column, const Recipe& recipe,
                                        Reader reader);
 
+/// A plain file as a table of one column, with a row for each line that is not blank.
+std::shared_ptr<const Raw> load_line_table(const std::filesystem::path& file,
+                                           const std::string& encoding);
+
 /// As RawData::load_keys.
 std::vector<std::int64_t> load_table_keys(const std::filesystem::path& file,
                                           const FileFormat& format, const std::string& column);

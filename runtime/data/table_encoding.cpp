@@ -8,6 +8,7 @@
 #include "runtime/base/text.hpp"
 #include "runtime/data/table.hpp"
 #include "runtime/data/table_view.hpp"
+#include "runtime/data/token_rows.hpp"
 
 namespace weft::data {
 namespace {
@@ -111,6 +112,7 @@ RowSource encode_table(const TableView& view, const Fitted& fitted, bool with_la
     view.fail(fmt::format("there are {} columns, where the training data had {} and no header",
                           columns, summary.positions));
   }
+  if (fitted.recipe.text.tokenizer) return encode_text_column(view, fitted, with_labels);
 
   std::vector<EncodedColumn> encoded;
   Encoder encoder;
@@ -128,6 +130,9 @@ RowSource encode_table(const TableView& view, const Fitted& fitted, bool with_la
 }
 
 double prepared_row_bytes(const Fitted& fitted, std::int64_t rows) {
+  if (const TextRecipe& text = fitted.recipe.text; text.tokenizer) {
+    return static_cast<double>(text.max_length) * sizeof(std::int32_t);
+  }
   const Summary& summary = fitted.summary;
   const bool is_whole = is_encoded_whole(summary, static_cast<std::size_t>(rows));
   return static_cast<double>((is_whole ? width_of(summary) : summary.features.size()) *

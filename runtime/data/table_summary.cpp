@@ -164,12 +164,17 @@ class Summarizer {
 
 Summary summarize_table(const TableView& view, const std::vector<bool>& held,
                         const std::string& group, bool withholds_ids) {
+  if (view.recipe().predicts_next_token()) {
+    view.features(group);  // Checks that the column is there.
+    return {};
+  }
   const std::size_t label = view.column(view.recipe().label);
   view.check_names();
   const Summarizer summarizer(view, held, group);
   Summary summary;
   if (view.grid().names.empty()) summary.positions = static_cast<std::int64_t>(view.grid().width);
   for (const std::size_t column : view.features(group)) {
+    if (view.recipe().text.tokenizer) continue;  // A text has no statistics.
     summary.features.push_back(summarizer.feature(column, withholds_ids));
   }
   summary.label = summarizer.label(label, withholds_ids);

@@ -102,6 +102,13 @@ bool TableView::is_among(std::size_t column, const std::vector<std::string>& nam
 }
 
 std::vector<std::size_t> TableView::features(const std::string& group) const {
+  if (recipe_.text.tokenizer) {
+    const std::size_t text = column(recipe_.text.column);
+    // A label's values are sent to the coordinator, and the texts must not be.
+    if (!recipe_.label.empty() && text == column(recipe_.label))
+      fail("the text cannot be the label");
+    return {text};
+  }
   std::vector<std::size_t> chosen;
   std::set<std::size_t> taken{column(recipe_.label)};
   for (const std::string& feature : recipe_.features) {

@@ -1,4 +1,4 @@
-// A plain text as raw data: rows of characters, each labelled with the next.
+// A plain text as raw data: rows of characters or of tokens, each labelled with the next.
 
 #include <fmt/core.h>
 
@@ -14,6 +14,7 @@
 #include "runtime/data/holdout.hpp"
 #include "runtime/data/input_file.hpp"
 #include "runtime/data/summary_privacy.hpp"
+#include "runtime/data/token_rows.hpp"
 
 namespace weft::data {
 namespace {
@@ -61,6 +62,19 @@ std::vector<std::string_view> passages_of(std::string_view text, std::int64_t co
     start = end;
   }
   return passages;
+}
+
+std::vector<bool> held_passages(const Holdout& holdout,
+                                const std::vector<std::string_view>& passages) {
+  std::vector<std::uint64_t> hashes;
+  hashes.reserve(passages.size());
+  for (std::string_view passage : passages) {
+    if (passage.ends_with('\n')) passage.remove_suffix(1);  // The last line may lack one.
+    hashes.push_back(hash_bytes(passage));
+  }
+  std::vector<bool> held = held_by_hashes(holdout, std::move(hashes));
+  if (is_skewed(holdout, held)) warn_of_skew({});
+  return held;
 }
 
 /// Rows of `context` characters. What is left over is dropped.
@@ -116,6 +130,7 @@ class Text final : public Raw {
 
   Summary summarize(const Recipe& recipe, const Holdout& /*holdout*/, Reader /*reader*/,
                     const std::stop_token& /*stop*/) const override {
+    if (recipe.text.tokenizer) return {};
     struct Occurrences {
       std::int64_t rows = 0;
       std::int64_t last_row = -1;
@@ -136,6 +151,9 @@ class Text final : public Raw {
   }
 
   RowSource prepare(const Fitted& fitted, bool with_labels, Reader reader) const override {
+    if (const TextRecipe& recipe = fitted.recipe.text; recipe.tokenizer) {
+      return encode_plain_text(text_, recipe, with_labels);
+    }
     return rows_of(numbered(fitted, reader), fitted.recipe.context, with_labels);
   }
 
@@ -143,20 +161,14 @@ class Text final : public Raw {
   /// content, since their boundaries depend on position.
   Split split(const Fitted& fitted, const Holdout& holdout, Reader reader) const override {
     if (!holdout.group.empty()) groups(holdout.group, reader);
+    if (fitted.recipe.text.tokenizer) return split_tokens(fitted.recipe.text, holdout);
     const std::int64_t context = fitted.recipe.context;
     const std::vector<std::int64_t> all = numbered(fitted, reader);
     if (holdout.fraction == 0 || holdout.by_position) {
       return data::split(rows_of(all, context, true), holdout);
     }
     const std::vector<std::string_view> passages = passages_of(text_, context);
-    std::vector<std::uint64_t> hashes;
-    hashes.reserve(passages.size());
-    for (std::string_view passage : passages) {
-      if (passage.ends_with('\n')) passage.remove_suffix(1);  // The last line may lack one.
-      hashes.push_back(hash_bytes(passage));
-    }
-    const std::vector<bool> held = held_by_hashes(holdout, std::move(hashes));
-    if (is_skewed(holdout, held)) warn_of_skew({});
+    const std::vector<bool> held = held_passages(holdout, passages);
     std::array<std::vector<std::int64_t>, 2> sides;
     auto next = all.begin();
     for (std::size_t i = 0; i < passages.size(); ++i) {
@@ -164,8 +176,7 @@ class Text final : public Raw {
       const auto end = next + length_of(passages[i]);
       side.insert(side.end(), std::exchange(next, end), end);
     }
-    return {rows_of(sides[0], context, true), rows_of(sides[1], context, true),
-            detail::sha256_hex(std::as_bytes(std::span(text_)))};
+    return {rows_of(sides[0], context, true), rows_of(sides[1], context, true), digest()};
   }
 
   std::optional<std::string> misfit(const Fitted& fitted, const Holdout& /*holdout*/,
@@ -194,6 +205,19 @@ class Text final : public Raw {
   }
 
  private:
+  std::string digest() const { return detail::sha256_hex(std::as_bytes(std::span(text_))); }
+
+  Split split_tokens(const TextRecipe& recipe, const Holdout& holdout) const {
+    if (holdout.fraction == 0) return {encode_plain_text(text_, recipe, true), {}, digest()};
+    const std::vector<std::string_view> passages =
+        passages_of(text_, characters_per_token * recipe.max_length);
+    const std::vector<bool> held = held_passages(holdout, passages);
+    std::array<std::string, 2> sides;
+    for (std::size_t i = 0; i < passages.size(); ++i) sides[held[i] ? 1 : 0] += passages[i];
+    return {encode_plain_text(sides[0], recipe, true), encode_plain_text(sides[1], recipe, true),
+            digest()};
+  }
+
   /// Each character's number in the vocabulary.
   std::vector<std::int64_t> numbered(const Fitted& fitted, Reader reader) const {
     std::unordered_map<std::string_view, std::int64_t> numbers;

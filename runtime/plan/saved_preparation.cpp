@@ -43,7 +43,9 @@ void require_same(bool same, std::string_view what) {
 
 void check_images(const ImageRecipe& wanted, const ImageRecipe& kept) {
   require_same(wanted.channels == kept.channels, "number of channels");
-  require_same(wanted.height == kept.height && wanted.width == kept.width, "size");
+  require_same(
+      wanted.height == kept.height && wanted.width == kept.width && wanted.depth == kept.depth,
+      "size");
   require_same(wanted.resize == kept.resize, "resize");
   require_same(wanted.mean == kept.mean && wanted.deviation == kept.deviation, "mean or std");
 }
@@ -103,8 +105,9 @@ KeptPreparation KeptPreparation::of(Preparation preparation, const Plan& model,
   if (used.empty()) return kept;
   kept.features = !afresh.contains(used.front());
   kept.label = !afresh.contains(used.back());
-  // For text, the inputs and the labels share one vocabulary, so both are kept or neither.
-  if (kept.preparation.recipe().kind == DataKind::text) {
+  // For characters, the inputs and the labels share one vocabulary, so both are kept or neither.
+  if (const Recipe& recipe = kept.preparation.recipe();
+      recipe.kind == DataKind::text && !recipe.text.tokenizer) {
     kept.features = kept.label = kept.features || kept.label;
   }
   return kept;
@@ -112,9 +115,22 @@ KeptPreparation KeptPreparation::of(Preparation preparation, const Plan& model,
 
 void KeptPreparation::check(const Recipe& recipe) const {
   const data::Fitted& kept = preparation.fitted();
-  if (features || label) require_same(recipe.kind == kept.recipe.kind, "kind of data");
+  const std::optional<Tokenizer>& tokenizer = recipe.text.tokenizer;
+  const std::optional<Tokenizer>& kept_tokenizer = kept.recipe.text.tokenizer;
+  // Tokens are the same whether they come from a table or a plain text.
+  if (features || label) {
+    require_same(
+        tokenizer ? kept_tokenizer.has_value() : !kept_tokenizer && recipe.kind == kept.recipe.kind,
+        "kind of data");
+  }
+  if (tokenizer && kept_tokenizer && (features || recipe.predicts_next_token())) {
+    require_same(tokenizer->fingerprint() == kept_tokenizer->fingerprint(), "tokenizer");
+  }
   if (label) {
     require_same(recipe.task == kept.recipe.task, "kind of loss");
+    require_same(recipe.images.classes == kept.recipe.images.classes, "list of classes");
+    require_same(recipe.predicts_next_token() == kept.recipe.predicts_next_token(),
+                 "kind of label");
     const Names& classes = preparation.classes();
     require_same(recipe.positive.empty() || (classes.size() == 2 && classes[1] == recipe.positive),
                  "positive class");
@@ -123,7 +139,7 @@ void KeptPreparation::check(const Recipe& recipe) const {
                      name == data::lower_case(kept.summary.label.name),
                  detail::printable("label, " + data::quote(kept.summary.label.name)));
   }
-  if (!features) return;
+  if (!features || tokenizer) return;
   if (recipe.kind == DataKind::text) require_same(recipe.context == kept.recipe.context, "context");
   if (recipe.kind == DataKind::images) check_images(recipe.images, kept.recipe.images);
   if (recipe.kind == DataKind::table) check_columns(recipe, kept);

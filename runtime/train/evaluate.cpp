@@ -16,31 +16,12 @@
 #include "runtime/train/feed.hpp"
 #include "runtime/train/loss_denominator.hpp"
 #include "runtime/train/metrics.hpp"
+#include "runtime/train/predictor.hpp"
 
 namespace weft {
 namespace {
 
 using namespace detail;
-
-/// Whether each value that a program computes stays within `most_bytes` at a batch of `rows`.
-bool values_fit(const Program& program, Lengths lengths, std::int64_t rows, double most_bytes) {
-  lengths[batch_name] = 1;
-  return std::ranges::all_of(program.specs, [&](const Spec& spec) {
-    const int batch_axes = spec.shape.numel().degree();
-    const auto bytes =
-        static_cast<double>(Spec{spec.dtype, substitute(spec.shape, lengths)}.bytes());
-    return batch_axes == 0 || bytes * std::pow(rows, batch_axes) <= most_bytes;
-  });
-}
-
-/// 128 rows, or fewer if that keeps the activations near the cache. Not below 32, which is how many
-/// images the CPU's convolution takes at once.
-std::int64_t choose_batch_size(const Plan& model, const Feed& feed) {
-  std::int64_t rows = 128;
-  while (rows > 32 && !values_fit(model.data().evaluation, feed.lengths(1).model, rows, 8 << 20))
-    rows /= 2;
-  return rows;
-}
 
 bool has_rows(const Port& port) {
   return port.shape.rank() > 0 && port.shape[0] == batch && port.shape.numel().degree() == 1;
@@ -141,13 +122,12 @@ NamedTensors predict_outputs(const Plan& model, const RowSource& rows) {
                             to_string(ports[0].shape)));
   }
   const Untracked untracked;
-  const Feed feed(model, {}, rows.stored());
-  const std::int64_t rows_at_once = choose_batch_size(model, feed);
-  CompiledPlan compiled(model, kernels::cpu_backend());
+  Predictor predictor(model, rows.stored());
+  const std::int64_t rows_at_once = predictor.batch_size();
 
   std::vector<std::vector<Tensor>> batches(ports.size());
   for (std::int64_t start = 0; start == 0 || start < rows.size(); start += rows_at_once) {
-    const std::vector<Tensor> outputs = compiled.run(feed(rows.range(start, rows_at_once)).inputs);
+    const std::vector<Tensor> outputs = predictor(rows.range(start, rows_at_once));
     for (const std::size_t i : with_rows) {
       if (start > 0 && !have_same_rows(batches[i].back(), outputs[i])) {
         throw Error(
@@ -182,7 +162,7 @@ Evaluation detail::evaluate_at_least(const MinRows& minimum, const Plan& model, 
 
   const FaultBarrier barrier(backend);
   const std::size_t output_count = model.data().output_count();
-  const std::int64_t rows_at_once = choose_batch_size(model, feed);
+  const std::int64_t rows_at_once = evaluation_batch_size(model, feed.lengths(1).model);
   CompiledPlan compiled(model, backend);
   PooledLoss pooled(with_model_weights(loss, model), output_count, feed.lengths(1).loss,
                     rows_at_once);

@@ -101,6 +101,7 @@ std::pair<std::size_t, std::size_t> label_axis(const Shape& shape) {
 void MetricAccumulator::add(const Tensor& output, const Tensor& labels,
                             std::span<const std::int64_t> rows, const std::vector<bool>& counted) {
   if (task_ == Task::classes) return add_classes(output, labels, rows, counted);
+  if (task_ == Task::segmentation) return overlaps_.add(output, labels, rows, counted);
   if (task_ == Task::other || output.numel() != labels.numel()) return;
   const std::vector<double> given = output.values<double>();
   const std::vector<double> wanted = labels.values<double>();
@@ -164,9 +165,9 @@ void MetricAccumulator::add_to_confusion(std::size_t label, std::size_t given, s
 }
 
 Evaluation MetricAccumulator::result() const {
+  if (task_ == Task::segmentation) return overlaps_.result();
   Evaluation result{.labels = count_};
-  const auto is_safe = [](const Contributors& cell) { return cell.none() || cell.enough(); };
-  if (std::ranges::all_of(cells_, is_safe)) result.confusion = confusion_;
+  if (std::ranges::all_of(cells_, &Contributors::is_safe)) result.confusion = confusion_;
   std::vector<double> aucs;
   for (const auto& [scores, classes] : rankings_) {
     const bool enough = std::ranges::all_of(classes, &Contributors::enough);
@@ -205,6 +206,11 @@ Evaluation combine(const std::map<std::string, Evaluation>& sites) {
     all.loss_weight += site.loss_weight;
     all.rows += site.rows;
     all.labels += site.labels;
+    all.overlaps.resize(std::max(all.overlaps.size(), site.overlaps.size()));
+    for (std::size_t i = 0; i < site.overlaps.size(); ++i) {
+      all.overlaps[i].both += site.overlaps[i].both;
+      all.overlaps[i].total += site.overlaps[i].total;
+    }
   }
   all.loss = loss.result().value_or(NAN);
   summarize_aucs(mean_site_aucs(sites), all.mean_site_auc, all.mean_site_label_aucs);
@@ -212,3 +218,20 @@ Evaluation combine(const std::map<std::string, Evaluation>& sites) {
 }
 
 }  // namespace weft::detail
+
+std::vector<double> weft::Evaluation::class_dice() const {
+  std::vector<double> scores;
+  scores.reserve(overlaps.size());
+  for (const auto& [both, total] : overlaps) {
+    scores.push_back(total == 0 ? NAN : 2 * static_cast<double>(both) / static_cast<double>(total));
+  }
+  return scores;
+}
+
+std::optional<double> weft::Evaluation::dice() const {
+  const std::vector<double> scores = class_dice();
+  detail::Mean known;
+  for (std::size_t i = 1; i < scores.size(); ++i)
+    known.add(scores[i], std::isnan(scores[i]) ? 0 : 1);
+  return known.result();
+}

@@ -12,6 +12,7 @@
 
 #include "kernels/backend.hpp"
 #include "runtime/train/min_rows.hpp"
+#include "runtime/train/overlaps.hpp"
 
 namespace weft::detail {
 
@@ -21,7 +22,8 @@ using Confusion = decltype(Evaluation::confusion);
 /// the task is ignored.
 class MetricAccumulator {
  public:
-  MetricAccumulator(Task task, const MinRows& minimum) : task_(task), minimum_(minimum) {}
+  MetricAccumulator(Task task, const MinRows& minimum)
+      : task_(task), minimum_(minimum), overlaps_(minimum) {}
 
   /// `rows` are the numbers of the batch's rows, and `counted` tells which labels the loss counts.
   void add(const Tensor& output, const Tensor& labels, std::span<const std::int64_t> rows,
@@ -46,6 +48,7 @@ class MetricAccumulator {
 
   Task task_;
   MinRows minimum_;
+  OverlapCounter overlaps_;
   std::int64_t count_ = 0;  ///< The number of labels. A row may have many.
   double correct_ = 0;
   double squared_ = 0;

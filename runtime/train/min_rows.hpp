@@ -33,7 +33,8 @@ class Contributors {
   }
 
   bool enough() const { return std::cmp_greater_equal(seen_.size(), minimum_.count); }
-  bool none() const { return seen_.empty(); }
+  /// Whether the statistic is based on enough rows, or on none.
+  bool is_safe() const { return seen_.empty() || enough(); }
 
  private:
   MinRows minimum_;

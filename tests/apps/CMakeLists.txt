@@ -21,3 +21,7 @@ target_link_libraries(examples_test PRIVATE weft_test_nodes)
 add_dependencies(examples_test example-names example-split example-vertical)
 target_compile_definitions(examples_test PRIVATE WEFT_BIN="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
   WEFT_EXAMPLES="${PROJECT_SOURCE_DIR}/apps/examples")
+
+weft_test(text_and_masks text_test.cpp segmentation_test.cpp)
+target_link_libraries(text_and_masks_test PRIVATE weft_test_workspace nlohmann_json::nlohmann_json
+  PNG::PNG JPEG::JPEG)

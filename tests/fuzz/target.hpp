@@ -33,7 +33,8 @@ struct Target {
   void (*mutate)(std::string& input, std::minstd_rand& random, const Scramble& scramble) = nullptr;
 };
 
-extern const Target messages, plans, arrays, tables, pictures, onnx_models, approvals;
+extern const Target messages, plans, arrays, tables, pictures, onnx_models, approvals, tokenizers,
+    scans;
 
 std::span<const Target* const> targets();
 

@@ -17,3 +17,9 @@ target_link_libraries(files_test PRIVATE ZLIB::ZLIB)
 
 weft_test(privacy privacy_test.cpp secure_sum_test.cpp)
 target_link_libraries(privacy_test PRIVATE weft_test_samples)
+
+find_package(nlohmann_json REQUIRED)
+weft_test(tokenizer tokenizer_test.cpp)
+target_link_libraries(tokenizer_test PRIVATE nlohmann_json::nlohmann_json)
+target_compile_definitions(tokenizer_test PRIVATE
+  WEFT_TOKENIZER_RESULTS="${CMAKE_CURRENT_SOURCE_DIR}/tokenizers.json")

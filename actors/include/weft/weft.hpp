@@ -32,5 +32,6 @@
 #include <weft/tensor.hpp>
 #include <weft/threads.hpp>
 #include <weft/tls.hpp>
+#include <weft/tokenizer.hpp>
 #include <weft/training.hpp>
 #include <weft/version.hpp>

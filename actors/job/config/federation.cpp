@@ -193,7 +193,7 @@ void read_privacy(const Setting& table, JobConfig& job) {
   if (const auto epsilon = keys.find("epsilon")) privacy.epsilon = epsilon->positive_number();
   if (const auto delta = keys.find("delta")) privacy.delta = delta->positive_number();
   in_context(keys.label(), [&] { privacy.check(); });
-  if (job.recipe && !job.evaluation) {
+  if (job.recipe && !job.recipe->predicts_next_token() && !job.evaluation) {
     keys.fail(
         "rules out a survey of the sites, so [evaluate] must name public data of the same kind, to "
         "which the preparation is then fitted");

@@ -13,6 +13,8 @@
 #include "actors/job/config/optimizer.hpp"
 #include "actors/job/config/settings.hpp"
 #include "actors/job/config/site_file.hpp"
+#include "actors/job/config/text_model.hpp"
+#include "runtime/data/raw_data.hpp"
 #include "runtime/tensor/free_length.hpp"
 
 namespace weft::job {
@@ -27,6 +29,16 @@ void check_output(const Setting& loss, const Shape& output, const Preparation& p
   Shape needed{batch};
   if (recipe.kind == DataKind::text) needed.push_back(recipe.context);
   needed.push_back(recipe.task == Task::classes ? std::ssize(preparation.classes()) : 1);
+  if (recipe.task == Task::segmentation) {
+    needed = preparation.input().shape;
+    needed[1] = preparation.classes().size();
+    const bool has_one_logit = loss.is_table() ? output.rank() > 1 && output[1] == Dim(1)
+                                               : loss.text() == "bce_with_logits";
+    if (has_one_logit && needed[1] == Dim(2)) needed[1] = 1;
+    if (has_one_logit && needed[1] != Dim(1)) {
+      loss.fail("has one logit, for two classes; the data has " + describe(preparation));
+    }
+  }
   if (output == needed || (needed == Shape{batch, 1} && output == Shape{batch})) return;
   loss.fail(fmt::format("needs the model to give {}, not {}; the data has {}", to_string(needed),
                         to_string(output), describe(preparation)));
@@ -34,13 +46,22 @@ void check_output(const Setting& loss, const Shape& output, const Preparation& p
 
 void set_loss(const Setting& train, JobConfig& job) {
   const Plan& model = job.training.model;
-  if (job.preparation && !train["loss"].is_table() && model.inputs().size() == 1) {
+  const bool has_tokens = job.recipe && job.recipe->text.tokenizer;
+  const bool has_masks = job.recipe && job.recipe->task == Task::segmentation;
+  if (has_tokens && job.recipe->predicts_next_token()) {
+    check_next_token_output(train["loss"], model, job.recipe->text);
+  } else if (job.preparation && (has_masks || !train["loss"].is_table()) &&
+             (has_tokens || model.inputs().size() == 1)) {
     detail::Lengths lengths;
     detail::bind_lengths(model.inputs()[0].shape, job.preparation->input().shape, lengths);
     check_output(train["loss"], detail::substitute(model.outputs()[0].shape, lengths),
                  *job.preparation);
   }
-  const Loss loss = read_loss(train, model);
+  // Layers that end in an image more likely lack a flatten layer than segment arrays.
+  const bool may_segment =
+      job.recipe ? has_masks : job.source.value()["model"].find("file").has_value();
+  const Loss loss = read_loss(train, model, job.recipe, may_segment);
+  if (loss.is_by_pixel) job.task = Task::segmentation;
   job.training.loss = loss.plan;
   job.has_built_in_loss = loss.is_built_in;
   job.classes = loss.classes;
@@ -88,8 +109,8 @@ DataFiles read_data_files(const Setting& table, const JobConfig& job) {
 }
 
 Simulation read_simulate(const Setting& table, const JobConfig& job) {
-  const Setting keys = table.with_keys(
-      {"sites", "partition", "in_process", "features", "labels", "table", "text", "images"});
+  const Setting keys = table.with_keys({"sites", "partition", "in_process", "features", "labels",
+                                        "table", "text", "images", "masks"});
   Simulation simulation;
   simulation.sites = keys["sites"].integer(1, max_sites);
   Partitioning& partitioning = simulation.partitioning = {simulation.sites, job.seed};
@@ -106,8 +127,8 @@ Simulation read_simulate(const Setting& table, const JobConfig& job) {
 }
 
 void read_evaluate(const Setting& table, JobConfig& job) {
-  const Setting keys =
-      table.with_keys({"features", "labels", "table", "text", "images", "holdout", "group"});
+  const Setting keys = table.with_keys(
+      {"features", "labels", "table", "text", "images", "masks", "holdout", "group"});
   const auto holdout = keys.find("holdout");
   const auto group = keys.find("group");
   if (holdout) {
@@ -137,21 +158,38 @@ void ignore_partition_column(const Partitioning& partitioning, Recipe& recipe) {
   }
 }
 
+/// Reads [data], and the task that it and the loss make.
+void read_data(const Setting& top, JobConfig& job) {
+  const Task task = read_task(top["train"]);
+  const auto masks = top["data"].find("masks");
+  if ((task == Task::other || task == Task::segmentation) && !(masks && masks->boolean())) {
+    top["train"]["loss"].fail(
+        R"(needs a task, by which [data] prepares the label: "classes", "binary" or "regression")");
+  }
+  job.recipe = read_recipe(top["data"], task);
+  job.task = job.recipe->task;
+}
+
 JobConfig build_job(const Setting& top, const std::optional<std::string>& listen,
                     const std::optional<Preparation>& preparation, std::optional<Port> input = {}) {
   if (preparation) input = preparation->input();
   JobConfig job{.preparation = preparation, .source = top};
   if (const auto seed = top.find("seed")) job.seed = static_cast<std::uint64_t>(seed->integer(0));
   const auto data = top.find("data");
+  if (data) read_data(top, job);
+  const bool has_tokens = data && job.recipe->text.tokenizer;
+  if (has_tokens && !input) input = data::input_of(*job.recipe);
   if (!data || input)
     job.training.model =
         read_model(top["model"], job.seed, {"keep_preparation", "store_frozen_once"}, input);
-  job.task = read_task(top["train"]);
-  if (data && job.task == Task::other) {
-    top["train"]["loss"].fail(
-        R"(needs a task, by which [data] prepares the label: "classes", "binary" or "regression")");
+  if (!data) job.task = read_task(top["train"]);
+  if (has_tokens) {
+    fit_text_to_model(*data, job.training.model, top.find("privacy").has_value(), job.recipe->text);
+    // Predicting tokens needs no statistics, and so no survey.
+    if (!preparation && job.recipe->predicts_next_token()) {
+      job.preparation = data::make_preparation({*job.recipe});
+    }
   }
-  if (data) job.recipe = read_recipe(*data, job.task);
   if (!data || input) {
     read_train(top["train"], job);
   } else {

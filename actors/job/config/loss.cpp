@@ -8,6 +8,7 @@
 #include <weft/functional.hpp>
 #include "actors/job/common/errors.hpp"
 #include "actors/job/config/loss_file.hpp"
+#include "runtime/data/raw_data.hpp"
 
 namespace weft::job {
 namespace {
@@ -20,12 +21,20 @@ struct LossFunction {
   std::optional<std::int64_t> ignored_label;
 };
 
-/// Reads a list with one weight for each position of the output's last axis.
-Tensor read_weights(const Setting& list, const Port& output) {
+/// What a built-in loss is for.
+struct LossInput {
+  Port output;
+  bool has_ignored_labels = false;  ///< Whether the preparation gives some `ignored_label`.
+  bool is_by_pixel = false;         ///< Whether the classes lie along the output's second axis.
+};
+
+/// Reads a list with one weight for each class or label that the output has.
+Tensor read_weights(const Setting& list, const LossInput& input) {
+  const Port& output = input.output;
   std::vector<double> weights;
   for (const Setting& weight : list.list()) weights.push_back(weight.number(0));
   const std::size_t rank = output.shape.rank();
-  const Dim wanted = rank < 2 ? Dim(1) : output.shape[rank - 1];
+  const Dim wanted = rank < 2 ? Dim(1) : output.shape[input.is_by_pixel ? 1 : rank - 1];
   if (Dim(weights.size()) != wanted) {
     list.fail(fmt::format("must have {} numbers, one for each of the model's outputs, not {}",
                           to_string(wanted), weights.size()));
@@ -36,27 +45,35 @@ Tensor read_weights(const Setting& list, const Port& output) {
 using ClassLoss = Tensor (*)(const Tensor&, const Tensor&, const ClassLossOptions&, Caller);
 
 template <ClassLoss function>
-LossFunction read_class_loss(const Setting& train, const Port& output) {
+LossFunction read_class_loss(const Setting& train, const LossInput& input) {
+  const Port& output = input.output;
   const Setting name = train["loss"];
   const Shape& shape = output.shape;
   const bool in_time = shape.rank() == 3;
-  if ((shape.rank() != 2 && !in_time) || !shape[shape.rank() - 1].is_fixed()) {
+  const std::size_t class_axis = in_time ? 2 : 1;
+  if ((shape.rank() != 2 && !in_time && !input.is_by_pixel) || !shape[class_axis].is_fixed()) {
     name.fail(fmt::format(
         "({}) needs [batch, classes] or [batch, time, classes], but the model gives {}{}",
         name.text(), to_string(shape), shape.rank() > 3 ? "; is a flatten layer missing?" : ""));
   }
-  const std::int64_t classes = shape[shape.rank() - 1];
+  const std::int64_t classes = shape[class_axis];
   ClassLossOptions options;
-  if (const auto list = train.find("class_weights")) options.weight = read_weights(*list, output);
+  if (const auto list = train.find("class_weights")) options.weight = read_weights(*list, input);
+  if (input.has_ignored_labels) options.ignore_index = ignored_label;
   if (const auto label = train.find("ignore_index")) {
     options.ignore_index = label->integer(std::numeric_limits<std::int64_t>::min());
+    if (input.has_ignored_labels && options.ignore_index != ignored_label) {
+      label->fail(fmt::format("must be {}, the label that [data] gives to what must not count",
+                              ignored_label));
+    }
   }
   const auto loss = [=, at = name.caller()](const Tensor& scores, const Tensor& labels) {
     if (!in_time) return function(scores, labels, options, at);
     const Tensor rows = reshape(scores, {labels.numel(), classes}, at);
     return function(rows, flatten(labels, 0, at), options, at);
   };
-  const Port labels{"labels", in_time ? Shape{batch, shape[1]} : Shape{batch}, DType::int64};
+  const Port labels{"labels", in_time ? Shape{batch, shape[1]} : data::mask_shape(shape),
+                    DType::int64};
   return {loss, labels, classes, options.ignore_index};
 }
 
@@ -74,28 +91,32 @@ LossFunction by_element(const Setting& train, const Port& output,
 }
 
 template <ElementLoss<> function>
-LossFunction read_plain(const Setting& train, const Port& output) {
-  return by_element<>(train, output, function);
+LossFunction read_plain(const Setting& train, const LossInput& input) {
+  return by_element<>(train, input.output, function);
 }
 
-LossFunction read_binary(const Setting& train, const Port& output) {
+LossFunction read_binary(const Setting& train, const LossInput& input) {
+  const Port& output = input.output;
+  if (input.has_ignored_labels) {
+    train["loss"].fail("(bce_with_logits) cannot leave out what must not count; use cross_entropy");
+  }
   std::optional<Tensor> weight;
   if (const auto key = train.find("pos_weight")) {
-    weight = key->is_list() ? read_weights(*key, output) : full({}, key->number(0), output.dtype);
+    weight = key->is_list() ? read_weights(*key, {output}) : full({}, key->number(0), output.dtype);
   }
   return by_element<const std::optional<Tensor>&>(train, output, binary_cross_entropy_with_logits,
                                                   weight);
 }
 
-LossFunction read_huber(const Setting& train, const Port& output) {
+LossFunction read_huber(const Setting& train, const LossInput& input) {
   const auto delta = train.find("huber_delta");
-  return by_element<double>(train, output, huber_loss, delta ? delta->positive_number() : 1.0);
+  return by_element<double>(train, input.output, huber_loss, delta ? delta->positive_number() : 1.0);
 }
 
 struct LossType {
   std::string_view name;
   Task task;
-  LossFunction (*read)(const Setting& train, const Port& output);
+  LossFunction (*read)(const Setting& train, const LossInput& input);
   std::vector<std::string_view> keys;
 };
 
@@ -151,7 +172,8 @@ Task read_task(const Setting& train) {
   return key.choose(loss_types()).task;
 }
 
-Loss read_loss(const Setting& train, const Plan& model) {
+Loss read_loss(const Setting& train, const Plan& model, const std::optional<Recipe>& recipe,
+               bool may_segment) {
   const Setting key = train["loss"];
   if (key.is_table()) {
     refuse_other_options(train, "a loss from a file", {});
@@ -168,10 +190,14 @@ Loss read_loss(const Setting& train, const Plan& model) {
                     type.name, outputs.size()));
   }
   const Port output = as_loss_input(outputs[0]);
-  const LossFunction loss = type.read(train, output);
+  const LossInput input{output,
+                        recipe && (recipe->predicts_next_token() || recipe->images.unlabelled),
+                        may_segment && output.shape.rank() > 3};
+  const LossFunction loss = type.read(train, input);
   Plan plan = in_context(key.label() + " does not fit the model",
                          [&] { return trace(loss.function, output, loss.labels, key.caller()); });
-  return {std::move(plan), true, loss.classes, loss.ignored_label};
+  return {std::move(plan), true, loss.classes, loss.ignored_label,
+          input.is_by_pixel && loss.classes};
 }
 
 }  // namespace weft::job

@@ -24,6 +24,7 @@ constexpr std::array task_names{
     TaskName{"classes", Task::classes},
     TaskName{"binary", Task::binary},
     TaskName{"regression", Task::regression},
+    TaskName{"segmentation", Task::segmentation},
 };
 
 /// The spec of a placeholder input, for a model output that the loss does not use. Each free length

@@ -7,7 +7,10 @@
 #include <limits>
 
 #include <weft/job.hpp>
+#include "actors/job/common/errors.hpp"
 #include "actors/job/common/text.hpp"
+#include "runtime/data/token_rows.hpp"
+#include "runtime/data/tokenizer_pipeline.hpp"
 
 namespace weft::job {
 namespace {
@@ -30,7 +33,7 @@ FileFormat read_format(const Setting& table, DataKind kind) {
   std::vector<std::string_view> allowed{"file", "encoding"};
   if (kind != DataKind::text)
     allowed.insert(allowed.end(), {"delimiter", "decimal", "header", "skip"});
-  if (kind == DataKind::images) allowed.insert(allowed.end(), {"column", "folder"});
+  if (kind == DataKind::images) allowed.insert(allowed.end(), {"column", "folder", "mask_column"});
   const Setting keys = table.with_keys(allowed);
   FileFormat format;
   if (const auto encoding = keys.find("encoding")) format.encoding = encoding->text();
@@ -44,6 +47,7 @@ FileFormat read_format(const Setting& table, DataKind kind) {
   if (const auto skip = keys.find("skip")) format.skip = skip->integer(0);
   if (const auto column = keys.find("column")) format.column = read_column(*column);
   if (const auto folder = keys.find("folder")) format.folder = folder->path();
+  if (const auto column = keys.find("mask_column")) format.mask_column = read_column(*column);
   return format;
 }
 
@@ -80,43 +84,145 @@ void read_cell_rules(const Setting& keys, Recipe& recipe) {
 }
 
 /// One number for all channels, or a list with one for each.
-std::vector<double> read_channels(const Setting& key, std::int64_t channels, double least) {
+std::vector<double> read_channels(const Setting& key, std::int64_t channels, double least,
+                                  double most) {
   std::vector<double> values(static_cast<std::size_t>(channels));
   if (key.is_list() && key.list().size() != values.size()) {
     key.fail(fmt::format("must be a number, or a list of {}: one for each channel", channels));
   }
   for (std::size_t i = 0; i < values.size(); ++i) {
-    values[i] = (key.is_list() ? key.list()[i] : key).number(least, 1);
+    values[i] = (key.is_list() ? key.list()[i] : key).number(least, most);
   }
   return values;
 }
 
-ImageRecipe read_images(const Setting& keys) {
-  ImageRecipe recipe;
-  if (const auto channels = keys.find("channels")) {
-    recipe.channels = channels->integer(1, 3);
-    if (recipe.channels == 2) channels->fail("must be 1 for grey, or 3 for colour");
-  }
-  const Setting size = keys["size"];
+void read_size(const Setting& size, bool has_masks, ImageRecipe& recipe) {
   const std::vector<Setting> sides = size.is_list() ? size.list() : std::vector{size, size};
-  if (sides.size() != 2) size.fail("must be one integer, or [height, width]");
-  recipe.height = sides[0].integer(1, ImageRecipe::max_side);
-  recipe.width = sides[1].integer(1, ImageRecipe::max_side);
-  if (const auto resize = keys.find("resize")) {
-    recipe.resize = resize->integer(std::max(recipe.height, recipe.width), ImageRecipe::max_resize);
+  if (sides.size() != 2 && !(has_masks && sides.size() == 3)) {
+    size.fail(has_masks ? "must be one integer, [height, width] or [depth, height, width]"
+                        : "must be one integer, or [height, width]");
+  }
+  if (sides.size() == 3) recipe.depth = sides[0].integer(1, ImageRecipe::max_side);
+  recipe.height = sides[sides.size() - 2].integer(1, ImageRecipe::max_side);
+  recipe.width = sides.back().integer(1, ImageRecipe::max_side);
+}
+
+ImageRecipe read_images(const Setting& keys, bool has_masks) {
+  ImageRecipe recipe;
+  read_size(keys["size"], has_masks, recipe);
+  if (recipe.depth > 0) recipe.channels = 1;
+  if (const auto channels = keys.find("channels")) {
+    recipe.channels = channels->integer(1, has_masks ? ImageRecipe::max_scan_channels : 3);
+    if (recipe.channels == 2 && !has_masks) channels->fail("must be 1 for grey, or 3 for colour");
+  }
+  if (const auto resize = keys.find("resize"); resize && has_masks && resize->is_text()) {
+    resize->choice({"none"});
+    recipe.resize = ImageRecipe::own_size;
+  } else if (resize) {
+    recipe.resize = resize->integer(std::max({recipe.depth, recipe.height, recipe.width}),
+                                    ImageRecipe::max_resize);
   }
   if (keys.find("mean") || keys.find("std")) {
-    recipe.mean = read_channels(keys["mean"], recipe.channels, 0);
-    recipe.deviation = read_channels(keys["std"], recipe.channels, ImageRecipe::min_deviation);
+    const double most = has_masks ? 1e30 : 1;
+    recipe.mean = read_channels(keys["mean"], recipe.channels, has_masks ? -most : 0, most);
+    recipe.deviation =
+        read_channels(keys["std"], recipe.channels, ImageRecipe::min_deviation, most);
   }
   if (const auto crop = keys.find("random_crop")) recipe.random_crop = crop->boolean();
   if (const auto flip = keys.find("random_flip")) recipe.random_flip = flip->boolean();
   return recipe;
 }
 
+/// A list of names for the values 0, 1 and so on, or a table of each name's value.
+std::map<std::int64_t, std::string> read_mask_classes(const Setting& key) {
+  std::map<std::int64_t, std::string> classes;
+  if (key.is_table()) {
+    for (const auto& [name, value] : key.entries()) {
+      if (classes.emplace(value.integer(0, ImageRecipe::max_mask_value), name).second) continue;
+      value.fail("is the value of another class too");
+    }
+  } else {
+    for (const Setting& name : key.list()) classes.emplace(classes.size(), name.text());
+  }
+  if (classes.size() < 2) key.fail("must have the background, and at least one other class");
+  return classes;
+}
+
+/// Reads the [data] of a job on images with masks.
+Recipe read_segmentation(const Setting& table, Task task) {
+  const Setting keys =
+      table.with_keys({"kind", "masks", "size", "channels", "resize", "mean", "std", "random_crop",
+                       "random_flip", "classes", "unlabelled", "rename"});
+  if (const auto kind = keys.find("kind")) kind->choice({"images"});
+  if (task == Task::regression)
+    keys["masks"].fail("needs a loss of classes, and not of a regression");
+  Recipe recipe{
+      .kind = DataKind::images, .task = Task::segmentation, .images = read_images(keys, true)};
+  if (recipe.images.random_crop && recipe.images.resize == 0) {
+    keys["random_crop"].fail(
+        "needs data.resize, since otherwise the whole image is scaled to size");
+  }
+  if (const auto classes = keys.find("classes"))
+    recipe.images.classes = read_mask_classes(*classes);
+  if (const auto value = keys.find("unlabelled")) {
+    recipe.images.unlabelled = value->integer(0, ImageRecipe::max_mask_value);
+  }
+  if (const auto rename = keys.find("rename")) {
+    for (const auto& [from, to] : rename->entries()) {
+      recipe.rename[from] = to.is_text() ? to.text() : std::to_string(to.integer(0));
+    }
+  }
+  in_context(keys.label(), [&] { data::check_images(recipe); });
+  return recipe;
+}
+
+/// Reads the [data] of a job with a tokenizer.
+Recipe read_tokens(const Setting& table, Task task) {
+  const auto kind = table.find("kind");
+  const bool has_columns = table.find("text") || table.find("label");
+  Recipe recipe{has_columns ? DataKind::table : DataKind::text, task};
+  if (kind) recipe.kind = kind->choose(kind_names).kind;
+  if (const auto context = table.find("context")) {
+    context->fail("counts characters; with a tokenizer, give max_length");
+  }
+  std::vector<std::string_view> allowed{"kind", "tokenizer", "max_length", "pad_token"};
+  if (recipe.kind == DataKind::table) {
+    allowed.insert(allowed.end(),
+                   {"text", "label", "missing", "rename", "positive", "varies_by_site"});
+    for (const char* key : {"features", "ignore", "categories"}) {
+      if (table.find(key)) table[key].fail("cannot go with data.text, which is the only feature");
+    }
+  }
+  const Setting keys = table.with_keys(allowed);
+  TextRecipe& text = recipe.text;
+  if (recipe.kind == DataKind::table) text.column = read_column(keys["text"]);
+  if (const auto label = keys.find("label")) recipe.label = read_column(*label);
+  read_cell_rules(keys, recipe);
+
+  std::filesystem::path file = keys["tokenizer"].path();
+  std::error_code ignored;
+  if (std::filesystem::is_directory(file, ignored)) file /= "tokenizer.json";
+  text.tokenizer = in_context(keys["tokenizer"].label(), [&] { return Tokenizer::load(file); });
+  if (const auto length = keys.find("max_length")) {
+    text.max_length = length->integer(1, TextRecipe::longest);
+  }
+  if (const auto token = keys.find("pad_token")) text.pad_token = token->text();
+  in_context(keys.label(), [&] { data::check_text(recipe); });
+  return recipe;
+}
+
+std::string describe_tokens(const TextRecipe& text) {
+  const Tokenizer& tokenizer = text.tokenizer.value();
+  return fmt::format("rows of up to {}, from a {} vocabulary of {}; ",
+                     counted(text.max_length, "token"), tokenizer.pipeline().kind(),
+                     tokenizer.vocab_size());
+}
+
 }  // namespace
 
 std::optional<RawFile> read_raw_file(const Setting& keys) {
+  const auto masks = keys.find("masks");
+  if (masks && !keys.find("images")) masks->fail("needs images beside it");
   for (const auto& [name, kind] : kind_names) {
     const auto key = keys.find(name);
     if (!key) continue;
@@ -125,8 +231,10 @@ std::optional<RawFile> read_raw_file(const Setting& keys) {
         key->fail(fmt::format("cannot go with {}; keep one of them", other));
       }
     }
-    if (!key->is_table()) return RawFile{kind, key->path()};
-    return RawFile{kind, (*key)["file"].path(), read_format(*key, kind)};
+    RawFile file = key->is_table() ? RawFile{kind, (*key)["file"].path(), read_format(*key, kind)}
+                                   : RawFile{kind, key->path()};
+    if (masks) file.format.masks = masks->path();
+    return file;
   }
   return {};
 }
@@ -136,7 +244,8 @@ std::string_view key_of(DataKind kind) {
 }
 
 std::string raw_file_to_toml(const RawFile& file) {
-  const auto& [encoding, delimiter, decimal, header, skip, column, folder] = file.format;
+  const auto& [encoding, delimiter, decimal, header, skip, column, folder, masks, mask_column] =
+      file.format;
   std::string options;
   if (encoding != FileFormat().encoding) options += ", encoding = " + to_toml(encoding);
   if (delimiter) options += ", delimiter = " + to_toml({&*delimiter, 1});
@@ -147,13 +256,24 @@ std::string raw_file_to_toml(const RawFile& file) {
     if (!column.empty()) options += ", column = " + to_toml(column);
     if (!folder.empty())
       options += ", folder = " + to_toml(std::filesystem::absolute(folder).string());
+    if (!mask_column.empty()) options += ", mask_column = " + to_toml(mask_column);
   }
   const std::string path = to_toml(std::filesystem::absolute(file.path).string());
-  return fmt::format("{} = {}\n", key_of(file.kind),
-                     options.empty() ? path : fmt::format("{{ file = {}{} }}", path, options));
+  const std::string line =
+      fmt::format("{} = {}\n", key_of(file.kind),
+                  options.empty() ? path : fmt::format("{{ file = {}{} }}", path, options));
+  return masks.empty()
+             ? line
+             : line + "masks = " + to_toml(std::filesystem::absolute(masks).string()) + '\n';
 }
 
 Recipe read_recipe(const Setting& table, Task task) {
+  if (table.find("tokenizer") || table.find("text") || table.find("max_length")) {
+    return read_tokens(table, task);
+  }
+  if (const auto masks = table.find("masks"); masks && masks->boolean()) {
+    return read_segmentation(table, task);
+  }
   const auto kind = table.find("kind");
   Recipe recipe{kind ? kind->choose(kind_names).kind : DataKind::table, task};
   if (recipe.kind == DataKind::text) {
@@ -162,10 +282,10 @@ Recipe read_recipe(const Setting& table, Task task) {
     return recipe;
   }
   if (recipe.kind == DataKind::images) {
-    const Setting keys = table.with_keys({"kind", "size", "channels", "resize", "mean", "std",
-                                          "random_crop", "random_flip", "label", "missing",
+    const Setting keys = table.with_keys({"kind", "masks", "size", "channels", "resize", "mean",
+                                          "std", "random_crop", "random_flip", "label", "missing",
                                           "rename", "positive", "varies_by_site"});
-    recipe.images = read_images(keys);
+    recipe.images = read_images(keys, false);
     if (const auto label = keys.find("label")) recipe.label = read_column(*label);
     read_cell_rules(keys, recipe);
     return recipe;
@@ -209,16 +329,27 @@ std::string weft::describe(const Preparation& preparation) {
   using namespace job;
   const std::vector<std::string>& classes = preparation.classes();
   const std::int64_t width = preparation.input().shape[1];
-  if (preparation.recipe().kind == DataKind::text) {
+  const Recipe& recipe = preparation.recipe();
+  if (recipe.predicts_next_token()) {
+    return describe_tokens(recipe.text) + "each token's label is the next";
+  }
+  if (recipe.kind == DataKind::text) {
     return fmt::format("rows of {}, from a vocabulary of {}", counted(width, "character"),
                        classes.size());
   }
   std::string text = fmt::format("{} a row, with {} of categories; ", counted(width, "input"),
                                  counted(std::ssize(preparation.category_columns()), "column"));
-  if (preparation.recipe().kind == DataKind::images) {
-    const ImageRecipe& images = preparation.recipe().images;
+  if (recipe.text.tokenizer) text = describe_tokens(recipe.text);
+  if (recipe.kind == DataKind::images) {
+    const ImageRecipe& images = recipe.images;
     text = fmt::format("{} images of {} x {}; ", images.channels == 1 ? "grey" : "colour",
                        images.height, images.width);
+  }
+  if (recipe.task == Task::segmentation) {
+    const ImageRecipe& images = recipe.images;
+    text = fmt::format("images of {}{} x {} with {}; masks of ",
+                       images.depth > 0 ? fmt::format("{} x ", images.depth) : "", images.height,
+                       images.width, counted(images.channels, "channel"));
   }
   if (classes.empty()) return text + "the label is a number";
   text += fmt::format("{} classes: ", classes.size());
@@ -226,7 +357,6 @@ std::string weft::describe(const Preparation& preparation) {
     text += (i == 0 ? "" : ", ") + quote(classes[i]);
   }
   if (classes.size() > classes_shown) text += ", ...";
-  const Recipe& recipe = preparation.recipe();
   if (recipe.task != Task::binary && recipe.positive.empty()) return text;
   return text + "; the positive class is " + quote(classes.back());
 }

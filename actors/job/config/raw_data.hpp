@@ -21,15 +21,15 @@ struct RawFile {
   RawData load() const { return RawData::load(kind, path, format); }
 };
 
-/// The file that `keys` names as `table`, `text` or `images`, if any. Throws if `keys` also names
-/// other data.
+/// The file that `keys` names as `table`, `text` or `images`, with any `masks`. Throws if `keys`
+/// also names other data.
 std::optional<RawFile> read_raw_file(const Setting& keys);
 /// The TOML key for a kind of data: "table", "text" or "images".
 std::string_view key_of(DataKind kind);
 /// The TOML line that names `file`. Its paths are absolute, so it works in a file in any folder.
 std::string raw_file_to_toml(const RawFile& file);
 
-/// Reads a job's [data] table.
+/// Reads a job's [data] table. `task` is the loss's, and the recipe's may differ.
 Recipe read_recipe(const Setting& table, Task task);
 /// Reads a column's name, or its number from 1, in the form that a Recipe takes.
 std::string read_column(const Setting& column);

@@ -148,8 +148,8 @@ template <class Load>
 PublishedDataset read_terms(const Setting& table, std::vector<std::string_view> own_keys,
                             const Load& load) {
   own_keys.insert(own_keys.end(),
-                  {"table", "text", "images", "shard", "tags", "release", "allow", "release_to",
-                   "approved", "min_rows", "privacy", "secure_aggregation", "trust"});
+                  {"table", "text", "images", "masks", "shard", "tags", "release", "allow",
+                   "release_to", "approved", "min_rows", "privacy", "secure_aggregation", "trust"});
   const Setting keys = table.with_keys(own_keys);
   PublishedDataset dataset{.rows = Dataset(zeros({0})), .tags = read_tags(keys)};
   if (const auto name = keys.find("release")) dataset.release = name->choose(release_names).release;

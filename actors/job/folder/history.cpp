@@ -59,6 +59,12 @@ void read_round(const Json& line, History& history) {
     if (value.is_number()) history.metrics[name].emplace_back(round, value.get<double>());
     if (value.is_null()) history.metrics[name].emplace_back(round, NAN);
   }
+  history.class_dice.clear();
+  for (const char* key : {"test_class_dice", "holdout_class_dice"}) {
+    for (const Json& score : list_in(line, key)) {
+      history.class_dice[key].push_back(score.is_null() ? NAN : score.get<double>());
+    }
+  }
   for (const Json& work : list_in(line, "work")) {
     History::Site& site = history.sites[work.at("site")];
     site.seconds.emplace_back(round, work.at("seconds").get<double>());

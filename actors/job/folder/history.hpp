@@ -51,6 +51,8 @@ struct History {
   Summary summary;
   std::int64_t rounds = 0;
   std::map<std::string, Curve> metrics;  ///< The metrics, by their names in metrics.jsonl.
+  /// The last round's Dice score for each class, or NaN, by the name of the list.
+  std::map<std::string, std::vector<double>> class_dice;
   std::map<std::string, Site> sites;
 };
 

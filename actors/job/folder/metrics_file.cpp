@@ -11,6 +11,7 @@ namespace fs = std::filesystem;
 
 void add_metrics(MetricsLine& object, const std::string& prefix, const Evaluation& evaluation) {
   for (const auto& [name, value] : named_metrics(evaluation)) object[prefix + name] = value;
+  if (!evaluation.overlaps.empty()) object[prefix + "class_dice"] = evaluation.class_dice();
   if (!evaluation.label_aucs.empty()) object[prefix + "label_aucs"] = evaluation.label_aucs;
   if (!evaluation.mean_site_label_aucs.empty()) {
     object[prefix + "mean_site_label_aucs"] = evaluation.mean_site_label_aucs;
@@ -108,6 +109,7 @@ bool has_diverged(const MetricsLine& round, const MetricsLine& first, bool is_pr
 std::vector<std::pair<std::string, double>> weft::named_metrics(const Evaluation& evaluation) {
   std::vector<std::pair<std::string, double>> metrics{{"loss", evaluation.loss}};
   if (evaluation.accuracy) metrics.emplace_back("accuracy", *evaluation.accuracy);
+  if (const auto dice = evaluation.dice()) metrics.emplace_back("dice", *dice);
   if (evaluation.auc) metrics.emplace_back("auc", *evaluation.auc);
   if (evaluation.mean_site_auc) metrics.emplace_back("mean_site_auc", *evaluation.mean_site_auc);
   if (evaluation.rmse) metrics.emplace_back("rmse", *evaluation.rmse);

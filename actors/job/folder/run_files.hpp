@@ -9,6 +9,7 @@ inline constexpr const char* plan_name = "model.plan";
 inline constexpr const char* best_weights_name = "best.safetensors";
 inline constexpr const char* best_plan_name = "best.plan";
 inline constexpr const char* preparation_name = "preparation.json";
+inline constexpr const char* tokenizer_name = "tokenizer.json";
 inline constexpr const char* checkpoint_name = "checkpoint";
 inline constexpr const char* previous_checkpoint_name = "checkpoint.previous";
 inline constexpr const char* sites_name = "sites";

@@ -20,10 +20,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array run_files{
-    weights_name,   plan_name,        metrics_name,    best_weights_name,
-    best_plan_name, preparation_name, checkpoint_name, previous_checkpoint_name,
-    summary_name,   report_name};
+constexpr std::array run_files{weights_name,      plan_name,       metrics_name,
+                               best_weights_name, best_plan_name,  preparation_name,
+                               tokenizer_name,    checkpoint_name, previous_checkpoint_name,
+                               summary_name,      report_name};
 
 constexpr const char* best_round_note = "best_round";
 constexpr std::string_view best_loss_note = "best_loss/";
@@ -207,7 +207,11 @@ void RunFolder::stage(const Plan& model, const RoundResult& round, const Evaluat
   const bool is_best = update_best(round.round, evaluations);
   const MetricsLine line = metrics_line(round, evaluations, best_round_);
   ModelInfo info = info_of(model).value();
-  if (saved_round_ == 0 && info.preparation) info.preparation->save(staged(preparation_name));
+  if (saved_round_ == 0 && info.preparation) {
+    info.preparation->save(staged(preparation_name));
+    const std::optional<Tokenizer>& tokenizer = info.preparation->recipe().text.tokenizer;
+    if (tokenizer) tokenizer->save(staged(tokenizer_name));
+  }
   if (saved_round_ == 0 && !is_best && best_round_ > 0 && !frozen_apart_ &&
       fs::exists(folder_ / best_plan_name)) {
     // The best plan of a run that began in Weft 0.1 has no ModelInfo yet.
@@ -255,7 +259,7 @@ void RunFolder::commit() const {
     if (has_frozen_apart(folder_)) remove_adapter(folder_ / adapter_name);
   }
   for (const char* name : {metrics_name, plan_name, weights_name, best_plan_name, best_weights_name,
-                           preparation_name}) {
+                           preparation_name, tokenizer_name}) {
     if (fs::exists(staged(name))) fs::rename(staged(name), folder_ / name);
   }
   if (fs::exists(staged(adapter_name))) move_adapter(staged(adapter_name), folder_ / adapter_name);

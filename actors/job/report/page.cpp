@@ -30,6 +30,7 @@ struct Topic {
 const std::vector<Topic> topics{
     {"Loss", {"test_loss", "train_loss", "holdout_loss"}},
     {"Accuracy", {"test_accuracy", "holdout_accuracy"}},
+    {"Dice, the mean without the background", {"test_dice", "holdout_dice"}},
     {"Area under the ROC curve", {"test_auc", "holdout_auc"}},
     {"Mean of the sites' own areas under the ROC curve", {"holdout_mean_site_auc"}},
     {"Error", {"test_rmse", "holdout_rmse", "test_mae", "holdout_mae"}},
@@ -178,6 +179,27 @@ std::string confusion(const History& run) {
       html(run.summary.confusion_of), confusion_table(run.summary));
 }
 
+/// Each class's Dice score in the last round.
+std::string class_dice(const History& run) {
+  if (run.class_dice.empty()) return "";
+  std::string out = R"(<div class="wide"><table class="rows"><tr><th scope="row">class</th>)";
+  std::size_t classes = 0;
+  for (const auto& [name, scores] : run.class_dice) {
+    out += "<td><b>" + html(name) + "</b></td>";
+    classes = std::max(classes, scores.size());
+  }
+  for (std::size_t i = 0; i < classes; ++i) {
+    const std::vector<std::string>& names = run.summary.classes;
+    out += fmt::format("</tr>\n<tr><th scope=\"row\"><bdi>{}</bdi></th>",
+                       i < names.size() ? html(names[i]) : std::to_string(i));
+    for (const auto& [name, scores] : run.class_dice) {
+      const bool is_known = i < scores.size() && !std::isnan(scores[i]);
+      out += is_known ? fmt::format("<td>{:.4f}</td>", scores[i]) : "<td></td>";
+    }
+  }
+  return out + "</tr></table></div>\n";
+}
+
 std::string gradients(const History& run) {
   return run.summary.gradients.empty() ? ""
                                        : "<pre>" + lines_html(run.summary.gradients) + "</pre>";
@@ -260,7 +282,9 @@ std::string report_page(const Runs& runs) {
 </html>
 )",
       title, report_style, table(overview(runs), "span", false), curves(runs),
-      section("Sites", runs, site_rows), section("Confusion matrix", runs, confusion),
+      section("Sites", runs, site_rows),
+      section("Confusion matrix", runs, confusion) +
+          section("Dice for each class", runs, class_dice),
       section("Gradient report", runs, gradients), table(settings(runs), "code", true), version());
 }
 

@@ -12,6 +12,8 @@
 #include "actors/job/config/raw_data.hpp"
 #include "actors/job/folder/run_files.hpp"
 #include "actors/job/folder/saved_model.hpp"
+#include "actors/job/run/predict_masks.hpp"
+#include "actors/job/run/predict_text.hpp"
 
 namespace weft::job {
 namespace {
@@ -57,10 +59,12 @@ NamedFiles files_by_port(const std::vector<std::string>& arguments, const std::v
   return files;
 }
 
-NamedFiles input_files(const PredictionFiles& files, const Plan& model) {
+NamedFiles input_files(const PredictionFiles& files, const Plan& model, const ModelInfo& info) {
   const std::vector<Port> ports = model.inputs();
   NamedFiles inputs = files_by_port(files.inputs, ports, "input");
-  if (inputs.size() != ports.size()) {
+  // A tokenizer makes all the model's inputs of one file.
+  const bool is_raw = info.preparation && inputs.contains("") && !is_npy(inputs.at(""));
+  if (inputs.size() != ports.size() && !is_raw) {
     throw Error(fmt::format("the model takes {}; give NAME=FILE for each", port_names(ports)));
   }
   return inputs.contains("") ? NamedFiles{{"features", inputs.at("")}} : inputs;
@@ -74,11 +78,13 @@ std::vector<Port> predicted_ports(const Plan& model) {
   return ports.empty() ? model.outputs() : ports;
 }
 
-NamedFiles output_files(const PredictionFiles& files, const Plan& model) {
+/// If the model `makes_masks`, those of its first output go to a single file or folder.
+NamedFiles output_files(const PredictionFiles& files, const Plan& model, bool makes_masks) {
   const std::vector<Port> ports = predicted_ports(model);
   const NamedFiles outputs = files_by_port(files.outputs, ports, "output");
   const auto alone = outputs.find("");
-  if (alone == outputs.end() || ports.size() == 1) {
+  if (alone == outputs.end() || ports.size() == 1 ||
+      (makes_masks && !is_safetensors(alone->second))) {
     return alone == outputs.end() ? outputs : NamedFiles{{ports[0].name, alone->second}};
   }
   if (!is_safetensors(alone->second)) {
@@ -126,23 +132,41 @@ std::vector<SavedPrediction> save_arrays(const NamedTensors& outputs, const Name
 
 /// Predicts on raw data. The first output is the one that the label was prepared for, so it alone
 /// can become a table.
-std::vector<SavedPrediction> predict_raw(const Plan& model, const Preparation& preparation,
+std::vector<SavedPrediction> predict_raw(const Plan& model, Preparation preparation,
                                          const std::filesystem::path& input, FileFormat format,
                                          NamedFiles files) {
-  const Recipe& recipe = preparation.recipe();
+  const Recipe recipe = preparation.recipe();
+  const bool is_characters = recipe.kind == DataKind::text && !recipe.text.tokenizer;
   const std::string first = predicted_ports(model)[0].name;
+  format.column = column_of(format.column);
+  if (recipe.task == Task::segmentation) {
+    const std::filesystem::path& out = files.begin()->second;
+    if (files.size() > 1 || !files.contains(first))
+      throw Error("only the first output makes masks");
+    return {{.file = out, .masks = predict_masks(model, preparation, input, format, out)}};
+  }
   std::optional<std::filesystem::path> table;
   for (const auto& [name, file] : files) {
     if (is_npy(file) || is_safetensors(file)) continue;
-    if (recipe.kind == DataKind::text || name != first) {
+    if (is_characters || name != first) {
       throw Error(fmt::format("the scores of {} are an array, so --out must end in .npy",
                               name == first ? "a text" : quote(name)));
     }
     table = file;
   }
 
-  format.column = column_of(format.column);
-  const RawData raw = RawData::load(recipe.kind, input, format);
+  std::optional<Texts> texts;
+  if (recipe.text.tokenizer) {
+    preparation = texts.emplace(load_texts(preparation, input, format)).preparation;
+    if (recipe.predicts_next_token() && table && files.size() == 1) {
+      return {{*table, "", predict_next_tokens(model, *texts, *table), true}};
+    }
+    const auto is_by_token = [&](const Port& port) { return port.shape.has_named_length(); };
+    if (std::ranges::any_of(predicted_ports(model), is_by_token)) {
+      preparation = with_one_length(preparation);
+    }
+  }
+  const RawData raw = texts ? texts->rows : RawData::load(recipe.kind, input, format);
   const RowSource rows = preparation.source(raw, false);
   if (rows.size() == 0) {
     throw Error(fmt::format("{} is shorter than one row of {}", input.string(),
@@ -183,8 +207,9 @@ std::vector<SavedPrediction> predict_arrays(const Plan& model, const std::filesy
 std::vector<weft::SavedPrediction> weft::predict_files(const PredictionFiles& files) {
   using namespace job;
   const auto [model, info] = load_usable_model(files.model);
-  const NamedFiles inputs = input_files(files, model);
-  const NamedFiles outputs = output_files(files, model);
+  const NamedFiles inputs = input_files(files, model, info);
+  const NamedFiles outputs = output_files(
+      files, model, info.preparation && info.preparation->recipe().task == Task::segmentation);
   NamedFiles sources = inputs;
   // A run's own weights are a safetensors file too.
   for (const char* name : {weights_name, best_weights_name}) {

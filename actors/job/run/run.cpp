@@ -7,6 +7,7 @@
 
 #include "actors/job/common/errors.hpp"
 #include "actors/job/config/job_rows.hpp"
+#include "actors/job/config/text_model.hpp"
 #include "actors/job/folder/run_files.hpp"
 #include "actors/job/run/announce.hpp"
 #include "actors/job/run/resume.hpp"
@@ -125,6 +126,12 @@ weft::RunResult weft::run(const Job& job, const RunOptions& options) {
   if (!config.needs_survey()) check_training(config);
 
   const RunControl control(options);
+  if (config.recipe && config.recipe->text.tokenizer) {
+    const auto warning = in_context(config.source.value().label(), [&] {
+      return try_text_model(config.training.model, *config.recipe);
+    });
+    if (warning) control.warn(*warning);
+  }
   RunFolder folder(options.out, options.resume      ? OldRun::resume
                                 : options.overwrite ? OldRun::replace
                                                     : OldRun::refuse);

@@ -3,17 +3,14 @@
 #include <set>
 #include <weft/files.hpp>
 
+#include "runtime/data/raw_data.hpp"
+
 namespace weft::job {
 namespace {
 
 /// The inputs to try the model on. Only a table's input shape depends on the data.
 std::vector<Port> possible_inputs(const JobConfig& job) {
-  const Recipe& recipe = job.recipe.value();
-  if (recipe.kind == DataKind::text) return {{"features", {batch, recipe.context}, DType::int64}};
-  if (recipe.kind == DataKind::images) {
-    return {
-        {"features", {batch, recipe.images.channels, recipe.images.height, recipe.images.width}}};
-  }
+  if (const std::optional<Port> known = data::input_of(job.recipe.value())) return {*known};
   std::set<std::int64_t> widths;
   if (const auto file = job.source.value()["model"].find("weights")) {
     for (const auto& [name, value] : load_weights(file->path())) {

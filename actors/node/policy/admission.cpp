@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <tuple>
 
-#include <weft/ops.hpp>
 #include "actors/node/policy/proposal.hpp"
 #include "actors/node/policy/quota.hpp"
 #include "actors/node/policy/site_catalog.hpp"
@@ -13,6 +12,7 @@
 #include "runtime/plan/plan_data.hpp"
 #include "runtime/tensor/access.hpp"
 #include "runtime/train/feed.hpp"
+#include "runtime/train/predictor.hpp"
 
 namespace weft::actors {
 namespace {
@@ -67,10 +67,7 @@ Dataset rows_like(const JobRequest& job_request, const PublishedDataset& dataset
   if (const auto* rows = std::get_if<Dataset>(&dataset.rows)) return *rows;
   if (const auto* source = std::get_if<RowSource>(&dataset.rows)) return source->stored();
   if (!job_request.preparation) throw Error("the dataset is raw, and the job has no preparation");
-  const Shape shape = job_request.preparation->input().shape.at(0);
-  const bool is_text = job_request.preparation->recipe().kind == DataKind::text;
-  // Only the shapes matter, and bools can be converted to every type.
-  return Dataset(zeros(shape, DType::boolean), zeros(is_text ? shape : Shape{0}, DType::boolean));
+  return data::rows_like(*job_request.preparation);
 }
 
 detail::Feed::BatchLengths lengths_of_job(const JobRequest& job_request,
@@ -88,7 +85,6 @@ detail::Feed::BatchLengths lengths_of_job(const JobRequest& job_request,
 
 double bytes_of_job(const JobRequest& job_request, const PublishedDataset& dataset,
                     const Limits& limits) {
-  constexpr std::int64_t evaluated_at_once = 128;
   double copies_of_weights = 4;  // Two of optimiser state, the round's weights, the update.
   // DP-SGD holds the gradients of a chunk's 8 examples, and their squares. Secure aggregation holds
   // the encoded update, both masked and unmasked.
@@ -96,7 +92,10 @@ double bytes_of_job(const JobRequest& job_request, const PublishedDataset& datas
   if (job_request.job->method.secure_aggregation) copies_of_weights += 6;
   const TrainingConfig& config = job_request.job->config;
   std::int64_t rows = std::max<std::int64_t>(config.schedule.batch, 1);
-  if (job_request.job->holdout.fraction > 0) rows = std::max(rows, evaluated_at_once);
+  if (job_request.job->holdout.fraction > 0) {
+    const detail::Lengths one_row = lengths_of_job(job_request, dataset, 1).model;
+    rows = std::max(rows, detail::evaluation_batch_size(config.model, one_row));
+  }
   rows = std::min(rows, row_count(dataset));
   const auto lengths = lengths_of_job(job_request, dataset, rows);
   return working_bytes(config.model, lengths.model, limits) +

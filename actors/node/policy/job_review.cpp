@@ -11,6 +11,8 @@
 #include "actors/node/policy/site_catalog.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/data/input_file.hpp"
+#include "runtime/data/token_rows.hpp"
+#include "runtime/data/tokenizer_pipeline.hpp"
 #include "runtime/train/dp_sgd.hpp"
 
 namespace weft::actors {
@@ -62,7 +64,10 @@ class Review {
         recipe_(job_request.recipe),
         rows_(static_cast<double>(row_count(dataset))) {
     if (recipe_ && recipe_->kind == DataKind::text) {
-      rows_ = std::floor(std::max(0.0, rows_ - 1) / static_cast<double>(recipe_->context));
+      const TextRecipe& tokens = recipe_->text;
+      const std::int64_t each =
+          tokens.tokenizer ? data::characters_per_token * tokens.max_length : recipe_->context;
+      rows_ = std::floor(std::max(0.0, rows_ - 1) / static_cast<double>(each));
     }
     training_rows_ = std::round(rows_ * (1 - job_request.holdout.fraction));
   }
@@ -104,19 +109,36 @@ class Review {
     return fmt::format("It reads these parts of each row: {}.", fmt::join(names, ", "));
   }
 
+  std::string tokenizer() const {
+    const Tokenizer& own = recipe_.value().text.tokenizer.value();
+    return fmt::format("Its tokenizer is {} with {} tokens, and has the fingerprint {:.12}.",
+                       own.pipeline().kind(), own.vocab_size(), own.fingerprint());
+  }
+
   Lines data() const {
     Lines lines{fmt::format("The dataset {}, which has {}.", data::quote(request_.dataset),
                             rows_text(rows_))};
     if (!recipe_) {
       lines.push_back(arrays_read());
+    } else if (recipe_->kind == DataKind::text && recipe_->text.tokenizer) {
+      lines.push_back(fmt::format(
+          "It reads the whole text, in rows of {} tokens, so the number of rows is an estimate. It "
+          "learns to predict each next token.",
+          recipe_->text.max_length));
+    } else if (recipe_->task == Task::segmentation) {
+      lines.emplace_back("It reads every image, and its mask.");
     } else if (recipe_->kind == DataKind::text) {
       lines.push_back(
           fmt::format("It reads the whole text, in rows of {} characters.", recipe_->context));
     } else if (recipe_->kind == DataKind::images) {
       lines.emplace_back("It reads every image, and its label.");
     } else if (const data::ChosenColumns columns = columns_of(job_request_, dataset_);
-               columns.label.empty()) {
+               columns.label.empty() && columns.features.empty()) {
       lines.emplace_back("The job names a column that this table lacks, so it would fail.");
+    } else if (columns.label.empty()) {
+      lines.push_back(
+          fmt::format("It reads the column {}, and learns to predict each next token of it.",
+                      data::quote(columns.features[0])));
     } else {
       Lines names;
       for (const std::string& name : columns.features) names.push_back(data::quote(name));
@@ -124,6 +146,7 @@ class Review {
           fmt::format("It learns to predict the column {}.", data::quote(columns.label[0])));
       lines.push_back(fmt::format("It reads these columns to do so: {}.", fmt::join(names, ", ")));
     }
+    if (recipe_ && recipe_->text.tokenizer) lines.push_back(tokenizer());
     if (recipe_ && singles_out_cells(*recipe_)) {
       lines.emplace_back(
           "It renames some values, or counts them as missing, which can show whether a row has "
@@ -172,7 +195,8 @@ class Review {
 
   Lines leaves() const {
     Lines lines;
-    if (recipe_ && (job_ == nullptr || !job_->method.privacy)) lines.push_back(statistics());
+    const bool has_survey = job_ == nullptr || !job_->method.privacy;
+    if (recipe_ && has_survey && !recipe_->predicts_next_token()) lines.push_back(statistics());
     if (job_ == nullptr) {
       lines.emplace_back("Nothing else: training would need an approval of its own.");
       return lines;
@@ -185,14 +209,26 @@ class Review {
         method.privacy ? ""
                        : "; their mean loss; and a checksum that shows whether they have changed"));
     if (job_request_.holdout.fraction > 0) {
-      lines.emplace_back(
+      lines.push_back(fmt::format(
           "Each round: how well the model does on the rows that are kept out, such as its accuracy "
-          "and how often each class was taken for another.");
+          "and {}.",
+          recipe_ && recipe_->task == Task::segmentation
+              ? "how many pixels of each class there are, and are found"
+              : "how often each class was taken for another"));
     }
     return lines;
   }
 
   std::string statistics() const {
+    if (recipe_->text.tokenizer) {
+      return "Before training: the name of the column to predict, and its different values, or "
+             "their "
+             "count, mean and spread.";
+    }
+    if (recipe_->task == Task::segmentation) {
+      return "Before training: the different values in the masks, and the mean and spread of the "
+             "pixels.";
+    }
     if (recipe_->kind == DataKind::text) return "Before training: which characters the text has.";
     if (recipe_->kind == DataKind::images) {
       return "Before training: the names of the classes, and the mean and spread of the pixels.";
@@ -234,7 +270,8 @@ class Review {
           "for a job whose `group` names the column of their ids.",
           least));
     }
-    if (least <= 1 || !recipe_ || recipe_->kind != DataKind::table) return;
+    if (least <= 1 || !recipe_ || recipe_->kind != DataKind::table || recipe_->text.tokenizer)
+      return;
     lines.emplace_back(
         "A column that looks like names or ids stays here too, although it is listed above. That "
         "is "

@@ -152,7 +152,8 @@ Proposal proposal(const TrainingConfig& config, const FederationOptions& options
 }
 
 Plan actors::proposed_model(const Install& job, const Recipe& recipe) {
-  return recipe.kind == DataKind::table ? with_any_width(job.config.model) : job.config.model;
+  const bool has_known_input = recipe.kind != DataKind::table || recipe.text.tokenizer;
+  return has_known_input ? job.config.model : with_any_width(job.config.model);
 }
 
 Proposal actors::proposal(const Install& job, const Recipe& recipe) {
@@ -160,7 +161,7 @@ Proposal actors::proposal(const Install& job, const Recipe& recipe) {
   config.model = proposed_model(job, recipe);
   return with_fingerprint(fmt::format("weft job and survey 1\n{}{}{}recipe: {}\n", lines(config),
                                       lines(job.holdout), lines(job.method),
-                                      data::to_json(recipe)));
+                                      data::to_fingerprinted_json(recipe)));
 }
 
 Proposal proposal(const TrainingConfig& config, const Recipe& recipe,
@@ -169,8 +170,8 @@ Proposal proposal(const TrainingConfig& config, const Recipe& recipe,
 }
 
 Proposal proposal(const Recipe& recipe, const Holdout& holdout) {
-  return with_fingerprint(
-      fmt::format("weft survey 1\n{}recipe: {}\n", lines(holdout), data::to_json(recipe)));
+  return with_fingerprint(fmt::format("weft survey 1\n{}recipe: {}\n", lines(holdout),
+                                      data::to_fingerprinted_json(recipe)));
 }
 
 Proposal proposal(const Plan& plan) {

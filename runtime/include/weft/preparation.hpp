@@ -10,10 +10,12 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 #include <weft/raw_data.hpp>
 #include <weft/row_source.hpp>
+#include <weft/tokenizer.hpp>
 #include <weft/training.hpp>
 
 namespace weft {
@@ -22,16 +24,25 @@ namespace data {
 struct Fitted;
 }
 
+/// The label of a position that must not count: padding, or a pixel that is not labelled. It is
+/// PyTorch's default `ignore_index`. Give it to the loss too.
+inline constexpr std::int64_t ignored_label = -100;
+
 /// How an image becomes a row: it is scaled with its proportions kept, cropped, and normalised.
 struct ImageRecipe {
   static constexpr std::int64_t max_side = 1024;
   static constexpr std::int64_t max_resize = 4096;
   static constexpr double min_deviation = 1e-6;
+  /// For segmentation, a `resize` that scales only the sides that are shorter than the crop.
+  static constexpr std::int64_t own_size = -1;
+  static constexpr std::int64_t max_scan_channels = 16;
+  static constexpr std::int64_t max_mask_value = 65'535;
 
-  std::int64_t channels = 3;  ///< Or 1, for grey.
+  std::int64_t channels = 3;  ///< Or 1, for grey. A NIfTI file may have up to 16.
   std::int64_t height = 224;
   std::int64_t width = 224;
-  /// The shorter side's length before the crop. If 0, the image just covers the crop.
+  /// The shorter side's length before the crop. If 0, the image just covers the crop, or for
+  /// segmentation is stretched to the crop's size.
   std::int64_t resize = 0;
   /// For each channel, of values from 0 to 1. If both are empty, they are computed from the
   /// training images.
@@ -41,6 +52,31 @@ struct ImageRecipe {
   /// half of the time.
   bool random_crop = false;
   bool random_flip = false;
+
+  // For Task::segmentation.
+  std::int64_t depth =
+      0;  ///< The slices of a volume. 0 if the rows have only a height and a width.
+  /// The classes' names by their values in the masks. If empty, each value that the masks have is a
+  /// class. Either way, the classes are numbered in the order of their values.
+  std::map<std::int64_t, std::string> classes;
+  /// The masks' value for a pixel that has no class. It gets `ignored_label`.
+  std::optional<std::int64_t> unlabelled;
+};
+
+/// How a text becomes token ids. A batch has the int64 features "input_ids", "attention_mask" and
+/// "token_type_ids", each [batch, sequence] and padded on the right. A model takes those it names.
+struct TextRecipe {
+  static constexpr std::int64_t longest = 65'536;
+
+  std::optional<Tokenizer> tokenizer;  ///< Without one, the other members do not apply.
+  std::string column;                  ///< For a table: the text, which is its only feature.
+  /// The most tokens in a row. A longer cell is truncated. A plain text is cut into such rows.
+  std::int64_t max_length = 128;
+  /// The length that every row is padded to, as differential privacy and a model of a fixed length
+  /// need. If 0, each batch is padded to its own longest row.
+  std::int64_t pad_to = 0;
+  /// If empty: the tokenizer's pad token, or else its end of text, or else the id 0.
+  std::string pad_token;
 };
 
 /// A job's settings for preprocessing raw data. A column is given by its name, in any letter case,
@@ -77,6 +113,14 @@ struct Recipe {
   /// Columns whose values may differ widely from site to site. In any other column, values that
   /// look like another unit or another spelling are an error.
   std::vector<std::string> varies_by_site;
+
+  /// For a table with a column of text, and for a text that is read as tokens.
+  TextRecipe text;
+
+  /// Whether each token's label is the next token, as it is for tokens without a `label`.
+  bool predicts_next_token() const {
+    return text.tokenizer && (kind == DataKind::text || label.empty());
+  }
 };
 
 /// A recipe fitted to data. It holds each numeric column's mean and deviation, the categories and
@@ -87,9 +131,10 @@ class Preparation {
   static Preparation fit(const Recipe& recipe, const RawData& rows, const Holdout& holdout = {});
 
   const Recipe& recipe() const;
-  /// The input that the model must accept.
+  /// The input that the model must accept. For tokens it is "input_ids", at its greatest length.
   Port input() const;
-  /// The names of the classes by their numbers, or a text's characters. None for a regression.
+  /// The names of the classes by their numbers, or a text's characters. None for a regression, or
+  /// for predicting tokens.
   const std::vector<std::string>& classes() const;
   /// The second of two classes, if the recipe names it as positive or they are plainly 0 and 1, no
   /// and yes, or false and true. Otherwise empty.
@@ -104,10 +149,10 @@ class Preparation {
   /// as missing, and is logged. Any other cell that does not fit is an error, with its line and
   /// column. So is an empty column, unless the training data makes that likely.
   Dataset apply(const RawData& rows) const;
-  /// The same for rows that need no label.
+  /// The same for rows that need no label. For tokens, it gives "input_ids".
   Tensor features(const RawData& rows) const;
-  /// Like apply() or features(), but images are decoded, and many categories one-hot encoded, only
-  /// when a batch asks for them.
+  /// Like apply() or features(), but images are decoded, tokens padded, and many categories one-hot
+  /// encoded, only when a batch asks for them.
   RowSource source(const RawData& rows, bool with_labels = true) const;
   /// Writes a model's output for a table or images as CSV, or as TSV if the file's name ends in
   /// .tsv: each row's class and the classes' probabilities, or its value in the label's own unit.

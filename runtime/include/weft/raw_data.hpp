@@ -20,8 +20,9 @@ class Raw;
 
 enum class DataKind : std::uint8_t {
   table,  ///< CSV or TSV.
-  text,   ///< Plain text, for a model of characters.
+  text,   ///< Plain text, for a model of characters or of tokens.
   /// PNG and JPEG: a folder with a subfolder per class, a table that lists them, or a single image.
+  /// With masks, NIfTI volumes too.
   images,
 };
 
@@ -38,6 +39,10 @@ struct FileFormat {
   std::string column;
   /// For a list of images: the folder that holds the files, if it is not the list's own folder.
   std::filesystem::path folder;
+  /// For segmentation: the folder of the masks, each of which is named like its image.
+  std::filesystem::path masks;
+  /// For segmentation with a list of images: the column that names each image's mask.
+  std::string mask_column;
 };
 
 /// The contents of one file, or the names of some images. Immutable, cheap to copy, and

@@ -75,6 +75,9 @@ enum class Task : std::uint8_t {
   binary = 1,      ///< A logit for each label, which is 0 or 1.
   regression = 2,  ///< An estimate of each label.
   other = 3,       ///< None of these, so the loss is the only metric.
+  /// For each pixel or voxel, a score for each class along the second axis, or one logit for the
+  /// second of two classes. The labels count from 0.
+  segmentation = 4,
 };
 
 /// Each metric counts the labels that the loss counts: none that it ignores or weighs by 0.
@@ -102,7 +105,20 @@ struct Evaluation {
   std::optional<double> mean_site_auc;
   std::vector<double> mean_site_label_aucs;
 
+  /// For segmentation: how one class's predicted pixels overlap its labelled ones.
+  struct Overlap {
+    std::int64_t both = 0;   ///< The pixels that are both predicted and labelled as the class.
+    std::int64_t total = 0;  ///< The predicted pixels plus the labelled pixels.
+  };
+  std::vector<Overlap> overlaps;  ///< For each class, over all the rows.
+
+  /// Each class's Dice score, 2 * both / total. NaN if no pixel is labelled or predicted as it.
+  std::vector<double> class_dice() const;
+  /// The mean of those scores, without class 0, which is the background, and without NaNs.
+  std::optional<double> dice() const;
+
   static constexpr std::size_t max_confusion_classes = 100;
+  static constexpr std::size_t max_segmentation_classes = 1'000;
 };
 
 /// Gives the metrics of `task` if the output and the labels have the shapes that the task needs.

@@ -41,6 +41,9 @@ struct SavedPrediction {
   std::string name;  ///< The output's name, if the model has several.
   Tensor output;
   bool is_table = false;  ///< Whether the file has each row's class or value, and not an array.
+  /// For segmentation, how many masks were written to `file` or into it. `output` is then
+  /// undefined.
+  std::int64_t masks = 0;
 };
 
 /// Runs the model on the rows of the inputs, prepared as in training, and saves its outputs.
