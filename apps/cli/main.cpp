@@ -61,6 +61,8 @@ void add_format(CLI::App& command, FileFormat& format) {
   });
   command.add_option("--header", format.header, "Whether the first row names the columns")
       ->type_name("true|false");
+  command.add_option("--quotes", format.quotes, "Whether a cell may be in quotes (default: true)")
+      ->type_name("true|false");
   command.add_option("--skip", format.skip, "Lines above the table")->type_name("N");
   add_text(command, "--column", "COLUMN", format.column, "Of a table: the images or the text");
   add_text(command, "--folder", "DIR", format.folder, "Where they are (default: with the list)");

@@ -22,7 +22,8 @@ namespace {
 
 constexpr std::size_t max_row_bytes = std::size_t{16} << 20;
 constexpr std::string_view quoting_rule =
-    "a cell that holds one must be in quotes, with its own doubled";
+    "a cell that holds one must be in quotes, with its own doubled; or set quotes to false, if the "
+    "file quotes no cell";
 constexpr std::string_view digits = "0123456789";
 /// Thousands separators, including the no-break spaces of French spreadsheets and the apostrophes
 /// of Swiss ones.
@@ -100,11 +101,15 @@ class Parser {
  public:
   using Visit = std::function<void(const Record&)>;
 
-  /// Unless `strict` is set, stray quotes are accepted. The first `skip` lines are ignored.
-  Parser(char delimiter, bool strict, std::int64_t skip, Visit visit)
-      : delimiter_(delimiter), strict_(strict), skip_(skip), visit_(std::move(visit)) {
+  /// The format must have a delimiter. Unless `strict` is set, stray quotes are accepted.
+  Parser(const FileFormat& format, bool strict, Visit visit)
+      : delimiter_(format.delimiter.value()),
+        strict_(strict),
+        skip_(format.skip),
+        visit_(std::move(visit)) {
     csv_init(&parser_, CSV_REPALL_NL | (strict ? CSV_STRICT : 0));
-    csv_set_delim(&parser_, static_cast<unsigned char>(delimiter));
+    csv_set_delim(&parser_, static_cast<unsigned char>(delimiter_));
+    if (!format.quotes) csv_set_quote(&parser_, 0xFF);  // No UTF-8 text has this byte.
     csv_set_space_func(&parser_, [](unsigned char c) { return static_cast<int>(c == ' '); });
     csv_set_blk_size(&parser_, std::size_t{1} << 16);
   }
@@ -192,7 +197,7 @@ class Parser {
 };
 
 void for_each_record(Input& input, const FileFormat& format, Parser::Visit visit) {
-  Parser parser(format.delimiter.value(), true, format.skip, std::move(visit));
+  Parser parser(format, true, std::move(visit));
   input.read_text_blocks(format.encoding, [&](std::string_view text) {
     if (const auto fault = parser.read(text)) input.fail(*fault);
     return true;
@@ -234,13 +239,15 @@ std::string read_sample(Input& input, const FileFormat& format) {
 /// a tie the comma loses, since it may be a decimal mark. A delimiter that the file's name does not
 /// suggest must split more rows alike than it leaves whole, since a single column of text has some
 /// commas and semicolons too.
-char find_delimiter(std::string_view sample, const std::filesystem::path& file) {
+char find_delimiter(std::string_view sample, const std::filesystem::path& file, bool quotes) {
   const char named = delimiter_for(file.extension() == ".gz" ? file.stem() : file);
   char best = named;
   std::size_t most = 0;
   for (const char delimiter : {'\t', ';', '|', ','}) {
     Sizes sizes;
-    Parser(delimiter, false, 0, [&](const Record& record) { ++sizes[record.size()]; }).read(sample);
+    Parser({.delimiter = delimiter, .quotes = quotes}, false, [&](const Record& record) {
+      ++sizes[record.size()];
+    }).read(sample);
     const std::size_t count = usual_size(sizes, 2).second;
     if (count > most && (delimiter == named || count >= sizes[1])) {
       best = delimiter;
@@ -360,7 +367,8 @@ TableFile::TableFile(const std::filesystem::path& file, const FileFormat& format
     : input_(file), format_(format) {
   constexpr std::size_t most_first_records = 2000;
   constexpr std::size_t most_first_cells = std::size_t{1} << 22;
-  if (!format.delimiter) format_.delimiter = find_delimiter(read_sample(input_, format), file);
+  if (!format.delimiter)
+    format_.delimiter = find_delimiter(read_sample(input_, format), file, format.quotes);
   std::vector<Record> first;
   std::size_t cells = 0;
   Sizes sizes;

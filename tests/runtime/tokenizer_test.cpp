@@ -176,6 +176,15 @@ BOOST_FIXTURE_TEST_CASE(a_single_column_of_text_is_not_split_at_its_commas, Revi
   BOOST_TEST(RawData::load(DataKind::table, file).size() == 3);
 }
 
+BOOST_FIXTURE_TEST_CASE(a_table_without_quoting_keeps_its_quotes, Reviews) {
+  const auto file = scratch.write("plain.tsv", "text\ty\n\"good\" film\t1\n\"bad\t0\n");
+  BOOST_TEST(
+      fails([&] { RawData::load(DataKind::table, file); }, {"line 2", "set quotes to false"}));
+  table = RawData::load(DataKind::table, file, {.quotes = false});
+  BOOST_TEST(feature(rows().take({0}), "input_ids") == Ids({2, 1, 4, 1, 6, 3}), each);
+  BOOST_TEST(labels_of(rows().all()) == Ids({1, 0}), each);
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace weft::test

@@ -110,7 +110,8 @@ LossFunction read_binary(const Setting& train, const LossInput& input) {
 
 LossFunction read_huber(const Setting& train, const LossInput& input) {
   const auto delta = train.find("huber_delta");
-  return by_element<double>(train, input.output, huber_loss, delta ? delta->positive_number() : 1.0);
+  return by_element<double>(train, input.output, huber_loss,
+                            delta ? delta->positive_number() : 1.0);
 }
 
 struct LossType {

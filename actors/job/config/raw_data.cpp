@@ -32,7 +32,7 @@ constexpr std::array kind_names{
 FileFormat read_format(const Setting& table, DataKind kind) {
   std::vector<std::string_view> allowed{"file", "encoding"};
   if (kind != DataKind::text)
-    allowed.insert(allowed.end(), {"delimiter", "decimal", "header", "skip"});
+    allowed.insert(allowed.end(), {"delimiter", "decimal", "header", "skip", "quotes"});
   if (kind == DataKind::images) allowed.insert(allowed.end(), {"column", "folder", "mask_column"});
   const Setting keys = table.with_keys(allowed);
   FileFormat format;
@@ -44,6 +44,7 @@ FileFormat read_format(const Setting& table, DataKind kind) {
   }
   if (const auto mark = keys.find("decimal")) format.decimal = ".,"[mark->choice({".", ","})];
   if (const auto header = keys.find("header")) format.header = header->boolean();
+  if (const auto quotes = keys.find("quotes")) format.quotes = quotes->boolean();
   if (const auto skip = keys.find("skip")) format.skip = skip->integer(0);
   if (const auto column = keys.find("column")) format.column = read_column(*column);
   if (const auto folder = keys.find("folder")) format.folder = folder->path();
@@ -244,13 +245,14 @@ std::string_view key_of(DataKind kind) {
 }
 
 std::string raw_file_to_toml(const RawFile& file) {
-  const auto& [encoding, delimiter, decimal, header, skip, column, folder, masks, mask_column] =
-      file.format;
+  const auto& [encoding, delimiter, decimal, header, skip, column, folder, masks, mask_column,
+               quotes] = file.format;
   std::string options;
   if (encoding != FileFormat().encoding) options += ", encoding = " + to_toml(encoding);
   if (delimiter) options += ", delimiter = " + to_toml({&*delimiter, 1});
   if (decimal) options += ", decimal = " + to_toml({&*decimal, 1});
   if (header) options += fmt::format(", header = {}", *header);
+  if (!quotes) options += ", quotes = false";
   if (skip > 0) options += fmt::format(", skip = {}", skip);
   if (file.kind == DataKind::images) {
     if (!column.empty()) options += ", column = " + to_toml(column);

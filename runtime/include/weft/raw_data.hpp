@@ -43,6 +43,8 @@ struct FileFormat {
   std::filesystem::path masks;
   /// For segmentation with a list of images: the column that names each image's mask.
   std::string mask_column;
+  /// If false, a double quote is an ordinary character, as it is in many TSV files of text.
+  bool quotes = true;
 };
 
 /// The contents of one file, or the names of some images. Immutable, cheap to copy, and
