@@ -357,8 +357,8 @@ BOOST_AUTO_TEST_CASE(a_saved_preparation_serves_new_rows) {
     std::string text = saved;
     Preparation::load(scratch.write("q.json", text.replace(text.find(from), from.size(), to)));
   };
-  BOOST_TEST(fails([&] { load_with("preparation\": 1", "preparation\": 3"); },
-                   {"version 3", "version 1 to 2"}));
+  BOOST_TEST(fails([&] { load_with("preparation\": 1", "preparation\": 4"); },
+                   {"version 4", "version 1 to 3"}));
   BOOST_TEST(fails([&] { load_with("\"deviation\": ", "\"deviation\": -"); }, {"deviation is -1"}));
   BOOST_TEST(fails([&] { load_with("\"yes\"", "\"no\""); }, {"all different"}));
   BOOST_TEST(fails([&] { load_with("\"yes\"", std::string(100'000, '[')); }, {"nests"}));
