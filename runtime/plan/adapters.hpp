@@ -4,11 +4,16 @@
 
 #include <array>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "runtime/plan/plan_data.hpp"
 
 namespace weft::detail {
+
+/// Ends the module path of each instruction that add_lora() adds. It tells those adapters from ones
+/// that the traced model had itself, perhaps under the same names.
+inline constexpr std::string_view added_adapter_mark = ".<lora>";
 
 /// The two factors of an adapter, by their positions among the plan's weights.
 struct AdapterFactors {

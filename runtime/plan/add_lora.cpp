@@ -10,6 +10,7 @@
 #include "runtime/base/range_checks.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/nn/init.hpp"
+#include "runtime/plan/adapters.hpp"
 #include "runtime/plan/linear_layers.hpp"
 #include "runtime/plan/plan_editor.hpp"
 #include "runtime/tensor/recorder.hpp"
@@ -120,11 +121,7 @@ class ProgramExtender final : public Recorder {
   std::int64_t stream_ = first_stream;
 };
 
-struct Factors {
-  std::size_t a = 0;
-  std::size_t b = 0;
-};
-using AdaptedProducts = std::map<const Instruction*, Factors>;
+using AdaptedProducts = std::map<const Instruction*, AdapterFactors>;
 
 /// Copies the instructions of `old` into the editor, with an adapter's after each adapted product.
 void insert_adapters(PlanEditor& editor, PlanEditor::Mode mode, const Program& old,
@@ -141,7 +138,9 @@ void insert_adapters(PlanEditor& editor, PlanEditor::Mode mode, const Program& o
     const auto factors = adapted.find(&step);
     if (factors == adapted.end()) continue;
 
-    const Frame frame(step.source);
+    const Frame frame(std::make_shared<const Source>(
+        Source{step.source->file, step.source->line,
+               factors->second.module + std::string(added_adapter_mark)}));
     Tensor x = extender.symbol(replaced[step.inputs[0]]);
     if (training && options.dropout > 0) x = dropout(x, options.dropout, true);
     for (const std::size_t factor : {factors->second.a, factors->second.b}) {
@@ -199,10 +198,12 @@ Plan add_lora(const Plan& model, const LoraOptions& options) {
     };
     const std::int64_t in = width(first.inputs[0]);
     const DType dtype = specs[first.outputs[0]].dtype;
-    const Factors factors{editor.add(module + ".lora_A.weight", Leaf::Role::parameter,
-                                     fetch(uniform_init({options.rank, in}, in).to(dtype))),
-                          editor.add(module + ".lora_B.weight", Leaf::Role::parameter,
-                                     fetch(zeros({width(first.outputs[0]), options.rank}, dtype)))};
+    const AdapterFactors factors{
+        module,
+        editor.add(module + ".lora_A.weight", Leaf::Role::parameter,
+                   fetch(uniform_init({options.rank, in}, in).to(dtype))),
+        editor.add(module + ".lora_B.weight", Leaf::Role::parameter,
+                   fetch(zeros({width(first.outputs[0]), options.rank}, dtype)))};
     for (const Instruction* product : layer.products) adapted[product] = factors;
   }
   insert_adapters(editor, PlanEditor::training, plan.training, adapted, options);

@@ -122,9 +122,11 @@ Plan merge_lora(const Plan& model) {
 
 Weights original_state_dict(const Plan& model) {
   const PlanData& plan = model.data();
-  const bool is_added = std::ranges::all_of(adapter_factors(plan), [&](const auto& adapter) {
-    return plan.weights[adapter.a].name == adapter.module + ".lora_A.weight";
-  });
+  const auto is_marked = [](const Instruction& step) {
+    return step.source->module.ends_with(added_adapter_mark);
+  };
+  const bool is_added = std::ranges::any_of(plan.training.instructions, is_marked) ||
+                        std::ranges::any_of(plan.evaluation.instructions, is_marked);
   return (is_added ? merge_lora(model) : model).state_dict();
 }
 

@@ -213,6 +213,20 @@ BOOST_AUTO_TEST_CASE(a_model_that_peft_wrapped_is_recognised) {
   BOOST_TEST(fails([] { (void)merge_lora(wrapped_plan(true)); }, {".fc\" is not plain LoRA"}));
 }
 
+BOOST_AUTO_TEST_CASE(a_models_own_adapters_stay_in_its_state_dict) {
+  struct Adapted : nn::Module {
+    nn::Linear& base = add<nn::Linear>("base", 4, 3);
+    nn::Linear& a = add<nn::Linear>("lora_A", 4, 2);
+    nn::Linear& b = add<nn::Linear>("lora_B", 2, 3);
+    Tensor forward(const Tensor& x) override { return base(x) + b(a(x)); }
+  };
+  nn::Sequential net;
+  net.then<Adapted>();
+  const Plan plan = trace(net, rows);
+  BOOST_TEST(has_lora(plan));
+  BOOST_TEST(near(original_state_dict(plan), net.state_dict()));
+}
+
 BOOST_AUTO_TEST_CASE(mistakes_are_named) {
   const Plan base = base_plan();
   const auto refuses = [&](const LoraOptions& wrong, std::string_view message) {
