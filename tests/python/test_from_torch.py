@@ -132,6 +132,26 @@ def test_a_model_that_reads_the_padding_of_packed_rows_is_refused():
         weft.from_torch(mean_over_time, (torch.randn(2, 4, 3), torch.tensor([4, 2])))
 
 
+class WeightedLoss(nn.modules.loss._WeightedLoss):
+    def forward(self, x):
+        assert self.weight.min() > 0
+        return (x.sum(torch.arange(2, x.ndim).tolist()) * self.weight).mean()
+
+
+def test_values_that_do_not_depend_on_the_inputs_can_be_read():
+    plan = weft.from_torch(WeightedLoss(torch.tensor([1.0, 3.0])), torch.randn(3, 2, 2, 2))
+    assert plan(torch.ones(1, 2, 2, 2)).item() == 8
+
+    def changed(x):
+        count = torch.zeros(2)
+        count[:1] += x.sum()
+        return x * 2 if count.sum() > 0 else x
+
+    for model in (changed, lambda x: x * 2 if torch.rand(()) > 0.5 else x):
+        with pytest.raises(weft.Error, match="branch on a tensor's values"):
+            weft.from_torch(model, torch.ones(2, 2))
+
+
 def test_mistakes_are_named():
     x, layer = torch.randn(4, 3), nn.Linear(3, 2)
     for model, args, shapes, cause in [

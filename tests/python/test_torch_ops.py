@@ -210,6 +210,7 @@ def windows(x):
             resize(image, 4, mode="area"),
         ),
         *(resize(image, 8, mode="bicubic", align_corners=True), F.local_response_norm(image, 2)),
+        resize(image, (4, 7), mode="bicubic", antialias=True),
         resize(image, scale_factor=0.7, mode="bilinear", recompute_scale_factor=True),
     ]
 

@@ -2,9 +2,10 @@
 
 import dataclasses
 import inspect
+import io
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, redirect_stderr
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from .._errors import Error
+from .constants import Constants
 from .example import Example
 from .recurrent import whole_recurrent_layers
 
@@ -32,6 +34,9 @@ class Callee(torch.nn.Module):
         owner = getattr(model, "__self__", model)  # A module's method uses its weights.
         self.model = owner if isinstance(owner, torch.nn.Module) else torch.nn.Module()
         self._example = example
+        # A job never changes a loss's buffers, such as its class weights.
+        is_loss = isinstance(owner, torch.nn.modules.loss._Loss)
+        self._constants = dict(self.model.named_buffers() if is_loss else ()).items
         self._method = None if model is self.model else [model]
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -57,7 +62,8 @@ class Callee(torch.nn.Module):
                 if "len" not in scope and not scope.get("__name__", "").startswith("torch."):
                     scope["len"] = _symbolic_len
                     stack.callback(scope.pop, "len")
-            stack.enter_context(_Observer())
+            known = [(self.model.get_buffer(name), value) for name, value in self._constants()]
+            stack.enter_context(_Observer(Constants(known)))
             yield
             # torch.export loses `self.count = self.count + 1` in a submodule, but keeps a copy_.
             for module, before in buffers:
@@ -121,6 +127,10 @@ def user_line() -> tuple[str, int]:
 class _Observer(TorchFunctionMode):
     """Notes each op's line, since the graph's stack traces have only functions named `forward`."""
 
+    def __init__(self, constants: Constants) -> None:
+        super().__init__()
+        self._constants = constants
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         file, line = user_line()
         if func == torch.Tensor.data.__get__:  # torch.export cannot record it.
@@ -135,7 +145,7 @@ class _Observer(TorchFunctionMode):
                     "module that holds it, keep submodules in an nn.ModuleList, or freeze it"
                 )
         with traceback.preserve_node_meta(), traceback.annotate({SOURCE_KEY: (file, line)}):
-            return func(*args, **(kwargs or {}))
+            return self._constants.call(func, args, kwargs or {})
 
 
 def export(callee: Callee, example: Example, training: bool) -> torch.export.ExportedProgram:
@@ -145,9 +155,12 @@ def export(callee: Callee, example: Example, training: bool) -> torch.export.Exp
         for own in example.inputs
     )
     tensors = tuple(tensor.detach().clone() for tensor in example.tensors)
+    printed = io.StringIO()  # If it fails, torch.export prints the whole graph so far.
     try:
-        with callee.in_mode(training), whole_recurrent_layers():
-            return torch.export.export(callee, tensors, dynamic_shapes=(shapes,), strict=False)
+        with callee.in_mode(training), whole_recurrent_layers(), redirect_stderr(printed):
+            program = torch.export.export(callee, tensors, dynamic_shapes=(shapes,), strict=False)
+        sys.stderr.write(printed.getvalue())
+        return program
     except Error:
         raise
     except Exception as error:

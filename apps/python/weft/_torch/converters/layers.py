@@ -4,10 +4,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import torch
+
 from ... import _C
+from ..._arrays import from_dlpack
 from ..._C import Tensor
 from .elementwise import scaled
 from .registry import converts, register_all, require
+
+aten = torch.ops.aten
 
 
 def with_batch(rank: int, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -56,6 +61,19 @@ def resize(mode: str, x: Tensor, size: Any, *settings: Any) -> Tensor:
     return _C.interpolate(
         x, None if is_scaled else size, list(scales) if is_scaled else None, mode, align_corners
     )
+
+
+def resize_antialiased(op: Any, x: Tensor, size: Any, *settings: Any) -> Tensor:
+    """Each axis is resized by a matrix, which is what PyTorch makes of an identity matrix."""
+    sizes = [*x.shape[2:], *(size or ())]
+    require(size and all(isinstance(n, int) for n in sizes), "a scale factor or a free length")
+    for axis in (2, 3):
+        length = int(x.shape[axis])
+        identity = torch.eye(length, dtype=torch.float64)[None, None]
+        scale = settings[axis - 1] if len(settings) == 3 else None
+        matrix = op.default(identity, [size[axis - 2], length], settings[0], scale)[0, 0]
+        x = _C.linear(x.transpose(axis, 3), from_dlpack(matrix).to(x.dtype)).transpose(axis, 3)
+    return x
 
 
 @converts("batch_norm")
@@ -123,6 +141,8 @@ for _axes, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
 register_all(
     {
         "upsample_bicubic2d": partial(resize, "bicubic"),
+        "_upsample_bicubic2d_aa": partial(resize_antialiased, aten._upsample_bicubic2d_aa),
+        "_upsample_bilinear2d_aa": partial(resize_antialiased, aten._upsample_bilinear2d_aa),
         "matmul mm bmm mv dot": _C.matmul,
         "linear": _C.linear,
         "layer_norm": _C.layer_norm,
