@@ -158,6 +158,21 @@ BOOST_AUTO_TEST_CASE(its_site_accepts_the_approved_job_and_goes_on_from_its_ledg
                   linear(rows, body.at("0.weight"), body.at("0.bias")), tolerance));
 }
 
+// Checkpoints and approvals hold these. Its plans had attention and randn as their parts.
+BOOST_AUTO_TEST_CASE(its_models_keep_their_fingerprints) {
+  const auto noisy_attention = [](const Tensor& x, const Tensor& mask) {
+    const Tensor noisy = x + randn(x.shape());
+    return scaled_dot_product_attention(noisy, x, x, {.mask = mask, .dropout = 0.25, .causal = true});
+  };
+  BOOST_TEST(trace(noisy_attention, {"x", {batch, 3, 4}}, {"mask", {batch, 3, 3}, DType::boolean})
+                 .fingerprint() == "08416cb402472041ca193f997973dac9f595da90202579626090da402d1828e7");
+  const auto weighted = [](const Tensor& x, const Tensor& y) {
+    return cross_entropy(x, y, {.weight = ones({4}), .ignore_index = 2});
+  };
+  BOOST_TEST(trace(weighted, {"x", {batch, 4}}, {"y", {batch}, DType::int64}).fingerprint() ==
+             "481103512046149e2b4eca07b2147352ce039ee511da41cac10c026f0b48a358");
+}
+
 BOOST_AUTO_TEST_CASE(its_programs_run_unchanged) {
   const auto run = [](const std::string& name) {
     return succeed(Process({WEFT_RELEASED_PROGRAMS "/released-" + name}).wait());

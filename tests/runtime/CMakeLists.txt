@@ -1,5 +1,5 @@
 weft_test(runtime autograd_test.cpp free_length_test.cpp named_batches_test.cpp plan_test.cpp
-  training_test.cpp)
+  storage_types_test.cpp training_test.cpp)
 target_link_libraries(runtime_test PRIVATE weft_schema)
 
 weft_test(ops ops_test.cpp pytorch_test.cpp values_test.cpp)

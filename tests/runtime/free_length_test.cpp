@@ -114,6 +114,21 @@ BOOST_AUTO_TEST_CASE(a_saved_plan_runs_at_any_size_as_its_module_does) {
   check(text, {batch, sequence, 4}, {{1, 2, 4}, {3, 9, 4}, {2, 40, 4}});
 }
 
+BOOST_AUTO_TEST_CASE(volumes_and_resizing_take_free_lengths) {
+  const Tensor weight = randn({2, 2, 2, 3, 2});
+  const auto function = [&](const Tensor& x) {
+    Tensor y = conv_transpose3d(conv3d(x, weight, {}, {2, 1}), weight, {}, {.stride = 2});
+    y = avg_pool3d(y, 3, {2, 1, true, true});
+    y = interpolate(y, {{}, {1.5}, InterpolateOptions::Mode::linear});
+    return cumsum(sort(max_pool3d(y, 2, {.ceil_mode = true}), 2).values, 3);
+  };
+  const Plan plan = trace(function, {"x", {batch, 2, sequence, height, width}});
+  for (const Shape& shape : {Shape{1, 2, 2, 3, 4}, Shape{3, 2, 7, 6, 9}}) {
+    const Tensor x = randn(shape);
+    BOOST_TEST(near(plan(x), function(x)));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(axes_of_one_name_must_agree) {
   const auto product = [](const Tensor& a, const Tensor& b) { return a * b; };
   const Plan plan = trace(product, {"a", {batch, sequence}}, {"b", {batch, sequence}});
