@@ -73,11 +73,8 @@ def wait_until(condition):
 
 @contextlib.contextmanager
 def python(*arguments, **options):
-    """Runs Python with these tests' folder on its path, and kills it if it outlasts the block."""
+    """Runs Python, and kills it if it outlasts the block."""
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
-    if arguments[0] == "-c":
-        path = f"import sys; sys.path.append({__file__.removesuffix('support.py')!r})\n"
-        arguments = ("-c", path + arguments[1], *arguments[2:])
     with subprocess.Popen([sys.executable, *arguments], **options) as process:
         try:
             yield process

@@ -204,3 +204,19 @@ started.wait()
 """
     with python("-c", script) as process:
         assert process.communicate(timeout=LONG) == ("", "") and process.returncode == 0
+
+
+def test_a_converted_model_trains_on_a_node(cluster):
+    import transformers
+
+    sizes = {"n_layer": 1, "n_head": 2, "n_embd": 8, "vocab_size": 11, "n_positions": 8}
+    without_dropout = {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0, "use_cache": False}
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes, **without_dropout))
+    ids = torch.randint(11, (3, 5))
+    node = cluster.spawn("alice")
+    module = weft.PlanModule(weft.from_torch(model, (ids,))).to(node)
+    assert module(input_ids=weft.tensor(ids, device=node)).sin().sum().backward().ok
+    weft.optim.SGD(module.parameters(), lr=0.01).step()
+    model(ids).logits.sin().sum().backward()
+    torch.optim.SGD(model.parameters(), lr=0.01).step()
+    torch.testing.assert_close(module.state_dict(), model.state_dict(), atol=1e-4, rtol=1e-4)
