@@ -10,7 +10,9 @@ import threading
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+import tokenizers
 import torch
 
 import weft
@@ -103,6 +105,36 @@ def test_a_frame_trains_and_predicts_as_its_csv_file():
     predicted = run.predict(frame.drop(columns="outcome"))
     assert (predicted["prediction"] == frame["outcome"]).mean() > 0.9
     assert predicted["p(well)"].tolist() == run.predict("patients.csv")["p(well)"].tolist()
+
+
+def test_a_regression_predicts_numbers_in_the_labels_unit():
+    frame = patients().assign(outcome=lambda rows: 3 * rows["age"])
+    settings = table_job(simulate={"sites": 1, "table": frame, "in_process": True})
+    settings["model"]["layers"][0]["out"] = 1
+    settings["train"] |= {"loss": "mse", "optimizer": {"type": "sgd", "lr": 0.1}, "epochs": 5}
+    predicted = weft.train(settings, "run").predict(frame)["prediction"]
+    np.testing.assert_allclose(predicted, frame["outcome"], rtol=0.01)
+
+
+def test_texts_in_a_frame_train_and_a_list_of_texts_is_predicted():
+    tokenizer = tokenizers.Tokenizer(
+        tokenizers.models.WordPiece({"[PAD]": 0, "[UNK]": 1, "good": 2, "bad": 3})
+    )
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+    tokenizer.save("tokenizer.json")
+    texts = ['so "good",\nreally', "bad\r", "good good", "very bad"]
+    frame = pd.DataFrame({"sentence": texts * 8, "mood": ["up", "down"] * 16})
+    table = weft.parameter("table", weft.zeros(4, 2))
+    ids = weft.Port("input_ids", [weft.batch, weft.free_length("length")], weft.int64)
+    plan = weft.trace(lambda ids: weft.embedding(ids, table, padding_idx=0).sum(1), [ids])
+    data = {"text": "sentence", "label": "mood", "tokenizer": "tokenizer.json"}
+    settings = job(data=data, simulate={"sites": 2, "table": frame, "in_process": True})
+    run = weft.train(settings, "run", model=plan)
+    predicted = run.predict(["bad", "", "good\n!"])["prediction"]
+    assert predicted.fillna("none").tolist() == ["down", "none", "up"]
+    assert run.predict(frame["sentence"])["prediction"].equals(frame["mood"])
+    run.predict(frame, out="moods.csv")
+    assert pd.read_csv("moods.csv")["prediction"].equals(frame["mood"])
 
 
 @pytest.mark.parametrize("classes", [("-ve", "=ve"), (-1, 1), (False, True), ("None", "some")])

@@ -7,7 +7,7 @@ target_link_libraries(ops_test PRIVATE weft_test_samples)
 set_source_files_properties(pytorch_test.cpp PROPERTIES COMPILE_DEFINITIONS
   WEFT_PYTORCH_RESULTS="${CMAKE_CURRENT_SOURCE_DIR}/pytorch.safetensors")
 
-weft_test(lora lora_test.cpp tied_weights_test.cpp)
+weft_test(lora lora_test.cpp plan_module_test.cpp tied_weights_test.cpp)
 
 weft_test(compile compile_test.cpp)
 

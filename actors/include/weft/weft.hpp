@@ -7,6 +7,7 @@
 #include <weft/approvals.hpp>
 #include <weft/authority.hpp>
 #include <weft/autograd.hpp>
+#include <weft/bindings.hpp>
 #include <weft/cluster.hpp>
 #include <weft/dataset.hpp>
 #include <weft/federation.hpp>
@@ -24,6 +25,7 @@
 #include <weft/optim.hpp>
 #include <weft/partition.hpp>
 #include <weft/plan.hpp>
+#include <weft/plan_module.hpp>
 #include <weft/preparation.hpp>
 #include <weft/privacy.hpp>
 #include <weft/raw_data.hpp>

@@ -108,7 +108,9 @@ void fail(std::string_view message) {
 }
 
 nb::str to_text(std::string_view text) {
-  PyObject* made = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace");
+  const auto size = static_cast<Py_ssize_t>(text.size());
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size is given.
+  PyObject* made = PyUnicode_DecodeUTF8(text.data(), size, "replace");
   if (made == nullptr) throw nb::python_error();
   return nb::steal<nb::str>(made);
 }

@@ -46,6 +46,8 @@ NB_MODULE(_C, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_arrays(module, tensor);
   bind_autograd(module, tensor);
   bind_ops(module, tensor);
+  // Last, since in the type stubs it hides the class `dtype` from the methods that follow it.
+  tensor.def_prop_ro("dtype", &weft::Tensor::dtype);
   bind_plan(module);
   bind_datasets(module);
   bind_cluster(module);

@@ -36,8 +36,7 @@ TensorClass bind_tensor(nb::module_& module) {
   TensorClass tensor(module, "Tensor", nb::is_weak_referenceable(), nb::is_final(),
                      "An n-dimensional array, at home or on a node. Values never change, and "
                      "there are no views: an in-place op gives the tensor a new value.");
-  tensor.def_prop_ro("dtype", &Tensor::dtype)
-      .def_prop_ro("shape", &Tensor::shape)
+  tensor.def_prop_ro("shape", &Tensor::shape)
       .def_prop_ro("ndim", &Tensor::rank)
       .def_prop_ro("device", &Tensor::place)
       .def_prop_ro("name", &Tensor::name, "A parameter's or buffer's name; otherwise empty.")

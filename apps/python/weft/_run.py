@@ -65,35 +65,36 @@ class Run:
         """
         _C._export_model(self._model_file(best), file, merge)
 
-    def predict(self, data: Any, *, best: bool = False) -> Any:
-        """Runs the model on an array, a dict of arrays by input, a pandas frame or a raw file.
+    def predict(self, data: Any, *, best: bool = False, out: PathLike | None = None) -> Any:
+        """Runs the model on arrays, or on raw data, which is prepared as in training.
 
-        Arrays give the model's output as an array, or a dict of several. A frame or a file is
-        prepared as in training, and gives the table of `weft predict` as a frame.
+        An array, or a dict of arrays by input, gives the model's output as an array, or a dict of
+        several. A pandas frame, a list of texts or a file's path gives the table of `weft predict`
+        as a frame. With `out`, that command's file or masks are written there instead.
         """
-        if is_frame(data) or isinstance(data, str | os.PathLike):
-            return self._predict_raw(data, best)
+        if is_frame(data) or _is_texts(data) or isinstance(data, str | os.PathLike):
+            return self._predict_raw(data, best, out)
+        if out is not None:
+            raise TypeError("`out` is for raw data; save the array that predict returns")
         outputs = _C._predict(self.plan(best=best), Dataset(data))
         arrays = {name: output.numpy() for name, output in outputs.items()}
         return arrays.popitem()[1] if len(arrays) == 1 else arrays
 
-    def _predict_raw(self, data: Any, best: bool) -> Any:
-        import pandas
+    def _predict_raw(self, data: Any, best: bool, out: PathLike | None) -> Any:
+        column = ""
+        if _is_texts(data):
+            import pandas
 
+            data, column = pandas.DataFrame({"text": data}), "text"
         with MemoryFiles() as files:
             file, header = files.csv("frame", data) if is_frame(data) else (data, None)
-            out = files.folder / "predictions.csv"
-            _C._predict_file(self._model_file(best), file, out, header)
-            classes = self.classes
-            table = pandas.read_csv(
-                out,
-                index_col=0,
-                keep_default_na=False,
-                na_values=[""],
-                dtype={"prediction": str} if classes else None,
-            )
-        if classes:
-            table["prediction"] = table["prediction"].map(_class_values(classes))
+            saved = files.folder / "predictions.csv" if out is None else out
+            is_table = _C._predict_file(self._model_file(best), file, saved, header, column)
+            if out is not None:
+                return None
+            if not is_table:
+                raise Error("this model's predictions are not a table; say where to, with `out`")
+            table = _read_predictions(saved, self.classes)
         if is_frame(data):
             # Rows are numbered from 1, and one that is all empty gets no prediction.
             table = table.reindex(range(1, len(data) + 1)).set_axis(data.index)
@@ -106,6 +107,24 @@ class Run:
         if not file.exists():
             raise Error(f"{self.folder} has no best model; that needs [evaluate] in the job")
         return file
+
+
+def _is_texts(data: Any) -> bool:
+    is_listed = isinstance(data, list | tuple) or getattr(data, "ndim", None) == 1
+    return is_listed and any(isinstance(item, str) for item in data)
+
+
+def _read_predictions(file: PathLike, classes: list[str]) -> Any:
+    import pandas
+
+    table = pandas.read_csv(
+        file, index_col=0, keep_default_na=False, na_values=[""], dtype={"prediction": str}
+    )
+    if list(table.columns) == ["prediction"]:
+        return table.astype(float)
+    if "tokens" not in table.columns:
+        table["prediction"] = table["prediction"].map(_class_values(classes))
+    return table
 
 
 def _class_values(classes: list[str]) -> dict[str, object]:

@@ -47,12 +47,14 @@ void bind_saved_models(nb::module_& module) {
       [](const Plan& model, const Dataset& rows) { return predict_outputs(model, rows); }, Guard());
   module.def(
       "_predict_file",
-      [](Path model, Path input, Path output, std::optional<bool> csv_has_header) {
+      [](Path model, Path input, Path output, std::optional<bool> csv_has_header,
+         std::string column) {
         FileFormat format;
         if (csv_has_header) format = {.delimiter = ',', .decimal = '.', .header = csv_has_header};
-        predict_files({model, {input}, {output}, format});
+        format.column = std::move(column);
+        return predict_files({model, {input}, {output}, format}).at(0).is_table;
       },
-      "model"_a, "input"_a, "output"_a, "csv_has_header"_a.none(), Guard());
+      "model"_a, "input"_a, "output"_a, "csv_has_header"_a.none(), "column"_a, Guard());
 }
 
 }  // namespace

@@ -60,6 +60,11 @@ void bind_module(nb::module_& module) {
       .def("zero_grad", &Module::zero_grad, Guard());
 }
 
+template <class Model>
+void make_remote(RemoteModule* made, const NodePlace& node, const Model& model) {
+  new (made) RemoteModule(node.handle, model);
+}
+
 void bind_plan_modules(nb::module_& module) {
   nb::class_<PlanModule, Module>(module, "PlanModule", "A plan as a module that can be trained.")
       .def(nb::init<const Plan&>(), "plan"_a, Guard())
@@ -76,15 +81,10 @@ void bind_plan_modules(nb::module_& module) {
           nb::sig("def __call__(self, *args: object, **kwargs: object) -> typing.Any"))
       .def("plan", &PlanModule::plan, Guard(), "The plan with the current weights.");
 
-  const auto init = [](auto model) {
-    return [](RemoteModule* made, const NodePlace& node, const decltype(model)& given) {
-      new (made) RemoteModule(node.handle, given);
-    };
-  };
   nb::class_<RemoteModule, Module>(module, "RemoteModule",
                                    "A model that a node serves, or a plan that runs there whole.")
-      .def("__init__", init(std::string()), "node"_a, "model"_a, Guard())
-      .def("__init__", init(Plan()), "node"_a, "model"_a, Guard())
+      .def("__init__", make_remote<std::string>, "node"_a, "model"_a, Guard())
+      .def("__init__", make_remote<Plan>, "node"_a, "model"_a, Guard())
       .def(
           "__call__",
           [](RemoteModule& m, const Tensor& x, const std::optional<Tensor>& labels) {

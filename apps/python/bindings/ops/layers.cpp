@@ -193,7 +193,7 @@ void bind_class_loss(OpTable& ops, const char* name) {
 
 /// PyTorch's embedding, whose row `padding_idx` gets no gradient.
 Tensor look_up(In indices, In weight, std::optional<Int> padding_idx) {
-  const Tensor rows = embedding(indices, weight);
+  Tensor rows = embedding(indices, weight);
   if (!padding_idx || !is_floating(rows.dtype())) return rows;
   const Dim row = *padding_idx < 0 ? weight.size(0) + *padding_idx : Dim(*padding_idx);
   return where(unsqueeze(eq(indices, row), -1), detach(rows), rows);

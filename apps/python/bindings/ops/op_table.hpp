@@ -45,7 +45,7 @@ class OpTable {
  private:
   template <class Result, class... Args, std::size_t... first>
   static auto without_caller(Result (*op)(Args...), std::index_sequence<first...> /*indices*/) {
-    return [op](std::tuple_element_t<first, std::tuple<Args...>>... args) {
+    return [op](const std::tuple_element_t<first, std::tuple<Args...>>&... args) {
       const CallScope call;
       return op(args..., Caller());
     };
