@@ -188,6 +188,23 @@ BOOST_AUTO_TEST_CASE(an_approval_and_a_quota_cover_them) {
   BOOST_TEST(fails([&] { start(1); }, {"quota"}));
 }
 
+BOOST_AUTO_TEST_CASE(they_are_asked_for_only_once_the_owner_has_approved) {
+  restart();
+  Wire wire = Wire::dial(address);
+  wire.greet({"stranger", Role::driver});
+  Install install{frozen_job(1)};
+  install.config.model = detail::with_frozen_digests(install.config.model);
+  wire.send(install);
+  const std::string id = wire.expect<AwaitingApproval>().request;
+  const Approvals approvals(config.state_dir);
+  BOOST_TEST(mentions(approvals.pending().at(0).review, {"1.4 MB of frozen weights"}));
+  approvals.approve(id);
+  wire.expect<AwaitingApproval>();
+  wire.expect<MissingWeights>();
+  wire.send(matrix_of(1));
+  wire.expect<Installed>();
+}
+
 BOOST_AUTO_TEST_CASE(a_site_cannot_ask_for_other_weights) {
   Cluster cluster;
   MockSite mock = MockSite::join(cluster, "mock");

@@ -13,6 +13,7 @@
 #include "runtime/data/input_file.hpp"
 #include "runtime/data/token_rows.hpp"
 #include "runtime/data/tokenizer_pipeline.hpp"
+#include "runtime/plan/plan_data.hpp"
 #include "runtime/train/dp_sgd.hpp"
 
 namespace weft::actors {
@@ -77,6 +78,7 @@ class Review {
     if (job_ != nullptr) {
       const Plan model = recipe_ ? proposed_model(*job_, *recipe_) : job_->config.model;
       text += section("The model, by layers", summarize_layers(model));
+      if (const Lines lines = fine_tuning(); !lines.empty()) text += section("Fine-tuning", lines);
       text += section("The training", training());
     }
     return text + section("What leaves this site", leaves()) +
@@ -173,6 +175,28 @@ class Review {
   }
 
   double rows_in_update() const { return std::min(training_rows_, steps() * batch_size()); }
+
+  Lines fine_tuning() const {
+    const detail::PlanData& model = job_->config.model.data();
+    double bytes = 0;
+    for (const auto& [name, role, value] : model.weights) {
+      if (model.digests.contains(name)) bytes += static_cast<double>(value.spec.bytes());
+    }
+    Lines lines;
+    if (bytes > 0) {
+      lines.push_back(fmt::format(
+          "The model has {:.1f} MB of frozen weights, which training does not change. This site "
+          "keeps them in its state_dir for this coordinator's later jobs, within "
+          "limits.frozen_cache_bytes.",
+          bytes / 1e6));
+    }
+    if (job_->method.alternates_factors) {
+      lines.emplace_back(
+          "It has LoRA adapters. Each round trains and sends one of an adapter's two matrices, in "
+          "turn.");
+    }
+    return lines;
+  }
 
   Lines training() const {
     const std::string planned =
