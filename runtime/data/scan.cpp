@@ -56,16 +56,16 @@ Scan read_scan(const std::filesystem::path& file, const ImageRecipe& recipe) {
   } else {
     scan.volume = volume_of(read_picture(file), recipe.channels);
   }
-  if (scan.volume.channels != recipe.channels) {
-    throw Error(fmt::format("it has {} channel{}, and [data] has channels = {}",
-                            scan.volume.channels, scan.volume.channels == 1 ? "" : "s",
-                            recipe.channels));
-  }
   if (recipe.depth == 0 && scan.volume.size[0] > 1) {
     throw Error("it is a volume, so the size in [data] must be [depth, height, width]");
   }
   if (recipe.depth > 0 && !scan.nifti)
     throw Error("it is a picture, and the size in [data] has a depth");
+  if (scan.volume.channels != recipe.channels) {
+    throw Error(fmt::format("it has {} channel{}, and [data] has channels = {}",
+                            scan.volume.channels, scan.volume.channels == 1 ? "" : "s",
+                            recipe.channels));
+  }
   return scan;
 }
 

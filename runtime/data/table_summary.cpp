@@ -133,7 +133,7 @@ class Summarizer {
       }
       view_.fail(fmt::format(
           "column {} has too many different values for categories, as ids and free text do; list "
-          "it in ignore",
+          "it in ignore, or make it the job's text with a tokenizer",
           quote(view_.name(column))));
     }
     Column known{.name = view_.name(column), .gaps = count == 0};

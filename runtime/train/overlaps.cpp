@@ -9,7 +9,8 @@ namespace weft::detail {
 
 void OverlapCounter::add(const Tensor& output, const Tensor& labels,
                          std::span<const std::int64_t> rows, const std::vector<bool>& counted) {
-  if (output.rank() < 2 || labels.numel() == Dim(0)) return;
+  // Otherwise a driver could ask for this task to learn how many rows of each class a site has.
+  if (output.rank() < 4 || labels.numel() == Dim(0)) return;
   const std::int64_t scores = output.size(1);
   if (output.numel() != labels.numel() * scores || scores == 0 ||
       std::cmp_greater(scores, Evaluation::max_segmentation_classes)) {

@@ -248,6 +248,27 @@ BOOST_AUTO_TEST_CASE(a_class_of_too_few_rows_is_withheld_with_the_background) {
   BOOST_TEST(std::isnan(scores[2]));
 }
 
+BOOST_AUTO_TEST_CASE(a_classifier_gives_no_counts_of_its_classes) {
+  detail::MetricAccumulator counts(Task::segmentation, {});
+  counts.add(tensor(Floats{1, 0}, {1, 2}), tensor(Labels{0}), Labels{0}, {true});
+  BOOST_TEST(counts.result().overlaps.empty());
+}
+
+BOOST_AUTO_TEST_CASE(masks_may_be_listed_or_lie_among_the_images) {
+  for (const char* name : {"all/a.png", "all/b.png"})
+    scratch.write(name, png_file(2, 2, {0, 1, 2, 3}));
+  scratch.write("all/a_mask.png", png_file(2, 2, {0, 0, 0, 1}));
+  scratch.write("all/b-seg.PNG", png_file(2, 2, {1, 0, 0, 0}));
+  const auto list =
+      scratch.write("all/list.csv", "mask,photo\na_mask.png,a.png\nb-seg.PNG,b.png\n");
+  for (const RawData& both : {RawData::load(DataKind::images, path("all"), {.masks = path("all")}),
+                              RawData::load(DataKind::images, list, {.mask_column = "mask"})}) {
+    const Dataset prepared = Preparation::fit(recipe, both).apply(both);
+    BOOST_TEST(prepared.labels().value().values<std::int64_t>() == Labels({0, 0, 0, 1, 1, 0, 0, 0}),
+               each);
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_job_on_pictures_reports_dice_and_predicts_whole_masks) {
   paint();
   const Outcome outcome = train_masks({});

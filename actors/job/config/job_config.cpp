@@ -40,8 +40,12 @@ void check_output(const Setting& loss, const Shape& output, const Preparation& p
     }
   }
   if (output == needed || (needed == Shape{batch, 1} && output == Shape{batch})) return;
-  loss.fail(fmt::format("needs the model to give {}, not {}; the data has {}", to_string(needed),
-                        to_string(output), describe(preparation)));
+  const bool has_other_classes =
+      recipe.task == Task::segmentation && output.rank() > 1 && output[1] != needed[1];
+  loss.fail(
+      fmt::format("needs the model to give {}, not {}; the data has {}{}", to_string(needed),
+                  to_string(output), describe(preparation),
+                  has_other_classes ? "; data.classes and data.rename can change those" : ""));
 }
 
 void set_loss(const Setting& train, JobConfig& job) {
@@ -100,6 +104,10 @@ DataFiles read_data_files(const Setting& table, const JobConfig& job) {
   if (job.recipe && (!raw || raw->kind != job.recipe->kind)) {
     table.fail(fmt::format("needs the key {}, which is the kind of the job's [data]",
                            key_of(job.recipe->kind)));
+  }
+  if (raw && job.recipe->task == Task::segmentation && raw->format.masks.empty() &&
+      raw->format.mask_column.empty()) {
+    table.fail("needs masks, the folder of the images' masks");
   }
   if (raw) return {.raw = raw};
   // A custom loss may take no labels.
@@ -164,7 +172,8 @@ void read_data(const Setting& top, JobConfig& job) {
   const auto masks = top["data"].find("masks");
   if ((task == Task::other || task == Task::segmentation) && !(masks && masks->boolean())) {
     top["train"]["loss"].fail(
-        R"(needs a task, by which [data] prepares the label: "classes", "binary" or "regression")");
+        R"(needs a task, by which [data] prepares the label: "classes", "binary" or "regression". )"
+        "For segmentation, [data] needs masks = true");
   }
   job.recipe = read_recipe(top["data"], task);
   job.task = job.recipe->task;
