@@ -12,6 +12,7 @@
 #include "runtime/nn/init.hpp"
 #include "runtime/plan/adapters.hpp"
 #include "runtime/plan/linear_layers.hpp"
+#include "runtime/plan/narrow_weights.hpp"
 #include "runtime/plan/plan_editor.hpp"
 #include "runtime/tensor/recorder.hpp"
 #include "runtime/tensor/source_frame.hpp"
@@ -208,6 +209,7 @@ Plan add_lora(const Plan& model, const LoraOptions& options) {
   }
   insert_adapters(editor, PlanEditor::training, plan.training, adapted, options);
   insert_adapters(editor, PlanEditor::evaluation, plan.evaluation, adapted, options);
+  narrow_weights(editor, frozen);
   return freeze_weights(std::move(editor).finish(), std::move(frozen));
 }
 

@@ -182,6 +182,7 @@ class Analysis {
       case Op::sub:
       case Op::maximum: return greater(of(0), of(1));
       case Op::where: return greater(of(1), of(2));
+      case Op::check_length:
       case Op::neg:
       case Op::cast:
       case Op::reshape: return of(0);

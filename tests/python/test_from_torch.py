@@ -210,3 +210,19 @@ def test_frozen_weights_stay_in_16_bits(dtype):
     assert types["lm_head.weight"] == torch.float32
     expected = model.float()(**inputs).logits
     torch.testing.assert_close(torch.from_dlpack(plan(**inputs)), expected, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "make"),
+    [(torch.bfloat16, torch_models.gpt2), (torch.float16, torch_models.distilbert)],
+)
+def test_lora_stores_what_it_freezes_as_it_came(dtype, make):
+    model = make().model.to(dtype)
+    inputs = torch_models.tokens(0)
+    plan = weft.from_torch(model, (), inputs, check=False)
+    adapted = weft.add_lora(plan, targets=["c_attn" if dtype == torch.bfloat16 else "q_lin"])
+    stored = {name: torch.from_dlpack(value) for name, value in adapted.weights().items()}
+    assert {stored[name].dtype for name, p in model.named_parameters() if p.ndim > 1} == {dtype}
+    assert adapted(**inputs).tolist() == plan(**inputs).tolist()
+    merged = torch.from_dlpack(weft.merge_lora(adapted)(**inputs))
+    torch.testing.assert_close(merged, torch.from_dlpack(plan(**inputs)))

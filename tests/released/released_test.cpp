@@ -162,10 +162,12 @@ BOOST_AUTO_TEST_CASE(its_site_accepts_the_approved_job_and_goes_on_from_its_ledg
 BOOST_AUTO_TEST_CASE(its_models_keep_their_fingerprints) {
   const auto noisy_attention = [](const Tensor& x, const Tensor& mask) {
     const Tensor noisy = x + randn(x.shape());
-    return scaled_dot_product_attention(noisy, x, x, {.mask = mask, .dropout = 0.25, .causal = true});
+    return scaled_dot_product_attention(noisy, x, x,
+                                        {.mask = mask, .dropout = 0.25, .causal = true});
   };
   BOOST_TEST(trace(noisy_attention, {"x", {batch, 3, 4}}, {"mask", {batch, 3, 3}, DType::boolean})
-                 .fingerprint() == "08416cb402472041ca193f997973dac9f595da90202579626090da402d1828e7");
+                 .fingerprint() ==
+             "08416cb402472041ca193f997973dac9f595da90202579626090da402d1828e7");
   const auto weighted = [](const Tensor& x, const Tensor& y) {
     return cross_entropy(x, y, {.weight = ones({4}), .ignore_index = 2});
   };

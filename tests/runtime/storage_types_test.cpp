@@ -31,7 +31,9 @@ BOOST_AUTO_TEST_CASE(are_moved_and_converted_and_take_no_arithmetic) {
   const Node bob = cluster.spawn("bob");
   const Tensor exact = eighths({4, 3});
   const auto rearranged = [](const Tensor& x) {
-    return cat({transpose(embedding(arange(2, x.place()), x), 0, 1), slice(reshape(x, {3, 4}), 1, 1, 2)}, 1);
+    return cat(
+        {transpose(embedding(arange(2, x.place()), x), 0, 1), slice(reshape(x, {3, 4}), 1, 1, 2)},
+        1);
   };
   for (const DType dtype : storage_types) {
     const Tensor stored = exact.to(dtype);
@@ -53,8 +55,8 @@ BOOST_AUTO_TEST_CASE(keep_their_size_in_files) {
   const Tensor x = randn({2, 64});
   for (const DType dtype : storage_types) {
     const Tensor w = frozen_parameter("w", exact.to(dtype));
-    const Plan plan =
-        trace([&](const Tensor& in) { return linear(in, w.to(DType::float32)); }, {"x", {batch, 64}});
+    const Plan plan = trace([&](const Tensor& in) { return linear(in, w.to(DType::float32)); },
+                            {"x", {batch, 64}});
     plan.save(scratch / "model.plan");
     save_weights(scratch / "w.safetensors", plan.weights());
     for (const char* name : {"model.plan", "w.safetensors"}) {

@@ -84,6 +84,7 @@ class Module {
   ///
   /// If `value` is a parameter already, it is tied and not copied: parameters() has it once, and
   /// state_dict() under both names. Its own name stays the one that the first module gave it.
+  /// A value of bfloat16 or float16 gives a frozen parameter.
   Tensor add_parameter(const std::string& name, const Tensor& value, Caller at = Caller());
   /// The same for a buffer, which is tied if `value` is a buffer already.
   Tensor add_buffer(const std::string& name, const Tensor& value, Caller at = Caller());
