@@ -58,7 +58,9 @@ def byte_pairs(pre_tokenizer: Any, ignore_merges: bool = False) -> Any:
     """The merges are learnt without splitting, so a wrong split gives other ids."""
     tokenizer = Tokenizer(models.BPE(ignore_merges=ignore_merges))
     tokenizer.pre_tokenizer = splits.ByteLevel(add_prefix_space=False, use_regex=False)
-    trainer = trainers.BpeTrainer(vocab_size=190, special_tokens=["<s>", "<end>"], show_progress=False)
+    trainer = trainers.BpeTrainer(
+        vocab_size=190, special_tokens=["<s>", "<end>"], show_progress=False
+    )
     short = [text[i : i + 3] for text in TEXTS for i in range(len(text))]
     tokenizer.train_from_iterator(short, trainer)
     tokenizer.pre_tokenizer = pre_tokenizer
