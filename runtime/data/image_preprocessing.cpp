@@ -65,27 +65,27 @@ void check_image_batch(std::size_t rows, std::int64_t each) {
                           each, most));
 }
 
-void check_images(const Recipe& whole) {
-  const ImageRecipe& recipe = whole.images;
-  const bool has_masks = whole.task == Task::segmentation;
+void check_images(const Recipe& recipe) {
+  const ImageRecipe& images = recipe.images;
+  const bool has_masks = recipe.task == Task::segmentation;
   if (has_masks) {
-    if (recipe.channels < 1 || recipe.channels > ImageRecipe::max_scan_channels) {
+    if (images.channels < 1 || images.channels > ImageRecipe::max_scan_channels) {
       throw Error(fmt::format("scans have 1 to {} channels", ImageRecipe::max_scan_channels));
     }
-    check_mask_values(whole);
-  } else if (recipe.depth != 0 || (recipe.channels != 1 && recipe.channels != 3)) {
+    check_mask_values(recipe);
+  } else if (images.depth != 0 || (images.channels != 1 && images.channels != 3)) {
     throw Error("images have 1 or 3 channels, and no depth");
   }
-  check_image_size(recipe, has_masks);
-  if (recipe.mean.empty() && recipe.deviation.empty()) return;
+  check_image_size(images, has_masks);
+  if (images.mean.empty() && images.deviation.empty()) return;
   // A NIfTI file's values are in its own unit.
   const double most = has_masks ? 1e30 : 1;
   const double lowest_mean = has_masks ? -most : 0;
   const auto fits = [&](const std::vector<double>& values, double least) {
-    return std::ssize(values) == recipe.channels &&
+    return std::ssize(values) == images.channels &&
            std::ranges::all_of(values, [&](double x) { return x >= least && x <= most; });
   };
-  if (fits(recipe.mean, lowest_mean) && fits(recipe.deviation, ImageRecipe::min_deviation)) return;
+  if (fits(images.mean, lowest_mean) && fits(images.deviation, ImageRecipe::min_deviation)) return;
   throw Error(fmt::format("each channel needs a mean from {} to {}, and a deviation from {} to {}",
                           lowest_mean, most, ImageRecipe::min_deviation, most));
 }
