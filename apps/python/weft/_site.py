@@ -125,18 +125,18 @@ class Site(SiteOwner):
         file = read_site(config, keys)
         self._closed = threading.Event()
         self._cluster = _C._Cluster(file.cluster)
-        _exit.register(self.close)
         try:
             super().__init__(self._cluster.serve(file.site))
-            self._metrics: _C._MetricsServer | None = file.serve_metrics(self._site)
+            self._metrics = _C._SiteMetrics(file, self._site)
         except BaseException:
-            self.close()
+            self._cluster.close()
             raise
+        _exit.register(self.close)
 
     @property
     def metrics_address(self) -> str | None:
         """The HOST:PORT of its /metrics, if it has the key `metrics`."""
-        return None if self._metrics is None else self._metrics.address()
+        return self._metrics.address()
 
     def wait(self) -> None:
         """Waits until Ctrl-C, or until another thread closes the site."""
@@ -144,7 +144,7 @@ class Site(SiteOwner):
 
     def close(self) -> None:
         """Stops the site, after its current step."""
-        self._metrics = None
+        self._metrics.close()
         self._cluster.close()
         self._closed.set()
         _exit.unregister(self.close)

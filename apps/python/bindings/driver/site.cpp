@@ -55,19 +55,31 @@ void bind_site_file(nb::module_& module) {
       .def_static("load", &SiteFile::load, Guard())
       .def_static("parse", &SiteFile::parse, Guard())
       .def_ro("site", &SiteFile::site)
-      .def_ro("cluster", &SiteFile::cluster)
-      .def(
-          "serve_metrics",
-          [](const SiteFile& file, const Site& site) -> metrics::Server* {
-            if (!file.monitoring.metrics) return nullptr;
-            const auto is_ready = [site] {
-              return !site.address().empty() || !site.drivers().empty();
-            };
-            return new metrics::Server(*file.monitoring.metrics,
-                                       {is_ready, file.monitoring.is_public});
-          },
-          Guard());
+      .def_ro("cluster", &SiteFile::cluster);
 }
+
+/// The server that a site's file asks for, if any. Stopping it waits, so close() does that.
+class SiteMetrics {
+ public:
+  SiteMetrics(const SiteFile& file, const Site& site) {
+    if (!file.monitoring.metrics) return;
+    const auto is_ready = [site] { return !site.address().empty() || !site.drivers().empty(); };
+    server_ = std::make_unique<metrics::Server>(
+        *file.monitoring.metrics, metrics::ServerOptions{is_ready, file.monitoring.is_public});
+  }
+
+  std::optional<std::string> address() const {
+    return server_ ? std::optional(server_->address()) : std::nullopt;
+  }
+  void close() {
+    std::unique_ptr<metrics::Server> ending = std::move(server_);
+    const WithoutGil without_gil;
+    ending.reset();
+  }
+
+ private:
+  std::unique_ptr<metrics::Server> server_;
+};
 
 }  // namespace
 
@@ -87,7 +99,6 @@ void bind_site(nb::module_& module) {
         return nb::str("<ApprovalRequest {} from {!r} for {!r}>")
             .format(request.id, request.driver, request.dataset);
       });
-  nb::class_<metrics::Server>(module, "_MetricsServer").def("address", &metrics::Server::address);
   bind_rows(module);
   bind_site_file(module);
   nb::class_<Site>(module, "_Site")
@@ -98,6 +109,10 @@ void bind_site(nb::module_& module) {
       .def("pending", &Site::pending, Guard())
       .def("approve", &Site::approve, Guard())
       .def("reject", &Site::reject, Guard());
+  nb::class_<SiteMetrics>(module, "_SiteMetrics")
+      .def(nb::init<const SiteFile&, const Site&>(), Guard())
+      .def("address", &SiteMetrics::address)
+      .def("close", &SiteMetrics::close);
 }
 
 }  // namespace weft::python
