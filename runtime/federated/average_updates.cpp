@@ -49,9 +49,9 @@ void Average::add(std::span<const Array> update, std::int64_t rows) {
     switch (update[i].spec.dtype) {
       case DType::float32: accumulate<float>(sums_[i], update[i], weight); break;
       case DType::float64: accumulate<double>(sums_[i], update[i], weight); break;
-      case DType::int64:
       case DType::bfloat16:
       case DType::float16: throw Error("a weight that training changes cannot have a storage type");
+      case DType::int64:
       case DType::uint8:
       case DType::boolean: sums_[i] = fetch(maximum(wrap(sums_[i]), wrap(update[i]))); break;
     }

@@ -398,7 +398,7 @@ BOOST_AUTO_TEST_CASE(a_plan_holds_a_tie_once_and_trades_weights_with_its_module)
 
   Weights untied = net.state_dict();
   untied["head"] = zeros({5, 4});
-  BOOST_TEST(fails([&] { plan.with_weights(untied); }, {"has no \"head\""}));
+  BOOST_TEST(fails([&] { plan.with_weights(untied); }, {"\"head\"", "one tied weight"}));
 }
 
 BOOST_AUTO_TEST_CASE(a_tie_may_join_two_models) {

@@ -185,8 +185,8 @@ BOOST_AUTO_TEST_CASE(a_damaged_file_is_refused) {
     BOOST_TEST(fails([&] { load(bytes); }, {"bad.plan"}));
   }
   std::string newer = good;
-  newer[8] = 3;
-  BOOST_TEST(fails([&] { load(newer); }, {"format 3", "reads format 2 and older"}));
+  newer[8] = 4;
+  BOOST_TEST(fails([&] { load(newer); }, {"format 4", "reads format 3 and older"}));
   BOOST_TEST(fails([&] { load(good + "x"); }, {"damaged"}));
   BOOST_TEST(fails([&] { Plan::load(scratch / "none.plan"); }, {"none.plan", "No such file"}));
 }
