@@ -111,7 +111,7 @@ Tensor attention_node(Conversion& s) {
   s.ignore("kv_num_heads");
   const bool has_heads = s.in().rank() == 4;
   const auto by_head = [&](std::size_t i) {
-    const Tensor x = s.in(i);
+    Tensor x = s.in(i);
     if (has_heads) return x;
     const std::int64_t heads = s.integer(i == 0 ? "q_num_heads" : "kv_num_heads");
     return transpose(reshape(x, {x.size(0), x.size(1), heads, x.size(2) / heads}), 1, 2);

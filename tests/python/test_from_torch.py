@@ -1,6 +1,8 @@
 """What from_torch keeps of a model, and what it refuses."""
 
+import copy
 import inspect
+import random
 
 import pytest
 import torch
@@ -130,6 +132,8 @@ def test_a_model_that_reads_the_padding_of_packed_rows_is_refused():
 
     with pytest.raises(weft.Error, match="(?s)on row 1 alone.*total_length"):
         weft.from_torch(mean_over_time, (torch.randn(2, 4, 3), torch.tensor([4, 2])))
+    with pytest.raises(weft.Error, match="rows of different lengths"):
+        weft.from_torch(mean_over_time, (torch.randn(2, 4, 3), torch.tensor([4, 4])))
 
 
 class WeightedLoss(nn.modules.loss._WeightedLoss):
@@ -152,11 +156,84 @@ def test_values_that_do_not_depend_on_the_inputs_can_be_read():
             weft.from_torch(model, torch.ones(2, 2))
 
 
+class Counter(nn.Module):
+    steps = 0
+
+    def forward(self, x):
+        self.steps += 1
+        return x * min(self.steps, 1)
+
+
+def test_the_model_is_left_as_it_was():
+    model = nn.utils.spectral_norm(nn.Linear(3, 2))
+    before = copy.deepcopy(model)
+    weft.from_torch(model, torch.randn(4, 3))
+    torch.testing.assert_close(copy.deepcopy(model).state_dict(), before.state_dict())
+
+
+def test_a_loss_on_two_dicts_with_the_same_keys_gets_the_outputs_and_the_labels():
+    class Model(nn.Linear):
+        def forward(self, x):
+            return dict(zip(["age", "mass"], super().forward(x).unbind(1), strict=True))
+
+    def loss(output, target):
+        return sum(F.mse_loss(output[key], target[key]) for key in output)
+
+    model, x, target = (
+        Model(3, 2),
+        torch.randn(4, 3),
+        {"age": torch.ones(4), "mass": torch.randn(4)},
+    )
+    plans = {"model": weft.from_torch(model, x), "loss": weft.from_torch(loss, (model(x), target))}
+    labels = {f"target_{key}": value for key, value in target.items()}
+    job = {
+        "train": {"dataset": "rows", "optimizer": {"type": "sgd", "lr": 0.1}},
+        "federation": {"rounds": 1},
+        "simulate": {"sites": 1, "in_process": True, "features": x, "labels": labels},
+    }
+    run = weft.train(job, "run", **plans)
+    assert run.metrics[0]["train_loss"] == pytest.approx(loss(model(x), target).item())
+
+    ports = [weft.Port(name, [weft.batch]) for name in ("age", "mass", "age")]
+    plans["loss"] = weft.trace(lambda a, b, c: (a + b - c).mean(), ports)
+    with pytest.raises(weft.Error, match='two of its inputs are named "age"'):
+        weft.train(job, "twice", **plans)
+
+
+@pytest.mark.parametrize("layer", [nn.GRU, nn.RNN, nn.LSTM])
+def test_each_recurrent_layer_takes_packed_rows_and_a_state(layer):
+    class Model(layer):
+        def forward(self, x, lengths):
+            rows = nn.utils.rnn.pack_padded_sequence(x, lengths, True, enforce_sorted=False)
+            start = x[None, :, 0]
+            packed = super().forward(rows, (start, start) if layer is nn.LSTM else start)[0]
+            return nn.utils.rnn.pad_packed_sequence(packed, True)[0]
+
+    model = Model(3, 3)
+    plan = weft.from_torch(model, (torch.randn(2, 4, 3), torch.tensor([2, 4])))
+    rows = torch.randn(3, 4, 3), torch.tensor([1, 4, 3])
+    torch.testing.assert_close(torch.from_dlpack(plan(*rows)), model(*rows))
+
+
+def test_a_skip_connection_is_padded_at_any_size():
+    def skip(x):
+        up = F.interpolate(F.avg_pool2d(x, 2), scale_factor=2)
+        dy, dx = x.shape[2] - up.shape[2], x.shape[3] - up.shape[3]
+        return torch.cat([x, F.pad(up, [dx // 2, dx - dx // 2, dy // 2, dy - dy // 2])], 1)
+
+    plan = weft.from_torch(skip, torch.randn(2, 1, 9, 9), dynamic_shapes=[{2: "h", 3: "w"}])
+    for x in (torch.randn(1, 1, 7, 11), torch.randn(1, 1, 6, 5)):
+        torch.testing.assert_close(torch.from_dlpack(plan(x)), skip(x))
+
+
 def test_mistakes_are_named():
     x, layer = torch.randn(4, 3), nn.Linear(3, 2)
     for model, args, shapes, cause in [
-        (lambda x: x if x.sum() > 0 else -x, x, None, "branch on a tensor's values"),
-        (lambda x: x.view(4, 3), x, None, "fix a free length"),
+        (lambda x: x if x.sum() > 0 else -x, x, None, r"_torch.py:\d+\): a plan cannot branch on"),
+        (lambda x: torch.where(x > 0)[0], x, None, "its length depends on values"),
+        (lambda x: x * (random.random() < 2), x, None, "random numbers from Python"),
+        (Counter(), x, None, 'changes the attribute "steps"'),
+        (lambda x: x.view(4, 3), x, None, 'fixes a free length, axis 0 of "x"'),
         (lambda x: layer(x), x, None, "not one of its parameters"),
         (lambda x: x[x > 0].sort()[0].sum(), x, None, r"after x\[mask\]"),
         (lambda x: x[x > 0], x, None, r"x\[mask\]"),

@@ -145,6 +145,7 @@ def indexing(x):
             (x[chosen] * x.cos()[chosen]).sum(1).mean(),
         ),
         F.cross_entropy(x[..., 0][chosen], best[chosen]) + F.l1_loss(x[chosen], x.sin()[chosen]),
+        *(F.embedding_bag(groups[:, 0], x[0], mode=how, padding_idx=0) for how in ("sum", "mean")),
         x[chosen].sum() / x[chosen].shape[0],
     ]
 
@@ -181,6 +182,7 @@ def losses(x):
         F.binary_cross_entropy(x.sigmoid(), target, target),
         F.binary_cross_entropy((x * 200).sigmoid(), target.round(), reduction="none").clamp(max=5),
         F.binary_cross_entropy_with_logits(x, target, target, pos_weight=torch.arange(6.0)),
+        torch.distributions.Normal(a, b.exp()).log_prob(c),
         F.kl_div(x.log_softmax(1), target.round(), reduction="batchmean"),
         *(
             F.smooth_l1_loss(x, target, beta=0.5),

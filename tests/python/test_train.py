@@ -105,6 +105,9 @@ def test_a_frame_trains_and_predicts_as_its_csv_file():
     predicted = run.predict(frame.drop(columns="outcome"))
     assert (predicted["prediction"] == frame["outcome"]).mean() > 0.9
     assert predicted["p(well)"].tolist() == run.predict("patients.csv")["p(well)"].tolist()
+    # An array would skip the scaling of the columns.
+    with pytest.raises(weft.Error, match="trained on raw data"):
+        run.predict(np.zeros((1, 2), np.float32))
 
 
 def test_a_regression_predicts_numbers_in_the_labels_unit():

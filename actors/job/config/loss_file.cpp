@@ -47,6 +47,10 @@ Plan with_outputs_first(const Plan& loss, const std::vector<Port>& outputs) {
     return std::ranges::count(outputs, name, &Port::name) > 0;
   };
   if (std::ranges::none_of(names, is_output)) return loss;
+  for (const std::string& name : names) {
+    if (std::ranges::count(names, name) == 1) continue;
+    throw Error(fmt::format("two of its inputs are named {}; give each its own name", quote(name)));
+  }
   // In loss(prediction, y), "y" may be the name of the model's output by chance. The only label
   // needs no matching name, so nothing else would notice that the two were exchanged.
   if (!is_output(names[0]) && std::ranges::count_if(names, std::not_fn(is_output)) == 1 &&

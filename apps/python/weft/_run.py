@@ -68,14 +68,20 @@ class Run:
     def predict(self, data: Any, *, best: bool = False, out: PathLike | None = None) -> Any:
         """Runs the model on arrays, or on raw data, which is prepared as in training.
 
-        An array, or a dict of arrays by input, gives the model's output as an array, or a dict of
-        several. A pandas frame, a list of texts or a file's path gives the table of `weft predict`
-        as a frame. With `out`, that command's file or masks are written there instead.
+        For a job without [data], an array or a dict of arrays by input gives the model's output as
+        an array, or a dict of several. A pandas frame, a list of texts or a file's path gives the
+        table of `weft predict` as a frame. With `out`, that command's file or masks are written
+        there instead.
         """
         if is_frame(data) or _is_texts(data) or isinstance(data, str | os.PathLike):
             return self._predict_raw(data, best, out)
         if out is not None:
             raise TypeError("`out` is for raw data; save the array that predict returns")
+        if (self.folder / "preparation.json").exists():
+            raise Error(
+                "this model was trained on raw data, which Weft prepared; give predict a pandas "
+                "frame, texts or a file. For rows that you have prepared, call run.model"
+            )
         outputs = _C._predict(self.plan(best=best), Dataset(data))
         arrays = {name: output.numpy() for name, output in outputs.items()}
         return arrays.popitem()[1] if len(arrays) == 1 else arrays

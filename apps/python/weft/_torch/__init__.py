@@ -12,6 +12,7 @@ from .example import Example
 from .export import Callee, export
 from .interpreter import Interpreter
 from .lengths import FreeLengths
+from .python_state import attributes_restored
 from .state import State
 
 
@@ -50,7 +51,8 @@ def from_torch(
     if example.output_names:
         plan = plan.with_output_names(example.output_names)
     if check:
-        check_plan(plan, callee, example)
+        with attributes_restored(callee.model):
+            check_plan(plan, callee, example)
     return plan
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -16,6 +16,8 @@ from .._errors import Error
 from .._scopes import no_grad
 from .example import Example
 from .export import Callee
+from .python_state import refuse_python_state
+from .recurrent import ragged_rows_required
 from .state import HALF_TYPES, computed
 
 # Of a tensor's largest element. Rounding gives far less, and another formula far more.
@@ -49,12 +51,15 @@ def check_plan(plan: _C.Plan, callee: Callee, example: Example) -> None:
     for trial in trials:
         try:
             expected = _run_pytorch(callee, names, trial, wanted)
+            if trial.training:
+                again = partial(_run_pytorch, callee, names, trial, wanted)
+                refuse_python_state(callee.model, again)
             actual = _run_weft(module, names, trial, wanted)
         except Exception:
             if trial.is_one_row:  # Not every model takes a batch of one.
                 continue
             raise
-        exact = cache(lambda trial=trial: _run_pytorch(callee, names, trial, wanted, torch.float64))
+        exact = cache(partial(_run_pytorch, callee, names, trial, wanted, torch.float64))
         faults = list(_differences(actual, expected, exact, trial.is_one_row))
         if faults:
             most = 5
@@ -62,9 +67,9 @@ def check_plan(plan: _C.Plan, callee: Callee, example: Example) -> None:
             raise Error(
                 f"from_torch: the plan differs from the model {trial.title}:\n  "
                 + "\n  ".join([*faults[:most], *more])
-                + "\ntorch.export records neither hooks on gradients, nor the backward of a "
-                "torch.autograd.Function, nor Python's own random numbers. pad_packed_sequence "
-                "needs its total_length if the padding changes the result"
+                + "\ntorch.export records neither hooks on gradients nor the backward of a "
+                "torch.autograd.Function. pad_packed_sequence needs its total_length if the "
+                "padding changes the result"
             )
 
 
@@ -79,15 +84,8 @@ def _differentiated_inputs(callee: Callee, example: Example) -> dict[int, str]:
 
 def _direction(index: int, like: Any) -> Tensor:
     """The gradient that backward starts from at an output."""
-    return (
-        torch.arange(math.prod(like.shape))
-        .double()
-        .add(index + 1)
-        .square()
-        .sin()
-        .float()
-        .view(like.shape)
-    )
+    positions = torch.arange(math.prod(like.shape), dtype=torch.float64) + index + 1
+    return positions.square().sin().float().view(like.shape)
 
 
 def _run_pytorch(
@@ -110,6 +108,7 @@ def _run_pytorch(
         callee.in_mode(trial.training),
         _substitutes(model, widened),
         _FixedRandom(),
+        ragged_rows_required() if not trial.is_one_row else nullcontext(),
         torch.set_grad_enabled(trial.training),
     ):
         leaves = {f'the input "{wanted[i]}"': inputs[i].requires_grad_() for i in wanted}

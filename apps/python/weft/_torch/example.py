@@ -68,11 +68,13 @@ class Example:
             if len(dynamic_shapes) != len(named):
                 raise Error(f"from_torch: dynamic_shapes needs an entry for each of {list(named)}")
             dynamic_shapes = dict(zip(named, dynamic_shapes, strict=True))
-        self.inputs = [
-            found
-            for name, value in named.items()
-            for found in _inputs(name, value, (dynamic_shapes or {}).get(name, {}))
-        ]
+        self.inputs: list[Input] = []
+        for name, value in named.items():
+            for found in _inputs(name, value, (dynamic_shapes or {}).get(name, {})):
+                # Two dicts may have the same keys, as a loss's outputs and labels do.
+                while any(found.name == own.name for own in self.inputs):
+                    found.name = f"{name}_{found.name}"
+                self.inputs.append(found)
         if not self.inputs:
             raise Error("from_torch: the example has no tensor")
         self.output_names: list[str] = []  # Known after a call. Empty unless each has a name.

@@ -3,14 +3,19 @@
 import dataclasses
 import inspect
 import io
+import re
 import sys
+import sysconfig
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, redirect_stderr
 from pathlib import Path
+from traceback import extract_tb
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._subclasses.fake_tensor import is_fake
+from torch.distributions import Distribution
 from torch.fx import traceback
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
@@ -23,7 +28,8 @@ from .recurrent import whole_recurrent_layers
 PREFIX = "model."  # Of each path in the exported graph.
 SOURCE_KEY = "weft_source"
 
-_LIBRARIES = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/")
+# The last is the name of code that PyTorch generates.
+_LIBRARIES = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/", "<string>")
 
 
 class Callee(torch.nn.Module):
@@ -63,6 +69,8 @@ class Callee(torch.nn.Module):
                     scope["len"] = _symbolic_len
                     stack.callback(scope.pop, "len")
             known = [(self.model.get_buffer(name), value) for name, value in self._constants()]
+            # A distribution would check its arguments' values.
+            stack.enter_context(mock.patch.object(Distribution, "_validate_args", False))
             stack.enter_context(_Observer(Constants(known)))
             yield
             # torch.export loses `self.count = self.count + 1` in a submodule, but keeps a copy_.
@@ -165,11 +173,31 @@ def export(callee: Callee, example: Example, training: bool) -> torch.export.Exp
         raise
     except Exception as error:
         mode = "training" if training else "evaluation"
-        cause = str(error).strip().split("\n\n")[0]
-        for i, own in enumerate(example.inputs):
-            cause = cause.replace(f"L['tensors'][{i}]", own.name)
         raise Error(
-            f"from_torch: torch.export cannot record the model in {mode} mode. The model must run "
-            "on the example, and may not branch on a tensor's values or fix a free length. "
-            f"{type(error).__name__}: {cause}"
+            f"from_torch: torch.export cannot record the model in {mode} mode"
+            f"{_place_of(error)}: {_cause_of(error, example)}"
         ) from error
+
+
+def _place_of(error: Exception) -> str:
+    """The innermost line of the user's model in the error's traceback, if there is one."""
+    others = (*_LIBRARIES, "<", sysconfig.get_path("stdlib") + "/contextlib")
+    own = [f for f in extract_tb(error.__traceback__) if not f.filename.startswith(others)]
+    return f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
+
+
+def _cause_of(error: Exception, example: Example) -> str:
+    text = str(error).strip().split("\n\n")[0]
+    if fixed := re.search(r"marked L\['tensors'\]\[(\d+)\]\.size\(\)\[(\d+)\] as dynamic", text):
+        name = example.inputs[int(fixed[1])].name
+        return (
+            f'the model fixes a free length, axis {fixed[2]} of "{name}"'
+            ". A number in a shape does that, as do int(), float() and range() of the length. If "
+            "it is meant to be fixed, give None for that axis in dynamic_shapes"
+        )
+    if type(error).__name__ == "GuardOnDataDependentSymNode":
+        return (
+            "a plan cannot branch on a tensor's values, or take a length from them. Use "
+            "torch.where or a mask, and give sizes such as one_hot's num_classes"
+        )
+    return f"the model must run on the example. {type(error).__name__}: {text}"

@@ -5,14 +5,17 @@ it fixes the number of steps of some layers. So while it runs, a packed sequence
 rows, and their lengths travel to the layer in the place of its batch sizes.
 """
 
+import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 from unittest import mock
 
 import torch
 from torch import Tensor
+
+from .._errors import Error
 
 
 @torch.library.custom_op("weft::recurrent", mutates_args=())  # type: ignore[untyped-decorator]
@@ -107,5 +110,28 @@ def whole_recurrent_layers() -> Iterator[None]:
     with (
         mock.patch("torch.nn.modules.rnn._VF", _Functions()),
         mock.patch("torch.nn.utils.rnn._VF", _Functions()),
+        # These turn the batch size into an int. Weft's ops check the same shapes.
+        mock.patch.object(torch.nn.RNNBase, "check_forward_args"),
+        mock.patch.object(torch.nn.LSTM, "check_forward_args"),
+        warnings.catch_warnings(),
     ):
+        warnings.filterwarnings("ignore", "(?s).*_flat_weights")
         yield
+
+
+class _RaggedFunctions:
+    def __getattr__(self, name: str) -> Any:
+        return getattr(torch._VF, name)
+
+    def _pad_packed_sequence(self, data: Tensor, batch_sizes: Tensor, *rest: Any) -> Any:
+        if batch_sizes[0] == batch_sizes[-1]:
+            raise Error(
+                "from_torch: the example's packed rows are all of one length, so the check cannot "
+                "tell whether their padding changes the result. Give rows of different lengths"
+            )
+        return torch._VF._pad_packed_sequence(data, batch_sizes, *rest)
+
+
+def ragged_rows_required() -> AbstractContextManager[object]:
+    """For the check, which compares a short row in its batch with that row alone."""
+    return mock.patch("torch.nn.utils.rnn._VF", _RaggedFunctions())

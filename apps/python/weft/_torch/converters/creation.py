@@ -5,6 +5,7 @@ from typing import Any
 
 from ... import _C
 from ..._C import Tensor, dtype
+from ..._errors import Error
 from ..numbers import as_scalar
 from .registry import converts, register_all, require
 
@@ -22,8 +23,13 @@ def arange(kind: dtype, *bounds: Any) -> Tensor:
     if start == 0 and step == 1 and not isinstance(end, float):
         return _C.arange(end)
     if any(isinstance(x, _C.Dim) for x in bounds):
-        require(isinstance(step, int), "a free length with a step that is not an integer")
-        count = (end - start + (step - 1 if step > 0 else step + 1)) // step
+        require(not isinstance(step, float), "a free length with a step that is not an integer")
+        try:
+            count = (
+                end - start + (step + 1 if isinstance(step, int) and step < 0 else step - 1)
+            ) // step
+        except Error:  # The batch size alone takes no sum, and a free step only an exact quotient.
+            count = (end - start) // step
     else:
         count = max(math.ceil((end - start) / step), 0)
     positions = _C.arange(count)

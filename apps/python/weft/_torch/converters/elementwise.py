@@ -158,7 +158,7 @@ register_all(
         "clip": _C.clamp,
         "clamp_min": lambda x, least: x.clamp(least),
         "clamp_max": lambda x, most: x.clamp(None, most),
-        "where.self where.Scalar where.ScalarSelf where.ScalarOther where.default": _C.where,
+        "where.self where.Scalar where.ScalarSelf where.ScalarOther": _C.where,
         "masked_fill": lambda x, mask, value: _C.where(mask.bool(), value, x),
         "isnan": lambda x: x != x,
         "isinf": lambda x: real(x).abs() == math.inf,

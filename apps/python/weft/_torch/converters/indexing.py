@@ -17,6 +17,30 @@ def embedding(weight: Tensor, ids: Tensor, padding_idx: int, by_frequency: bool,
     return _C.embedding(ids.long(), weight, padding_idx if is_padded else None)
 
 
+@converts("embedding_bag")
+def embedding_bag(weight: Tensor, ids: Tensor, offsets: Tensor, *settings: Any) -> list[Tensor]:
+    by_frequency, mode, sparse, factors, has_end, padding_idx = (*settings, None)[:6]
+    require(mode < 2 and not has_end, "the mode max, or include_last_offset")
+    padding = -1 if padding_idx is None else padding_idx
+    rows = embedding(weight, ids, padding, by_frequency, sparse)
+    counts = (ids != padding).to(rows.dtype).unsqueeze(1)
+    rows = rows * (counts if factors is None else counts * factors.unsqueeze(1))
+    starts = _C.zeros(ids.shape, dtype=dtype.int64).index_add(
+        0, _C.where(offsets < ids.numel(), offsets, 0), (offsets < ids.numel()).long()
+    )
+    bags = starts.cumsum(0) - 1
+
+    def totals(x: Tensor) -> Tensor:
+        return _C.zeros([offsets.numel(), x.shape[1]], dtype=x.dtype).index_add(0, bags, x)
+
+    return [totals(rows) / totals(counts).clamp(1) if mode == 1 else totals(rows)]
+
+
+@converts("where.default nonzero nonzero_numpy argwhere masked_select unique _unique2 unique_dim")
+def data_dependent(*arguments: Any) -> None:
+    require(False, "its length depends on values; multiply by a mask, or use where(mask, a, b)")
+
+
 @converts("index_put _unsafe_index_put")
 def index_put(x: Tensor, indices: Sequence[Any], values: Tensor, accumulate: bool) -> Tensor:
     values = values.to(x.dtype)

@@ -123,12 +123,11 @@ def pad(x: Tensor, amounts: Sequence[Any], mode: str, value: float | None) -> Te
         return _C.pad(x, amounts, mode, value)
     require(mode == "constant", f"the mode {mode} with amounts that depend on a free length")
     for i in range(len(amounts) // 2):
-        axis = x.ndim - 1 - i
-        margins = [
-            _C.full([*x.shape[:axis], amount, *x.shape[axis + 1 :]], value or 0, x.dtype)
-            for amount in amounts[2 * i : 2 * i + 2]
-        ]
-        x = _C.cat([margins[0], x, margins[1]], axis)
+        axis, (before, after) = x.ndim - 1 - i, amounts[2 * i : 2 * i + 2]
+        length = x.shape[axis]
+        sources = _C.arange(length + before + after) - before
+        inside = ((sources >= 0) * (sources < length)).reshape(-1, *[1] * i)
+        x = _C.where(inside, x.index_select(axis, sources.clamp(0, length - 1)), value or 0)
     return x
 
 

@@ -83,7 +83,8 @@ def converter_for(op: Any) -> Converter | None:
     )
     if not is_known or any(a.is_out for a in op._schema.arguments):
         return None
-    return _TABLE.get(f"{name}.{op._overloadname}") or _TABLE.get(name)
+    form = "self" if str(op) == "prims.where.default" else op._overloadname
+    return _TABLE.get(f"{name}.{form}") or _TABLE.get(name)
 
 
 class Call:
