@@ -204,6 +204,11 @@ void refuse_loss_of_pairs(const Plan& loss) {
 
 }  // namespace
 
+std::int64_t largest_chunk(double row_bytes) {
+  return std::max(chunk_sizes,
+                  static_cast<std::int64_t>(gpu_chunk_bytes / std::max(row_bytes, 1.0)));
+}
+
 Spending spending_for(const Privacy& privacy, const Schedule& schedule, std::int64_t rows,
                       std::int64_t rounds) {
   privacy.check();

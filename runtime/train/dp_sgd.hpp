@@ -16,6 +16,10 @@ namespace weft::detail {
 Spending spending_for(const Privacy& privacy, const Schedule& schedule, std::int64_t rows,
                       std::int64_t rounds);
 
+/// The most rows that DP-SGD works on at once, on any device, if each takes `row_bytes`. A larger
+/// batch takes no more memory.
+std::int64_t largest_chunk(double row_bytes);
+
 /// DP-SGD (Abadi et al., 2016): a step's gradient is the noisy mean of a Poisson sample's
 /// gradients, each clipped to the norm `clip`. All its random numbers come from a cryptographic
 /// generator, so no two runs agree.

@@ -159,6 +159,18 @@ WEFT_NODES_TEST(a_plan_that_asks_too_much_is_refused_before_it_runs) {
   BOOST_TEST(fails([&] { RemoteModule(north, job.loss), north.sync(); }, {"limit of 100"}));
 }
 
+WEFT_NODES_TEST(a_private_job_is_charged_for_a_chunk_of_its_batch) {
+  const FederationOptions options{.privacy = Privacy{.noise = 1}};
+  TrainingConfig job = wide_job(1'000'000);
+  job.schedule.batch = 1000;
+  const Node north = nodes.start(limited({.driver_bytes = 1'000'000'000}));
+  BOOST_TEST(fails([&] { Federation({north}, job); }, {"the job needs"}));
+  BOOST_CHECK_NO_THROW(Federation({north}, job, options));
+  // Eight rows are over the quota.
+  job.model = wide_job(16'000'000).model;
+  BOOST_TEST(fails([&] { Federation({north}, job, options); }, {"the job needs"}));
+}
+
 WEFT_NODES_TEST(frozen_weights_are_charged_once) {
   const Node north = nodes.start(limited({.driver_bytes = 5'000'000}));
   const TrainingConfig job = large_job(250'000, true);

@@ -11,6 +11,7 @@
 #include "runtime/data/raw_data.hpp"
 #include "runtime/plan/plan_data.hpp"
 #include "runtime/tensor/access.hpp"
+#include "runtime/train/dp_sgd.hpp"
 #include "runtime/train/feed.hpp"
 #include "runtime/train/predictor.hpp"
 
@@ -91,16 +92,20 @@ double bytes_of_job(const JobRequest& job_request, const PublishedDataset& datas
   if (job_request.job->method.privacy) copies_of_weights += 16;
   if (job_request.job->method.secure_aggregation) copies_of_weights += 6;
   const TrainingConfig& config = job_request.job->config;
+  const auto bytes_at_batch = [&](std::int64_t rows) {
+    const auto lengths = lengths_of_job(job_request, dataset, std::min(rows, row_count(dataset)));
+    return working_bytes(config.model, lengths.model, limits) +
+           working_bytes(config.loss, lengths.loss, limits);
+  };
   std::int64_t rows = std::max<std::int64_t>(config.schedule.batch, 1);
+  if (job_request.job->method.privacy && rows > 1) {
+    rows = std::min(rows, detail::largest_chunk(bytes_at_batch(2) - bytes_at_batch(1)));
+  }
   if (job_request.job->holdout.fraction > 0) {
     const detail::Lengths one_row = lengths_of_job(job_request, dataset, 1).model;
     rows = std::max(rows, detail::evaluation_batch_size(config.model, one_row));
   }
-  rows = std::min(rows, row_count(dataset));
-  const auto lengths = lengths_of_job(job_request, dataset, rows);
-  return working_bytes(config.model, lengths.model, limits) +
-         working_bytes(config.loss, lengths.loss, limits) +
-         copies_of_weights * trained_bytes(config.model) +
+  return bytes_at_batch(rows) + copies_of_weights * trained_bytes(config.model) +
          static_cast<double>(footprint_of(config.model) + footprint_of(config.loss)) +
          bytes_of_rows(job_request, dataset);
 }
