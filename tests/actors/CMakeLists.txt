@@ -10,7 +10,8 @@ target_link_libraries(weft_test_simulator PRIVATE weft_whole weft_options fmt::f
 weft_test(actors examples.cpp wire.cpp
   backward_test.cpp cluster_test.cpp faults_test.cpp federation_test.cpp frames_test.cpp
   methods_test.cpp peers_test.cpp protocols_test.cpp remote_test.cpp sites_test.cpp)
-target_sources(actors_test PRIVATE evaluation_test.cpp limits_test.cpp owner_test.cpp privacy_test.cpp)
+target_sources(actors_test PRIVATE audit_test.cpp evaluation_test.cpp fingerprints_test.cpp
+  limits_test.cpp min_rows_test.cpp owner_test.cpp privacy_test.cpp)
 target_link_libraries(actors_test PRIVATE
   weft_test_nodes weft_test_samples weft_test_simulator weft_schema)
 

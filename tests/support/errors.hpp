@@ -34,4 +34,15 @@ boost::test_tools::predicate_result fails(const Action& action,
   return result;
 }
 
+/// The message of the weft::Error that `action` throws.
+template <class Action>
+std::string failure_of(const Action& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "it did not fail";
+}
+
 }  // namespace weft::test
