@@ -293,6 +293,9 @@ struct Uniform {
   const std::int64_t* key;  ///< In device memory, so that recorded work can replay with a new one.
   std::uint64_t stream;
   void* out;
+  /// Whether `out` is only some rows of a larger tensor. The key is then followed by the four
+  /// numbers of a RowWindow, and each element gets the number that it has in that tensor.
+  bool is_window = false;
 };
 
 /// Any kernel. Back ends use std::visit on it, so the build fails if a back end lacks a kernel.

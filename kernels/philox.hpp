@@ -47,4 +47,30 @@ constexpr double uniform_double(std::uint64_t key, std::uint64_t stream, std::ui
   return static_cast<double>(random_bits(key, stream, index) >> 11U) * 0x1p-53;
 }
 
+/// Finds the elements of a micro-batch in the whole batch, so that both draw the same numbers.
+class RowWindow {
+ public:
+  /// `numbers` are the first row, the rows, the rows of the whole batch, and the product of the
+  /// lengths before the batch axis. `count` is the number of elements in the window.
+  constexpr RowWindow(const std::int64_t* numbers, std::uint64_t count)
+      : run_(at_least_one(count / at_least_one(static_cast<std::uint64_t>(numbers[3])))) {
+    const std::uint64_t per_row = run_ / at_least_one(static_cast<std::uint64_t>(numbers[1]));
+    first_ = per_row * static_cast<std::uint64_t>(numbers[0]);
+    stride_ = per_row * static_cast<std::uint64_t>(numbers[2]);
+  }
+
+  /// How many consecutive elements are consecutive in the whole batch too.
+  constexpr std::uint64_t run() const { return run_; }
+  constexpr std::uint64_t position(std::uint64_t i) const {
+    return (i / run_ * stride_) + first_ + (i % run_);
+  }
+
+ private:
+  static constexpr std::uint64_t at_least_one(std::uint64_t x) { return x == 0 ? 1 : x; }
+
+  std::uint64_t run_;
+  std::uint64_t first_ = 0;
+  std::uint64_t stride_ = 0;
+};
+
 }  // namespace weft::kernels

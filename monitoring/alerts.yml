@@ -20,6 +20,33 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer"
 
+      # A program whose cluster has ended has no link, and misses no node.
+      - alert: WeftNodeLost
+        expr: weft_node_up == 0 and on (job, instance) weft_links > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has lost its node {{ $labels.node }}"
+
+      - alert: WeftNodeSlow
+        expr: >
+          sum by (job, instance, node) (rate(weft_node_busy_seconds_total[5m])) > 0.5
+          > on (job) group_left
+          1.3 * quantile by (job) (0.5, sum by (job, instance) (rate(weft_node_busy_seconds_total[5m])))
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: >-
+            {{ or $labels.node $labels.instance }} is busy for {{ $value | humanizePercentage }}
+            of the time, far more than the other nodes
+
+      - alert: WeftDriverRelaying
+        expr: rate(weft_relayed_bytes_total[5m]) > 1e6
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} relays {{ $value | humanize }}B/s between its nodes"
+
       # x - x is 0 only for a finite x. A site whose loss is not finite is left out as unfit.
       - alert: WeftLossNotFinite
         expr: >

@@ -49,6 +49,7 @@ void record_pass(const BackwardReport& report, bool committed, double seconds) {
 
 void record_step(const std::vector<MissingGradient>& missing) {
   for (const CauseSeries& of : series_by_cause()) of.total.add(count_of(missing, of.cause));
+  list_missing_gradients(missing, false);
 }
 
 // runtime/ cannot depend on monitoring/, so these callbacks are registered when the library loads.
@@ -58,6 +59,7 @@ void record_step(const std::vector<MissingGradient>& missing) {
 }  // namespace
 
 void record_missing_gradients(const BackwardReport& report) {
+  list_missing_gradients(report.missing, true);
   for (const CauseSeries& of : series_by_cause()) {
     std::size_t functions = 0;
     for (const Unreachable& end : report.unreachable) {

@@ -77,13 +77,14 @@ std::string_view cause_in(std::string_view log_line) {
   return log_line.substr(open + 1, log_line.size() - open - 2);
 }
 
-int respond(mg_connection* connection, int status, std::string_view body, bool head_only) {
+int respond(mg_connection* connection, const HttpServer::Answer& answer, bool head_only) {
+  const auto& [status, body, type] = answer;
   const std::string head = fmt::format(
       "HTTP/1.1 {} {}\r\n"
-      "Content-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
+      "Content-Type: {}\r\n"
       "Content-Length: {}\r\n"
       "Connection: close\r\n\r\n",
-      status, mg_get_response_code_text(connection, status), body.size());
+      status, mg_get_response_code_text(connection, status), type, body.size());
   mg_write(connection, head.data(), head.size());
   if (!head_only) mg_write(connection, body.data(), body.size());
   return status;
@@ -117,13 +118,12 @@ struct HttpServer::Callbacks {
     const mg_request_info& request = *mg_get_request_info(connection);
     const std::string_view method = request.request_method;
     const bool head_only = method == "HEAD";
-    if (method != "GET" && !head_only) return respond(connection, 405, "use GET\n", false);
+    if (method != "GET" && !head_only) return respond(connection, {405, "use GET\n"}, false);
     try {
       const char* path = request.local_uri != nullptr ? request.local_uri : "";
-      const auto [status, body] = server(mg_get_context(connection)).pages_(path);
-      return respond(connection, status, body, head_only);
+      return respond(connection, server(mg_get_context(connection)).pages_(path), head_only);
     } catch (...) {
-      return respond(connection, 500, "the page could not be made\n", head_only);
+      return respond(connection, {500, "the page could not be made\n"}, head_only);
     }
   }
 };

@@ -20,6 +20,7 @@ class HttpServer {
   struct Answer {
     int status = 0;
     std::string body;
+    std::string_view type = "text/plain; version=0.0.4; charset=utf-8";
   };
   /// Called on the server's threads. If it throws, the answer is a 500.
   using Pages = std::function<Answer(std::string_view path)>;

@@ -6,12 +6,15 @@
 #include <prometheus/histogram.h>
 #include <prometheus/metric_family.h>
 
+#include <array>
 #include <map>
 #include <mutex>
+#include <set>
 #include <weft/prometheus.hpp>
 #include <weft/version.hpp>
 
 #include "kernels/memory_usage.hpp"
+#include "monitoring/process_metrics.hpp"
 
 namespace weft::monitoring {
 namespace {
@@ -68,6 +71,17 @@ Description describe(Metric metric) {
     case queued_bytes: return {"weft_queued_bytes", Gauge, "What waits to be sent over links."};
     case queued_messages: return {"weft_queued_messages", Gauge, "Messages in the actors' mailboxes.", "lane"};
     case queued_steps: return {"weft_queued_steps", Gauge, "Steps that wait in the nodes' streams."};
+    case node_up: return {"weft_node_up", Gauge, "Whether a node of this driver is connected.", "node"};
+    case node_busy: return {"weft_node_busy_seconds_total", Counter, "Time that this process's nodes have computed.", "phase"};
+    case node_wait: return {"weft_node_wait_seconds_total", Counter, "Time that this process's nodes have waited for a peer's tensors.", "peer"};
+    case relayed_bytes: return {"weft_relayed_bytes_total", Counter, "Bytes of tensors that this driver has passed from one node to another."};
+    case recoveries: return {"weft_recoveries_total", Counter, "Times that a parallel run has gone back to a checkpoint after losing a node."};
+    case process_cpu: return {"process_cpu_seconds_total", Counter, "The CPU time that the process has used."};
+    case process_resident_memory: return {"process_resident_memory_bytes", Gauge, "The process's resident memory."};
+    case process_virtual_memory: return {"process_virtual_memory_bytes", Gauge, "The process's virtual memory."};
+    case process_open_fds: return {"process_open_fds", Gauge, "Open file descriptors."};
+    case process_max_fds: return {"process_max_fds", Gauge, "The limit on open file descriptors."};
+    case process_start_time: return {"process_start_time_seconds", Gauge, "When the process loaded Weft."};
   }
   // clang-format on
   throw Error("a metric has no description");
@@ -128,13 +142,25 @@ class Registry final : public prometheus::Collectable {
   Series& find(Metric metric, std::string_view label) {
     const std::scoped_lock lock(mutex_);
     auto& family = families_[metric];
-    if (!family.contains(label) && family.size() >= max_label_values) label = "(other)";
+    const std::size_t most = metric == Metric::node_up ? max_node_values : max_label_values;
+    if (!family.contains(label) && family.size() >= most) label = "(other)";
     if (const auto known = family.find(label); known != family.end()) return *known->second;
     return *family.emplace(label, make_entry(describe(metric).type)).first->second;
   }
 
+  void list_missing(const std::vector<MissingGradient>& missing, bool replace) {
+    const std::scoped_lock lock(mutex_);
+    if (replace) missing_.clear();
+    for (const MissingGradient& entry : missing) {
+      const bool has_room = missing_.size() < max_label_values;
+      missing_.insert({has_room ? entry.name : "(other)", has_room ? entry.node : "(other)",
+                       std::string(to_string(entry.cause))});
+    }
+  }
+
   std::vector<prometheus::MetricFamily> Collect() const override {
     series(Metric::build_info, version()).set(1);
+    record_process_metrics();
     record_memory(cpu());
     for (int index = 0; index < kernels::max_gpus; ++index) record_memory(cuda(index));
 
@@ -148,11 +174,24 @@ class Registry final : public prometheus::Collectable {
         if (label != nullptr) sample.label = {{label, label_value(value)}};
       }
     }
+    if (!missing_.empty()) page.push_back(collect_missing());
     return page;
   }
 
  private:
+  prometheus::MetricFamily collect_missing() const {
+    prometheus::MetricFamily family{
+        "weft_gradient_missing", "1 for each parameter that does not learn.", Type::Gauge, {}};
+    for (const auto& [parameter, node, cause] : missing_) {
+      auto& sample = family.metric.emplace_back();
+      sample.label = {{"parameter", label_value(parameter)}, {"node", node}, {"cause", cause}};
+      sample.gauge.value = 1;
+    }
+    return family;
+  }
+
   mutable std::mutex mutex_;
+  std::set<std::array<std::string, 3>> missing_;  ///< The parameter, its node and the cause.
   std::map<Metric, std::map<std::string, std::unique_ptr<Entry>, std::less<>>> families_;
 };
 
@@ -166,6 +205,10 @@ const std::shared_ptr<Registry>& registry() {
 
 Series& series(Metric metric, std::string_view label) {
   return registry()->find(metric, label);
+}
+
+void list_missing_gradients(const std::vector<MissingGradient>& missing, bool replace) {
+  registry()->list_missing(missing, replace);
 }
 
 }  // namespace weft::monitoring

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string_view>
 #include <utility>
+#include <vector>
 #include <weft/report.hpp>
 
 namespace weft::monitoring {
@@ -50,6 +51,17 @@ enum class Metric : std::uint8_t {
   queued_bytes,
   queued_messages,
   queued_steps,
+  node_up,
+  node_busy,
+  node_wait,
+  relayed_bytes,
+  recoveries,
+  process_cpu,
+  process_resident_memory,
+  process_virtual_memory,
+  process_open_fds,
+  process_max_fds,
+  process_start_time,
 };
 
 /// A time series: one metric with one value of its label. Thread-safe, and lasts as long as the
@@ -66,6 +78,8 @@ class Series {
 
 /// The most values of one label that get their own series. Later values share the series "(other)".
 inline constexpr std::size_t max_label_values = 100;
+/// The same for weft_node_up, and the most nodes at /targets.
+inline constexpr std::size_t max_node_values = 4096;
 
 /// Returns the series for a metric and label value, and creates it at 0 on the first call. It takes
 /// a lock, so a hot path should keep the reference.
@@ -88,6 +102,9 @@ class GaugeContribution {
   Series& whole_;
   double value_ = 0;
 };
+
+/// Adds parameters to those that weft_gradient_missing names. With `replace`, forgets the others.
+void list_missing_gradients(const std::vector<MissingGradient>& missing, bool replace);
 
 /// Records the parameters and functions that get no gradient, by cause, from the report of a
 /// backward pass or of a job's plans.

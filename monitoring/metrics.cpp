@@ -6,6 +6,7 @@
 
 #include "monitoring/http_server.hpp"
 #include "monitoring/instruments.hpp"
+#include "monitoring/targets.hpp"
 
 namespace weft::metrics {
 
@@ -37,13 +38,19 @@ Server::Server(std::string_view address, const ServerOptions& options)
           address, options.is_public,
           [is_ready = options.is_ready](std::string_view path) -> HttpServer::Answer {
             if (path == "/metrics") return {200, text()};
+            if (path == "/targets") return {200, monitoring::targets_page(), "application/json"};
             if (path == "/healthz") return {200, "ok\n"};
-            if (path != "/readyz") return {404, "there are /metrics, /healthz and /readyz\n"};
+            if (path != "/readyz")
+              return {404, "there are /metrics, /targets, /healthz and /readyz\n"};
             if (is_ready && !is_ready()) return {503, "not ready\n"};
             return {200, "ready\n"};
-          })) {}
+          })) {
+  monitoring::add_own_address(http_->address());
+}
 
-Server::~Server() = default;
+Server::~Server() {
+  monitoring::remove_own_address(http_->address());
+}
 
 std::string Server::address() const {
   return http_->address();

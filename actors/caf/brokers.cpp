@@ -19,6 +19,7 @@
 #include "actors/caf/link_metrics.hpp"
 #include "actors/caf/signals.hpp"
 #include "actors/core/receive_limits.hpp"
+#include "monitoring/targets.hpp"
 #include "runtime/base/text.hpp"
 
 namespace weft::actors {
@@ -108,16 +109,6 @@ Time steady_now() {
   return std::chrono::steady_clock::now();
 }
 
-/// Raises the soft limit on open files, which is usually 1024, and returns it.
-rlim_t raise_open_file_limit() {
-  // A link may come with other descriptors, such as the pipe to a simulated site.
-  constexpr rlim_t wanted = 16384;
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  const rlimit raised{std::max(files.rlim_cur, std::min(wanted, files.rlim_max)), files.rlim_max};
-  return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : files.rlim_cur;
-}
-
 /// The most connections to allow. It stays below the process's limit on descriptors, at which CAF's
 /// listener would spin.
 std::size_t connection_limit(rlim_t open_files) {
@@ -190,9 +181,13 @@ class LinkBroker final : public LinkHandle::broker_base {
         dialled_(call_.done != nullptr),
         address_(dialled_ ? call_.address.where() : socket.remote_address()),
         label_(address_),
+        ends_(LinkEnds::between(socket.local_address(), socket.remote_address())),
         socket_(std::move(socket)),
         link_(std::make_unique<Link>(router_.identity(), shared_->limits, steady_now(),
-                                     std::move(tls))) {}
+                                     std::move(tls))) {
+    if (router_.identity().role != Role::node) return;
+    link_->announce({call_.endpoint->listen, monitoring::own_metrics_address()});
+  }
 
   behavior_type make_behavior() override {
     shared_->register_broker(*this);
@@ -295,6 +290,8 @@ class LinkBroker final : public LinkHandle::broker_base {
         if (!packet->refusal.empty()) report_refusal(packet->refusal);
         router_.arrive(peer_, std::move(*packet));
       } else if (const auto* hello = std::get_if<Hello>(&*item)) {
+        announced_ = {ends_.locate(hello->addresses.listen),
+                      ends_.locate(hello->addresses.metrics)};
         handle_hello(hello->identity);
       } else {
         drop("it hung up: " + std::get<Goodbye>(*item).reason, LogLevel::info);
@@ -319,7 +316,11 @@ class LinkBroker final : public LinkHandle::broker_base {
     if (observes) return call_.endpoint->report(identity, connection_);
 
     identity_ = identity;
-    !dialled_&& router_.identity().role == Role::driver ? claim_name() : attach();
+    // A node lets another replace a dead link only with a certificate for that name.
+    const bool may_replace = router_.identity().role == Role::driver ||
+                             (identity.role == Role::node && identity.authenticated);
+    if (!dialled_ && may_replace) return claim_name();
+    attach();
   }
 
   void attach() {
@@ -328,7 +329,8 @@ class LinkBroker final : public LinkHandle::broker_base {
     peer_ = router_.attach(identity_, connection_);
     metrics_.greeted(identity_.name);
     warn_of_expiry();
-    const Handshake result{peer_, identity_, {}, address_, dialled_};
+    const Handshake result{peer_,     identity_, {}, address_, dialled_, ends_.is_one_machine(),
+                           announced_};
     if (call_.endpoint->joined) call_.endpoint->joined(result);
     if (call_.done) std::exchange(call_.done, {})(result);
   }
@@ -443,12 +445,14 @@ class LinkBroker final : public LinkHandle::broker_base {
   bool dialled_;
   std::string address_;
   std::string label_;  ///< The peer, for the log.
+  LinkEnds ends_;
   Socket socket_;
   std::unique_ptr<Link> link_;  ///< Null once it is closing.
 
   io::scribe_ptr scribe_;
   std::shared_ptr<LinkConnection> connection_;
   Identity identity_;  ///< The peer's identity, from its hello.
+  NodeAddresses announced_;
   std::optional<NameCheck> name_check_;
   Peer peer_ = itself;
   std::optional<std::string> expiry_warning_;

@@ -27,6 +27,8 @@ struct Handshake {
   std::string failure;
   std::string address;   ///< The peer's address.
   bool dialled = false;  ///< Whether this end opened the connection.
+  bool is_on_this_machine = false;
+  NodeAddresses announced;  ///< From the peer's hello, as this end can reach them.
 };
 
 // The callbacks in Endpoint and LinkRequest run on the thread that serves all sockets, so they must
@@ -41,6 +43,7 @@ struct Endpoint {
   /// Called for each peer that a link has attached to the router. May be empty.
   std::function<void(const Handshake&)> joined;
   std::uint64_t quota = 0;  ///< A node's quota in bytes, for the ReceiveLimits of its links.
+  std::string listen;       ///< Where a node lets other nodes dial it, for its hello. May be empty.
 };
 
 /// A request to open a link from `endpoint` to `address`.

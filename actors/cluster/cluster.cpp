@@ -61,6 +61,12 @@ std::string Cluster::listen(const std::string& address) {
   return runtime_->listen(address);
 }
 
+std::vector<Node> Cluster::launched(const std::stop_token& stop) {
+  // A copy, since another thread may destroy the cluster during the wait.
+  const std::shared_ptr<actors::Runtime> runtime = runtime_;
+  return runtime->launched(stop);
+}
+
 Site Cluster::serve(const SiteConfig& config) {
   actors::check_owner_can_decide(config);
   return Site(std::make_shared<actors::SiteState>(runtime_->serve(config)));

@@ -72,6 +72,10 @@ Place Node::cuda(int index) const {
   return place;
 }
 
+Place Node::default_place() const {
+  return {state_, parse_device(driver_of(*this).describe(*this).device)};
+}
+
 std::vector<Listing> Node::list() const {
   std::vector<Listing> listings;
   for (Offer& offer : driver_of(*this).describe(*this).offers) {

@@ -14,6 +14,7 @@
 #include "actors/node/policy/quota.hpp"
 #include "actors/node/policy/site_catalog.hpp"
 #include "actors/node/serving/served_files.hpp"
+#include "monitoring/targets.hpp"
 #include "runtime/base/file.hpp"
 #include "runtime/base/interrupt.hpp"
 
@@ -22,6 +23,8 @@ namespace {
 
 constexpr const char* destroyed = "the cluster was destroyed";
 constexpr int max_threads = 4096;
+/// In SiteConfig::peers.
+constexpr const char* any_peer = "*";
 
 Duration positive(Duration timeout, std::string_view name) {
   if (timeout <= Duration::zero()) {
@@ -96,6 +99,15 @@ bool has_only_local_drivers(const SiteConfig& config) {
   return config.proxy.empty() && is_local(config.listen) && is_local(config.join);
 }
 
+/// The address that a node's hello gives for other nodes to dial. It keeps the host as the owner
+/// wrote it, so that it matches the `peers` of other sites.
+std::string announced_address(const SiteConfig& config, const std::string& bound) {
+  if (bound.empty() || !config.direct) return {};
+  Address address = Address::parse("listen on", config.listen);
+  address.port = Address::parse("listen on", bound).port;
+  return address.where();
+}
+
 }  // namespace
 
 ClusterOptions checked(ClusterOptions options) {
@@ -141,8 +153,14 @@ std::shared_ptr<const Endpoint> Runtime::make_home() {
     home()->post(id, pack(id, Nudge{}));
   };
   const auto joined = [this](const Handshake& node) {
-    // Only an address that was dialled is one that other nodes could dial too.
-    register_node({node.peer, node.identity.name, node.dialled ? node.address : ""}, node, {});
+    const auto& [listen, metrics] = node.announced;
+    if (!metrics.empty()) monitoring::set_target(node.identity.name, metrics);
+    register_node({.peer = node.peer,
+                   .name = node.identity.name,
+                   .address = node.dialled ? node.address : listen,
+                   .is_on_drivers_machine = node.is_on_this_machine,
+                   .has_joined = !node.dialled},
+                  node, {});
   };
   const Identity identity = security.identify(options_.name, Role::driver, "home");
   return std::make_shared<Endpoint>(
@@ -154,7 +172,9 @@ std::pair<SiteState, Peer> Runtime::start_node(SiteConfig config, bool driven) {
   config.name = security.identify(config.name, Role::node).name;
   std::optional<LinkRequest> joining = plan_joining(config, security);
   std::set<std::string> peers;
-  for (const std::string& peer : config.peers) peers.insert(security.parse("dial", peer).where());
+  for (const std::string& peer : config.peers) {
+    peers.insert(peer == any_peer ? peer : security.parse("dial", peer).where());
+  }
   std::optional<Socket> listener;
   if (!config.listen.empty()) {
     security.parse("listen on", config.listen);
@@ -171,8 +191,13 @@ std::pair<SiteState, Peer> Runtime::start_node(SiteConfig config, bool driven) {
   try {
     make_state_private(config);
     SiteState site{listener ? listener->local_address() : "", counters, node, shared_catalog};
-    const auto endpoint = std::make_shared<Endpoint>(Endpoint{
-        node, security, make_report(config, site, security, now()), {}, link_quota(config.limits)});
+    const auto endpoint =
+        std::make_shared<Endpoint>(Endpoint{node,
+                                            security,
+                                            make_report(config, site, security, now()),
+                                            {},
+                                            link_quota(config.limits),
+                                            announced_address(config, site.address)});
     watch_certificate(*endpoint);
     const Peer peer = driven ? Router::join(home(), node) : itself;
     nodes_.emplace(config.name, Hosted{endpoint, std::move(peers), has_only_local_drivers(config)});
@@ -190,7 +215,7 @@ std::pair<SiteState, Peer> Runtime::start_node(SiteConfig config, bool driven) {
 
 Node Runtime::spawn(const SiteConfig& config) {
   const auto [site, peer] = start_node(config, true);
-  return register_node({peer, site.router->identity().name, site.address, true}, {}, site);
+  return register_node({peer, site.router->identity().name, site.address, true, true}, {}, site);
 }
 
 SiteState Runtime::serve(const SiteConfig& config) {
@@ -282,9 +307,10 @@ void Runtime::link(const std::shared_ptr<Router>& node, const std::string& name,
     const Hosted& self = nodes_.at(node->identity().name);
     LinkRequest call{self.endpoint, Address::parse("dial", address)};
     const bool is_local = self.is_local && call.address.is_loopback();
-    if (!is_local && !self.peers.contains(call.address.where())) {
-      fail_to("dial", address, "it is not among the peers that its owner lists");
+    if (!is_local && !self.peers.contains(call.address.where()) && !self.peers.contains(any_peer)) {
+      fail_to("dial", address, not_a_listed_peer);
     }
+    self.endpoint->security.allow("dial", call.address);
     call.address.name = name;
     call.done = [done = std::move(done)](const Handshake& result) { done(result.failure); };
     return dialler_->once(std::move(call));
@@ -308,6 +334,7 @@ void Runtime::stop() {
   auto network = std::move(network_);
   auto dialler = std::move(dialler_);
   const auto nodes = std::exchange(nodes_, {});
+  const auto launch = std::exchange(launch_, {});  // Releasing it ends the launched nodes.
   // Actors that are finishing may still call this object.
   lock.unlock();
 

@@ -18,6 +18,7 @@
 
 namespace weft::actors {
 
+class LaunchedDriver;
 class SharedCatalog;
 
 /// Returns the options with defaults filled in and timeouts capped. Throws for an invalid value.
@@ -53,6 +54,7 @@ class Runtime final : public Environment, public std::enable_shared_from_this<Ru
   Node connect(const std::string& address);
   void invite(const std::string& address);
   std::string listen(const std::string& address);
+  std::vector<Node> launched(const std::stop_token& stop);
 
   /// The connected nodes, and the lost ones that the program may still use, in the order that they
   /// joined.
@@ -87,6 +89,8 @@ class Runtime final : public Environment, public std::enable_shared_from_this<Ru
   /// Starts a CertificateWatch for the endpoint, if it has a certificate.
   void watch_certificate(const Endpoint& endpoint);
   std::shared_ptr<const Endpoint> make_home();
+  /// Listens for the nodes of the launch, and has them started. Only the first call does anything.
+  std::shared_ptr<const LaunchedDriver> start_launched_nodes();
 
   const ClusterOptions options_;
   const std::shared_ptr<ByteCounters> bytes_;
@@ -99,6 +103,8 @@ class Runtime final : public Environment, public std::enable_shared_from_this<Ru
   std::unique_ptr<Network> network_;
   std::unique_ptr<Dialler> dialler_;
   std::map<std::string, Hosted> nodes_;
+  std::mutex launch_mutex_;  ///< Held while `launch_` is made, which waits. Taken before `mutex_`.
+  std::shared_ptr<const LaunchedDriver> launch_;
   Driver driver_;
 };
 

@@ -34,11 +34,11 @@ void record_job(const BackwardReport& report, std::int64_t round) {
   record_advance(round);
 }
 
-void record_round(const RoundResult& result, double change) {
+void record_round(const RoundResult& result, std::optional<double> change) {
   series(Metric::round_duration).add(result.seconds);
   series(Metric::round_sites).set(static_cast<double>(result.sites.size()));
   series(Metric::aggregated_samples).add(static_cast<double>(result.samples));
-  series(Metric::gradient_norm).set(change);
+  if (change) series(Metric::gradient_norm).set(*change);
   if (result.train_loss) series(Metric::train_loss).set(*result.train_loss);
   if (result.epsilon) series(Metric::job_epsilon).set(*result.epsilon);
   record_end("counted", result);

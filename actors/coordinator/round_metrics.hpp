@@ -10,7 +10,7 @@ namespace weft::actors {
 /// a gradient.
 void record_job(const BackwardReport& report, std::int64_t round);
 /// Records a successful round. `change` is the norm of the round's change to the parameters.
-void record_round(const RoundResult& result, double change);
+void record_round(const RoundResult& result, std::optional<double> change);
 void record_failure(const RoundResult& result);
 
 }  // namespace weft::actors

@@ -6,6 +6,7 @@
 #include "runtime/base/text.hpp"
 #include "runtime/data/summary.hpp"
 #include "runtime/data/unicode.hpp"
+#include "runtime/optim/rule.hpp"
 #include "runtime/plan/frozen_weights.hpp"
 #include "runtime/plan/plan_data.hpp"
 
@@ -14,6 +15,7 @@ namespace {
 
 constexpr std::string_view rows_setting = "number of rows at ";
 constexpr const char* holdout_setting = "holdout";
+constexpr const char* optimizer_setting = "kind of optimizer";
 
 /// Describes every setting that the job's epsilon depends on.
 std::string privacy_of(const Install& install) {
@@ -70,6 +72,10 @@ RunIdentity::RunIdentity(Install& install, const FederationOptions& options,
   if (has_lora(install.config.model)) {
     settings_["lora_averaging"] = std::to_string(static_cast<int>(options.lora_averaging));
   }
+  if (install.method.keeps_optimizer_state) {
+    settings_[optimizer_setting] =
+        fmt::format("{}", fmt::join(detail::state_names(install.config.optimizer), " "));
+  }
   if (!options.resume) return;
   resume(*options.resume);
   install.holdout = holdout_;
@@ -86,6 +92,9 @@ void RunIdentity::resume(const Checkpoint& checkpoint) {
       refuse(name +
              ", which covers the noise, the batch, the steps and, with a target epsilon, the "
              "rounds; put them back, or start a new run");
+    }
+    if (name == optimizer_setting && differs(name)) {
+      refuse(name + ", whose state the sites keep; put it back, or start a new run");
     }
     if (name != holdout_setting && differs(name)) refuse(name);
     if (name.starts_with(rows_setting)) settings_[name] = value;

@@ -108,10 +108,8 @@ void Scheduler::from_site(SiteRun& site, Envelope& envelope, Outbox& out) {
     if (site.job_state == JobState::offered) await_approval(site, awaiting->request, out);
   } else if (const auto* missing = envelope.as<MissingWeights>()) {
     if (site.job_state == JobState::offered) send_weights(site, *missing, out);
-  } else if (site.job_state == JobState::offered && envelope.as<Installed>() != nullptr) {
-    set_awaiting(site, "");
-    site.job_state = JobState::installed;
-    if (site.stage == Stage::installing) send_request(site, out);
+  } else if (const auto* installed = envelope.as<Installed>()) {
+    if (site.job_state == JobState::offered) note_installed(site, *installed, out);
   } else if (site.stage == Stage::installing) {
     if (const auto* answer = envelope.as<Surveyed>(); answer != nullptr && !site.request) {
       set_awaiting(site, "");
@@ -233,6 +231,22 @@ void Scheduler::send_weights(SiteRun& site, const MissingWeights& missing, Outbo
   }
   site.activity.sent_bytes += bytes_of(answer.values);
   out.send(site.peer, conversation_, std::move(answer));
+}
+
+void Scheduler::note_installed(SiteRun& site, const Installed& answer, Outbox& out) {
+  set_awaiting(site, "");
+  const auto* job = std::get_if<Install>(&opening_);
+  if (job != nullptr && job->method.keeps_optimizer_state && !answer.keeps_optimizer_state) {
+    // A site that was approved late is idle, and fail() would leave it the job.
+    site.job_state = JobState::not_sent;
+    out.send(site.peer, conversation_, Forget{});
+    return fail(site, Cause::refused,
+                "its version of Weft cannot keep an optimiser's state; upgrade it, or set "
+                "keep_optimizer_state to false",
+                out);
+  }
+  site.job_state = JobState::installed;
+  if (site.stage == Stage::installing) send_request(site, out);
 }
 
 void Scheduler::send_request(SiteRun& site, Outbox& out) {

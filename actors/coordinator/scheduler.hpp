@@ -187,6 +187,7 @@ class Scheduler final : public Protocol {
   void call(SiteRun& site, Outbox& out);
   void offer(SiteRun& site, Outbox& out);
   void send_weights(SiteRun& site, const MissingWeights& missing, Outbox& out);
+  void note_installed(SiteRun& site, const Installed& answer, Outbox& out);
   void send_request(SiteRun& site, Outbox& out);
 
   /// Records the id of the request that a site's owner has to approve. An empty id clears it.

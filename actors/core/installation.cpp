@@ -8,6 +8,7 @@
 #include "actors/core/time.hpp"
 #include "runtime/base/range_checks.hpp"
 #include "runtime/data/summary.hpp"
+#include "runtime/optim/rule.hpp"
 #include "runtime/plan/adapters.hpp"
 #include "runtime/plan/plan_data.hpp"
 
@@ -84,7 +85,9 @@ Install installation(const TrainingConfig& config, const FederationOptions& opti
       .personal = personal_weights(config.model, options),
       .privacy = options.privacy,
       .private_rounds = options.privacy && options.privacy->epsilon ? options.rounds : 0,
-      .secure_aggregation = options.secure_aggregation};
+      .secure_aggregation = options.secure_aggregation,
+      .keeps_optimizer_state = options.keep_optimizer_state.value_or(needs.optimizer_state) &&
+                               detail::state_count(config.optimizer) > 0};
   if (options.compressor) {
     method.compressor = options.compressor->name();
     method.compressor_setting = options.compressor->setting();

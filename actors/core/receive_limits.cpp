@@ -68,6 +68,7 @@ void ReceiveLimits::sending(const Packet& packet) {
     case Body::Forget:
       // Keep the entry while an answer is due, or that answer would end the site's link.
       if (jobs_[packet.conversation].answers_due == 0) jobs_.erase(packet.conversation);
+      stage_bytes_.erase(packet.conversation);
       break;
     default: break;
   }
@@ -76,6 +77,12 @@ void ReceiveLimits::sending(const Packet& packet) {
 void ReceiveLimits::expect(Id transfer, std::uint64_t bytes) {
   const std::lock_guard lock(mutex_);
   transfers_due_[transfer] = bytes;
+}
+
+void ReceiveLimits::expect_from_stage(Conversation run, std::uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  std::uint64_t& most = stage_bytes_[run];
+  most = std::max(most, bytes);
 }
 
 void ReceiveLimits::open(Route ticket) {
@@ -107,6 +114,10 @@ std::optional<Packet> ReceiveLimits::admit(Packet& packet, std::uint64_t tensor_
   }
   const auto count_in_backlog = [&](Packet& waiting, std::uint64_t bytes) {
     if (allowance.basis == Basis::answer) return;
+    if (allowance.basis == Basis::stage) {
+      waiting.attachments.charge = reserve(of_stages_, bytes, (4 * allowance.bytes) + work_backlog);
+      return;
+    }
     const bool is_work = allowance.basis == Basis::work || peer_ == Role::driver;
     waiting.attachments.charge = is_work ? reserve(work_, bytes, quota_ + work_backlog)
                                          : reserve(small_, bytes, small_backlog);
@@ -119,7 +130,7 @@ std::optional<Packet> ReceiveLimits::admit(Packet& packet, std::uint64_t tensor_
     return {};
   }
   const char* limit = "may come unasked";
-  if (allowance.basis == Basis::answer) limit = "were asked for";
+  if (allowance.basis == Basis::answer || allowance.basis == Basis::stage) limit = "were asked for";
   if (allowance.basis == Basis::work) limit = "the node's quota allows";
   Packet replacement = replacement_for(
       packet,
@@ -135,6 +146,12 @@ ReceiveLimits::Allowance ReceiveLimits::allowance_at_driver(const Packet& packet
     case Body::Transfer: {
       const auto due = transfers_due_.extract(root.body_as_Transfer()->transfer());
       return due ? Allowance{due.mapped() + small_bytes, answer} : Allowance();
+    }
+    case Body::StageTensors:
+    case Body::StageReply: {
+      const auto run = stage_bytes_.find(packet.conversation);
+      if (run == stage_bytes_.end()) return {};
+      return {run->second + small_bytes, Allowance::Basis::stage};
     }
     case Body::Catalogue:
       if (catalogues_due_ == 0) return {};
@@ -160,14 +177,20 @@ ReceiveLimits::Allowance ReceiveLimits::allowance_at_node(const Packet& packet) 
   const Allowance work{quota_, Allowance::Basis::work};
   const schema::Message& root = root_of(packet);
   if (peer_ != Role::driver) {
-    const schema::Transfer* transfer = root.body_as_Transfer();
-    return transfer != nullptr && routes_.contains(transfer->route()) ? work : Allowance();
+    Route route = via_driver;
+    if (const auto* transfer = root.body_as_Transfer()) route = transfer->route();
+    if (const auto* tensors = root.body_as_StageTensors()) route = tensors->route();
+    return routes_.contains(route) ? work : Allowance();
   }
   switch (root.body_type()) {
     case Body::Install:
     case Body::Survey:
     case Body::Steps:
     case Body::Transfer:
+    case Body::InstallStage:
+    case Body::LoadStage:
+    case Body::RunStage:
+    case Body::StageTensors:
     case Body::Assignment: return work;
     case Body::Run:
     case Body::Fetch: return installed_.contains(packet.conversation) ? work : Allowance();

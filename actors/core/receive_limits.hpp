@@ -44,6 +44,8 @@ class ReceiveLimits {
   void sending(const Packet& packet);
   /// Agrees to one Transfer with a tensor of this size.
   void expect(Id transfer, std::uint64_t bytes);
+  /// Agrees to messages of a parallel run with tensors of up to this size, until its Forget.
+  void expect_from_stage(Conversation run, std::uint64_t bytes);
   /// open() allows another node's transfers on a route, and close() ends that.
   void open(Route ticket);
   void close(Route ticket);
@@ -64,7 +66,7 @@ class ReceiveLimits {
   /// The most bytes that one message may have, and why.
   struct Allowance {
     std::uint64_t bytes = small_bytes;
-    enum class Basis : std::uint8_t { none, answer, work } basis = Basis::none;
+    enum class Basis : std::uint8_t { none, answer, work, stage } basis = Basis::none;
   };
 
   // These need the lock.
@@ -77,12 +79,14 @@ class ReceiveLimits {
   const std::uint64_t quota_;
   const std::shared_ptr<Backlog> work_;  ///< Null at a driver.
   const std::shared_ptr<Backlog> small_ = std::make_shared<Backlog>(0);
+  const std::shared_ptr<Backlog> of_stages_ = std::make_shared<Backlog>(0);
 
   std::mutex mutex_;
   // At a driver:
   std::map<Conversation, ExpectedAnswers> jobs_;
   std::uint64_t catalogues_due_ = 0;
   std::unordered_map<Id, std::uint64_t> transfers_due_;
+  std::map<Conversation, std::uint64_t> stage_bytes_;
   // At a node:
   std::set<Conversation> installed_;
   std::set<Conversation> awaiting_weights_;

@@ -7,6 +7,7 @@
 
 #include "actors/core/receive_limits.hpp"
 #include "actors/driver/share_constants.hpp"
+#include "monitoring/instruments.hpp"
 #include "runtime/base/interrupt.hpp"
 #include "runtime/base/text.hpp"
 
@@ -19,6 +20,11 @@ std::string describe_loss(const std::string& node, const std::string& reason) {
 
 Transfer failed_transfer(Id transfer, std::string cause) {
   return {via_driver, transfer, {{}, detail::make_fault(std::move(cause))}};
+}
+
+monitoring::Series& relayed_bytes() {
+  static monitoring::Series& bytes = series(monitoring::Metric::relayed_bytes);
+  return bytes;
 }
 
 }  // namespace
@@ -63,7 +69,9 @@ Dispatcher::Dispatcher(std::shared_ptr<Router> router, Environment& environment,
     : router_(std::move(router)),
       environment_(environment),
       timeouts_(timeouts),
-      routes_([this](Peer to, const Message& message) { send(to, message); }) {}
+      routes_([this](Peer to, const Message& message) { send(to, message); }) {
+  relayed_bytes();  // Create the counter at 0, or Prometheus would miss its first increase.
+}
 
 std::unique_ptr<Protocol> Dispatcher::make_front_actor() {
   return std::make_unique<FrontActor>(*this);
@@ -269,6 +277,9 @@ void Dispatcher::receive(Envelope& envelope) {
     const auto relay = relays_.find(transfer->transfer);
     if (relay == relays_.end() || relay->second.from != envelope.from) {
       return answer(transfer->transfer, envelope);
+    }
+    if (const detail::Array& array = transfer->slot.array; array.memory) {
+      relayed_bytes().add(static_cast<double>(array.spec.bytes()));
     }
     send(relays_.extract(relay).mapped().to, envelope.message);
   } else if (const auto* catalogue = envelope.as<Catalogue>()) {

@@ -45,7 +45,7 @@ void add_gradient_sizes(const detail::Share& share, std::map<Id, std::size_t>& s
 
 }  // namespace
 
-/// The calling thread's side of a backward pass on nodes. The Backward actor is the other side.
+/// The program's side of a backward pass on nodes. The Backward actor is the other side.
 class Driver::Pass final : public detail::Pass {
  public:
   Pass(Driver& driver, std::vector<std::pair<Place, detail::Share>> shares,
@@ -219,6 +219,9 @@ void Driver::move(const Place& from, Id source, const detail::Spec& spec, const 
   dispatcher_.check(lock, receiver);
   const Id transfer = detail::next_id();
   if (route == via_driver) dispatcher_.relay(lock, transfer, sender, receiver, spec.bytes());
+  if (receivers_.try_emplace(stream_at(to), to.host()).second) {
+    std::erase_if(receivers_, [](const auto& entry) { return entry.second.expired(); });
+  }
   dispatcher_.push(lock, from, Send{source, transfer, route});
   dispatcher_.push(lock, to, Receive{copy, transfer, route, spec}, spec.bytes());
   dispatcher_.make_room(lock, from);
@@ -269,6 +272,21 @@ bool Driver::has_failed(const Place& place, Id id) {
 bool Driver::is_lost(const Place& place) {
   Lock lock = dispatcher_.lock();
   return dispatcher_.loss(lock, contact_of(place)).has_value();
+}
+
+void Driver::drop_failures_of_lost_nodes() {
+  Lock lock = dispatcher_.lock();
+  const auto receivers = receivers_;
+  lock.unlock();
+  for (const auto& [stream, weak] : receivers) {
+    const Place place(weak.lock(), stream.second);
+    if (place.is_home() || is_lost(place)) continue;
+    try {
+      sync(place);
+    } catch (const Error& error) {
+      if (std::string_view(error.what()).find(" was lost") == std::string_view::npos) throw;
+    }
+  }
 }
 
 std::unique_ptr<detail::Pass> Driver::start(std::vector<std::pair<Place, detail::Share>> shares,

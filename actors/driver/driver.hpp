@@ -27,6 +27,7 @@ class Driver final : public detail::Network {
   detail::Array get(const Place& place, Id id, const detail::Spec& spec) override;
   bool has_failed(const Place& place, Id id) override;
   bool is_lost(const Place& place) override;
+  void drop_failures_of_lost_nodes() override;
   std::unique_ptr<detail::Pass> start(std::vector<std::pair<Place, detail::Share>> shares,
                                       const std::vector<detail::Crossing>& crossings) override;
 
@@ -68,6 +69,8 @@ class Driver final : public detail::Network {
   StepLog steps_;  ///< Under the dispatcher's lock, as is `serving_`.
   /// The streams on which a backward pass has gone through a served model.
   std::set<StreamKey> serving_;
+  /// The streams that a tensor has been moved to from a node. Under the dispatcher's lock.
+  std::map<StreamKey, std::weak_ptr<detail::Host>> receivers_;
 };
 
 }  // namespace weft::actors

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "monitoring/instruments.hpp"
+
 namespace weft::actors {
 
 std::vector<Peer> NodeRegistry::add(Entry entry) {
@@ -16,6 +18,7 @@ std::vector<Peer> NodeRegistry::add(Entry entry) {
     unused.push_back(old.peer);
     return true;
   });
+  series(monitoring::Metric::node_up, entry.node.name()).set(1);
   entries.push_back(std::move(entry));
   ++living_;
   ++changes_;
@@ -29,6 +32,7 @@ void NodeRegistry::lose(const std::string& name, Peer peer, const std::string& r
   if (entries == by_name_.end() || entries->second.back().peer != peer) return;
   entries->second.back().loss = reason;
   entries->second.back().since = now;
+  series(monitoring::Metric::node_up, name).set(0);
   --living_;
   ++changes_;
 }
@@ -36,6 +40,9 @@ void NodeRegistry::lose(const std::string& name, Peer peer, const std::string& r
 void NodeRegistry::close() {
   const std::lock_guard lock(mutex_);
   closed_ = true;
+  for (const auto& [name, entries] : by_name_) {
+    if (!entries.back().loss) series(monitoring::Metric::node_up, name).set(0);
+  }
   by_name_.clear();
   living_ = 0;
   ++changes_;

@@ -16,8 +16,8 @@
 namespace weft::actors {
 
 /// The nodes that a driver has reached. A site that reconnects is a new Node and Peer with the old
-/// name. A node is marked as lost before any actor is told of the loss. Thread-safe, and it calls
-/// nothing while it is locked, so any actor may use it.
+/// name. A node is marked as lost before any actor is told of the loss. It keeps the metric
+/// weft_node_up. Thread-safe, and it calls no actor while it is locked, so any actor may use it.
 class NodeRegistry {
  public:
   struct Entry {

@@ -12,8 +12,10 @@ namespace weft::actors {
 struct Contact {
   Peer peer = itself;
   std::string name;
-  std::string address;  ///< Where other nodes can dial it. May be empty.
-  bool is_local = false;
+  std::string address;    ///< Where other nodes can dial it. May be empty.
+  bool is_local = false;  ///< Whether it is in the driver's process.
+  bool is_on_drivers_machine = false;
+  bool has_joined = false;  ///< Whether it dialled the driver.
 };
 
 /// What the Places of a driver's tensors point to.

@@ -5,6 +5,7 @@
 #include "actors/messages/directory.hpp"
 #include "actors/messages/notices.hpp"
 #include "actors/messages/packet.hpp"
+#include "actors/messages/stages.hpp"
 #include "actors/messages/streams.hpp"
 #include "actors/messages/training.hpp"
 
@@ -18,6 +19,7 @@ using Message = std::variant<
     Survey, Surveyed, AwaitingApproval, MissingWeights, FrozenWeights,                        //
     Steps, Transfer, Assignment, Staged, Describe, Catalogue, Introduce, Introduced, Parted,  //
     Acknowledged,                                                                             //
+    InstallStage, LoadStage, SaveStage, RunStage, UpdateStage, StageTensors, StageReply,      //
     Compute, Copy, Invoke, Computed, Differentiate, Expansion, Decision, Nudge, Dialled>;
 
 /// Encodes a message. Throws if the packet would be over a size limit. Internal messages have no

@@ -35,6 +35,9 @@ Offset<schema::Unreadable> encode(PacketBuilder& packet, const Unreadable& messa
 Unreadable decode(const schema::Unreadable& table, Arrays arrays);
 
 // training.cpp
+Offset<schema::Evaluation> encode_evaluation(PacketBuilder& packet,
+                                             const std::optional<Evaluation>& given);
+std::optional<Evaluation> decode_evaluation(const schema::Evaluation* table);
 Offset<schema::Survey> encode(PacketBuilder& packet, const Survey& message);
 Survey decode(const schema::Survey& table, Arrays arrays);
 Offset<schema::Surveyed> encode(PacketBuilder& packet, const Surveyed& message);
@@ -93,6 +96,22 @@ Offset<schema::Decision> encode(PacketBuilder& packet, const Decision& message);
 Decision decode(const schema::Decision& table, Arrays arrays);
 Offset<schema::Nudge> encode(PacketBuilder& packet, const Nudge& message);
 Nudge decode(const schema::Nudge& table, Arrays arrays);
+
+// stages.cpp
+Offset<schema::InstallStage> encode(PacketBuilder& packet, const InstallStage& message);
+InstallStage decode(const schema::InstallStage& table, Arrays arrays);
+Offset<schema::LoadStage> encode(PacketBuilder& packet, const LoadStage& message);
+LoadStage decode(const schema::LoadStage& table, Arrays arrays);
+Offset<schema::SaveStage> encode(PacketBuilder& packet, const SaveStage& message);
+SaveStage decode(const schema::SaveStage& table, Arrays arrays);
+Offset<schema::RunStage> encode(PacketBuilder& packet, const RunStage& message);
+RunStage decode(const schema::RunStage& table, Arrays arrays);
+Offset<schema::UpdateStage> encode(PacketBuilder& packet, const UpdateStage& message);
+UpdateStage decode(const schema::UpdateStage& table, Arrays arrays);
+Offset<schema::StageTensors> encode(PacketBuilder& packet, const StageTensors& message);
+StageTensors decode(const schema::StageTensors& table, Arrays arrays);
+Offset<schema::StageReply> encode(PacketBuilder& packet, const StageReply& message);
+StageReply decode(const schema::StageReply& table, Arrays arrays);
 
 // directory.cpp
 Offset<schema::Describe> encode(PacketBuilder& packet, const Describe& message);

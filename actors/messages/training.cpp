@@ -57,7 +57,8 @@ Offset<schema::Method> encode_method(PacketBuilder& packet, const detail::Method
   }
   return schema::CreateMethod(packet.builder, job, method.proximal, method.controls,
                               method.sends_changes, compressor, method.compressor_setting, personal,
-                              privacy, secure, method.rounds_ahead, method.alternates_factors);
+                              privacy, secure, method.rounds_ahead, method.alternates_factors,
+                              method.keeps_optimizer_state);
 }
 
 detail::Method decode_method(const schema::Method* table) {
@@ -80,6 +81,7 @@ detail::Method decode_method(const schema::Method* table) {
   }
   method.rounds_ahead = checked_count(table->rounds_ahead(), "rounds");
   method.alternates_factors = table->alternates_factors();
+  method.keeps_optimizer_state = table->keeps_optimizer_state();
   return method;
 }
 
@@ -110,18 +112,6 @@ std::optional<double> decode_metric(std::optional<double> metric, double most = 
     throw Error(fmt::format("a metric of {} is not between 0 and {}", *metric, most));
   }
   return metric;
-}
-
-Offset<schema::Evaluation> encode_evaluation(PacketBuilder& packet,
-                                             const std::optional<Evaluation>& given) {
-  if (!given) return {};
-  std::vector<std::int64_t> cells;
-  for (const auto& row : given->confusion) cells.insert(cells.end(), row.begin(), row.end());
-  std::vector<std::int64_t> overlaps;
-  for (const auto& [both, total] : given->overlaps) overlaps.insert(overlaps.end(), {both, total});
-  return schema::CreateEvaluationDirect(
-      packet.builder, given->rows, given->loss, given->accuracy, given->auc, given->rmse,
-      given->mae, &cells, given->loss_weight, given->labels, &given->label_aucs, &overlaps);
 }
 
 std::vector<std::vector<std::int64_t>> decode_confusion(const schema::Evaluation& table) {
@@ -161,6 +151,20 @@ std::vector<Evaluation::Overlap> decode_overlaps(const schema::Evaluation& table
   return overlaps;
 }
 
+}  // namespace
+
+Offset<schema::Evaluation> encode_evaluation(PacketBuilder& packet,
+                                             const std::optional<Evaluation>& given) {
+  if (!given) return {};
+  std::vector<std::int64_t> cells;
+  for (const auto& row : given->confusion) cells.insert(cells.end(), row.begin(), row.end());
+  std::vector<std::int64_t> overlaps;
+  for (const auto& [both, total] : given->overlaps) overlaps.insert(overlaps.end(), {both, total});
+  return schema::CreateEvaluationDirect(
+      packet.builder, given->rows, given->loss, given->accuracy, given->auc, given->rmse,
+      given->mae, &cells, given->loss_weight, given->labels, &given->label_aucs, &overlaps);
+}
+
 std::optional<Evaluation> decode_evaluation(const schema::Evaluation* table) {
   if (table == nullptr) return {};
   return Evaluation{
@@ -176,8 +180,6 @@ std::optional<Evaluation> decode_evaluation(const schema::Evaluation* table) {
       .label_aucs = decode_label_aucs(*table),
       .overlaps = decode_overlaps(*table)};
 }
-
-}  // namespace
 
 void check_holdout(const Install& job) {
   if (!job.method.privacy || job.holdout.fraction == 0) return;
@@ -268,12 +270,12 @@ FrozenWeights decode(const schema::FrozenWeights& /*table*/, Arrays arrays) {
   return {{arrays.begin(), arrays.end()}};
 }
 
-Offset<schema::Installed> encode(PacketBuilder& packet, const Installed& /*message*/) {
-  return schema::CreateInstalled(packet.builder);
+Offset<schema::Installed> encode(PacketBuilder& packet, const Installed& message) {
+  return schema::CreateInstalled(packet.builder, message.keeps_optimizer_state);
 }
 
-Installed decode(const schema::Installed& /*table*/, Arrays /*arrays*/) {
-  return {};
+Installed decode(const schema::Installed& table, Arrays /*arrays*/) {
+  return {table.keeps_optimizer_state()};
 }
 
 Offset<schema::Run> encode(PacketBuilder& packet, const Run& message) {

@@ -59,7 +59,9 @@ struct FrozenWeights {
   std::vector<detail::Array> values;
 };
 
-struct Installed {};
+struct Installed {
+  bool keeps_optimizer_state = false;  ///< Confirms the Method's field of that name.
+};
 
 /// Starts a round of training or an evaluation, and replaces the job's previous run. Answered by
 /// any number of Progress, then Trained.

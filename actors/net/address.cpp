@@ -5,6 +5,7 @@
 #include <netinet/in.h>
 
 #include <charconv>
+#include <optional>
 #include <weft/error.hpp>
 
 #include "runtime/base/text.hpp"
@@ -38,6 +39,15 @@ std::string percent_decoded(std::string_view text) {
     text.remove_prefix(escaped ? 3 : 1);
   }
   return decoded;
+}
+
+std::optional<Address> try_parse(const std::string& text) {
+  if (text.empty()) return {};
+  try {
+    return Address::parse("use", text);
+  } catch (const Error&) {
+    return {};
+  }
 }
 
 }  // namespace
@@ -84,6 +94,27 @@ bool Address::is_loopback() const {
 std::string Address::where() const {
   return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port)
                                              : fmt::format("[{}]:{}", host, port);
+}
+
+LinkEnds LinkEnds::between(const std::string& local, const std::string& remote) {
+  const auto host_of = [](const std::string& end) {
+    // The end that dialled a Unix socket has no port.
+    if (end.starts_with(Address::same_user)) return std::string("127.0.0.1");
+    return try_parse(end).value_or(Address()).host;
+  };
+  return {host_of(local), host_of(remote)};
+}
+
+bool LinkEnds::is_one_machine() const {
+  return !remote.empty() && (remote == local || Address{.host = remote}.is_loopback());
+}
+
+std::string LinkEnds::locate(const std::string& announced) const {
+  std::optional<Address> address = try_parse(announced);
+  if (!address || address->port == 0) return {};
+  if (address->host == "0.0.0.0" || address->host == "::") address->host = remote;
+  if (address->host.empty() || (address->is_loopback() && !is_one_machine())) return {};
+  return address->where();
 }
 
 Proxy Proxy::parse(std::string_view text) {

@@ -25,6 +25,22 @@ struct Address {
   std::uint16_t port = 0;
 };
 
+/// The hosts at the two ends of a connection, as this end's socket shows them.
+struct LinkEnds {
+  /// From Socket::local_address and Socket::remote_address. An unknown end gives an empty host.
+  static LinkEnds between(const std::string& local, const std::string& remote);
+
+  /// Whether the peer is on this machine.
+  bool is_one_machine() const;
+  /// The HOST:PORT at which this end can reach a socket that the peer has `announced`. The peer's
+  /// host replaces a wildcard. Empty if the address is malformed, or is on the loopback of another
+  /// machine.
+  std::string locate(const std::string& announced) const;
+
+  std::string local;
+  std::string remote;
+};
+
 /// [http://][USER:PASSWORD@]HOST:PORT.
 struct Proxy {
   /// An error never shows the password.

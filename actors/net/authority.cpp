@@ -11,9 +11,11 @@
 #include <utility>
 #include <weft/authority.hpp>
 
+#include "actors/net/secret_certificate.hpp"
 #include "actors/net/x509.hpp"
 #include "runtime/base/file.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/privacy/crypto.hpp"
 
 namespace weft {
 namespace {
@@ -157,7 +159,7 @@ Certificate certify(const Name& subject, EVP_PKEY* key, std::chrono::seconds lif
     // Either end of a link may dial.
     extend(NID_ext_key_usage, "serverAuth,clientAuth");
   }
-  require(X509_sign(made, signer, EVP_sha256()) > 0, failure);
+  require(X509_sign(made, signer, hash_for(signer)) > 0, failure);
   return certificate;
 }
 
@@ -275,6 +277,22 @@ fs::path request_certificate(const std::string& name, const fs::path& out) {
             to_text([&](BIO* bio) { return PEM_write_bio_X509_REQ(bio, request.get()); }));
   files.write();
   return out / (name + ".csr");
+}
+
+actors::PemTexts actors::certify_by_secret(std::string_view secret, const Identity& holder) {
+  constexpr std::chrono::days lifetime{3650};
+  check_name(holder.name, holder.role);
+  // Any 32 bytes are an Ed25519 private key.
+  const std::string seed = crypto::derive(secret, "Weft launch authority 1");
+  const Key signer(EVP_PKEY_new_raw_private_key(
+      EVP_PKEY_ED25519, nullptr, reinterpret_cast<const unsigned char*>(seed.data()), seed.size()));
+  require(signer != nullptr, "cannot make a key");
+  const Certificate authority =
+      certify(subject_of("Weft launch"), signer.get(), lifetime, nullptr, signer.get());
+  const Key key = new_key();
+  const Certificate certificate = certify(subject_of(holder.name, unit_of(holder.role)), key.get(),
+                                          lifetime, authority.get(), signer.get());
+  return {pem(authority), pem(certificate), pem(key)};
 }
 
 Authority Authority::create(const fs::path& folder, std::chrono::seconds lifetime) {

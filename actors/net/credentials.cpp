@@ -15,6 +15,7 @@
 namespace weft::actors {
 namespace {
 
+using x509::hash_for;
 using x509::require;
 
 /// OpenSSL's level for 112 bits, which rules out short RSA keys and SHA-1.
@@ -39,12 +40,6 @@ std::string stamp(const std::array<std::filesystem::path, 2>& files) {
 }
 
 using Digest = x509::Owned<EVP_MD_CTX, EVP_MD_CTX_free>;
-
-/// The digest to sign with. Null for Edwards keys, whose algorithm includes its own.
-const EVP_MD* hash_for(const EVP_PKEY* key) {
-  const bool edwards = EVP_PKEY_is_a(key, "ED25519") == 1 || EVP_PKEY_is_a(key, "ED448") == 1;
-  return edwards ? nullptr : EVP_sha256();
-}
 
 /// Prefixes a message so that its signature is never valid in TLS 1.3, where signed data begins
 /// with 64 spaces.

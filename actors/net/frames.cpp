@@ -56,10 +56,15 @@ void write_hello(std::vector<char>& out, const Hello& hello) {
   const auto patience =
       std::min<Duration::rep>(hello.patience.count(), std::numeric_limits<std::uint32_t>::max());
   detail::Builder builder;
-  builder.Finish(schema::CreateHello(builder, hello.versions.oldest, hello.versions.newest,
-                                     builder.CreateString(hello.identity.name),
+  const auto if_given = [&](const std::string& text) {
+    return text.empty() ? flatbuffers::Offset<flatbuffers::String>() : builder.CreateString(text);
+  };
+  const auto name = builder.CreateString(hello.identity.name);
+  const auto listen = if_given(hello.addresses.listen);
+  const auto metrics = if_given(hello.addresses.metrics);
+  builder.Finish(schema::CreateHello(builder, hello.versions.oldest, hello.versions.newest, name,
                                      static_cast<schema::PeerRole>(hello.identity.role),
-                                     static_cast<std::uint32_t>(patience)),
+                                     static_cast<std::uint32_t>(patience), listen, metrics),
                  hello_identifier);
   write_frame(out, FrameKind::hello, bytes_of(builder));
 }
@@ -226,6 +231,8 @@ Hello FrameReader::read_hello() const {
   }
   Hello hello{{table->name()->str(), decode(table->role())}, Duration(table->patience()), theirs};
   check_name(hello.identity.name, hello.identity.role);
+  hello.addresses = {flatbuffers::GetString(table->listen()),
+                     flatbuffers::GetString(table->metrics())};
   return hello;
 }
 

@@ -44,11 +44,18 @@ struct Versions {
   std::uint16_t newest = 2;
 };
 
+/// The addresses that a node announces in its hello, each as HOST:PORT. Either may be empty.
+struct NodeAddresses {
+  std::string listen;  ///< Where other nodes may dial it.
+  std::string metrics;
+};
+
 struct Hello {
   Identity identity;
   /// The sender's heartbeat timeout.
   Duration patience{};
   Versions versions;
+  NodeAddresses addresses;  ///< As the peer wrote them, and not yet checked.
 };
 
 struct Goodbye {

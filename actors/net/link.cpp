@@ -83,7 +83,8 @@ void Link::write(std::vector<char>& out, std::size_t unsent, Time now) {
 
 void Link::write_frames(std::vector<char>& out, std::size_t unsent, Time now) {
   const std::size_t before = out.size();
-  if (!std::exchange(sent_hello_, true)) write_hello(out, {identity_, limits_.silence, {}});
+  if (!std::exchange(sent_hello_, true))
+    write_hello(out, {identity_, limits_.silence, {}, addresses_});
   if (!heartbeat_interval_) return;
   if (std::exchange(wants_probe_, false)) write_frame(out, FrameKind::probe);
   if (unsent < window_bytes) writer_.write(out, window_bytes - unsent);

@@ -31,6 +31,9 @@ class Link {
   /// With `tls`, a hello is accepted only if its name and role match the peer's certificate.
   Link(Identity identity, LinkLimits limits, Time now, std::unique_ptr<TlsSession> tls = {});
 
+  /// Sets the addresses for this end's hello. Call it before the first write().
+  void announce(NodeAddresses addresses) { addresses_ = std::move(addresses); }
+
   /// As FrameReader::read, but call it until it gives nothing. Any byte is a sign of life.
   std::optional<FrameReader::Item> read(std::span<const char>& bytes, Time now);
   const FrameReader& reader() const { return reader_; }
@@ -61,6 +64,7 @@ class Link {
   Time give_up_at() const;
 
   Identity identity_;
+  NodeAddresses addresses_;
   LinkLimits limits_;
   std::unique_ptr<TlsSession> tls_;
   std::span<const char> decrypted_;  ///< What the reader has yet to take.

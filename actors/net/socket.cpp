@@ -5,6 +5,7 @@
 #include <netinet/in.h>
 #include <openssl/evp.h>
 #include <poll.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -254,6 +255,11 @@ Socket::~Socket() {
   if (descriptor_ >= 0) close(descriptor_);
 }
 
+std::optional<Socket> Socket::accept() const {
+  const int fd = accept4(descriptor_, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
+  return fd >= 0 ? std::optional(Socket(fd)) : std::nullopt;
+}
+
 std::string Socket::local_address() const {
   return address_of(descriptor_, getsockname);
 }
@@ -296,6 +302,15 @@ std::span<const char> Socket::read(std::span<char> buffer, const WaitLimit& pati
     if (size == 0) throw Error("the connection closed");
     if (errno != EAGAIN) fail(errno);
   }
+}
+
+std::uint64_t raise_open_file_limit() {
+  // A link may come with other descriptors, such as the pipe to a simulated site.
+  constexpr rlim_t wanted = 16384;
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  const rlimit raised{std::max(files.rlim_cur, std::min(wanted, files.rlim_max)), files.rlim_max};
+  return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : files.rlim_cur;
 }
 
 }  // namespace weft::actors

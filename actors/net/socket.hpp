@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <stop_token>
@@ -41,6 +42,9 @@ class Socket {
   int descriptor() const { return descriptor_; }
   int release() { return std::exchange(descriptor_, -1); }
 
+  /// The next connection that waits at this listening socket, if there is one. Does not wait.
+  std::optional<Socket> accept() const;
+
   std::string local_address() const;
   std::string remote_address() const;
   /// Throws if this is a connection at a "same-user" address, and the other end is another user's.
@@ -57,5 +61,8 @@ class Socket {
  private:
   int descriptor_;
 };
+
+/// Raises the process's soft limit on open files, which is usually 1024, and returns it.
+std::uint64_t raise_open_file_limit();
 
 }  // namespace weft::actors

@@ -92,6 +92,11 @@ Key read_key(const std::filesystem::path& file) {
   return key;
 }
 
+const EVP_MD* hash_for(const EVP_PKEY* key) {
+  const bool edwards = EVP_PKEY_is_a(key, "ED25519") == 1 || EVP_PKEY_is_a(key, "ED448") == 1;
+  return edwards ? nullptr : EVP_sha256();
+}
+
 std::vector<std::string> fields(const X509_NAME* subject, int field) {
   std::vector<std::string> values;
   for (int at = -1; (at = X509_NAME_get_index_by_NID(subject, field, at)) >= 0;) {

@@ -55,6 +55,9 @@ std::string to_text(const Write& write) {
   return {text, static_cast<std::size_t>(size)};
 }
 
+/// The digest to sign with. Null for Edwards keys, whose algorithm includes its own.
+const EVP_MD* hash_for(const EVP_PKEY* key);
+
 /// The values of one field of a subject, such as NID_commonName.
 std::vector<std::string> fields(const X509_NAME* subject, int field);
 /// "2031-01-31 12:00:00Z".

@@ -16,13 +16,18 @@ AssembledNode assemble_node(const SiteConfig& config, std::shared_ptr<NodeCounte
   check_name(config.name, Role::node);
   auto router = std::make_shared<Router>(Identity{config.name, Role::node});
 
-  // The tensor store keeps these two callbacks. They hold the router until it is closed.
+  // The tensor store keeps these callbacks. They hold the router until it is closed.
   Streams::StartWorker start_worker = [router, &environment,
                                        started = std::set{config.device}](Device device) mutable {
     if (!started.insert(device).second) return;
     environment.start(router, worker_of(device),
                       std::make_unique<Worker>(router->identity().name, device),
                       ThreadPool::compute);
+  };
+  Stages::Start start_stage = [router, &environment](const auto& make) {
+    const ActorId id = router->new_actor();
+    environment.start(router, id, make(id), ThreadPool::compute);
+    return id;
   };
   const TensorExchange::Dial dial = [router, &environment](const Introduce& request) {
     environment.link(router, request.partner, request.address,
@@ -36,7 +41,7 @@ AssembledNode assemble_node(const SiteConfig& config, std::shared_ptr<NodeCounte
   ServedModels models(config);
   const auto shared_catalog = std::make_shared<SharedCatalog>(SiteCatalog(config, models.offers()));
   auto store = std::make_unique<TensorStore>(
-      config, shared_catalog, std::move(counters), std::move(start_worker),
+      config, shared_catalog, std::move(counters), std::move(start_worker), std::move(start_stage),
       config.direct ? dial : nullptr, signer_for(std::move(credentials)));
 
   environment.start(router, worker_of(config.device), std::move(worker), ThreadPool::compute);

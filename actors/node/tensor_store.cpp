@@ -12,10 +12,12 @@ namespace weft::actors {
 TensorStore::TensorStore(const SiteConfig& config,
                          std::shared_ptr<const SharedCatalog> shared_catalog,
                          std::shared_ptr<NodeCounters> counters, Streams::StartWorker start_worker,
-                         TensorExchange::Dial dial, std::shared_ptr<const detail::Signer> signer)
+                         Stages::Start start_stage, TensorExchange::Dial dial,
+                         std::shared_ptr<const detail::Signer> signer)
     : node_context_(config, std::move(shared_catalog)),
       jobs_(node_context_, std::move(counters), std::move(signer)),
-      streams_(node_context_, std::move(start_worker), std::move(dial)) {}
+      streams_(node_context_, std::move(start_worker), std::move(dial)),
+      stages_(config, node_context_, streams_.exchange(), std::move(start_stage)) {}
 
 void TensorStore::receive(Envelope envelope, Outbox& out) {
   node_context_.refresh_catalog();
@@ -41,6 +43,7 @@ void TensorStore::from_within(Envelope& envelope, Outbox& out) {
     streams_.joined(joined->peer, joined->identity);
   } else if (const auto* lost = envelope.as<PeerLost>()) {
     jobs_.release(lost->peer, out);
+    stages_.lost(lost->peer, lost->reason, out);
     streams_.lost(lost->peer, node_context_.identity(lost->peer), lost->reason, out);
     node_context_.lost(lost->peer);
   } else if (const auto* unreadable = envelope.as<Unreadable>()) {
@@ -55,11 +58,13 @@ void TensorStore::from_peer(Envelope& envelope, Outbox& out) {
   if (envelope.as<Refusal>() != nullptr) return;
 
   if (const auto* unreadable = envelope.as<Unreadable>()) {
+    stages_.unreadable(envelope, unreadable->reason, out);
     refuse(envelope, unreadable->reason, out);
   } else if (node_context_.identity(envelope.from).role != Role::driver) {
-    if (streams_.from_node(envelope, out)) return;
+    if (streams_.from_node(envelope, out) || stages_.from_node(envelope, out)) return;
     refuse(envelope, "only a driver may ask that of a node", out);
-  } else if (!streams_.from_driver(envelope, out) && !jobs_.from_driver(envelope, out)) {
+  } else if (!streams_.from_driver(envelope, out) && !stages_.from_driver(envelope, out) &&
+             !jobs_.from_driver(envelope, out)) {
     refuse(envelope, "that message is not a request", out);
   }
 }

@@ -6,17 +6,19 @@
 #include "actors/core/protocol.hpp"
 #include "actors/node/jobs/installed_jobs.hpp"
 #include "actors/node/remote_ops/streams.hpp"
+#include "actors/node/stages/stages.hpp"
 
 namespace weft::actors {
 
 /// A node's front actor. It receives every message from peers, and decides what each peer may do.
-/// It owns the published data and each driver's tensors, streams and jobs, which it frees when the
-/// driver is lost.
+/// It owns the published data and each driver's tensors, streams, jobs and stages, which it frees
+/// when the driver is lost.
 class TensorStore final : public Protocol {
  public:
   TensorStore(const SiteConfig& config, std::shared_ptr<const SharedCatalog> shared_catalog,
               std::shared_ptr<NodeCounters> counters, Streams::StartWorker start_worker,
-              TensorExchange::Dial dial, std::shared_ptr<const detail::Signer> signer);
+              Stages::Start start_stage, TensorExchange::Dial dial,
+              std::shared_ptr<const detail::Signer> signer);
 
   void receive(Envelope envelope, Outbox& out) override;
   void tick(Outbox& out) override;
@@ -31,6 +33,7 @@ class TensorStore final : public Protocol {
   NodeContext node_context_;
   InstalledJobs jobs_;
   Streams streams_;
+  Stages stages_;
 };
 
 }  // namespace weft::actors

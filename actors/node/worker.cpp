@@ -143,9 +143,10 @@ void Worker::install(Conversation job, Install request, const Attachments& attac
       ledger == ledgers_.end() ? std::nullopt : std::optional(ledger->second));
   work->check(rows.training);
   std::string digest = digest_of(rows, request, attachments);
+  const Installed answer{request.method.keeps_optimizer_state};
   jobs_.emplace(job, RunningJob{std::move(work), std::move(rows), std::move(request),
                                 attachments.data_version, std::move(digest)});
-  out.post(front_actor, job, Installed{});
+  out.post(front_actor, job, answer);
 }
 
 // A short digest by which a driver can tell that the rows have changed. It is keyed or withheld

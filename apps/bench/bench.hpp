@@ -25,6 +25,7 @@ std::vector<Benchmark> remote_benchmarks();
 std::vector<Benchmark> round_benchmarks();
 std::vector<Benchmark> scale_benchmarks();
 std::vector<Benchmark> method_benchmarks();
+std::vector<Benchmark> parallel_benchmarks();
 
 /// The time that one call takes.
 double seconds_of(const Options& options, const std::function<void()>& work);

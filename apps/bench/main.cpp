@@ -29,7 +29,7 @@ struct UsageError : std::runtime_error {
 std::vector<Benchmark> all_benchmarks() {
   std::vector<Benchmark> all;
   for (const auto list : {step_benchmarks, round_benchmarks, remote_benchmarks, scale_benchmarks,
-                          method_benchmarks}) {
+                          method_benchmarks, parallel_benchmarks}) {
     std::ranges::move(list(), std::back_inserter(all));
   }
   return all;

@@ -1,5 +1,6 @@
 // Tensors on `weft node` processes. peers/torch_rpc.py has the first four keys.
 
+#include <deque>
 #include <weft/autograd.hpp>
 #include <weft/cluster.hpp>
 #include <weft/functional.hpp>
@@ -86,6 +87,44 @@ double split_step_us(const Options& options) {
   return 1e6 * split_step_seconds(nodes.alice, nodes.bob, 20, options);
 }
 
+/// A step of 16 micro-batches through two equal stages, with at most `InFlight` passes of
+/// backward_async at a time, or with blocking passes if that is 0.
+template <std::size_t InFlight>
+double pipeline_step_ms(const Options& options) {
+  constexpr std::int64_t width = 512;
+  const Pair nodes;
+  nn::Sequential head;
+  nn::Sequential tail;
+  for (int layer = 0; layer < 4; ++layer) {
+    head.then<nn::Linear>(width, width).then<nn::ReLU>();
+    tail.then<nn::Linear>(width, width).then<nn::ReLU>();
+  }
+  head.to(nodes.alice);
+  tail.to(nodes.bob);
+  std::vector<Tensor> parameters = head.parameters();
+  for (const Tensor& parameter : tail.parameters()) parameters.push_back(parameter);
+  optim::SGD optimizer(parameters);
+  const Tensor rows = randn({256, width}).to(nodes.alice);
+  const Tensor labels = random_integers({256}, classes).to(nodes.bob);
+  return 1e3 * median_seconds(options, [&] {
+           optimizer.zero_grad();
+           std::deque<std::future<BackwardReport>> passes;
+           for (int microbatch = 0; microbatch < 16; ++microbatch) {
+             const Tensor loss = cross_entropy(tail(head(rows).to(nodes.bob)), labels);
+             if (InFlight == 0) {
+               loss.backward({.strict = true});
+               continue;
+             }
+             passes.push_back(loss.backward_async({.strict = true}));
+             if (passes.size() != InFlight) continue;
+             passes.front().get();
+             passes.pop_front();
+           }
+           optimizer.step();
+           nodes.cluster.sync();
+         });
+}
+
 /// The nodes reach each other at the addresses that the driver dialled, so that link is late too.
 struct DistantPair {
   static constexpr std::chrono::milliseconds delay{20};
@@ -138,6 +177,11 @@ std::vector<Benchmark> remote_benchmarks() {
       {"split_step_20ms_delay_ms", "A split step on such links", distant_split_step_ms, "scale"},
       {"backward_10k_ops_ms", "A pass over two nodes", backward_ms<10'000>, "scale"},
       {"backward_100k_ops_ms", "The same, ten times as long", backward_ms<100'000>, "scale"},
+      {"pipeline_blocking_ms", "A step of 16 micro-batches over two nodes, with backward",
+       pipeline_step_ms<0>, "overlap"},
+      {"pipeline_2_in_flight_ms", "The same with two passes of backward_async in flight",
+       pipeline_step_ms<2>, "overlap"},
+      {"pipeline_3_in_flight_ms", "The same with three", pipeline_step_ms<3>, "overlap"},
   };
 }
 

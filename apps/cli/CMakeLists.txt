@@ -14,4 +14,4 @@ install(TARGETS weft_cli)
 install(FILES completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
         RENAME weft)
 install(DIRECTORY ../examples DESTINATION ${CMAKE_INSTALL_DATADIR}/weft
-        FILES_MATCHING PATTERN *.toml)
+        FILES_MATCHING PATTERN *.toml PATTERN *.yaml)

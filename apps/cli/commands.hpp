@@ -9,14 +9,28 @@
 #include <vector>
 #include <weft/authority.hpp>
 #include <weft/job.hpp>
+#include <weft/launch.hpp>
 
 namespace weft::cli {
+
+/// The path of this `weft` command.
+std::filesystem::path own_program();
+
+/// Ends `weft launch` with its driver's exit status. The driver has given the cause.
+struct DriverFailed {
+  int status;
+};
+
+void run_launch(LaunchOptions options);
 
 struct TrainArguments {
   std::filesystem::path job;
   JobOverrides overrides;
   RunOptions options;
   Monitoring monitoring;
+  /// For a run under a launcher. Its command is this command line, and without a rendezvous the
+  /// ranks meet in the run's folder.
+  LaunchOptions launch{.rendezvous = ""};
 };
 
 void run_train(const TrainArguments& arguments);
@@ -46,6 +60,9 @@ struct NodeArguments {
   std::optional<double> heartbeat_timeout;  ///< In seconds.
   std::optional<int> threads;
   std::optional<Device> device;
+  /// Whether a launch has started it. It then prints only its address and its log, and ignores the
+  /// signals that a launcher sends to every process.
+  bool is_supervised = false;
 };
 
 /// Serves until SIGINT or SIGTERM.

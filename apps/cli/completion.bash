@@ -11,7 +11,9 @@ _weft() {
     help=$("${command[@]}" --help 2>/dev/null)
   done
 
-  if [[ $word == -* ]]; then
+  if [[ ${command[1]-} == launch && $word != -* && $flag != --* && $word != */* ]]; then
+    words=$(compgen -c -- "$word") # The program to launch.
+  elif [[ $word == -* ]]; then
     words=$(grep -E '^ +-' <<<"$help" | grep -Eo -- '--[a-z-]+' | sort -u)
   elif [[ $flag == --device ]]; then
     words='cpu cuda'

@@ -14,7 +14,7 @@
 #include <sstream>
 #include <utility>
 
-#include "actors/job/common/json_text.hpp"
+#include "runtime/base/json_text.hpp"
 
 namespace weft::cli {
 namespace {
@@ -45,6 +45,8 @@ int terminal_columns() {
   if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0) return 0;
   const char* kind = std::getenv("TERM");  // NOLINT(concurrency-mt-unsafe): nothing sets it.
   if (kind != nullptr && std::string_view(kind) == "dumb") return 0;
+  // Open MPI gives each rank a terminal, also if its own output goes to a file.
+  if (std::getenv("OMPI_COMM_WORLD_RANK") != nullptr) return 0;  // NOLINT(concurrency-mt-unsafe)
   return size.ws_col > 0 ? size.ws_col : usual_columns;
 }
 
@@ -78,8 +80,8 @@ void log(LogLevel level, std::string_view message, std::string_view node) {
   if (is_json) {
     write_line(std::cerr,
                fmt::format(R"({{"time":"{}","level":"{}",{}"message":{}}})", timestamp(), name,
-                           node.empty() ? "" : R"("node":)" + job::json_text(node) + ',',
-                           job::json_text(message)));
+                           node.empty() ? "" : R"("node":)" + detail::json_text(node) + ',',
+                           detail::json_text(message)));
   } else if (level != LogLevel::info) {
     write_line(std::cerr, fmt::format("{}{}{}: {}", node, node.empty() ? "" : ": ", name, message));
   }

@@ -40,8 +40,7 @@ void inspect_plan(const Plan& plan) {
                   approved.fingerprint, approved.text));
 }
 
-void inspect_job(const std::filesystem::path& file) {
-  const JobInspection job = Job::load(file).inspect();
+void print_fingerprints(const JobInspection& job) {
   print_section(
       "the job's fingerprint",
       fmt::format("{}\n\nThis is the one hash that a site's owner approves{}. weft review "
@@ -55,6 +54,23 @@ void inspect_job(const std::filesystem::path& file) {
         *job.survey_fingerprint +
             "\n\nThis one in `approved` would allow the statistics alone, and no training.\n");
   }
+}
+
+void print_stages(const JobInspection& job) {
+  std::string text;
+  for (const ParallelStage& stage : job.stages) {
+    text += fmt::format("stage {} begins at {}, and holds:\n", &stage - job.stages.data(),
+                        printable(stage.begins_at));
+    for (const std::string& weight : stage.weights) text += "  " + printable(weight) + '\n';
+  }
+  for (const std::string& warning : job.warnings) text += "warning: " + warning + '\n';
+  print_section("stages", text);
+}
+
+void inspect_job(const std::filesystem::path& file) {
+  const Job file_job = Job::load(file);
+  const JobInspection job = file_job.inspect();
+  if (!file_job.is_parallel()) print_fingerprints(job);
   if (job.surveyed) print_section("data", describe(*job.surveyed) + '\n');
   if (!job.training) {
     std::cout
@@ -66,6 +82,7 @@ void inspect_job(const std::filesystem::path& file) {
   print_section("model", config.model);
   print_section("loss", config.loss);
   print_section("gradients", report);
+  if (!job.stages.empty()) print_stages(job);
   if (!report.ok() && !config.allow_missing_gradients) {
     std::cout << "weft train refuses this job, unless [train] has allow_missing_gradients = true\n";
   }

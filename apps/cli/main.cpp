@@ -90,6 +90,25 @@ void add_monitoring(CLI::App& command, Monitoring& monitoring) {
       ->check(CLI::IsMember({"text", "json"}).description(""));
 }
 
+/// The flags with which the ranks of a launcher meet. `usual` names the default folder.
+void add_rendezvous(CLI::App& command, LaunchOptions& launch, const std::string& usual) {
+  add_text(command, "--rendezvous", "DIR|HOST:PORT", launch.rendezvous,
+           "Where a launcher's ranks meet (default: " + usual + ")");
+  add_text(command, "--interface", "NAME", launch.network_interface,
+           "Rank 0's network interface, such as ib0 (default: any)");
+  const std::function<void(const double&)> store = [&launch](double seconds) {
+    if (!(seconds > 0 && seconds <= 1e9)) {
+      throw CLI::ValidationError("--launch-timeout", "must be above 0, and at most 1e9");
+    }
+    launch.timeout =
+        std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
+  };
+  command
+      .add_option_function("--launch-timeout", store,
+                           "How long ranks wait for each other (default: 300)")
+      ->type_name("SECONDS");
+}
+
 void add_init(CLI::App& app) {
   const auto arguments = std::make_shared<DataDescription>();
   CLI::App& init = *app.add_subcommand("init", "Print a first job for a data file");
@@ -108,18 +127,20 @@ void add_init(CLI::App& app) {
   init.callback([arguments] { run_init(*arguments); });
 }
 
-void add_train(CLI::App& app) {
+void add_train(CLI::App& app, std::vector<std::string> command_line) {
   const auto arguments = std::make_shared<TrainArguments>();
-  CLI::App& train = *app.add_subcommand("train", "Train a job's model over its sites");
+  arguments->launch.command = std::move(command_line);
+  CLI::App& train = *app.add_subcommand("train", "Train a job's model over its sites or nodes");
   add_text(train, "JOB", "", arguments->job, "A TOML file: model, training and sites")->required();
   add_text(train, "--out", "DIR", arguments->options.out, "The run's folder")->required();
   add_monitoring(train, arguments->monitoring);
   add_text(train, "--trace", "FILE", arguments->options.trace,
            "Write a timeline that Perfetto opens");
-  add_device(train, arguments->options.device, "Where simulated sites train (default: cpu)");
+  add_device(train, arguments->options.device, "Where simulated sites or nodes train");
   add_text(train, "--listen", "HOST:PORT", arguments->overrides.listen,
-           "Train over sites that dial in there");
+           "Train over sites or nodes that dial in there");
   add_security(train, arguments->overrides.tls, arguments->overrides.insecure);
+  add_rendezvous(train, arguments->launch, "--out");
   CLI::Option* resume = train.add_flag_callback(
       "--resume", [arguments] { arguments->options.resume = true; }, "Go on from DIR's checkpoint");
   train
@@ -131,6 +152,9 @@ void add_train(CLI::App& app) {
 for weft predict), a checkpoint, one more line of metrics.jsonl, and report.html
 for a browser. Ctrl-C keeps them. With LoRA, adapter/ for PEFT takes the place of
 model.safetensors.
+
+Under srun, mpirun, torchrun or an Indexed Job, rank 0 runs the job, and the
+other ranks are the nodes of its [parallel] table; see weft launch --help.
 
 A small job, whose four sites are processes on this machine:
   [model]
@@ -152,6 +176,58 @@ Example:
   train.callback([arguments] { run_train(*arguments); });
 }
 
+/// The position of PROGRAM in `weft launch [FLAG...] PROGRAM [ARG...]`, or the number of words if
+/// there is none. CLI11 must not see the words after it, since it would take some for its own.
+std::size_t program_position(const CLI::App& launch, const std::vector<std::string>& words) {
+  if (words.size() < 2 || words[1] != launch.get_name()) return words.size();
+  std::size_t at = 2;
+  while (at < words.size() && words[at].starts_with('-')) {
+    const CLI::Option* flag = launch.get_option_no_throw(words[at]);
+    at += flag != nullptr && flag->get_items_expected_min() > 0 ? 2 : 1;
+  }
+  return std::min(at, words.size());
+}
+
+/// Takes the launched program's arguments off the end of `command_line`.
+void add_launch(CLI::App& app, std::vector<std::string>& command_line) {
+  const auto options = std::make_shared<LaunchOptions>();
+  CLI::App& command =
+      *app.add_subcommand("launch", "Run your program with a node in each other rank");
+  command.add_option("PROGRAM", "The driver; all that follows is its arguments")
+      ->check(refuse_empty)
+      ->required();
+  command.add_option("-n,--ranks", options->size, "Without a launcher: the driver and N - 1 nodes")
+      ->type_name("N");
+  add_rendezvous(command, *options, "this folder");
+  const std::function<void(const std::string&)> store = [options](const std::string& kind) {
+    options->device = parse_device(kind).kind;
+  };
+  command.add_option_function("--device", store, "Of the nodes (default: cuda, if there are GPUs)")
+      ->type_name("cpu|cuda")
+      ->check(CLI::IsMember({"cpu", "cuda"}).description(""));
+  command
+      .add_option("--threads", options->threads, "Of each node (default: its share of the cores)")
+      ->type_name("N");
+  add_monitoring(command, options->monitoring);
+  command.footer(R"(Rank 0 runs PROGRAM, which gets its nodes from cluster.launched(). Each other
+rank runs a node, and restarts it if it dies. Every rank ends with PROGRAM, and
+with its exit status. The links use TLS, with certificates that Weft makes.
+
+The ranks meet in a folder that they share. If there is none, give rank 0's
+address as --rendezvous, and the same secret to all in WEFT_SECRET.
+
+Examples:
+  weft launch -n 5 ./program --epochs 3
+  srun -n 5 weft launch python script.py
+  mpirun -n 5 weft launch ./program
+  torchrun --nproc-per-node 5 --no-python weft launch ./program)");
+  command.callback([options] { run_launch(*options); });
+
+  const std::size_t program = program_position(command, command_line);
+  options->command.assign(command_line.begin() + std::ptrdiff_t(program), command_line.end());
+  if (program < command_line.size()) command_line.resize(program + 1);
+}
+
 void add_node(CLI::App& app) {
   const auto flags = std::make_shared<NodeArguments>();
   CLI::App& node = *app.add_subcommand("node", "Serve a site's data and compute to a coordinator");
@@ -170,6 +246,7 @@ void add_node(CLI::App& app) {
                   "Threads that compute (default: one for each core it may use)")
       ->type_name("N");
   add_device(node, flags->device, "Where it trains; see weft devices (default: cpu)");
+  node.add_flag("--supervised", flags->is_supervised)->group("");  // Hidden: it is for weft launch.
   node.footer(R"(Prints "listening on HOST:PORT" or "joining HOST:PORT" once it is ready, and
 serves until Ctrl-C or SIGTERM. Each flag is also a key of SITE.toml, where the
 flag wins:
@@ -423,11 +500,13 @@ std::string usage_error(const CLI::App& app, const CLI::ParseError& error) {
 }
 
 int run(int argc, char** argv) {
+  std::vector<std::string> command_line(argv, argv + argc);
   CLI::App app("Weft trains one model on data that sits on different machines.", "weft");
   app.set_version_flag("--version", "weft " + std::string(version()));
   app.require_subcommand(1);
   add_init(app);
-  add_train(app);
+  add_train(app, command_line);
+  add_launch(app, command_line);
   add_node(app);
   add_review(app);
   add_decision(app, "approve", "Let a job run on a site's data", run_approve);
@@ -448,7 +527,7 @@ int run(int argc, char** argv) {
 "weft SUBCOMMAND --help" tells more, and docs/jobs.md lists every key.)");
 
   try {
-    app.parse(argc, argv);
+    app.parse(static_cast<int>(command_line.size()), argv);
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
@@ -472,6 +551,8 @@ int main(int argc, char** argv) {
   try {
     weft::set_log_handler([](weft::LogLevel level, std::string_view text) { log(level, text); });
     return run(argc, argv);
+  } catch (const DriverFailed& failed) {
+    return failed.status;
   } catch (const Interrupted& interrupted) {
     return fail("interrupted", status_signalled + interrupted.signal);
   } catch (const std::bad_alloc&) {

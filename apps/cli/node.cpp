@@ -1,5 +1,7 @@
 #include <fmt/format.h>
+#include <unistd.h>
 
+#include <atomic>
 #include <thread>
 #include <utility>
 #include <weft/cluster.hpp>
@@ -70,19 +72,27 @@ void run_node(const NodeArguments& arguments) {
   const bool listens = !file.site.listen.empty();
   const bool joins = !file.site.join.empty();
 
-  const std::stop_token stop = stop_on_signals();
+  if (arguments.is_supervised) ignore_signals();
+  const std::stop_token stop = arguments.is_supervised ? std::stop_token() : stop_on_signals();
   set_threads(threads_for_one_job(file.cluster));
   Cluster cluster(file.cluster);
-  const Site site = cluster.serve(file.site);
 
+  // The server starts first, since the node gives its address in the handshake with a driver.
+  std::atomic<std::shared_ptr<const Site>> started;
   std::optional<metrics::Server> server;
   if (monitoring.metrics) {
-    const auto is_ready = [&] { return listens || !site.drivers().empty(); };
+    const auto is_ready = [&] {
+      const std::shared_ptr<const Site> site = started;
+      return site && (listens || !site->drivers().empty());
+    };
     server.emplace(*monitoring.metrics, metrics::ServerOptions{is_ready, monitoring.is_public});
   }
+  const Site site = cluster.serve(file.site);
+  started = std::make_shared<const Site>(site);
 
   // The address is printed first, for scripts that read only the first line.
   if (listens) print_line("listening on " + site.address());
+  while (arguments.is_supervised) pause();
   if (joins) print_line("joining " + file.site.join);
   if (server) print_line(metrics_notice(server->address()));
   std::vector<std::string> drivers;

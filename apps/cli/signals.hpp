@@ -1,6 +1,8 @@
 #pragma once
 
+#include <optional>
 #include <stop_token>
+#include <weft/launch.hpp>
 
 namespace weft::cli {
 
@@ -10,6 +12,13 @@ std::stop_token stop_on_signals();
 
 /// The signal that requested the stop, or 0.
 int stop_signal();
+
+/// For the signals that a launcher may send to all its processes: SIGTERM, SIGINT, SIGHUP, SIGUSR1
+/// and SIGUSR2. The first ignores them. The second keeps them for take_signal(), except for those
+/// that are ignored already, as under nohup.
+void ignore_signals();
+void queue_signals();
+std::optional<ReceivedSignal> take_signal();
 
 /// The exception that ends a command which a signal stopped before it was done.
 struct Interrupted {

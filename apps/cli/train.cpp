@@ -35,7 +35,9 @@ std::string round_line(const RoundResult& round, const Evaluations& evaluations,
   if (round.epsilon) line += fmt::format("  epsilon {:.3f}", *round.epsilon);
   if (evaluations.test) line += metrics_text("test_", *evaluations.test);
   if (evaluations.holdout) line += metrics_text("holdout_", evaluations.holdout->all);
-  line += fmt::format("  {}  {:.1f} s", counted(std::ssize(round.sites), "site"), round.seconds);
+  line += fmt::format("  {}  {:.1f} s",
+                      counted(std::ssize(round.sites), job.is_parallel() ? "node" : "site"),
+                      round.seconds);
   return line;
 }
 
@@ -69,13 +71,24 @@ void say_outcome(const RunResult& result, const std::filesystem::path& out) {
   print_line(fmt::format("the model is in {}, with a report.html", out.string()));
 }
 
+/// Rank 0 runs this same command again as the launch's driver, and the other ranks are its nodes.
+void run_as_rank(const TrainArguments& arguments) {
+  LaunchOptions launch = arguments.launch;
+  launch.command.at(0) = own_program();
+  // The slash marks it as a folder, whatever its name.
+  if (launch.rendezvous.empty()) launch.rendezvous = arguments.options.out / "";
+  if (const auto& device = arguments.options.device) launch.device = device->kind;
+  run_launch(std::move(launch));
+}
+
 }  // namespace
 
 void run_train(const TrainArguments& arguments) {
+  if (is_launcher_rank()) return run_as_rank(arguments);
   const Job job = Job::load(arguments.job, arguments.overrides);
   RunOptions options = arguments.options;
   options.stop = stop_on_signals();
-  options.site_program = std::filesystem::read_symlink("/proc/self/exe");
+  options.site_program = own_program();
 
   std::atomic<bool> is_ready = false;
   std::optional<metrics::Server> server;
@@ -94,7 +107,8 @@ void run_train(const TrainArguments& arguments) {
   options.on_round = [&](const RoundReport& report) {
     const auto& [round, evaluations] = report;
     print_line(round_line(round, evaluations, job));
-    if (evaluations.holdout && round.round == job.rounds()) say_each_site(*evaluations.holdout);
+    if (evaluations.holdout && round.round == job.rounds() && !job.is_parallel())
+      say_each_site(*evaluations.holdout);
   };
   const RunResult result = run(job, options);
   if (result.stopped) throw Interrupted{stop_signal()};

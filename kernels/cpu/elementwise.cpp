@@ -100,16 +100,22 @@ void where_row(const std::uint8_t* condition, std::int64_t condition_stride, con
   loop(condition_stride, a_stride, b_stride);
 }
 
-void uniform(std::uint64_t key, std::uint64_t stream, float* out, std::uint64_t count) {
-  for (std::uint64_t block = 0; block < count / 4; ++block) {
-    const auto words = philox(key, stream, block);
-    for (std::size_t i = 0; i < 4; ++i) out[(4 * block) + i] = unit_float(words[i]);
+void uniform(std::uint64_t key, std::uint64_t stream, std::uint64_t first, float* out,
+             std::uint64_t count) {
+  std::uint64_t i = 0;
+  for (; i < count && (first + i) % 4 != 0; ++i) out[i] = uniform_float(key, stream, first + i);
+  const std::uint64_t first_block = (first + i) / 4;
+  const std::uint64_t blocks = (count - i) / 4;
+  for (std::uint64_t block = 0; block < blocks; ++block) {
+    const auto words = philox(key, stream, first_block + block);
+    for (std::size_t k = 0; k < 4; ++k) out[i + (4 * block) + k] = unit_float(words[k]);
   }
-  for (std::uint64_t i = count / 4 * 4; i < count; ++i) out[i] = uniform_float(key, stream, i);
+  for (i += 4 * blocks; i < count; ++i) out[i] = uniform_float(key, stream, first + i);
 }
 
-void uniform(std::uint64_t key, std::uint64_t stream, double* out, std::uint64_t count) {
-  for (std::uint64_t i = 0; i < count; ++i) out[i] = uniform_double(key, stream, i);
+void uniform(std::uint64_t key, std::uint64_t stream, std::uint64_t first, double* out,
+             std::uint64_t count) {
+  for (std::uint64_t i = 0; i < count; ++i) out[i] = uniform_double(key, stream, first + i);
 }
 
 }  // namespace
@@ -126,8 +132,14 @@ void run(const Iota& kernel) {
 
 void run(const Uniform& kernel) {
   with_floating(kernel.dtype, [&]<class T>() {
-    uniform(static_cast<std::uint64_t>(*kernel.key), kernel.stream, static_cast<T*>(kernel.out),
-            static_cast<std::uint64_t>(kernel.count));
+    const auto key = static_cast<std::uint64_t>(*kernel.key);
+    const auto count = static_cast<std::uint64_t>(kernel.count);
+    T* const out = static_cast<T*>(kernel.out);
+    if (!kernel.is_window) return uniform(key, kernel.stream, 0, out, count);
+    const RowWindow window(kernel.key + 1, count);
+    for (std::uint64_t i = 0; i < count; i += window.run()) {
+      uniform(key, kernel.stream, window.position(i), out + i, std::min(window.run(), count - i));
+    }
   });
 }
 

@@ -54,8 +54,11 @@ template <class T>
 void uniform(const Uniform& kernel, const Queue& queue) {
   for_each(queue, kernel.count, [=] __device__(Index i) {
     const auto key = static_cast<std::uint64_t>(*kernel.key);
-    static_cast<T*>(kernel.out)[i] = std::same_as<T, float> ? uniform_float(key, kernel.stream, i)
-                                                            : uniform_double(key, kernel.stream, i);
+    const std::uint64_t at =
+        kernel.is_window ? RowWindow(kernel.key + 1, kernel.count).position(i) : i;
+    static_cast<T*>(kernel.out)[i] = std::same_as<T, float>
+                                         ? uniform_float(key, kernel.stream, at)
+                                         : uniform_double(key, kernel.stream, at);
   });
 }
 

@@ -1,6 +1,8 @@
 // A backward pass: walks the graph, runs each place's share, accumulates the gradients and builds
 // the report.
 
+#include "runtime/autograd/backward.hpp"
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -12,7 +14,10 @@
 
 #include "runtime/autograd/gradient_report.hpp"
 #include "runtime/autograd/observers.hpp"
+#include "runtime/autograd/passes_in_flight.hpp"
 #include "runtime/autograd/report_text.hpp"
+#include "runtime/autograd/usage_log.hpp"
+#include "runtime/autograd/warnings.hpp"
 #include "runtime/tensor/access.hpp"
 #include "runtime/tensor/context.hpp"
 #include "runtime/tensor/source_frame.hpp"
@@ -22,10 +27,6 @@ namespace weft {
 namespace {
 
 using namespace detail;
-
-bool is_lost(const Place& place) {
-  return !place.is_home() && place.host()->network().is_lost(place);
-}
 
 /// Returns `make()`. If that throws and the node of `like` is lost, returns a placeholder on that
 /// node, with the spec of `like` and no value.
@@ -81,34 +82,29 @@ std::unique_ptr<Pass> start_nodes(Division& division, Caller at) {
   return network != nullptr ? network->start(std::move(shares), division.crossings) : nullptr;
 }
 
-/// The shares of home's devices, which the calling thread runs in turn.
+/// The shares of home's devices, which one thread runs in turn.
 class HomeShares {
  public:
   explicit HomeShares(Division& division) {
     for (const Crossing& crossing : division.crossings) {
       if (crossing.from.is_home() && crossing.to.is_home()) local_[crossing.transfer];
+      if (crossing.from.is_home() && !crossing.to.is_home()) ++unsent_;
     }
     for (Division::Part& part : division.parts) {
       if (part.place.is_home()) runs_.emplace_back(part);
     }
   }
 
-  /// Computes and stages the gradients. Returns the fault if that fails, and otherwise null.
-  Fault run(Pass* pass) {
+  /// Computes until the nodes have all the gradients that they need from home.
+  void start(Pass* pass) {
     for (DeviceRun& run : runs_) advance(run, pass);
-    // Transfers are numbered in forward order, so the awaited transfer with the highest id depends
-    // on no other awaited transfer.
-    while (true) {
-      const auto run = std::ranges::max_element(runs_, {}, &DeviceRun::awaited);
-      if (run == runs_.end() || run->awaited() == 0) break;
-      const auto local = local_.find(run->awaited());
-      Slot slot = local != local_.end() ? local->second : pass->receive(run->awaited());
-      const Id value = run->receive->outputs[0];
-      slot = expect(std::move(slot), run->interpreted.program.specs[value]);
-      if (!slot.fault) slot.array = upload(slot.array, run->backend);
-      run->interpreter[value] = std::move(slot);
-      advance(*run, pass);
-    }
+    while (unsent_ > 0 && receive_next(pass)) continue;
+  }
+
+  /// Computes the rest, and stages the gradients. Returns the fault if that fails, and otherwise
+  /// null.
+  Fault finish(Pass* pass) {
+    while (receive_next(pass)) continue;
     for (DeviceRun& run : runs_) {
       run.backend.synchronize();
       std::vector<Slot> slots = run.interpreter.outputs();
@@ -146,6 +142,22 @@ class HomeShares {
     return static_cast<Id>(std::get<std::int64_t>(instruction.attributes[0]));
   }
 
+  /// Waits for one gradient, and computes what follows from it. Returns false if none is awaited.
+  bool receive_next(Pass* pass) {
+    // Transfers are numbered in forward order, so the awaited transfer with the highest id depends
+    // on no other awaited transfer.
+    const auto run = std::ranges::max_element(runs_, {}, &DeviceRun::awaited);
+    if (run == runs_.end() || run->awaited() == 0) return false;
+    const auto local = local_.find(run->awaited());
+    Slot slot = local != local_.end() ? local->second : pass->receive(run->awaited());
+    const Id value = run->receive->outputs[0];
+    slot = expect(std::move(slot), run->interpreted.program.specs[value]);
+    if (!slot.fault) slot.array = upload(slot.array, run->backend);
+    run->interpreter[value] = std::move(slot);
+    advance(*run, pass);
+    return true;
+  }
+
   void advance(DeviceRun& run, Pass* pass) {
     while ((run.receive = run.interpreter.advance()) != nullptr && run.receive->op == Op::send) {
       Slot slot = run.interpreter[run.receive->inputs[0]];
@@ -155,12 +167,14 @@ class HomeShares {
         local->second = std::move(slot);
       } else {
         pass->send(transfer, std::move(slot));
+        --unsent_;
       }
     }
   }
 
   std::deque<DeviceRun> runs_;
   std::map<Id, Slot> local_;
+  std::size_t unsent_ = 0;  ///< The gradients that nodes still await from home.
 };
 
 void drop_kept_values(const Walk& walk) {
@@ -250,98 +264,195 @@ std::string with_lost_nodes(std::string error, const std::vector<std::string>& l
   return error;
 }
 
-[[noreturn]] void abandon(std::string_view cause, const BackwardReport& report, Caller at) {
-  std::string message =
-      fmt::format("backward at {} changed no gradient: {}", to_string(*source_at(at)), cause);
-  for (const auto& line : describe(report.missing)) message += "\n  " + line;
-  throw BackwardError(message, report);
-}
+/// One pass. The constructor and start() run on the calling thread, and finish() on any thread.
+class BackwardPass {
+ public:
+  /// Walks the graph and builds the report, without a message. Throws for a bad argument.
+  BackwardPass(const std::vector<Tensor>& roots, const BackwardOptions& options, Caller at)
+      : strict_(options.strict),
+        checks_values_(options.check_values),
+        retains_graph_(options.retain_graph),
+        source_(source_at(at)) {
+    if (context().recorder != nullptr) fail("backward: a plan is traced forward only", at);
+    if (options.parameters && !std::ranges::all_of(*options.parameters, is_parameter)) {
+      fail("backward: the list of parameters holds a tensor that is not one", at);
+    }
+    const Untracked untracked;
+    const Frame frame(source_);
+    const std::vector<Tensor> gradients = starting_gradients(roots, options.gradients, at);
+    for (const Tensor& root : roots) graph_.push_back(root.cell()->history.producer);
 
-BackwardReport run_pass(const std::vector<Tensor>& roots, const BackwardOptions& options,
-                        Caller at) {
-  if (context().recorder != nullptr) fail("backward: a plan is traced forward only", at);
-  if (options.parameters && !std::ranges::all_of(*options.parameters, is_parameter)) {
-    fail("backward: the list of parameters holds a tensor that is not one", at);
+    std::unique_lock lock(graph_mutex());
+    reached_ = walk(roots);
+    division_ = divide(reached_, roots, gradients, at);
+    lock.unlock();
+    report_builder_ = std::make_unique<GradientReportBuilder>(reached_, roots, options);
+    report_ = report_builder_->report();
+    const auto wants_nothing = [](const Division::Part& part) { return part.staged.empty(); };
+    if (std::ranges::all_of(division_.parts, wants_nothing) && report_.ok()) {
+      fail(
+          "backward: no trainable parameter leads to the root. Its inputs are frozen, or are plain "
+          "tensors, such as one that was computed from a parameter under NoGrad",
+          at);
+    }
   }
-  const Untracked untracked;
-  const Frame frame(at);
-  const std::vector<Tensor> gradients = starting_gradients(roots, options.gradients, at);
 
-  std::unique_lock lock(graph_mutex());
-  const Walk reached = walk(roots);
-  Division division = divide(reached, roots, gradients, at);
-  lock.unlock();
-  GradientReportBuilder report_builder(reached, roots, options);
-  BackwardReport report = report_builder.report();
-  const auto wants_nothing = [](const Division::Part& part) { return part.staged.empty(); };
-  if (std::ranges::all_of(division.parts, wants_nothing) && report.ok()) {
-    fail(
-        "backward: no trainable parameter leads to the root. Its inputs are frozen, or are plain "
-        "tensors, such as one that was computed from a parameter under NoGrad",
-        at);
+  /// Hands out the shares, and computes what the nodes need from home.
+  void start() {
+    if (is_refused()) return;
+    const Untracked untracked;
+    const Frame frame(source_);
+    home_ = std::make_unique<HomeShares>(division_);
+    nodes_ = start_nodes(division_, Caller());
+    home_->start(nodes_.get());
   }
-  const auto stop_if_strict = [&] {
-    if (!options.strict || report.ok()) return;
-    abandon("it is strict, and some parameters would not learn", report, at);
-  };
-  stop_if_strict();
 
-  HomeShares home(division);
-  const std::unique_ptr<Pass> pass = start_nodes(division, at);
-  const Fault fault = home.run(pass.get());
-  if (const auto failure = pass ? pass->finish() : std::nullopt) {
-    abandon(failure->message, report_builder.report(failure->lost), at);
+  /// Lets the program go on before finish(). To later passes, this one has already succeeded.
+  void put_in_flight() {
+    std::vector<std::shared_ptr<Cell>> parameters;
+    parameters.reserve(reached_.parameters.size());
+    for (const auto& [serial, cell] : reached_.parameters) parameters.push_back(cell);
+    in_flight_ = std::make_unique<PassInFlight>(parameters, report_builder_->parameters());
+    if (is_refused()) return;
+    consume_graph();
+    // A node frees these once its share has read them.
+    for (Division::Part& part : division_.parts) part.inputs.clear();
   }
-  if (fault) abandon(*fault, report, at);
 
-  const auto or_abandon = [&](const auto& action) {
+  /// False if the pass has an effect that the program could see without waiting for the pass, or if
+  /// there is no node to wait for.
+  bool may_overlap() const {
+    const auto is_exposed = [](const auto& entry) {
+      return entry.second->leaf->is_placeholder || is_gradient_held(*entry.second->leaf);
+    };
+    const auto retains = [](const Division::Part& part) { return !part.activations.empty(); };
+    return nodes_ && std::ranges::none_of(reached_.parameters, is_exposed) &&
+           std::ranges::none_of(division_.parts, retains);
+  }
+
+  /// Waits for the nodes, and adds all the gradients or none.
+  BackwardReport finish() {
+    const Untracked untracked;
+    const Frame frame(source_);
+    const Override usage(UsageLog::current(), usage_);
+    const Override check_finite(context().check_finite, checks_finite_);
+    try {
+      commit();
+    } catch (const BackwardError& error) {
+      notify_watcher(error.report(), false);
+      if (in_flight_) std::rethrow_exception(in_flight_->fail(error));
+      throw;
+    }
+    notify_watcher(report_, true);
+    return std::move(report_);
+  }
+
+ private:
+  bool is_refused() const { return strict_ && !report_.ok(); }
+
+  void commit() {
+    stop_if_refused();
+    Fault fault;
+    or_abandon([&] { fault = home_->finish(nodes_.get()); });
+    if (const auto failure = nodes_ ? nodes_->finish() : std::nullopt) {
+      abandon(failure->message, report_builder_->report(failure->lost));
+    }
+    if (fault) abandon(*fault, report_);
+
+    ParameterGradients staged;
+    ActivationGradients retained;
+    or_abandon([&] {
+      await_earlier_passes();
+      staged = staged_gradients(division_);
+      retained = retained_sums(division_);
+    });
+    if (checks_values_) {
+      or_abandon([&] { report_builder_->check_values(staged, Caller()); });
+      report_ = report_builder_->report();
+      stop_if_refused();
+    }
+    or_abandon([&] { accumulate(staged, strict_, add_even_if_lost); });
+    retain(retained, staged);
+    if (nodes_) nodes_->commit();
+    if (!in_flight_) consume_graph();
+    log_once(report_.missing);
+  }
+
+  void await_earlier_passes() const {
+    if (in_flight_) return in_flight_->await_earlier();
+    for (const auto& [serial, cell] : reached_.parameters) await_passes(*cell->leaf);
+  }
+
+  void consume_graph() const {
+    if (!retains_graph_) {
+      const std::scoped_lock lock(graph_mutex());
+      drop_kept_values(reached_);
+    }
+    report_builder_->mark_reached();
+  }
+
+  void stop_if_refused() const {
+    if (is_refused()) abandon("it is strict, and some parameters would not learn", report_);
+  }
+
+  void or_abandon(const std::function<void()>& action) const {
     try {
       action();
     } catch (const Error& error) {
-      const std::vector<std::string> lost = lost_nodes(division);
-      abandon(with_lost_nodes(error.what(), lost), report_builder.report(lost), at);
+      const std::vector<std::string> lost = lost_nodes(division_);
+      abandon(with_lost_nodes(error.what(), lost), report_builder_->report(lost));
     }
-  };
-  ParameterGradients staged;
-  ActivationGradients retained;
-  or_abandon([&] {
-    staged = staged_gradients(division);
-    retained = retained_sums(division);
-  });
-  if (options.check_values) {
-    or_abandon([&] { report_builder.check_values(staged, at); });
-    report = report_builder.report();
-    stop_if_strict();
   }
-  or_abandon([&] { accumulate(staged, options.strict, add_even_if_lost); });
-  retain(retained, staged);
-  if (pass) pass->commit();
-  if (!options.retain_graph) {
-    lock.lock();
-    drop_kept_values(reached);
-    lock.unlock();
+
+  [[noreturn]] void abandon(std::string_view cause, const BackwardReport& report) const {
+    std::string message =
+        fmt::format("backward at {} changed no gradient: {}", to_string(*source_), cause);
+    for (const auto& line : describe(report.missing)) message += "\n  " + line;
+    throw BackwardError(message, report);
   }
-  report_builder.committed(report);
-  return report;
-}
+
+  void notify_watcher(const BackwardReport& report, bool committed) const {
+    const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - began_;
+    if (const PassWatcher watcher = pass_watcher) watcher(report, committed, spent.count());
+  }
+
+  std::unique_ptr<PassInFlight> in_flight_;  ///< First, so that the pass ends holding nothing.
+  bool strict_;
+  bool checks_values_;
+  bool retains_graph_;
+  // What finish() needs of the calling thread.
+  SourceRef source_;
+  bool checks_finite_ = context().check_finite;
+  std::shared_ptr<UsageLog> usage_ = UsageLog::current();
+  std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
+
+  std::vector<std::shared_ptr<Function>> graph_;  ///< Keeps the functions of `reached_` alive.
+  Walk reached_;
+  Division division_;
+  std::unique_ptr<GradientReportBuilder> report_builder_;
+  BackwardReport report_;
+  std::unique_ptr<HomeShares> home_;
+  std::unique_ptr<Pass> nodes_;
+};
 
 }  // namespace
 
 BackwardReport backward(const std::vector<Tensor>& roots, const BackwardOptions& options,
                         Caller at) {
-  const auto start = std::chrono::steady_clock::now();
-  const auto notify_watcher = [&](const BackwardReport& report, bool committed) {
-    const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
-    if (const PassWatcher watcher = pass_watcher) watcher(report, committed, spent.count());
-  };
-  try {
-    BackwardReport report = run_pass(roots, options, at);
-    notify_watcher(report, true);
-    return report;
-  } catch (const BackwardError& error) {
-    notify_watcher(error.report(), false);
-    throw;
-  }
+  BackwardPass pass(roots, options, at);
+  pass.start();
+  return pass.finish();
+}
+
+StartedBackward detail::start_backward(const std::vector<Tensor>& roots,
+                                       const BackwardOptions& options, Caller at) {
+  auto pass = std::make_unique<BackwardPass>(roots, options, at);
+  pass->start();
+  pass->put_in_flight();
+  const bool may_overlap = pass->may_overlap();
+  // The pass is destroyed as it finishes, however many copies of the function there are.
+  const auto owner = std::make_shared<std::unique_ptr<BackwardPass>>(std::move(pass));
+  return {[owner] { return std::exchange(*owner, {})->finish(); }, may_overlap};
 }
 
 }  // namespace weft

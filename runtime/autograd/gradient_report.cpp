@@ -10,7 +10,6 @@
 #include "runtime/autograd/parameter_names.hpp"
 #include "runtime/autograd/parameter_status.hpp"
 #include "runtime/autograd/report_graph.hpp"
-#include "runtime/autograd/warnings.hpp"
 
 namespace weft::detail {
 namespace {
@@ -208,13 +207,19 @@ BackwardReport GradientReportBuilder::report(std::span<const std::string> lost) 
   return report;
 }
 
-void GradientReportBuilder::committed(const BackwardReport& report) const {
+std::vector<std::shared_ptr<Cell>> GradientReportBuilder::parameters() const {
+  std::vector<std::shared_ptr<Cell>> cells;
+  cells.reserve(state_->statuses.size());
+  for (const auto& [serial, status] : state_->statuses) cells.push_back(status.cell);
+  return cells;
+}
+
+void GradientReportBuilder::mark_reached() const {
   for (const Function* function : state_->walk.functions) {
     if (function->tracking.status) function->tracking.status->reached = true;
   }
   const Id now = next_id();
   for (const auto& [serial, cell] : state_->walk.parameters) cell->leaf->reached_at = now;
-  log_once(report.missing);
 }
 
 }  // namespace weft::detail

@@ -3,6 +3,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 #include <weft/autograd.hpp>
 
 #include "runtime/autograd/gradient_state.hpp"
@@ -27,9 +28,11 @@ class GradientReportBuilder {
   /// The functions and parameters that depend on `lost` nodes count as not reached.
   BackwardReport report(std::span<const std::string> lost = {}) const;
 
-  /// Call after the pass has accumulated its gradients. Marks the ops and parameters that it
-  /// reached, and logs the missing parameters.
-  void committed(const BackwardReport& report) const;
+  /// The parameters that the report covers.
+  std::vector<std::shared_ptr<Cell>> parameters() const;
+
+  /// Marks the ops and parameters that the pass reaches, so that later reports leave them out.
+  void mark_reached() const;
 
  private:
   struct State;

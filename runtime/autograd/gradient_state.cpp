@@ -8,6 +8,7 @@
 #include "runtime/autograd/function.hpp"
 #include "runtime/autograd/observers.hpp"
 #include "runtime/autograd/parameter_names.hpp"
+#include "runtime/autograd/passes_in_flight.hpp"
 #include "runtime/autograd/report_text.hpp"
 #include "runtime/autograd/usage_log.hpp"
 #include "runtime/autograd/value_reads.hpp"
@@ -83,8 +84,14 @@ void note_change(Cell& cell) {
 
 std::optional<Tensor> gradient_of(const Tensor& parameter) {
   const auto& leaf = parameter.cell()->leaf;
+  if (leaf) await_passes(*leaf);
   const std::scoped_lock lock(gradient_mutex());
   return leaf && leaf->gradient ? std::optional(Tensor(leaf->gradient)) : std::nullopt;
+}
+
+bool is_gradient_held(const Leaf& parameter) {
+  const std::scoped_lock lock(gradient_mutex());
+  return parameter.gradient.use_count() > 1;
 }
 
 void note_query(const Tensor& input) {
@@ -130,6 +137,7 @@ Returned as_returned(const GradientUse& use) {
 }
 
 bool is_not_optimized(const Leaf& parameter) {
+  if (awaits_gradient(parameter)) return false;  // No step has followed that pass yet.
   const bool is_temporary = is_of_temporary_layer(parameter);
   const std::scoped_lock lock(gradient_mutex());
   if (!parameter.optimizers.empty() || parameter.queried) return false;
@@ -165,6 +173,7 @@ OptimizerChecks::~OptimizerChecks() {
 }
 
 void OptimizerChecks::check(Caller at) const {
+  require_passes(parameters_, "the step", at);
   std::vector<std::pair<std::size_t, Cause>> faults;
   bool is_strict = false;
   std::unique_lock lock(gradient_mutex());
@@ -247,6 +256,7 @@ std::optional<Tensor> Tensor::grad(Caller at) const {
 
 void Tensor::zero_grad() {
   if (!cell()->leaf) return detail::clear_retained_gradient(*cell_);
+  detail::discard_passes(*cell_->leaf);
   const std::scoped_lock lock(detail::gradient_mutex());
   cell_->leaf->gradient.reset();
 }

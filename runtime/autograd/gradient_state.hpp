@@ -19,8 +19,12 @@ class SkippedPlaces;
 /// Records that a tensor was changed in place. A move to another place does not count as a change.
 void note_change(Cell& cell);
 
-/// A parameter's gradient. Unlike Tensor::grad, this does not record a read.
+/// A parameter's gradient. Unlike Tensor::grad, this does not record a read. Waits for the
+/// parameter's passes in flight.
 std::optional<Tensor> gradient_of(const Tensor& parameter);
+
+/// Whether the program holds a handle to the parameter's gradient.
+bool is_gradient_held(const Leaf& parameter);
 
 /// Records that the tensor was an input of weft::grad, so that an unused `grad()` is not reported.
 void note_query(const Tensor& input);
@@ -61,8 +65,9 @@ class OptimizerChecks {
   OptimizerChecks& operator=(const OptimizerChecks&) = delete;
   ~OptimizerChecks();
 
-  /// Call before a step. Logs the parameters that have no gradient, or a gradient that was already
-  /// applied. Throws for an already applied gradient if a strict pass added to it.
+  /// Call before a step. Calls require_passes(). Logs the parameters that have no gradient, or a
+  /// gradient that was already applied. Throws for an already applied gradient if a strict pass
+  /// added to it.
   void check(Caller at) const;
   /// Call after the step has been queued. Records the gradients as applied, except at places that
   /// later turn out to have skipped the step.

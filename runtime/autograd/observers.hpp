@@ -7,7 +7,7 @@ namespace weft::detail {
 
 using PassWatcher = void (*)(const BackwardReport& report, bool committed, double seconds);
 
-/// Called for each backward pass that gets as far as a report, on the thread that ran the pass.
+/// Called for each backward pass that gets as far as a report, on the thread that ends the pass.
 inline std::atomic<PassWatcher> pass_watcher = nullptr;
 
 using StepWatcher = void (*)(const std::vector<MissingGradient>& missing);

@@ -14,6 +14,8 @@
 #include <system_error>
 #include <weft/error.hpp>
 
+#include "runtime/base/mapped_file.hpp"
+
 namespace weft::detail {
 namespace {
 
@@ -83,8 +85,14 @@ void replace_file(const fs::path& file, const std::vector<std::span<const std::b
                                                             &std::fclose);
   if (!out) ::close(descriptor);
   require(out != nullptr);
-  for (const auto part : parts) {
-    require(part.empty() || std::fwrite(part.data(), part.size(), 1, out.get()) == 1);
+  const auto write = [&](std::span<const std::byte> block) {
+    require(block.empty() || std::fwrite(block.data(), block.size(), 1, out.get()) == 1);
+  };
+  try {
+    for (const auto part : parts) read_in_blocks(part, write);
+  } catch (const Error&) {
+    ::unlink(temporary.c_str());
+    throw;
   }
   require(std::fflush(out.get()) == 0 && ::fsync(descriptor) == 0);
   require(std::rename(temporary.c_str(), file.c_str()) == 0);

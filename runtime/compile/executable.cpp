@@ -92,9 +92,9 @@ Executable::Executable(Graph graph, kernels::Backend& backend)
   for (const Id id : graph_.outputs) last_use_[graph_.owner[id]] = size();
 }
 
-std::vector<Array> Executable::run(std::span<const Array* const> inputs) {
+std::vector<Array> Executable::run(std::span<const Array* const> inputs, const Allocate& allocate) {
   workspace_ = Workspace::of_this_thread(*backend_);
-  std::vector<Array> results = allocate_results(inputs);
+  std::vector<Array> results = allocate_results(inputs, allocate);
   const auto current_addresses = [&] {
     std::vector<const void*> addresses;
     addresses.reserve(inputs.size() + results.size() + 1);
@@ -127,7 +127,8 @@ std::vector<Array> Executable::run(std::span<const Array* const> inputs) {
 
 // Results that are views of one value share its memory. A result that is an input shares the
 // input's memory.
-std::vector<Array> Executable::allocate_results(std::span<const Array* const> inputs) const {
+std::vector<Array> Executable::allocate_results(std::span<const Array* const> inputs,
+                                                const Allocate& allocate) const {
   std::vector<Array> results;
   if (graph_.updated == graph_.outputs.size()) return results;
   std::map<Id, kernels::Memory> by_owner;
@@ -136,7 +137,8 @@ std::vector<Array> Executable::allocate_results(std::span<const Array* const> in
   }
   for (const Id id : std::span(graph_.outputs).subspan(graph_.updated)) {
     kernels::Memory& memory = by_owner[graph_.owner[id]];
-    if (!memory) memory = backend_->allocate(graph_.specs[id].bytes());
+    const std::size_t bytes = graph_.specs[id].bytes();
+    if (!memory) memory = allocate ? allocate(bytes) : backend_->allocate(bytes);
     results.push_back({graph_.specs[id], memory});
   }
   return results;

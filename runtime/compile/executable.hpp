@@ -27,6 +27,9 @@ struct CompileOptions {
 /// freed with the last of them. One thread may use an Executable at a time.
 class Executable {
  public:
+  /// Gives the memory for the outputs, in place of the back end.
+  using Allocate = std::function<kernels::Memory(std::size_t bytes)>;
+
   Executable(Graph graph, kernels::Backend& backend);
 
   /// Runs the program, and returns the outputs that do not overwrite an input. The inputs must be
@@ -35,7 +38,7 @@ class Executable {
   ///
   /// A run is quickest if the inputs have the same addresses as in the last run. A GPU then replays
   /// one CUDA graph, unless there are outputs to return.
-  std::vector<Array> run(std::span<const Array* const> inputs);
+  std::vector<Array> run(std::span<const Array* const> inputs, const Allocate& allocate = {});
 
   /// The number of operations, by which a cache estimates its memory.
   std::size_t size() const { return graph_.operations.size(); }
@@ -43,7 +46,8 @@ class Executable {
  private:
   struct Workspace;
 
-  std::vector<Array> allocate_results(std::span<const Array* const> inputs) const;
+  std::vector<Array> allocate_results(std::span<const Array* const> inputs,
+                                      const Allocate& allocate) const;
   void record(std::span<const Array* const> inputs, std::span<const Array> results);
   void record_operation(std::size_t operation, std::vector<kernels::Memory>& memory);
   void play() const;

@@ -7,7 +7,7 @@ namespace {
 
 /// Whether an operation may write over one of its first 64 inputs.
 bool can_overwrite(const Run& r, std::size_t input) {
-  return ((r.expiring >> input) & 1U) != 0 && r.in(input).memory.use_count() == 1;
+  return ((r.expiring >> input) & 1U) != 0 && r.in(input).is_writable();
 }
 
 /// Null for an input that the operation does not have.

@@ -21,7 +21,7 @@ void StepBuffers::set_state(std::vector<Array> state) {
   for (std::size_t i = 0; i < state.size(); ++i) {
     Array given = std::move(state[i]);
     Array& own = state_[i];
-    if (on_cpu && given.memory.use_count() == 1) {
+    if (on_cpu && given.is_writable()) {
       own = std::move(given);
       continue;
     }

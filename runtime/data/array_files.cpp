@@ -1,10 +1,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <list>
 #include <weft/files.hpp>
 
-#include <list>
 #include "runtime/base/file.hpp"
+#include "runtime/base/mapped_file.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/data/array_reader.hpp"
 #include "runtime/data/formats.hpp"
@@ -31,6 +32,15 @@ Stored read_only_header(Input& input) {
   if (data::is_idx(start)) return data::read_idx_header(input);
   input.refuse_binary("save each array with numpy.save");
   input.fail("it is not an IDX, NPY or safetensors file");
+}
+
+std::vector<Stored> read_weights_header(Input& input) {
+  if (!data::is_safetensors(input.start())) {
+    input.refuse_binary(
+        "that is not a safetensors file, so save the weights with safetensors.torch.save_file");
+    input.fail("it is not a safetensors file");
+  }
+  return data::read_safetensors_header(input);
 }
 
 /// A file of a dataset, with its header read.
@@ -73,14 +83,29 @@ void save_npy(const fs::path& file, const Tensor& tensor) {
 
 Weights load_weights(const fs::path& file) {
   Input input(file);
-  if (!data::is_safetensors(input.start())) {
-    input.refuse_binary(
-        "that is not a safetensors file, so save the weights with safetensors.torch.save_file");
-    input.fail("it is not a safetensors file");
-  }
   Weights weights;
-  for (const Stored& stored : data::read_safetensors_header(input)) {
+  for (const Stored& stored : read_weights_header(input)) {
     weights.emplace(stored.name, detail::wrap(data::read_array(input, stored)));
+  }
+  return weights;
+}
+
+Weights data::map_weights(const fs::path& file) {
+  Input input(file);
+  const std::vector<Stored> tensors = read_weights_header(input);
+  if (input.is_gzip() || tensors.empty()) return load_weights(file);
+  const auto mapping =
+      detail::map_file(file, tensors.back().offset + stored_bytes(tensors.back(), input));
+  Weights weights;
+  for (const Stored& stored : tensors) {
+    const Encoding encoding = stored.encoding;
+    const bool stays = (encoding.number == Number::f32 || encoding.number == Number::f64) &&
+                       stored.offset % encoding.width() == 0 &&
+                       stored_bytes(stored, input) >= detail::least_mapped_bytes;
+    weights.emplace(stored.name,
+                    detail::wrap(stays ? detail::Array{{encoding.dtype(), Shape(stored.lengths)},
+                                                       {mapping, mapping.get() + stored.offset}}
+                                       : read_array(input, stored)));
   }
   return weights;
 }

@@ -23,6 +23,7 @@ class Input {
   /// The first 512 bytes, which tell the format.
   std::string_view start() const { return start_; }
   std::uint64_t position() const { return position_; }
+  bool is_gzip() const { return gzip_ != nullptr; }
 
   /// Going back in a gzip file unpacks it again from its start.
   void seek(std::uint64_t position);

@@ -21,4 +21,8 @@ void write_safetensors(const std::filesystem::path& file, const Weights& weights
                        const Metadata& metadata = {});
 Metadata read_safetensors_metadata(Input& input);
 
+/// As load_weights, but a floating-point tensor that needs no conversion stays in the file, as in
+/// Plan::map.
+Weights map_weights(const std::filesystem::path& file);
+
 }  // namespace weft::data

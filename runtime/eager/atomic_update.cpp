@@ -5,6 +5,7 @@
 #include <span>
 
 #include "runtime/autograd/gradient_state.hpp"
+#include "runtime/autograd/passes_in_flight.hpp"
 #include "runtime/ir/commit.hpp"
 #include "runtime/tensor/cell.hpp"
 #include "runtime/tensor/source_frame.hpp"
@@ -107,6 +108,7 @@ void AtomicUpdate::apply(const std::optional<OptimizerStep>& step) {
   std::vector<ValueRef> results;
   results.reserve(changes_.size());
   for (const Change& change : changes_) {
+    if (change.target.cell()->is_parameter()) await_passes(*change.target.cell()->leaf);
     const ValueRef& old = change.target.cell()->value;
     const ValueRef& fresh = change.value.cell()->value;
     if (fresh->place.is_home() || old->place != fresh->place || old == fresh) {

@@ -42,6 +42,9 @@ Place place_of(const Call& call, const std::vector<Spec>& outputs) {
     const Value& value = *input.cell()->value;
     if (value.recording != 0) refuse("a traced tensor cannot be used after the tracing");
     if (value.place != place) {
+      for (const Place& one : {place, value.place}) {
+        if (is_lost(one)) refuse(fmt::format("{} was lost, and an input with it", one.node()));
+      }
       refuse(fmt::format("its inputs are in different places, {} and {}; move one with to()",
                          to_string(place), to_string(value.place)));
     }

@@ -5,6 +5,7 @@
 #include <ostream>
 
 #include "runtime/autograd/record_graph.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/tensor/access.hpp"
 #include "runtime/tensor/cell.hpp"
 #include "runtime/tensor/context.hpp"
@@ -59,6 +60,16 @@ kernels::Backend& home_backend(Device device) {
   auto& backend = (*opened)[device];
   if (!backend) backend = kernels::open_backend(device);
   return *backend;
+}
+
+bool is_lost(const Place& place) {
+  return !place.is_home() && place.host()->network().is_lost(place);
+}
+
+void require_not_lost(const std::string& name, const Tensor& entry) {
+  if (!is_lost(entry.place())) return;
+  throw Error(entry.place().node() + " was lost, and \"" + printable(name) +
+              "\" with it. A state_dict() stays on its nodes, so save it to a file");
 }
 
 ValueRef move_value(const ValueRef& value, const Place& to) {

@@ -53,30 +53,9 @@ std::int64_t checked_round(std::int64_t round, std::int64_t most) {
   return round;
 }
 
-}  // namespace
-
-void Checkpoint::save(const std::filesystem::path& file) const {
-  Builder builder;
-  std::vector<Array> arrays;
-  const auto id = builder.CreateString(job);
-  const auto setting_list = encode_texts(builder, settings);
-  const auto model_list = encode_weights(builder, model, arrays);
-  const auto state_list = encode_weights(builder, state, arrays);
-  const auto site_list = encode_list(builder, sites, [&](const auto& entry) {
-    return schema::CreateNamedNumber(builder, builder.CreateString(entry.first), entry.second);
-  });
-  const auto note_list = encode_texts(builder, notes);
-  const auto json = preparation ? builder.CreateString(data::to_json(*preparation)) : 0;
-  const auto digest_list = encode_texts(builder, data_digests);
-  builder.Finish(schema::CreateCheckpointFile(builder, id, round, setting_list, model_list,
-                                              state_list, site_list, note_list, epsilon, json,
-                                              digest_list, holdout_by_position));
-  write_container(file, checkpoint_kind, builder, arrays);
-}
-
-Checkpoint Checkpoint::load(const std::filesystem::path& file) {
+Checkpoint read_checkpoint(const std::filesystem::path& file, Storage storage) {
   try {
-    ContainerReader reader(file, checkpoint_kind);
+    ContainerReader reader(file, checkpoint_kind, storage);
     const auto& root = reader.root<schema::CheckpointFile>();
     Checkpoint checkpoint;
     checkpoint.model = read_weights(*root.model(), reader);
@@ -99,6 +78,35 @@ Checkpoint Checkpoint::load(const std::filesystem::path& file) {
   } catch (const Error& error) {
     throw Error(fmt::format("cannot load the checkpoint {}: {}", file.string(), error.what()));
   }
+}
+
+}  // namespace
+
+void Checkpoint::save(const std::filesystem::path& file) const {
+  Builder builder;
+  std::vector<Array> arrays;
+  const auto id = builder.CreateString(job);
+  const auto setting_list = encode_texts(builder, settings);
+  const auto model_list = encode_weights(builder, model, arrays);
+  const auto state_list = encode_weights(builder, state, arrays);
+  const auto site_list = encode_list(builder, sites, [&](const auto& entry) {
+    return schema::CreateNamedNumber(builder, builder.CreateString(entry.first), entry.second);
+  });
+  const auto note_list = encode_texts(builder, notes);
+  const auto json = preparation ? builder.CreateString(data::to_json(*preparation)) : 0;
+  const auto digest_list = encode_texts(builder, data_digests);
+  builder.Finish(schema::CreateCheckpointFile(builder, id, round, setting_list, model_list,
+                                              state_list, site_list, note_list, epsilon, json,
+                                              digest_list, holdout_by_position));
+  write_container(file, checkpoint_kind, builder, arrays);
+}
+
+Checkpoint Checkpoint::load(const std::filesystem::path& file) {
+  return read_checkpoint(file, Storage::memory);
+}
+
+Checkpoint Checkpoint::map(const std::filesystem::path& file) {
+  return read_checkpoint(file, Storage::mapped);
 }
 
 }  // namespace weft

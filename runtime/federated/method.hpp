@@ -32,6 +32,8 @@ struct Method {
   std::int64_t rounds_ahead = 0;
   /// Whether odd rounds train only the LoRA adapters' B, and even rounds only their A.
   bool alternates_factors = false;
+  /// Whether a site's optimiser continues from its last round's moments and step counts.
+  bool keeps_optimizer_state = false;
 };
 
 /// Tells a site which saved state a round continues from, and which states to keep. A state is

@@ -42,6 +42,19 @@ Tensor entry_or_zeros(const Weights& state, const std::string& name, const Spec&
   return found != state.end() ? found->second : zeros(spec.shape, spec.dtype);
 }
 
+constexpr std::string_view optimizer_prefix = "optimizer/";
+
+/// Moves the optimiser's entries out of a site's state, and drops their prefix.
+Weights take_optimizer_state(Weights& state) {
+  Weights taken;
+  for (auto entry = state.lower_bound(std::string(optimizer_prefix));
+       entry != state.end() && entry->first.starts_with(optimizer_prefix);
+       entry = state.erase(entry)) {
+    taken.emplace(entry->first.substr(optimizer_prefix.size()), entry->second);
+  }
+  return taken;
+}
+
 /// Runs `call`, which uses the site's own files. File names are for the owner alone, so an error is
 /// logged in full and replaced by a generic one. OverBudget passes through.
 template <class Call>
@@ -104,17 +117,21 @@ const Spending& SiteJob::spending(std::int64_t rows) {
 }
 
 TrainingResult SiteJob::train_unfixed(const RowSource& rows, std::vector<Array> weights,
-                                      const RoundSettings& settings) {
+                                      const RoundSettings& settings,
+                                      std::optional<Weights> optimizer_state) {
   std::set<std::string> fixed;
   for (std::size_t i = 0; i < weight_kinds_.size(); ++i) {
     if (weight_kinds_[i] == WeightKind::fixed) fixed.insert(layout_.names[i]);
   }
-  if (fixed.empty()) return trainer_.value().run(rows, std::move(weights), settings);
+  if (fixed.empty()) {
+    return trainer_.value().run(rows, std::move(weights), settings, std::move(optimizer_state));
+  }
 
   TrainingConfig of_round = config_;
   of_round.model = freeze_weights(with_trained_values(config_.model, weights).data(), fixed);
   make_trainer(of_round);
-  TrainingResult result = trainer_.value().run(rows, trained_values(of_round.model), settings);
+  TrainingResult result = trainer_.value().run(rows, trained_values(of_round.model), settings,
+                                               std::move(optimizer_state));
   auto trained = result.weights.begin();
   for (std::size_t i = 0; i < weights.size(); ++i) {
     if (weight_kinds_[i] != WeightKind::fixed) weights[i] = std::move(*trained++);
@@ -124,22 +141,25 @@ TrainingResult SiteJob::train_unfixed(const RowSource& rows, std::vector<Array> 
 }
 
 TrainingResult SiteJob::train(const RowSource& rows, std::vector<Array> weights,
-                              RoundSettings settings) {
+                              RoundSettings settings, std::optional<Weights> optimizer_state) {
   settings.site = site_;
-  if (!method_.privacy) return train_unfixed(rows, std::move(weights), settings);
+  if (!method_.privacy) {
+    return train_unfixed(rows, std::move(weights), settings, std::move(optimizer_state));
+  }
   if (rows.size() == 0) return {std::move(weights)};
   const Spending& cost = settings.spending = spending(rows.size());
   PrivacyAccountant so_far;
   so_far.add(cost.noise, cost.sample_rate,
              Dim(cost.steps) * std::max<std::int64_t>(settings.round.number, 1));
   if (ledger_) on_own_files(site_, "keep its privacy ledger", [&] { ledger_->charge(cost); });
-  TrainingResult result = train_unfixed(rows, std::move(weights), settings);
+  TrainingResult result =
+      train_unfixed(rows, std::move(weights), settings, std::move(optimizer_state));
   result.epsilon = so_far.epsilon(method_.privacy->delta);
   return result;
 }
 
 bool SiteJob::keeps_state() const {
-  return method_.controls || !method_.personal.empty() ||
+  return method_.controls || method_.keeps_optimizer_state || !method_.personal.empty() ||
          (compressor_ && compressor_->feeds_back());
 }
 
@@ -225,7 +245,13 @@ TrainingResult SiteJob::run(const RowSource& rows, std::vector<Array> given,
   const bool needs_start = method_.controls || method_.sends_changes || method_.secure_aggregation;
   const std::vector<Array> start = needs_start ? given : std::vector<Array>();
   settings.drifts = drifts;
-  TrainingResult result = train(rows, std::move(given), settings);
+  // A resumed job that no longer keeps the optimiser's state drops it here.
+  std::optional<Weights> optimizer_state = take_optimizer_state(state);
+  if (!method_.keeps_optimizer_state) optimizer_state.reset();
+  TrainingResult result = train(rows, std::move(given), settings, std::move(optimizer_state));
+  for (const auto& [name, value] : std::exchange(result.optimizer_state, {})) {
+    state.emplace(std::string(optimizer_prefix) + name, value);
+  }
   result.lost_controls = lost_controls;
   const std::vector<Array> trained = std::exchange(result.weights, {});
 

@@ -47,8 +47,10 @@ class SiteJob {
   /// Trains with the round's fixed LoRA factors frozen, so that they get no gradient, no weight
   /// decay and no noise.
   TrainingResult train_unfixed(const RowSource& rows, std::vector<Array> weights,
-                               const RoundSettings& settings);
-  TrainingResult train(const RowSource& rows, std::vector<Array> weights, RoundSettings settings);
+                               const RoundSettings& settings,
+                               std::optional<Weights> optimizer_state);
+  TrainingResult train(const RowSource& rows, std::vector<Array> weights, RoundSettings settings,
+                       std::optional<Weights> optimizer_state);
   bool keeps_state() const;
   /// Loads the site's saved state, if it has one, and copies its personal weights into `weights`.
   std::optional<Weights> load(const StateVersion& state_version, std::vector<Array>& weights) const;

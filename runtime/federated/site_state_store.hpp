@@ -12,8 +12,9 @@
 
 namespace weft::detail {
 
-/// Stores a site's state between rounds, by job and round: personal layers, control variates, and
-/// compression residuals. The state survives a lost link and, with a state folder, a restart.
+/// Stores a site's state between rounds, by job and round: personal layers, control variates, the
+/// optimiser's state, and compression residuals. The state survives a lost link and, with a state
+/// folder, a restart.
 class SiteStateStore {
  public:
   static constexpr std::size_t max_jobs_on_disk = 256;  ///< A further job is refused.

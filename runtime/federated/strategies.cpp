@@ -62,6 +62,16 @@ Tensor FedAvgM::step(const std::string& name, const Tensor& current, const Tenso
   return current - velocity * lr_;
 }
 
+DiLoCo::DiLoCo(double lr, double momentum)
+    : lr_(positive(lr, "diloco: lr")), momentum_(below_one(momentum, "diloco: momentum")) {}
+
+Tensor DiLoCo::step(const std::string& name, const Tensor& current, const Tensor& mean) {
+  const Tensor gradient = current - mean;
+  Tensor& velocity = entry(state, "velocity/" + name, current);
+  velocity = velocity * momentum_ + gradient;
+  return current - (gradient + velocity * momentum_) * lr_;
+}
+
 FedAdam::FedAdam(const AdaptiveOptions& options)
     : options_{positive(options.lr, "lr"), below_one(options.beta1, "beta1"),
                below_one(options.beta2, "beta2"), positive(options.tau, "tau")} {}

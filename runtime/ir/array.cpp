@@ -4,6 +4,8 @@
 #include <bit>
 #include <weft/error.hpp>
 
+#include "runtime/base/mapped_file.hpp"
+
 namespace weft::detail {
 namespace {
 
@@ -40,6 +42,10 @@ std::string to_string(const Spec& spec) {
 Array Array::allocate(const Spec& spec, kernels::Backend& backend) {
   spec.check();
   return {spec, backend.allocate(spec.bytes())};
+}
+
+bool Array::is_writable() const {
+  return memory.use_count() == 1 && !is_mapped(memory);
 }
 
 Array upload(const Array& array, kernels::Backend& backend) {

@@ -41,6 +41,9 @@ struct Array {
   T* data() const {
     return static_cast<T*>(static_cast<void*>(memory.get()));
   }
+  /// Whether the memory may be overwritten: nothing else holds it, and it is not a mapped file.
+  bool is_writable() const;
+
   /// For the CPU's memory only.
   std::span<std::byte> bytes() const { return {memory.get(), spec.bytes()}; }
 };

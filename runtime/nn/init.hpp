@@ -8,6 +8,7 @@
 #include <string_view>
 #include <weft/ops.hpp>
 
+#include "runtime/nn/deferred_weights.hpp"
 #include "runtime/tensor/access.hpp"
 
 namespace weft::detail {
@@ -29,9 +30,8 @@ inline void check_parts(std::string_view layer, std::int64_t size, std::int64_t 
 
 /// Initial weights, drawn uniformly from within `gain` / sqrt(fan_in) of zero.
 inline Tensor uniform_init(const Shape& shape, std::int64_t fan_in, double gain = 1) {
-  const Untracked untracked;
   const double bound = gain / std::sqrt(static_cast<double>(fan_in));
-  return rand(shape) * (2 * bound) - bound;
+  return initial_weight(shape, [&] { return rand(shape) * (2 * bound) - bound; });
 }
 
 }  // namespace weft::detail

@@ -130,7 +130,8 @@ Embedding::Embedding(std::int64_t count, std::int64_t width, Caller at) : Layer(
   check_size("Embedding", "count", count);
   check_size("Embedding", "width", width);
   const detail::Untracked untracked;
-  weight = add_parameter("weight", randn({count, width}));
+  weight = add_parameter(
+      "weight", detail::initial_weight({count, width}, [&] { return randn({count, width}); }));
 }
 
 Tensor Embedding::forward(const Tensor& indices) {

@@ -9,6 +9,7 @@
 #include "runtime/autograd/module_path.hpp"
 #include "runtime/autograd/parameter_names.hpp"
 #include "runtime/autograd/usage_log.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/tensor/access.hpp"
 #include "runtime/tensor/atomic_update.hpp"
 #include "runtime/tensor/recorder.hpp"
@@ -18,6 +19,91 @@
 namespace weft::nn {
 
 using namespace detail;
+
+namespace {
+
+/// Tensors, each with a new value that may have another type or place.
+using Changes = std::vector<std::pair<Tensor, Tensor>>;
+
+/// Waits for all the values before it changes any tensor, so that an error changes none.
+void replace_values(const Changes& changes, std::string_view caller, Caller at) {
+  std::vector<Tensor> fresh;
+  for (const auto& [tensor, value] : changes) {
+    if (value.cell() != tensor.cell()) fresh.push_back(value);
+  }
+  try {
+    await_values(fresh, at);
+  } catch (const Error& error) {
+    fail(fmt::format("{}: the module stays as it was: {}", caller, error.what()), at);
+  }
+  for (const auto& [tensor, value] : changes) tensor.cell()->value = value.cell()->value;
+}
+
+/// Converts tensors and their gradients, all or none.
+template <class Convert>
+void convert_tensors(const std::vector<Tensor>& tensors, const Convert& converted, Caller at) {
+  const Untracked untracked;
+  Changes changes;
+  for (const Tensor& tensor : tensors) {
+    changes.emplace_back(tensor, converted(tensor));
+    if (const auto gradient = gradient_of(tensor))
+      changes.emplace_back(*gradient, converted(*gradient));
+  }
+  replace_values(changes, "to", at);
+}
+
+/// The tensors whose nodes are lost. Clears the errors that their loss has caused on other nodes.
+std::set<const Cell*> find_lost(const std::vector<Tensor>& tensors) {
+  std::set<const Cell*> lost;
+  std::set<Network*> networks;
+  for (const Tensor& tensor : tensors) {
+    if (!is_lost(tensor.place())) continue;
+    lost.insert(tensor.cell().get());
+    networks.insert(&tensor.place().host()->network());
+  }
+  for (Network* network : networks) network->drop_failures_of_lost_nodes();
+  return lost;
+}
+
+/// Waits for each node that the tensors are about to leave. Another node may have noticed its
+/// death, and told the program, before the driver has.
+void notice_losses(const std::vector<Tensor>& tensors, const Place& destination, Caller at) {
+  std::set<const Host*> asked{nullptr, destination.host().get()};
+  for (const Tensor& tensor : tensors) {
+    if (!asked.insert(tensor.place().host().get()).second) continue;
+    try {
+      any_has_failed({tensor}, at);
+    } catch (const Error&) {
+      if (!is_lost(tensor.place())) throw;
+    }
+  }
+}
+
+/// Loads values, and moves each tensor to `place` or else to its Leaf::restore_to, if it has one.
+void load_and_move(const Changes& values, const std::optional<Place>& place, Caller at) {
+  const Untracked untracked;
+  std::vector<Tensor> tensors;
+  for (const auto& [tensor, value] : values) tensors.push_back(tensor);
+  if (place) notice_losses(tensors, *place, at);
+  const std::set<const Cell*> lost = find_lost(tensors);
+  Changes changes;
+  for (const auto& [tensor, value] : values) {
+    const Place to = place ? *place : tensor.cell()->leaf->restore_to.value_or(tensor.place());
+    changes.emplace_back(tensor, value.to(to, at));
+    const std::optional<Tensor> gradient = gradient_of(tensor);
+    if (gradient && !lost.contains(tensor.cell().get())) {
+      changes.emplace_back(*gradient, gradient->to(to, at));
+    }
+  }
+  replace_values(changes, "load_state_dict", at);
+  for (Tensor& tensor : tensors) {
+    if (lost.contains(tensor.cell().get())) tensor.zero_grad();
+    tensor.cell()->leaf->restore_to.reset();
+    note_change(*tensor.cell());
+  }
+}
+
+}  // namespace
 
 struct Module::State {
   using Named = std::pair<std::string, Tensor>;
@@ -147,27 +233,41 @@ struct Module::State {
     return cached_weights;
   }
 
-  /// Converts every tensor and gradient before it changes any, so that an error changes none.
-  template <class Convert>
-  void convert(const Convert& converted, Caller at) const {
-    const Untracked untracked;
-    std::vector<std::pair<Tensor, Tensor>> changes;
-    for (const Tensor& tensor : distinct()) {
-      if (tensor.cell()->leaf->is_placeholder) continue;
-      changes.emplace_back(tensor, converted(tensor));
-      if (const auto gradient = gradient_of(tensor))
-        changes.emplace_back(*gradient, converted(*gradient));
+  /// The tensors that have values of their own: all but a served model's placeholders.
+  std::vector<Tensor> with_values() const {
+    std::vector<Tensor> all = distinct();
+    std::erase_if(all, [](const Tensor& tensor) { return tensor.cell()->leaf->is_placeholder; });
+    return all;
+  }
+
+  /// Checks a state dict, and pairs each tensor with its new value, which is still at its own
+  /// place.
+  Changes fit(const Weights& weights) const {
+    // A plan, and a file from safetensors' save_model, hold a tied tensor under one name only. A
+    // plan uses the tensor's own name, which may come from a module outside this one.
+    const std::vector<Named> all = named();
+    Weights wanted = module.state_dict();
+    Weights renamed = weights;
+    std::set<const Cell*> given;
+    for (const auto& [name, tensor] : all) {
+      const Leaf& leaf = *tensor.cell()->leaf;
+      const std::string& own = leaf.name;
+      if (leaf.owner != owner && !renamed.contains(name) && !wanted.contains(own) &&
+          renamed.contains(own)) {
+        renamed.emplace(name, renamed.extract(own).mapped());
+      }
+      if (renamed.contains(name)) given.insert(tensor.cell().get());
     }
-    std::vector<Tensor> fresh;
-    for (const auto& [tensor, value] : changes) {
-      if (value.cell() != tensor.cell()) fresh.push_back(value);
+    for (const auto& [name, tensor] : all) {
+      if (!renamed.contains(name) && given.contains(tensor.cell().get())) wanted.erase(name);
     }
-    try {
-      await_values(fresh, at);
-    } catch (const Error& error) {
-      fail(fmt::format("to: the module stays as it was: {}", error.what()), at);
+    for (const auto& [name, value] : weights) require_not_lost(name, value);
+    const Weights fitted = WeightLayout::of(wanted).fit(renamed);
+    Changes changes;
+    for (const auto& [name, tensor] : all) {
+      if (fitted.contains(name)) changes.emplace_back(tensor, fitted.at(name));
     }
-    for (const auto& [tensor, value] : changes) tensor.cell()->value = value.cell()->value;
+    return changes;
   }
 };
 
@@ -256,35 +356,48 @@ Weights Module::state_dict() const {
 }
 
 void Module::load_state_dict(const Weights& weights) {
-  // A plan, and a file from safetensors' save_model, hold a tied tensor under one name only. A plan
-  // uses the tensor's own name, which may come from a module outside this one.
-  const std::vector<State::Named> named = state_->named();
-  Weights wanted = state_dict();
-  Weights renamed = weights;
-  std::set<const Cell*> given;
-  for (const auto& [name, tensor] : named) {
-    const Leaf& leaf = *tensor.cell()->leaf;
-    const std::string& own = leaf.name;
-    if (leaf.owner != state_->owner && !renamed.contains(name) && !wanted.contains(own) &&
-        renamed.contains(own)) {
-      renamed.emplace(name, renamed.extract(own).mapped());
-    }
-    if (renamed.contains(name)) given.insert(tensor.cell().get());
+  const Changes values = state_->fit(weights);
+  bool restores = false;
+  for (const auto& [tensor, value] : values) {
+    const bool has_new_place = tensor.cell()->leaf->restore_to.has_value();
+    restores |= has_new_place;
+    if (has_new_place || !is_lost(tensor.place())) continue;
+    fail(fmt::format("load_state_dict: {} was lost, and {} with it; give the module a new place, "
+                     "with to() or as the second argument",
+                     tensor.place().node(), tensor.name()),
+         Caller());
   }
-  for (const auto& [name, tensor] : named) {
-    if (!renamed.contains(name) && given.contains(tensor.cell().get())) wanted.erase(name);
-  }
-  const Weights fitted = WeightLayout::of(wanted).fit(renamed);
+  if (restores) return load_and_move(values, {}, Caller());
   const Untracked untracked;
   AtomicUpdate update;
-  for (const auto& [name, tensor] : named) {
-    if (fitted.contains(name)) update.assign(tensor, fitted.at(name).to(tensor.place()));
-  }
+  for (const auto& [tensor, value] : values) update.assign(tensor, value.to(tensor.place()));
   update.commit();
 }
 
+void Module::load_state_dict(const Weights& weights, const Place& place, Caller at) {
+  load_and_move(state_->fit(weights), place, at);
+}
+
 Module& Module::to(const Place& place, Caller at) {
-  state_->convert([&](const Tensor& tensor) { return tensor.to(place, at); }, at);
+  const std::vector<Tensor> all = state_->with_values();
+  notice_losses(all, place, at);
+  const std::set<const Cell*> lost = find_lost(all);
+  std::vector<Tensor> living;
+  std::vector<Tensor> to_restore;
+  for (const Tensor& tensor : all) {
+    (lost.contains(tensor.cell().get()) ? to_restore : living).push_back(tensor);
+  }
+  if (!to_restore.empty() && is_lost(place)) {
+    fail(fmt::format("to: the module stays as it was: {} was lost", place.node()), at);
+  }
+  convert_tensors(living, [&](const Tensor& tensor) { return tensor.to(place, at); }, at);
+  if (to_restore.empty()) return *this;
+  for (const Tensor& tensor : to_restore) tensor.cell()->leaf->restore_to = place;
+  log(LogLevel::warning,
+      fmt::format("{} was lost, so {} of the module's tensors cannot be used until load_state_dict "
+                  "restores them on {} ({})",
+                  to_restore[0].place().node(), to_restore.size(), to_string(place),
+                  to_string(*source_at(at))));
   return *this;
 }
 
@@ -292,8 +405,9 @@ Module& Module::to(DType dtype, Caller at) {
   if (!is_floating(dtype)) {
     fail(fmt::format("a module's type must be a floating one, not {}", to_string(dtype)), at);
   }
-  state_->convert([&](const Tensor& t) { return is_floating(t.dtype()) ? t.to(dtype, at) : t; },
-                  at);
+  convert_tensors(
+      state_->with_values(),
+      [&](const Tensor& t) { return is_floating(t.dtype()) ? t.to(dtype, at) : t; }, at);
   return *this;
 }
 

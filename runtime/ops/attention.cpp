@@ -92,8 +92,7 @@ std::vector<Spec> infer_attention(const Signature& s) {
                 common_shape(mask.shape, scores.shape) == scores.shape,
             "the mask {} does not fit the scores {}", mask, scores);
   }
-  require(op.dropout == 0 || *s.inputs.back() == Spec{DType::int64, {}},
-          "the random key must be int64[]");
+  if (op.dropout > 0) require_random_key(*s.inputs.back());
   return {product_spec(scores, value, from_end(value, 1))};
 }
 

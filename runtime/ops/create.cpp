@@ -129,22 +129,27 @@ Tensor arange(Dim count, const Place& place, Caller at) {
   return dispatch({Op::arange, {}, {Shape{count}}, place, at}).at(0);
 }
 
+void detail::require_random_key(const Spec& key) {
+  require(key == Spec{DType::int64, {}} || key == Spec{DType::int64, {5}},
+          "the key must be int64[], and is {}", key);
+}
+
 // The random key is an input, so that a plan draws new numbers each time that it runs.
 Definition detail::define_uniform() {
   return {
       .name = "uniform",
       .fields = {{"shape", Kind::shape}, {"dtype", Kind::dtype}, {"stream", Kind::integer}},
       .infer = [](const Signature& s) -> std::vector<Spec> {
-        require(s.in(0) == Spec{DType::int64, {}}, "the key must be int64[], and is {}", s.in(0));
+        require_random_key(s.in(0));
         const Spec out{s.dtype(1), s.shape(0)};
         require_floating(out);
         return {out};
       },
       .run =
           [](const Run& r) {
-            r.backend.launch(
-                kernels::Uniform{r.out().dtype, r.out().count(), r.in(0).data<std::int64_t>(),
-                                 static_cast<std::uint64_t>(r.integer(2)), r.allocate()});
+            r.backend.launch(kernels::Uniform{
+                r.out().dtype, r.out().count(), r.in(0).data<std::int64_t>(),
+                static_cast<std::uint64_t>(r.integer(2)), r.allocate(), r.in(0).spec.count() > 1});
           },
   };
 }

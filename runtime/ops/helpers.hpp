@@ -50,6 +50,9 @@ void require(bool ok, Message<Args...> message, const Args&... args) {
   if (!ok) throw Error(fmt::format(message, shown(args)...));
 }
 
+/// A random key is int64[]. In a micro-batch it is int64[5]: the key, and a kernels::RowWindow.
+void require_random_key(const Spec& key);
+
 void require_floating(const Spec& spec);
 void require_same_type(const Spec& a, const Spec& b);
 /// Returns the axis, which may not be negative.

@@ -81,7 +81,7 @@ void* Run::allocate(std::size_t i) const {
 
 void* Run::reuse_or_allocate() const {
   for (std::size_t i = 0; i < inputs.size() && i < 64 && !outputs[0].memory; ++i) {
-    if (((expiring >> i) & 1U) != 0 && in(i).memory.use_count() == 1 && in(i).spec == out()) {
+    if (((expiring >> i) & 1U) != 0 && in(i).is_writable() && in(i).spec == out()) {
       outputs[0].memory = in(i).memory;
       return outputs[0].data();
     }

@@ -10,6 +10,8 @@
 #include <weft/optim.hpp>
 
 #include "runtime/autograd/gradient_state.hpp"
+#include "runtime/autograd/passes_in_flight.hpp"
+#include "runtime/optim/parameter_state.hpp"
 #include "runtime/optim/rule.hpp"
 #include "runtime/tensor/access.hpp"
 #include "runtime/tensor/atomic_update.hpp"
@@ -18,17 +20,9 @@
 namespace weft::optim {
 namespace {
 
-/// A parameter and its optimiser state.
-struct Slot {
-  Tensor parameter;
-  std::vector<Tensor> state;  ///< Empty until the first step.
-  /// The parameter's step count, if the update rule needs it. It is a tensor at the parameter's
-  /// place, since only that place knows whether a step has succeeded. Slots may share this tensor.
-  Tensor steps;
-  /// The places that skipped the step that created `state`. If the state's place is among them, the
-  /// state tensors may hold an error instead of a value.
-  std::shared_ptr<const detail::SkippedPlaces> first_step;
-};
+using Slot = detail::ParameterState;
+/// Identifies a step count that slots share, and the place of their parameters.
+using CountKey = std::tuple<const detail::Cell*, const detail::Host*, Device>;
 
 /// All the tensors that the optimiser keeps for the parameter.
 std::vector<Tensor> state_tensors(const Slot& slot) {
@@ -61,14 +55,29 @@ void drop_failed_state(const std::vector<Slot*>& slots, Caller at) {
 void follow_parameters(const std::vector<Slot*>& slots, Caller at) {
   std::vector<std::pair<Slot*, Slot>> changes;
   std::vector<Tensor> moved;
+  std::map<CountKey, Tensor> counts;
   for (Slot* slot : slots) {
     const Place place = slot->parameter.place();
     const DType dtype = slot->parameter.dtype();
-    if (slot->state.empty()) continue;
-    if (slot->state[0].place() == place && slot->state[0].dtype() == dtype) continue;
+    const auto fits = [&](const Tensor& x) { return x.place() == place && x.dtype() == dtype; };
+    const bool has_count = slot->steps.defined();
+    if (std::ranges::all_of(slot->state, fits) && (!has_count || slot->steps.place() == place)) {
+      continue;
+    }
+    for (const Tensor& part : state_tensors(*slot)) {
+      if (!detail::is_lost(part.place())) continue;
+      detail::fail(fmt::format("{} was lost, and the optimiser's state for {} with it; restore "
+                               "that with the optimiser's load_state_dict",
+                               part.place().node(), slot->parameter.name()),
+                   at);
+    }
     Slot& copy = changes.emplace_back(slot, *slot).second;
     for (Tensor& part : copy.state) part = part.to(place).to(dtype);
-    if (copy.steps.defined()) copy.steps = copy.steps.to(place);
+    if (has_count) {
+      Tensor& shared = counts[{slot->steps.cell().get(), place.host().get(), place.device()}];
+      if (!shared.defined()) shared = slot->steps.to(place);
+      copy.steps = shared;
+    }
     std::ranges::copy(state_tensors(copy), std::back_inserter(moved));
   }
   detail::await_values(moved, at);
@@ -135,7 +144,7 @@ class PendingStep {
   std::shared_ptr<detail::SkippedPlaces> skipped_;
   detail::AtomicUpdate update_;
   std::vector<Tensor> rates_;
-  std::map<std::tuple<const detail::Cell*, const detail::Host*, Device>, Count> counts_;
+  std::map<CountKey, Count> counts_;
 };
 
 std::optional<Tensor> clip_in_place(const std::vector<Tensor>& parameters, const Clipping& clipping,
@@ -143,6 +152,7 @@ std::optional<Tensor> clip_in_place(const std::vector<Tensor>& parameters, const
   const detail::Frame frame(at);
   const detail::Untracked untracked;
   detail::check_options(clipping);
+  detail::require_passes(parameters, "clipping", at);
   std::vector<Tensor> gradients;
   std::unordered_set<const detail::Cell*> seen;
   for (const Tensor& parameter : parameters) {
@@ -224,6 +234,26 @@ void Optimizer::set_lr(double lr) {
   std::visit([&](auto& own) { own.lr = lr; }, options);
   detail::check_options(options);
   state_->options = options;
+}
+
+Weights Optimizer::state_dict() const {
+  const detail::Untracked untracked;
+  std::vector<Slot*> slots;
+  slots.reserve(state_->slots.size());
+  for (Slot& slot : state_->slots) slots.push_back(&slot);
+  drop_failed_state(slots, Caller());
+  return detail::to_state_dict(state_->options, state_->slots);
+}
+
+void Optimizer::load_state_dict(const Weights& state, Caller at) {
+  const detail::Untracked untracked;
+  try {
+    detail::LoadedOptimizer loaded = detail::from_state_dict(state, state_->options, state_->slots);
+    state_->options = loaded.options;
+    state_->slots = std::move(loaded.states);
+  } catch (const Error& error) {
+    detail::fail(fmt::format("the optimiser cannot load this state: {}", error.what()), at);
+  }
 }
 
 Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm, Caller at) {

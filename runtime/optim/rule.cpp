@@ -80,7 +80,7 @@ Tensor clip_norm(double max_norm, std::vector<Tensor>& gradients) {
   Tensor total = numbers[0];
   for (std::size_t i = 1; i < numbers.size(); ++i) total = total + numbers[i].to(total.place());
   const Tensor norm = sqrt(total);
-  const Tensor scale = minimum(max_norm / (norm + 1e-6), 1);
+  const Tensor scale = minimum(max_norm / (norm + clip_norm_epsilon), 1);
   for (Tensor& number : numbers) number = scale.to(number.place());
   for (Tensor& gradient : gradients) {
     gradient = gradient * find_at(numbers, gradient.place())->to(gradient.dtype());

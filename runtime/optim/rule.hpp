@@ -33,6 +33,9 @@ bool counts_steps(const optim::Options& options);
 Tensor apply_rule(const optim::Options& options, const Tensor& parameter, const Tensor& gradient,
                   std::vector<Tensor>& state, const Tensor& lr, const Tensor& step);
 
+/// What is added to a norm before the limit is divided by it.
+inline constexpr double clip_norm_epsilon = 1e-6;
+
 /// Replaces the handles in `gradients` with clipped gradients. If `clipping.norm` is set and there
 /// are gradients, returns their total norm from before the clipping by norm.
 std::optional<Tensor> clip(const optim::Clipping& clipping, std::vector<Tensor>& gradients);

@@ -1,12 +1,12 @@
 #include "runtime/plan/container.hpp"
 
 #include <fmt/core.h>
-#include <zlib.h>
 
 #include <bit>
 #include <weft/version.hpp>
 
 #include "runtime/base/file.hpp"
+#include "runtime/base/mapped_file.hpp"
 
 namespace weft::detail {
 namespace {
@@ -18,12 +18,6 @@ struct Header {
   std::uint32_t format = 0;
   std::uint32_t buffer_size = 0;
 };
-
-std::uint32_t checksum(std::uint32_t so_far, std::span<const std::byte> bytes) {
-  if (bytes.empty()) return so_far;  // To zlib, a null pointer means "start again".
-  return static_cast<std::uint32_t>(
-      crc32_z(so_far, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
-}
 
 }  // namespace
 
@@ -40,7 +34,8 @@ void write_container(const std::filesystem::path& file, const ContainerKind& kin
   replace_file(file, parts);
 }
 
-ContainerReader::ContainerReader(const std::filesystem::path& file, const ContainerKind& kind) {
+ContainerReader::ContainerReader(const std::filesystem::path& file, const ContainerKind& kind,
+                                 Storage storage) {
   std::error_code error;
   left_ = std::filesystem::file_size(file, error);
   if (error) throw Error(error.message());
@@ -55,11 +50,24 @@ ContainerReader::ContainerReader(const std::filesystem::path& file, const Contai
                             version(), kind.format, kind.format > 1 ? " and older" : ""));
   }
   buffer_ = read(Spec{DType::uint8, {header.buffer_size}});
+  if (storage == Storage::mapped)
+    mapping_ = map_file(file, left_ + sizeof header + header.buffer_size);
 }
 
 Array ContainerReader::read(const Spec& spec) {
   if (!spec.shape.is_fixed()) throw Error("it is damaged: a tensor has no size");
   expect(spec.bytes());
+  // A tensor of bools may have to be changed.
+  if (mapping_ && spec.bytes() >= least_mapped_bytes && spec.dtype != DType::boolean) {
+    const auto offset = static_cast<std::size_t>(in_.tellg());
+    if (offset % size_of(spec.dtype) == 0) {
+      Array mapped{spec, {mapping_, mapping_.get() + offset}};
+      in_.seekg(static_cast<std::streamoff>(spec.bytes()), std::ios::cur);
+      left_ -= spec.bytes();
+      sum_ = checksum(sum_, mapped.bytes());
+      return mapped;
+    }
+  }
   Array array = Array::allocate(spec);
   read(array.bytes());
   normalize_bools(array);

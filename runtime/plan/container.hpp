@@ -26,11 +26,15 @@ struct ContainerKind {
 void write_container(const std::filesystem::path& file, const ContainerKind& kind,
                      const Builder& builder, std::span<const Array> arrays);
 
+/// Where the tensors of a file are kept: in the process's memory, or mapped from the file.
+enum class Storage : std::uint8_t { memory, mapped };
+
 /// Reads such a file from start to end, and never allocates more than the bytes left in it. Its
 /// errors do not name the file.
 class ContainerReader {
  public:
-  ContainerReader(const std::filesystem::path& file, const ContainerKind& kind);
+  ContainerReader(const std::filesystem::path& file, const ContainerKind& kind,
+                  Storage storage = Storage::memory);
 
   /// The FlatBuffer's root table, which lives as long as the reader. Throws if verification fails.
   template <class Table>
@@ -53,6 +57,7 @@ class ContainerReader {
   std::size_t left_ = 0;
   std::uint32_t sum_ = 0;
   Array buffer_;
+  kernels::Memory mapping_;  ///< Null unless the tensors are mapped.
 };
 
 }  // namespace weft::detail

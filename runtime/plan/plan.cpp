@@ -30,22 +30,6 @@ std::vector<Spec> specs_of(const Program& program, const std::vector<Id>& ids) {
   return specs;
 }
 
-/// Limits the total time steps of a program's recurrent layers. Each step is unrolled into
-/// instructions where the plan runs, so a small plan could otherwise exhaust a node's memory.
-void check_unrolling(const Program& program, const Lengths& lengths = {}) {
-  constexpr std::int64_t most = 32768;
-  std::int64_t steps = 0;
-  for (const Instruction& instruction : program.instructions) {
-    const Op op = instruction.op;
-    if (op != Op::rnn && op != Op::gru && op != Op::lstm) continue;
-    const Dim own = substitute(program.specs[instruction.inputs[0]].shape[0], lengths);
-    if (own.is_fixed()) steps = Dim(steps) + own;
-  }
-  if (steps <= most) return;
-  throw Error(fmt::format("the recurrent layers have {} steps in all, and a plan's limit is {}",
-                          steps, most));
-}
-
 void check_grads(const Program& program) {
   const auto count = std::ranges::count(program.instructions, Op::grad, &Instruction::op);
   if (std::cmp_less_equal(count, max_grads)) return;
@@ -109,6 +93,20 @@ void untie(const PlanData& plan, Weights& weights) {
 }
 
 }  // namespace
+
+void check_unrolling(const Program& program, const Lengths& lengths) {
+  constexpr std::int64_t most = 32768;
+  std::int64_t steps = 0;
+  for (const Instruction& instruction : program.instructions) {
+    const Op op = instruction.op;
+    if (op != Op::rnn && op != Op::gru && op != Op::lstm) continue;
+    const Dim own = substitute(program.specs[instruction.inputs[0]].shape[0], lengths);
+    if (own.is_fixed()) steps = Dim(steps) + own;
+  }
+  if (steps <= most) return;
+  throw Error(fmt::format("the recurrent layers have {} steps in all, and a plan's limit is {}",
+                          steps, most));
+}
 
 std::optional<std::size_t> PlanData::find(const std::string& name) const {
   const auto second = tied.find(name);

@@ -72,6 +72,10 @@ using WeightSource = std::function<Tensor(const PlanData::Weight&)>;
 /// Gives the tensor for a constant.
 using ConstantSource = std::function<Tensor(const Array&)>;
 
+/// Limits the total time steps of a program's recurrent layers. Each step is unrolled into
+/// instructions where the plan runs, so a small plan could otherwise exhaust a node's memory.
+void check_unrolling(const Program& program, const Lengths& lengths = {});
+
 /// The values that inputs of these specs give a plan's free lengths. Throws if they do not fit it.
 Lengths lengths_of(const PlanData& plan, std::span<const Spec> inputs);
 

@@ -58,6 +58,23 @@ void write_plan(const std::filesystem::path& file, const Plan& model,
   write_container(file, kind, builder, arrays);
 }
 
+Plan read_plan(const std::filesystem::path& file, Storage storage) {
+  try {
+    ContainerReader reader(file, plan_kind, storage);
+    const auto& root = reader.root<schema::PlanFile>();
+    std::vector<Array> arrays;
+    for (const schema::Spec* spec : *root.tensors()) arrays.push_back(reader.read(decode(*spec)));
+    reader.finish();
+    Plan plan = decode(*root.plan(), arrays);
+    if (const auto* id = root.frozen_id())
+      plan = with_frozen_from_file(plan, file, id->string_view());
+    if (root.info() == nullptr) return plan;
+    return with_info(plan, decode_info(*root.info(), plan.data().weights.size()));
+  } catch (const Error& error) {
+    throw Error(fmt::format("cannot load the plan {}: {}", file.string(), error.what()));
+  }
+}
+
 }  // namespace
 
 void Plan::save(const std::filesystem::path& file) const {
@@ -77,20 +94,11 @@ std::optional<std::string> detail::frozen_file_needed(const std::filesystem::pat
 }
 
 Plan Plan::load(const std::filesystem::path& file) {
-  try {
-    ContainerReader reader(file, plan_kind);
-    const auto& root = reader.root<schema::PlanFile>();
-    std::vector<Array> arrays;
-    for (const schema::Spec* spec : *root.tensors()) arrays.push_back(reader.read(decode(*spec)));
-    reader.finish();
-    Plan plan = decode(*root.plan(), arrays);
-    if (const auto* id = root.frozen_id())
-      plan = with_frozen_from_file(plan, file, id->string_view());
-    if (root.info() == nullptr) return plan;
-    return with_info(plan, decode_info(*root.info(), plan.data().weights.size()));
-  } catch (const Error& error) {
-    throw Error(fmt::format("cannot load the plan {}: {}", file.string(), error.what()));
-  }
+  return read_plan(file, Storage::memory);
+}
+
+Plan Plan::map(const std::filesystem::path& file) {
+  return read_plan(file, Storage::mapped);
 }
 
 }  // namespace weft

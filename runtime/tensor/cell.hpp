@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 #include <weft/tensor.hpp>
@@ -56,11 +57,17 @@ struct History {
 
 struct GradientUse;
 struct Owner;
+struct PassState;
 
 /// The state that only parameters and buffers have. The `_at` members are logical timestamps from
 /// next_id(), or 0 if unset.
 struct Leaf {
   enum class Role : std::uint8_t { parameter, frozen, buffer };
+  /// A pass of backward_async that is in flight or has failed. See passes_in_flight.hpp.
+  struct PassLink {
+    std::shared_ptr<PassState> pass;
+    bool adds_gradient = false;
+  };
 
   std::string name;
   Role role = Role::buffer;
@@ -83,6 +90,9 @@ struct Leaf {
   std::atomic<bool> unregistered = false;  ///< Its module ran inside one that does not hold it.
   /// The value of `skipped_at` when an op last used the parameter outside NoGrad.
   std::atomic<Id> skipped_before_call_at = 0;
+  std::vector<PassLink> passes;
+  /// Where Module::to would have moved it, had its node not been lost.
+  std::optional<Place> restore_to;
 };
 
 /// The state that all copies of a Tensor handle share. An in-place op replaces `value`.
@@ -106,6 +116,11 @@ Tensor handle_to(ValueRef value);
 
 /// The back end of a device at home.
 kernels::Backend& home_backend(Device device);
+
+/// Whether the place's node is known to be lost.
+bool is_lost(const Place& place);
+/// Throws if the entry `name` of a state dict is on a lost node.
+void require_not_lost(const std::string& name, const Tensor& entry);
 
 /// Copies a value to another place. Waits if the destination is home.
 ValueRef move_value(const ValueRef& value, const Place& to);

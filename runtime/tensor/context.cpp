@@ -1,5 +1,7 @@
 #include "runtime/tensor/context.hpp"
 
+#include <fmt/core.h>
+
 #include <atomic>
 #include <weft/autograd.hpp>
 #include <weft/interceptor.hpp>
@@ -7,12 +9,16 @@
 
 #include "runtime/tensor/access.hpp"
 #include "runtime/tensor/recorder.hpp"
+#include "runtime/tensor/source_frame.hpp"
 
 namespace weft {
 namespace {
 
 std::atomic<std::uint64_t> random_seed{0};
 std::atomic<std::int64_t> random_draws{0};
+
+/// The first element of a saved state. The others are the seed and the number of draws.
+constexpr std::int64_t rng_state_version = 1;
 
 }  // namespace
 
@@ -51,6 +57,27 @@ Interceptor::~Interceptor() {
 void manual_seed(std::uint64_t seed) {
   random_seed = seed;
   random_draws = 0;
+}
+
+Tensor get_rng_state() {
+  return tensor<std::int64_t>(
+      {rng_state_version, static_cast<std::int64_t>(random_seed.load()), random_draws.load()});
+}
+
+void set_rng_state(const Tensor& state, Caller at) {
+  // Far more draws than a program can make, and far from an overflow.
+  constexpr std::int64_t max_draws = std::int64_t{1} << 62;
+  const auto refuse = [&](const std::string& cause) {
+    detail::fail("set_rng_state: this is not a result of get_rng_state: " + cause, at);
+  };
+  if (state.dtype() != DType::int64 || state.shape() != Shape{3}) {
+    refuse("it is " + to_string(detail::spec_of(state)));
+  }
+  const std::vector<std::int64_t> words = state.values<std::int64_t>(at);
+  if (words[0] != rng_state_version) refuse(fmt::format("it has the unknown version {}", words[0]));
+  if (words[2] < 0 || words[2] > max_draws) refuse(fmt::format("it counts {} draws", words[2]));
+  random_seed = static_cast<std::uint64_t>(words[1]);
+  random_draws = words[2];
 }
 
 std::uint64_t detail::current_seed() {

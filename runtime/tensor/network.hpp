@@ -94,6 +94,9 @@ class Network {
   virtual bool has_failed(const Place& place, Id id) = 0;
 
   virtual bool is_lost(const Place& place) = 0;
+  /// Waits for the nodes that have received tensors from other nodes, and drops the failures that
+  /// they hold because a sender was lost. Throws any other failure.
+  virtual void drop_failures_of_lost_nodes() = 0;
 
   /// Hands each node its share. If a node is lost already, the pass fails.
   virtual std::unique_ptr<Pass> start(std::vector<std::pair<Place, Share>> shares,

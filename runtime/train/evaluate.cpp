@@ -3,8 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
-#include <numeric>
 #include <weft/ops.hpp>
 #include <weft/row_source.hpp>
 
@@ -12,9 +10,9 @@
 #include "runtime/plan/compiled_plan.hpp"
 #include "runtime/plan/plan_data.hpp"
 #include "runtime/tensor/access.hpp"
+#include "runtime/train/evaluator.hpp"
 #include "runtime/train/fault_barrier.hpp"
 #include "runtime/train/feed.hpp"
-#include "runtime/train/loss_denominator.hpp"
 #include "runtime/train/metrics.hpp"
 #include "runtime/train/predictor.hpp"
 
@@ -22,71 +20,6 @@ namespace weft {
 namespace {
 
 using namespace detail;
-
-bool has_rows(const Port& port) {
-  return port.shape.rank() > 0 && port.shape[0] == batch && port.shape.numel().degree() == 1;
-}
-
-bool have_same_rows(const Tensor& a, const Tensor& b) {
-  Shape shape = a.shape();
-  shape[0] = b.size(0);
-  return shape == b.shape();
-}
-
-/// Adds up a loss's numerator and denominator over batches. It concatenates as many batches as it
-/// can while each of the loss's intermediate values stays within 64 MiB. So a loss that is not a
-/// mean over rows, such as a Dice loss, is computed over all rows at once if they fit and have one
-/// shape.
-class PooledLoss {
- public:
-  /// `lengths` are the greatest that a batch can have.
-  PooledLoss(const Plan& loss, std::size_t outputs, const Lengths& lengths,
-             std::int64_t rows_at_once)
-      : fraction_(with_denominator(loss, outputs), kernels::cpu_backend()),
-        pending_(loss.inputs().size()) {
-    if (!std::ranges::all_of(loss.inputs(), has_rows)) return;
-    most_batches_ = 8192;
-    while (most_batches_ > 1 &&
-           !values_fit(loss.data().evaluation, lengths, most_batches_ * rows_at_once, 64 << 20)) {
-      most_batches_ /= 2;
-    }
-  }
-
-  /// Takes all the loss's inputs for one batch.
-  void add(const std::vector<Tensor>& inputs) {
-    const auto can_join = [](const std::vector<Tensor>& batches, const Tensor& next) {
-      return batches.empty() || have_same_rows(batches.back(), next);
-    };
-    if (!std::ranges::equal(pending_, inputs, can_join)) flush();
-    for (std::size_t i = 0; i < inputs.size(); ++i) pending_[i].push_back(inputs[i]);
-    if (std::ssize(pending_[0]) == most_batches_) flush();
-  }
-
-  /// The numerator and the denominator.
-  std::pair<double, double> finish() {
-    flush();
-    return {numerator_, denominator_};
-  }
-
- private:
-  void flush() {
-    if (pending_[0].empty()) return;
-    std::vector<Tensor> inputs;
-    for (std::vector<Tensor>& batches : pending_) {
-      inputs.push_back(batches.size() == 1 ? batches[0] : cat(batches));
-      batches.clear();
-    }
-    const std::vector<Tensor> parts = fraction_.run(inputs);
-    numerator_ += parts[1].item();
-    denominator_ += parts[2].item();
-  }
-
-  CompiledPlan fraction_;
-  std::vector<std::vector<Tensor>> pending_;  ///< For each input, its batches since the last flush.
-  std::int64_t most_batches_ = 1;
-  double numerator_ = 0;
-  double denominator_ = 0;
-};
 
 /// Returns the loss plan with the model's values for the parameters that the two share.
 Plan with_model_weights(const Plan& loss, const Plan& model) {
@@ -164,36 +97,13 @@ Evaluation detail::evaluate_at_least(const MinRows& minimum, const Plan& model, 
   const std::size_t output_count = model.data().output_count();
   const std::int64_t rows_at_once = evaluation_batch_size(model, feed.lengths(1).model);
   CompiledPlan compiled(model, backend);
-  PooledLoss pooled(with_model_weights(loss, model), output_count, feed.lengths(1).loss,
-                    rows_at_once);
-  const CountedLabels counted_labels(loss, output_count);
-  MetricAccumulator metrics(task, minimum);
-  Contributors contributors(minimum);
+  Evaluator evaluator(minimum, with_model_weights(loss, model), output_count, task,
+                      feed.lengths(1).loss, rows_at_once);
   for (std::int64_t start = 0; start < rows.size(); start += rows_at_once) {
-    const Dataset stored = rows.range(start, rows_at_once);
-    const Feed::Batch part = feed(stored);
-    std::vector<Tensor> values = compiled.run(part.inputs);
-
-    std::vector<std::int64_t> numbers(static_cast<std::size_t>(stored.size()));
-    std::iota(numbers.begin(), numbers.end(), start);
-    const std::vector<bool> counted = counted_labels(part);
-    contributors.add(numbers, counted);
-    if (!part.labels.empty()) metrics.add(values[0], part.labels[0], numbers, counted);
-
-    values.insert(values.end(), part.labels.begin(), part.labels.end());
-    pooled.add(values);
+    const Feed::Batch part = feed(rows.range(start, rows_at_once));
+    evaluator.add(compiled.run(part.inputs), part);
   }
-  const auto [numerator, denominator] = pooled.finish();
-  if (minimum.count > 1 && !contributors.enough()) {
-    throw Error(fmt::format("fewer {} with a label are held out than its min_rows of {}",
-                            minimum.groups.empty() ? "rows" : "groups", minimum.count));
-  }
-
-  Evaluation result = metrics.result();
-  result.rows = rows.size();
-  result.loss = denominator == 0 ? NAN : numerator / denominator;
-  result.loss_weight = usable_weight(denominator, rows.size());
-  return result;
+  return evaluator.finish();
 }
 
 }  // namespace weft

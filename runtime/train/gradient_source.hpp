@@ -35,6 +35,7 @@ struct TrainingResult {
   std::optional<double> epsilon;  ///< Under differential privacy: the job's total so far.
   bool lost_controls = false;     ///< The site had to start its control variates afresh.
   double loss_weight = 0;         ///< The denominator of `loss`.
+  Weights optimizer_state;        ///< After the round, if Trainer::run was given one.
 };
 
 /// Chooses the rows of each step, and computes their gradients. The Trainer does the rest.

@@ -1,42 +1,14 @@
 #include "runtime/train/minibatch_gradients.hpp"
 
-#include <numeric>
 #include <weft/ops.hpp>
 
-#include "kernels/philox.hpp"
 #include "runtime/plan/plan_data.hpp"
 #include "runtime/tensor/access.hpp"
+#include "runtime/train/batch_order.hpp"
 #include "runtime/train/loss_denominator.hpp"
 
 namespace weft::detail {
 namespace {
-
-/// The random numbers of one site in one round.
-class RoundRandomness {
- public:
-  RoundRandomness(const Round& round, const std::string& site)
-      : key_(kernels::random_bits(round.seed, site.size(),
-                                  static_cast<std::uint64_t>(round.number))) {
-    for (const char c : site) key_ = kernels::random_bits(key_, 0, static_cast<unsigned char>(c));
-  }
-
-  /// Random stream 0 gives each step its key. Stream n + 1 shuffles epoch n.
-  std::int64_t key_for_step(std::int64_t step) const {
-    return static_cast<std::int64_t>(
-        kernels::random_bits(key_, 0, static_cast<std::uint64_t>(step)));
-  }
-
-  void shuffle(std::vector<std::int64_t>& order, std::int64_t epoch) const {
-    for (std::size_t i = order.size(); i > 1; --i) {
-      const std::uint64_t bits =
-          kernels::random_bits(key_, static_cast<std::uint64_t>(epoch) + 1, i);
-      std::swap(order[i - 1], order[bits % i]);
-    }
-  }
-
- private:
-  std::uint64_t key_;
-};
 
 std::vector<Array> fetch_all(const std::vector<Tensor>& tensors) {
   std::vector<Array> arrays;
@@ -57,19 +29,15 @@ class MinibatchGradients final : public GradientSource {
 
   RoundLayout begin_round(ActiveRound& round) override {
     load(round);
-    randomness_.emplace(round.settings.round, round.settings.site);
-    order_.resize(static_cast<std::size_t>(round.rows.size()));
-    std::iota(order_.begin(), order_.end(), 0);
+    order_.emplace(schedule_, round.rows.size(), round.settings.round, round.settings.site);
     const Spec sum{DType::float64, {}};
-    return {schedule_.steps.value_or(Dim(steps_per_epoch()) * schedule_.epochs), {sum, sum}};
+    return {order_->steps(), {sum, sum}};
   }
 
   std::vector<Array> next_inputs(ActiveRound& round, std::int64_t step) override {
-    const std::int64_t first = step % steps_per_epoch() * schedule_.batch;
-    const std::int64_t count = std::min(schedule_.batch, std::ssize(order_) - first);
-    if (first == 0 && schedule_.shuffle) randomness_->shuffle(order_, step / steps_per_epoch());
-    const std::vector numbers(order_.begin() + first, order_.begin() + first + count);
-    const std::int64_t key = randomness_->key_for_step(step);
+    const std::vector<std::int64_t> numbers = order_->rows(step);
+    const std::int64_t count = std::ssize(numbers);
+    const std::int64_t key = order_->key(step);
     round.result.samples += count;
 
     std::vector<Array> inputs{scalar_array(key)};
@@ -105,7 +73,7 @@ class MinibatchGradients final : public GradientSource {
   }
 
   void end_round(ActiveRound& round) override {
-    order_ = std::vector<std::int64_t>();
+    order_.reset();
     const double numerator = *round.runner.total(0).data<double>();
     const double denominator = *round.runner.total(1).data<double>();
     if (denominator == 0) return;
@@ -115,10 +83,6 @@ class MinibatchGradients final : public GradientSource {
   }
 
  private:
-  std::int64_t steps_per_epoch() const {
-    return (std::ssize(order_) + schedule_.batch - 1) / schedule_.batch;
-  }
-
   /// Puts the dataset on the device if it fits, unless it is there from the last round.
   void load(ActiveRound& round) {
     const std::vector<Array> arrays = fetch_all(round.feed.select(round.rows.stored()));
@@ -144,8 +108,7 @@ class MinibatchGradients final : public GradientSource {
   CountedLabels counted_labels_;
   std::vector<Array> loaded_;  ///< The stored rows, in the CPU's memory.
   bool is_on_device_ = false;
-  std::optional<RoundRandomness> randomness_;
-  std::vector<std::int64_t> order_;  ///< The order of the rows in this epoch.
+  std::optional<BatchOrder> order_;
 };
 
 }  // namespace

@@ -21,7 +21,8 @@ void update_parameters(const UpdateRule& rule, std::vector<Tensor>& weights,
   for (const auto& [position, gradient] : gradients) {
     ParameterState& state = states.at(position);
     Tensor& weight = weights[position];
-    weight = apply_rule(rule.optimizer, weight, *next++, state.optimizer, lr, step);
+    const Tensor own_step = state.missed_steps == 0 ? step : step - state.missed_steps;
+    weight = apply_rule(rule.optimizer, weight, *next++, state.optimizer, lr, own_step);
     if (state.drift.defined()) weight = weight - state.drift * lr.to(weight.dtype());
   }
 }

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <vector>
 #include <weft/optim.hpp>
@@ -13,6 +14,8 @@ struct ParameterState {
   std::vector<Tensor> optimizer;  ///< Such as Adam's moments.
   Tensor anchor;  ///< FedProx only: the parameter's value at the start of the round.
   Tensor drift;   ///< SCAFFOLD only: the coordinator's control variate minus the site's.
+  /// How many of the optimiser's steps left this parameter out, as they do a fixed LoRA factor.
+  std::int64_t missed_steps = 0;
 };
 
 // Both maps are keyed by the parameter's position among the model's weights.

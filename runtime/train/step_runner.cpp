@@ -1,5 +1,6 @@
 #include "runtime/train/step_runner.hpp"
 
+#include <utility>
 #include <weft/ops.hpp>
 
 #include "runtime/base/text.hpp"
@@ -91,6 +92,7 @@ TrainingState StepRunner::make_state(const std::function<Tensor(const Spec&)>& m
     while (own.optimizer.size() < state_count(config_.optimizer)) {
       own.optimizer.push_back(make(value.spec));
     }
+    if (missed_steps_.contains(i)) own.missed_steps = missed_steps_.at(i);
     if (correction_.exempt.contains(name)) continue;
     if (correction_.proximal > 0) own.anchor = make(value.spec);
     if (correction_.drifts) own.drift = make(value.spec);
@@ -114,8 +116,14 @@ std::vector<Tensor> StepRunner::flatten(const TrainingState& state) const {
 }
 
 void StepRunner::begin_round(std::vector<Array> weights, std::span<const Array> drifts,
-                             std::vector<Spec> totals) {
+                             std::vector<Spec> totals, ParameterStates resumed) {
   totals_ = std::move(totals);
+  std::map<std::size_t, std::int64_t> missed;
+  for (const auto& [position, own] : resumed) {
+    if (own.missed_steps != 0) missed.emplace(position, own.missed_steps);
+  }
+  if (std::exchange(missed_steps_, missed) != missed) steps_ = ShapeCache<Executable>();
+
   std::vector<Array> arrays;
   {
     auto weight = weights.begin();
@@ -124,6 +132,9 @@ void StepRunner::begin_round(std::vector<Array> weights, std::span<const Array> 
     });
     auto drift = drifts.begin();
     for (auto& [position, own] : first.parameters) {
+      if (auto given = resumed.extract(position); given && !given.mapped().optimizer.empty()) {
+        own.optimizer = std::move(given.mapped().optimizer);
+      }
       if (own.anchor.defined()) own.anchor = first.weights[position];
       if (own.drift.defined()) own.drift = wrap(*drift++);
     }
@@ -164,6 +175,11 @@ void StepRunner::run(int kind, std::span<const Array> fresh, const Record& recor
 
 Array StepRunner::total(std::size_t position) const {
   return buffers_.read(buffers_.state_size() - totals_.size() + position);
+}
+
+ParameterStates StepRunner::parameter_states() const {
+  std::size_t next = 0;
+  return make_state([&](const Spec& /*spec*/) { return wrap(buffers_.read(next++)); }).parameters;
 }
 
 std::vector<Array> StepRunner::end_round() {

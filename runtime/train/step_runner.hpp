@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <set>
 #include <span>
 #include <string>
@@ -76,14 +77,16 @@ class StepRunner {
   /// Uploads arrays to the device for every later step to read. They replace any earlier ones.
   void keep_dataset(std::span<const Array> arrays);
 
-  /// Starts a round from `weights`, the model's weights that are not frozen. The optimiser's state
-  /// and the totals start at zero.
+  /// Starts a round from `weights`, the model's weights that are not frozen. The totals start at
+  /// zero, and so does the optimiser's state of each parameter that `resumed` lacks.
   void begin_round(std::vector<Array> weights, std::span<const Array> drifts,
-                   std::vector<Spec> totals);
+                   std::vector<Spec> totals, ParameterStates resumed = {});
   /// Runs one step. `record` says what a step of this `kind` computes, and is called only for
   /// shapes that are not in the cache.
   void run(int kind, std::span<const Array> fresh, const Record& record);
   Array total(std::size_t position) const;
+  /// Each parameter's state, in the CPU's memory. The next step may overwrite it.
+  ParameterStates parameter_states() const;
   /// Returns the trained weights, and frees the round's state.
   std::vector<Array> end_round();
 
@@ -98,6 +101,8 @@ class StepRunner {
   kernels::Backend& backend_;
   std::vector<bool> frozen_;
   std::vector<Spec> totals_;
+  /// Each ParameterState::missed_steps that is not 0. They are constants of the compiled steps.
+  std::map<std::size_t, std::int64_t> missed_steps_;
   std::vector<Array> fixed_;  ///< On the device: the frozen weights, the constants, the dataset.
   std::size_t dataset_start_ = 0;
   StepBuffers buffers_;

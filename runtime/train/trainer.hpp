@@ -30,8 +30,13 @@ class Trainer {
 
   /// Runs one round, after checking the rows and the weights. With no rows, returns the weights
   /// unchanged.
+  ///
+  /// With `optimizer_state`, which is empty or an earlier result's, the optimiser continues from
+  /// it, and the result has the next. Its tensors are named "mean/NAME" and so on, and
+  /// "steps/NAME". Those of weights that this config does not train are passed on as they are.
   TrainingResult run(const RowSource& rows, std::vector<Array> weights,
-                     const RoundSettings& settings = {});
+                     const RoundSettings& settings = {},
+                     std::optional<Weights> optimizer_state = {});
 
  private:
   TrainingConfig config_;

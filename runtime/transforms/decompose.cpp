@@ -8,14 +8,6 @@
 #include "runtime/tensor/source_frame.hpp"
 
 namespace weft::detail {
-namespace {
-
-/// Records as tracing does, with free lengths and without decomposing any op.
-struct PlanRecorder final : Recorder {
-  std::optional<bool> traces_training() const override { return false; }
-};
-
-}  // namespace
 
 Program decompose_where(const Program& program,
                         const std::function<bool(const Instruction&)>& is_chosen) {

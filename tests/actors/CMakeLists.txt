@@ -20,3 +20,6 @@ target_link_libraries(adapters_test PRIVATE weft_test_nodes weft_schema)
 
 weft_test(consent consent_test.cpp)
 target_link_libraries(consent_test PRIVATE weft_test_process)
+
+weft_test(diloco examples.cpp wire.cpp diloco_test.cpp)
+target_link_libraries(diloco_test PRIVATE weft_test_nodes weft_schema)

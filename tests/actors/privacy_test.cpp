@@ -385,6 +385,9 @@ BOOST_AUTO_TEST_CASE(an_owner_can_demand_a_sum_with_certified_sites) {
   options.personal = {"3"};
   BOOST_TEST(fails([&] { round(sites); }, {"with personal weights"}));
   options.personal.clear();
+  options.keep_optimizer_state = true;
+  BOOST_TEST(fails([&] { round(sites); }, {"with a kept optimiser state"}));
+  options.keep_optimizer_state = false;
   const RoundResult result = round(sites);
   BOOST_TEST(result.sites == (Names{"a", "b", "c"}));
   BOOST_TEST((result.epsilon.value() > 0 && !result.train_loss));

@@ -97,6 +97,7 @@ class Simulator::Wire final : public Connection {
   void send(Packet packet) override {
     Tally& tally = simulator_.tally_;
     ++tally.messages;
+    tally.tensor_bytes_from[from.identity().name] += bytes_of(packet.arrays);
     if (!packet.arrays.empty() && from.identity().role == Role::node) {
       ++(to.identity().role == Role::node ? tally.with_tensors_between_nodes
                                           : tally.with_tensors_to_drivers);

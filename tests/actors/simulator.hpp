@@ -52,6 +52,7 @@ class Simulator final : public actors::Environment, private actors::Executor {
     std::size_t lost = 0;
     std::size_t with_tensors_to_drivers = 0;
     std::size_t with_tensors_between_nodes = 0;
+    std::map<std::string, std::size_t> tensor_bytes_from;
   };
 
   explicit Simulator(std::uint64_t seed) : dice_(seed) {}

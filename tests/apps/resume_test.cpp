@@ -60,7 +60,8 @@ struct ResumeWorkspace : Workspace {
 BOOST_FIXTURE_TEST_SUITE(resume_command, ResumeWorkspace)
 
 BOOST_AUTO_TEST_CASE(t10_a_killed_run_resumes_to_the_same_bits) {
-  for (const char* strategy : {R"("scaffold")", R"({ type = "fedadam", lr = 0.05 })"}) {
+  for (const char* strategy :
+       {R"("scaffold")", R"({ type = "fedadam", lr = 0.05 })", R"("diloco")"}) {
     const Edits edits{
         {R"("fedavg")",
          strategy +

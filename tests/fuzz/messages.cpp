@@ -15,7 +15,9 @@
 #include "actors/core/receive_limits.hpp"
 #include "actors/messages/status.hpp"
 #include "actors/net/frames.hpp"
+#include "actors/parallel/parallel_run.hpp"
 #include "runtime/data/summary.hpp"
+#include "runtime/plan/plan_data.hpp"
 #include "runtime/tensor/access.hpp"
 #include "tests/actors/simulator.hpp"
 #include "tests/fuzz/target.hpp"
@@ -50,7 +52,7 @@ struct Tap final : Connection {
 
 std::string to_stream(const Packets& packets) {
   std::vector<char> bytes;
-  write_hello(bytes, {{"peer", Role::node}, 20s, {}});
+  write_hello(bytes, {{"peer", Role::node}, 20s, {}, {"0.0.0.0:7701", "[::1]:9464"}});
   write_frame(bytes, FrameKind::heartbeat);
   PacketWriter writer;
   for (const Packet& packet : packets) writer.push(packet);
@@ -87,7 +89,7 @@ const TrainingConfig& job() {
         trace(net, {"x", {batch, 2}}),
         trace([](const Tensor& out, const Tensor& y) { return cross_entropy(out, y); },
               {"out", {batch, 2}}, {"y", {batch}, DType::int64}),
-        optim::SGDOptions{.lr = 0.1},
+        optim::SGDOptions{.lr = 0.1, .momentum = 0.5},
         {.batch = 4},
         "rows"};
   }();
@@ -211,6 +213,20 @@ void call_model(Stage& stage, bool uploaded) {
 
 using std::make_shared;
 
+void train_in_parallel(Stage& stage, const ParallelOptions& options) {
+  static const TrainingConfig config = [] {
+    nn::Sequential net;
+    net.then<nn::Linear>(2, 2).then<nn::Dropout>().then<nn::Linear>(2, 2);
+    TrainingConfig own = job();
+    own.model = trace(net, {"x", {batch, 2}});
+    own.clipping.norm = 1;
+    return own;
+  }();
+  ParallelRun run({stage.home, stage.simulator, stage.driver.dispatcher()}, config, options);
+  run.install({{stage.peers.at("a"), "a"}, {stage.peers.at("b"), "b"}});
+  run.step(std::get<Dataset>(site().datasets.at("rows").rows));
+}
+
 const auto scenes = std::to_array<void (*)(Stage&)>({
     compute,
     [](Stage& stage) { call_model(stage, false); },
@@ -220,6 +236,7 @@ const auto scenes = std::to_array<void (*)(Stage&)>({
       federate(stage, {.preparation = Preparation::fit(recipe, table())}, "table");
     },
     [](Stage& stage) { federate(stage, {.strategy = make_shared<Scaffold>()}); },
+    [](Stage& stage) { federate(stage, {.strategy = make_shared<DiLoCo>()}); },
     [](Stage& stage) { federate(stage, {.privacy = Privacy{.clip = 1, .noise = 1}}); },
     [](Stage& stage) { federate(stage, {.secure_aggregation = SecureAggregation()}); },
     [](Stage& stage) {
@@ -235,6 +252,8 @@ const auto scenes = std::to_array<void (*)(Stage&)>({
                {.strategy = make_shared<Median>(), .compressor = make_shared<Float16Compressor>()});
     },
     extend_autograd,
+    [](Stage& stage) { train_in_parallel(stage, {.stages = 2, .microbatches = 1}); },
+    [](Stage& stage) { train_in_parallel(stage, {.replicas = 2}); },
 });
 
 // The sides.
@@ -315,6 +334,9 @@ bool screen(const Packet& packet, Simulator& simulator) {
              return std::holds_alternative<Bring>(step) && is_long(std::get<Bring>(step).plan);
            });
   }
+  if (const auto* stage = std::get_if<InstallStage>(&message)) {
+    return !is_long(stage->config.model) && !is_long(stage->config.loss);
+  }
   const auto* install = std::get_if<Install>(&message);
   return install == nullptr || !is_endless(*install);
 }
@@ -324,6 +346,7 @@ bool is_complaint(const Packet& packet) {
   if (const auto* transfer = std::get_if<Transfer>(&message))
     return transfer->slot.fault != nullptr;
   if (const auto* staged = std::get_if<Staged>(&message)) return staged->fault != nullptr;
+  if (const auto* reply = std::get_if<StageReply>(&message)) return reply->fault.has_value();
   // A node draws new keys, so it must refuse the later phases of a recorded secure sum.
   const auto* refusal = std::get_if<Refusal>(&message);
   if (refusal == nullptr) return false;
@@ -419,6 +442,19 @@ Seeds link_seeds() {
   add(Side::node, {pack(5, Survey{"table", data::to_json(recipe), {0.25, 1, "a"}}),
                    pack(5, Cancel{}), pack(5, Forget{})});
   const detail::Array value = detail::fetch(ones({2}));
+  const Plan draws = trace([](const Tensor& /*x*/) { return ones({2}); }, {"x", {batch}});
+  detail::Program initializer = draws.data().evaluation;
+  initializer.inputs.clear();
+  const auto made = std::make_shared<const detail::Program>(renumber(initializer));
+  const detail::StageBatch rows{
+      .batch_rows = 2,
+      .microbatches = {1, 1},
+      .tensors = {detail::fetch(ones({2, 2})), detail::fetch(zeros({2}, DType::int64))}};
+  add(Side::node,
+      {pack(5, InstallStage{1, job()}),
+       pack(5, LoadStage{2, {{0, 0, made}, {0, 1, value}, {1, 0, detail::FileSlice{"file"}}}}),
+       pack(5, RunStage{3, rows, Task::classes, true, true, true}),
+       pack(5, SaveStage{4, {0, 1}, true}), pack(5, Cancel{}), pack(5, Forget{})});
   add(Side::node_at_once,
       {pack(front_actor, Introduce{7, "b"}), pack(front_actor | second_bit, Introduced{7}),
        pack(front_actor, Steps{cpu(), {Receive{1, 1, 7, value.spec}, Send{1, 2, 7}, Free{{1}}}}),

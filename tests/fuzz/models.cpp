@@ -17,6 +17,7 @@
 
 #include "runtime/onnx/import.hpp"
 #include "runtime/onnx/torch_metadata.hpp"
+#include "runtime/parallel/parallel_checkpoint.hpp"
 #include "runtime/plan/frozen_file.hpp"
 #include "runtime/plan/frozen_weights.hpp"
 #include "runtime/plan/plan_data.hpp"
@@ -161,6 +162,22 @@ std::int64_t take_rows(std::string_view& input) {
   return take_byte(input) % (Sample::rows + 1);
 }
 
+const TrainingConfig& parallel_config() {
+  static const TrainingConfig config = [] {
+    nn::Linear layer(32, 32, false);
+    return TrainingConfig{.model = trace(layer, {"x", {batch, 32}})};
+  }();
+  return config;
+}
+
+void save_parallel_checkpoint(const fs::path& folder) {
+  const TrainingConfig& config = parallel_config();
+  fs::create_directories(folder);
+  detail::save_checkpoint_part(detail::part_file(folder, "id", 0), config,
+                               {{0, {config.model.data().weights[0].value}}});
+  detail::save_checkpoint_index(folder, "id", 1, config, {.steps = 1});
+}
+
 // Plans, their frozen weights, checkpoints and privacy ledgers. A file's start picks the reader.
 // The checksum of the first three is put right. That of a ledger is the last thing that its reader
 // checks.
@@ -185,6 +202,13 @@ bool read_container(std::string_view input) {
   if (!bytes.starts_with("WEFTCKPT")) return use(Plan::load(file_of(bytes)), rows, true);
   const Checkpoint checkpoint = Checkpoint::load(file_of(bytes));
   for (const auto& [name, weight] : checkpoint.model) weight.values<double>();
+  // The same file as the index of a parallel checkpoint, and as its part.
+  const fs::path folder = scratch() / "parallel";
+  for (const fs::path& file : {folder / "index", detail::part_file(folder, "id", 0)}) {
+    save_parallel_checkpoint(folder);
+    scratch().write(file, bytes);
+    succeeds([&] { detail::map_parallel_checkpoint(folder, parallel_config()); });
+  }
   return true;
 }
 
@@ -203,6 +227,10 @@ Seeds container_seeds() {
                  {{"mask", ones({2}, DType::boolean)}},
                  {{"north", 2}},
                  {{"note", "text"}}});
+  save_parallel_checkpoint(scratch() / "parallel");
+  for (const char* name : {"parallel/index", "parallel/part-id-0"}) {
+    seeds.push_back(five_rows + scratch().read(name));
+  }
   const detail::Ledger ledger(scratch().path(), "rows", {.epsilon = 10});
   ledger.check({1, 0.01, 1});
   seeds.push_back(five_rows + scratch().read(ledger.file()));

@@ -48,7 +48,7 @@ bool run_kernel(const char* entry, const Work* work, kernels::cpu::Host* host,
 
 std::span<const Target* const> targets() {
   static constexpr std::array all{&messages,    &plans,     &arrays,     &tables, &pictures,
-                                  &onnx_models, &approvals, &tokenizers, &scans};
+                                  &onnx_models, &approvals, &tokenizers, &scans,  &launches};
   return all;
 }
 

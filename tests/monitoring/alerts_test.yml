@@ -29,6 +29,50 @@ tests:
             exp_annotations: { summary: Parameters get no gradient at step }
       - { eval_time: 9m, alertname: WeftGradientsMissing, exp_alerts: [*always] }
 
+  - name: node lost
+    interval: 1m
+    input_series:
+      - { series: 'weft_node_up{instance="driver", node="gone"}', values: 1 0 0 }
+      - { series: 'weft_node_up{instance="driver", node="back"}', values: 1 0 1 }
+      - { series: 'weft_links{instance="driver"}', values: 3 1 2 }
+      - { series: 'weft_node_up{instance="ended", node="a"}', values: 1 0 0 }
+      - { series: 'weft_links{instance="ended"}', values: 1 0 0 }
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: WeftNodeLost
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: driver, node: gone }
+            exp_annotations: { summary: driver has lost its node gone }
+
+  - name: node slow
+    interval: 1m
+    input_series:
+      - { series: 'weft_node_busy_seconds_total{job="a", instance="1", node="slow", phase="forward"}', values: 0+15x20 }
+      - { series: 'weft_node_busy_seconds_total{job="a", instance="1", node="slow", phase="backward"}', values: 0+30x20 }
+      - { series: 'weft_node_busy_seconds_total{job="a", instance="2", node="fast", phase="forward"}', values: 0+15x20 }
+      - { series: 'weft_node_busy_seconds_total{job="even", instance="3", phase="forward"}', values: 0+55x20 }
+      - { series: 'weft_node_busy_seconds_total{job="even", instance="4", phase="forward"}', values: 0+50x20 }
+      - { series: 'weft_node_busy_seconds_total{job="idle", instance="5", phase="forward"}', values: 0+9x20 }
+      - { series: 'weft_node_busy_seconds_total{job="idle", instance="6", phase="forward"}', values: 0+1x20 }
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: WeftNodeSlow
+        exp_alerts:
+          - exp_labels: { severity: warning, job: a, instance: "1", node: slow }
+            exp_annotations: { summary: "slow is busy for 75% of the time, far more than the other nodes" }
+
+  - name: driver relaying
+    interval: 1m
+    input_series:
+      - { series: 'weft_relayed_bytes_total{instance="much"}', values: 0+120000000x20 }
+      - { series: 'weft_relayed_bytes_total{instance="little"}', values: 0+1000x20 }
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: WeftDriverRelaying
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: much }
+            exp_annotations: { summary: much relays 2MB/s between its nodes }
+
   - name: node down
     interval: 1m
     input_series:

@@ -12,6 +12,7 @@
 #include <cmath>
 #include <csignal>
 #include <latch>
+#include <regex>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -238,7 +239,15 @@ BOOST_AUTO_TEST_CASE(it_serves_metrics_health_and_readiness) {
   std::atomic<bool> is_ready = false;
   const Server server("127.0.0.1:0", {[&] { return is_ready.load(); }});
   const std::string page = ask(server.address());
-  BOOST_TEST(page.ends_with("\r\n\r\n" + metrics::text()));
+  // The metrics of the process differ from one page to the next.
+  const auto steady = [](const std::string& text) {
+    return std::regex_replace(text, std::regex("(\nprocess_[a-z_]+) [^\n]+"), "$1");
+  };
+  BOOST_TEST(steady(page).ends_with("\r\n\r\n" + steady(metrics::text())));
+  BOOST_TEST(metric(page, "process_resident_memory_bytes") > 1e6);
+  BOOST_TEST(metric(page, "process_open_fds") < metric(page, "process_max_fds"));
+  BOOST_TEST(metric(page, "process_cpu_seconds_total") > 0);
+  BOOST_TEST(mentions(ask(server.address(), "GET /targets"), {"200 OK", "application/json"}));
   BOOST_TEST(mentions(page, {"HTTP/1.1 200", "Content-Type: text/plain; version=0.0.4"}));
   BOOST_TEST(mentions(ask(server.address(), "GET /healthz"), {"200 OK"}));
   BOOST_TEST(mentions(ask(server.address(), "GET /readyz"), {"503"}));

@@ -3,8 +3,11 @@
 #include <fmt/format.h>
 
 #include <boost/test/unit_test.hpp>
+#include <csignal>
+#include <iomanip>
 #include <nlohmann/json.hpp>
 #include <regex>
+#include <thread>
 #include <weft/authority.hpp>
 #include <weft/weft.hpp>
 
@@ -80,6 +83,25 @@ void for_each_query(const Json& panels, const std::function<void(const std::stri
   }
 }
 
+/// Two replicas of a model that takes far longer to compute than to sum.
+std::vector<std::string> parallel_command(const Workspace& workspace) {
+  const std::string job = workspace.scratch.write("parallel.toml", R"(
+      model = { input = [1, 6, 6], layers = [
+        { type = "conv2d", out = 32, kernel = 3, padding = 8 }, { type = "conv2d", out = 32, kernel = 3 },
+        { type = "adaptive_avg_pool2d", out = 1 }, { type = "flatten" }, { type = "linear", out = 3 }] }
+      train = { loss = "cross_entropy", optimizer = { type = "sgd", lr = 1e-9 }, batch = 100, steps = 1000000 }
+      parallel = { rounds = 1, replicas = 2, features = "x.npy", labels = "y.npy" })");
+  return weft_command(
+      {"train", job, "--out", workspace.path("parallel"), "--metrics", "127.0.0.1:0"});
+}
+
+Edits quick_scrapes(const std::string& driver) {
+  return {{"scrape_interval: 5s", "scrape_interval: 1s"},
+          {"evaluation_interval: 15s", "evaluation_interval: 1s"},
+          {"refresh_interval: 15s", "refresh_interval: 1s"},
+          {"127.0.0.1:9464/targets", driver + "/targets"}};
+}
+
 }  // namespace
 
 BOOST_FIXTURE_TEST_CASE(prometheus_sees_a_job_learn_and_a_broken_one_alert, Workspace) {
@@ -112,6 +134,9 @@ BOOST_FIXTURE_TEST_CASE(prometheus_sees_a_job_learn_and_a_broken_one_alert, Work
   Process broken(train_command(edits, "broken", watched));
   const std::string broken_target = target_of(broken);
 
+  Process parallel(parallel_command(*this));
+  const std::string parallel_target = target_of(parallel);
+
   // This process is a host, with a certificate, a private job and a backward pass on a node.
   const metrics::Server host("127.0.0.1:0");
   const Authority authority = Authority::create(scratch / "ca");
@@ -122,11 +147,10 @@ BOOST_FIXTURE_TEST_CASE(prometheus_sees_a_job_learn_and_a_broken_one_alert, Work
 
   scratch.write("alerts.yml", shipped("alerts.yml"));
   const Prometheus prometheus(
-      scratch, edited(shipped("prometheus.yml"),
-                      {{"scrape_interval: 5s", "scrape_interval: 1s"},
-                       {"evaluation_interval: 15s", "evaluation_interval: 1s"},
-                       {R"(["127.0.0.1:9464"])", fmt::format("['{}', '{}', '{}']", healthy_target,
-                                                             broken_target, host.address())},
+      scratch, edited(edited(shipped("prometheus.yml"), quick_scrapes(parallel_target)),
+                      {{R"(["127.0.0.1:9464"])",
+                        fmt::format("['{}', '{}', '{}', '{}']", healthy_target, broken_target,
+                                    host.address(), parallel_target)},
                        {R"(["127.0.0.1:9465"])", "['" + target_of(site) + "']"}}));
 
   const std::string loss = "weft_train_loss{instance='" + healthy_target + "'}";
@@ -136,7 +160,8 @@ BOOST_FIXTURE_TEST_CASE(prometheus_sees_a_job_learn_and_a_broken_one_alert, Work
              std::stod(samples[0][1].get<std::string>()));
 
   BOOST_TEST_REQUIRE(prometheus.comes_to_have("ALERTS{alertstate='firing'}"));
-  const Json alerts = prometheus.query("ALERTS");
+  // On a busy machine, one of the parallel job's nodes may look slow for a moment.
+  const Json alerts = prometheus.query("ALERTS{alertname!='WeftNodeSlow'}");
   BOOST_TEST_REQUIRE(alerts.size() == 1U, alerts.dump());
   BOOST_TEST(alerts[0]["metric"]["alertname"] == "WeftGradientsMissing");
   BOOST_TEST(alerts[0]["metric"]["instance"] == broken_target);
@@ -161,6 +186,50 @@ BOOST_FIXTURE_TEST_CASE(prometheus_sees_a_job_learn_and_a_broken_one_alert, Work
                "promtool check metrics <" + scratch.write("page", metrics::text()).string()})
           .wait();
   BOOST_TEST(lint.status == 0, lint.err);
+}
+
+BOOST_FIXTURE_TEST_CASE(prometheus_finds_the_nodes_and_names_a_slow_and_a_lost_one, Workspace) {
+  Process run(parallel_command(*this));
+  const std::string driver = target_of(run);
+  scratch.write("alerts.yml", shipped("alerts.yml"));
+  const Prometheus prometheus(
+      scratch,
+      edited(edited(shipped("prometheus.yml"), quick_scrapes(driver)),
+             {{R"(["127.0.0.1:9464"])", "['" + driver + "']"}, {R"(["127.0.0.1:9465"])", "[]"}}));
+  run.wait_for_line("stage 0");
+  BOOST_TEST_REQUIRE(prometheus.comes_to_have("count(up{node=~'node-[01]'} == 1) == 2"));
+
+  // A node's settings are its standard input, and begin with its name.
+  const pid_t slowed = children_of(run.pid()).at(1);
+  std::ifstream site_file(fmt::format("/proc/{}/fd/0", slowed));
+  std::string key;
+  std::string name;
+  site_file >> key >> key >> std::quoted(name);
+  {
+    const std::jthread slow_down([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        kill(slowed, SIGSTOP);
+        std::this_thread::sleep_for(std::chrono::milliseconds(18));
+        kill(slowed, SIGCONT);
+        std::this_thread::sleep_for(std::chrono::milliseconds(2));
+      }
+    });
+    for (const std::string query : {"sum by (node) (rate(weft_node_busy_seconds_total[5s]))",
+                                    "sum by (peer) (rate(weft_node_wait_seconds_total[5s]))"}) {
+      const std::string far_ahead = fmt::format("{0} > 0.4 > 2 * scalar(min({0}))", query);
+      BOOST_TEST(eventually([&] {
+                   const Json found = prometheus.query(far_ahead);
+                   return found.size() == 1 && found[0]["metric"].front() == name;
+                 }),
+                 query);
+    }
+  }
+
+  kill(slowed, SIGSTOP);
+  BOOST_TEST(prometheus.comes_to_have("up{node='" + name + "'} == 0"));
+  kill(slowed, SIGKILL);
+  BOOST_TEST(prometheus.comes_to_have("weft_recoveries_total == 1"));
+  BOOST_TEST(prometheus.comes_to_have("count(up{node=~'node-[01]'} == 1) == 2"));
 }
 
 }  // namespace weft::test

@@ -28,6 +28,12 @@ def test_the_page_about_pytorch():
     assert run_examples("pytorch.md")["model"][1].num_batches_tracked > 0
 
 
+def test_the_page_about_parallel_training():
+    names = run_examples("parallel.md")
+    assert 0 < names["step"].loss < 2
+    assert Path("checkpoint/index").exists()
+
+
 def test_the_tutorial_trains_an_adapter_that_peft_loads():
     # Hugging Face takes a folder of the model's name before the model itself. This one is small.
     torch.manual_seed(0)

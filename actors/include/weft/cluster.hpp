@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <vector>
 #include <weft/node.hpp>
@@ -82,6 +83,14 @@ class Cluster {
   /// Drives every site that joins at HOST:PORT, and answers ask_status there. Returns the bound
   /// address, with port 0 replaced by the free port that was chosen.
   std::string listen(const std::string& address);
+  /// Drives the nodes that `weft launch` starts for this program, and returns them by rank: they
+  /// are named "rank-1", "rank-2" and so on. Waits until all are connected, also when it is called
+  /// again after one was lost. A node that is restarted appears in nodes() by itself.
+  ///
+  /// The links have their own TLS, whatever the cluster's options say. Only one cluster at a time
+  /// can drive these nodes, and the next gets fresh ones. Throws unless is_launched(), if a rank
+  /// does not come within the launch's timeout, or on a request to `stop`. See docs/launching.md.
+  std::vector<Node> launched(const std::stop_token& stop = {});
   /// Starts a node in this process for others to drive, until the cluster ends. It listens, joins,
   /// or both, and this does not wait for a driver.
   Site serve(const SiteConfig& config);
@@ -108,6 +117,10 @@ class Cluster {
  private:
   std::shared_ptr<actors::Runtime> runtime_;
 };
+
+/// Whether this program is the driver of `weft launch`, or of `weft train` under a launcher, so
+/// that Cluster::launched can give it nodes. It only reads the environment.
+bool is_launched();
 
 /// Asks the driver or node that listens at [NAME@]HOST:PORT for its status, and waits. It uses only
 /// these options: `tls`, with an observer's or a coordinator's certificate, `insecure`,

@@ -82,6 +82,9 @@ struct FederationOptions {
 
   /// How the model's LoRA adapters are trained and averaged, if it has any.
   LoraAveraging lora_averaging = LoraAveraging::alternate;
+  /// Whether each site's optimiser continues from the moments and step counts of that site's last
+  /// round, or starts afresh. By default the strategy decides, and only DiLoCo keeps them.
+  std::optional<bool> keep_optimizer_state;
 
   /// Throws if these options or the config are invalid, or do not fit each other. A Federation
   /// calls it.

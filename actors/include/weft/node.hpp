@@ -7,6 +7,7 @@
 #include <memory>
 #include <string>
 #include <vector>
+#include <weft/autograd.hpp>
 #include <weft/dataset.hpp>
 #include <weft/module.hpp>
 #include <weft/place.hpp>
@@ -50,6 +51,9 @@ class Node {
   /// The place of one of its GPUs. Waits the first time, and throws the node's reason if it cannot
   /// use that device.
   Place cuda(int index = 0) const;
+  /// The place of the device that the node was started with: its SiteConfig::device or, for a
+  /// launched node, the GPU of its local rank if its machine has GPUs. Waits.
+  Place default_place() const;
 
   /// What the node publishes to this driver, by kind and then by name. Waits, as do tensor() and
   /// dataset().

@@ -136,6 +136,7 @@ struct SiteConfig {
   /// An HTTP proxy to join through, as [http://][USER:PASSWORD@]HOST:PORT. May be empty.
   std::string proxy;
   /// Each HOST:PORT off loopback that a driver may ask this node to dial, to reach another node.
+  /// "*" allows every address.
   std::vector<std::string> peers;
   /// The TLS files, with a site's certificate. Without them, links must stay on loopback, unless
   /// `insecure` is set.
@@ -148,6 +149,10 @@ struct SiteConfig {
   std::vector<std::string> trust;
   /// The site's TOML file, if it has one, which the log names in the commands that approve a job.
   std::filesystem::path config_file;
+  /// Whether its drivers may have it read weights from, and write checkpoints to, any path that
+  /// they name. It is for the nodes of parallel training that share a file system with their
+  /// driver. If not, those tensors travel over the link.
+  bool shares_files = false;
 };
 
 /// The owner's handle to a node of this process. Thread-safe.

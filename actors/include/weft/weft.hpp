@@ -23,6 +23,7 @@
 #include <weft/nn.hpp>
 #include <weft/ops.hpp>
 #include <weft/optim.hpp>
+#include <weft/parallel.hpp>
 #include <weft/partition.hpp>
 #include <weft/plan.hpp>
 #include <weft/plan_module.hpp>

@@ -95,25 +95,29 @@ std::optional<SecureAggregation> read_secure_aggregation(const Setting& setting)
   return secure;
 }
 
-std::chrono::milliseconds read_seconds(const Setting& setting, double least) {
-  return std::chrono::ceil<std::chrono::milliseconds>(
-      std::chrono::duration<double>(setting.number(least, max_seconds)));
-}
-
 void read_sites(const Setting& sites, JobConfig& job) {
   if (job.simulation) sites.fail("cannot go with [simulate]; keep one of them");
   if (!sites.is_list()) {
     job.sites = sites.integer(1, max_count);
     return;
   }
-  for (const Setting& site : sites.list()) {
-    if (std::ranges::count(job.addresses, site.text()) > 0) site.fail("is listed twice");
-    job.addresses.push_back(site.text());
-  }
+  read_addresses(sites, job);
   job.sites = std::ssize(job.addresses);
 }
 
 }  // namespace
+
+std::chrono::milliseconds read_seconds(const Setting& setting, double least) {
+  return std::chrono::ceil<std::chrono::milliseconds>(
+      std::chrono::duration<double>(setting.number(least, max_seconds)));
+}
+
+void read_addresses(const Setting& list, JobConfig& job) {
+  for (const Setting& entry : list.list()) {
+    if (std::ranges::count(job.addresses, entry.text()) > 0) entry.fail("is listed twice");
+    job.addresses.push_back(entry.text());
+  }
+}
 
 std::shared_ptr<Strategy> read_strategy(const Setting& setting) {
   using Made = std::shared_ptr<Strategy>;
@@ -131,6 +135,11 @@ std::shared_ptr<Strategy> read_strategy(const Setting& setting) {
         {"lr", "momentum"},
         [](const Choice& c) -> Made {
           return c.make<FedAvgM>(c.number("lr", 1), c.number("momentum", 0.9));
+        }},
+       {"diloco",
+        {"lr", "momentum"},
+        [](const Choice& c) -> Made {
+          return c.make<DiLoCo>(c.number("lr", 0.7), c.number("momentum", 0.9));
         }},
        {"fedadam", adaptive, read_adaptive<FedAdam>},
        {"fedyogi", adaptive, read_adaptive<FedYogi>},
@@ -150,9 +159,10 @@ std::shared_ptr<Strategy> read_strategy(const Setting& setting) {
 }
 
 void read_federation(const Setting& table, JobConfig& job) {
-  const Setting keys = table.with_keys(
-      {"strategy", "rounds", "sites", "quorum", "fraction", "deadline", "patience", "compression",
-       "personal", "personal_batch_norm", "secure_aggregation", "lora_averaging"});
+  const Setting keys =
+      table.with_keys({"strategy", "rounds", "sites", "quorum", "fraction", "deadline", "patience",
+                       "compression", "personal", "personal_batch_norm", "secure_aggregation",
+                       "lora_averaging", "keep_optimizer_state"});
   FederationOptions& options = job.federation;
   if (const auto strategy = keys.find("strategy")) options.strategy = read_strategy(*strategy);
   options.rounds = keys["rounds"].integer(1, max_count);
@@ -162,6 +172,8 @@ void read_federation(const Setting& table, JobConfig& job) {
   }
   if (const auto flag = keys.find("personal_batch_norm"))
     options.personal_batch_norm = flag->boolean();
+  if (const auto flag = keys.find("keep_optimizer_state"))
+    options.keep_optimizer_state = flag->boolean();
 
   if (const auto secure = keys.find("secure_aggregation")) {
     options.secure_aggregation = read_secure_aggregation(*secure);

@@ -8,6 +8,10 @@ namespace weft::job {
 
 std::shared_ptr<Strategy> read_strategy(const Setting& setting);
 
+std::chrono::milliseconds read_seconds(const Setting& setting, double least);
+/// Reads a list of the addresses that the job connects to.
+void read_addresses(const Setting& list, JobConfig& job);
+
 /// Call this after [simulate] has been read, since the number of sites depends on that table.
 void read_federation(const Setting& table, JobConfig& job);
 void read_coordinator(const Setting& table, JobConfig& job);

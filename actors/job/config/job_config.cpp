@@ -11,6 +11,7 @@
 #include "actors/job/config/loss.hpp"
 #include "actors/job/config/model.hpp"
 #include "actors/job/config/optimizer.hpp"
+#include "actors/job/config/parallel.hpp"
 #include "actors/job/config/settings.hpp"
 #include "actors/job/config/site_file.hpp"
 #include "actors/job/config/text_model.hpp"
@@ -89,7 +90,6 @@ void read_train(const Setting& table, JobConfig& job) {
       table.with_keys({"dataset", "loss", "optimizer", "batch", "epochs", "steps", "shuffle",
                        "allow_missing_gradients", "class_weights", "ignore_index", "pos_weight",
                        "huber_delta", "clip_norm", "clip_value", "lr_schedule"});
-  job.training.dataset = keys["dataset"].text();
   set_loss(keys, job);
   job.training.schedule = read_schedule(keys);
   if (const auto allow = keys.find("allow_missing_gradients")) {
@@ -188,9 +188,14 @@ JobConfig build_job(const Setting& top, const std::optional<std::string>& listen
   if (data) read_data(top, job);
   const bool has_tokens = data && job.recipe->text.tokenizer;
   if (has_tokens && !input) input = data::input_of(*job.recipe);
-  if (!data || input)
+  if (top.find("parallel")) job.parallel = read_parallel(top, job);
+  if (!data || input) {
+    // A model of text is tried here before it trains, so it needs its weights.
+    const ModelUse on_nodes = has_tokens ? ModelUse::mapped : ModelUse::deferred;
     job.training.model =
-        read_model(top["model"], job.seed, {"keep_preparation", "store_frozen_once"}, input);
+        read_model(top["model"], job.seed, {"keep_preparation", "store_frozen_once"}, input,
+                   job.parallel ? on_nodes : ModelUse::in_memory);
+  }
   if (!data) job.task = read_task(top["train"]);
   if (has_tokens) {
     fit_text_to_model(*data, job.training.model, top.find("privacy").has_value(), job.recipe->text);
@@ -199,13 +204,14 @@ JobConfig build_job(const Setting& top, const std::optional<std::string>& listen
       job.preparation = data::make_preparation({*job.recipe});
     }
   }
-  if (!data || input) {
-    read_train(top["train"], job);
-  } else {
-    job.training.dataset = top["train"]["dataset"].text();
-  }
+  if (!data || input) read_train(top["train"], job);
+  if (!job.parallel) job.training.dataset = top["train"]["dataset"].text();
   if (const auto simulate = top.find("simulate")) job.simulation = read_simulate(*simulate, job);
-  read_federation(top["federation"], job);
+  if (job.parallel) {
+    job.parallel->data = read_data_files(top["parallel"], job);
+  } else {
+    read_federation(top["federation"], job);
+  }
   if (!data || input) read_optimization(top["train"], job.rounds(), job.training);
   if (const auto coordinator = top.find("coordinator")) read_coordinator(*coordinator, job);
   if (listen) job.listen = listen;
@@ -261,7 +267,7 @@ FederationOptions JobConfig::options() const {
 
 JobConfig read_job(const Setting& file, const std::optional<std::string>& listen) {
   const Setting top = file.with_keys({"seed", "data", "model", "train", "federation", "coordinator",
-                                      "simulate", "evaluate", "privacy"});
+                                      "simulate", "evaluate", "privacy", "parallel"});
   JobConfig job = build_job(top, listen, {});
   if (!job.recipe) return job;
   job.kept = read_kept_preparation(top["model"], read_recipe(top["data"], job.task));
@@ -296,6 +302,10 @@ Job Job::load(const std::filesystem::path& file, const JobOverrides& overrides) 
 
 Job Job::parse(std::string_view text, const JobOverrides& overrides) {
   return Job(job::read_state(job::Setting::parse(text, "the job"), overrides));
+}
+
+bool Job::is_parallel() const {
+  return state_->config.parallel.has_value();
 }
 
 std::int64_t Job::rounds() const {

@@ -11,6 +11,7 @@
 
 #include <weft/files.hpp>
 #include <weft/job.hpp>
+#include <weft/parallel.hpp>
 #include "actors/job/config/partition.hpp"
 #include "actors/job/config/raw_data.hpp"
 
@@ -28,6 +29,13 @@ struct Simulation {
   std::int64_t sites = 1;
   Partitioning partitioning;
   bool in_process = false;
+  DataFiles data;
+};
+
+/// A job's [parallel] table: one dataset, and each step spread over nodes.
+struct ParallelJob {
+  ParallelOptions options;
+  std::chrono::milliseconds checkpoint_interval = std::chrono::minutes(5);
   DataFiles data;
 };
 
@@ -49,6 +57,9 @@ struct JobConfig {
   ClusterOptions cluster;
   std::optional<std::string> listen;  ///< The address at which sites connect to the coordinator.
   std::optional<Simulation> simulation;
+  /// If set, `federation` has only its rounds, and `addresses` and `patience` are for the nodes.
+  /// The model's weights may be mapped or deferred, so this process does not run it.
+  std::optional<ParallelJob> parallel;
   std::optional<DataFiles> evaluation;
   Task task = Task::classes;
   Holdout holdout;

@@ -47,17 +47,22 @@ void require_rows(std::int64_t count, const DataFiles& files) {
 }
 
 /// Runs the model and the loss on one row, so that the data is checked exactly as in training.
+/// The driver of a parallel job may have no room for the model, and checks only the shapes.
 void check_fit(const Dataset& row, const DataFiles& files, const JobConfig& job) {
   const TrainingConfig& config = job.training;
   const detail::Untracked untracked;
   in_context(list_paths(files.features) + " does not fit the model", [&] {
     const detail::Feed feed(config.model, {}, row);
+    if (job.parallel) return;
     feed.try_lengths();
-    return config.model.run(feed(row).inputs);
+    config.model.run(feed(row).inputs);
   });
   in_context(
       list_paths(files.labels.empty() ? files.features : files.labels) + " does not fit the loss",
-      [&] { return evaluate(config.model, config.loss, row); });
+      [&] {
+        const detail::Feed feed(config.model, config.loss, row);
+        if (!job.parallel) evaluate(config.model, config.loss, row);
+      });
 }
 
 }  // namespace

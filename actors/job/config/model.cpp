@@ -10,6 +10,8 @@
 #include "actors/job/config/layers.hpp"
 #include "actors/job/config/plan_setting.hpp"
 #include "actors/job/folder/saved_model.hpp"
+#include "runtime/data/safetensors.hpp"
+#include "runtime/nn/deferred_weights.hpp"
 #include "runtime/tensor/context.hpp"
 
 namespace weft::job {
@@ -75,7 +77,11 @@ Plan trace_layers(const Setting& table, std::uint64_t seed, const std::optional<
   return trace([&](const Tensor& x) { return net(normalize(x), at); }, input, at);
 }
 
-Plan load_plan(const Setting& table, bool is_served) {
+bool maps_files(ModelUse use) {
+  return use == ModelUse::mapped || use == ModelUse::deferred;
+}
+
+Plan load_plan(const Setting& table, ModelUse use) {
   for (const char* key : {"input", "normalize", "layers"}) {
     if (const auto extra = table.find(key)) {
       extra->fail(
@@ -83,9 +89,9 @@ Plan load_plan(const Setting& table, bool is_served) {
     }
   }
   const Setting file = table["file"];
-  Plan plan = read_plan(file);
+  Plan plan = read_plan(file, maps_files(use));
   const std::size_t inputs = plan.inputs().size();
-  if (is_served && (inputs < 1 || inputs > 2 || plan.outputs().size() != 1)) {
+  if (use == ModelUse::served && (inputs < 1 || inputs > 2 || plan.outputs().size() != 1)) {
     file.fail(fmt::format("must be a plan with one input and one output, not {} and {}", inputs,
                           plan.outputs().size()));
   }
@@ -113,15 +119,23 @@ LoraOptions read_lora(const Setting& table, std::uint64_t seed) {
 }  // namespace
 
 Plan read_model(const Setting& table, std::uint64_t seed, std::vector<std::string_view> other_keys,
-                const std::optional<Port>& input, bool is_served) {
+                const std::optional<Port>& input, ModelUse use) {
   other_keys.insert(other_keys.begin(), {"input", "normalize", "layers", "file", "weights",
                                          "weights_except", "lora", "freeze"});
   const Setting keys = table.with_keys(other_keys);
-  Plan plan = keys.find("file") ? load_plan(keys, is_served) : trace_layers(keys, seed, input);
+  // The driver reads frozen weights, so those must have values.
+  const bool replaces_all = keys.find("weights") && !keys.find("weights_except");
+  const bool may_defer = replaces_all || (!keys.find("lora") && !keys.find("freeze"));
+  std::optional<detail::DeferredWeights> deferred;
+  if (use == ModelUse::deferred && may_defer && !keys.find("file")) deferred.emplace();
+  Plan plan = keys.find("file") ? load_plan(keys, use) : trace_layers(keys, seed, input);
+  deferred.reset();
   if (const auto weights = keys.find("weights")) {
     const std::filesystem::path file = weights->path();
     const auto except = read_patterns(keys.find("weights_except"));
-    const Weights values = in_context(weights->label(), [&] { return load_weights(file); });
+    const Weights values = in_context(weights->label(), [&] {
+      return maps_files(use) ? data::map_weights(file) : load_weights(file);
+    });
     plan = in_context(fmt::format("{}: {} does not fit the model", weights->label(), file.string()),
                       [&] { return plan.with_weights(values, except); });
   } else if (const auto except = keys.find("weights_except")) {
@@ -152,8 +166,8 @@ std::optional<KeptPreparation> read_kept_preparation(const Setting& table, const
   }
   const bool is_of_weights = kept.has_value();
   if (const auto except = table.find("weights_except"); kept && except) {
-    const Plan plan =
-        file ? load_plan(table, false) : trace_layers(table, 0, kept->preparation.input());
+    const Plan plan = file ? load_plan(table, ModelUse::in_memory)
+                           : trace_layers(table, 0, kept->preparation.input());
     const auto fresh = read_patterns(except);
     kept = in_context(except->label(),
                       [&] { return KeptPreparation::of(kept->preparation, plan, fresh); });

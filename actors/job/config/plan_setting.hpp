@@ -8,16 +8,16 @@
 
 namespace weft::job {
 
-inline Plan read_plan(const Setting& file) {
+inline Plan read_plan(const Setting& file, bool is_mapped = false) {
   if (const Plan* given = file.object<Plan>()) return *given;
   const std::filesystem::path path = file.path();
-  return in_context(file.label(), [&] { return load_model(path); });
+  return in_context(file.label(), [&] { return is_mapped ? map_model(path) : load_model(path); });
 }
 
 inline ModelInfo read_plan_info(const Setting& file) {
   if (const Plan* given = file.object<Plan>()) return info_of(*given).value_or(ModelInfo());
   const std::filesystem::path path = file.path();
-  return in_context(file.label(), [&] { return load_saved_model(path).info; });
+  return in_context(file.label(), [&] { return load_saved_model(path, true).info; });
 }
 
 }  // namespace weft::job

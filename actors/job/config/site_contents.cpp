@@ -237,8 +237,9 @@ ServedModel read_served(const std::string& name, const Setting& table) {
   }
   const auto given = table.find("seed");
   const std::uint64_t seed = given ? static_cast<std::uint64_t>(given->integer(0)) : 0;
-  ServedModel model{.plan = read_model(table, seed, {"seed", "optimizer", "tags"}, {}, true),
-                    .seed = seed};
+  ServedModel model{
+      .plan = read_model(table, seed, {"seed", "optimizer", "tags"}, {}, ModelUse::served),
+      .seed = seed};
   model.tags = read_tags(table);
   if (const auto optimizer = table.find("optimizer")) {
     model.optimizer = read_optimizer(*optimizer);

@@ -44,6 +44,7 @@ SiteConfig read_site_config(const Setting& top) {
   if (const auto proxy = top.find("proxy")) site.proxy = proxy->text();
   if (const auto tls = top.find("tls")) site.tls = read_tls(*tls);
   if (const auto insecure = top.find("insecure")) site.insecure = insecure->boolean();
+  if (const auto shares = top.find("shares_files")) site.shares_files = shares->boolean();
   if (const auto device = top.find("device")) {
     const std::string name = device->text();
     site.device = in_context(device->label(), [&] { return parse_device(name); });
@@ -68,7 +69,7 @@ SiteFile read_site_file(Setting file, const SiteObjects& objects) {
                       "tls",        "insecure", "max_backlog", "metrics",   "heartbeat_timeout",
                       "threads",    "device",   "direct",      "state_dir", "join_key_file",
                       "limits",     "datasets", "tensors",     "models",    "metrics_public",
-                      "log_format", "trust"});
+                      "log_format", "trust",    "shares_files"});
   SiteFile result{.cluster = read_cluster_options(top), .monitoring = read_monitoring(top)};
   result.site = read_site_config(top);  // Last, since its datasets take long to load.
   return result;

@@ -13,6 +13,9 @@ inline constexpr const char* tokenizer_name = "tokenizer.json";
 inline constexpr const char* checkpoint_name = "checkpoint";
 inline constexpr const char* previous_checkpoint_name = "checkpoint.previous";
 inline constexpr const char* sites_name = "sites";
+inline constexpr const char* parts_name = "parts";
+/// A parallel run's checkpoint within the round that follows the last finished one.
+inline constexpr const char* unfinished_name = "parts/latest";
 inline constexpr const char* metrics_name = "metrics.jsonl";
 inline constexpr const char* summary_name = "run.json";
 inline constexpr const char* report_name = "report.html";

@@ -67,8 +67,10 @@ RunFolder::RunFolder(fs::path folder, OldRun old)
     : folder_(std::move(folder)), old_(old), lock_(folder_) {
   if (fs::exists(staged(checkpoint_name))) commit();
   discard_staged();
-  if (const char* name = file_of_run(folder_); name != nullptr && old == OldRun::refuse) {
-    throw Error(folder_.string() + " already holds a run (" + name +
+  const char* old_file = file_of_run(folder_);
+  if (old_file == nullptr && fs::exists(folder_ / unfinished_name)) old_file = unfinished_name;
+  if (old_file != nullptr && old == OldRun::refuse) {
+    throw Error(folder_.string() + " already holds a run (" + old_file +
                 "); choose another --out, or add --resume to go on with it, or --overwrite to "
                 "replace it");
   }
@@ -80,8 +82,9 @@ RunFolder::RunFolder(fs::path folder, OldRun old)
     }
   }
   if (old == OldRun::resume) read_checkpoint();
-  site_states_.emplace(folder_ / sites_name, !checkpoint_);
-  is_resumed_ = checkpoint_.has_value();
+  if (old == OldRun::resume_within_round) read_unfinished_checkpoint();
+  is_resumed_ = checkpoint_ && old_ != OldRun::replace;
+  site_states_.emplace(folder_ / sites_name, !is_resumed_);
 }
 
 RunFolder::~RunFolder() {
@@ -142,6 +145,26 @@ void RunFolder::read_checkpoint() {
   if (checkpoint_->preparation && !fs::exists(folder_ / preparation_name)) {
     checkpoint_->preparation->save(folder_ / preparation_name);
   }
+}
+
+void RunFolder::read_unfinished_checkpoint() {
+  if (!fs::exists(folder_ / unfinished_name)) return read_checkpoint();
+  Checkpoint unfinished;
+  try {
+    unfinished = Checkpoint::load(folder_ / unfinished_name);
+  } catch (const Error& error) {
+    throw Error(
+        fmt::format("{}\nmove it away to resume from the last finished round", error.what()));
+  }
+  if (unfinished.round == 0) {
+    old_ = OldRun::replace;  // Any finished round is of an older run, which this one overwrites.
+  } else {
+    read_checkpoint();
+    if (!checkpoint_ || checkpoint_->job != unfinished.job ||
+        checkpoint_->round != unfinished.round)
+      return;
+  }
+  checkpoint_ = std::move(unfinished);
 }
 
 bool RunFolder::update_best(std::int64_t round, const Evaluations& evaluations) {
@@ -263,6 +286,7 @@ void RunFolder::commit() const {
     if (fs::exists(staged(name))) fs::rename(staged(name), folder_ / name);
   }
   if (fs::exists(staged(adapter_name))) move_adapter(staged(adapter_name), folder_ / adapter_name);
+  if (fs::exists(folder_ / unfinished_name)) fs::remove(folder_ / unfinished_name);
   const fs::path checkpoint = folder_ / checkpoint_name;
   if (fs::exists(checkpoint)) fs::rename(checkpoint, folder_ / previous_checkpoint_name);
   fs::rename(staged(checkpoint_name), checkpoint);

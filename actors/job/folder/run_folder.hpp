@@ -14,7 +14,12 @@
 namespace weft::job {
 
 /// What to do about a run that is in the folder already.
-enum class OldRun : std::uint8_t { refuse, replace, resume };
+enum class OldRun : std::uint8_t {
+  refuse,
+  replace,
+  resume,
+  resume_within_round,  ///< Also from a parallel run's checkpoint of an unfinished round.
+};
 
 /// The output folder of one run, which is locked against every other run.
 ///
@@ -65,6 +70,7 @@ class RunFolder {
   void discard_staged() const;
 
   void read_checkpoint();
+  void read_unfinished_checkpoint();
   /// Records the round as the best if it beats the best so far, and returns whether it did.
   bool update_best(std::int64_t round, const Evaluations& evaluations);
 

@@ -84,8 +84,13 @@ bool is_onnx(const fs::path& path) {
   return lower_case(path.extension().string()) == ".onnx";
 }
 
-SavedModel load_saved_model(const fs::path& path) {
-  const Plan plan = load_model(path);
+Plan map_model(const fs::path& path) {
+  const bool is_plan = path.extension() != ".safetensors" && !is_onnx(path);
+  return is_plan ? Plan::map(file_of(path)) : load_model(path);
+}
+
+SavedModel load_saved_model(const fs::path& path, bool is_mapped) {
+  const Plan plan = is_mapped ? map_model(path) : load_model(path);
   const fs::path file = file_of(path);
   if (is_onnx(file)) return {plan, {load_onnx_preparation(file)}};
   const std::optional<ModelInfo> own = info_of(plan);

@@ -128,7 +128,18 @@ std::string dropout_list(const History& run) {
                      fmt::join(std::views::values(items), ""));
 }
 
+/// False for a parallel run, which records only the nodes that it has lost.
+bool has_site_work(const History& run) {
+  return std::ranges::any_of(run.sites,
+                             [](const auto& site) { return !site.second.seconds.empty(); });
+}
+
+std::string lost_nodes(const History& run) {
+  return run.sites.empty() || has_site_work(run) ? "" : dropout_list(run);
+}
+
 std::string site_rows(const History& run) {
+  if (!has_site_work(run)) return "";
   constexpr std::size_t most = 50;
   struct Row {
     std::string name;
@@ -247,8 +258,9 @@ Rows overview(const Runs& runs) {
   };
   add("state", [](const History& run) { return run.summary.state; });
   add("rounds", [](const History& run) { return std::to_string(run.rounds); });
-  add("sites",
-      [](const History& run) { return run.sites.empty() ? "" : std::to_string(run.sites.size()); });
+  add("sites", [](const History& run) {
+    return has_site_work(run) ? std::to_string(run.sites.size()) : "";
+  });
   add("holdout_sites", [](const History& run) { return final_metric(run, "holdout_sites"); });
   for (const Topic& topic : topics) {
     for (const std::string& name : topic.metrics) {
@@ -259,7 +271,7 @@ Rows overview(const Runs& runs) {
   add("traffic", [](const History& run) {
     double bytes = 0;
     for (const auto& [name, site] : run.sites) bytes += total(site.sent) + total(site.received);
-    return run.sites.empty() ? "" : size_text(bytes);
+    return has_site_work(run) ? size_text(bytes) : "";
   });
   return rows;
 }
@@ -282,7 +294,7 @@ std::string report_page(const Runs& runs) {
 </html>
 )",
       title, report_style, table(overview(runs), "span", false), curves(runs),
-      section("Sites", runs, site_rows),
+      section("Sites", runs, site_rows) + section("Lost nodes", runs, lost_nodes),
       section("Confusion matrix", runs, confusion) +
           section("Dice for each class", runs, class_dice),
       section("Gradient report", runs, gradients), table(settings(runs), "code", true), version());

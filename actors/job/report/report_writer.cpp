@@ -38,6 +38,19 @@ void ReportWriter::round_saved(std::int64_t round, const Evaluations& evaluation
   if (Clock::now() >= next_) write();
 }
 
+void ReportWriter::record_outcome(const std::function<void()>& rounds) {
+  try {
+    rounds();
+  } catch (const Stopped&) {
+    end("interrupted");
+    throw;
+  } catch (const std::exception& error) {
+    end(fmt::format("failed: {}", error.what()));
+    throw;
+  }
+  end("finished");
+}
+
 void ReportWriter::end(const std::string& state) {
   summary_.state = state;
   if (next_ != Clock::time_point::min()) write();

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <functional>
 
 #include "actors/job/common/run_control.hpp"
 #include "actors/job/config/job_config.hpp"
@@ -15,15 +16,18 @@ class ReportWriter {
  public:
   ReportWriter(std::filesystem::path folder, const JobConfig& job, const RunControl& control);
 
+  /// In place of the job's own report, which names no node.
+  void set_gradients(const BackwardReport& report) { summary_.gradients = to_string(report); }
   /// Call this after a round has been saved. Writes are throttled, so quick rounds share one write.
   void round_saved(std::int64_t round, const Evaluations& evaluations);
-  /// Records the run's final state. Writes nothing if no round was saved, since the folder may
-  /// still hold an older run.
-  void end(const std::string& state);
+  /// Calls `rounds`, and records whether they finished, were interrupted or failed. Writes nothing
+  /// if no round was saved, since the folder may still hold an older run.
+  void record_outcome(const std::function<void()>& rounds);
 
  private:
   using Clock = std::chrono::steady_clock;
 
+  void end(const std::string& state);
   void write();
 
   const RunControl& control_;

@@ -55,15 +55,33 @@ void announce_training(const JobConfig& job, const Plan& model, std::int64_t sit
   const std::string unreached = take_weights(weights, missing, "without a gradient");
   std::int64_t count = 0;
   for (const auto& [name, value] : weights) count += std::int64_t{value.numel()};
+  const char* kind = job.parallel ? "node" : "site";
   control.info(fmt::format("training {} over {} for {}", counted(count, "weight"),
-                           counted(sites, job.simulation ? "simulated site" : "site"),
+                           counted(sites, job.simulation ? "simulated site" : kind),
                            counted(job.rounds(), "round")));
   control.info(frozen);
   if (!missing.empty()) control.info(unreached);
+  if (job.parallel) return;
   if (has_lora(model)) {
     control.info(lora_line(job.federation.lora_averaging));
   } else if (job.source.value()["federation"].find("lora_averaging")) {
     control.warn("federation.lora_averaging has no effect, since the model has no LoRA adapter");
+  }
+}
+
+void announce_stages(const std::vector<ParallelStage>& stages, const Plan& model,
+                     const RunControl& control) {
+  constexpr std::size_t most_named = 4;
+  const Weights weights = model.weights();
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    const auto& [begins_at, names, nodes] = stages[i];
+    std::int64_t count = 0;
+    for (const std::string& name : names) count += std::int64_t{weights.at(name).numel()};
+    const std::size_t named = std::min(most_named, nodes.size());
+    control.info(
+        fmt::format("stage {} begins at {}, has {}, and runs on {}{}", i, quote(begins_at),
+                    counted(count, "weight"), fmt::join(std::span(nodes).first(named), ", "),
+                    named < nodes.size() ? fmt::format(" and {} more", nodes.size() - named) : ""));
   }
 }
 

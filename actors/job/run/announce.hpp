@@ -12,6 +12,8 @@ void announce_preparation(const JobConfig& job, const RunControl& control);
 void announce_training(const JobConfig& job, const Plan& model, std::int64_t sites,
                        const RunControl& control);
 
+void announce_stages(const std::vector<ParallelStage>& stages, const Plan& model,
+                     const RunControl& control);
 void warn_about_round(const RoundResult& round, const RunControl& control);
 
 }  // namespace weft::job

@@ -1,6 +1,12 @@
 #include <weft/job.hpp>
 
+#include "actors/job/common/errors.hpp"
 #include "actors/job/run/survey.hpp"
+#include "actors/parallel/parallel_plan.hpp"
+#include "runtime/ir/deferred_array.hpp"
+#include "runtime/plan/plan_data.hpp"
+#include "runtime/tensor/access.hpp"
+#include "runtime/tensor/recorder.hpp"
 
 namespace weft {
 namespace {
@@ -23,10 +29,39 @@ Proposal proposal_of(const JobConfig& job) {
                   job.options());
 }
 
+Plan with_computed_weights(const Plan& model) {
+  const detail::Untracked untracked;
+  detail::PlanData data = model.data();
+  for (auto& weight : data.weights) {
+    const Subprogram initializer = initializer_of(weight.value);
+    if (initializer) weight.value = detail::fetch(replay(*initializer, {}, {})[0]);
+  }
+  return Plan(std::make_shared<const detail::PlanData>(std::move(data)));
+}
+
+JobInspection inspect_parallel(JobConfig job) {
+  JobInspection result{.has_raw_data = job.recipe.has_value()};
+  if (job.needs_survey()) {
+    result.surveyed =
+        Preparation::fit(*job.recipe, job.parallel->data.raw.value().load(), job.holdout);
+    job = with_preparation(job, *result.surveyed);
+  }
+  result.training = job.training;
+  result.training->model = with_computed_weights(job.training.model);
+  if (!job.training.gradient_report().ok() && !job.training.allow_missing_gradients) return result;
+  const actors::ParallelPlan plan = in_context(job.source.value()["parallel"].label(), [&] {
+    return actors::ParallelPlan(job.training, job.parallel->options);
+  });
+  result.stages = plan.describe({});
+  result.warnings = plan.warnings();
+  return result;
+}
+
 }  // namespace
 
 JobInspection Job::inspect() const {
   const JobConfig& job = state_->config;
+  if (job.parallel) return inspect_parallel(job);
   // The job as real sites would receive it, even if the file simulates its sites.
   const JobConfig real = job.simulation ? read_job(job.source.value(), "") : job;
   JobInspection result{proposal_of(real), real.recipe.has_value()};

@@ -14,6 +14,7 @@ Participants::Participants(const JobConfig& job, SiteStates& states,
     : control_(control),
       simulated_(states, control),
       cluster_(job.simulation ? ClusterOptions() : job.cluster) {
+  if (is_launched()) control.warn("the job has no [parallel] table, so only rank 0 works");
   if (job.simulation) {
     simulated_.start(job, cluster_);
   } else {

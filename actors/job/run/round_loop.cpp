@@ -3,27 +3,13 @@
 #include <fmt/format.h>
 
 #include <thread>
-#include <weft/metrics.hpp>
 
 #include "actors/job/run/announce.hpp"
+#include "actors/job/run/evaluations.hpp"
 #include "actors/job/run/resume.hpp"
 
 namespace weft::job {
 namespace {
-
-/// Converts a regression's errors from the scale of the standardised labels to the label's own
-/// unit.
-void restore_unit(Evaluations& evaluations, const JobConfig& job) {
-  if (!job.preparation) return;
-  const auto restore = [&](Evaluation& evaluation) {
-    if (evaluation.rmse) *evaluation.rmse *= job.preparation->label_scale();
-    if (evaluation.mae) *evaluation.mae *= job.preparation->label_scale();
-  };
-  if (evaluations.test) restore(*evaluations.test);
-  if (!evaluations.holdout) return;
-  restore(evaluations.holdout->all);
-  for (auto& [site, evaluation] : evaluations.holdout->sites) restore(evaluation);
-}
 
 void sleep_until(std::chrono::steady_clock::time_point end, const RunControl& control) {
   for (; std::chrono::steady_clock::now() < end; std::this_thread::sleep_for(poll_interval)) {
@@ -139,24 +125,20 @@ RoundReport RoundLoop::run_round(std::int64_t round, const std::optional<RowSour
 void RoundLoop::run(std::int64_t first, const std::optional<RowSource>& test_rows,
                     RunResult& result) {
   try {
-    pending_ = {Clock::now(), federation_.start_round()};
-    for (std::int64_t round = first; round <= job_.rounds(); ++round) {
-      result.last_round = run_round(round, test_rows);
-      result.rounds = round;
-      const auto& [test, holdout] = result.last_round->evaluations;
-      if (test || holdout) metrics::record_evaluation(test ? *test : holdout->all);
-      warn_about_round(result.last_round->result, control_);
-      if (const auto& on_round = control_.options().on_round) on_round(*result.last_round);
-    }
-  } catch (const Stopped&) {
-    report_.end("interrupted");
-    throw;
+    report_.record_outcome([&] {
+      pending_ = {Clock::now(), federation_.start_round()};
+      for (std::int64_t round = first; round <= job_.rounds(); ++round) {
+        result.last_round = run_round(round, test_rows);
+        result.rounds = round;
+        record_evaluations(result.last_round->evaluations);
+        warn_about_round(result.last_round->result, control_);
+        if (const auto& on_round = control_.options().on_round) on_round(*result.last_round);
+      }
+    });
   } catch (const std::exception& error) {
-    report_.end(fmt::format("failed: {}", error.what()));
     if (is_overflow(error)) folder_.note_overflow();
     throw;
   }
-  report_.end("finished");
 }
 
 }  // namespace weft::job

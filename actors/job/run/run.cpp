@@ -10,6 +10,7 @@
 #include "actors/job/config/text_model.hpp"
 #include "actors/job/folder/run_files.hpp"
 #include "actors/job/run/announce.hpp"
+#include "actors/job/run/parallel_loop.hpp"
 #include "actors/job/run/resume.hpp"
 #include "actors/job/run/round_loop.hpp"
 #include "actors/job/run/survey.hpp"
@@ -30,11 +31,11 @@ auto call_stoppably(std::jthread& thread, const RunControl& control, Call call) 
 }
 
 void check_options(const JobConfig& job, const RunOptions& options) {
-  if (!job.simulation && !job.listen && job.addresses.empty()) {
+  if (!job.parallel && !job.simulation && !job.listen && job.addresses.empty()) {
     job.source.value()["federation"].fail(
         R"(needs sites = ["HOST:PORT", ...], or --listen for sites that dial in, or a [simulate] table)");
   }
-  if (options.device && !job.simulation) {
+  if (options.device && !job.simulation && !job.parallel) {
     throw Error("--device is for simulated sites; give it to each `weft node` of this job instead");
   }
   if (options.out.empty()) throw Error("a run needs --out, its folder");
@@ -123,7 +124,7 @@ weft::RunResult weft::run(const Job& job, const RunOptions& options) {
   using namespace weft::job;
   const JobConfig& config = job.state().config;
   check_options(config, options);
-  if (!config.needs_survey()) check_training(config);
+  if (!config.needs_survey() && !config.parallel) check_training(config);
 
   const RunControl control(options);
   if (config.recipe && config.recipe->text.tokenizer) {
@@ -132,14 +133,16 @@ weft::RunResult weft::run(const Job& job, const RunOptions& options) {
     });
     if (warning) control.warn(*warning);
   }
-  RunFolder folder(options.out, options.resume      ? OldRun::resume
+  const OldRun resuming = config.parallel ? OldRun::resume_within_round : OldRun::resume;
+  RunFolder folder(options.out, options.resume      ? resuming
                                 : options.overwrite ? OldRun::replace
                                                     : OldRun::refuse);
   std::optional<Checkpoint> resume = folder.take_checkpoint();
   RunResult result{.rounds = resume ? resume->round : 0};
   try {
     if (result.rounds < config.rounds()) {
-      train_job(config, std::move(resume), folder, control, result);
+      (config.parallel ? train_parallel_job : train_job)(config, std::move(resume), folder, control,
+                                                         result);
     }
   } catch (const Stopped&) {
     result.stopped = true;
@@ -151,7 +154,7 @@ weft::RunResult weft::run(const Job& job, const RunOptions& options) {
 
   result.best_round = folder.best_round();
   if (result.rounds > 0 && std::filesystem::exists(options.out / plan_name)) {
-    const auto [model, info] = load_saved_model(options.out);
+    const auto [model, info] = load_saved_model(options.out, config.parallel.has_value());
     result.model = model;
     result.diverged = info.diverged;
   }

@@ -32,13 +32,18 @@ constexpr int cannot_run = 127;
 
 }  // namespace
 
+std::vector<char*> null_terminated(std::vector<std::string>& texts) {
+  std::vector<char*> pointers;
+  pointers.reserve(texts.size() + 1);
+  for (std::string& text : texts) pointers.push_back(text.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
 ChildProcess::ChildProcess(std::vector<std::string> arguments, std::string_view input) {
   const std::string failure = "cannot start a process";
   if (access(arguments[0].c_str(), X_OK) != 0) fail_with_errno("cannot run " + arguments[0]);
-  std::vector<char*> argv;
-  argv.reserve(arguments.size() + 1);
-  for (std::string& argument : arguments) argv.push_back(argument.data());
-  argv.push_back(nullptr);
+  const std::vector<char*> argv = null_terminated(arguments);
 
   // A file with no name leaves nothing behind, however this process ends.
   const Descriptor input_file(memfd_create("input", 0), failure);

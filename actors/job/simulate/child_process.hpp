@@ -11,6 +11,9 @@
 
 namespace weft::job {
 
+/// Pointers into `texts`, and a null one after them, as exec takes its arguments and environment.
+std::vector<char*> null_terminated(std::vector<std::string>& texts);
+
 /// A process that cannot outlive this object or this process.
 ///
 /// The kernel kills it when the thread that made it ends.

@@ -87,8 +87,9 @@ void SimulatedSites::start(const JobConfig& job, Cluster& cluster) {
 std::filesystem::path SimulatedSites::state_dir(const JobConfig& job,
                                                 const std::string& site) const {
   const FederationOptions& options = job.federation;
-  const bool keeps_state = job.has_personal() ||
-                           (options.strategy && options.strategy->needs().controls) ||
+  const Strategy::Needs needs = options.strategy ? options.strategy->needs() : Strategy::Needs();
+  const bool keeps_state = job.has_personal() || needs.controls ||
+                           options.keep_optimizer_state.value_or(needs.optimizer_state) ||
                            (options.compressor && options.compressor->feeds_back());
   return keeps_state ? states_.state_dir(site) : std::filesystem::path();
 }

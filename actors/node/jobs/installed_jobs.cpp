@@ -215,7 +215,8 @@ bool InstalledJobs::admit_to_rows(InstalledJob& job, const Request& request) {
     if (!driver.in_process) {
       attachments.weights_owner = (driver.authenticated ? "proven " : "claimed ") + driver.name;
     }
-    const double bytes = admit(*job_request, rows, driver.name, node_context_.limits());
+    const double bytes = admit(*job_request, rows, driver.name, node_context_.limits(),
+                               !node_context_.catalog().state_dir().empty());
     Consent consent(*job_request, job.dataset, rows, driver, node_context_.catalog().state_dir());
     job.charge.reset();
     job.charge = node_context_.quota(job.driver).hold(bytes, "the " + event.what);

@@ -39,6 +39,12 @@ void check_demands(const JobRequest& job_request, const PublishedDataset& datase
         "its owner demands secure aggregation, and with personal weights nothing shows that all "
         "sites start from the same model");
   }
+  // A driver could prepare the other sites' moments so that their updates are close to zero.
+  if (dataset.secure_aggregation && job->method.keeps_optimizer_state) {
+    throw Error(
+        "its owner demands secure aggregation, and with a kept optimiser state nothing shows that "
+        "all sites were given the same work; set keep_optimizer_state to false");
+  }
 }
 
 /// The memory for the copies that a job makes by preparing the rows and by holding some out.
@@ -85,12 +91,14 @@ detail::Feed::BatchLengths lengths_of_job(const JobRequest& job_request,
 }
 
 double bytes_of_job(const JobRequest& job_request, const PublishedDataset& dataset,
-                    const Limits& limits) {
+                    const Limits& limits, bool has_state_dir) {
   double copies_of_weights = 4;  // Two of optimiser state, the round's weights, the update.
   // DP-SGD holds the gradients of a chunk's 8 examples, and their squares. Secure aggregation holds
   // the encoded update, both masked and unmasked.
   if (job_request.job->method.privacy) copies_of_weights += 16;
   if (job_request.job->method.secure_aggregation) copies_of_weights += 6;
+  // The state that is being saved or, in memory, also those of the last three checkpoints.
+  if (job_request.job->method.keeps_optimizer_state) copies_of_weights += has_state_dir ? 2 : 8;
   const TrainingConfig& config = job_request.job->config;
   const auto bytes_at_batch = [&](std::int64_t rows) {
     const auto lengths = lengths_of_job(job_request, dataset, std::min(rows, row_count(dataset)));
@@ -153,7 +161,7 @@ bool singles_out_cells(const Recipe& recipe) {
 }
 
 double admit(const JobRequest& job_request, const PublishedDataset& dataset,
-             const std::string& driver, const Limits& limits) {
+             const std::string& driver, const Limits& limits, bool has_state_dir) {
   const Install* job = job_request.job;
   if (!list_allows(dataset.release_to, driver)) {
     throw Error(fmt::format("its owner releases nothing of the dataset to \"{}\"", driver));
@@ -172,7 +180,7 @@ double admit(const JobRequest& job_request, const PublishedDataset& dataset,
   }
   check_size(job->config.model, limits);
   check_size(job->config.loss, limits);
-  if (!job_request.is_survey) return bytes_of_job(job_request, dataset, limits);
+  if (!job_request.is_survey) return bytes_of_job(job_request, dataset, limits, has_state_dir);
   return static_cast<double>(footprint_of(job->config.model) + footprint_of(job->config.loss));
 }
 

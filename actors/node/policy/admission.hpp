@@ -41,6 +41,6 @@ bool singles_out_cells(const Recipe& recipe);
 /// the reason for a refusal. Returns an estimate of the bytes that the request needs. It reads no
 /// row, so a refusal reveals none.
 double admit(const JobRequest& job_request, const PublishedDataset& dataset,
-             const std::string& driver, const Limits& limits);
+             const std::string& driver, const Limits& limits, bool has_state_dir);
 
 }  // namespace weft::actors

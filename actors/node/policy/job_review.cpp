@@ -209,12 +209,19 @@ class Review {
                                     ? "One row makes each update"
                                     : fmt::format("{}{} make each update", is_exact ? "" : "About ",
                                                   rows_text(rows_in_update()));
-    return {planned + " In each round this site trains the model, and sends back one update.",
-            fmt::format("{}, in {} of up to {}.", made_of, counted(steps(), "step", "steps"),
-                        rows_text(batch_size())),
-            "An approval lasts until you reject it. Until then the coordinator may run this job "
-            "for more rounds, or again, also on rows that you add. To reject it later does not "
-            "take back what has left."};
+    const char* const kept =
+        job_->method.keeps_optimizer_state
+            ? " Between rounds it keeps the optimiser's state, which is computed from your rows "
+              "and affects later updates. That state is never sent, and stays under jobs/ in the "
+              "state_dir until you remove it."
+            : "";
+    return {
+        planned + " In each round this site trains the model, and sends back one update." + kept,
+        fmt::format("{}, in {} of up to {}.", made_of, counted(steps(), "step", "steps"),
+                    rows_text(batch_size())),
+        "An approval lasts until you reject it. Until then the coordinator may run this job "
+        "for more rounds, or again, also on rows that you add. To reject it later does not "
+        "take back what has left."};
   }
 
   Lines leaves() const {

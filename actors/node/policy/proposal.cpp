@@ -121,12 +121,13 @@ std::string lines(const SecureAggregation& secure) {
 /// `rounds_ahead`, which changes no result.
 std::string lines(const detail::Method& method) {
   const auto& [job, proximal, controls, sends_changes, compressor, compressor_setting, personal,
-               privacy, private_rounds, secure_aggregation, rounds_ahead, alternates_factors] =
-      method;
+               privacy, private_rounds, secure_aggregation, rounds_ahead, alternates_factors,
+               keeps_optimizer_state] = method;
   std::string text;
   if (proximal != 0) text += fmt::format("proximal: {}\n", proximal);
   if (controls) text += "control variates: true\n";
   if (alternates_factors) text += "alternates LoRA factors: true\n";
+  if (keeps_optimizer_state) text += "keeps optimizer state: true\n";
   if (sends_changes) text += "sends changes: true\n";
   if (!compressor.empty())
     text += fmt::format("compression: {}, {}\n", in_quotes(compressor), compressor_setting);

@@ -118,21 +118,73 @@ void Stream::expand(Expansion expansion) {
 
 bool Stream::advance(Outbox& out) {
   bool advanced = answer_.has_value();
-  if (answer_) std::exchange(then_, {})(*std::exchange(answer_, {}), out);
-  while (!then_) {
-    std::deque<Queued>& steps = pass_steps_.empty() ? queue_ : pass_steps_;
-    if (!steps.empty() &&
-        std::visit([&](auto& step) { return take(step, out); }, steps.front().step)) {
-      steps.pop_front();
-    } else if (has_pending()) {
-      launch(out);
-    } else {
-      break;
-    }
-    advanced = true;
+  if (answer_) {
+    timer_.end_work(out.now());
+    std::exchange(then_, {})(*std::exchange(answer_, {}), out);
   }
-  queued_.set(static_cast<double>(queue_.size() + pass_steps_.size()));
+  while (!then_ && advance_once(out)) advanced = true;
+  if (!then_ && awaited_route_ && !timer_.is_waiting()) timer_.begin_wait(out.now());
+  std::size_t queued = queue_.size();
+  for (const OpenPass& pass : passes_) queued += pass.steps.size();
+  queued_.set(static_cast<double>(queued));
   return advanced;
+}
+
+bool Stream::advance_once(Outbox& out) {
+  // A program holds the steps of a pass or those of the driver, and never both.
+  if (!has_pending()) {
+    if (!passes_.empty() && passes_.front().steps.empty()) end_pass();
+    in_pass_ = !passes_.empty();
+  }
+  if (in_pass_ && take_next(passes_.front().steps, out)) return true;
+  if (!has_pending()) in_pass_ = false;
+  if (!in_pass_ && take_next(queue_, out)) return true;
+  if (!has_pending()) return false;
+  launch(out);
+  return true;
+}
+
+bool Stream::take_next(std::deque<Queued>& steps, Outbox& out) {
+  if (steps.empty()) return false;
+  if (!std::visit([&](auto& step) { return take(step, out); }, steps.front().step)) return false;
+  steps.pop_front();
+  return true;
+}
+
+bool Stream::OpenPass::uses(Id value) {
+  if (!operands) {
+    std::vector<Id>& ids = operands.emplace();
+    for (const Queued& queued : steps) {
+      if (const auto* instruction = std::get_if<Instruction>(&queued.step)) {
+        ids.insert(ids.end(), instruction->inputs.begin(), instruction->inputs.end());
+        ids.insert(ids.end(), instruction->outputs.begin(), instruction->outputs.end());
+      } else if (const auto* send = std::get_if<Send>(&queued.step)) {
+        ids.push_back(send->value);
+      }
+    }
+    std::ranges::sort(ids);
+  }
+  return std::ranges::binary_search(*operands, value);
+}
+
+void Stream::end_pass() {
+  for (const auto& [id, charge] : passes_.front().freed) free(id);
+  passes_.pop_front();
+}
+
+void Stream::free(Id id) {
+  values_.erase(id);
+  infos_.erase(id);
+  pending_.values.erase(id);
+  unchecked_.erase(id);
+}
+
+void Stream::end_wait(Route route, const Outbox& out) {
+  if (!timer_.is_waiting()) return;
+  const std::string* partner = exchange_.partner_name(driver_, route);
+  timer_.end_wait(out.now(), partner != nullptr     ? *partner
+                             : route == within_node ? node_context_.node()
+                                                    : node_context_.identity(driver_).name);
 }
 
 void Stream::count(Holdings& holdings) const {
@@ -143,6 +195,8 @@ bool Stream::take(Instruction& step, Outbox& out) {
   if (step.op == Op::commit) return take_commit(step, out);
   const bool for_engine = step.op == Op::call || step.op == Op::call_grad;
   if (has_pending() && (for_engine || pending_.operands > max_pending_operands)) return false;
+  // A long program ends with its optimiser step, so that the step is timed by itself.
+  if (pending_.has_step && pending_.work > brief_work) return false;
   Fault fault;
   try {
     for (const Id id : step.inputs) {
@@ -161,10 +215,14 @@ bool Stream::take(Instruction& step, Outbox& out) {
 
 bool Stream::take(const Free& step, Outbox& /*out*/) {
   for (const Id id : step.values) {
-    values_.erase(id);
-    infos_.erase(id);
-    pending_.values.erase(id);
-    unchecked_.erase(id);
+    const auto uses = [id](OpenPass& pass) { return pass.uses(id); };
+    const auto last =
+        in_pass_ ? passes_.rend() : std::find_if(passes_.rbegin(), passes_.rend(), uses);
+    if (last != passes_.rend()) {
+      last->freed.emplace_back(id, queue_.front().charge);
+    } else {
+      free(id);
+    }
   }
   return true;
 }
@@ -190,6 +248,8 @@ bool Stream::take(const Open& step, Outbox& out) {
 
 bool Stream::take(const Send& step, Outbox& out) {
   if (has_pending()) return false;
+  // The driver's sync waits for all the work so far.
+  if (step.value == 0 && step.reports && !in_pass_ && !passes_.empty()) return false;
   if (step.value == 0 && !step.reports) {
     exchange_.send(driver_, {step.route, step.transfer, {}}, {}, out);
     return true;
@@ -203,7 +263,9 @@ bool Stream::take(const Send& step, Outbox& out) {
     sent.fault = fault_here(error.what());
   }
   const auto deliver = [this, step, taint](Slot slot, Outbox& outbox) {
-    if (slot.fault) {
+    if (in_pass_) {
+      // The pass reports its own failures, and those of later steps do not concern it.
+    } else if (slot.fault) {
       failures_.sent(slot.fault, step.reports);
     } else if (step.reports) {
       if (const Fault fault = failures_.report()) slot = {{}, fault};
@@ -221,37 +283,39 @@ bool Stream::take(const Send& step, Outbox& out) {
 bool Stream::take(const Receive& step, Outbox& out) {
   if (!can_admit()) return false;
   auto arrival = exchange_.take(driver_, step.route, step.transfer);
-  if (!arrival) return false;
+  if (!arrival) {
+    awaited_route_ = step.route;
+    return false;
+  }
+  awaited_route_.reset();
+  end_wait(step.route, out);
   admit(step.value, expect(std::move(arrival->slot), step.spec), arrival->mark, false, out);
   return true;
 }
 
 bool Stream::take(const Await& step, Outbox& /*out*/) {
   const auto steps = expansions_.find(step.pass);
-  if (has_pending() || steps == expansions_.end() || steps->second.empty() ||
-      !std::holds_alternative<Confirm>(steps->second.back().step)) {
+  if (has_pending() || passes_.size() == max_open_passes || steps == expansions_.end() ||
+      steps->second.empty() || !std::holds_alternative<Confirm>(steps->second.back().step)) {
     return false;
   }
-  pass_steps_ = std::move(expansions_.extract(steps).mapped());
-  pass_ = step.pass;
+  passes_.push_back(
+      {step.pass, std::move(expansions_.extract(steps).mapped()), failures_.report()});
   return true;
 }
 
 bool Stream::take(const Confirm& step, Outbox& out) {
   if (has_pending()) return false;
   const auto report = [this, step](const Slot& device, Outbox& outbox) {
-    Fault fault = failures_.report();
-    if (!fault) fault = pass_fault_ ? pass_fault_ : device.fault;
-    pass_ = 0;
-    pass_fault_.reset();
-    outbox.send(driver_, step.pass, Staged{fault});
+    const Fault fault = in_pass_ ? passes_.front().fault : failures_.report();
+    outbox.send(driver_, step.pass, Staged{fault ? fault : device.fault});
   };
   retrieve({}, report, out);
   return true;
 }
 
 bool Stream::take(const Settle& step, Outbox& out) {
-  if (has_pending()) return false;
+  if (has_pending() || std::ranges::count(passes_, step.pass, &OpenPass::id) > 0) return false;
   ask(engine, Decision{step}, keeping({}), out);
   return true;
 }
@@ -287,6 +351,7 @@ bool Stream::take_commit(Instruction& step, Outbox& out) {
       if (!pending_.values.contains(id)) value(id);
     }
     for (const Id id : step.outputs) check_free(id);
+    if (commit.step != 0) timer_.note_step(step.source);
     if (has_pending()) return defer_commit(step);
     if (unchecked_.empty()) {
       decide(commit);
@@ -328,7 +393,9 @@ std::vector<Spec> Stream::accept(Instruction& instruction) {
   for (const Id id : instruction.inputs) {
     inputs.push_back(&spec_of(id));
     taints.push_back(infos_.at(id).taint);
-    if (taint_policy_.hides(taints.back())) instruction.check_finite = false;
+    if (!taint_policy_.hides(taints.back())) continue;
+    instruction.check_finite = false;
+    pending_.reads_hidden = true;
   }
   std::vector<Spec> outputs = checked_outputs(instruction, inputs);
 
@@ -425,6 +492,7 @@ bool Stream::defer_commit(Instruction& instruction) {
   Instruction& added = add_to_pending(instruction, specs);
   const Id outcome = added.outputs.emplace_back(pending_.program.add_value(Commit::token_spec()));
   pending_.commits.emplace_back(outcome, commit.step);
+  pending_.has_step |= commit.step != 0;
   return true;
 }
 
@@ -448,7 +516,9 @@ void Stream::decide(const Commit& commit) {
 void Stream::invoke(Instruction& instruction, Outbox& out) {
   if (device_ != cpu()) throw Error("a served model is called on its node's CPU");
   accept(instruction);
-  Invoke request{pass_, instruction, {}};
+  // A call never joins a pending program, so the flag is this instruction's alone.
+  if (!std::exchange(pending_.reads_hidden, false)) timer_.begin_work(out.now(), {in_pass_});
+  Invoke request{in_pass_ ? passes_.front().id : 0, instruction, {}};
   for (const Id id : instruction.inputs) request.inputs.push_back(value(id).array);
   ask(engine, std::move(request), keeping(instruction.outputs), out);
 }
@@ -472,6 +542,10 @@ void Stream::launch(Outbox& out) {
     }
     keep_results(std::move(answer), outbox);
   };
+  if (!launched.reads_hidden) {
+    timer_.begin_work(out.now(),
+                      {in_pass_, in_pass_ ? 0 : timer_.optimizer_fraction(launched.program)});
+  }
   ask(worker_of(device_), Compute{std::move(launched.inputs)}, std::move(computed), out,
       {.program = std::make_shared<detail::Program>(std::move(launched.program)),
        .is_brief = device_ == cpu() && launched.work <= brief_work});
@@ -510,6 +584,7 @@ void Stream::retrieve(Slot slot, std::function<void(Slot, Outbox&)> then, Outbox
 
 void Stream::ask(ActorId whom, const Message& request, Then then, Outbox& out,
                  Attachments attachments) {
+  if (awaited_route_) end_wait(*awaited_route_, out);
   out.post(whom, id_, request, std::move(attachments));
   then_ = std::move(then);
 }
@@ -523,7 +598,7 @@ Stream::Then Stream::keeping(std::vector<Id> ids) {
 }
 
 void Stream::keep(Id id, Slot slot) {
-  if (pass_ != 0 && !pass_fault_) pass_fault_ = slot.fault;
+  if (in_pass_ && slot.fault) note(slot.fault);
   if (slot.fault) infos_.erase(id);
   pending_.values.erase(id);
   values_[id] = std::move(slot);
@@ -548,8 +623,9 @@ void Stream::check_free(Id id) const {
 }
 
 void Stream::note(const Fault& fault) {
-  failures_.note(fault);
-  if (pass_ != 0 && !pass_fault_) pass_fault_ = fault;
+  if (!in_pass_) return failures_.note(fault);
+  Fault& first = passes_.front().fault;
+  if (!first) first = fault;
 }
 
 Fault Stream::fault_here(std::string_view cause) const {

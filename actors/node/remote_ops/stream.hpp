@@ -12,6 +12,7 @@
 
 #include "actors/node/policy/taint_policy.hpp"
 #include "actors/node/remote_ops/stream_failures.hpp"
+#include "actors/node/remote_ops/stream_timer.hpp"
 #include "actors/node/remote_ops/tensor_exchange.hpp"
 #include "runtime/ir/commit.hpp"
 
@@ -20,11 +21,16 @@ namespace weft::actors {
 /// One driver's values on one device, and the steps that it has sent there. The steps run in order,
 /// up to the first that must wait. Consecutive instructions go to the worker as one program.
 ///
+/// A backward pass is the exception. While it waits for a gradient, the driver's later steps go on,
+/// which lets the stages of a pipeline overlap. Passes stay in order among themselves.
+///
 /// If a step is invalid or refused, or its op fails, its results hold a fault in place of a tensor,
 /// and the stream continues. A `commit` keeps the old values if the new ones hold a fault.
 class Stream {
  public:
   static constexpr std::size_t max_queued = std::size_t{1} << 20;
+  /// The most passes that the driver's later steps may be ahead of.
+  static constexpr std::size_t max_open_passes = 64;
 
   /// The references must outlive it.
   Stream(Conversation id, Peer driver, Device device, NodeContext& node_context,
@@ -55,6 +61,20 @@ class Stream {
     Charge charge;
   };
 
+  /// A backward pass whose Await the stream has passed.
+  struct OpenPass {
+    Conversation id = 0;
+    std::deque<Queued> steps;
+    /// The first failure of its steps, or one that the stream had not reported at the Await.
+    detail::Fault fault;
+    /// The values that the driver has freed and that the pass still uses, with their Free's charge.
+    std::vector<std::pair<Id, Charge>> freed;
+    /// The ids that `steps` held when uses() was first called, sorted.
+    std::optional<std::vector<Id>> operands;
+
+    bool uses(Id value);
+  };
+
   /// A value's taint and quota charge, known from the moment that its step is taken. A value that
   /// holds a fault has none.
   struct ValueInfo {
@@ -73,7 +93,18 @@ class Stream {
     std::vector<std::pair<Id, Id>> commits;
     std::size_t operands = 0;
     double work = 0;
+    bool has_step = false;      ///< Whether it commits an optimiser step.
+    bool reads_hidden = false;  ///< Then it is not timed: the driver may not read an input.
   };
+
+  /// Takes the first of `steps`. Returns false if there is none, or if it must wait.
+  bool take_next(std::deque<Queued>& steps, Outbox& out);
+  /// Runs a step or launches a program, of the oldest pass if it can. Returns whether it did.
+  bool advance_once(Outbox& out);
+  void end_pass();
+  void free(Id id);
+  /// Records the time that the stream has had nothing to do but wait on this route.
+  void end_wait(Route route, const Outbox& out);
 
   // Each returns false, and changes nothing, if the step must wait.
   bool take(detail::Instruction& step, Outbox& out);
@@ -135,7 +166,7 @@ class Stream {
   const detail::Spec& spec_of(Id id) const;
   /// Throws if the id is in use.
   void check_free(Id id) const;
-  /// Records a failure that began on this stream or arrived from another.
+  /// Records a failure that began on this stream or arrived from another. A pass keeps its own.
   void note(const detail::Fault& fault);
   detail::Fault fault_here(std::string_view cause) const;
 
@@ -149,8 +180,9 @@ class Stream {
   TensorExchange& exchange_;
 
   std::deque<Queued> queue_;
-  /// The steps of the running backward pass, which run before those of `queue_`.
-  std::deque<Queued> pass_steps_;
+  std::deque<OpenPass> passes_;
+  /// Whether the step, program or request under way is of the first of `passes_`.
+  bool in_pass_ = false;
   std::map<Conversation, std::deque<Queued>> expansions_;
   monitoring::GaugeContribution queued_{series(monitoring::Metric::queued_steps)};
   PendingProgram pending_;
@@ -162,8 +194,8 @@ class Stream {
   /// On a GPU, the ids of live values that were computed since the last synchronisation.
   std::unordered_set<Id> unchecked_;
   StreamFailures failures_;
-  Conversation pass_ = 0;
-  detail::Fault pass_fault_;
+  StreamTimer timer_;
+  std::optional<Route> awaited_route_;  ///< Of the last Receive that had to wait.
 };
 
 }  // namespace weft::actors

@@ -24,6 +24,8 @@ class Streams {
   bool from_node(Envelope& envelope, Outbox& out);
   bool from_within(Envelope& envelope, Outbox& out);
 
+  const TensorExchange& exchange() const { return exchange_; }
+
   void joined(Peer peer, const Identity& identity);
   /// For a lost driver, frees all that it held. For a lost node, fails every transfer that was
   /// expected from it.

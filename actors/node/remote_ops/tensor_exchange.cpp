@@ -113,6 +113,14 @@ std::optional<TensorExchange::Arrival> TensorExchange::take(Peer driver, Route r
   return {};
 }
 
+std::optional<Peer> TensorExchange::peer_on(Peer driver, Route ticket) const {
+  const auto entry = partners_.find(ticket);
+  if (entry == partners_.end()) return {};
+  const Partner& partner = entry->second;
+  if (partner.driver != driver || partner.closed || partner.peer == itself) return {};
+  return partner.peer;
+}
+
 void TensorExchange::count(Holdings& holdings) const {
   for (const auto& [driver, state] : drivers_) {
     for (const auto& [key, arrival] : state.waiting) actors::count(arrival.slot, holdings);

@@ -54,6 +54,15 @@ class TensorExchange {
   /// The transfer if it has come, a fault if it never will, and otherwise nothing.
   std::optional<Arrival> take(Peer driver, Route route, Id transfer);
 
+  /// The node at the other end of a driver's route, if that is open.
+  std::optional<Peer> peer_on(Peer driver, Route ticket) const;
+
+  /// The name of the node at the other end of a direct route, or null for any other route.
+  const std::string* partner_name(Peer driver, Route route) {
+    const Partner* partner = partner_of(driver, route);
+    return partner != nullptr ? &partner->name : nullptr;
+  }
+
   void count(Holdings& holdings) const;
 
  private:

@@ -48,6 +48,10 @@ def torch_rpc(_keys: list[str], options: argparse.Namespace) -> Figures:
     return script("torch_rpc.py", f"--seconds={options.seconds}")
 
 
+def torch_dist(_keys: list[str], _options: argparse.Namespace) -> Figures:
+    return script("torch_parallel.py")
+
+
 def flower(keys: list[str], _options: argparse.Namespace) -> Figures:
     if "short_round_ms" not in keys:
         return script("flower_fedavg.py", "--rounds=2")
@@ -81,6 +85,9 @@ TRIALS = {
             "transfer_64mib_mb_per_s": 1.2,
             "split_step_mlp_b64_us": 4,
         },
+    ),
+    "parallel": Trial(
+        torch_dist, {"gpt_step_ms": 1, "gpt_pipeline_2_ms": 1.2, "gpt_replicas_2_ms": 1.1}
     ),
     "round": Trial(flower, {"round_ms": 1.8, "client_peak_mib": 6}),
     "short_round": Trial(flower, {"short_round_ms": 2.5}),

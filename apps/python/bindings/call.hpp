@@ -52,10 +52,10 @@ class CallScope {
 
   /// Runs Python code with the GIL. An exception from it is treated like one from a signal handler.
   void call_back(const std::function<void()>& code);
-
- private:
+  /// Runs Python's signal handlers, and returns whether the call should end.
   bool is_interrupted();
 
+ private:
   std::function<bool()> is_stopped_;
   std::exception_ptr raised_;
   int exceptions_at_start_;

@@ -1,5 +1,6 @@
 #include "apps/python/bindings/module.hpp"
 
+#include <weft/parallel.hpp>
 #include <weft/version.hpp>
 
 #include "apps/python/bindings/call.hpp"
@@ -21,6 +22,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     std::rethrow_exception(interruption ? interruption : thrown);
   } catch (nb::python_error& error) {
     error.restore();
+  } catch (const NodeLostError& error) {
+    raise("NodeLostError", error, BackwardReport(error.report()));
   } catch (const BackwardError& error) {
     raise("BackwardError", error, BackwardReport(error.report()));
   } catch (const Error& error) {
@@ -45,6 +48,7 @@ NB_MODULE(_C, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_indexing(tensor);
   bind_arrays(module, tensor);
   bind_autograd(module, tensor);
+  bind_backward_future(module, tensor);
   bind_ops(module, tensor);
   // Last, since in the type stubs it hides the class `dtype` from the methods that follow it.
   tensor.def_prop_ro("dtype", &weft::Tensor::dtype);
@@ -54,4 +58,5 @@ NB_MODULE(_C, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_modules(module);
   bind_site(module);
   bind_job(module);
+  bind_parallel(module);
 }

@@ -16,6 +16,7 @@ TensorClass bind_tensor(nb::module_& module);
 void bind_indexing(TensorClass& tensor);
 void bind_arrays(nb::module_& module, TensorClass& tensor);
 void bind_autograd(nb::module_& module, TensorClass& tensor);
+void bind_backward_future(nb::module_& module, TensorClass& tensor);
 void bind_ops(nb::module_& module, TensorClass& tensor);
 void bind_plan(nb::module_& module);
 
@@ -26,5 +27,6 @@ void bind_cluster(nb::module_& module);
 void bind_modules(nb::module_& module);
 void bind_site(nb::module_& module);
 void bind_job(nb::module_& module);
+void bind_parallel(nb::module_& module);
 
 }  // namespace weft::python

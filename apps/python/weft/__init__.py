@@ -11,6 +11,8 @@ from ._C import *  # noqa: F403
 from ._cluster import Cluster as Cluster
 from ._errors import BackwardError as BackwardError
 from ._errors import Error as Error
+from ._errors import NodeLostError as NodeLostError
+from ._parallel import ParallelTrainer as ParallelTrainer
 from ._run import Run as Run
 from ._scopes import check_finite as check_finite
 from ._scopes import no_grad as no_grad

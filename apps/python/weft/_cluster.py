@@ -77,6 +77,13 @@ class Cluster:
         """Drives every site that joins at HOST:PORT. Returns the address, with the port picked."""
         return self._cluster.listen(address)
 
+    def launched(self) -> list[Node]:
+        """Drives the nodes that `weft launch` starts for this program, and returns them by rank.
+
+        Waits until all are connected. Raises `weft.Error` unless `weft.is_launched()`.
+        """
+        return self._cluster.launched()
+
     def nodes(self) -> list[Node]:
         """The connected nodes, in the order of their names."""
         return self._cluster.nodes()

@@ -20,3 +20,9 @@ class BackwardError(Error):
     def __init__(self, message: str, report: "BackwardReport | None" = None) -> None:
         super().__init__(message)
         self.report = report
+
+
+class NodeLostError(BackwardError):
+    """A ParallelTrainer has lost a node or a link. It works again after `recover`."""
+
+    __module__ = "weft"

@@ -19,7 +19,7 @@ from ._errors import Error
 PathLike = str | os.PathLike[str]
 
 # The keys that name files of arrays. Elsewhere, as for class weights, an array is a list.
-_ARRAY_KEY = re.compile(r"(simulate|evaluate|datasets)\.(.+\.)?(features|labels)(\..+)?")
+_ARRAY_KEY = re.compile(r"(simulate|parallel|evaluate|datasets)\.(.+\.)?(features|labels)(\..+)?")
 
 
 def is_frame(value: object) -> bool:

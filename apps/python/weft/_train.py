@@ -1,9 +1,10 @@
 """Runs a job: all that the command `weft train` does."""
 
 import json
+import signal
 import threading
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -41,12 +42,16 @@ def train(
     place of data files. `model` and `loss` take the place of the job's own. `on_round` gets the
     metrics of each round, once it is saved. Most other keywords are the flags of `weft train`.
 
-    Ctrl-C, an exception in `on_round` and setting `stop` each drop the round that is running, and
-    keep those before it for `resume=True`. With `stop`, the call returns normally.
+    Ctrl-C, SIGTERM, an exception in `on_round` and setting `stop` each drop the round that is
+    running, and keep those before it for `resume=True`. A parallel job keeps that round's steps
+    too. With `stop`, the call returns normally. After SIGTERM, the program ends.
     """
     overrides = _C._JobOverrides()
     overrides.listen, overrides.insecure = listen, insecure
-    overrides.model, overrides.loss = _as_plan("model", model), _as_plan("loss", loss)
+    if model is not None:
+        overrides.model = as_plan("model", model)
+    if loss is not None:
+        overrides.loss = as_plan("loss", loss)
     if tls is not None:
         overrides.tls = as_tls(tls)
     options = _C._RunOptions()
@@ -57,13 +62,14 @@ def train(
     if device is not None:
         options.set_device(device)
 
-    with ExitStack() as stack:
+    with _deferred_sigterm() as terminated, ExitStack() as stack:
         if isinstance(job, Mapping):
             text = to_toml(job, stack.enter_context(MemoryFiles()))
             checked = _C._Job.parse(text, overrides)
         else:
             checked = _C._Job.load(job, overrides)
-        observer = _Observer(options.out, Progress(checked.rounds(), progress), on_round, stop)
+        stops = [terminated] if stop is None else [terminated, stop]
+        observer = _Observer(options.out, Progress(checked.rounds(), progress), on_round, stops)
         _exit.register(observer.stop_and_wait)
         stack.callback(_exit.unregister, observer.stop_and_wait)
         stack.callback(observer.close)
@@ -75,8 +81,8 @@ def train(
     return Run(options.out)
 
 
-def _as_plan(name: str, plan: object) -> Plan | None:
-    if plan is None or isinstance(plan, Plan):
+def as_plan(name: str, plan: object) -> Plan:
+    if isinstance(plan, Plan):
         return plan
     raise TypeError(
         f"{name} must be a weft.Plan, not a {type(plan).__name__}; make one with weft.from_torch, "
@@ -84,18 +90,38 @@ def _as_plan(name: str, plan: object) -> Plan | None:
     )
 
 
+@contextmanager
+def _deferred_sigterm() -> Iterator[threading.Event]:
+    """Gives an event that SIGTERM sets. The signal ends the program only after the block.
+
+    A handler that the program has set is left alone.
+    """
+    terminated = threading.Event()
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield terminated
+        return
+    signal.signal(signal.SIGTERM, lambda _number, _frame: terminated.set())
+    try:
+        yield terminated
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if terminated.is_set():
+            signal.raise_signal(signal.SIGTERM)
+
+
 class _Observer:
     """The callbacks of one run, which the library calls on the thread that called `train`."""
 
     def __init__(
-        self, out: Path, progress: Progress, on_round: OnRound | None, stop: threading.Event | None
+        self, out: Path, progress: Progress, on_round: OnRound | None, stops: list[threading.Event]
     ) -> None:
-        self._out, self._progress, self._on_round, self._stop = out, progress, on_round, stop
+        self._out, self._progress, self._on_round, self._stops = out, progress, on_round, stops
         self._is_exiting = False
         self._ended = threading.Event()
 
     def is_stopped(self) -> bool:
-        return self._is_exiting or (self._stop is not None and self._stop.is_set())
+        return self._is_exiting or any(stop.is_set() for stop in self._stops)
 
     def on_message(self, text: str, site: str, is_warning: bool) -> None:
         self._progress.message(f"{site}: {text}" if site else text, is_warning)

@@ -9,10 +9,14 @@ __all__ = ["SGD", "Adam", "AdamW", "Optimizer", "clip_grad_norm_", "clip_grad_va
 
 
 class Optimizer(_C._Optimizer):
-    """Has `step()`, `zero_grad()` and the learning rate `lr`. One thread may use it at a time."""
+    """Has `step()`, `zero_grad()`, `state_dict()`, `load_state_dict()` and the learning rate `lr`.
+
+    One thread may use it at a time.
+    """
 
     def __init__(self, params: Iterable[Tensor], options: _C._OptimizerOptions) -> None:
         super().__init__(_listed(params), options)
+        self._options = options
 
 
 class SGD(Optimizer):

@@ -34,7 +34,7 @@ struct ServerOptions {
   bool is_public = false;
 };
 
-/// Serves /metrics, /healthz and /readyz over plain HTTP, from threads of its own.
+/// Serves /metrics, /targets, /healthz and /readyz over plain HTTP, from threads of its own.
 class Server {
  public:
   /// Listens at HOST:PORT, where HOST is an IPv4 address or "localhost", and port 0 picks a free

@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <functional>
+#include <future>
 #include <optional>
 #include <vector>
 #include <weft/report.hpp>
@@ -33,6 +34,30 @@ struct BackwardOptions {
 /// BackwardError. A missing parameter is logged once for each cause.
 BackwardReport backward(const std::vector<Tensor>& roots, const BackwardOptions& options = {},
                         Caller at = Caller());
+
+/// Starts a backward pass, and returns while the nodes compute it. A node that waits for one of the
+/// pass's gradients runs later ops meanwhile, so the stages of a pipeline overlap.
+///
+/// The gradients are added in the order of the calls, with the bits of calling backward() in turn.
+/// grad(), zero_grad(), clipping, an optimiser's step and any change to a parameter first wait for
+/// that parameter's passes. So does the future's destructor for its own pass.
+///
+/// This call throws for a bad argument, and get() throws the BackwardError of a pass that fails.
+/// The failure is also logged. Until the program reads its what() or calls zero_grad(), the next
+/// step or clipping throws it too. Without retain_graph, a pass that fails has still freed its
+/// graph.
+std::future<BackwardReport> backward_async(const std::vector<Tensor>& roots,
+                                           const BackwardOptions& options = {},
+                                           Caller at = Caller());
+
+/// For Tensor::backward_async.
+struct detail::AsyncBackward {
+  using Future = std::future<BackwardReport>;
+
+  static Future start(const Tensor& root, const BackwardOptions& options, Caller at) {
+    return backward_async({root}, options, at);
+  }
+};
 
 struct GradOptions {
   /// The starting gradients: one for each output, of its shape. If empty, every output must have

@@ -40,6 +40,8 @@ struct Checkpoint {
   void save(const std::filesystem::path& file) const;
   /// Checks the whole file. Throws if it is damaged, or needs a newer Weft.
   static Checkpoint load(const std::filesystem::path& file);
+  /// The same, but the tensors stay in the file, as in Plan::map.
+  static Checkpoint map(const std::filesystem::path& file);
 };
 
 }  // namespace weft

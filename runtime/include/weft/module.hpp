@@ -1,6 +1,6 @@
 #pragma once
 
-// Nothing here waits, except a move home. A mistake throws an Error.
+// Nothing here waits, except moves and a change during backward_async. A mistake throws an Error.
 
 #include <concepts>
 #include <memory>
@@ -46,9 +46,15 @@ class Module {
   /// of type differs, throws and changes nothing. A tied tensor needs only one of its names. If it
   /// is given under several, the last value is used.
   void load_state_dict(const Weights& weights);
+  /// The same, and moves the module to `place`, as to() does. The module's old node may be lost:
+  /// the gradients there are dropped, and so are the errors that the loss has left on other nodes.
+  void load_state_dict(const Weights& weights, const Place& place, Caller at = Caller());
 
   /// Moves the parameters, their gradients and the buffers. Existing handles refer to the moved
   /// tensors. Waits until a node has them all; if it throws, none has moved.
+  ///
+  /// A tensor whose node is lost has no value to move. It stays unusable, with a warning, until
+  /// load_state_dict gives it a value at `place`.
   Module& to(const Place& place, Caller at = Caller());
   /// Converts the floating parameters, gradients and buffers to `dtype`. Waits and throws like a
   /// move.

@@ -30,6 +30,10 @@ Tensor arange(Dim count, const Place& place = {}, Caller at = Caller());
 /// Seeds the whole process's random numbers. They depend on the seed and on the number of draws
 /// since, and not on the place. In a plan they come from the random key that the plan is run with.
 void manual_seed(std::uint64_t seed);
+/// The state of those random numbers, as a small int64 tensor at home, which can be saved.
+Tensor get_rng_state();
+/// Continues from a result of get_rng_state(). Throws for any other tensor.
+void set_rng_state(const Tensor& state, Caller at = Caller());
 /// Uniform on [0, 1).
 Tensor rand(const Shape& shape, DType dtype = DType::float32, const Place& place = {},
             Caller at = Caller());

@@ -57,6 +57,15 @@ class Optimizer {
   double lr() const;
   void set_lr(double lr);
 
+  /// The options, and each parameter's moments and step count, for save_weights. Later steps do not
+  /// change the result. Its tensors stay at their places, so they are lost with their node.
+  Weights state_dict() const;
+  /// Replaces the options and the state with a state_dict(), whose tensors may be in any place. The
+  /// next step moves them to their parameters. Parameters are matched by name, and those of one
+  /// name by their order. If the kind of optimiser, a name or a shape differs, throws and changes
+  /// nothing.
+  void load_state_dict(const Weights& state, Caller at = Caller());
+
  private:
   struct State;
   std::unique_ptr<State> state_;

@@ -82,6 +82,9 @@ class Plan {
   /// Checks the whole file. Throws if it is damaged, or needs a newer Weft. The plan of a run with
   /// LoRA also needs the run's file of frozen weights, which save() never does.
   static Plan load(const std::filesystem::path& file);
+  /// The same, but the weights stay in the file until they are used, so they need not fit in
+  /// memory. The file may be replaced or removed, but not written, while the plan is in use.
+  static Plan map(const std::filesystem::path& file);
 
   /// For Weft's own use.
   explicit Plan(std::shared_ptr<const detail::PlanData> data) : data_(std::move(data)) {}

@@ -40,6 +40,9 @@ class Strategy {
     /// If above 0, a round ends once it has this many updates, and slower sites' updates count in a
     /// later round.
     std::int64_t buffer = 0;
+    /// Sites keep their optimiser's state from round to round, unless the federation's options say
+    /// otherwise.
+    bool optimizer_state = false;
   };
 
   struct Start {
@@ -121,6 +124,21 @@ class FedAvgM : public FedAvg {
  public:
   explicit FedAvgM(double lr = 1, double momentum = 0.9);
   std::string name() const override { return "fedavgm"; }
+
+ private:
+  Tensor step(const std::string& name, const Tensor& current, const Tensor& mean) override;
+
+  double lr_;
+  double momentum_;
+};
+
+/// For slow links (Douillard et al., 2023): sites take many steps in a round and keep their
+/// optimiser's state, and the coordinator takes a step of SGD with Nesterov momentum.
+class DiLoCo : public FedAvg {
+ public:
+  explicit DiLoCo(double lr = 0.7, double momentum = 0.9);
+  std::string name() const override { return "diloco"; }
+  Needs needs() const override { return {.each_update = false, .optimizer_state = true}; }
 
  private:
   Tensor step(const std::string& name, const Tensor& current, const Tensor& mean) override;

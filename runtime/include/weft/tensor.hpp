@@ -22,8 +22,9 @@
 namespace weft {
 
 namespace detail {
+struct AsyncBackward;
 struct Cell;
-}
+}  // namespace detail
 class Operand;
 struct BackwardOptions;
 
@@ -105,6 +106,7 @@ class Tensor {
   std::optional<std::string_view> grad_fn() const;
   /// A parameter's gradient, where the parameter lives. Later passes add to it, and the handle
   /// shows the sum. Empty if there is no gradient, which differs from a gradient of zeros.
+  /// Waits for the parameter's passes of backward_async, as does zero_grad().
   ///
   /// Backward cannot pass through the result. For a gradient that is part of a loss, see
   /// weft::grad.
@@ -119,6 +121,22 @@ class Tensor {
   BackwardReport backward(Caller at = Caller()) const;
   BackwardReport backward(const BackwardOptions& options, Caller at = Caller()) const;
   BackwardReport backward(const Tensor& gradient, Caller at = Caller()) const;
+
+  /// weft::backward_async from this root. Returns a std::future<BackwardReport>, and needs
+  /// <weft/autograd.hpp>: these are templates only so that this header can do without <future>.
+  template <class Async = detail::AsyncBackward>
+  typename Async::Future backward_async(Caller at = Caller()) const {
+    return Async::start(*this, {}, at);
+  }
+  template <class Async = detail::AsyncBackward>
+  typename Async::Future backward_async(const BackwardOptions& options,
+                                        Caller at = Caller()) const {
+    return Async::start(*this, options, at);
+  }
+  template <class Async = detail::AsyncBackward>
+  typename Async::Future backward_async(const Tensor& gradient, Caller at = Caller()) const {
+    return Async::start(*this, {.gradients = {gradient}}, at);
+  }
 
   /// For Weft's own use.
   explicit Tensor(std::shared_ptr<detail::Cell> cell) : cell_(std::move(cell)) {}

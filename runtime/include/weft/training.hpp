@@ -25,7 +25,7 @@ struct Schedule {
 struct TrainingConfig {
   Plan model;                ///< From the features to its outputs.
   Plan loss;                 ///< From those outputs, in their order, and any labels to one number.
-  optim::Options optimizer;  ///< Its state starts afresh each round.
+  optim::Options optimizer;  ///< Starts afresh each round, unless a federation keeps its state.
   Schedule schedule;
   std::string dataset;  ///< The name under which the site publishes its rows.
   /// Train even if some trainable parameter can get no gradient. It then keeps its value.

@@ -34,6 +34,7 @@ class FailingCluster {
 
   /// Allows errors that name this op. With `must_surface`, one has to before the program ends.
   void expect_failure(const Step& op, bool must_surface);
+  bool expects_failing_ops() const { return !failing_ops_.empty(); }
   /// Whether an error names something that really happened, other than the loss of one of `nodes`.
   bool is_founded(std::string_view error, const Names& nodes = {});
 

@@ -7,6 +7,7 @@
 #include <iterator>
 #include <weft/ops.hpp>
 
+#include "runtime/autograd/backward.hpp"
 #include "runtime/autograd/gradient_state.hpp"
 #include "runtime/tensor/access.hpp"
 #include "tests/autograd/oracle/program.hpp"
@@ -120,11 +121,18 @@ void Program::run_pass(Request& request) {
                                 std::inserter(request.lost_before, request.lost_before.end()));
   while (allows_faults_ && values_.one_in(3)) cluster_.plan_a_fault(values_, 100ms);
 
+  // A pass of backward_async differs from a blocking one only in what it leaves after a failure.
+  const bool is_async = !allows_faults_ && !must_throw && !must_fail &&
+                        !cluster_.expects_failing_ops() && Dice(statement_.seed).one_in(2);
+
   count("pass");
+  if (is_async) count("pass of backward_async");
   try {
     std::optional<CheckFinite> check;
     if (checks_finite_) check.emplace();
-    const BackwardReport report = backward(request.placed, options);
+    const BackwardReport report = is_async
+                                      ? detail::start_backward(request.placed, options).finish()
+                                      : backward(request.placed, options);
     check_report(forecast, report, &options);
     require(!forecast.spent && !forecast.aimless && !must_fail && !must_throw &&
                 request.lost_before.empty(),

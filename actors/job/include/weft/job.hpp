@@ -19,6 +19,7 @@
 #include <weft/approval.hpp>
 #include <weft/federation.hpp>
 #include <weft/log.hpp>
+#include <weft/parallel.hpp>
 #include <weft/raw_data.hpp>
 #include <weft/saved_model.hpp>
 #include <weft/site_file.hpp>
@@ -47,6 +48,9 @@ struct JobInspection {
   std::optional<Preparation> surveyed;
   /// None if the model's input depends on data that only real sites have.
   std::optional<TrainingConfig> training;
+  /// For a job with [parallel], which has no `proposal`: its stages, and ParallelTrainer::warnings.
+  std::vector<ParallelStage> stages;
+  std::vector<std::string> warnings;
 };
 
 /// A checked job file. docs/jobs.md describes its keys. Immutable, cheap to copy, and thread-safe.
@@ -61,6 +65,8 @@ class Job {
   static Job parse(std::string_view text, const JobOverrides& overrides = {});
 
   std::int64_t rounds() const;
+  /// Whether it has [parallel], so that its rounds run on nodes and not at sites.
+  bool is_parallel() const;
   /// Describes the job without training it or contacting a site. If the job simulates sites on raw
   /// data, this reads that data.
   JobInspection inspect() const;
@@ -109,17 +115,20 @@ struct RunOptions {
   std::filesystem::path out;
   bool resume = false;     ///< Continue from the folder's checkpoint, if it has one.
   bool overwrite = false;  ///< Replace the folder's run, once the first new round is saved.
-  /// A request to stop ends the run soon. The round that is running is dropped.
+  /// A request to stop ends the run soon. The round that is running is dropped, unless
+  /// the job has [parallel], which writes a checkpoint after its current step.
   std::stop_token stop;
   std::function<void()> on_start;  ///< Called once the sites have accepted the job.
   std::function<void(const RoundReport&)> on_round;
   std::function<void(const RunProgress&)> on_progress;  ///< About 20 times a second.
   /// If this is empty, messages go to the handler of <weft/log.hpp>.
   std::function<void(const RunMessage&)> on_message;
-  std::optional<Device> device;                ///< Where simulated sites train. By default the CPU.
+  /// Where simulated sites train: by default the CPU. The local nodes of [parallel] take the GPUs
+  /// in turn from this one, by default if there are any.
+  std::optional<Device> device;
   std::optional<std::filesystem::path> trace;  ///< A file for a timeline, which Perfetto opens.
-  /// The path of the `weft` command, to start a process for each simulated site. If it is empty,
-  /// the sites run in this process, with bit-identical results.
+  /// The path of the `weft` command, to start a process for each simulated site or local node. If
+  /// it is empty, they run in this process, with bit-identical results.
   std::filesystem::path site_program;
 };
 

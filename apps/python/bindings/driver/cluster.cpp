@@ -72,6 +72,9 @@ void bind_node(nb::module_& module) {
           "cuda", [](Self node, int index) { return node.handle.cuda(index); }, "index"_a = 0,
           Guard(), "The place of one of its GPUs.")
       .def(
+          "default_place", [](Self node) { return node.handle.default_place(); }, Guard(),
+          "The place of the device that it was started with, such as a launched node's GPU.")
+      .def(
           "tensor", [](Self node, Name name) { return node.handle.tensor(name); }, "name"_a,
           Guard(), "A published tensor, which stays on the node.")
       .def(
@@ -120,6 +123,8 @@ void bind_cluster(nb::module_& module) {
   module.def("set_num_threads", set_threads, "count"_a, Guard(),
              "How many threads one computation in this process may use. The default is 1.");
   module.def("get_num_threads", threads);
+  module.def("is_launched", is_launched,
+             "Whether `weft launch` has started this program, so that `Cluster.launched` works.");
 
   using Text = const std::string&;
   nb::class_<OpenCluster>(module, "_Cluster")
@@ -148,6 +153,11 @@ void bind_cluster(nb::module_& module) {
       .def("listen",
            [](OpenCluster& open, Text address) {
              return open.use([&](Cluster& cluster) { return cluster.listen(address); });
+           })
+      .def("launched",
+           [](OpenCluster& open) {
+             const auto nodes = open.use([](Cluster& cluster) { return cluster.launched(); });
+             return std::vector<NodePlace>(nodes.begin(), nodes.end());
            })
       .def("nodes",
            [](OpenCluster& open) {

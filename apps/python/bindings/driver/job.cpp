@@ -14,11 +14,22 @@ namespace {
 
 void run_job(const Job& job, RunOptions options, nb::handle observer) {
   CallScope call([&] { return nb::cast<bool>(observer.attr("is_stopped")()); });
+  // A parallel job must finish its step to write a checkpoint, so its waits are not interrupted.
+  std::stop_source stop;
+  options.stop = stop.get_token();
+  const auto poll = [&] {
+    if (call.is_interrupted()) stop.request_stop();
+    return false;
+  };
+  std::optional<InterruptScope> stops_between_steps;
+  if (job.is_parallel()) stops_between_steps.emplace(poll);
+
   options.on_round = [&](const RoundReport& /*report*/) {
     call.call_back([&] { observer.attr("on_round")(); });
   };
   options.on_progress = [&](const RunProgress& progress) {
     call.call_back([&] { observer.attr("on_progress")(progress.round, progress.fraction); });
+    poll();
   };
   options.on_message = [&](const RunMessage& message) {
     call.call_back([&] {

@@ -1,3 +1,4 @@
+#include <weft/files.hpp>
 #include <weft/optim.hpp>
 #include <weft/plan_module.hpp>
 
@@ -30,12 +31,14 @@ void bind_module(nb::module_& module) {
           "The weights by name, as PyTorch tensors if PyTorch has been imported.")
       .def(
           "load_state_dict",
-          [](Module& m, nb::handle state_dict) {
+          [](Module& m, nb::handle state_dict, const std::optional<Where>& device) {
             const Weights weights = as_weights(state_dict);
             const CallScope call;
-            m.load_state_dict(weights);
+            device ? m.load_state_dict(weights, device->place()) : m.load_state_dict(weights);
           },
-          "state_dict"_a, "Strict. If a name or a shape differs, nothing changes.")
+          "state_dict"_a, "device"_a = nb::none(),
+          "Strict. If a name or a shape differs, nothing changes. With `device`, the module also "
+          "moves there, even from a node that is lost.")
       .def(
           "to", [](Module& m, const Where& device) -> Module& { return m.to(device.place()); },
           "device"_a, nb::rv_policy::none, Guard(),
@@ -113,6 +116,26 @@ void bind_optimizers(nb::module_& module) {
       .def(
           "step", [](Optimizer& optimizer) { optimizer.step(); }, Guard())
       .def("zero_grad", &Optimizer::zero_grad, Guard())
+      .def(
+          "state_dict",
+          [](const Optimizer& optimizer) {
+            Weights state;
+            {
+              const CallScope call;
+              state = optimizer.state_dict();
+            }
+            return for_caller(state);
+          },
+          nb::sig("def state_dict(self) -> dict[str, typing.Any]"),
+          "The options, moments and step counts, as PyTorch tensors if PyTorch has been imported.")
+      .def(
+          "load_state_dict",
+          [](Optimizer& optimizer, nb::handle state_dict) {
+            const Weights state = as_weights(state_dict);
+            const CallScope call;
+            optimizer.load_state_dict(state);
+          },
+          "state_dict"_a, "If the kind of optimiser, a name or a shape differs, nothing changes.")
       .def_prop_rw("lr", &Optimizer::lr, &Optimizer::set_lr);
   module.def(
       "_clip_grad_norm", [](const Tensors& all, double most) { return clip_grad_norm(all, most); },
@@ -122,9 +145,22 @@ void bind_optimizers(nb::module_& module) {
       Guard());
 }
 
+void bind_weight_files(nb::module_& module) {
+  module.def(
+      "save_weights",
+      [](const std::filesystem::path& file, nb::handle state_dict) {
+        const Weights weights = as_weights(state_dict);
+        const CallScope call;
+        save_weights(file, weights);
+      },
+      "file"_a, "state_dict"_a, "Writes a safetensors file, atomically.");
+  module.def("load_weights", load_weights, "file"_a, Guard(), "Reads a safetensors file.");
+}
+
 }  // namespace
 
 void bind_modules(nb::module_& module) {
+  bind_weight_files(module);
   bind_module(module);
   bind_plan_modules(module);
   bind_optimizers(module);

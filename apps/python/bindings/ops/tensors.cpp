@@ -136,6 +136,8 @@ void bind_creation(OpTable& ops) {
       },
       "end"_a, nb::kw_only(), "dtype"_a = nb::none(), "device"_a = nb::none());
   ops.function("manual_seed", manual_seed, "seed"_a);
+  ops.function("get_rng_state", get_rng_state);
+  ops.function("set_rng_state", set_rng_state, "new_state"_a);
 }
 
 void bind_elementwise(OpTable& ops) {
