@@ -20,7 +20,7 @@
 namespace weft::optim {
 namespace {
 
-using Slot = detail::ParameterState;
+using Slot = detail::OptimizedParameter;
 /// Identifies a step count that slots share, and the place of their parameters.
 using CountKey = std::tuple<const detail::Cell*, const detail::Host*, Device>;
 

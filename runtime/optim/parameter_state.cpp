@@ -44,7 +44,7 @@ void for_each_option(optim::Options& options, const Visit& visit) {
       options);
 }
 
-/// PyTorch's names for the tensors of ParameterState::state.
+/// PyTorch's names for the tensors of OptimizedParameter::state.
 std::vector<std::string> state_keys(const optim::Options& options) {
   if (state_count(options) == 0) return {};
   if (std::holds_alternative<optim::SGDOptions>(options)) return {"momentum_buffer"};
@@ -53,11 +53,11 @@ std::vector<std::string> state_keys(const optim::Options& options) {
 
 /// The start of each parameter's keys. It depends on the names and their order, and not on a place
 /// or a source line, which may differ when the state is loaded.
-std::vector<std::string> key_prefixes(std::span<const ParameterState> states) {
+std::vector<std::string> key_prefixes(std::span<const OptimizedParameter> states) {
   std::vector<std::string> prefixes;
   std::set<std::string> taken;
   std::map<std::string, std::size_t> counts;
-  for (const ParameterState& one : states) {
+  for (const OptimizedParameter& one : states) {
     const std::string name = one.parameter.name();
     std::string unique;
     do {
@@ -145,7 +145,7 @@ optim::Options read_options(StateDictReader& reader, const Weights& saved, optim
 
 }  // namespace
 
-Weights to_state_dict(const optim::Options& options, std::span<const ParameterState> states) {
+Weights to_state_dict(const optim::Options& options, std::span<const OptimizedParameter> states) {
   Weights saved{{"version", full({}, state_dict_version, DType::int64)}};
   optim::Options copy = options;
   for_each_option(copy, [&](const std::string& key, auto option) {
@@ -154,7 +154,7 @@ Weights to_state_dict(const optim::Options& options, std::span<const ParameterSt
   const std::vector<std::string> keys = state_keys(options);
   const std::vector<std::string> prefixes = key_prefixes(states);
   for (std::size_t i = 0; i < states.size(); ++i) {
-    const ParameterState& one = states[i];
+    const OptimizedParameter& one = states[i];
     for (std::size_t k = 0; k < keys.size(); ++k) {
       saved.emplace(prefixes[i] + keys[k], one.state.empty() ? zeros({0}) : snapshot(one.state[k]));
     }
@@ -166,13 +166,13 @@ Weights to_state_dict(const optim::Options& options, std::span<const ParameterSt
 }
 
 LoadedOptimizer from_state_dict(const Weights& saved, const optim::Options& own,
-                                std::span<const ParameterState> states) {
+                                std::span<const OptimizedParameter> states) {
   StateDictReader reader(saved);
   LoadedOptimizer loaded{read_options(reader, saved, own)};
   const std::vector<std::string> keys = state_keys(loaded.options);
   const std::vector<std::string> prefixes = key_prefixes(states);
   for (std::size_t i = 0; i < states.size(); ++i) {
-    ParameterState& one = loaded.states.emplace_back(ParameterState{states[i].parameter});
+    OptimizedParameter& one = loaded.states.emplace_back(OptimizedParameter{states[i].parameter});
     for (const std::string& key : keys) {
       Tensor moment = reader.take_moment(prefixes[i] + key, one.parameter);
       if (moment.defined()) one.state.push_back(std::move(moment));

@@ -13,7 +13,7 @@ namespace weft::detail {
 class SkippedPlaces;
 
 /// A parameter and its optimiser state.
-struct ParameterState {
+struct OptimizedParameter {
   Tensor parameter;
   std::vector<Tensor> state;  ///< Empty until the first step.
   /// The parameter's step count, if the update rule needs it. A step keeps it in a tensor at the
@@ -25,16 +25,16 @@ struct ParameterState {
   std::shared_ptr<const SkippedPlaces> first_step;
 };
 
-Weights to_state_dict(const optim::Options& options, std::span<const ParameterState> states);
+Weights to_state_dict(const optim::Options& options, std::span<const OptimizedParameter> states);
 
 struct LoadedOptimizer {
   optim::Options options;
-  std::vector<ParameterState> states;
+  std::vector<OptimizedParameter> states;
 };
 
 /// Reads a state dict for an optimiser of the same kind as `own`, with the parameters of `states`.
 /// The tensors stay at their places. Throws if the state dict does not fit.
 LoadedOptimizer from_state_dict(const Weights& saved, const optim::Options& own,
-                                std::span<const ParameterState> states);
+                                std::span<const OptimizedParameter> states);
 
 }  // namespace weft::detail
