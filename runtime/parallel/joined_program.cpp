@@ -10,6 +10,7 @@
 #include "runtime/tensor/recorder.hpp"
 #include "runtime/train/loss_denominator.hpp"
 #include "runtime/transforms/decompose.hpp"
+#include "runtime/transforms/differentiate.hpp"
 
 namespace weft::detail {
 namespace {
@@ -99,6 +100,16 @@ JoinedPrograms join_model_and_loss(const TrainingConfig& config) {
   joined.training = join_mode(model, loss, joined, true);
   joined.evaluation = join_mode(model, loss, joined, false);
   return joined;
+}
+
+std::vector<bool> values_from_parameters(const Program& program, const JoinedInputs& inputs,
+                                         const PlanData& model) {
+  std::vector<Id> parameters;
+  for (std::size_t i = 0; i < model.weights.size(); ++i) {
+    if (model.weights[i].role != Leaf::Role::parameter) continue;
+    parameters.push_back(program.inputs[inputs.first_weight() + i]);
+  }
+  return values_needing_gradient(program, parameters);
 }
 
 }  // namespace weft::detail

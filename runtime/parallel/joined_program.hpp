@@ -52,6 +52,10 @@ struct JoinedPrograms {
 /// The config must have been checked.
 JoinedPrograms join_model_and_loss(const TrainingConfig& config);
 
+/// For each value of a joined program, whether a gradient could pass from it to a parameter.
+std::vector<bool> values_from_parameters(const Program& program, const JoinedInputs& inputs,
+                                         const PlanData& model);
+
 /// Whether a value has a batch axis.
 inline bool has_batch_axis(const Spec& spec) {
   return std::ranges::any_of(spec.shape, [](const Dim& length) { return length.degree() > 0; });

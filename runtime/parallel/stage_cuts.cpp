@@ -59,12 +59,7 @@ double forward_cost(const Program& program, const Instruction& step) {
 /// By position: the cost of the pinned instructions before it, with their gradients.
 std::vector<double> costs_before(const Program& program, const JoinedInputs& inputs,
                                  const PlanData& model, const Placement& placement) {
-  std::vector<Id> parameters;
-  for (std::size_t i = 0; i < model.weights.size(); ++i) {
-    if (model.weights[i].role != Leaf::Role::parameter) continue;
-    parameters.push_back(program.inputs[inputs.first_weight() + i]);
-  }
-  const std::vector<bool> has_gradient = values_needing_gradient(program, parameters);
+  const std::vector<bool> has_gradient = values_from_parameters(program, inputs, model);
   std::vector<double> costs{0};
   for (std::size_t i = 0; i < program.instructions.size(); ++i) {
     const Instruction& step = program.instructions[i];

@@ -21,12 +21,7 @@ using StageNumbers = std::vector<std::optional<std::size_t>>;
 /// For each value, whether the loss's gradient passes through it on the way to a parameter.
 std::vector<bool> values_with_gradient(const Program& program, const JoinedInputs& inputs,
                                        const PlanData& model) {
-  std::vector<Id> parameters;
-  for (std::size_t i = 0; i < model.weights.size(); ++i) {
-    if (model.weights[i].role != Leaf::Role::parameter) continue;
-    parameters.push_back(program.inputs[inputs.first_weight() + i]);
-  }
-  const std::vector<bool> carries = values_needing_gradient(program, parameters);
+  const std::vector<bool> carries = values_from_parameters(program, inputs, model);
   std::vector<bool> reached(program.specs.size());
   reached[program.outputs[0]] = carries[program.outputs[0]];
   for (const Instruction& step : std::views::reverse(program.instructions)) {

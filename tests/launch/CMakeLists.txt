@@ -7,6 +7,6 @@ set_target_properties(launched_program PROPERTIES
 
 weft_test(launch launch_test.cpp launchers_test.cpp routes_test.cpp)
 add_dependencies(launch_test launched_program)
-target_link_libraries(launch_test PRIVATE weft_test_process)
+target_link_libraries(launch_test PRIVATE weft_test_workspace)
 target_compile_definitions(launch_test PRIVATE
   WEFT_LAUNCHED_PROGRAM="$<TARGET_FILE:launched_program>")

@@ -10,6 +10,7 @@
 #include "actors/job/launch/rendezvous.hpp"
 #include "actors/net/secret_certificate.hpp"
 #include "actors/net/socket.hpp"
+#include "tests/apps/workspace.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/metrics.hpp"
 #include "tests/support/process.hpp"
@@ -43,26 +44,8 @@ std::string free_address() {
   return actors::Socket::listen("127.0.0.1:0").local_address();
 }
 
-std::vector<pid_t> children_of(pid_t parent) {
-  std::ifstream list(fmt::format("/proc/{0}/task/{0}/children", parent));
-  return {std::istream_iterator<pid_t>(list), {}};
-}
-
-bool has_ended(pid_t pid) {
-  std::string status;
-  std::getline(std::ifstream(fmt::format("/proc/{}/stat", pid)), status);
-  return status.empty() || status.find(") Z ") != std::string::npos;
-}
-
 std::string http_get(const std::string& address, const std::string& path) {
-  const actors::Socket socket = actors::Socket::dial(address);
-  socket.write("GET " + path + " HTTP/1.0\r\n\r\n", {});
-  std::string answer;
-  std::array<char, 4096> block{};
-  failure_of([&] {  // Reading fails once the server has hung up.
-    while (true) answer.append(block.data(), socket.read(block, {}).size());
-  });
-  return answer;
+  return exchange_bytes(address, "GET " + path + " HTTP/1.0\r\n\r\n");
 }
 
 /// A folder, in which ranks are started.
@@ -217,7 +200,7 @@ BOOST_AUTO_TEST_CASE(all_end_when_rank_0_is_killed_and_its_file_harms_no_later_l
     BOOST_TEST(ranks[rank].wait().status == 1);
     BOOST_TEST(mentions(ranks[rank].err(), {"has lost rank 0"}));
   }
-  BOOST_TEST(eventually([&] { return std::ranges::all_of(processes, has_ended); }));
+  BOOST_TEST(eventually([&] { return std::ranges::none_of(processes, is_alive); }));
 
   BOOST_TEST(!fs::is_empty(scratch.path()));
   BOOST_TEST(mentions(run(srun, {"launch", program}).out, {two_hops}));
