@@ -168,7 +168,7 @@ class Operand {
   template <class T>
     requires std::is_arithmetic_v<T>
   Operand(T number, Caller caller = Caller())
-      : value(Scalar(std::in_place_type<Widened<T>>, number)), at(caller) {}
+      : value(std::in_place_type<Scalar>, std::in_place_type<Widened<T>>, number), at(caller) {}
 
   std::variant<Tensor, Scalar> value;
   Caller at;
