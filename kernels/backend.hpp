@@ -3,12 +3,15 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <weft/device.hpp>
 
 #include "kernels/kernel.hpp"
 
 namespace weft::kernels {
+
+struct FusedElementwise;
 
 /// A block of a back end's memory. It may be dropped on any thread, while kernels that use it are
 /// still queued, and after every other reference to its back end.
@@ -49,8 +52,16 @@ class Backend {
   /// Whether this back end also runs the kernels of fused_kernels.hpp, so that the graph compiler
   /// may use them.
   virtual bool runs_fused_kernels() const { return false; }
+
+  /// Queues chains of element-wise ops, none of which reads what another writes. Only a
+  /// CommandBuffer calls it, and only for a GPU.
+  virtual void launch_chains(std::span<const FusedElementwise> /*chains*/) {}
+
   /// Waits for the queue.
   virtual void synchronize() = 0;
+
+  /// Gives the memory that has been freed back to the device, for other processes to use.
+  virtual void trim() {}
 
   /// Records the kernels that `work` launches, as a CUDA graph does, and returns a function that
   /// queues them at less cost than calling `work`. No kernel runs before that function is called.

@@ -11,7 +11,9 @@
 
 #include <array>
 #include <cstdint>
+#include <limits>
 #include <variant>
+#include <weft/device.hpp>
 #include <weft/dtype.hpp>
 
 namespace weft::kernels {
@@ -189,6 +191,7 @@ struct Gemm {
   const void* b;
   const void* bias;  ///< May be null.
   void* out;
+  Precision precision = Precision::float32;
 };
 
 using Pair = std::array<std::int64_t, 2>;  ///< Height, width.
@@ -212,6 +215,7 @@ struct Convolution {
   std::int64_t out_channels;
   std::int64_t groups;
   Window window;
+  Precision precision = Precision::float32;
 };
 
 struct Conv2d {
@@ -298,9 +302,113 @@ struct Uniform {
   bool is_window = false;
 };
 
+/// Standard normal numbers that nobody without the key can predict, for differential privacy.
+/// Element i depends on the key, the stream and i alone.
+struct SecretNormal {
+  std::int64_t count;
+  const std::int64_t* key;  ///< 256 bits, in device memory.
+  std::uint64_t stream;
+  double* out;
+};
+
+/// softmax(scale * query key^T + mask) value, in float32, without storing the scores. The query is
+/// [batch, heads, queries, width], the key [batch, heads / group, keys, width], and the value
+/// [batch, heads / group, keys, value_width]. No length is 0. A query whose keys are all masked
+/// gives zeros.
+struct AttentionInputs {
+  std::int64_t batch;
+  std::int64_t heads;
+  std::int64_t group;  ///< How many neighbouring heads of the query share one of the key.
+  std::int64_t queries;
+  std::int64_t keys;
+  std::int64_t width;
+  std::int64_t value_width;
+  float scale;
+  bool causal;  ///< Whether query i sees only the keys up to i.
+  const float* query;
+  const float* key;
+  const float* value;
+  /// Added to the scores, which are [batch, heads, queries, keys]. It may have no data. Minus
+  /// infinity masks a key.
+  Strided mask{};
+  /// A probability is dropped if its number is below `dropout`, and is otherwise multiplied by
+  /// `kept_scale`. The numbers are those of a float32 Uniform of the scores' shape, with the last
+  /// three members.
+  float dropout = 0;
+  float kept_scale = 1;
+  const std::int64_t* random_key = nullptr;
+  std::uint64_t stream = 0;
+  bool is_window = false;
+  Precision precision = Precision::float32;
+};
+
+struct Attention {
+  AttentionInputs inputs;
+  float* out;  ///< [batch, heads, queries, value_width]
+  /// [batch, heads, queries, 2]: each query's greatest score m, and 1 over its sum of
+  /// exp(score - m). Both are 0 if all its keys are masked.
+  float* statistics;
+};
+
+struct AttentionGrad {
+  AttentionInputs inputs;
+  const float* out;
+  const float* statistics;
+  const float* out_grad;
+  float* query_grad;
+  float* key_grad;
+  float* value_grad;
+};
+
+/// The function that ends a Normalization: ReLU, ReLU6, hardtanh or leaky ReLU. At or above `high`
+/// it is `high`. At or below `low` it is `low` if `slope` is 0, and otherwise slope * x. It keeps
+/// NaN, and the defaults change no value.
+struct Activation {
+  float low = std::numeric_limits<float>::quiet_NaN();
+  float high = std::numeric_limits<float>::quiet_NaN();
+  float slope = 0;
+};
+
+/// Batch, layer, group or RMS norm in float32: activation((x - mean) / sqrt(variance + eps) *
+/// weight + bias). x is [batch, groups, channels, inner], with no length of 0, and the weight and
+/// the bias are [groups, channels]. The mean and the variance are [batch, groups].
+struct Normalization {
+  std::int64_t batch;
+  std::int64_t groups;
+  std::int64_t channels;
+  std::int64_t inner;
+  /// Whether the statistics are over the batch too, and so are [groups]. `channels` is then 1.
+  bool across_batch;
+  bool centred;  ///< If false, the mean is taken as 0.
+  float eps;
+  Activation activation;
+  const float* x;
+  const float* weight;
+  const float* bias;
+};
+
+struct Normalize {
+  Normalization norm;
+  float* y;
+  float* mean;
+  float* variance;  ///< The mean of (x - mean)^2.
+};
+
+/// `x_grad` may be `y_grad`.
+struct NormalizeGrad {
+  Normalization norm;
+  const float* mean;
+  const float* variance;
+  const float* y_grad;
+  float* x_grad;
+  float* weight_grad;
+  float* bias_grad;
+};
+
 /// Any kernel. Back ends use std::visit on it, so the build fails if a back end lacks a kernel.
 using Kernel = std::variant<Fill, Iota, Cast, Copy, Unary, Binary, Where, Reduce, LogSoftmax, Gemm,
                             Conv2d, Conv2dInputGrad, Conv2dWeightGrad, MaxPool2d, MaxPool2dGrad,
-                            Gather, Scatter, Uniform, Argsort>;
+                            Gather, Scatter, Uniform, Argsort, SecretNormal, Attention,
+                            AttentionGrad, Normalize, NormalizeGrad>;
 
 }  // namespace weft::kernels

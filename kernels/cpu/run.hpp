@@ -16,6 +16,9 @@ void run(const Copy& kernel);
 void run(const Binary& kernel);
 void run(const Where& kernel);
 
+// secret_normal.cpp
+void run(const SecretNormal& kernel, Host& host);
+
 // unary.cpp
 void run(const Unary& kernel);
 
@@ -44,6 +47,14 @@ void run(const FusedElementwise& kernel, Host& host);
 // pooling.cpp
 void run(const MaxPool2d& kernel, Host& host);
 void run(const MaxPool2dGrad& kernel, Host& host);
+
+// attention.cpp
+void run(const Attention& kernel, Host& host);
+void run(const AttentionGrad& kernel, Host& host);
+
+// normalize.cpp
+void run(const Normalize& kernel, Host& host);
+void run(const NormalizeGrad& kernel, Host& host);
 
 // indexing.cpp
 void run(const Gather& kernel);

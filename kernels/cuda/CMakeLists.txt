@@ -27,7 +27,16 @@ enable_language(CUDA)
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 
-add_library(weft_cuda MODULE axis.cu backend.cpp blas.cpp elementwise.cu linear.cu memory.cpp)
+add_library(weft_cuda MODULE
+  attention.cu
+  axis.cu
+  backend.cpp
+  blas.cpp
+  elementwise.cu
+  linear.cu
+  memory.cpp
+  normalize.cu
+  secret_normal.cu)
 target_include_directories(weft_cuda PRIVATE ../include)
 target_link_libraries(weft_cuda PRIVATE weft_options CUDA::cudart_static CUDA::cublas)
 target_compile_definitions(weft_cuda PRIVATE CCCL_DISABLE_NVTX)

@@ -40,7 +40,8 @@ void Blas::multiply(const Gemm& gemm, bool accumulate, cudaStream_t stream) {
     const cudaDataType type = single ? CUDA_R_32F : CUDA_R_64F;
     const T alpha = 1;
     const T beta = accumulate ? 1 : 0;
-    const auto& [dtype, batch, m, n, k, transpose_a, transpose_b, a, b, bias, out] = gemm;
+    const auto& [dtype, batch, m, n, k, transpose_a, transpose_b, a, b, bias, out, precision] =
+        gemm;
     // cuBLAS is column-major, so it sees each matrix transposed, and computes out' = b' a'.
     check(cublasGemmStridedBatchedEx_64(
         handle_.get(), operation(transpose_b), operation(transpose_a), n, m, k, &alpha,  //

@@ -56,6 +56,17 @@ void run(const Gather& kernel, const Queue& queue);
 void run(const Scatter& kernel, const Queue& queue);
 void run(const Argsort& kernel, const Queue& queue);
 
+// secret_normal.cu
+void run(const SecretNormal& kernel, const Queue& queue);
+
+// attention.cu
+void run(const Attention& kernel, const Queue& queue);
+void run(const AttentionGrad& kernel, const Queue& queue);
+
+// normalize.cu
+void run(const Normalize& kernel, const Queue& queue);
+void run(const NormalizeGrad& kernel, const Queue& queue);
+
 // linear.cu
 void run(const Gemm& kernel, const Queue& queue);
 void run(const Conv2d& kernel, const Queue& queue);

@@ -129,10 +129,15 @@ std::vector<Tensor> dispatch(const Call& call) {
   }
 
   const std::vector<Spec> specs = check(call);
-  const auto decompose = definition(call.op).decompose;
-  if (decompose != nullptr && !(here.recorder != nullptr && here.recorder->traces_training())) {
+  const Definition& op = definition(call.op);
+  if (op.decompose != nullptr && !(here.recorder != nullptr && here.recorder->traces_training())) {
     const Frame frame(call.at);
-    return decompose({call.attributes}, call.inputs);
+    if (op.decompose_for_training != nullptr && here.recorder != nullptr &&
+        here.recorder->is_training_step) {
+      std::vector<Tensor> outputs = op.decompose_for_training({call.attributes}, call.inputs);
+      if (!outputs.empty()) return outputs;
+    }
+    return op.decompose({call.attributes}, call.inputs);
   }
 
   std::vector<Tensor> outputs;

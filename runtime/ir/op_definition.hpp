@@ -116,9 +116,13 @@ struct Definition {
   /// An alternative to `run` and `derive` that computes the op from other ops. The op keeps its
   /// name in a plan, and is decomposed where the plan runs. The tensors have fixed lengths.
   std::vector<Tensor> (*decompose)(const Settings&, std::span<const Tensor> inputs) = nullptr;
+  /// For an op with `decompose`: computes it from the ops of runtime/ops/internal_ops.hpp, which
+  /// only training steps use. Returns no tensors for inputs that those ops do not take.
+  std::vector<Tensor> (*decompose_for_training)(const Settings&,
+                                                std::span<const Tensor> inputs) = nullptr;
 };
 
-/// How many ops this build knows. They are numbered from 0.
+/// How many ops this build knows, without the internal ones. They are numbered from 0.
 std::size_t op_count();
 
 /// Throws for a number that this build does not know.

@@ -25,6 +25,9 @@ class Recorder {
   virtual ~Recorder() = default;
 
   Program program;
+  /// Whether the program will be a compiled training step, which is differentiated only once and
+  /// may round differently from eager ops. See Definition::decompose_for_training.
+  bool is_training_step = false;
 
   /// The symbolic tensor for a value of the program.
   Tensor symbol(Id id) const;

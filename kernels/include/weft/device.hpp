@@ -37,6 +37,14 @@ inline std::string to_string(Device device) {
 /// Reads "cpu", "cuda:N", or "cuda" for "cuda:0". Throws an Error for anything else.
 Device parse_device(std::string_view text);
 
+/// How a GPU rounds the float32 operands of matrix products, convolutions and attention. Sums,
+/// results and weights stay float32, and the CPU never rounds the operands.
+enum class Precision : std::uint8_t {
+  float32 = 0,   ///< Not at all.
+  tf32 = 1,      ///< To 10 bits after the point, as torch.backends.cuda.matmul.allow_tf32 does.
+  bfloat16 = 2,  ///< To 7 bits after the point.
+};
+
 /// The result of list_devices().
 struct DeviceList {
   struct Entry {

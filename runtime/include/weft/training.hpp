@@ -34,6 +34,8 @@ struct TrainingConfig {
   /// The schedule's unit of time is the round: step k of a site's n in round r, both from 1, is at
   /// the time r - 1 + (k - 1) / n. So sites agree on it, whatever their sizes.
   optim::LrSchedule lr_schedule;
+  /// Of the training steps on a GPU. Evaluation, and all work on a CPU, is in full float32.
+  Precision precision = Precision::float32;
 
   /// What backward from the loss would report. Computes nothing.
   BackwardReport gradient_report() const;
