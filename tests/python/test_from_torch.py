@@ -119,6 +119,15 @@ class Adversarial(nn.Linear):
         return Reverse.apply(super().forward(x))
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_an_element_on_the_corner_of_a_relu_is_no_difference(seed):
+    torch.manual_seed(seed)
+    model, x = nn.Sequential(nn.Linear(300, 1), nn.ReLU()), torch.randn(4, 300)
+    with torch.no_grad():
+        model[0].bias -= model[0](x)[0]
+    assert weft.from_torch(model, x).inputs
+
+
 def test_a_plan_whose_gradient_differs_is_refused():
     with pytest.raises(weft.Error, match='in training:\n  the gradient of "bias" differs'):
         weft.from_torch(Adversarial(3, 2), torch.randn(4, 3))

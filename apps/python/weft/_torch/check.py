@@ -22,6 +22,8 @@ from .state import HALF_TYPES, computed
 
 # Of a tensor's largest element. Rounding gives far less, and another formula far more.
 _TOLERANCE = 1e-3
+# Relative changes of the weights, about as large as the rounding errors that a model accumulates.
+_NUDGES = (1e-6, -1e-6, 1e-5, -1e-5)
 _MOST_ROWS = 4
 # In both libraries this stands for every random number, so that dropout keeps all and still scales.
 _UNIFORM = 31 / 32
@@ -59,8 +61,8 @@ def check_plan(plan: _C.Plan, callee: Callee, example: Example) -> None:
             if trial.is_one_row:  # Not every model takes a batch of one.
                 continue
             raise
-        exact = cache(partial(_run_pytorch, callee, names, trial, wanted, torch.float64))
-        faults = list(_differences(actual, expected, exact, trial.is_one_row))
+        rerun = cache(partial(_run_pytorch, callee, names, trial, wanted))
+        faults = list(_differences(actual, expected, rerun, trial.is_one_row))
         if faults:
             most = 5
             more = [f"and {len(faults) - most} more"] if len(faults) > most else []
@@ -94,6 +96,7 @@ def _run_pytorch(
     trial: _Trial,
     wanted: Mapping[int, str],
     dtype: torch.dtype | None = None,
+    nudge: float = 0,
 ) -> Results:
     def widened(x: Tensor) -> Tensor:
         is_real = x.is_floating_point()
@@ -106,7 +109,7 @@ def _run_pytorch(
     model = callee.model
     with (
         callee.in_mode(trial.training),
-        _substitutes(model, widened),
+        _substitutes(model, widened, nudge),
         _FixedRandom(),
         ragged_rows_required() if not trial.is_one_row else nullcontext(),
         torch.set_grad_enabled(trial.training),
@@ -154,7 +157,7 @@ def _run_weft(
     return {name: torch.from_dlpack(value) for name, value in results.items()}
 
 
-def _differences(actual: Results, expected: Results, exact: Any, is_one_row: bool) -> Iterator[str]:
+def _differences(actual: Results, expected: Results, rerun: Any, is_one_row: bool) -> Iterator[str]:
     # A gradient that is zero but for rounding, as of a bias before a norm, has no scale of its own.
     gradients = [_size(value) for name, value in expected.items() if "the gradient" in name]
     floor = 1e-3 * max(gradients, default=0)
@@ -170,11 +173,15 @@ def _differences(actual: Results, expected: Results, exact: Any, is_one_row: boo
         if gap <= allowed:
             continue
         try:  # Rounding may explain it, if it moves PyTorch's own result as far.
-            reference = exact()[name]
+            reference = rerun(torch.float64)[name]
             if _gap(ours, reference) <= max(allowed, 10 * _gap(theirs, reference)) < math.inf:
                 continue
         except RuntimeError:
             pass  # The model does not run in float64.
+        # A gradient jumps where rounding decides which side of a ReLU an element is on.
+        nudged = (rerun(None, nudge)[name] for nudge in _NUDGES if "the gradient" in name)
+        if any(gap <= 2 * _gap(theirs, other) < math.inf for other in nudged):
+            continue
         yield f"{name} differs by {gap:.2g}, where PyTorch's largest value is {size:.2g}"
 
 
@@ -190,14 +197,16 @@ def _gap(a: Tensor, b: Tensor) -> float:
 
 
 @contextmanager
-def _substitutes(model: torch.nn.Module, widened: Any) -> Iterator[None]:
-    """Gives the model copies of its buffers, and its parameters in a wider type."""
+def _substitutes(model: torch.nn.Module, widened: Any, nudge: float) -> Iterator[None]:
+    """Gives the model copies of its buffers, and its parameters in a wider type and nudged."""
     parameters = [(p, p.data) for p in model.parameters()]
     buffers = [(module, dict(module._buffers)) for module in model.modules()]
     copies = {id(b): widened(b.clone()) for b in model.buffers()}
     try:
         for parameter, value in parameters:
             parameter.data = widened(value)
+            if nudge != 0 and value.is_floating_point():
+                parameter.data = parameter.data * (1 + nudge * _direction(0, value).to(parameter))
         for module, own in buffers:
             module._buffers.update({name: copies.get(id(b)) for name, b in own.items()})
         yield
