@@ -1,15 +1,18 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <string>
 #include <vector>
+#include <weft/training.hpp>
 
 namespace bench {
 
 /// What the command line says about measuring.
 struct Options {
-  double seconds = 2;     ///< About how long to measure each key.
-  bool cpu_time = false;  ///< Count the process's time on a processor, and not the clock's.
+  double seconds = 2;            ///< About how long to measure each key.
+  bool cpu_time = false;         ///< Count the process's time on a processor, and not the clock's.
+  std::filesystem::path models;  ///< The folder that peers/real_models.py wrote.
 };
 
 struct Benchmark {
@@ -21,6 +24,7 @@ struct Benchmark {
 
 /// Each file of benchmarks has one such function, which main.cpp lists.
 std::vector<Benchmark> step_benchmarks();
+std::vector<Benchmark> imported_benchmarks();
 std::vector<Benchmark> remote_benchmarks();
 std::vector<Benchmark> round_benchmarks();
 std::vector<Benchmark> scale_benchmarks();
@@ -35,5 +39,10 @@ double median_of(const Options& options, const std::function<double()>& sample);
 
 /// The median time of the calls after the first.
 double median_seconds(const Options& options, const std::function<void()>& work);
+
+/// The mean of the steps after the first: a call of weft::train with one step, which also compiles
+/// it, is taken from one with many.
+double step_microseconds(weft::TrainingConfig config, const weft::Dataset& rows, int threads,
+                         const Options& options);
 
 }  // namespace bench

@@ -13,13 +13,15 @@ namespace bench {
 namespace {
 
 constexpr const char* usage =
-    R"(Usage: weft-bench [--json] [--seconds S] [--cpu-time] [KEY|GROUP...]
+    R"(Usage: weft-bench [--json] [--seconds S] [--cpu-time] [--models FOLDER] [KEY|GROUP...]
 
 Measures the keys and groups given, or else the group "peers".
 
   --json       Print one JSON object from key to number.
   --seconds S  Measure each key for about so long (default: 2).
   --cpu-time   Time steps by the process's time on a processor, for a busy machine.
+  --models FOLDER
+               Where peers/real_models.py wrote the models of the group "imported".
 )";
 
 struct UsageError : std::runtime_error {
@@ -28,8 +30,8 @@ struct UsageError : std::runtime_error {
 
 std::vector<Benchmark> all_benchmarks() {
   std::vector<Benchmark> all;
-  for (const auto list : {step_benchmarks, round_benchmarks, remote_benchmarks, scale_benchmarks,
-                          method_benchmarks, parallel_benchmarks}) {
+  for (const auto list : {step_benchmarks, round_benchmarks, remote_benchmarks, imported_benchmarks,
+                          scale_benchmarks, method_benchmarks, parallel_benchmarks}) {
     std::ranges::move(list(), std::back_inserter(all));
   }
   return all;
@@ -72,6 +74,8 @@ Request parse(const std::vector<std::string>& arguments) {
       request.options.cpu_time = true;
     } else if (argument == "--seconds") {
       request.options.seconds = parse_seconds(++i < arguments.size() ? arguments[i] : "");
+    } else if (argument == "--models" && i + 1 < arguments.size()) {
+      request.options.models = std::filesystem::absolute(arguments[++i]);
     } else if (!choose(argument, request.benchmarks)) {
       throw UsageError("there is no key or option \"" + argument + "\"; --help lists them");
     }
@@ -81,7 +85,7 @@ Request parse(const std::vector<std::string>& arguments) {
 }
 
 void run(const Request& request) {
-  constexpr int key_width = 30;
+  constexpr int key_width = 32;
   std::cout << std::left << std::fixed << std::setprecision(4);
   if (request.help) {
     std::cout << usage;

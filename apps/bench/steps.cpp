@@ -43,38 +43,11 @@ std::pair<TrainingConfig, Dataset> prepare(const Workload& work) {
           rows};
 }
 
-/// The mean of the steps after the first: a call of weft::train with one step, which also compiles
-/// it, is taken from one with many.
-double step_microseconds(const Workload& work, const Options& options) {
-  const auto prepared = prepare(work);
-  TrainingConfig config = prepared.first;
-  const Dataset& rows = prepared.second;
-  const Weights weights = config.model.weights();
-  const auto seconds_for = [&](std::int64_t steps) {
-    config.schedule.steps = steps;
-    return seconds_of(options, [&] { train(config, rows, weights); });
-  };
-
-  set_threads(work.threads);
-  // A call should take about a third of the time, as far as a shorter one can tell.
-  const double aim = std::max(options.seconds / 3, 0.1);
-  const auto steps_after = [&](std::int64_t trial) {
-    return static_cast<std::int64_t>(aim / seconds_for(trial) * static_cast<double>(trial));
-  };
-  constexpr std::int64_t fewest = 4;
-  const std::int64_t guess = steps_after(1);
-  const std::int64_t steps = std::max(fewest, guess > fewest ? steps_after(guess / 2) : guess);
-  const double seconds = median_of(options, [&] {
-    const double first = seconds_for(1);
-    return (seconds_for(1 + steps) - first) / static_cast<double>(steps);
-  });
-  set_threads(1);
-  return seconds * 1e6;
-}
-
 Benchmark step(std::string key, std::string description, const Workload& work) {
-  return {std::move(key), std::move(description),
-          [work](const Options& options) { return step_microseconds(work, options); }};
+  return {std::move(key), std::move(description), [work](const Options& options) {
+            const auto [config, rows] = prepare(work);
+            return step_microseconds(config, rows, work.threads, options);
+          }};
 }
 
 /// A whole call of weft::predict or weft::evaluate, which compiles the model each time.
@@ -133,6 +106,31 @@ double new_length_percent(const Options& options) {
 
 }  // namespace
 
+double step_microseconds(TrainingConfig config, const Dataset& rows, int threads,
+                         const Options& options) {
+  const Weights weights = config.model.weights();
+  const auto seconds_for = [&](std::int64_t steps) {
+    config.schedule.steps = steps;
+    return seconds_of(options, [&] { train(config, rows, weights); });
+  };
+
+  set_threads(threads);
+  // A call should take about a third of the time, as far as a shorter one can tell.
+  const double aim = std::max(options.seconds / 3, 0.1);
+  const auto steps_after = [&](std::int64_t trial) {
+    return static_cast<std::int64_t>(aim / seconds_for(trial) * static_cast<double>(trial));
+  };
+  constexpr std::int64_t fewest = 4;
+  const std::int64_t guess = steps_after(1);
+  const std::int64_t steps = std::max(fewest, guess > fewest ? steps_after(guess / 2) : guess);
+  const double seconds = median_of(options, [&] {
+    const double first = seconds_for(1);
+    return (seconds_for(1 + steps) - first) / static_cast<double>(steps);
+  });
+  set_threads(1);
+  return seconds * 1e6;
+}
+
 std::vector<Benchmark> step_benchmarks() {
   const Shape digit{1, 28, 28};
   return {
@@ -143,6 +141,8 @@ std::vector<Benchmark> step_benchmarks() {
       step("step_small_cnn_b64_us", "A CNN of 6 and 16 channels, with momentum and decay",
            {small_cnn, digit, 64, 1, {.lr = 1e-3, .momentum = 0.9, .weight_decay = 1e-5}}),
       step("step_resnet18_b32_us", "ResNet-18 on 32 x 32", {resnet18, {3, 32, 32}, 32}),
+      step("step_resnet18_b32_2threads_us", "The same on two threads",
+           {resnet18, {3, 32, 32}, 32, 2}),
       step("step_lstm_b32_us", "An LSTM of 256 over 64 tokens", {lstm, {64}, 32}),
       step("step_transformer_b32_us", "Two encoder layers of 128 over 64 tokens",
            {transformer, {64}, 32}),
