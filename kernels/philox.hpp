@@ -8,6 +8,12 @@
 
 namespace weft::kernels {
 
+inline constexpr int philox_rounds = 10;
+inline constexpr std::uint64_t philox_first_factor = 0xD2511F53;
+inline constexpr std::uint64_t philox_second_factor = 0xCD9E8D57;
+inline constexpr std::uint32_t philox_first_key_step = 0x9E3779B9;
+inline constexpr std::uint32_t philox_second_key_step = 0xBB67AE85;
+
 constexpr std::array<std::uint32_t, 4> philox(std::uint64_t key, std::uint64_t stream,
                                               std::uint64_t block) {
   const auto low = [](std::uint64_t x) { return static_cast<std::uint32_t>(x); };
@@ -15,12 +21,12 @@ constexpr std::array<std::uint32_t, 4> philox(std::uint64_t key, std::uint64_t s
   std::array<std::uint32_t, 4> c{low(block), high(block), low(stream), high(stream)};
   std::uint32_t k0 = low(key);
   std::uint32_t k1 = high(key);
-  for (int round = 0; round < 10; ++round) {
-    const std::uint64_t p0 = std::uint64_t{0xD2511F53} * c[0];
-    const std::uint64_t p1 = std::uint64_t{0xCD9E8D57} * c[2];
+  for (int round = 0; round < philox_rounds; ++round) {
+    const std::uint64_t p0 = philox_first_factor * c[0];
+    const std::uint64_t p1 = philox_second_factor * c[2];
     c = {high(p1) ^ c[1] ^ k0, low(p1), high(p0) ^ c[3] ^ k1, low(p0)};
-    k0 += 0x9E3779B9;
-    k1 += 0xBB67AE85;
+    k0 += philox_first_key_step;
+    k1 += philox_second_key_step;
   }
   return c;
 }

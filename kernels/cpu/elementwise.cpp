@@ -8,7 +8,6 @@
 #include "kernels/dispatch.hpp"
 #include "kernels/element_math.hpp"
 #include "kernels/geometry.hpp"
-#include "kernels/philox.hpp"
 
 namespace weft::kernels::cpu {
 namespace {
@@ -100,24 +99,6 @@ void where_row(const std::uint8_t* condition, std::int64_t condition_stride, con
   loop(condition_stride, a_stride, b_stride);
 }
 
-void uniform(std::uint64_t key, std::uint64_t stream, std::uint64_t first, float* out,
-             std::uint64_t count) {
-  std::uint64_t i = 0;
-  for (; i < count && (first + i) % 4 != 0; ++i) out[i] = uniform_float(key, stream, first + i);
-  const std::uint64_t first_block = (first + i) / 4;
-  const std::uint64_t blocks = (count - i) / 4;
-  for (std::uint64_t block = 0; block < blocks; ++block) {
-    const auto words = philox(key, stream, first_block + block);
-    for (std::size_t k = 0; k < 4; ++k) out[i + (4 * block) + k] = unit_float(words[k]);
-  }
-  for (i += 4 * blocks; i < count; ++i) out[i] = uniform_float(key, stream, first + i);
-}
-
-void uniform(std::uint64_t key, std::uint64_t stream, std::uint64_t first, double* out,
-             std::uint64_t count) {
-  for (std::uint64_t i = 0; i < count; ++i) out[i] = uniform_double(key, stream, first + i);
-}
-
 }  // namespace
 
 void run(const Fill& kernel) {
@@ -128,19 +109,6 @@ void run(const Fill& kernel) {
 
 void run(const Iota& kernel) {
   std::iota(kernel.out, kernel.out + kernel.count, std::int64_t{0});
-}
-
-void run(const Uniform& kernel) {
-  with_floating(kernel.dtype, [&]<class T>() {
-    const auto key = static_cast<std::uint64_t>(*kernel.key);
-    const auto count = static_cast<std::uint64_t>(kernel.count);
-    T* const out = static_cast<T*>(kernel.out);
-    if (!kernel.is_window) return uniform(key, kernel.stream, 0, out, count);
-    const RowWindow window(kernel.key + 1, count);
-    for (std::uint64_t i = 0; i < count; i += window.run()) {
-      uniform(key, kernel.stream, window.position(i), out + i, std::min(window.run(), count - i));
-    }
-  });
 }
 
 void run(const Cast& kernel) {

@@ -12,10 +12,10 @@ bool run_any(const auto* kernel, Host* host, Fault* fault) noexcept {
   try {
     std::visit(
         [&](const auto& work) {
-          if constexpr (requires { run(work); }) {
-            run(work);
-          } else {
+          if constexpr (requires { run(work, *host); }) {
             run(work, *host);
+          } else {
+            run(work);
           }
         },
         *kernel);

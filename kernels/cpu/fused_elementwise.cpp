@@ -123,6 +123,7 @@ void run_block(const FusedElementwise& chain, Range range, float* buffers,
   const std::int64_t count = range.size();
   std::array<Block, FusedElementwise::most_links> blocks;
   Block* result = blocks.data();
+  SerialHost alone;
   for (const FusedElementwise::Link& link : chain.links) {
     float* const buffer = buffers + (link.buffer * buffer_floats);
     const FusedElementwise::Sink* sink = link.sink < 0 ? nullptr : &chain.sinks[link.sink];
@@ -159,7 +160,8 @@ void run_block(const FusedElementwise& chain, Range range, float* buffers,
                    DType::float32,
                    {count / chain.row, chain.row, 1},
                    dense(in(0)),
-                   static_cast<float*>(chain.sinks[link.sink].data) + (range.begin / chain.row)});
+                   static_cast<float*>(chain.sinks[link.sink].data) + (range.begin / chain.row)},
+            alone);
         break;
     }
     if (sink != nullptr && sink->dtype == DType::boolean) {

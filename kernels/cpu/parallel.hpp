@@ -35,6 +35,15 @@ void parallel_for_each(Host& host, std::int64_t count, std::int64_t cycles, cons
 
 inline constexpr std::int64_t floats_per_line = 16;  ///< In one cache line.
 
+/// As parallel_for(), but calls `body(Range)` for ranges of elements that share no cache line.
+template <class Body>
+void parallel_for_elements(Host& host, std::int64_t count, std::int64_t cycles, const Body& body) {
+  constexpr std::int64_t together = 1024;
+  parallel_for(host, divide_up(count, together), cycles, [&](Range tasks, int) {
+    body(Range{tasks.begin * together, std::min(tasks.end * together, count)});
+  });
+}
+
 /// Rounds a number of floats up to whole cache lines.
 constexpr std::int64_t whole_lines(std::int64_t floats) {
   return divide_up(floats, floats_per_line) * floats_per_line;

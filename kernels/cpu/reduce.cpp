@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "kernels/cpu/parallel.hpp"
 #include "kernels/cpu/run.hpp"
 #include "kernels/dispatch.hpp"
 #include "kernels/element_math.hpp"
@@ -65,25 +66,33 @@ void fold_rows(const T* in, std::int64_t length, std::int64_t stride,  // NOLINT
 
 /// Calls `body(offset in the input, offset in the reduced output, width)` for each strip.
 template <class Body>
-void for_each_strip(const Axis& axis, const Body& body) {
-  for (std::int64_t o = 0; o < axis.outer; ++o) {
-    for (std::int64_t i = 0; i < axis.inner; i += strip_width) {
+void for_each_strip(const Axis& axis, Host& host, const Body& body) {
+  const std::int64_t strips = divide_up(axis.inner, strip_width);
+  const std::int64_t cycles = axis.outer * axis.length * axis.inner / 4;
+  parallel_for(host, axis.outer * strips, cycles, [&](Range tasks, int /*thread*/) {
+    std::int64_t o = tasks.begin / strips;
+    std::int64_t i = tasks.begin % strips * strip_width;
+    for (std::int64_t left = tasks.size(); left > 0; --left) {
       body((o * axis.length * axis.inner) + i, (o * axis.inner) + i,
            std::min(strip_width, axis.inner - i));
+      i += strip_width;
+      if (i < axis.inner) continue;
+      i = 0;
+      ++o;
     }
-  }
+  });
 }
 
 template <Kind Op, class T>
-void fold(const Axis& axis, const T* in, T* out) {
-  for_each_strip(axis, [&](std::int64_t from, std::int64_t to, std::int64_t width) {
+void fold(const Axis& axis, const T* in, T* out, Host& host) {
+  for_each_strip(axis, host, [&](std::int64_t from, std::int64_t to, std::int64_t width) {
     fold_rows<Op>(in + from, axis.length, axis.inner, width, out + to);
   });
 }
 
 template <class T>
-void argmax(const Axis& axis, const T* in, std::int64_t* out) {
-  for_each_strip(axis, [&](std::int64_t from, std::int64_t to, std::int64_t width) {
+void argmax(const Axis& axis, const T* in, std::int64_t* out, Host& host) {
+  for_each_strip(axis, host, [&](std::int64_t from, std::int64_t to, std::int64_t width) {
     for (std::int64_t i = 0; i < width; ++i) {
       const T* column = in + from + i;
       std::int64_t winner = 0;
@@ -134,23 +143,25 @@ void log_softmax_rows(const T* in, T* out, const Axis& axis, std::int64_t width)
 
 }  // namespace
 
-void run(const Reduce& kernel) {
+void run(const Reduce& kernel, Host& host) {
   const Axis& axis = kernel.axis;
   if (axis.length == 0) return run(Fill{kernel.dtype, axis.outer * axis.inner, 0, 0, kernel.out});
   with_type(kernel.dtype, [&]<class T>() {
     const auto* in = static_cast<const T*>(kernel.in);
     switch (kernel.kind) {
-      case Reduce::Kind::sum: return fold<Kind::add>(axis, in, static_cast<T*>(kernel.out));
-      case Reduce::Kind::max: return fold<Kind::maximum>(axis, in, static_cast<T*>(kernel.out));
-      case Reduce::Kind::argmax: return argmax(axis, in, static_cast<std::int64_t*>(kernel.out));
+      case Reduce::Kind::sum: return fold<Kind::add>(axis, in, static_cast<T*>(kernel.out), host);
+      case Reduce::Kind::max:
+        return fold<Kind::maximum>(axis, in, static_cast<T*>(kernel.out), host);
+      case Reduce::Kind::argmax:
+        return argmax(axis, in, static_cast<std::int64_t*>(kernel.out), host);
     }
   });
 }
 
-void run(const LogSoftmax& kernel) {
+void run(const LogSoftmax& kernel, Host& host) {
   const Axis& axis = kernel.axis;
   with_floating(kernel.dtype, [&]<class T>() {
-    for_each_strip(axis, [&](std::int64_t offset, std::int64_t, std::int64_t width) {
+    for_each_strip(axis, host, [&](std::int64_t offset, std::int64_t, std::int64_t width) {
       const T* in = static_cast<const T*>(kernel.in) + offset;
       T* out = static_cast<T*>(kernel.out) + offset;
       if (axis.inner == 1) return log_softmax_run(in, out, axis.length);

@@ -10,7 +10,6 @@ namespace weft::kernels::cpu {
 // elementwise.cpp
 void run(const Fill& kernel);
 void run(const Iota& kernel);
-void run(const Uniform& kernel);
 void run(const Cast& kernel);
 void run(const Copy& kernel);
 void run(const Binary& kernel);
@@ -22,9 +21,20 @@ void run(const SecretNormal& kernel, Host& host);
 // unary.cpp
 void run(const Unary& kernel);
 
+// split.cpp: the kernels above, on several threads.
+void run(const Fill& kernel, Host& host);
+void run(const Cast& kernel, Host& host);
+void run(const Copy& kernel, Host& host);
+void run(const Unary& kernel, Host& host);
+void run(const Binary& kernel, Host& host);
+void run(const Where& kernel, Host& host);
+
+// random.cpp
+void run(const Uniform& kernel, Host& host);
+
 // reduce.cpp
-void run(const Reduce& kernel);
-void run(const LogSoftmax& kernel);
+void run(const Reduce& kernel, Host& host);
+void run(const LogSoftmax& kernel, Host& host);
 
 // gemm.cpp
 void run(const Gemm& kernel, Host& host);

@@ -5,7 +5,7 @@
 #include <unsupported/Eigen/SpecialFunctions>
 
 #include "kernels/cpu/run.hpp"
-#include "kernels/cpu/tanh.hpp"
+#include "kernels/cpu/vector_math.hpp"
 #include "kernels/dispatch.hpp"
 #include "kernels/element_math.hpp"
 

@@ -1,7 +1,6 @@
 #pragma once
 
-// tanh of float32, within 2 units in the last place. Eigen's is off by up to 7, which the
-// gradient, 1 - tanh², magnifies.
+// Functions of vectors of float32 that Weft approximates itself.
 
 #include <bit>
 #include <cstdint>
@@ -19,16 +18,20 @@ Floats polynomial(Floats x, float highest, Rest... rest) {
   return sum;
 }
 
-/// 2 to the power `x`, for `x` from 0 to 100.
+/// 2 to the power `x`, for `x` from -126 to 126.
 inline Floats power_of_two(Floats x) {
-  const Ints whole = __builtin_convertvector(x + 0.5F, Ints);
-  const Floats fraction = x - __builtin_convertvector(whole, Floats);
+  constexpr float rounder = 0x1.8p23F;  // A sum with it has no bits after the point.
+  const Floats shifted = x + rounder;
+  const Ints whole = std::bit_cast<Ints>(shifted);  // In its low bits.
+  const Floats fraction = x - (shifted - rounder);
   // A minimax fit from -0.5 to 0.5.
   const Floats power = polynomial(fraction, 1.53533707e-4F, 1.33988773e-3F, 9.61843692e-3F,
                                   5.55033237e-2F, 0.240226477F, std::numbers::ln2_v<float>, 1.0F);
-  return std::bit_cast<Floats>(std::bit_cast<Ints>(power) + (whole << 23));
+  return power * std::bit_cast<Floats>(((whole + 127) & 0xFF) << 23);
 }
 
+/// Within 2 units in the last place. Eigen's is off by up to 7, which the gradient, 1 - tanh²,
+/// magnifies.
 inline Floats vector_tanh(Floats x) {
   const Ints sign = std::bit_cast<Ints>(x) & std::bit_cast<Ints>(splat(-0.0F));
   const auto size = std::bit_cast<Floats>(std::bit_cast<Ints>(x) ^ sign);

@@ -5,11 +5,6 @@
 namespace weft::detail {
 namespace {
 
-/// Whether an operation may write over one of its first 64 inputs.
-bool can_overwrite(const Run& r, std::size_t input) {
-  return ((r.expiring >> input) & 1U) != 0 && r.in(input).is_writable();
-}
-
 /// Null for an input that the operation does not have.
 const float* floats_of(const Run& r, std::size_t input) {
   return input < r.inputs.size() ? r.in(input).data<float>() : nullptr;
@@ -23,7 +18,7 @@ kernels::Fused with_addresses(const FusedChain& chain, const Run& r) {
   }
   for (std::size_t i = 0; i < chain.reusable.size(); ++i) {
     const auto input =
-        std::ranges::find_if(chain.reusable[i], [&](std::size_t k) { return can_overwrite(r, k); });
+        std::ranges::find_if(chain.reusable[i], [&](std::size_t k) { return r.can_overwrite(k); });
     if (input != chain.reusable[i].end() && !r.outputs[i].memory) {
       r.outputs[i].memory = r.in(*input).memory;
     }
@@ -39,7 +34,7 @@ kernels::Fused with_addresses(const FusedMatmul& matmul, const Run& r) {
   kernel.product.bias = matmul.has_addend ? nullptr : floats_of(r, 2);
   kernel.start = matmul.has_addend ? floats_of(r, 2) + matmul.start_offset : nullptr;
   kernel.factor = floats_of(r, 3);
-  if (matmul.has_addend && !r.outputs[0].memory && can_overwrite(r, 2) &&
+  if (matmul.has_addend && !r.outputs[0].memory && r.can_overwrite(2) &&
       r.in(2).spec.count() == r.out().count()) {
     r.outputs[0].memory = r.in(2).memory;
   }
@@ -55,7 +50,7 @@ kernels::Fused with_addresses(const PackedMatrix& packed, const Run& r) {
 }
 
 kernels::Fused with_addresses(const FusedConvPool& fused, const Run& r) {
-  auto* const out = static_cast<float*>(r.allocate());
+  auto* const out = r.allocate_floats();
   if (fused.part == FusedConvPool::Part::forward) {
     return kernels::PooledConv2d{fused.layer,
                                  floats_of(r, 0),

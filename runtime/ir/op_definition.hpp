@@ -49,6 +49,11 @@ struct Run : Settings {
 
   /// Gives an output new memory, unless it has some.
   void* allocate(std::size_t i = 0) const;
+  float* allocate_floats(std::size_t i = 0) const { return static_cast<float*>(allocate(i)); }
+  /// Whether the op may write over an input: it is expiring, and nothing else holds its memory.
+  bool can_overwrite(std::size_t i) const {
+    return i < 64 && ((expiring >> i) & 1U) != 0 && in(i).is_writable();
+  }
   /// For element-wise kernels: takes over an expiring input of the output's spec, if nothing else
   /// holds its memory, and otherwise allocates.
   void* reuse_or_allocate() const;

@@ -1,13 +1,14 @@
-// Attention. It stays a single op in a plan, and is decomposed into simpler ops where it runs.
+// Attention. It stays a single op in a plan, and is decomposed into simpler ops where it runs. A
+// training step uses fused_attention.cpp instead.
 //
 // Inputs: the query, the key and the value; then the mask, if there is one; then the random key, if
 // there is dropout.
 
+#include "runtime/ops/attention.hpp"
+
 #include <cmath>
-#include <limits>
 #include <weft/functional.hpp>
 
-#include "runtime/ops/helpers.hpp"
 #include "runtime/tensor/access.hpp"
 
 namespace weft {
@@ -16,40 +17,11 @@ using namespace detail;
 
 namespace {
 
-constexpr double masked_score = -std::numeric_limits<double>::infinity();
-
-/// The op's attributes, by name.
-struct Attention {
-  explicit Attention(const Settings& s)
-      : scale(s.real(0)),
-        causal(require_flag(s.integer(1))),
-        masked(require_flag(s.integer(2))),
-        group(s.integer(3)),
-        dropout(s.real(4)),
-        stream(s.integer(5)) {}
-
-  double scale;
-  bool causal;
-  bool masked;
-  std::int64_t group;  ///< How many heads of the query share one of the key and the value.
-  double dropout;
-  std::int64_t stream;
-};
-
 /// The shape of the key or the value, once it has a head for each of the query's.
-Shape with_all_heads(const Shape& shape, std::int64_t group) {
+Shape shape_with_all_heads(const Shape& shape, std::int64_t group) {
   if (group == 1) return shape;
   require(group > 1 && shape.rank() >= 3, "{} has no heads to share in groups of {}", shape, group);
   return with_length(shape, shape.rank() - 3, shape[shape.rank() - 3] * group);
-}
-
-Tensor with_all_heads(const Tensor& x, std::int64_t group) {
-  if (group == 1) return x;
-  const Shape shape = x.shape();
-  const Dim heads = part_of(shape, 0, shape.rank() - 2).numel();
-  const Dim size = x.size(-2) * x.size(-1);
-  return reshape(broadcast_to(reshape(x, {heads, 1, size}), {heads, group, size}),
-                 with_all_heads(shape, group));
 }
 
 /// The spec of a product of matrices [..., rows, columns], whose leading axes are those of `a` and
@@ -69,7 +41,7 @@ Spec product_spec(const Spec& a, const Shape& b, const Dim& columns) {
 }
 
 std::vector<Spec> infer_attention(const Signature& s) {
-  const Attention op(s);
+  const AttentionSettings op(s);
   require(op.dropout >= 0 && op.dropout <= 1, "dropout must be between 0 and 1, and is {}",
           op.dropout);
   require(s.inputs.size() == 3U + (op.masked ? 1 : 0) + (op.dropout > 0 ? 1 : 0),
@@ -78,8 +50,8 @@ std::vector<Spec> infer_attention(const Signature& s) {
   require_same_type(s.in(0), s.in(1));
   require_same_type(s.in(0), s.in(2));
   const Shape& query = s.in(0).shape;
-  const Shape key = with_all_heads(s.in(1).shape, op.group);
-  const Shape value = with_all_heads(s.in(2).shape, op.group);
+  const Shape key = shape_with_all_heads(s.in(1).shape, op.group);
+  const Shape value = shape_with_all_heads(s.in(2).shape, op.group);
   const auto from_end = [](const Shape& shape, std::size_t i) { return shape[shape.rank() - i]; };
   require(query.rank() >= 2 && key.rank() >= 2 && value.rank() >= 2 &&
               from_end(query, 1) == from_end(key, 1) && from_end(key, 2) == from_end(value, 2),
@@ -96,21 +68,9 @@ std::vector<Spec> infer_attention(const Signature& s) {
   return {product_spec(scores, value, from_end(value, 1))};
 }
 
-/// The bias to add to the scores for the mask and for causality, if there is either.
-std::optional<Tensor> bias_for(const Tensor& scores, const Tensor* mask, bool causal) {
-  if (mask == nullptr && !causal) return {};
-  const Place place = scores.place();
-  const bool additive = mask != nullptr && mask->dtype() != DType::boolean;
-  Tensor bias = additive ? *mask : zeros({}, scores.dtype(), place);
-  if (mask != nullptr && !additive) bias = where(*mask, bias, masked_score);
-  if (!causal) return bias;
-  const Tensor queries = unsqueeze(arange(scores.size(-2), place), 1);
-  return where(le(arange(scores.size(-1), place), queries), bias, masked_score);
-}
-
 // It takes free lengths too. Fingerprints are made of these instructions, so they may not change.
 std::vector<Tensor> attend_by_parts(const Settings& s, std::span<const Tensor> inputs) {
-  const Attention op(s);
+  const AttentionSettings op(s);
   const Tensor key = with_all_heads(inputs[1], op.group);
   const Tensor value = with_all_heads(inputs[2], op.group);
   const Tensor scaled = inputs[0] * op.scale;
@@ -131,6 +91,26 @@ std::vector<Tensor> attend_by_parts(const Settings& s, std::span<const Tensor> i
 
 }  // namespace
 
+Tensor detail::with_all_heads(const Tensor& x, std::int64_t group) {
+  if (group == 1) return x;
+  const Shape shape = x.shape();
+  const Dim heads = part_of(shape, 0, shape.rank() - 2).numel();
+  const Dim size = x.size(-2) * x.size(-1);
+  return reshape(broadcast_to(reshape(x, {heads, 1, size}), {heads, group, size}),
+                 shape_with_all_heads(shape, group));
+}
+
+std::optional<Tensor> detail::bias_for(const Tensor& scores, const Tensor* mask, bool causal) {
+  if (mask == nullptr && !causal) return {};
+  const Place place = scores.place();
+  const bool additive = mask != nullptr && mask->dtype() != DType::boolean;
+  Tensor bias = additive ? *mask : zeros({}, scores.dtype(), place);
+  if (mask != nullptr && !additive) bias = where(*mask, bias, masked_score);
+  if (!causal) return bias;
+  const Tensor queries = unsqueeze(arange(scores.size(-2), place), 1);
+  return where(le(arange(scores.size(-1), place), queries), bias, masked_score);
+}
+
 Definition detail::define_attention() {
   return {
       .name = "attention",
@@ -144,6 +124,7 @@ Definition detail::define_attention() {
                  {"stream", Kind::integer}},
       .infer = infer_attention,
       .decompose = attend_by_parts,
+      .decompose_for_training = attend_fused,
   };
 }
 

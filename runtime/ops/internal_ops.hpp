@@ -1,12 +1,17 @@
 // The ops that only compiled training steps contain. They have entries in the op table, but their
-// numbers lie beyond op_count(), so no plan or message can carry one.
+// numbers lie beyond op_count(), so no plan or message can carry one. Their inputs come from an op
+// that has been checked, so their shape rules refuse nothing.
 
 #pragma once
 
 #include <cstdint>
-#include <weft/op.hpp>
+#include <vector>
 
-namespace weft::detail::internal_op {
+#include "runtime/ir/op_definition.hpp"
+
+namespace weft::detail {
+
+namespace internal_op {
 
 inline constexpr std::uint16_t first = 0x8000;
 
@@ -15,4 +20,20 @@ inline constexpr Op attention_grad{first + 1};
 inline constexpr Op normalize{first + 2};
 inline constexpr Op normalize_grad{first + 3};
 
-}  // namespace weft::detail::internal_op
+}  // namespace internal_op
+
+// fused_attention.cpp
+Definition define_fused_attention();
+Definition define_fused_attention_grad();
+
+// fused_norm.cpp
+Definition define_normalize();
+Definition define_normalize_grad();
+
+/// In the order of their numbers.
+inline std::vector<Definition> define_internal_ops() {
+  return {define_fused_attention(), define_fused_attention_grad(), define_normalize(),
+          define_normalize_grad()};
+}
+
+}  // namespace weft::detail

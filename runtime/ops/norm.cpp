@@ -1,11 +1,12 @@
 // Batch, layer, group and RMS norm. Each stays a single op in a plan, and is decomposed into
-// simpler ops where it runs.
+// simpler ops where it runs. A training step uses fused_norm.cpp instead.
 
 #include <cmath>
 #include <limits>
 #include <weft/functional.hpp>
 #include <weft/interceptor.hpp>
 
+#include "runtime/ops/fused_norm.hpp"
 #include "runtime/ops/helpers.hpp"
 #include "runtime/tensor/access.hpp"
 #include "runtime/tensor/atomic_update.hpp"
@@ -69,6 +70,12 @@ Tensor rescaled(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   return x * weight + bias;
 }
 
+/// A running statistic after a batch whose own is `fresh`.
+Tensor blended(const Tensor& running, const Tensor& fresh, double momentum) {
+  const Tensor kept = running * (1 - momentum);
+  return kept + shaped(fresh, running.shape()) * momentum;
+}
+
 std::vector<Tensor> normalize_batch(const Settings& s, std::span<const Tensor> inputs) {
   const Tensor& x = inputs[0];
   const Tensor weight = by_channel(inputs[1], x);
@@ -91,11 +98,39 @@ std::vector<Tensor> normalize_batch(const Settings& s, std::span<const Tensor> i
 
   // Keeps the running statistics out of the autograd graph, and so out of the gradient report.
   const Untracked untracked;
-  const auto blend = [&](const Tensor& running, const Tensor& fresh) {
-    const Tensor kept = running * (1 - momentum);
-    return kept + shaped(fresh, running.shape()) * momentum;
-  };
-  return {y, blend(running_mean, centre), blend(running_var, squares / (count - 1))};
+  return {y, blended(running_mean, centre, momentum),
+          blended(running_var, squares / (count - 1), momentum)};
+}
+
+std::vector<Tensor> normalize_batch_fused(const Settings& s, std::span<const Tensor> inputs) {
+  const Tensor& x = inputs[0];
+  const std::int64_t inner = part_of(x.shape(), 2, x.rank()).numel();
+  // With one element in each channel of a row, the plain ops make better use of vectors.
+  if (s.integer(0) == 0 || inner < 2 || !can_fuse_norm(x)) return {};
+  const std::vector<Tensor> outputs = fused_norm(
+      x, inputs[1], inputs[2], {x.size(0), x.size(1), 1, inner, s.real(2), /*across_batch=*/true});
+  const auto count = static_cast<double>(std::int64_t{x.size(0)} * inner);
+  return {outputs[0], blended(inputs[3], outputs[1], s.real(1)),
+          blended(inputs[4], outputs[2] * (count / (count - 1)), s.real(1))};
+}
+
+/// A layer norm, or an RMS norm if there is no bias.
+std::vector<Tensor> normalize_last_axes_fused(const Settings& s, std::span<const Tensor> inputs) {
+  const Tensor& x = inputs[0];
+  if (!can_fuse_norm(x)) return {};
+  const bool centred = inputs.size() == 3;
+  const std::int64_t width = inputs[1].numel();
+  return {fused_norm(x, inputs[1], centred ? inputs[2] : zeros_like(inputs[1]),
+                     {std::int64_t{x.numel()} / width, 1, width, 1, s.real(0), false, centred})[0]};
+}
+
+std::vector<Tensor> normalize_groups_fused(const Settings& s, std::span<const Tensor> inputs) {
+  const Tensor& x = inputs[0];
+  if (!can_fuse_norm(x)) return {};
+  const std::int64_t groups = s.integer(0);
+  return {fused_norm(x, inputs[1], inputs[2],
+                     {x.size(0), groups, std::int64_t{x.size(1)} / groups,
+                      part_of(x.shape(), 2, x.rank()).numel(), s.real(1)})[0]};
 }
 
 /// x, a weight and a bias, with ones and zeros for those that are not given.
@@ -125,6 +160,7 @@ Definition detail::define_batch_norm() {
         return {s.in(0), s.in(3), s.in(4)};
       },
       .decompose = normalize_batch,
+      .decompose_for_training = normalize_batch_fused,
   };
 }
 
@@ -161,6 +197,7 @@ Definition detail::define_layer_norm() {
         const Tensor standard = standardized(x, {rows, inputs[1].numel()}, s.real(0));
         return {rescaled(standard, inputs[1], inputs[2])};
       },
+      .decompose_for_training = normalize_last_axes_fused,
   };
 }
 
@@ -195,6 +232,7 @@ Definition detail::define_group_norm() {
         const Tensor weight = by_channel(inputs[1], x);
         return {rescaled(standard, weight, by_channel(inputs[2], x))};
       },
+      .decompose_for_training = normalize_groups_fused,
   };
 }
 
@@ -225,6 +263,7 @@ Definition detail::define_rms_norm() {
         const Tensor scales = 1 / sqrt(mean(runs * runs, 1, true) + s.real(0));
         return {shaped(runs * scales, x.shape()) * inputs[1]};
       },
+      .decompose_for_training = normalize_last_axes_fused,
   };
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "runtime/ops/helpers.hpp"
+#include "runtime/ops/internal_ops.hpp"
 
 namespace weft::detail {
 namespace {
@@ -17,6 +18,15 @@ const std::vector<Definition>& table() {
     return all;
   }();
   return *definitions;
+}
+
+/// Null for a number that this build does not know.
+const Definition* find_definition(Op op) {
+  const auto number = static_cast<std::size_t>(op);
+  if (number < table().size()) return &table()[number];
+  static const auto* const internal = new std::vector<Definition>(define_internal_ops());
+  const std::size_t index = number - internal_op::first;
+  return index < internal->size() ? &(*internal)[index] : nullptr;
 }
 
 void check_form(const Definition& op, const Attributes& attributes, std::size_t inputs) {
@@ -53,9 +63,9 @@ std::size_t op_count() {
 }
 
 const Definition& definition(Op op) {
-  const auto number = static_cast<std::size_t>(op);
-  require(number < op_count(), "op number {} is unknown to this version of Weft", number);
-  return table()[number];
+  if (const Definition* entry = find_definition(op)) return *entry;
+  throw Error(
+      fmt::format("op number {} is unknown to this version of Weft", static_cast<std::size_t>(op)));
 }
 
 std::vector<Spec> infer(Op op, const Attributes& attributes, std::span<const Spec* const> inputs) {
@@ -80,8 +90,8 @@ void* Run::allocate(std::size_t i) const {
 }
 
 void* Run::reuse_or_allocate() const {
-  for (std::size_t i = 0; i < inputs.size() && i < 64 && !outputs[0].memory; ++i) {
-    if (((expiring >> i) & 1U) != 0 && in(i).is_writable() && in(i).spec == out()) {
+  for (std::size_t i = 0; i < inputs.size() && !outputs[0].memory; ++i) {
+    if (can_overwrite(i) && in(i).spec == out()) {
       outputs[0].memory = in(i).memory;
       return outputs[0].data();
     }
@@ -92,6 +102,6 @@ void* Run::reuse_or_allocate() const {
 }  // namespace weft::detail
 
 std::string_view weft::to_string(Op op) {
-  return static_cast<std::size_t>(op) < detail::op_count() ? detail::definition(op).name
-                                                           : "unknown";
+  const detail::Definition* const entry = detail::find_definition(op);
+  return entry != nullptr ? entry->name : "unknown";
 }

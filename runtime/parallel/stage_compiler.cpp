@@ -7,6 +7,7 @@
 #include "runtime/tensor/access.hpp"
 #include "runtime/tensor/recorder.hpp"
 #include "runtime/transforms/differentiate.hpp"
+#include "runtime/transforms/fuse_activations.hpp"
 #include "runtime/transforms/recompute.hpp"
 
 namespace weft::detail {
@@ -33,8 +34,11 @@ class StageRecording {
   StageRecording(const StageLayout& layout, std::size_t stage, bool is_training,
                  const Lengths& lengths)
       : layout_(layout), stage_(stage), staged_(is_training ? layout.training : layout.evaluation) {
+    recorder.is_training_step = is_training;
     record_forward(lengths);
-    if (is_training) record_backward();
+    if (!is_training) return;
+    fuse_activations(recorder.program);
+    record_backward();
   }
 
   CompiledStage compiled;

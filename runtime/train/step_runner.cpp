@@ -8,6 +8,7 @@
 #include "runtime/plan/plan_data.hpp"
 #include "runtime/tensor/access.hpp"
 #include "runtime/transforms/differentiate.hpp"
+#include "runtime/transforms/fuse_activations.hpp"
 
 namespace weft::detail {
 
@@ -38,6 +39,7 @@ std::vector<Tensor> RecordedStep::run_loss(const Plan& loss, std::vector<Tensor>
 }
 
 ParameterGradients RecordedStep::gradients_of(const Tensor& loss) {
+  fuse_activations(recorder_.program);
   const Seed seed{recorder_.id_of(loss), recorder_.id_of(ones_like(loss))};
   std::vector<Id> wanted;
   for (const auto& [position, own] : state.parameters) {
@@ -147,6 +149,7 @@ void StepRunner::begin_round(std::vector<Array> weights, std::span<const Array> 
 Executable StepRunner::compile_step(std::span<const Array> fresh, const Record& record) const {
   RecordedStep step(config_.model);
   Recorder& recorder = step.recorder_;
+  recorder.is_training_step = true;
   step.state = make_state([&](const Spec& spec) { return recorder.input(spec); });
   for (const Array& array : fresh) step.fresh.push_back(recorder.input(array.spec));
   std::size_t next = 0;

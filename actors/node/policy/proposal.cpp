@@ -12,6 +12,7 @@
 
 #include "actors/core/installation.hpp"
 #include "actors/node/policy/any_width.hpp"
+#include "kernels/precision.hpp"
 #include "runtime/base/digest.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/data/summary.hpp"
@@ -93,17 +94,20 @@ std::string lines(const Holdout& holdout) {
 }
 
 /// Leaves out `dataset`, since an approval is already for one dataset, and
-/// `allow_missing_gradients`, which changes no result.
+/// `allow_missing_gradients`, which changes no result. The default precision has no line.
 std::string lines(const TrainingConfig& config) {
   const auto& [model, loss, optimizer, schedule, dataset, allow_missing_gradients, clipping,
-               lr_schedule] = config;
+               lr_schedule, precision] = config;
   const auto& [clip_norm, clip_value] = clipping;
   const auto& [warmup, warmup_start, decay] = lr_schedule;
   const auto of_member = [](const auto& member) { return lines(member); };
   return lines("model", model.data(), model.fingerprint()) +
          fmt::format("loss: {}\n", loss.fingerprint()) + std::visit(of_member, optimizer) +
          lines(schedule) + line("clip_norm", clip_norm) + line("clip_value", clip_value) +
-         fmt::format("warmup: {}, from {}\n", warmup, warmup_start) + std::visit(of_member, decay);
+         fmt::format("warmup: {}, from {}\n", warmup, warmup_start) + std::visit(of_member, decay) +
+         (precision == Precision::float32
+              ? ""
+              : fmt::format("precision: {}\n", kernels::name_of(precision)));
 }
 
 std::string lines(const Privacy& privacy, std::int64_t rounds) {
