@@ -4,7 +4,6 @@
 #include <functional>
 #include <string>
 #include <vector>
-#include <weft/training.hpp>
 
 namespace bench {
 
@@ -31,6 +30,12 @@ std::vector<Benchmark> scale_benchmarks();
 std::vector<Benchmark> method_benchmarks();
 std::vector<Benchmark> parallel_benchmarks();
 
+/// The time on the clock that the options name.
+double now_seconds(const Options& options);
+
+/// There must be at least one sample.
+double median(std::vector<double> samples);
+
 /// The time that one call takes.
 double seconds_of(const Options& options, const std::function<void()>& work);
 
@@ -39,10 +44,5 @@ double median_of(const Options& options, const std::function<double()>& sample);
 
 /// The median time of the calls after the first.
 double median_seconds(const Options& options, const std::function<void()>& work);
-
-/// The mean of the steps after the first: a call of weft::train with one step, which also compiles
-/// it, is taken from one with many.
-double step_microseconds(weft::TrainingConfig config, const weft::Dataset& rows, int threads,
-                         const Options& options);
 
 }  // namespace bench

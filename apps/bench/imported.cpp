@@ -1,6 +1,7 @@
 // AdamW steps of the models that peers/real_models.py imports from PyTorch and writes to a folder.
 
 #include <array>
+#include <numeric>
 #include <stdexcept>
 #include <weft/federation.hpp>
 #include <weft/files.hpp>
@@ -42,10 +43,29 @@ struct Imported {
   NamedFiles features;
 };
 
+/// The median of the steps after the first. A step lasts from one call for rows to the next.
 double imported_step_microseconds(const std::string& name, int threads, const Options& options) {
+  struct Enough {};
   const Imported model(options, name);
   const Dataset rows = model.rows();
-  return step_microseconds(model.config(rows.size()), rows, threads, options);
+  TrainingConfig config = model.config(rows.size());
+  config.schedule.steps = 1'000'000;
+  std::vector<double> calls;
+  const auto make = [&](const std::vector<std::int64_t>& numbers,
+                        std::optional<std::uint64_t> key) {
+    if (key) calls.push_back(now_seconds(options));
+    // The rows of the second step may be asked for while the first is compiled.
+    if (calls.size() > 5 && calls.back() - calls[2] > options.seconds) throw Enough();
+    return rows.select(numbers);
+  };
+  set_threads(threads);
+  try {
+    train(config, RowSource(rows.size(), make), config.model.weights());
+  } catch (const Enough&) {
+    std::adjacent_difference(calls.begin(), calls.end(), calls.begin());
+  }
+  set_threads(1);
+  return 1e6 * median({calls.begin() + 3, calls.end()});
 }
 
 /// The mean step of one epoch over SST-2's batches, each padded to its longest row. It includes all

@@ -43,11 +43,38 @@ std::pair<TrainingConfig, Dataset> prepare(const Workload& work) {
           rows};
 }
 
+/// The mean of the steps after the first: a call of weft::train with one step, which also compiles
+/// it, is taken from one with many.
+double step_microseconds(const Workload& work, const Options& options) {
+  const auto prepared = prepare(work);
+  TrainingConfig config = prepared.first;
+  const Dataset& rows = prepared.second;
+  const Weights weights = config.model.weights();
+  const auto seconds_for = [&](std::int64_t steps) {
+    config.schedule.steps = steps;
+    return seconds_of(options, [&] { train(config, rows, weights); });
+  };
+
+  set_threads(work.threads);
+  // A call should take about a third of the time, as far as a shorter one can tell.
+  const double aim = std::max(options.seconds / 3, 0.1);
+  const auto steps_after = [&](std::int64_t trial) {
+    return static_cast<std::int64_t>(aim / seconds_for(trial) * static_cast<double>(trial));
+  };
+  constexpr std::int64_t fewest = 4;
+  const std::int64_t guess = steps_after(1);
+  const std::int64_t steps = std::max(fewest, guess > fewest ? steps_after(guess / 2) : guess);
+  const double seconds = median_of(options, [&] {
+    const double first = seconds_for(1);
+    return (seconds_for(1 + steps) - first) / static_cast<double>(steps);
+  });
+  set_threads(1);
+  return seconds * 1e6;
+}
+
 Benchmark step(std::string key, std::string description, const Workload& work) {
-  return {std::move(key), std::move(description), [work](const Options& options) {
-            const auto [config, rows] = prepare(work);
-            return step_microseconds(config, rows, work.threads, options);
-          }};
+  return {std::move(key), std::move(description),
+          [work](const Options& options) { return step_microseconds(work, options); }};
 }
 
 /// A whole call of weft::predict or weft::evaluate, which compiles the model each time.
@@ -105,31 +132,6 @@ double new_length_percent(const Options& options) {
 }
 
 }  // namespace
-
-double step_microseconds(TrainingConfig config, const Dataset& rows, int threads,
-                         const Options& options) {
-  const Weights weights = config.model.weights();
-  const auto seconds_for = [&](std::int64_t steps) {
-    config.schedule.steps = steps;
-    return seconds_of(options, [&] { train(config, rows, weights); });
-  };
-
-  set_threads(threads);
-  // A call should take about a third of the time, as far as a shorter one can tell.
-  const double aim = std::max(options.seconds / 3, 0.1);
-  const auto steps_after = [&](std::int64_t trial) {
-    return static_cast<std::int64_t>(aim / seconds_for(trial) * static_cast<double>(trial));
-  };
-  constexpr std::int64_t fewest = 4;
-  const std::int64_t guess = steps_after(1);
-  const std::int64_t steps = std::max(fewest, guess > fewest ? steps_after(guess / 2) : guess);
-  const double seconds = median_of(options, [&] {
-    const double first = seconds_for(1);
-    return (seconds_for(1 + steps) - first) / static_cast<double>(steps);
-  });
-  set_threads(1);
-  return seconds * 1e6;
-}
 
 std::vector<Benchmark> step_benchmarks() {
   const Shape digit{1, 28, 28};

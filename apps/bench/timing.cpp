@@ -17,19 +17,26 @@ double cpu_seconds() {
 
 }  // namespace
 
+double now_seconds(const Options& options) {
+  return options.cpu_time ? cpu_seconds() : wall_seconds();
+}
+
+double median(std::vector<double> samples) {
+  std::ranges::sort(samples);
+  return (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
+}
+
 double seconds_of(const Options& options, const std::function<void()>& work) {
-  const auto now = options.cpu_time ? cpu_seconds : wall_seconds;
-  const double start = now();
+  const double start = now_seconds(options);
   work();
-  return now() - start;
+  return now_seconds(options) - start;
 }
 
 double median_of(const Options& options, const std::function<double()>& sample) {
   std::vector<double> samples;
   const double end = wall_seconds() + options.seconds;
   while (samples.empty() || wall_seconds() < end) samples.push_back(sample());
-  std::ranges::sort(samples);
-  return (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
+  return median(samples);
 }
 
 double median_seconds(const Options& options, const std::function<void()>& work) {
