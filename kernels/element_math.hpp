@@ -6,6 +6,7 @@
 #include <concepts>
 #include <cstdint>
 #include <limits>
+#include <numbers>
 
 #include "kernels/geometry.hpp"
 #include "kernels/half.hpp"
@@ -71,6 +72,28 @@ constexpr T fill_value(const Fill& fill) {
   }
 }
 
+// GELU(x) is x * step(x). The step is the normal distribution function, whose slope is
+// gelu_density * exp(-x^2 / 2), or else (1 + tanh(gelu_scale * (x + gelu_cubic * x^3))) / 2.
+inline constexpr double gelu_scale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+inline constexpr double gelu_density = gelu_scale / 2;
+inline constexpr double gelu_cubic = 0.044715;
+
+template <class T>
+constexpr T exact_gelu(T x, bool derivative) {
+  const T step = std::erfc(x * T{-0.5} * std::numbers::sqrt2_v<T>) / 2;
+  return derivative ? step + (x * static_cast<T>(gelu_density) * std::exp(x * x / -2)) : x * step;
+}
+
+/// `x` is a number or a vector of the type `T`, and `tanh` takes such a one.
+template <class T, class X, class Tanh>
+constexpr X approximate_gelu(X x, bool derivative, const Tanh& tanh) {
+  const auto scale = static_cast<T>(gelu_scale);
+  const X square = x * x * static_cast<T>(gelu_scale * gelu_cubic);
+  const X t = tanh(x * (scale + square));
+  const X step = (t + T{1}) * T{0.5};
+  return derivative ? step + (x * step * (T{1} - t) * (scale + (square * T{3}))) : x * step;
+}
+
 /// One element of Unary.
 template <Unary::Kind Op, class T>
 constexpr T unary(T x) {
@@ -81,6 +104,10 @@ constexpr T unary(T x) {
   else if constexpr (Op == Kind::abs) return T{0} > x ? unary<Kind::neg>(x) : x;
   else if constexpr (Op == Kind::sign) return x > 0 ? T{1} : T{0} > x ? static_cast<T>(-1) : T{0};
   else if constexpr (Op == Kind::relu) return T{0} > x ? T{0} : x;
+  else if constexpr (Op == Kind::gelu || Op == Kind::gelu_derivative)
+    return exact_gelu(x, Op == Kind::gelu_derivative);
+  else if constexpr (Op == Kind::tanh_gelu || Op == Kind::tanh_gelu_derivative)
+    return approximate_gelu<T>(x, Op == Kind::tanh_gelu_derivative, [](T y) { return std::tanh(y); });
   else if constexpr (Op == Kind::exp) return std::exp(x);
   else if constexpr (Op == Kind::log) return std::log(x);
   else if constexpr (Op == Kind::sqrt) return std::sqrt(x);

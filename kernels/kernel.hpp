@@ -96,6 +96,10 @@ struct Unary {
     round,  ///< Halves go to the even neighbour.
     trunc,
     atan,
+    gelu,
+    gelu_derivative,
+    tanh_gelu,  ///< GELU's approximation by tanh.
+    tanh_gelu_derivative,
     count,  ///< Not a kind: their number.
   };
   static constexpr bool needs_floating(Kind kind) { return kind > Kind::relu; }

@@ -23,12 +23,6 @@ constexpr float minus_infinity = -std::numeric_limits<float>::infinity();
 /// One number for each query of a tile.
 using ByQuery = std::array<Floats, query_vectors>;
 
-/// exp(x) for x up to 0. It is 0 where the result would not be a normal number, and keeps NaN.
-Floats exp_of_negative(Floats x) {
-  const Ints underflows = x < -87.0F;
-  return underflows ? Floats{} : power_of_two(x * std::numbers::log2e_v<float>);
-}
-
 /// Writes factor * from[rows, columns] as [columns, tile_queries], with zeros after the last row up
 /// to the end of its vector.
 void transpose_into_tile(Matrix<const float> from, std::int64_t rows, std::int64_t columns,

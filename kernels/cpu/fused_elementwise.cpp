@@ -116,14 +116,56 @@ Block read(const FusedElementwise::Source& source, Range range, float* buffer) {
   }
 }
 
-void run_block(const FusedElementwise& chain, Range range, float* buffers,
-               std::int64_t buffer_floats) {
+/// A long chain reads and writes memory in a few bursts, and computes between them. So after each
+/// operation, this fetches a part of what the next block will read and write.
+class BlockPrefetcher {
+ public:
+  BlockPrefetcher(const FusedElementwise& chain, std::int64_t block) : count_(chain.count) {
+    constexpr std::int64_t fits_in_cache = 32 * 1024;
+    if (chain.count <= fits_in_cache) return;
+    const auto add = [&](const void* data) {
+      if (std::count(streams_.begin(), streams_.begin() + stream_count_, data) > 0) return;
+      if (stream_count_ < std::ssize(streams_)) {
+        streams_[stream_count_++] = static_cast<const float*>(data);
+      }
+    };
+    for (const auto& [dtype, layout, data] : chain.sources) {
+      if (dtype == DType::float32 && layout.grid.rank == 1 && layout.strides[0][0] == 1) add(data);
+    }
+    std::int64_t operations = 0;
+    for (const FusedElementwise::Link& link : chain.links) {
+      using Kind = FusedElementwise::Link::Kind;
+      operations += link.kind == Kind::load ? 0 : 1;
+      if (link.sink < 0 || link.kind == Kind::sum) continue;
+      if (chain.sinks[link.sink].dtype == DType::float32) add(chain.sinks[link.sink].data);
+    }
+    if (operations >= 4) part_ = whole_lines(divide_up(block, operations));
+  }
+
+  /// Fetches the next part of the elements from `next` on.
+  void fetch(std::int64_t& next) const {
+    for (const std::int64_t end = std::min(next + part_, count_); next < end;
+         next += floats_per_line) {
+      for (int i = 0; i < stream_count_; ++i) __builtin_prefetch(streams_[i] + next, 0, 2);
+    }
+  }
+
+ private:
+  std::int64_t count_;
+  std::int64_t part_ = 0;
+  std::array<const float*, 8> streams_{};
+  int stream_count_ = 0;
+};
+
+void run_block(const FusedElementwise& chain, Range range, const BlockPrefetcher& prefetcher,
+               float* buffers, std::int64_t buffer_floats) {
   using Kind = FusedElementwise::Link::Kind;
   using V = Floats;
   const std::int64_t count = range.size();
   std::array<Block, FusedElementwise::most_links> blocks;
   Block* result = blocks.data();
   SerialHost alone;
+  std::int64_t fetched = range.end;
   for (const FusedElementwise::Link& link : chain.links) {
     float* const buffer = buffers + (link.buffer * buffer_floats);
     const FusedElementwise::Sink* sink = link.sink < 0 ? nullptr : &chain.sinks[link.sink];
@@ -168,6 +210,7 @@ void run_block(const FusedElementwise& chain, Range range, float* buffers,
       std::transform(out, out + count, static_cast<std::uint8_t*>(sink->data) + range.begin,
                      [](float x) { return x != 0; });
     }
+    if (link.kind != Kind::load) prefetcher.fetch(fetched);
     ++result;
   }
 }
@@ -192,9 +235,10 @@ void run(const FusedElementwise& kernel, Host& host) {
   const std::int64_t each = kernel.buffers * buffer_floats;
   float* const buffers = scratch_floats(host, host.threads() * each)[0];
   const std::int64_t cycles = kernel.count * std::ssize(kernel.links) / 8;
+  const BlockPrefetcher prefetcher(kernel, block);
   parallel_for(host, divide_up(kernel.count, block), cycles, [&](Range blocks, int thread) {
     for (std::int64_t i = blocks.begin; i < blocks.end; ++i) {
-      run_block(kernel, {i * block, std::min((i + 1) * block, kernel.count)},
+      run_block(kernel, {i * block, std::min((i + 1) * block, kernel.count)}, prefetcher,
                 buffers + (thread * each), buffer_floats);
     }
   });

@@ -6,6 +6,7 @@
 
 #include "kernels/cpu/parallel.hpp"
 #include "kernels/cpu/run.hpp"
+#include "kernels/cpu/vector_math.hpp"
 #include "kernels/dispatch.hpp"
 #include "kernels/element_math.hpp"
 
@@ -122,6 +123,23 @@ void log_softmax_run(const T* in, T* out, std::int64_t length) {
   exponentiate(out, length);
   const T log_sum = std::log(fold_run<Kind::add>(out, length));
   for (std::int64_t j = 0; j < length; ++j) out[j] = (in[j] - peak) - log_sum;
+}
+
+/// A long run of float32 takes three passes. A NaN never becomes the maximum, but spoils the sum.
+void log_softmax_run(const float* in, float* out, std::int64_t length) {
+  if (length < 4 * lanes) return log_softmax_run<float>(in, out, length);
+  // The last vector may overlap the one before it.
+  const auto for_each_vector = [&](const auto& body) {
+    for (std::int64_t j = 0; j + lanes < length; j += lanes) body(load(in + j), out + j);
+    body(load(in + length - lanes), out + length - lanes);
+  };
+  Floats peaks = load(in);
+  for_each_vector([&](Floats x, float* /*to*/) { peaks = x > peaks ? x : peaks; });
+  float peak = peaks[0];
+  for (int i = 1; i < lanes; ++i) peak = std::max(peak, peaks[i]);
+  for_each_vector([&](Floats x, float* to) { store(to, exp_of_negative(x - peak)); });
+  const float log_sum = std::log(fold_run<Kind::add>(out, length));
+  for_each_vector([&](Floats x, float* to) { store(to, (x - peak) - log_sum); });
 }
 
 template <class T>

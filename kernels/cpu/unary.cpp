@@ -101,6 +101,22 @@ void transcendental(const float* in, float* out, std::int64_t count) {
   std::copy_n(tail.data(), count - i, out + i);
 }
 
+template <UnaryKind Op>
+constexpr bool has_vector_form = Op == UnaryKind::tanh || Op >= UnaryKind::gelu;
+
+template <UnaryKind Op>
+[[gnu::flatten]] void by_vectors(const float* in, float* out, std::int64_t count) {
+  const auto function = [](Floats x) {
+    if (Op == UnaryKind::tanh) return vector_tanh(x);
+    if (Op < UnaryKind::tanh_gelu) return vector_gelu(x, Op == UnaryKind::gelu_derivative);
+    return approximate_gelu<float>(x, Op == UnaryKind::tanh_gelu_derivative, vector_tanh);
+  };
+  std::int64_t i = 0;
+#pragma GCC unroll 2
+  for (; i + lanes <= count; i += lanes) store(out + i, function(load(in + i)));
+  if (i < count) store_first(out + i, function(load_first(in + i, count - i)), count - i);
+}
+
 }  // namespace
 
 void run(const Unary& kernel) {
@@ -108,8 +124,8 @@ void run(const Unary& kernel) {
     const auto* in = static_cast<const T*>(kernel.in);
     auto* out = static_cast<T*>(kernel.out);
     const std::int64_t count = kernel.count;
-    if constexpr (std::same_as<T, float> && Op == UnaryKind::tanh) {
-      tanh_of_floats(in, out, count);
+    if constexpr (std::same_as<T, float> && has_vector_form<Op>) {
+      by_vectors<Op>(in, out, count);
     } else if constexpr (std::same_as<T, float> && is_transcendental<Op>) {
       transcendental<Op>(in, out, count);
     } else {

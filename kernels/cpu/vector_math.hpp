@@ -7,6 +7,7 @@
 #include <numbers>
 
 #include "kernels/cpu/simd.hpp"
+#include "kernels/element_math.hpp"
 
 namespace weft::kernels::cpu {
 
@@ -30,6 +31,12 @@ inline Floats power_of_two(Floats x) {
   return power * std::bit_cast<Floats>(((whole + 127) & 0xFF) << 23);
 }
 
+/// exp(x) for x up to 0. It is 0 where the result would not be a normal number, and keeps NaN.
+inline Floats exp_of_negative(Floats x) {
+  const Ints underflows = x < -87.0F;
+  return underflows ? Floats{} : power_of_two(x * std::numbers::log2e_v<float>);
+}
+
 /// Within 2 units in the last place. Eigen's is off by up to 7, which the gradient, 1 - tanh²,
 /// magnifies.
 inline Floats vector_tanh(Floats x) {
@@ -50,10 +57,16 @@ inline Floats vector_tanh(Floats x) {
   return std::bit_cast<Floats>(std::bit_cast<Ints>(size >= 1.0625F ? elsewhere : near_zero) | sign);
 }
 
-inline void tanh_of_floats(const float* in, float* out, std::int64_t count) {
-  std::int64_t i = 0;
-  for (; i + lanes <= count; i += lanes) store(out + i, vector_tanh(load(in + i)));
-  if (i < count) store_first(out + i, vector_tanh(load_first(in + i, count - i)), count - i);
+/// GELU or its derivative. The normal distribution function within it is off by under 3e-7.
+inline Floats vector_gelu(Floats x, bool derivative) {
+  const Floats bell = exp_of_negative(x * x * -0.5F);
+  // A minimax fit of the probability beyond |x|, in the form of Abramowitz and Stegun's 26.2.17.
+  const Floats t = 1 / multiply_add(x < 0 ? -x : x, splat(0.275F), splat(1));
+  const Floats tail = bell * t *
+                      polynomial(t, -0.114858873F, 0.45200097F, -0.330997134F, 0.333935355F,
+                                 0.0421102312F, 0.117809456F);
+  const Floats step = x < 0 ? tail : 1 - tail;
+  return derivative ? multiply_add(x * static_cast<float>(gelu_density), bell, step) : x * step;
 }
 
 }  // namespace weft::kernels::cpu

@@ -108,6 +108,15 @@ std::vector<Tensor> fused_norm(const Tensor& x, const Tensor& weight, const Tens
   return {outputs[0], detach(outputs[1]), detach(outputs[2])};
 }
 
+bool normalizes_rows(const Settings& settings, std::int64_t length) {
+  const Integers& sizes = settings.integers(lengths);
+  return settings.integer(across_batch) == 0 && sizes == Integers{sizes[0], 1, length, 1};
+}
+
+void set_rows(Attributes& attributes, std::int64_t rows) {
+  std::get<Integers>(attributes[lengths])[0] = rows;
+}
+
 void set_activation(Attributes& attributes, const kernels::Activation& activation) {
   attributes.resize(field_count);
   attributes[low] = double{activation.low};

@@ -27,6 +27,12 @@ bool can_fuse_norm(const Tensor& x);
 std::vector<Tensor> fused_norm(const Tensor& x, const Tensor& weight, const Tensor& bias,
                                const NormSettings& settings);
 
+/// Whether the attributes of internal_op::normalize are those of a layer or RMS norm over rows of
+/// this length.
+bool normalizes_rows(const Settings& settings, std::int64_t length);
+/// Changes the number of rows in such attributes.
+void set_rows(Attributes& attributes, std::int64_t rows);
+
 /// Makes the attributes of internal_op::normalize end with an activation.
 void set_activation(Attributes& attributes, const kernels::Activation& activation);
 

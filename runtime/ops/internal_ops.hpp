@@ -19,6 +19,10 @@ inline constexpr Op attention{first};
 inline constexpr Op attention_grad{first + 1};
 inline constexpr Op normalize{first + 2};
 inline constexpr Op normalize_grad{first + 3};
+inline constexpr Op gelu{first + 4};
+inline constexpr Op gelu_derivative{first + 5};
+inline constexpr Op tanh_gelu{first + 6};
+inline constexpr Op tanh_gelu_derivative{first + 7};
 
 }  // namespace internal_op
 
@@ -30,10 +34,22 @@ Definition define_fused_attention_grad();
 Definition define_normalize();
 Definition define_normalize_grad();
 
+// unary.cpp
+Definition define_gelu();
+Definition define_gelu_derivative();
+Definition define_tanh_gelu();
+Definition define_tanh_gelu_derivative();
+
 /// In the order of their numbers.
 inline std::vector<Definition> define_internal_ops() {
-  return {define_fused_attention(), define_fused_attention_grad(), define_normalize(),
-          define_normalize_grad()};
+  return {define_fused_attention(),
+          define_fused_attention_grad(),
+          define_normalize(),
+          define_normalize_grad(),
+          define_gelu(),
+          define_gelu_derivative(),
+          define_tanh_gelu(),
+          define_tanh_gelu_derivative()};
 }
 
 }  // namespace weft::detail

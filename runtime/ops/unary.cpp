@@ -4,6 +4,7 @@
 #include <weft/functional.hpp>
 
 #include "runtime/ops/helpers.hpp"
+#include "runtime/ops/internal_ops.hpp"
 
 namespace weft {
 
@@ -35,6 +36,11 @@ Definition unary_op(std::string_view onnx_name, Definition op) {
                                     r.reuse_or_allocate()});
   };
   return op;
+}
+
+template <Op derivative>
+Tensor times_derivative(const Derivation& d, std::size_t /*input*/) {
+  return d.grad() * apply(derivative, {d.in(0)});
 }
 
 /// Integers and bools become float32 first.
@@ -315,6 +321,30 @@ Definition detail::define_log1p() {
 
 Tensor log1p(const Tensor& x, Caller at) {
   return apply_to_reals(Op::log1p, x, at);
+}
+
+Definition detail::define_gelu() {
+  return unary_op<UnaryKind::gelu>("", {.name = "gelu",
+                                        .infer = of_reals,
+                                        .derive = times_derivative<internal_op::gelu_derivative>,
+                                        .keeps = Keeps::inputs});
+}
+
+Definition detail::define_gelu_derivative() {
+  return unary_op<UnaryKind::gelu_derivative>("", {.name = "gelu_derivative", .infer = of_reals});
+}
+
+Definition detail::define_tanh_gelu() {
+  return unary_op<UnaryKind::tanh_gelu>(
+      "", {.name = "gelu",
+           .infer = of_reals,
+           .derive = times_derivative<internal_op::tanh_gelu_derivative>,
+           .keeps = Keeps::inputs});
+}
+
+Definition detail::define_tanh_gelu_derivative() {
+  return unary_op<UnaryKind::tanh_gelu_derivative>("",
+                                                   {.name = "gelu_derivative", .infer = of_reals});
 }
 
 }  // namespace weft

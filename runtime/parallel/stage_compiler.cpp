@@ -7,7 +7,7 @@
 #include "runtime/tensor/access.hpp"
 #include "runtime/tensor/recorder.hpp"
 #include "runtime/transforms/differentiate.hpp"
-#include "runtime/transforms/fuse_activations.hpp"
+#include "runtime/transforms/forward_passes.hpp"
 #include "runtime/transforms/recompute.hpp"
 
 namespace weft::detail {
@@ -37,7 +37,7 @@ class StageRecording {
     recorder.is_training_step = is_training;
     record_forward(lengths);
     if (!is_training) return;
-    fuse_activations(recorder.program);
+    optimize_forward(recorder.program);
     record_backward();
   }
 

@@ -10,6 +10,7 @@
 #include <weft/row_source.hpp>
 
 #include "runtime/privacy/ledger.hpp"
+#include "runtime/train/batch_loader.hpp"
 #include "runtime/train/feed.hpp"
 #include "runtime/train/min_rows.hpp"
 #include "runtime/train/step_runner.hpp"
@@ -48,7 +49,10 @@ class GradientSource {
     const RoundSettings& settings;
     StepRunner& runner;
     TrainingResult& result;
+    std::span<const Array>
+        weights;  ///< The round starts from these. Only begin_round() may read them.
     Contributors contributors{settings.minimum};  ///< The rows that contribute to the loss.
+    BatchLoader loader{rows};
   };
 
   struct RoundLayout {

@@ -8,7 +8,7 @@
 #include "runtime/plan/plan_data.hpp"
 #include "runtime/tensor/access.hpp"
 #include "runtime/transforms/differentiate.hpp"
-#include "runtime/transforms/fuse_activations.hpp"
+#include "runtime/transforms/forward_passes.hpp"
 
 namespace weft::detail {
 
@@ -39,7 +39,7 @@ std::vector<Tensor> RecordedStep::run_loss(const Plan& loss, std::vector<Tensor>
 }
 
 ParameterGradients RecordedStep::gradients_of(const Tensor& loss) {
-  fuse_activations(recorder_.program);
+  optimize_forward(recorder_.program);
   const Seed seed{recorder_.id_of(loss), recorder_.id_of(ones_like(loss))};
   std::vector<Id> wanted;
   for (const auto& [position, own] : state.parameters) {
@@ -119,12 +119,13 @@ std::vector<Tensor> StepRunner::flatten(const TrainingState& state) const {
 
 void StepRunner::begin_round(std::vector<Array> weights, std::span<const Array> drifts,
                              std::vector<Spec> totals, ParameterStates resumed) {
-  totals_ = std::move(totals);
   std::map<std::size_t, std::int64_t> missed;
   for (const auto& [position, own] : resumed) {
     if (own.missed_steps != 0) missed.emplace(position, own.missed_steps);
   }
-  if (std::exchange(missed_steps_, missed) != missed) steps_ = ShapeCache<Executable>();
+  if (missed != missed_steps_ || totals != totals_) steps_ = ShapeCache<Executable>();
+  missed_steps_ = std::move(missed);
+  totals_ = std::move(totals);
 
   std::vector<Array> arrays;
   {

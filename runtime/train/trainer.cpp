@@ -105,7 +105,7 @@ TrainingResult Trainer::run(const RowSource& rows, std::vector<Array> weights,
 
   const FaultBarrier barrier(*backend_);
   TrainingResult result;
-  GradientSource::ActiveRound round{rows, feed, settings, runner_, result};
+  GradientSource::ActiveRound round{rows, feed, settings, runner_, result, weights};
   const auto [steps, totals] = source_->begin_round(round);
   auto [resumed, steps_before] =
       optimizer_state ? take_progress(config_, *optimizer_state) : OptimizerProgress();

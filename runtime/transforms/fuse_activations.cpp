@@ -1,9 +1,8 @@
-#include "runtime/transforms/fuse_activations.hpp"
-
 #include <map>
 
 #include "runtime/ops/fused_norm.hpp"
 #include "runtime/ops/internal_ops.hpp"
+#include "runtime/transforms/forward_passes.hpp"
 #include "runtime/transforms/recompute.hpp"
 
 namespace weft::detail {
@@ -40,12 +39,8 @@ class ActivationFinder {
   /// The value's number if it is a constant without axes, and otherwise NaN.
   float number(Id value) const {
     const Instruction* const full = writer(value, Op::full);
-    if (full == nullptr || program_.specs[value] != Spec{DType::float32, {}}) {
-      return std::numeric_limits<float>::quiet_NaN();
-    }
-    const Settings settings{full->attributes};
-    const std::int64_t times = settings.shape(4).numel();
-    return static_cast<float>(settings.real(2) * static_cast<double>(times));
+    constexpr float none = std::numeric_limits<float>::quiet_NaN();
+    return full == nullptr ? none : scalar_constant(program_, *full).value_or(none);
   }
 
   /// where(high <= x, high, where(x <= low, low, x))
@@ -81,10 +76,7 @@ class ActivationFinder {
 }  // namespace
 
 void fuse_activations(Program& program) {
-  std::vector<int> reads(program.specs.size());
-  for (const Instruction& instruction : program.instructions) {
-    for (const Id id : instruction.inputs) ++reads[id];
-  }
+  const std::vector<int> reads = read_counts(program);
   struct Fusion {
     Id result;
     kernels::Activation function;

@@ -81,6 +81,12 @@ Number reference(U kind, Number x) {
     case U::round: return std::nearbyint(x);
     case U::trunc: return std::trunc(x);
     case U::atan: return std::atan(x);
+    case U::gelu: return x * (1 + std::erf(x / std::sqrt(2.0L))) / 2;
+    case U::tanh_gelu:
+      return x * (1 + std::tanh(std::sqrt(2 / std::acos(-1.0L)) * (x + (0.044715L * x * x * x)))) /
+             2;
+    case U::gelu_derivative:
+    case U::tanh_gelu_derivative: break;
     case U::count: break;
   }
   return nan;
@@ -199,6 +205,24 @@ BOOST_AUTO_TEST_CASE(tanh_is_within_two_units_in_the_last_place) {
   const DType dtype = DType::float32;
   const Numbers x = reals(dtype, 100'003, 11);
   BOOST_TEST(holds(apply(U::tanh, dtype, x), expect(U::tanh, dtype, x), 2 * epsilon(dtype)));
+}
+
+BOOST_AUTO_TEST_CASE(gelu_and_its_derivative_are_accurate) {
+  for (const DType dtype : floating_types) {
+    for (const auto& [kind, derivative] : {std::pair(U::gelu, U::gelu_derivative),
+                                           std::pair(U::tanh_gelu, U::tanh_gelu_derivative)}) {
+      Numbers x = reals(dtype, 5003, 7);
+      x.insert(x.end(), {nan, 0, 40, -40, 1000, -1000});
+      Numbers slopes;
+      constexpr Number h = 1e-6;
+      for (const Number at : x) {
+        slopes.push_back((reference(kind, at + h) - reference(kind, at - h)) / (2 * h));
+      }
+      const Number error = dtype == DType::float32 ? 4e-7 : 1e-10;
+      BOOST_TEST(holds(apply(kind, dtype, x), expect(kind, dtype, x), error, error));
+      BOOST_TEST(holds(apply(derivative, dtype, x), slopes, 0, 5 * error));
+    }
+  }
 }
 
 BOOST_AUTO_TEST_CASE(real_functions_at_their_edges) {

@@ -9,7 +9,7 @@ set_source_files_properties(pytorch_test.cpp PROPERTIES COMPILE_DEFINITIONS
 
 weft_test(lora lora_test.cpp plan_module_test.cpp tied_weights_test.cpp)
 
-weft_test(compile compile_test.cpp)
+weft_test(compile batches_test.cpp compile_test.cpp training_step_test.cpp)
 
 find_package(ZLIB REQUIRED)
 weft_test(files dataset_test.cpp files_test.cpp holdout_test.cpp raw_data_test.cpp survey_test.cpp)

@@ -1,0 +1,253 @@
+#include "runtime/train/length_groups.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <weft/fixed_random.hpp>
+#include <weft/ops.hpp>
+
+#include "runtime/data/token_rows.hpp"
+#include "runtime/ops/helpers.hpp"
+#include "runtime/plan/plan_data.hpp"
+#include "runtime/tensor/access.hpp"
+
+namespace weft::detail {
+namespace {
+
+/// How many rows, spread over the dataset, verify() chooses its two from.
+constexpr std::int64_t sampled_rows = 16;
+/// Of an output's largest element. Rounding gives about a tenth of it.
+constexpr double padding_tolerance = 2e-5;
+
+/// Whether an integer depends on a random number, as the index of a mixup does. With fixed random
+/// numbers, verify() would not see that such a model mixes its rows.
+bool has_random_indices(const Program& program) {
+  std::vector<bool> is_random(program.specs.size());
+  for (const Instruction& step : program.instructions) {
+    const bool random = step.op == Op::uniform || step.op == Op::normal ||
+                        std::ranges::any_of(step.inputs, [&](Id id) { return is_random[id]; });
+    for (const Id id : step.outputs) {
+      if (random && program.specs[id].dtype == DType::int64) return true;
+      is_random[id] = random;
+    }
+  }
+  return false;
+}
+
+/// A group reads all the weights once more, and its shape must usually be compiled.
+std::int64_t overhead_in_tokens(const Program& program) {
+  constexpr double tokens_per_read = 24;
+  constexpr double products_per_compiled_instruction = 500'000;
+  double products_per_token = 1;
+  for (const Instruction& step : program.instructions) {
+    if (step.op != Op::linear && step.op != Op::matmul) continue;
+    const Spec& weight = program.specs[step.inputs[1]];
+    if (weight.shape.is_fixed()) products_per_token += static_cast<double>(weight.count());
+  }
+  const auto instructions = static_cast<double>(program.instructions.size());
+  return std::llround(tokens_per_read +
+                      (instructions * products_per_compiled_instruction / products_per_token));
+}
+
+/// The model's weights, with a little noise on the trained ones. Otherwise a layer that starts at
+/// zero would hide what comes before it.
+std::vector<Tensor> disturbed_weights(const PlanData& model, std::span<const Array> trained) {
+  const std::vector<bool> frozen = model.frozen();
+  std::vector<Tensor> weights;
+  auto next = trained.begin();
+  for (std::size_t i = 0; i < frozen.size(); ++i) {
+    Tensor& weight = weights.emplace_back(wrap(frozen[i] ? model.weights[i].value : *next++));
+    if (frozen[i]) continue;
+    const Tensor noise = apply(Op::uniform, {zeros({}, DType::int64)},
+                               {weight.shape(), weight.dtype(), static_cast<std::int64_t>(i)});
+    weight = weight + (noise - 0.5) * 0.02;
+  }
+  return weights;
+}
+
+bool is_close(const Tensor& a, const Tensor& b) {
+  const auto largest = [](const Tensor& x) { return amax(abs(x.to(DType::float64))).item(); };
+  return a.shape() == b.shape() && largest(a - b) <= padding_tolerance * largest(a);
+}
+
+}  // namespace
+
+std::vector<std::size_t> cheapest_groups(std::span<const std::int64_t> lengths,
+                                         std::int64_t overhead) {
+  /// The cheapest way to group the rows before `end`.
+  struct Prefix {
+    std::size_t end = 0;
+    std::int64_t cost = 0;
+    std::size_t before = 0;  ///< The prefix that ends where its last group starts.
+  };
+  std::vector<Prefix> prefixes(1);
+  for (std::size_t end = 1; end <= lengths.size(); ++end) {
+    if (end < lengths.size() && lengths[end] == lengths[end - 1]) continue;
+    Prefix best{end};
+    for (std::size_t i = 0; i < prefixes.size(); ++i) {
+      const auto rows = static_cast<std::int64_t>(end - prefixes[i].end);
+      const std::int64_t cost = prefixes[i].cost + (rows * lengths[end - 1]) + overhead;
+      if (i == 0 || cost < best.cost) best = {end, cost, i};
+    }
+    prefixes.push_back(best);
+  }
+  std::vector<std::size_t> ends;
+  for (std::size_t i = prefixes.size() - 1; i > 0; i = prefixes[i].before) {
+    ends.insert(ends.begin(), prefixes[i].end);
+  }
+  return ends;
+}
+
+LengthGroups::LengthGroups(const Plan& model, const Plan& fraction)
+    : model_(with_fixed_random(model, 0.99)),
+      fraction_(with_fixed_random(fraction, 0.99)),
+      overhead_(overhead_in_tokens(model.data().training)) {}
+
+std::optional<LengthGroups> LengthGroups::of(const Plan& model_plan, const Plan& fraction) {
+  const PlanData& model = model_plan.data();
+  const PlanData& loss = fraction.data();
+  const auto mask = static_cast<std::size_t>(std::ranges::find(model.input_names, data::mask_name) -
+                                             model.input_names.begin());
+  if (mask == model.input_names.size() || model.input(mask).shape.rank() != 2) return {};
+  const Dim length = model.input(mask).shape[1];
+  if (length.is_fixed() || has_random_indices(model.training) ||
+      has_random_indices(loss.training)) {
+    return {};
+  }
+  const std::vector<bool> frozen = model.frozen();
+  for (std::size_t i = 0; i < frozen.size(); ++i) {
+    if (!frozen[i] && model.weights[i].role == Leaf::Role::buffer) return {};
+  }
+
+  std::vector<Shape> ports;
+  for (const Port& port : model_plan.inputs()) ports.push_back(port.shape);
+  Lengths of_loss;
+  for (std::size_t i = 0; i < loss.input_names.size(); ++i) {
+    if (i < model.output_count()) {
+      bind_lengths(loss.input(i).shape, model.output(i).shape, of_loss);
+      continue;
+    }
+    // A length that only the labels have is not the model's, even if it has the same name.
+    std::set<std::string> names;
+    collect_names(loss.input(i).shape, names);
+    const bool is_bound = std::ranges::all_of(names, [&](auto& n) { return of_loss.contains(n); });
+    ports.push_back(is_bound ? substitute(loss.input(i).shape, of_loss) : Shape());
+  }
+  LengthGroups groups(model_plan, fraction);
+  groups.mask_ = mask;
+  for (std::size_t i = 0; i < ports.size(); ++i) {
+    if (ports[i] == Shape{batch, length}) groups.sequences_.push_back({i});
+  }
+  return groups;
+}
+
+// A row ends where all its sequences go on with nothing but padding, so that no label is cut off.
+std::vector<std::int64_t> LengthGroups::row_lengths(const Batch& whole) const {
+  const Tensor positions = arange(whole[mask_].size(1)) + 1;
+  Tensor lengths = ones({whole[mask_].size(0)}, DType::int64);
+  for (const auto& [position, padding] : sequences_) {
+    const Tensor is_token = ne(whole[position].to(DType::float64), padding);
+    lengths = maximum(lengths, amax(where(is_token, positions, 0), 1));
+  }
+  return lengths.values<std::int64_t>();
+}
+
+LengthGroups::Batch LengthGroups::group_of(const Batch& whole,
+                                           const std::vector<std::int64_t>& rows,
+                                           std::int64_t length) const {
+  Batch group;
+  const Tensor indices = tensor(rows, {rows.size()});
+  for (const Tensor& all : whole) group.push_back(index_select(all, 0, indices));
+  for (const Sequence& sequence : sequences_) {
+    group[sequence.position] = slice(group[sequence.position], 1, 0, length);
+  }
+  return group;
+}
+
+std::vector<LengthGroups::Batch> LengthGroups::split(const Batch& whole) const {
+  const Shape shape = whole[mask_].shape();
+  const auto fits = [&](const Sequence& own) { return whole[own.position].shape() == shape; };
+  if (shape.numel() == Dim(0) || !std::ranges::all_of(sequences_, fits)) return {};
+  std::vector<std::int64_t> lengths = row_lengths(whole);
+  std::vector<std::int64_t> order(lengths.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](std::int64_t row) { return lengths[row]; });
+  std::ranges::sort(lengths);
+
+  const std::vector<std::size_t> ends = cheapest_groups(lengths, overhead_);
+  if (ends.size() == 1 && shape[0].factor() * (shape[1].factor() - lengths.back()) <= overhead_) {
+    return {};
+  }
+  std::vector<Batch> groups;
+  auto first = order.begin();
+  for (const std::size_t end : ends) {
+    const auto last = order.begin() + static_cast<std::ptrdiff_t>(end);
+    groups.push_back(group_of(whole, {std::exchange(first, last), last}, lengths[end - 1]));
+  }
+  return groups;
+}
+
+bool LengthGroups::verify(const RowSource& rows, const Feed& feed, std::span<const Array> weights) {
+  std::vector<std::int64_t> numbers(std::min(rows.size(), sampled_rows));
+  for (std::int64_t i = 0; i < std::ssize(numbers); ++i) {
+    numbers[i] = i * (rows.size() / std::ssize(numbers));
+  }
+  try {
+    const Batch sample = feed.select(rows.take(numbers));
+    const Tensor counts = sum(ne(sample[mask_], 0), 1);
+    const auto shortest = argmax(-counts, 0).item<std::int64_t>();
+    for (auto& [position, padding] : sequences_) {
+      padding = select(select(sample[position], 0, shortest), 0, -1).to(DType::float64).item();
+    }
+    const bool pads_right = select(select(sample[mask_], 0, shortest), 0, -1).item() == 0;
+    const auto longest = argmax(counts, 0).item<std::int64_t>();
+    return pads_right && shortest != longest &&
+           padding_changes_nothing(sample, {shortest, longest}, feed, weights);
+  } catch (const Error&) {
+    return false;  // The model may need longer rows, or more of them. The step reports other
+                   // faults.
+  }
+}
+
+bool LengthGroups::padding_changes_nothing(const Batch& whole,
+                                           const std::vector<std::int64_t>& rows, const Feed& feed,
+                                           std::span<const Array> weights) const {
+  const PlanData& model = model_.data();
+  const std::vector<Tensor> disturbed = disturbed_weights(model, weights);
+  // The model's outputs, and then the loss, its numerator and its denominator.
+  const auto results_of = [&](const Batch& group) {
+    const auto run = [&](const PlanData& plan, const std::vector<Tensor>& inputs) {
+      const auto weight = [&](const auto& own) { return disturbed[model.find(own.name).value()]; };
+      return invoke(plan, plan.training, inputs, weight, wrap, zeros({}, DType::int64));
+    };
+    const Feed::Batch fed = feed.convert(group);
+    std::vector<Tensor> results = run(model, fed.inputs);
+    results.resize(model.output_count());
+    std::vector<Tensor> inputs = results;
+    inputs.insert(inputs.end(), fed.labels.begin(), fed.labels.end());
+    std::ranges::move(run(fraction_.data(), inputs), std::back_inserter(results));
+    return results;
+  };
+
+  const std::vector<std::int64_t> lengths = row_lengths(whole);
+  if (lengths[rows[0]] >= lengths[rows[1]]) return false;
+  const std::vector<Tensor> together = results_of(group_of(whole, rows, lengths[rows[1]]));
+  const std::size_t loss = model.output_count();
+  std::vector<Tensor> sums(3, zeros({}, DType::float64));
+  for (std::int64_t i = 0; i < 2; ++i) {
+    const std::vector<Tensor> alone = results_of(group_of(whole, {rows[i]}, lengths[rows[i]]));
+    for (std::size_t k = 0; k < loss; ++k) {
+      Tensor own =
+          together[k].shape() == alone[k].shape() ? together[k] : slice(together[k], 0, i, i + 1);
+      for (std::int64_t axis = 1; axis < rank_of(own.shape()); ++axis) {
+        own = slice(own, axis, 0, alone[k].size(axis));
+      }
+      if (!is_close(own, alone[k])) return false;
+    }
+    const Tensor weighted = reshape(alone[loss], {}).to(DType::float64) * alone[loss + 2];
+    sums = {sums[0] + weighted, sums[1] + alone[loss + 1], sums[2] + alone[loss + 2]};
+  }
+  return is_close(reshape(together[loss], {}).to(DType::float64), sums[0] / sums[2]) &&
+         is_close(together[loss + 1], sums[1]) && is_close(together[loss + 2], sums[2]);
+}
+
+}  // namespace weft::detail

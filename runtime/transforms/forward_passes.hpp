@@ -1,0 +1,35 @@
+#pragma once
+
+// The passes over the forward part of a training step. They run before it is differentiated, so
+// each also changes the gradient's instructions. Every value keeps its id, and they leave behind
+// instructions whose results go unread, for compact() to remove.
+
+#include "runtime/ir/program.hpp"
+
+namespace weft::detail {
+
+/// Computes only the rows that a slice keeps, in the row-wise ops that lead to it. A classifier
+/// that reads the first token thus runs the end of its last layer on that token alone.
+void push_down_slices(Program& program);
+
+/// Replaces the arithmetic of a GELU, in either form and however it is written, by one op. Backward
+/// then needs only its input.
+void fuse_gelu(Program& program);
+
+/// Joins each fused norm with the ReLU, hardtanh or leaky ReLU that alone reads it, so that forward
+/// and backward each go over the tensor once.
+void fuse_activations(Program& program);
+
+inline void optimize_forward(Program& program) {
+  push_down_slices(program);
+  fuse_gelu(program);
+  fuse_activations(program);
+}
+
+/// For each value, how often the program's instructions read it.
+std::vector<int> read_counts(const Program& program);
+
+/// The number that an instruction gives, if it is a `full` of a float32 without axes.
+std::optional<float> scalar_constant(const Program& program, const Instruction& instruction);
+
+}  // namespace weft::detail
