@@ -18,4 +18,24 @@ void by_im2col(const Conv2dWeightGrad& kernel, Host& host);
 void small_conv_weight_grad(const Window& window, const Planes<const float>& y_grad,
                             const Planes<const float>& x, float* weight_grad, Host& host);
 
+/// Whether by_depthwise() can run a float32 convolution: each group has one channel and one filter,
+/// and a few rows fit in bounded scratch space.
+bool is_depthwise(const Convolution& conv);
+
+void by_depthwise(const Conv2d& kernel, Host& host);
+void by_depthwise(const Conv2dInputGrad& kernel, Host& host);
+void by_depthwise(const Conv2dWeightGrad& kernel, Host& host);
+
+/// One group of a convolution with 3 x 3 filters, stride 1 and no dilation, by Winograd's method.
+namespace winograd {
+
+/// `flipped` rotates each filter by 180 degrees. The padding may be negative, and `bias` null.
+void convolve(const Planes<const float>& x, const Planes<const float>& weight, bool flipped,
+              Pair padding, const float* bias, const Planes<float>& y, Host& host);
+
+void weight_grad(const Planes<const float>& y_grad, const Planes<const float>& x, Pair padding,
+                 float* result, Host& host);
+
+}  // namespace winograd
+
 }  // namespace weft::kernels::cpu

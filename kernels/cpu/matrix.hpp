@@ -4,9 +4,9 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
-#include <type_traits>
+#include <utility>
 
+#include "kernels/cpu/simd.hpp"
 #include "kernels/cpu_library.hpp"
 
 namespace weft::kernels::cpu {
@@ -40,23 +40,57 @@ struct Blocks {
   std::int64_t count = 1;
 };
 
-/// Moves `Width` contiguous columns of the blocks, each row in an instruction or two.
-template <Write How, int Width, class T>
-void move_strip(Matrix<T> to, Matrix<const T> from, Blocks blocks) {
-  for (std::int64_t n = 0; n < blocks.count; ++n) {
-    T* target = to.data + (n * to.block_stride);
-    const T* source = from.data + (n * from.block_stride);
-#pragma GCC unroll 4
+/// Moves `Width` elements, of which those on one side lie next to each other. On the other side
+/// they lie `Step` apart, which is 1 or 2: in `in` for an assignment, and in `out` for an addition.
+template <Write How, int Step, class T, int... I>
+[[gnu::always_inline]] inline void move_run(T* out, const T* in,
+                                            std::integer_sequence<int, I...> /*lanes*/) {
+  constexpr int width = sizeof...(I);
+  using Vector [[gnu::vector_size(width * sizeof(T))]] = T;
+  const Vector first = load<Vector>(in);
+  if constexpr (Step == 1) {
+    store(out, How == Write::add ? load<Vector>(out) + first : first);
+  } else if constexpr (How == Write::assign) {
+    // The second vector starts one element early, so that it ends at the last element.
+    store(out, __builtin_shufflevector(first, load<Vector>(in + width - 1),
+                                       ((2 * I) + (2 * I >= width ? 1 : 0))...));
+  } else {
+    const Vector low = load<Vector>(out);
+    const Vector high = load<Vector>(out + width - 1);
+    const Vector zeros{};
+    store(out, low + __builtin_shufflevector(first, zeros, (I % 2 == 0 ? I / 2 : width)...));
+    store(out + width - 1,
+          high + __builtin_shufflevector(first, zeros, (I % 2 == 1 ? (width + I) / 2 : width)...));
+  }
+}
+
+/// Moves as many columns as `Width` divides, and leaves the rest to narrower vectors.
+template <Write How, int Step, int Width, class T>
+void move_columns(const Matrix<T> to, const Matrix<const T> from, const Blocks blocks) {
+  const std::int64_t whole = blocks.columns / Width * Width;
+  for (std::int64_t n = 0; n < blocks.count && whole > 0; ++n) {
     for (std::int64_t i = 0; i < blocks.rows; ++i) {
-      T* out = target + (i * to.row_stride);
-      const T* in = source + (i * from.row_stride);
-      if constexpr (How == Write::assign) {
-        std::memcpy(out, in, Width * sizeof(T));
-      } else {
-#pragma omp simd
-        for (int j = 0; j < Width; ++j) out[j] += in[j];
-      }
+      T* const out = to.data + (n * to.block_stride) + (i * to.row_stride);
+      const T* const in = from.data + (n * from.block_stride) + (i * from.row_stride);
+      std::int64_t j = 0;
+      do {
+        if constexpr (Width > 1) {
+          move_run<How, Step>(opaque(out + (How == Write::add ? Step * j : j)),
+                              in + (How == Write::add ? j : Step * j),
+                              std::make_integer_sequence<int, Width>());
+        } else {
+          T& target = *opaque(out + (j * to.column_stride));
+          const T value = in[j * from.column_stride];
+          target = How == Write::add ? target + value : value;
+        }
+      } while ((j += Width) != whole);
     }
+  }
+  if constexpr (Width > 1) {
+    if (whole == blocks.columns) return;
+    move_columns<How, (Width > 4 ? Step : 1), (Width > 4 ? Width / 2 : 1)>(
+        to.from(0, whole), from.from(0, whole),
+        {blocks.rows, blocks.columns - whole, blocks.count});
   }
 }
 
@@ -64,18 +98,12 @@ void move_strip(Matrix<T> to, Matrix<const T> from, Blocks blocks) {
 /// general vector loop, would cost more than the row.
 template <Write How, class T>
 void move_blocks(Matrix<T> to, Matrix<const T> from, const Blocks& blocks) {
-  std::int64_t j = 0;
-  const auto strips = [&](auto width) {
-    for (; j + width <= blocks.columns; j += width) {
-      move_strip<How, width>(to.from(0, j), from.from(0, j), blocks);
-    }
-  };
-  if (to.column_stride == 1 && from.column_stride == 1) {
-    strips(std::integral_constant<int, 16>());
-    strips(std::integral_constant<int, 8>());
-    strips(std::integral_constant<int, 4>());
-  }
-  strips(std::integral_constant<int, 1>());
+  constexpr int width = sizeof(Floats) / sizeof(T);
+  const std::int64_t dense = How == Write::add ? from.column_stride : to.column_stride;
+  const std::int64_t step = How == Write::add ? to.column_stride : from.column_stride;
+  if (dense == 1 && step == 1) return move_columns<How, 1, width>(to, from, blocks);
+  if (dense == 1 && step == 2) return move_columns<How, 2, width>(to, from, blocks);
+  move_columns<How, 1, 1>(to, from, blocks);
 }
 
 /// c[m, n] = start + factor * a[m, k] b[k, n]. No size is 0. The rows of c and of `start` are

@@ -97,7 +97,16 @@ inline void store_first(void* to, Floats vector, std::int64_t count) {
   _mm512_mask_storeu_ps(to, static_cast<__mmask16>((1U << count) - 1), vector);
 #else
   if (count == lanes) return store(to, vector);
-  std::memcpy(to, &vector, count * sizeof(float));
+  // In pieces of fixed sizes, since AVX2's masked store and a call to memcpy are both slow.
+  auto* out = static_cast<std::byte*>(to);
+  const auto* in = reinterpret_cast<const std::byte*>(&vector);
+#pragma GCC unroll 4
+  for (std::int64_t piece = lanes / 2; piece > 0; piece /= 2) {
+    if ((count & piece) == 0) continue;
+    std::memcpy(out, in, piece * sizeof(float));
+    out += piece * sizeof(float);
+    in += piece * sizeof(float);
+  }
 #endif
 }
 
@@ -138,6 +147,14 @@ inline void update_argmax(Floats& best, Ints& winner, Floats candidate, Ints tag
 #endif
 }
 
+/// Hides a pointer's value from the compiler. In an unrolled loop, the compiler would otherwise
+/// keep an address for each access, which is more than the registers hold.
+template <class T>
+T* opaque(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
 /// A lanes x lanes matrix, with one row in each vector.
 using Square = std::array<Floats, lanes>;
 
@@ -151,13 +168,35 @@ template <int Bit>
   }(std::make_integer_sequence<int, lanes>());
 }
 
-template <int Bit = lanes / 2>
+/// Within each four lanes, alternates runs of `Run` lanes from `a` and `b`: the lower halves go to
+/// `a`, and the upper halves to `b`. Each result takes one instruction on every processor.
+template <int Run>
+[[gnu::always_inline]] inline void zip_lanes(Floats& a, Floats& b) {
+  [&]<int... I>(std::integer_sequence<int, I...>) {
+    constexpr auto source = [](int i) {
+      return (i / 4 * 4) + (Run == 1 ? i % 4 / 2 : i % 2) + ((i & Run) != 0 ? lanes : 0);
+    };
+    const Floats low = __builtin_shufflevector(a, b, source(I)...);
+    b = __builtin_shufflevector(a, b, (source(I) + 2)...);
+    a = low;
+  }(std::make_integer_sequence<int, lanes>());
+}
+
+template <int Bit = 2>
 [[gnu::always_inline]] inline void transpose(Square& square) {
 #pragma GCC unroll 16
   for (int i = 0; i < lanes; ++i) {
-    if ((i & Bit) == 0) exchange_lanes<Bit>(square[i], square[i + Bit]);
+    if constexpr (Bit > 2) {
+      if ((i & Bit) == 0) exchange_lanes<Bit>(square[i], square[i + Bit]);
+    } else if (i % 4 == 0) {
+      zip_lanes<1>(square[i], square[i + 1]);
+      zip_lanes<1>(square[i + 2], square[i + 3]);
+      zip_lanes<2>(square[i], square[i + 2]);
+      zip_lanes<2>(square[i + 1], square[i + 3]);
+      std::swap(square[i + 1], square[i + 2]);
+    }
   }
-  if constexpr (Bit > 1) transpose<Bit / 2>(square);
+  if constexpr (2 * Bit < lanes) transpose<2 * Bit>(square);
 }
 
 /// Returns a vector whose lane i is the sum of all the lanes of square[i]. Overwrites `square`.

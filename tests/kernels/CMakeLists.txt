@@ -1,5 +1,5 @@
-weft_test(kernels attention_test.cpp backend_test.cpp elementwise_test.cpp linear_test.cpp
-  normalize_test.cpp reduce_test.cpp resources_test.cpp)
+weft_test(kernels attention_test.cpp backend_test.cpp conv_methods_test.cpp elementwise_test.cpp
+  linear_test.cpp normalize_test.cpp reduce_test.cpp resources_test.cpp)
 
 # The test above runs on the best build of the kernels. These hide processor features from the
 # loader, so that it has to take each lesser one.
