@@ -10,24 +10,20 @@
 namespace weft::kernels::cpu {
 namespace {
 
-/// Winograd's method rounds more than the others, so it is kept for layers where it saves time that
-/// matters.
-bool allows_winograd(const Convolution& conv) {
-  constexpr std::int64_t least_products = std::int64_t{1} << 22;
-  const Window& w = conv.window;
-  const std::int64_t channels = conv.in_channels / conv.groups;
-  const std::int64_t filters = conv.out_channels / conv.groups;
-  return w.kernel == Pair{3, 3} && w.stride == Pair{1, 1} && w.dilation == Pair{1, 1} &&
-         std::min(channels, filters) >= 4 &&
-         conv.batch * area(w.out) >= least_products / (9 * channels * filters);
+std::int64_t group_channels(const Convolution& conv) {
+  return conv.in_channels / conv.groups;
+}
+
+std::int64_t group_filters(const Convolution& conv) {
+  return conv.out_channels / conv.groups;
 }
 
 /// The three tensors of a convolution, as one of its groups sees them.
 struct Group {
   const Convolution& conv;
   std::int64_t index;
-  std::int64_t channels = conv.in_channels / conv.groups;
-  std::int64_t filters = conv.out_channels / conv.groups;
+  std::int64_t channels = group_channels(conv);
+  std::int64_t filters = group_filters(conv);
 
   template <class T>
   Planes<T> x(T* data) const {
@@ -60,27 +56,25 @@ float* floats(void* data) {
   return static_cast<float*>(data);
 }
 
-/// Whether the batch has enough images to fill half of a SIMD vector.
+/// Whether im2col copies long rows, and enough filters read each copy.
+bool unfolds_cheaply(const Convolution& conv) {
+  const Window& w = conv.window;
+  return w.out[1] >= (w.stride[1] == 1 ? 2 * lanes : lanes) && group_filters(conv) >= 8;
+}
+
+/// Whether the batch fills enough of a SIMD vector. Half is enough where im2col is slow.
 bool has_many_images(const Convolution& conv) {
-  return 2 * conv.batch >= lanes;
+  return conv.batch >= (unfolds_cheaply(conv) ? lanes : lanes / 2);
 }
 
-/// Whether a pixel lies in at most one window, so that im2col repeats none.
-bool has_separate_windows(const Window& w) {
-  return w.dilation == Pair{1, 1} && w.kernel[0] <= w.stride[0] && w.kernel[1] <= w.stride[1];
-}
-
-/// Whether the rows of the output are long enough for im2col to copy them quickly.
-bool has_long_rows(const Window& w) {
-  return w.out[1] >= (w.stride[1] == 1 ? 2 * lanes : lanes);
-}
-
-/// Whether the convolution is little more than a matrix product, which needs no repacking.
+/// Whether the convolution is little more than a matrix product, since no pixel lies in two
+/// windows.
 bool is_product(const Convolution& conv) {
   const Window& w = conv.window;
-  return has_separate_windows(w) && (area(w.kernel) == 1 || has_long_rows(w)) &&
-         conv.in_channels / conv.groups * area(w.kernel) >= 8 &&
-         conv.out_channels / conv.groups >= 8;
+  const bool overlaps =
+      w.dilation != Pair{1, 1} || w.kernel[0] > w.stride[0] || w.kernel[1] > w.stride[1];
+  return !overlaps && (area(w.kernel) == 1 || unfolds_cheaply(conv)) &&
+         std::min(group_channels(conv) * area(w.kernel), group_filters(conv)) >= 8;
 }
 
 /// Whether direct convolution is possible and efficient for a result with `channels` channels per
@@ -88,41 +82,56 @@ bool is_product(const Convolution& conv) {
 bool suits_contraction(const Convolution& conv, std::int64_t channels) {
   if (!can_repack(conv) || conv.batch == 0 || is_product(conv)) return false;
   const double efficiency = contraction_efficiency(conv.batch, channels / conv.groups);
-  if (has_many_images(conv)) return efficiency >= 0.3 || !has_long_rows(conv.window);
-  return efficiency >= 0.7 && !has_long_rows(conv.window);
+  if (!unfolds_cheaply(conv)) return has_many_images(conv) || efficiency >= 0.7;
+  return 2 * conv.batch >= lanes && efficiency >= (has_many_images(conv) ? 0.3 : 0.7);
 }
 
-bool has_float_products(const Convolution& conv) {
+bool has_float_images(const Convolution& conv) {
   return conv.dtype == DType::float32 && conv.batch > 0 && area(conv.window.in) > 0 &&
          area(conv.window.out) > 0;
 }
 
-/// With very few channels, images fill the vectors better.
-bool suits_depthwise(const Convolution& conv) {
-  return has_float_products(conv) && is_depthwise(conv) &&
-         2 * conv.groups >= std::min(conv.batch, lanes) && conv.groups > 2;
+/// In smaller planes, the work for each plane would cost more than its rows.
+bool suits_depthwise_rows(const Convolution& conv) {
+  const Window& w = conv.window;
+  return has_float_images(conv) && is_depthwise(conv) && has_row_kernel(w) && w.out[0] >= 4 &&
+         w.out[1] >= 10;
 }
 
-/// Whether Winograd's method is possible, and faster by a rough count of cycles.
+/// With very few channels, images fill the vectors better.
+bool suits_depthwise(const Convolution& conv) {
+  return has_float_images(conv) && is_depthwise(conv) && conv.groups > 2 &&
+         5 * conv.groups >= 3 * std::min(conv.batch, lanes);
+}
+
+/// Whether Winograd's method is possible, and faster by a rough count of cycles. It rounds more
+/// than the other methods, so it is not used for layers that take only microseconds.
 bool suits_winograd(const Convolution& conv) {
-  if (!has_float_products(conv) || !allows_winograd(conv)) return false;
+  constexpr double least_products = 1 << 22;
   const Window& w = conv.window;
-  const auto channels = static_cast<double>(conv.in_channels / conv.groups);
-  const auto filters = static_cast<double>(conv.out_channels / conv.groups);
-  const auto vectors = [](double count) { return std::ceil(count / lanes); };
-  const auto images = static_cast<double>(conv.batch);
-  const double tiles =
-      images * static_cast<double>(divide_up(w.out[0], 4) * divide_up(w.out[1], 4));
-  const double transformed = (((18 * tiles) + 100) * channels * vectors(filters)) +
-                             (170 * tiles * (vectors(channels) + vectors(filters)));
-  double products = images * channels * filters;
-  for (const std::size_t d : {0, 1}) {
-    const std::int64_t skipped = std::min<std::int64_t>(2 * w.padding[d], 2);
-    products *= static_cast<double>((3 * w.out[d]) - skipped);
+  if (!has_float_images(conv) || w.kernel != Pair{3, 3} || w.stride != Pair{1, 1} ||
+      w.dilation != Pair{1, 1} || std::min(group_channels(conv), group_filters(conv)) < 4) {
+    return false;
   }
-  const double repacked = images * static_cast<double>(area(w.out)) * (channels + filters);
-  const double direct = ((0.55 * products) + (6 * repacked)) / lanes;
-  return transformed < (has_many_images(conv) ? direct : 1.5 * direct);
+  const auto real = [](std::int64_t n) { return static_cast<double>(n); };
+  const double channels = real(group_channels(conv));
+  const double filters = real(group_filters(conv));
+  const double pixels = real(conv.batch * area(w.out));
+  if (9 * pixels * channels * filters < least_products) return false;
+
+  const double tiles = real(conv.batch * divide_up(w.out[0], 4) * divide_up(w.out[1], 4));
+  const double in_vectors = std::ceil(channels / lanes);
+  const double out_vectors = std::ceil(filters / lanes);
+  // The products at 36 points, the weight's transform, and the tiles' transforms.
+  const double winograd =
+      (((18 * tiles) + 100) * channels * out_vectors) + (170 * tiles * (in_vectors + out_vectors));
+  // Direct convolution skips the padding, and repacks each pixel.
+  const auto taps = [&](std::size_t d) {
+    return real((3 * w.out[d]) - (w.padding[d] > 0 ? 2 : 0));
+  };
+  const double products = real(conv.batch) * channels * filters * taps(0) * taps(1);
+  const double direct = ((0.55 * products) + (6 * pixels * (channels + filters))) / lanes;
+  return winograd < (has_many_images(conv) ? direct : 1.5 * direct);
 }
 
 Contraction forward(const Group& group, const float* x, const float* weight, const float* bias,
@@ -139,6 +148,7 @@ Contraction forward(const Group& group, const float* x, const float* weight, con
 
 void run(const Conv2d& kernel, Host& host) {
   const Convolution& conv = kernel.conv;
+  if (suits_depthwise_rows(conv)) return by_depthwise_rows(kernel, host);
   if (suits_depthwise(conv)) return by_depthwise(kernel, host);
   if (suits_winograd(conv)) {
     for (Group group{conv, 0}; group.index < conv.groups; ++group.index) {
@@ -167,6 +177,7 @@ void run(const PooledConv2d& kernel, Host& host) {
 
 void run(const Conv2dInputGrad& kernel, Host& host) {
   const Convolution& conv = kernel.conv;
+  if (suits_depthwise_rows(conv)) return by_depthwise_rows(kernel, host);
   if (suits_depthwise(conv)) return by_depthwise(kernel, host);
   if (suits_winograd(conv)) {
     const Pair padding{2 - conv.window.padding[0], 2 - conv.window.padding[1]};
@@ -190,6 +201,7 @@ void run(const Conv2dInputGrad& kernel, Host& host) {
 
 void run(const Conv2dWeightGrad& kernel, Host& host) {
   const Convolution& conv = kernel.conv;
+  if (suits_depthwise_rows(conv)) return by_depthwise_rows(kernel, host);
   if (suits_depthwise(conv)) return by_depthwise(kernel, host);
   if (suits_winograd(conv)) {
     for (Group group{conv, 0}; group.index < conv.groups; ++group.index) {

@@ -26,6 +26,14 @@ void by_depthwise(const Conv2d& kernel, Host& host);
 void by_depthwise(const Conv2dInputGrad& kernel, Host& host);
 void by_depthwise(const Conv2dWeightGrad& kernel, Host& host);
 
+/// Whether by_depthwise_rows() can run a convolution for which is_depthwise() holds: its filters
+/// are 3 x 3 or 5 x 5, with stride 1 or 2.
+bool has_row_kernel(const Window& window);
+
+void by_depthwise_rows(const Conv2d& kernel, Host& host);
+void by_depthwise_rows(const Conv2dInputGrad& kernel, Host& host);
+void by_depthwise_rows(const Conv2dWeightGrad& kernel, Host& host);
+
 /// One group of a convolution with 3 x 3 filters, stride 1 and no dilation, by Winograd's method.
 namespace winograd {
 

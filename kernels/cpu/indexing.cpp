@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/cpu/parallel.hpp"
 #include "kernels/cpu/run.hpp"
 #include "kernels/dispatch.hpp"
 #include "kernels/element_math.hpp"
@@ -30,38 +31,58 @@ void for_each_run(const Axis& axis, const Indices& indices, const Body& body) {
   }
 }
 
-}  // namespace
-
-void run(const Gather& kernel) {
-  with_stored_type(kernel.dtype, [&]<class T>() {
-    const auto* table = static_cast<const T*>(kernel.table);
-    auto* out = static_cast<T*>(kernel.out);
-    for_each_run(kernel.axis, kernel.indices,
-                 [&](std::int64_t from, std::int64_t to, std::int64_t count) {
-                   std::copy_n(table + from, count, out + to);
-                 });
+/// Calls `body(Range)` for ranges of elements that cover the output's `rows` rows.
+/// Every call reads all the indices, so there are several only if each index moves a long run.
+template <class Body>
+void for_some_rows(Host& host, const Axis& axis, const Indices& indices, std::int64_t rows,
+                   const Body& body) {
+  constexpr std::int64_t long_run = 256;
+  if (indices.strides[2] != 0 || axis.inner < long_run) return body(Range{0, rows * axis.inner});
+  for_each_run(axis, indices, [](auto...) {});  // A task must not throw.
+  parallel_for(host, rows, axis.outer * indices.count * axis.inner / 4, [&](Range some, int) {
+    body(Range{some.begin * axis.inner, some.end * axis.inner});
   });
 }
 
-void run(const Scatter& kernel) {
+}  // namespace
+
+void run(const Gather& kernel, Host& host) {
+  const Axis& axis = kernel.axis;
+  with_stored_type(kernel.dtype, [&]<class T>() {
+    const auto* table = static_cast<const T*>(kernel.table);
+    auto* out = static_cast<T*>(kernel.out);
+    for_some_rows(host, axis, kernel.indices, axis.outer * kernel.indices.count, [&](Range own) {
+      for_each_run(axis, kernel.indices,
+                   [&](std::int64_t from, std::int64_t to, std::int64_t count) {
+                     if (to >= own.begin && to < own.end)
+                       std::copy_n(table + from, count, out + to);
+                   });
+    });
+  });
+}
+
+void run(const Scatter& kernel, Host& host) {
   const Axis& axis = kernel.axis;
   with_type(kernel.dtype, [&]<class T>() {
     const auto* in = static_cast<const T*>(kernel.in);
     auto* table = static_cast<T*>(kernel.table);
-    const std::int64_t size = axis.outer * axis.length * axis.inner;
-    if (kernel.start == nullptr) {
-      std::fill_n(table, size, T{0});
-    } else {
-      std::copy_n(static_cast<const T*>(kernel.start), size, table);
-    }
-    for_each_run(axis, kernel.indices, [&](std::int64_t to, std::int64_t from, std::int64_t count) {
-      if (kernel.replaces) {
-        std::copy_n(in + from, count, table + to);
-        return;
+    for_some_rows(host, axis, kernel.indices, axis.outer * axis.length, [&](Range own) {
+      if (kernel.start == nullptr) {
+        std::fill_n(table + own.begin, own.size(), T{0});
+      } else {
+        std::copy_n(static_cast<const T*>(kernel.start) + own.begin, own.size(), table + own.begin);
       }
-      for (std::int64_t i = 0; i < count; ++i) {
-        table[to + i] = binary<Binary::Kind::add>(table[to + i], in[from + i]);
-      }
+      for_each_run(axis, kernel.indices,
+                   [&](std::int64_t to, std::int64_t from, std::int64_t count) {
+                     if (to < own.begin || to >= own.end) return;
+                     if (kernel.replaces) {
+                       std::copy_n(in + from, count, table + to);
+                       return;
+                     }
+                     for (std::int64_t i = 0; i < count; ++i) {
+                       table[to + i] = binary<Binary::Kind::add>(table[to + i], in[from + i]);
+                     }
+                   });
     });
   });
 }

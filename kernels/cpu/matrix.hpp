@@ -64,16 +64,18 @@ template <Write How, int Step, class T, int... I>
   }
 }
 
-/// Moves as many columns as `Width` divides, and leaves the rest to narrower vectors.
+/// Moves as many columns as `Width` divides, and leaves the rest to narrower vectors. An assignment
+/// instead moves its last vector back to end with the row.
 template <Write How, int Step, int Width, class T>
 void move_columns(const Matrix<T> to, const Matrix<const T> from, const Blocks blocks) {
-  const std::int64_t whole = blocks.columns / Width * Width;
-  for (std::int64_t n = 0; n < blocks.count && whole > 0; ++n) {
+  const std::int64_t done = How == Write::assign && blocks.columns >= Width
+                                ? blocks.columns
+                                : blocks.columns / Width * Width;
+  for (std::int64_t n = 0; n < blocks.count && done > 0; ++n) {
     for (std::int64_t i = 0; i < blocks.rows; ++i) {
       T* const out = to.data + (n * to.block_stride) + (i * to.row_stride);
       const T* const in = from.data + (n * from.block_stride) + (i * from.row_stride);
-      std::int64_t j = 0;
-      do {
+      const auto move = [&](std::int64_t j) {
         if constexpr (Width > 1) {
           move_run<How, Step>(opaque(out + (How == Write::add ? Step * j : j)),
                               in + (How == Write::add ? j : Step * j),
@@ -83,14 +85,15 @@ void move_columns(const Matrix<T> to, const Matrix<const T> from, const Blocks b
           const T value = in[j * from.column_stride];
           target = How == Write::add ? target + value : value;
         }
-      } while ((j += Width) != whole);
+      };
+      for (std::int64_t j = 0; j < done - Width; j += Width) move(j);
+      move(done - Width);
     }
   }
   if constexpr (Width > 1) {
-    if (whole == blocks.columns) return;
+    if (done == blocks.columns) return;
     move_columns<How, (Width > 4 ? Step : 1), (Width > 4 ? Width / 2 : 1)>(
-        to.from(0, whole), from.from(0, whole),
-        {blocks.rows, blocks.columns - whole, blocks.count});
+        to.from(0, done), from.from(0, done), {blocks.rows, blocks.columns - done, blocks.count});
   }
 }
 

@@ -1,9 +1,11 @@
-// Max pooling. The usual 2 x 2 window is vectorised along the rows, and any other across planes.
+// Max pooling. The usual 2 x 2 window is vectorised along the rows, and so is a window of one
+// column, which pools the depth of a volume. Any other is vectorised across planes.
 
 #include <algorithm>
 #include <array>
 #include <cstring>
 #include <limits>
+#include <type_traits>
 #include <utility>
 
 #include "kernels/cpu/batch_layout.hpp"
@@ -163,8 +165,50 @@ struct Pool2x2<T, std::integer_sequence<int, Lane...>> {
   }
 };
 
+/// Whether each window lies in its own column of the image, and the rows are about a vector long.
+bool pools_columns(const Window& window) {
+  return window.kernel[1] == 1 && window.stride[1] == 1 && window.padding[1] == 0 &&
+         2 * window.in[1] >= lanes && window.in[0] <= std::numeric_limits<std::int32_t>::max();
+}
+
+/// For windows of one column, calls `body(offset in y, count, rows of x, greatest values, their
+/// rows)` for each vector of windows. `rows(visit)` calls `visit(row, offset in x)`.
+template <class Body>
+void for_each_column_vector(const Window& window, std::int64_t planes, const float* x,
+                            const Body& body) {
+  const std::int64_t width = window.in[1];
+  for (std::int64_t plane = 0; plane < planes; ++plane) {
+    for (std::int64_t row = 0; row < window.out[0]; ++row) {
+      const Range taps = taps_inside(window, 0, row);
+      const std::int64_t top = taps.size() > 0 ? input_position(window, 0, row, taps.begin) : 0;
+      for (std::int64_t left = 0; left < width; left += lanes) {
+        const std::int64_t count = std::min(lanes, width - left);
+        const auto rows = [&](const auto& visit) {
+          for (std::int64_t tap = 0; tap < taps.size(); ++tap) {
+            const std::int64_t y = top + (tap * window.dilation[0]);
+            visit(Ints{} + static_cast<std::int32_t>(y),
+                  (plane * area(window.in)) + (y * width) + left);
+          }
+        };
+        Floats best = splat(-std::numeric_limits<float>::infinity());
+        Ints winner = Ints{} + static_cast<std::int32_t>(top);
+        rows([&](Ints y, std::int64_t at) {
+          update_argmax(best, winner, load_first(x + at, count), y);
+        });
+        body((plane * area(window.out)) + (row * width) + left, count, rows, best, winner);
+      }
+    }
+  }
+}
+
 template <class T>
 void pool(const Window& window, std::int64_t planes, const T* x, T* y) {
+  if constexpr (std::is_same_v<T, float>) {
+    const auto body = [&](std::int64_t out, std::int64_t count, const auto&, Floats best, Ints) {
+      store_first(y + out, best, count);
+    };
+    if (pools_columns(window)) return for_each_column_vector(window, planes, x, body);
+  }
   if (is_2x2(window)) {
     for_each_band(window, planes, x, [&](Band<T>& band, std::int64_t, std::int64_t out) {
       Pool2x2<T>::pool(band, y + out);
@@ -180,6 +224,17 @@ template <class T>
 void unpool(const Window& window, std::int64_t planes, const T* y_grad, const T* x, T* x_grad) {
   const bool all_in_bands = is_2x2(window) && area(window.in) == 4 * area(window.out);
   if (!all_in_bands) std::fill_n(x_grad, planes * area(window.in), T{0});
+  if constexpr (std::is_same_v<T, float>) {
+    const auto body = [&](std::int64_t out, std::int64_t count, const auto& rows, Floats,
+                          Ints winner) {
+      const Floats grad = load_first(y_grad + out, count);
+      rows([&](Ints y, std::int64_t at) {
+        store_first(x_grad + at, load_first(x_grad + at, count) + (winner == y ? grad : Floats{}),
+                    count);
+      });
+    };
+    if (pools_columns(window)) return for_each_column_vector(window, planes, x, body);
+  }
   if (is_2x2(window)) {
     for_each_band(window, planes, x, [&](Band<T>& band, std::int64_t in, std::int64_t out) {
       Pool2x2<T>::unpool(band, y_grad + out);
@@ -198,7 +253,8 @@ class AcrossPlanes {
   static bool suits(DType dtype, std::int64_t planes, const Window& window) {
     constexpr std::int64_t most = std::int64_t{1} << 18;
     return dtype == DType::float32 && 2 * planes >= lanes && !is_2x2(window) &&
-           area(window.in) > 0 && area(window.in) <= most && area(window.out) <= most;
+           !pools_columns(window) && area(window.in) > 0 && area(window.in) <= most &&
+           area(window.out) <= most;
   }
 
   AcrossPlanes(const Window& window, std::int64_t planes) : window_(window), planes_(planes) {}
@@ -295,6 +351,18 @@ class AcrossPlanes {
   std::int64_t planes_;
 };
 
+/// Calls `body(number of planes, offset in x, offset in y)` in parallel, for pieces that fit in the
+/// cache.
+template <class Body>
+void for_some_planes(const Window& window, std::int64_t planes, Host& host, const Body& body) {
+  const std::int64_t together = divide_up(1 << 15, std::max<std::int64_t>(area(window.in), 1));
+  parallel_for_each(
+      host, divide_up(planes, together), planes * area(window.in) / 2, [&](std::int64_t task) {
+        const std::int64_t first = task * together;
+        body(std::min(together, planes - first), first * area(window.in), first * area(window.out));
+      });
+}
+
 }  // namespace
 
 void run(const MaxPool2d& kernel, Host& host) {
@@ -303,7 +371,11 @@ void run(const MaxPool2d& kernel, Host& host) {
         .pool(static_cast<const float*>(kernel.x), static_cast<float*>(kernel.y), host);
   }
   with_floating(kernel.dtype, [&]<class T>() {
-    pool(kernel.window, kernel.planes, static_cast<const T*>(kernel.x), static_cast<T*>(kernel.y));
+    for_some_planes(kernel.window, kernel.planes, host,
+                    [&](std::int64_t planes, std::int64_t in, std::int64_t out) {
+                      pool(kernel.window, planes, static_cast<const T*>(kernel.x) + in,
+                           static_cast<T*>(kernel.y) + out);
+                    });
   });
 }
 
@@ -314,8 +386,12 @@ void run(const MaxPool2dGrad& kernel, Host& host) {
                 static_cast<float*>(kernel.x_grad), host);
   }
   with_floating(kernel.dtype, [&]<class T>() {
-    unpool(kernel.window, kernel.planes, static_cast<const T*>(kernel.y_grad),
-           static_cast<const T*>(kernel.x), static_cast<T*>(kernel.x_grad));
+    for_some_planes(kernel.window, kernel.planes, host,
+                    [&](std::int64_t planes, std::int64_t in, std::int64_t out) {
+                      unpool(kernel.window, planes, static_cast<const T*>(kernel.y_grad) + out,
+                             static_cast<const T*>(kernel.x) + in,
+                             static_cast<T*>(kernel.x_grad) + in);
+                    });
   });
 }
 

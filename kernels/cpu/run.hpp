@@ -67,8 +67,8 @@ void run(const Normalize& kernel, Host& host);
 void run(const NormalizeGrad& kernel, Host& host);
 
 // indexing.cpp
-void run(const Gather& kernel);
-void run(const Scatter& kernel);
+void run(const Gather& kernel, Host& host);
+void run(const Scatter& kernel, Host& host);
 void run(const Argsort& kernel);
 
 }  // namespace weft::kernels::cpu

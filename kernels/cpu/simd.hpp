@@ -110,6 +110,38 @@ inline void store_first(void* to, Floats vector, std::int64_t count) {
 #endif
 }
 
+/// A range of lanes, for load_masked().
+#if defined(__AVX512F__)
+using LaneMask = __mmask16;
+#else
+using LaneMask = Ints;
+#endif
+
+/// The lanes i for which `first + i` lies in [0, size). Both numbers fit in 32 bits.
+inline LaneMask lanes_inside(std::int64_t first, std::int64_t size) {
+  const Ints positions = lane_numbers() + static_cast<std::int32_t>(first);
+#if defined(__AVX512F__)
+  return _mm512_cmplt_epu32_mask(reinterpret_cast<__m512i>(positions),
+                                 _mm512_set1_epi32(static_cast<std::int32_t>(size)));
+#else
+  return (positions >= 0) & (positions < static_cast<std::int32_t>(size));
+#endif
+}
+
+/// Loads the chosen lanes, and zeroes the rest without reading their memory.
+inline Floats load_masked(const float* from, LaneMask mask) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_loadu_ps(mask, from);
+#elif defined(__AVX2__)
+  return _mm256_maskload_ps(from, reinterpret_cast<__m256i>(mask));
+#else
+  if (mask[0] != 0 && mask[lanes - 1] != 0) return load(from);
+  Floats vector{};
+  for (int i = 0; i < lanes; ++i) vector[i] = mask[i] != 0 ? from[i] : 0;
+  return vector;
+#endif
+}
+
 /// Appends the nonzero values, and their tags, to two lists, and returns their number. It may write
 /// a whole vector to each list.
 inline int append_nonzero(Floats values, Ints tags, float* value_list, std::int32_t* tag_list) {

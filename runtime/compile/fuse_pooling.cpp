@@ -67,6 +67,13 @@ Pair pair_of(const Operation& operation, std::size_t attribute) {
   return {pair[0], pair[1]};
 }
 
+/// Whether Winograd's method, which the fused kernels lack, saves more than they do.
+bool favours_winograd(const kernels::Convolution& conv) {
+  const kernels::Window& w = conv.window;
+  return w.kernel == Pair{3, 3} && w.stride == Pair{1, 1} && std::min(w.out[0], w.out[1]) >= 4 &&
+         std::min(conv.in_channels, conv.out_channels) >= 32;
+}
+
 std::optional<kernels::PooledConvolution> layer_of(const Graph& graph, const Operation& conv,
                                                    const Operation& pool) {
   const kernels::PooledConvolution layer{
@@ -77,7 +84,9 @@ std::optional<kernels::PooledConvolution> layer_of(const Graph& graph, const Ope
   // be maxima.
   const bool pays = layer.conv.batch >= 4 && kernels::area(layer.pool) >= 2;
   const bool plain = layer.conv.groups == 1 && layer.conv.window.dilation == Pair{1, 1};
-  return tiles && pays && plain && can_repack(layer.conv) ? std::optional(layer) : std::nullopt;
+  return tiles && pays && plain && !favours_winograd(layer.conv) && can_repack(layer.conv)
+             ? std::optional(layer)
+             : std::nullopt;
 }
 
 /// Whether the operation computes the input or weight gradient of `conv` from `y_grad`, the

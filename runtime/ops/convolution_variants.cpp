@@ -80,13 +80,69 @@ Shape folded(const Shape& weight) {
   return spliced(weight, 1, 3, {weight[1] * weight[2]});
 }
 
-/// For each of `count` windows, each channel and each tap along the depth, in that order: its plane
-/// in a volume of `channels` times `depth` planes.
-Tensor planes_of_windows(const Settings& s, std::int64_t count, std::int64_t channels,
-                         std::int64_t taps, std::int64_t depth, const Place& place) {
-  const Tensor windows = reshape(arange(count, place) * s.integers(strides)[0], {count, 1, 1});
-  const Tensor starts = windows + unsqueeze(arange(channels, place) * depth, 1);
-  return flatten(starts + arange(taps, place) * s.integers(dilations)[0]);
+/// How windows slide along the depth.
+struct DepthWindows {
+  std::int64_t count;
+  std::int64_t taps;
+  std::int64_t stride;
+  std::int64_t padding;
+  std::int64_t dilation;
+};
+
+DepthWindows depth_windows(const Settings& s, std::int64_t count, const Shape& weight) {
+  return {count, weight[2], s.integers(strides)[0], s.integers(paddings)[0],
+          s.integers(dilations)[0]};
+}
+
+/// For each volume, window, channel and tap, in that order: its plane among all those of `volumes`.
+/// The padding is one more plane, after the last.
+Tensor planes_of_windows(const DepthWindows& windows, const Shape& volumes, const Place& place) {
+  const std::int64_t batch = volumes[0];
+  const std::int64_t channels = volumes[1];
+  const std::int64_t depth = volumes[2];
+  const Tensor starts = arange(windows.count, place) * windows.stride - windows.padding;
+  const Tensor positions =
+      reshape(starts, {windows.count, 1, 1}) + arange(windows.taps, place) * windows.dilation;
+  const Tensor firsts = reshape(arange(batch * channels, place) * depth, {batch, 1, channels, 1});
+  const Tensor outside = maximum(lt(positions, 0), ge(positions, depth));
+  return flatten(where(outside, batch * channels * depth, firsts + positions));
+}
+
+/// Images with the planes under one window as their channels.
+Tensor unfold_depth(const Tensor& volumes, const DepthWindows& windows) {
+  const Shape x = volumes.shape();
+  Tensor planes = reshape(volumes, {x[0] * x[1] * x[2], x[3], x[4]});
+  if (windows.padding > 0)
+    planes = cat({planes, zeros({1, x[3], x[4]}, planes.dtype(), planes.place())}, 0);
+  return reshape(index_select(planes, 0, planes_of_windows(windows, x, planes.place())),
+                 {x[0] * windows.count, x[1] * windows.taps, x[3], x[4]});
+}
+
+/// The transpose of unfold_depth(): adds each plane of the images to its place in the volumes.
+Tensor fold_depth(const Tensor& images, const DepthWindows& windows, const Shape& out) {
+  if (windows.taps == windows.stride && windows.padding == 0 && windows.dilation == 1 &&
+      out[2] == Dim(windows.count * windows.taps)) {
+    const Shape split{out[0], windows.count, out[1], out[3] * out[4] * windows.taps};
+    return reshape(transpose(reshape(images, split), 1, 2), out);
+  }
+  const std::int64_t planes = out[0] * out[1] * out[2];
+  const Tensor sums = apply(Op::scatter_add,
+                            {reshape(images, {images.size(0) * images.size(1), out[3], out[4]}),
+                             planes_of_windows(windows, out, images.place())},
+                            {std::int64_t{0}, planes + 1});
+  return reshape(slice(sums, 0, 0, planes), out);
+}
+
+/// An image for each volume and each position along its depth.
+Tensor depth_as_batch(const Tensor& volumes) {
+  const Shape x = volumes.shape();
+  return reshape(transpose(volumes, 1, 2), {x[0] * x[2], x[1], x[3], x[4]});
+}
+
+/// Adds the bias to `y`, if the op's inputs have one.
+Tensor plus_bias(const Tensor& y, std::span<const Tensor> inputs) {
+  if (inputs.size() < 3) return y;
+  return y + reshape(inputs[2], with_length(Integers(y.rank() - 1, 1), 0, y.size(1)));
 }
 
 Shape volume_shape(const Settings& s, const Shape& x, const Shape& weight) {
@@ -119,15 +175,29 @@ std::vector<Tensor> convolve_volumes(const Settings& s, std::span<const Tensor> 
   const Shape x = inputs[0].shape();
   const Shape weight = inputs[1].shape();
   const Shape out = volume_shape(s, x, weight);
-  const std::int64_t margin = s.integers(paddings)[0];
-  const Tensor padded = pad(inputs[0], {0, 0, 0, 0, margin, margin});
-  const Tensor planes = reshape(padded, {x[0], x[1] * padded.size(2), x[3], x[4]});
-  const Tensor windows = index_select(
-      planes, 1, planes_of_windows(s, out[2], x[1], weight[2], padded.size(2), planes.place()));
-  std::vector<Tensor> operands{reshape(windows, {x[0] * out[2], x[1] * weight[2], x[3], x[4]}),
-                               reshape(inputs[1], folded(weight))};
-  if (inputs.size() == 3) operands.push_back(inputs[2]);
-  const Tensor y = apply(Op::conv2d, std::move(operands), plane_settings(s));
+  const auto convolve = [&](const Tensor& images) {
+    std::vector<Tensor> operands{images, reshape(inputs[1], folded(weight))};
+    if (inputs.size() == 3) operands.push_back(inputs[2]);
+    return apply(Op::conv2d, std::move(operands), plane_settings(s));
+  };
+  const auto is_pointwise = [&](std::size_t i) {
+    return weight[i + 2] == one && s.integers(strides)[i] == 1 && s.integers(paddings)[i] == 0;
+  };
+  if (is_pointwise(0) && is_pointwise(1)) {
+    return {reshape(convolve(reshape(inputs[0], {x[0], x[1], x[2] * x[3], x[4]})), out)};
+  }
+  // The taps along the depth multiply the channels of either the input or the output, and so the
+  // memory that is moved. The smaller of the two takes them.
+  const DepthWindows windows = depth_windows(s, out[2], weight);
+  if (windows.stride == 1 && out[2] == x[2] && out[1].factor() < x[1].factor()) {
+    const Tensor filters = reshape(transpose(inputs[1], 1, 2),
+                                   {weight[0] * weight[2], weight[1], weight[3], weight[4]});
+    const Tensor planes =
+        apply(Op::conv2d, {depth_as_batch(inputs[0]), filters}, plane_settings(s));
+    const DepthWindows reversed{x[2], windows.taps, 1, -windows.padding, -windows.dilation};
+    return {plus_bias(fold_depth(planes, reversed, out), inputs)};
+  }
+  const Tensor y = convolve(unfold_depth(inputs[0], windows));
   return {transpose(reshape(y, {x[0], out[2], out[1], out[3], out[4]}), 1, 2)};
 }
 
@@ -180,24 +250,17 @@ Tensor transposed_volumes(const Settings& s, const Tensor& volumes, const Tensor
                           const Shape& out) {
   const Shape x = volumes.shape();
   const Shape weight = kernel.shape();
-  const Tensor planes = transposed_planes(
-      s, reshape(transpose(volumes, 1, 2), {x[0] * x[2], x[1], x[3], x[4]}),
-      reshape(kernel, folded(weight)), {x[0] * x[2], out[1] * weight[2], out[3], out[4]});
-  const std::int64_t margin = s.integers(paddings)[0];
-  const std::int64_t depth = out[2] + 2 * margin;
-  const Tensor sums = apply(Op::scatter_add,
-                            {reshape(planes, {x[0], x[2] * out[1] * weight[2], out[3], out[4]}),
-                             planes_of_windows(s, x[2], out[1], weight[2], depth, planes.place())},
-                            {std::int64_t{1}, std::int64_t{out[1] * depth}});
-  return slice(reshape(sums, with_length(out, 2, depth)), 2, margin, depth - margin);
+  const Tensor planes =
+      transposed_planes(s, depth_as_batch(volumes), reshape(kernel, folded(weight)),
+                        {x[0] * x[2], out[1] * weight[2], out[3], out[4]});
+  return fold_depth(planes, depth_windows(s, x[2], weight), out);
 }
 
 std::vector<Tensor> convolve_transposed(const Settings& s, std::span<const Tensor> inputs) {
   const Shape out = transposed_shape(s, inputs[0].shape(), inputs[1].shape());
   const Tensor y = out.rank() == 5 ? transposed_volumes(s, inputs[0], inputs[1], out)
                                    : transposed_planes(s, inputs[0], inputs[1], out);
-  if (inputs.size() < 3) return {y};
-  return {y + reshape(inputs[2], with_length(Integers(out.rank() - 1, 1), 0, out[1]))};
+  return {plus_bias(y, inputs)};
 }
 
 std::vector<Tensor> with_bias(const Tensor& x, const Tensor& weight,

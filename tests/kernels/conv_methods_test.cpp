@@ -154,9 +154,20 @@ BOOST_AUTO_TEST_CASE(depthwise_over_random_geometries) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(depthwise_along_rows) {
+  for (int trial = 0; trial < 80; ++trial) {
+    const Index side = coin() ? 3 : 5;
+    const Index stride = between(1, 2);
+    const Index channels = between(1, coin() ? 3 : 19);
+    check(between(1, 3), channels, channels, channels,
+          window({between(11, 16), between(23, 70)}, {side, side}, {stride, stride},
+                 {between(0, side), between(0, side)}));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(depthwise_in_strips_of_rows) {
-  check(2, 17, 17, 17, three_by_three({70, 65}));
-  check(3, 9, 9, 9, window({101, 90}, {3, 3}, {2, 2}, {1, 1}));
+  check(2, 17, 17, 17, window({70, 65}, {3, 2}, {1, 1}, {1, 1}));
+  check(3, 9, 9, 9, window({101, 90}, {4, 4}, {2, 2}, {1, 1}));
   check(1, 5, 5, 5, window({83, 200}, {5, 2}, {3, 1}, {9, 0}, {2, 1}));
   check(2, 4, 4, 4, window({60, 300}, {1, 2}, {4, 3}));
   check(1, 6, 6, 6, window({90, 70}, {7, 7}, {1, 1}, {3, 3}));
@@ -186,6 +197,8 @@ BOOST_AUTO_TEST_CASE(an_image_that_is_not_finite_changes_no_other) {
   check_isolation(7, 32, 32, 1, three_by_three({7, 11}));
   check_isolation(3, 20, 20, 20, three_by_three({5, 5}));
   check_isolation(3, 20, 20, 20, window({9, 9}, {3, 3}, {2, 2}, {1, 1}));
+  check_isolation(3, 4, 4, 4, three_by_three({6, 13}));
+  check_isolation(3, 4, 4, 4, window({9, 21}, {3, 3}, {2, 2}, {1, 1}));
   check_isolation(5, 24, 16, 1, window({3, 3}, {1, 1}));
 }
 

@@ -256,6 +256,18 @@ BOOST_AUTO_TEST_CASE(pooling_by_halves) {
     check_pool(2, window({5, width}, {2, 2}, {2, 2}));
 }
 
+BOOST_AUTO_TEST_CASE(pooling_of_columns) {
+  for (int trial = 0; trial < 30; ++trial) {
+    check_pool(between(1, 9), window({between(7, 12), between(2, 40)}, {between(1, 4), 1},
+                                     {between(1, 3), 1}, {between(0, 3), 0}, {between(1, 2), 1}));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(pooling_in_several_tasks) {
+  check_pool(7, window({100, 101}, {2, 2}, {2, 2}));
+  check_pool(7, window({10, 1001}, {2, 1}, {2, 1}));
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace

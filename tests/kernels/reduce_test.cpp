@@ -2,6 +2,7 @@
 
 #include <numeric>
 #include <string>
+#include <weft/threads.hpp>
 
 #include "tests/kernels/support.hpp"
 #include "tests/support/errors.hpp"
@@ -138,10 +139,15 @@ BOOST_AUTO_TEST_CASE(log_softmax_of_extreme_values) {
 
 BOOST_AUTO_TEST_CASE(gather_and_scatter_over_random_indices) {
   for (const DType dtype : all_types) {
-    for (int trial = 0; trial < 30; ++trial) {
-      const Axis table{between(1, 3), between(1, 6), coin() ? 1 : between(2, 40)};
-      const Axis dense{table.outer, between(1, 9), table.inner};
-      const std::array strides{coin() ? 0 : dense.length * dense.inner, dense.inner, between(0, 1)};
+    for (int trial = 0; trial < 32; ++trial) {
+      // The last trials have rows that are long enough to share among threads.
+      const bool shared = trial >= 30;
+      set_threads(shared ? 3 : 1);
+      const Axis table = shared ? Axis{2, 5, 7001}
+                                : Axis{between(1, 3), between(1, 6), coin() ? 1 : between(2, 40)};
+      const Axis dense{table.outer, shared ? 7 : between(1, 9), table.inner};
+      const std::array strides{coin() ? 0 : dense.length * dense.inner, dense.inner,
+                               shared ? 0 : between(0, 1)};
       const Numbers positions = integers(count_of(dense), 0, table.length - 1);
       const Numbers x = awkward(dtype, count_of(table));
       const Numbers added = integers(count_of(dense));
@@ -170,6 +176,7 @@ BOOST_AUTO_TEST_CASE(gather_and_scatter_over_random_indices) {
       BOOST_TEST(holds(in, scattered));
     }
   }
+  set_threads(1);
 }
 
 BOOST_AUTO_TEST_CASE(the_last_value_scattered_to_a_position_stays) {

@@ -2,7 +2,7 @@ weft_test(runtime autograd_test.cpp free_length_test.cpp named_batches_test.cpp 
   storage_types_test.cpp training_test.cpp)
 target_link_libraries(runtime_test PRIVATE weft_schema)
 
-weft_test(ops ops_test.cpp pytorch_test.cpp values_test.cpp)
+weft_test(ops ops_test.cpp pytorch_test.cpp values_test.cpp volumes_test.cpp)
 target_link_libraries(ops_test PRIVATE weft_test_samples)
 set_source_files_properties(pytorch_test.cpp PROPERTIES COMPILE_DEFINITIONS
   WEFT_PYTORCH_RESULTS="${CMAKE_CURRENT_SOURCE_DIR}/pytorch.safetensors")
