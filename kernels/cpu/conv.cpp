@@ -105,9 +105,9 @@ bool suits_depthwise(const Convolution& conv) {
 }
 
 /// Whether Winograd's method is possible, and faster by a rough count of cycles. It rounds more
-/// than the other methods, so it is not used for layers that take only microseconds.
+/// than the other methods, so small layers, which take little time, do not use it.
 bool suits_winograd(const Convolution& conv) {
-  constexpr double least_products = 1 << 22;
+  constexpr double least_products = 1 << 24;
   const Window& w = conv.window;
   if (!has_float_images(conv) || w.kernel != Pair{3, 3} || w.stride != Pair{1, 1} ||
       w.dilation != Pair{1, 1} || std::min(group_channels(conv), group_filters(conv)) < 4) {

@@ -122,23 +122,24 @@ Window three_by_three(Pair in, Pair padding = {1, 1}) {
 
 BOOST_FIXTURE_TEST_SUITE(conv_methods, Layers)
 
+// Winograd's method needs a layer with at least 2^24 multiplications in a group.
 BOOST_AUTO_TEST_CASE(winograd_over_random_shapes) {
-  for (int trial = 0; trial < 10; ++trial) {
+  for (int trial = 0; trial < 8; ++trial) {
     const Window w =
         three_by_three({between(6, 21), between(6, 21)}, {between(0, 3), between(0, 3)});
     const Index channels = between(12, 70);
     const Index filters = between(12, 70);
-    check(divide_up(500'000, channels * filters * area(w.out)), channels, filters, 1, w);
+    check(divide_up(1'900'000, channels * filters * area(w.out)), channels, filters, 1, w);
   }
 }
 
 BOOST_AUTO_TEST_CASE(winograd_in_several_blocks) {
-  check(1, 16, 17, 1, three_by_three({7, 270}));          // Parts of a row.
-  check(1, 9, 16, 1, three_by_three({101, 99}));          // Several blocks in each partial sum.
+  check(3, 16, 17, 1, three_by_three({9, 270}));          // Parts of a row.
+  check(1, 15, 16, 1, three_by_three({101, 99}));         // Several blocks in each partial sum.
   check(3, 65, 17, 1, three_by_three({39, 38}));          // The same, with two slices of channels.
   check(3, 130, 131, 1, three_by_three({7, 8}));          // One block, which transforms the weight.
-  check(70, 24, 20, 1, three_by_three({4, 4}));           // Many images in a block.
-  check(2, 48, 40, 2, three_by_three({23, 24}));          // Groups.
+  check(70, 44, 40, 1, three_by_three({4, 4}));           // Many images in a block.
+  check(2, 96, 80, 2, three_by_three({23, 24}));          // Groups.
   check(1, 32, 32, 1, three_by_three({2, 300}, {6, 0}));  // Blocks that are all padding.
 }
 
@@ -194,12 +195,31 @@ BOOST_AUTO_TEST_CASE(im2col_with_a_stride_of_two) {
 
 // DP-SGD relies on this.
 BOOST_AUTO_TEST_CASE(an_image_that_is_not_finite_changes_no_other) {
-  check_isolation(7, 32, 32, 1, three_by_three({7, 11}));
+  check_isolation(7, 64, 64, 1, three_by_three({7, 11}));
   check_isolation(3, 20, 20, 20, three_by_three({5, 5}));
   check_isolation(3, 20, 20, 20, window({9, 9}, {3, 3}, {2, 2}, {1, 1}));
   check_isolation(3, 4, 4, 4, three_by_three({6, 13}));
   check_isolation(3, 4, 4, 4, window({9, 21}, {3, 3}, {2, 2}, {1, 1}));
   check_isolation(5, 24, 16, 1, window({3, 3}, {1, 1}));
+}
+
+// DP-SGD computes the weight's gradient for each example as a group of one convolution.
+BOOST_AUTO_TEST_CASE(a_group_that_is_not_finite_changes_no_other) {
+  const Window large = three_by_three({22, 23});
+  const Window small = three_by_three({5, 6});
+  for (const Convolution& c : {Convolution{DType::float32, 1, 210, 198, 3, large},
+                               Convolution{DType::float32, 1, 15, 9, 3, small},
+                               Convolution{DType::float32, 1, 20, 20, 20, large},
+                               Convolution{DType::float32, 1, 20, 20, 20, small}}) {
+    Operands in = operands(c);
+    const Numbers before = computed(c, in, {}).weight;
+    for (Numbers* images : {&in.x, &in.y})
+      std::fill_n(images->begin(), std::ssize(*images) / c.groups, nan);
+    const Numbers after = computed(c, in, {}).weight;
+    const Index each = std::ssize(after) / c.groups;
+    BOOST_TEST(std::isnan(after[0]));
+    BOOST_TEST(std::equal(after.begin() + each, after.end(), before.begin() + each));
+  }
 }
 
 BOOST_AUTO_TEST_SUITE_END()

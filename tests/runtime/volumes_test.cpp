@@ -32,8 +32,8 @@ using Layer = std::function<Tensor(const Tensor& x, const Tensor& weight, const 
 /// The layer's result, and the gradients of its three inputs.
 std::vector<Tensor> results(const Layer& layer, const Shape& x, const Shape& weight,
                             std::int64_t channels) {
-  const std::vector inputs{parameter(varied(x)), parameter(varied(weight)),
-                           parameter(varied({channels}))};
+  const std::vector inputs{parameter("x", varied(x)), parameter("weight", varied(weight)),
+                           parameter("bias", varied({channels}))};
   const Tensor y = layer(inputs[0], inputs[1], inputs[2]);
   std::vector<Tensor> all{detach(y)};
   sum(y * varied(y.shape())).backward();
