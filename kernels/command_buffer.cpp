@@ -16,14 +16,75 @@ constexpr std::size_t most_bytes = std::size_t{1} << 52U;
   throw Error("a command buffer can only allocate and launch");
 }
 
+/// Each new chain is compared with all those of its command, so their number is limited.
+constexpr std::size_t most_chains = 128;
+
+/// The addresses from the first byte that a chain reads or writes in a tensor, to the last.
+struct Access {
+  std::uintptr_t begin;
+  std::uintptr_t end;
+  bool writes;
+};
+
+std::vector<Access> accesses_of(const FusedElementwise& chain) {
+  std::vector<Access> accesses;
+  const auto add = [&](const void* data, DType dtype, std::int64_t count, bool writes) {
+    const auto begin = reinterpret_cast<std::uintptr_t>(data);
+    accesses.push_back({begin, begin + (count * size_of(dtype)), writes});
+  };
+  for (const auto& [dtype, layout, data] : chain.sources) {
+    std::int64_t last = 0;
+    for (int d = 0; d < layout.grid.rank; ++d) {
+      last += (layout.grid.sizes[d] - 1) * layout.strides[0][d];
+    }
+    add(data, dtype, last + 1, false);
+  }
+  for (const FusedElementwise::Link& link : chain.links) {
+    if (link.sink < 0) continue;
+    const bool is_sum = link.kind == FusedElementwise::Link::Kind::sum;
+    const auto& [dtype, data] = chain.sinks[link.sink];
+    add(data, dtype, is_sum ? chain.count / chain.row : chain.count, true);
+  }
+  return accesses;
+}
+
+/// Whether `chain` may run at the same time as all the `others`.
+bool is_independent(const FusedElementwise& chain, std::span<const FusedElementwise> others) {
+  const std::vector<Access> own = accesses_of(chain);
+  for (const FusedElementwise& other : others) {
+    for (const Access& a : accesses_of(other)) {
+      for (const Access& b : own) {
+        if ((a.writes || b.writes) && a.begin < b.end && b.begin < a.end) return false;
+      }
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 CommandBuffer::CommandBuffer(Backend& target, std::byte* block)
     : target_(target), on_cpu_(target.device() == weft::cpu()), block_(block) {}
 
 void CommandBuffer::play(std::size_t index, CpuHost& host) const {
-  if (!on_cpu_) return target_.launch(std::get<Kernel>(kernels_[index]));
-  std::visit([&](const auto& kernel) { host.run(kernel); }, kernels_[index]);
+  const auto& command = kernels_[index];
+  if (const auto* kernel = std::get_if<Kernel>(&command)) {
+    return on_cpu_ ? host.run(*kernel) : target_.launch(*kernel);
+  }
+  on_cpu_ ? host.run(std::get<Fused>(command)) : target_.launch_chains(std::get<Chains>(command));
+}
+
+void CommandBuffer::launch_fused(Fused kernel) {
+  if (on_cpu_) {
+    kernels_.emplace_back(std::move(kernel));
+    return;
+  }
+  auto& chain = std::get<FusedElementwise>(kernel);
+  Chains* chains = kernels_.empty() ? nullptr : std::get_if<Chains>(&kernels_.back());
+  if (chains == nullptr || chains->size() == most_chains || !is_independent(chain, *chains)) {
+    chains = &std::get<Chains>(kernels_.emplace_back(Chains()));
+  }
+  chains->push_back(std::move(chain));
 }
 
 Memory CommandBuffer::allocate(std::size_t bytes) {

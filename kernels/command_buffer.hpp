@@ -30,7 +30,8 @@ class CommandBuffer final : public Backend {
 
   Memory allocate(std::size_t bytes) override;
   void launch(const Kernel& kernel) override { kernels_.emplace_back(kernel); }
-  void launch_fused(Fused kernel) { kernels_.emplace_back(std::move(kernel)); }
+  /// For a GPU this takes only chains. Consecutive chains that are independent become one command.
+  void launch_fused(Fused kernel);
 
   Device device() const override { return target_.device(); }
   std::string description() const override { return "command buffer"; }
@@ -44,6 +45,7 @@ class CommandBuffer final : public Backend {
 
  private:
   using Gaps = std::map<std::size_t, std::size_t>;
+  using Chains = std::vector<FusedElementwise>;
 
   void release(std::size_t offset, std::size_t bytes);
   void add_gap(std::size_t offset, std::size_t bytes);
@@ -57,7 +59,7 @@ class CommandBuffer final : public Backend {
   Gaps gaps_;  ///< The free ranges below `top_`, as offset -> size.
   /// The same ranges as (size, offset), to find the best fit.
   std::set<std::pair<std::size_t, std::size_t>> gaps_by_size_;
-  std::vector<std::variant<Kernel, Fused>> kernels_;
+  std::vector<std::variant<Kernel, Fused, Chains>> kernels_;
 };
 
 }  // namespace weft::kernels

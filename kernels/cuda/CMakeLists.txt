@@ -2,6 +2,7 @@
 # and without a driver. Nothing depends on it, and it is built only where there is a toolkit.
 
 option(WEFT_CUDA "Build the CUDA back end, if the CUDA Toolkit is found" ON)
+option(WEFT_CUDNN "Use cuDNN for convolutions, if it is found" ON)
 set(WEFT_CUDA_ARCHITECTURES "" CACHE STRING "The GPUs to compile for; empty for sm_75 and later")
 
 if(NOT WEFT_CUDA)
@@ -29,13 +30,16 @@ set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 
 add_library(weft_cuda MODULE
   attention.cu
-  axis.cu
   backend.cpp
   blas.cpp
+  chains.cu
+  dnn.cpp
   elementwise.cu
+  indexing.cu
   linear.cu
   memory.cpp
   normalize.cu
+  reduce.cu
   secret_normal.cu)
 target_include_directories(weft_cuda PRIVATE ../include)
 target_link_libraries(weft_cuda PRIVATE weft_options CUDA::cudart_static CUDA::cublas)
@@ -54,4 +58,18 @@ set_target_properties(weft_cuda PROPERTIES
   LINK_DEPENDS ${exports}
   INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR}
   EXPORT_COMPILE_COMMANDS OFF)  # clang-tidy reads these sources through the tests' host build.
+
+find_path(WEFT_CUDNN_INCLUDE_DIR cudnn_v9.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+find_library(WEFT_CUDNN_LIBRARY libcudnn.so.9 HINTS ${CUDAToolkit_LIBRARY_DIR})
+if(WEFT_CUDNN AND WEFT_CUDNN_INCLUDE_DIR AND WEFT_CUDNN_LIBRARY)
+  # The tests' host build takes the headers without the library.
+  add_library(weft_cudnn_headers INTERFACE)
+  target_include_directories(weft_cudnn_headers SYSTEM INTERFACE ${WEFT_CUDNN_INCLUDE_DIR})
+  target_compile_definitions(weft_cudnn_headers INTERFACE WEFT_HAS_CUDNN)
+  target_link_libraries(weft_cuda PRIVATE weft_cudnn_headers ${WEFT_CUDNN_LIBRARY})
+  set_target_properties(weft_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+else()
+  message(STATUS "No cuDNN 9: convolutions on a GPU use im2col")
+endif()
+
 install(TARGETS weft_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})

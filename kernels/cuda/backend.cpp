@@ -6,6 +6,7 @@
 
 #include "kernels/cuda/run.hpp"
 #include "kernels/cuda_module.hpp"
+#include "kernels/fused_kernels.hpp"
 
 namespace weft::kernels::cuda {
 namespace {
@@ -24,7 +25,7 @@ cudaDeviceProp properties_of(int index) {
 /// The workspace has the size that cuBLAS's manual recommends.
 Blas make_blas(Heap& heap, const cudaDeviceProp& properties) {
   const std::size_t bytes = std::size_t{properties.major >= 9 ? 32U : 4U} << 20U;
-  return {heap.allocate(bytes), bytes};
+  return {heap.allocate(bytes), bytes, properties};
 }
 
 class CudaBackend final : public Backend, public std::enable_shared_from_this<CudaBackend> {
@@ -37,7 +38,8 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
         staging_(heap_->stream()),
         blas_(make_blas(*heap_, properties)),
         fault_(heap_->allocate(sizeof(Fault))),
-        queue_{heap_->stream(), *heap_, nullptr, blas_, reinterpret_cast<Fault*>(fault_.get())} {
+        queue_{heap_->stream(), *heap_, nullptr,
+               blas_,           dnn_,   reinterpret_cast<Fault*>(fault_.get())} {
     clear_fault();
   }
 
@@ -81,6 +83,11 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   void launch(const Kernel& kernel) override {
     const auto lock = enter();
     std::visit([&](const auto& work) { run(work, queue_); }, kernel);
+  }
+
+  void launch_chains(std::span<const FusedElementwise> chains) override {
+    const auto lock = enter();
+    run(chains, queue_);
   }
 
   void synchronize() override {
@@ -188,6 +195,7 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   OwnedStream capture_stream_ = make_stream();
   Staging staging_;
   Blas blas_;
+  Dnn dnn_;
   Memory fault_;
   Queue queue_;
 };

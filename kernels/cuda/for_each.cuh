@@ -1,8 +1,7 @@
 #pragma once
 
-// Every kernel is a loop whose iterations are independent: no shared memory, no barrier, and no sum
-// by atomics. So a result never depends on timing, and the same loop can be tested on the host.
-// This file holds all that differs between the GPU build and the tests' host build.
+// Launches a loop whose iterations are independent: no shared memory, no barrier, and no sum by
+// atomics. So a result never depends on timing, and the same loop can be tested on the host.
 
 #include "kernels/cuda/run.hpp"
 

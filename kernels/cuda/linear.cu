@@ -1,13 +1,13 @@
 // Products, convolution and pooling.
 //
-// A convolution is a product with its input unrolled (im2col). A "column" is one output pixel of
-// one image. The unrolled input is [in_channels * taps, columns], and the output is worked on as
-// [out_channels, columns]. Groups are then the product's batch.
+// A convolution that cuDNN does not take is a product with its input unrolled (im2col). A "column"
+// is one output pixel of one image. The unrolled input is [in_channels * taps, columns], and the
+// output is worked on as [out_channels, columns]. Groups are then the product's batch.
 
 #include <algorithm>
-#include <cstdint>
 #include <limits>
 
+#include "kernels/cuda/aligned.hpp"
 #include "kernels/cuda/for_each.cuh"
 #include "kernels/dispatch.hpp"
 #include "kernels/element_math.hpp"
@@ -16,28 +16,25 @@
 namespace weft::kernels::cuda {
 namespace {
 
-void copy(const Queue& queue, DType dtype, Index count, const void* from, void* to) {
-  run(Copy{dtype, {1, {count}}, {from, {1}}, to, {1}}, queue);
-}
-
-/// As Blas::multiply, but first copies any operand that is not aligned. Whole tensors are aligned
-/// already, and are not copied.
-void multiply(const Queue& queue, const Gemm& gemm, bool accumulate) {
-  const auto realign = [&](const void* data, Index count) -> Memory {
-    if (reinterpret_cast<std::uintptr_t>(data) % Blas::alignment == 0) return nullptr;
-    Memory aligned = queue.allocate(count * size_of(gemm.dtype));
-    copy(queue, gemm.dtype, count, data, aligned.get());
-    return aligned;
+/// As Blas::multiply, but first aligns the operands, or converts them to bfloat16.
+void multiply(const Queue& queue, Gemm gemm, bool accumulate) {
+  const bool narrows = queue.blas.takes_bfloat16(gemm);
+  const auto operand = [&](const void* data, Index count, Memory& narrowed) {
+    if (!narrows) return Aligned(queue, gemm.dtype, count, data);
+    narrowed = queue.allocate(count * size_of(DType::bfloat16));
+    run(Cast{gemm.dtype, DType::bfloat16, count, data, narrowed.get()}, queue);
+    return Aligned(queue, DType::bfloat16, count, narrowed.get());
   };
-  const Memory a = realign(gemm.a, gemm.batch * gemm.m * gemm.k);
-  const Memory b = realign(gemm.b, gemm.batch * gemm.k * gemm.n);
-  const Memory out = realign(gemm.out, gemm.batch * gemm.m * gemm.n);
-  Gemm aligned = gemm;
-  if (a) aligned.a = a.get();
-  if (b) aligned.b = b.get();
-  if (out) aligned.out = out.get();
-  queue.blas.multiply(aligned, accumulate, queue.stream);
-  if (out) copy(queue, gemm.dtype, gemm.batch * gemm.m * gemm.n, out.get(), gemm.out);
+  Memory narrowed_a;
+  Memory narrowed_b;
+  const Aligned a = operand(gemm.a, gemm.batch * gemm.m * gemm.k, narrowed_a);
+  const Aligned b = operand(gemm.b, gemm.batch * gemm.k * gemm.n, narrowed_b);
+  const Aligned out(queue, gemm.dtype, gemm.batch * gemm.m * gemm.n, gemm.out, accumulate);
+  gemm.a = a.data();
+  gemm.b = b.data();
+  gemm.out = out.data();
+  queue.blas.multiply(gemm, accumulate, queue.stream);
+  out.copy_back();
 }
 
 /// Along dimension `d`, the outputs whose window spans input position `in`. With dilation, a window
@@ -205,11 +202,22 @@ void run(const Gemm& kernel, const Queue& queue) {
 
 void run(const Conv2d& kernel, const Queue& queue) {
   const Convolution& conv = kernel.conv;
+  if (queue.dnn.convolve(queue, conv, Dnn::Result::y, kernel.x, kernel.weight, kernel.y)) {
+    if (kernel.bias == nullptr) return;
+    const Index pixels = area(conv.window.out);
+    return run(Binary{Binary::Kind::add,
+                      conv.dtype,
+                      {3, {conv.batch, conv.out_channels, pixels}},
+                      {kernel.y, {conv.out_channels * pixels, pixels, 1}},
+                      {kernel.bias, {0, 1, 0}},
+                      kernel.y},
+               queue);
+  }
   with_floating(conv.dtype, [&]<class T>() {
     for_each_tile<T>(queue, conv, [&](Range tile, T* unrolled, T* output) {
       im2col(queue, conv, tile, static_cast<const T*>(kernel.x), unrolled);
       run(Gemm{conv.dtype, conv.groups, filters(conv), tile.size(), terms(conv), false, false,
-               kernel.weight, unrolled, nullptr, output},
+               kernel.weight, unrolled, nullptr, output, conv.precision},
           queue);
       write_output(queue, conv, tile, output, static_cast<const T*>(kernel.bias),
                    static_cast<T*>(kernel.y));
@@ -219,11 +227,15 @@ void run(const Conv2d& kernel, const Queue& queue) {
 
 void run(const Conv2dInputGrad& kernel, const Queue& queue) {
   const Convolution& conv = kernel.conv;
+  if (queue.dnn.convolve(queue, conv, Dnn::Result::x_grad, kernel.x_grad, kernel.weight,
+                         kernel.y_grad)) {
+    return;
+  }
   with_floating(conv.dtype, [&]<class T>() {
     for_each_tile<T>(queue, conv, [&](Range tile, T* unrolled, T* output) {
       read_output(queue, conv, tile, static_cast<const T*>(kernel.y_grad), output);
       run(Gemm{conv.dtype, conv.groups, terms(conv), tile.size(), filters(conv), true, false,
-               kernel.weight, output, nullptr, unrolled},
+               kernel.weight, output, nullptr, unrolled, conv.precision},
           queue);
       col2im(queue, conv, tile, unrolled, static_cast<T*>(kernel.x_grad));
     });
@@ -235,13 +247,17 @@ void run(const Conv2dWeightGrad& kernel, const Queue& queue) {
   if (conv.batch == 0) {
     return run(Fill{conv.dtype, conv.out_channels * terms(conv), 0, 0, kernel.weight_grad}, queue);
   }
+  if (queue.dnn.convolve(queue, conv, Dnn::Result::weight_grad, kernel.x, kernel.weight_grad,
+                         kernel.y_grad)) {
+    return;
+  }
   with_floating(conv.dtype, [&]<class T>() {
     for_each_tile<T>(queue, conv, [&](Range tile, T* unrolled, T* output) {
       im2col(queue, conv, tile, static_cast<const T*>(kernel.x), unrolled);
       read_output(queue, conv, tile, static_cast<const T*>(kernel.y_grad), output);
       multiply(queue,
                {conv.dtype, conv.groups, filters(conv), terms(conv), tile.size(), false, true,
-                output, unrolled, nullptr, kernel.weight_grad},
+                output, unrolled, nullptr, kernel.weight_grad, conv.precision},
                tile.begin > 0);
     });
   });

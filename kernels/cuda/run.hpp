@@ -4,8 +4,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "kernels/cuda/blas.hpp"
+#include "kernels/cuda/dnn.hpp"
 #include "kernels/cuda/memory.hpp"
 #include "kernels/kernel.hpp"
 
@@ -26,6 +28,7 @@ struct Queue {
   Heap& heap;
   Arena* arena;  ///< Null unless work is being recorded.
   Blas& blas;
+  Dnn& dnn;
   Fault* fault;  ///< In device memory.
 
   Memory allocate(std::size_t bytes) const {
@@ -49,9 +52,14 @@ void run(const Unary& kernel, const Queue& queue);
 void run(const Binary& kernel, const Queue& queue);
 void run(const Where& kernel, const Queue& queue);
 
-// axis.cu
+// chains.cu
+void run(std::span<const FusedElementwise> chains, const Queue& queue);
+
+// reduce.cu
 void run(const Reduce& kernel, const Queue& queue);
 void run(const LogSoftmax& kernel, const Queue& queue);
+
+// indexing.cu
 void run(const Gather& kernel, const Queue& queue);
 void run(const Scatter& kernel, const Queue& queue);
 void run(const Argsort& kernel, const Queue& queue);

@@ -48,8 +48,8 @@ Graph optimize(Program program, const kernels::Backend& backend, const CompileOp
       fuse_matmul(graph);
     }
     pack_shared_matrices(graph);
-    fuse_elementwise(graph);
   }
+  fuse_elementwise(graph);
   place_cat_inputs(graph);
   return graph;
 }

@@ -17,7 +17,13 @@ target_compile_definitions(weft_cuda_stand_in PRIVATE THRUST_DEVICE_SYSTEM=THRUS
 target_compile_options(weft_cuda_stand_in PRIVATE -Og -g1)
 target_link_libraries(weft_cuda_stand_in PRIVATE weft_options)
 target_link_options(weft_cuda_stand_in PRIVATE
-  LINKER:--version-script=${PROJECT_SOURCE_DIR}/kernels/cuda/exports.map)
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/stand_in/exports.map)
+# Attention's tiles are large, whatever a test's lengths are.
+set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/attention.cu PROPERTIES COMPILE_OPTIONS -O2)
+if(TARGET weft_cudnn_headers)
+  target_sources(weft_cuda_stand_in PRIVATE stand_in/cudnn.cpp)
+  target_link_libraries(weft_cuda_stand_in PRIVATE weft_cudnn_headers)
+endif()
 # Away from libweft, and never installed: only this variable makes Weft load it.
 set_target_properties(weft_cuda_stand_in PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -44,6 +44,10 @@ struct Watched final : kernels::Backend {
     ++launches;
     gpu->launch(kernel);
   }
+  void launch_chains(std::span<const kernels::FusedElementwise> chains) override {
+    ++launches;
+    gpu->launch_chains(chains);
+  }
   void synchronize() override {
     ++waits;
     gpu->synchronize();

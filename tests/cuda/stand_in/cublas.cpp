@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "kernels/cuda/tensor_core.cuh"
+#include "kernels/half.hpp"
 #include "tests/cuda/stand_in/gpu.hpp"
 
 using namespace weft::test::gpu;
@@ -34,24 +36,37 @@ struct Matrices {
   }
 };
 
+// How a product stores and reads its operands.
 template <class T>
+struct Exact {
+  T value;
+  T widened() const { return value; }
+};
+
+struct Tf32 {
+  float value;
+  float widened() const { return weft::kernels::cuda::round_to_tf32(value); }
+};
+
+template <class T, class Operand = Exact<T>>
 Task product(Matrices a, Matrices b, Matrices c, Index batch, const void* alpha, const void* beta) {
-  for (const Matrices& side : {a, b, c}) {
+  for (const auto& [side, size] :
+       {std::pair{a, sizeof(Operand)}, {b, sizeof(Operand)}, {c, sizeof(T)}}) {
     const Index count = side.offset(batch - 1, side.rows - 1, side.columns - 1) + 1;
-    require(on_device(side.data, count * sizeof(T)), "a product's operands are in device memory");
+    require(on_device(side.data, count * size), "a product's operands are in device memory");
     require(aligned(side.data), "operands are aligned alike, or the bits would differ");
   }
   // The factors are on the host, and are read at the call.
   return [=, alpha = *static_cast<const T*>(alpha), beta = *static_cast<const T*>(beta)] {
-    const auto* left = static_cast<const T*>(a.data);
-    const auto* right = static_cast<const T*>(b.data);
+    const auto* left = static_cast<const Operand*>(a.data);
+    const auto* right = static_cast<const Operand*>(b.data);
     for (Index n = 0; n < batch * c.columns * c.rows; ++n) {
       const Index matrix = n / c.rows / c.columns;
       const Index i = n % c.rows;
       const Index j = n / c.rows % c.columns;
       T sum = 0;
       for (Index k = 0; k < a.columns; ++k) {
-        sum += left[a.offset(matrix, i, k)] * right[b.offset(matrix, k, j)];
+        sum += left[a.offset(matrix, i, k)].widened() * right[b.offset(matrix, k, j)].widened();
       }
       T& out = static_cast<T*>(const_cast<void*>(c.data))[c.offset(matrix, i, j)];
       out = beta == 0 ? alpha * sum : (alpha * sum) + (beta * out);
@@ -113,10 +128,18 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
   const Matrices b{B, transb, k, n, ldb, strideB};
   const Matrices c{C, CUBLAS_OP_N, m, n, ldc, strideC};
   if (!a.valid() || !b.valid() || !c.valid()) return CUBLAS_STATUS_INVALID_VALUE;
-  const bool single = Ctype == CUDA_R_32F && computeType == CUBLAS_COMPUTE_32F;
-  const bool twice = Ctype == CUDA_R_64F && computeType == CUBLAS_COMPUTE_64F;
-  if (Atype != Ctype || Btype != Ctype || (!single && !twice)) return CUBLAS_STATUS_NOT_SUPPORTED;
-  const auto make = single ? product<float> : product<double>;
+  const auto is = [&](cudaDataType operand, cudaDataType result, cublasComputeType_t arithmetic) {
+    return Atype == operand && Btype == operand && Ctype == result && computeType == arithmetic;
+  };
+  decltype(&product<float>) make = nullptr;
+  if (is(CUDA_R_32F, CUDA_R_32F, CUBLAS_COMPUTE_32F)) make = product<float>;
+  if (is(CUDA_R_64F, CUDA_R_64F, CUBLAS_COMPUTE_64F)) make = product<double>;
+  if (has_rounding_tensor_cores()) {
+    if (is(CUDA_R_32F, CUDA_R_32F, CUBLAS_COMPUTE_32F_FAST_TF32)) make = product<float, Tf32>;
+    if (is(CUDA_R_16BF, CUDA_R_32F, CUBLAS_COMPUTE_32F))
+      make = product<float, weft::kernels::Bfloat16>;
+  }
+  if (make == nullptr) return CUBLAS_STATUS_NOT_SUPPORTED;
   return enqueue(handle->stream, make(a, b, c, batchCount, alpha, beta)) == cudaSuccess
              ? CUBLAS_STATUS_SUCCESS
              : CUBLAS_STATUS_EXECUTION_FAILED;

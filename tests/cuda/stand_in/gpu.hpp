@@ -1,8 +1,8 @@
 #pragma once
 
 // A stand-in for two GPUs, so that the CUDA back end's own sources can be tested without one. It
-// defines the functions of CUDA's and cuBLAS's headers that the back end calls, and is as unhelpful
-// as their manuals allow:
+// defines the functions of CUDA's, cuBLAS's and cuDNN's headers that the back end calls, and is as
+// unhelpful as their manuals allow:
 //
 // - Queued work runs as late as it can, and a kernel's threads run out of order.
 // - New memory is full of NaN. Each block is a malloc of its own, which AddressSanitizer watches.
@@ -30,10 +30,18 @@ void require(bool condition, const char* rule);
 /// Whether the bytes lie within one live block of device memory.
 bool on_device(const void* data, std::size_t bytes);
 
+/// Whether the current device has TF32 and bfloat16 products. GPU 0 has, and GPU 1 has not.
+bool has_rounding_tensor_cores();
+
 /// Adds to the stream's queue, or to its capture.
 cudaError_t enqueue(cudaStream_t stream, Task task);
 
 /// What a call that waits for the whole device does: it runs every queue, and spoils every capture.
 void synchronize_device();
+
+/// Calls `work`, and returns the number of kernels and library calls that it queues. None of them
+/// runs. Meanwhile any address passes for device memory, and memory that is allocated has no bytes.
+/// A test finds this function in the loaded module.
+extern "C" int weft_count_launches(const std::function<void()>& work);
 
 }  // namespace weft::test::gpu

@@ -76,6 +76,10 @@ Machine& machine = *new Machine;
 thread_local int current_device = 0;
 thread_local cudaError_t last_error = cudaSuccess;
 
+/// Set while weft_count_launches() runs, when every allocation is `no_bytes`.
+thread_local std::optional<int> launches;
+alignas(256) std::byte no_bytes;
+
 cudaError_t fail(cudaError_t status) {
   return last_error = status;
 }
@@ -129,13 +133,30 @@ void require(bool condition, const char* rule) {
 }
 
 bool on_device(const void* data, std::size_t bytes) {
-  return within(machine.device_blocks, data, bytes);
+  return launches || within(machine.device_blocks, data, bytes);
+}
+
+bool has_rounding_tensor_cores() {
+  return current_device == 0;
+}
+
+int weft_count_launches(const std::function<void()>& work) {
+  launches = 0;
+  try {
+    work();
+  } catch (...) {
+    launches.reset();
+    throw;
+  }
+  return std::exchange(launches, std::nullopt).value();
 }
 
 cudaError_t enqueue(cudaStream_t stream, Task task) {
   require(machine.streams.contains(stream), "work goes to a live stream, never the default one");
   if (stream->device != current_device) return fail(cudaErrorInvalidResourceHandle);
-  if (stream->capture) {
+  if (launches) {
+    ++*launches;
+  } else if (stream->capture) {
     if (stream->capture->spoilt) return fail(cudaErrorStreamCaptureInvalidated);
     stream->capture->tasks.push_back(std::move(task));
   } else {
@@ -201,6 +222,7 @@ cudaError_t cudaGetDeviceCount(int* count) {
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
   if (device >= device_count) return fail(cudaErrorInvalidDevice);
   *prop = {.name = "a stand-in for tests", .totalGlobalMem = device_bytes, .major = 7, .minor = 5};
+  if (device == 0) std::tie(prop->major, prop->minor) = std::pair(8, 0);
   return cudaSuccess;
 }
 
@@ -298,6 +320,10 @@ cudaError_t cudaMallocFromPoolAsync(void** ptr, std::size_t size, cudaMemPool_t 
   require(!stream->capture, "a graph allocates nothing");
   require(memPool->device == stream->device, "a pool serves its own device");
   if (const cudaError_t status = check_unsafe_call()) return status;
+  if (launches) {
+    *ptr = &no_bytes;
+    return cudaSuccess;
+  }
   std::size_t& used = machine.used[memPool->device];
   if (size > device_bytes - used) return fail(cudaErrorMemoryAllocation);
   used += size;
@@ -308,6 +334,7 @@ cudaError_t cudaMallocFromPoolAsync(void** ptr, std::size_t size, cudaMemPool_t 
 cudaError_t cudaFreeAsync(void* devPtr, cudaStream_t hStream) {
   const auto held = lock();
   require(!hStream->capture, "a graph frees nothing");
+  if (devPtr == &no_bytes) return cudaSuccess;
   if (const cudaError_t status = check_unsafe_call()) return status;
   machine.used[hStream->device] -= forget_block(machine.device_blocks, devPtr);
   return enqueue(hStream, [devPtr] { std::free(devPtr); });
