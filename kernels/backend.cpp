@@ -64,6 +64,9 @@ class CountingBackend final : public Backend {
     gpu_->download(host, from, bytes);
   }
   void launch(const Kernel& kernel) override { gpu_->launch(kernel); }
+  void launch_chains(std::span<const FusedElementwise> chains) override {
+    gpu_->launch_chains(chains);
+  }
   void synchronize() override { gpu_->synchronize(); }
   std::function<void()> record(std::function<void()> work) override {
     return gpu_->record(std::move(work));

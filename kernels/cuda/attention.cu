@@ -42,7 +42,14 @@ struct OwnTile {
 /// One of the query's heads, for one example.
 struct Head {
   const AttentionInputs& in;
-  Index index;  ///< In [batch, heads].
+  Index index;        ///< In [batch, heads].
+  const float* mask;  ///< May be null.
+
+  constexpr Head(const AttentionInputs& inputs, Index number)
+      : in(inputs), index(number), mask(static_cast<const float*>(in.mask.data)) {
+    if (mask == nullptr) return;
+    mask += (index / in.heads * in.mask.strides[0]) + (index % in.heads * in.mask.strides[1]);
+  }
 
   constexpr Rows<const float> queries() const {
     return matrix_at(in.query, index, in.queries, in.width);
@@ -70,13 +77,8 @@ struct Head {
   /// Positions beyond the last query or key count as masked.
   __device__ float score(float dot, Index query, Index key) const {
     if (query >= in.queries || key >= in.keys || (in.causal && key > query)) return masked_score;
-    float bias = 0;
-    if (in.mask.data != nullptr) {
-      const Extents& strides = in.mask.strides;
-      const Index start = (index / in.heads * strides[0]) + (index % in.heads * strides[1]);
-      bias = static_cast<const float*>(
-          in.mask.data)[start + (query * strides[2]) + (key * strides[3])];
-    }
+    const float bias =
+        mask == nullptr ? 0 : mask[(query * in.mask.strides[2]) + (key * in.mask.strides[3])];
     // An explicit fma gives the gradients the bits that the forward pass had.
     return bias == masked_score ? masked_score : std::fma(dot, in.scale, bias);
   }

@@ -55,8 +55,10 @@ class Block {
   Shared& shared_;
 };
 
+/// Registers are limited so that two blocks fit a multiprocessor. One can then compute while the
+/// other waits for memory.
 template <class Work>
-__global__ void __launch_bounds__(block_threads) run_block(const __grid_constant__ Work work) {
+__global__ void __launch_bounds__(block_threads, 2) run_block(const __grid_constant__ Work work) {
   __shared__ typename Work::Shared shared;
   work(Block<typename Work::Shared>(shared));
 }

@@ -53,3 +53,7 @@ weft_on_gpu(cuda_kernels kernels_test)
 weft_test(cuda backend_test.cpp nodes_test.cpp training_test.cpp)
 target_link_libraries(cuda_test PRIVATE weft_test_nodes weft_test_samples)
 weft_on_gpu(cuda cuda_test)
+
+target_sources(cuda_test PRIVATE chains_test.cpp rounding_test.cpp step_cost_test.cpp)
+set_source_files_properties(rounding_test.cpp step_cost_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS WEFT_TEST_CUDNN=$<TARGET_EXISTS:weft_cudnn_headers>)

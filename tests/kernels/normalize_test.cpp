@@ -118,6 +118,16 @@ BOOST_AUTO_TEST_CASE(a_large_mean_does_not_spoil_the_variance) {
   NormCase(*this, {4, 2, 1, 3000, true, true, 1e-5F}, 1000).check(false, 2e-3);
 }
 
+// A GPU shares each such sum among several blocks.
+BOOST_AUTO_TEST_CASE(few_and_long_sums_match_the_formulas) {
+  for (const Normalization& norm : {Normalization{3, 2, 1, 6001, true, true, 0.01F, {.low = 0}},
+                                    {700, 33, 1, 1, true, true, 0.01F},
+                                    {700, 1, 33, 1, false, true, 0.01F},
+                                    {1, 2, 3, 6001, false, true, 0.01F}}) {
+    NormCase(*this, norm).check(true);
+  }
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace

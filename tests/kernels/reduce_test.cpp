@@ -49,6 +49,8 @@ Buffer log_softmax(DType dtype, const Axis& axis, const Numbers& x) {
 
 struct Axes : Random {
   Axis axis() {
+    // A GPU shares few and long lines among several blocks.
+    if (between(0, 14) == 0) return coin() ? Axis{2, 17'001, 1} : Axis{1, 600, 33};
     switch (between(0, 3)) {
       case 0: return {between(1, 5), between(1, 40), 1};
       case 1: return {between(1, 2), between(1, 1200), 1};
@@ -140,7 +142,7 @@ BOOST_AUTO_TEST_CASE(gather_and_scatter_over_random_indices) {
   for (const DType dtype : all_types) {
     for (int trial = 0; trial < 30; ++trial) {
       const Axis table{between(1, 3), between(1, 6), coin() ? 1 : between(2, 40)};
-      const Axis dense{table.outer, between(1, 9), table.inner};
+      const Axis dense{table.outer, between(1, trial % 3 == 0 ? 150 : 9), table.inner};
       const std::array strides{coin() ? 0 : dense.length * dense.inner, dense.inner, between(0, 1)};
       const Numbers positions = integers(count_of(dense), 0, table.length - 1);
       const Numbers x = awkward(dtype, count_of(table));
@@ -184,6 +186,36 @@ BOOST_AUTO_TEST_CASE(the_last_value_scattered_to_a_position_stays) {
                  Buffer(dtype, Numbers{1, 2, 3}).data(),
                  true});
   BOOST_TEST(holds(table, {5, 2, 6}));
+}
+
+BOOST_AUTO_TEST_CASE(many_indices_are_scattered_in_order_and_checked) {
+  const DType dtype = DType::float32;
+  const Index count = 300;
+  Numbers positions = integers(count, 0, 4);
+  const Numbers values = reals(dtype, count, 1000);
+  Numbers sums(5);
+  Numbers last(5);
+  for (Index j = 0; j < count; ++j) {
+    const auto row = static_cast<Index>(positions[j]);
+    sums[row] = static_cast<float>(sums[row]) + static_cast<float>(values[j]);
+    last[row] = values[j];
+  }
+  const auto scatter = [&](bool replaces) {
+    const Buffer index(DType::int64, positions);
+    Buffer table(dtype, 5);
+    launch(Scatter{dtype,
+                   {1, 5, 1},
+                   {index.integers(), count, {0, 1, 0}},
+                   Buffer(dtype, values).data(),
+                   table.data(),
+                   nullptr,
+                   replaces});
+    return table;
+  };
+  BOOST_TEST(holds(scatter(false), sums));
+  BOOST_TEST(holds(scatter(true), last));
+  positions[200] = 5;
+  BOOST_TEST(fails([&] { scatter(false); }, {"index 5", "size 5"}));
 }
 
 BOOST_AUTO_TEST_CASE(argsort_is_stable_and_puts_nan_at_the_top) {
