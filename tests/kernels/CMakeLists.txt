@@ -13,3 +13,5 @@ if(TARGET weft_cpu_v4)
   weft_test_level(SSE2 -AVX512F,-AVX2)
   target_compile_definitions(kernels_test PRIVATE WEFT_HAS_LEVELS)
 endif()
+
+target_sources(kernels_test PRIVATE secret_normal_test.cpp)
