@@ -2,6 +2,7 @@
 
 set(here ${CMAKE_CURRENT_LIST_DIR})
 install(FILES ${here}/weft-site.service DESTINATION lib/systemd/system)
+install(FILES ${here}/gpu.conf DESTINATION share/weft)
 install(FILES ${here}/weft.sysusers DESTINATION lib/sysusers.d RENAME weft.conf)
 install(FILES README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)

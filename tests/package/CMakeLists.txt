@@ -11,3 +11,6 @@ add_test(NAME package COMMAND ${CMAKE_COMMAND}
   -DCXX_FLAGS=${CMAKE_CXX_FLAGS}
   -P ${CMAKE_CURRENT_SOURCE_DIR}/check.cmake)
 set_tests_properties(package PROPERTIES TIMEOUT 600 RESOURCE_LOCK install)
+
+add_test(NAME systemd_unit COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/unit ${PROJECT_SOURCE_DIR}/cmake/package)
+set_tests_properties(systemd_unit PROPERTIES TIMEOUT 60 SKIP_RETURN_CODE 77)
