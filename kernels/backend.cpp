@@ -5,6 +5,7 @@
 #include <utility>
 #include <weft/error.hpp>
 
+#include "kernels/check.hpp"
 #include "kernels/cpu_host.hpp"
 #include "kernels/cuda_module.hpp"
 #include "kernels/memory_pool.hpp"
@@ -68,6 +69,7 @@ class CountingBackend final : public Backend {
     gpu_->launch_chains(chains);
   }
   void synchronize() override { gpu_->synchronize(); }
+  void trim() override { gpu_->trim(); }
   std::function<void()> record(std::function<void()> work) override {
     return gpu_->record(std::move(work));
   }
@@ -90,6 +92,11 @@ Backend& cpu_backend() {
 }
 
 std::shared_ptr<Backend> open_backend(Device device) {
+  if (device != weft::cpu()) require_checked(device);
+  return open_unchecked_backend(device);
+}
+
+std::shared_ptr<Backend> open_unchecked_backend(Device device) {
   // The CPU has no queue, so all its users can share one back end.
   if (device.kind == Device::Kind::cpu) return {&cpu_backend(), [](Backend*) {}};
   try {

@@ -10,6 +10,7 @@
 #include "kernels/backend.hpp"
 #include "kernels/cpu_host.hpp"
 #include "kernels/fused_kernels.hpp"
+#include "kernels/precision.hpp"
 
 namespace weft::kernels {
 
@@ -22,6 +23,9 @@ class CommandBuffer final : public Backend {
   /// `block` is not accessed before `play`. By then it must be at least block_bytes() long.
   CommandBuffer(Backend& target, std::byte* block);
 
+  /// Gives this precision to the kernels that are launched from now on.
+  void set_precision(Precision precision) { precision_ = precision; }
+
   std::size_t block_bytes() const { return peak_; }
   std::size_t size() const { return kernels_.size(); }
   /// Runs the recorded kernel `index` with `host`, or queues it if the target is not the CPU.
@@ -29,7 +33,9 @@ class CommandBuffer final : public Backend {
   void play(std::size_t index, CpuHost& host) const;
 
   Memory allocate(std::size_t bytes) override;
-  void launch(const Kernel& kernel) override { kernels_.emplace_back(kernel); }
+  void launch(const Kernel& kernel) override {
+    kernels_.emplace_back(with_precision(kernel, precision_));
+  }
   /// For a GPU this takes only chains. Consecutive chains that are independent become one command.
   void launch_fused(Fused kernel);
 
@@ -53,6 +59,7 @@ class CommandBuffer final : public Backend {
 
   Backend& target_;
   bool on_cpu_;
+  Precision precision_ = Precision::float32;
   std::byte* block_;
   std::size_t top_ = 0;  ///< The block is free from this offset on.
   std::size_t peak_ = 0;

@@ -4,14 +4,18 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <string>
 #include <weft/error.hpp>
+#include <weft/gpu.hpp>
 
 #include "kernels/cuda_module.hpp"
 
 namespace weft::kernels::cuda {
 namespace {
+
+constinit std::atomic<const Module*> loaded_module = nullptr;
 
 std::string module_path() {
   if (const char* path = secure_getenv("WEFT_CUDA_MODULE")) return path;
@@ -36,8 +40,15 @@ const Module* load() {
 }  // namespace
 
 const Module& load_module() {
-  static const Module* const module = load();
+  static const Module* const module = loaded_module = load();
   return *module;
 }
 
 }  // namespace weft::kernels::cuda
+
+std::optional<std::string> weft::gpu_failure() {
+  const kernels::cuda::Module* const module = kernels::cuda::loaded_module;
+  const char* const error = module != nullptr ? module->sticky_error() : nullptr;
+  if (error == nullptr) return {};
+  return kernels::cuda::describe_sticky_error(error);
+}

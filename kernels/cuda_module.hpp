@@ -4,6 +4,7 @@
 // are built together, so C++ types and exceptions may cross it.
 
 #include <memory>
+#include <string>
 #include <vector>
 #include <weft/device.hpp>
 
@@ -17,7 +18,14 @@ struct Module {
   /// Lists the GPUs. Throws if there is none.
   std::vector<DeviceList::Entry> (*list)();
   std::shared_ptr<Backend> (*open)(Device device);
+  /// CUDA's text for the first error that it cannot recover from, or null. Does not throw.
+  const char* (*sticky_error)();
 };
+
+/// The message for such an error.
+inline std::string describe_sticky_error(const std::string& error) {
+  return "CUDA failed: " + error + "; this process cannot use a GPU until it is restarted";
+}
 
 /// The module's only symbol.
 extern "C" const Module weft_cuda_module;

@@ -1,6 +1,7 @@
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
 
+#include <weft/gpu.hpp>
 #include <weft/metrics.hpp>
 #include <weft/prometheus.hpp>
 
@@ -42,6 +43,7 @@ Server::Server(std::string_view address, const ServerOptions& options)
             if (path == "/healthz") return {200, "ok\n"};
             if (path != "/readyz")
               return {404, "there are /metrics, /targets, /healthz and /readyz\n"};
+            if (const auto failure = gpu_failure()) return {503, *failure + "\n"};
             if (is_ready && !is_ready()) return {503, "not ready\n"};
             return {200, "ready\n"};
           })) {

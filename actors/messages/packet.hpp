@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <stop_token>
@@ -59,6 +60,8 @@ struct Attachments {
   /// Whose frozen weights a job may use: its driver's name, and whether a certificate proves it.
   /// Empty for a driver in this process.
   std::string weights_owner;
+  /// For a job on a GPU: charges so many bytes of the GPU's memory to the driver, or throws.
+  std::function<std::shared_ptr<const void>(double bytes)> hold_on_gpu;
 
   /// The program of a Compute. It has been checked against the op table, so the receiver does not
   /// check it again.

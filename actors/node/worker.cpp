@@ -105,6 +105,7 @@ void Worker::work_on_job(Envelope& envelope, Outbox& out) {
     } else if (envelope.as<Forget>() != nullptr) {
       jobs_.erase(job);
       awaiting_weights_.erase(job);
+      backend_->trim();
     } else if (const auto* unreadable = envelope.as<Unreadable>()) {
       throw Error(unreadable->reason);
     }
@@ -142,11 +143,19 @@ void Worker::install(Conversation job, Install request, const Attachments& attac
       node_, request.config, request.method, backend_, compressors_, site_states_,
       ledger == ledgers_.end() ? std::nullopt : std::optional(ledger->second));
   work->check(rows.training);
+  auto gpu_charge = charge_gpu(*work, rows, attachments);
   std::string digest = digest_of(rows, request, attachments);
   const Installed answer{request.method.keeps_optimizer_state};
-  jobs_.emplace(job, RunningJob{std::move(work), std::move(rows), std::move(request),
-                                attachments.data_version, std::move(digest)});
+  jobs_.emplace(job,
+                RunningJob{std::move(work), std::move(rows), std::move(request),
+                           attachments.data_version, std::move(digest), std::move(gpu_charge)});
   out.post(front_actor, job, answer);
+}
+
+std::shared_ptr<const void> Worker::charge_gpu(const detail::SiteJob& work, const data::Split& rows,
+                                               const Attachments& attachments) const {
+  if (device_ == cpu()) return nullptr;
+  return attachments.hold_on_gpu(static_cast<double>(work.gpu_bytes(rows.training, rows.held)));
 }
 
 // A short digest by which a driver can tell that the rows have changed. It is keyed or withheld
@@ -170,6 +179,8 @@ void Worker::refresh(RunningJob& job, const Attachments& attachments) const {
     throw Error("its number of rows has changed, on which the epsilon of a private job rests");
   }
   job.work->check(rows.training);
+  job.gpu_charge.reset();
+  job.gpu_charge = charge_gpu(*job.work, rows, attachments);
   job.digest = digest_of(rows, job.terms, attachments);
   job.rows = std::move(rows);
   job.data_version = attachments.data_version;
@@ -194,11 +205,21 @@ void Worker::train(Conversation job, Run request, const Attachments& attachments
   const Time began = out.now();
   Time stepped = began;
   Time reported = began;
-  const auto after_step = [&](std::int64_t done, std::int64_t total) {
-    if (done == 1 && !is_timed) record_spending();
-    throw_if_stopped(attachments);
+  const auto time_step = [&] {
     const Time before = std::exchange(stepped, out.now());
     if (is_timed) durations.add(seconds(stepped - before));
+  };
+  const auto after_step = [&](std::int64_t queued, std::int64_t total) {
+    if (queued == 1 && !is_timed) record_spending();
+    throw_if_stopped(attachments);
+    // When a step has been queued on a GPU, the one before it has ended.
+    std::int64_t done = device_ == cpu() ? queued : queued - 1;
+    if (done > 0) time_step();
+    if (done < total && queued == total) {
+      backend_->synchronize();
+      time_step();
+      done = total;
+    }
     if (stepped < reported + progress_interval) return;
     reported = stepped;
     out.post(front_actor, job,
@@ -228,7 +249,7 @@ void Worker::train(Conversation job, Run request, const Attachments& attachments
 
 void Worker::evaluate(Conversation job, const Run& request, const Attachments& attachments,
                       Outbox& out) {
-  const auto& [work, rows, terms, data_version, digest] = jobs_.at(job);
+  const auto& [work, rows, terms, data_version, digest, gpu_charge] = jobs_.at(job);
   if (!rows.held || rows.held->size() == 0) throw Error("it holds out no row");
   const TrainingConfig& config = work->config();
   const Plan model = work->model(request.weights, request.state_version);

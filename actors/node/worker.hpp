@@ -34,6 +34,7 @@ class Worker final : public Protocol {
     Install terms;
     std::uint64_t data_version = 0;  ///< The dataset's version that `rows` came from.
     std::string digest;              ///< The rows' digest, as reported to the driver.
+    std::shared_ptr<const void> gpu_charge;
   };
 
   void work_on_job(Envelope& envelope, Outbox& out);
@@ -47,6 +48,10 @@ class Worker final : public Protocol {
   void evaluate(Conversation job, const Run& request, const Attachments& attachments, Outbox& out);
   /// Reloads the job's rows after the owner has replaced the dataset.
   void refresh(RunningJob& job, const Attachments& attachments) const;
+  /// On a GPU, charges the memory that the job will take there to its driver. Throws if there is no
+  /// room.
+  std::shared_ptr<const void> charge_gpu(const detail::SiteJob& work, const data::Split& rows,
+                                         const Attachments& attachments) const;
   std::string digest_of(const data::Split& rows, const Install& terms,
                         const Attachments& attachments) const;
   void record_spending() const;

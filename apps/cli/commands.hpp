@@ -132,6 +132,6 @@ struct PrivacyArguments {
 
 void run_privacy(const PrivacyArguments& arguments);
 
-void run_devices();
+void run_devices(bool checks);
 
 }  // namespace weft::cli

@@ -480,8 +480,11 @@ void add_privacy(CLI::App& app) {
 }
 
 void add_devices(CLI::App& app) {
-  app.add_subcommand("devices", "List this machine's CPU and GPUs, or say why it has no GPU")
-      ->callback(run_devices);
+  const auto checks = std::make_shared<bool>();
+  CLI::App& command =
+      *app.add_subcommand("devices", "List this machine's CPU and GPUs, or say why it has no GPU");
+  command.add_flag("--check", *checks, "Compare each GPU's kernels with the CPU's");
+  command.callback([checks] { run_devices(*checks); });
 }
 
 /// What is wrong with a command line, and where to find help.

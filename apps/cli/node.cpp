@@ -1,10 +1,10 @@
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <thread>
 #include <utility>
 #include <weft/cluster.hpp>
+#include <weft/gpu.hpp>
 #include <weft/metrics.hpp>
 #include <weft/threads.hpp>
 
@@ -61,6 +61,13 @@ void check_complete(const SiteConfig& site) {
   }
 }
 
+/// Waits a moment. Throws once the GPU has failed for good, so that the process ends and its
+/// supervisor starts it again.
+void pause_unless_failed() {
+  if (const auto failure = gpu_failure()) throw Error(*failure);
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));
+}
+
 }  // namespace
 
 void run_node(const NodeArguments& arguments) {
@@ -92,7 +99,7 @@ void run_node(const NodeArguments& arguments) {
 
   // The address is printed first, for scripts that read only the first line.
   if (listens) print_line("listening on " + site.address());
-  while (arguments.is_supervised) pause();
+  while (arguments.is_supervised) pause_unless_failed();
   if (joins) print_line("joining " + file.site.join);
   if (server) print_line(metrics_notice(server->address()));
   std::vector<std::string> drivers;
@@ -101,7 +108,7 @@ void run_node(const NodeArguments& arguments) {
     if (joins && drivers != before && !drivers.empty()) {
       print_line(fmt::format("linked to {}", fmt::join(drivers, ", ")));
     }
-    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    pause_unless_failed();
   }
 }
 

@@ -95,9 +95,13 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
     wait();
   }
 
+  void trim() override { heap_->trim(); }
+
   std::function<void()> record(std::function<void()> work) override {
     const auto recording = std::make_shared<Recording>(shared_from_this(), std::move(work));
     const auto lock = enter_outside_recording();
+    recording->arena = arena_.lock();
+    if (!recording->arena) arena_ = recording->arena = std::make_shared<Arena>();
     const auto graph = capture(*recording);
     cudaGraphExec_t executable = nullptr;
     check(cudaGraphInstantiate(&executable, graph.get(), 0));
@@ -116,7 +120,7 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
 
     std::shared_ptr<CudaBackend> backend;
     std::function<void()> work;  ///< Keeps alive the existing memory that the graph uses.
-    Arena arena;
+    std::shared_ptr<Arena> arena;
     Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable;
   };
 
@@ -166,7 +170,7 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
     const std::scoped_lock lock(device_sync_mutex);
     check(cudaStreamBeginCapture(capture_stream_.get(), cudaStreamCaptureModeRelaxed));
     queue_.stream = capture_stream_.get();
-    queue_.arena = &recording.arena;
+    queue_.arena = recording.arena.get();
     std::exception_ptr error;
     try {
       recording.work();
@@ -183,9 +187,15 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
     return graph;
   }
 
+  /// Queues the graph, and waits for the one before it. The host can still prepare a training step
+  /// while the GPU runs the last. But it gets no further ahead, so it can time the steps, report
+  /// its progress and stop.
   void replay(const Recording& recording) {
     const auto lock = enter_outside_recording();
     check(cudaGraphLaunch(recording.executable.get(), heap_->stream()));
+    std::swap(last_replay_, earlier_replay_);
+    check(cudaEventRecord(last_replay_.get(), heap_->stream()));
+    check(cudaEventSynchronize(earlier_replay_.get()));
   }
 
   Device device_;
@@ -193,6 +203,9 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   std::recursive_mutex mutex_;  // Recursive: recorded work calls this back end.
   std::shared_ptr<Heap> heap_;
   OwnedStream capture_stream_ = make_stream();
+  OwnedEvent last_replay_ = make_event();
+  OwnedEvent earlier_replay_ = make_event();
+  std::weak_ptr<Arena> arena_;  ///< Lives as long as any recording.
   Staging staging_;
   Blas blas_;
   Dnn dnn_;
@@ -231,8 +244,13 @@ std::shared_ptr<Backend> open(Device device) {
           }};
 }
 
+const char* sticky_error() {
+  const cudaError_t status = first_sticky_error;
+  return status == cudaSuccess ? nullptr : cudaGetErrorString(status);
+}
+
 }  // namespace
 
-const Module weft_cuda_module{list, open};
+const Module weft_cuda_module{list, open, sticky_error};
 
 }  // namespace weft::kernels::cuda

@@ -3,21 +3,43 @@
 #include <algorithm>
 #include <cstdint>
 #include <limits>
+#include <mutex>
 #include <string>
 
-namespace weft::kernels::cuda {
+#include "kernels/memory_usage.hpp"
 
-Heap::Heap(Device device, std::size_t total_bytes)
-    : device_(device), total_bytes_(total_bytes), stream_(make_stream()) {
+namespace weft::kernels::cuda {
+namespace {
+
+/// A device has one pool, which lasts as long as the process. Each pool reserves addresses for more
+/// than the device's whole memory, so a pool for each of many sites would run out of them.
+cudaMemPool_t pool_of(Device device) {
+  static constinit std::mutex mutex;
+  static constinit std::array<cudaMemPool_t, max_gpus> pools{};
+  const std::scoped_lock lock(mutex);
+  cudaMemPool_t& pool = pools.at(device.index);
+  if (pool != nullptr) return pool;
   cudaMemPoolProps properties{};
   properties.allocType = cudaMemAllocationTypePinned;
   properties.location = {cudaMemLocationTypeDevice, device.index};
-  cudaMemPool_t pool = nullptr;
-  check(cudaMemPoolCreate(&pool, &properties));
-  pool_.reset(pool);
+  cudaMemPool_t created = nullptr;
+  check(cudaMemPoolCreate(&created, &properties));
+  pool = created;
   // By default a pool gives its idle memory back at every wait.
   std::uint64_t keep = std::numeric_limits<std::uint64_t>::max();
   check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &keep));
+  return pool;
+}
+
+}  // namespace
+
+Heap::Heap(Device device, std::size_t total_bytes)
+    : device_(device), total_bytes_(total_bytes), stream_(make_stream()), pool_(pool_of(device)) {}
+
+// A block counts as in use until the host has seen the stream pass the point where it was freed.
+void Heap::trim() const noexcept {
+  if (failed(cudaSetDevice(device_.index)) || failed(cudaStreamSynchronize(stream()))) return;
+  failed(cudaMemPoolTrimTo(pool_, 0));
 }
 
 Memory Heap::allocate(std::size_t bytes) {
@@ -25,7 +47,7 @@ Memory Heap::allocate(std::size_t bytes) {
   const cudaError_t status =
       bytes > total_bytes_
           ? cudaErrorMemoryAllocation
-          : cudaMallocFromPoolAsync(&block, std::max<std::size_t>(bytes, 1), pool_.get(), stream());
+          : cudaMallocFromPoolAsync(&block, std::max<std::size_t>(bytes, 1), pool_, stream());
   if (failed(status) && status == cudaErrorMemoryAllocation) {
     throw Error("cannot allocate " + std::to_string(bytes) + " bytes: " + to_string(device_) +
                 " is out of memory, with " + std::to_string(free_bytes()) + " of " +
@@ -44,15 +66,16 @@ std::size_t Heap::free_bytes() const {
   std::uint64_t reserved = 0;
   std::uint64_t used = 0;
   check(cudaMemGetInfo(&outside, &total));
-  check(cudaMemPoolGetAttribute(pool_.get(), cudaMemPoolAttrReservedMemCurrent, &reserved));
-  check(cudaMemPoolGetAttribute(pool_.get(), cudaMemPoolAttrUsedMemCurrent, &used));
+  check(cudaMemPoolGetAttribute(pool_, cudaMemPoolAttrReservedMemCurrent, &reserved));
+  check(cudaMemPoolGetAttribute(pool_, cudaMemPoolAttrUsedMemCurrent, &used));
   return outside + reserved - used;
 }
 
 Memory Arena::allocate(std::size_t bytes, Heap& heap) {
-  auto block = std::ranges::find_if(
-      blocks_, [&](const Block& old) { return old.bytes == bytes && old.allocation.expired(); });
-  if (block == blocks_.end()) block = blocks_.insert(block, {bytes, heap.allocate(bytes)});
+  const auto large_enough = std::ranges::lower_bound(blocks_, bytes, {}, &Block::bytes);
+  auto block = std::find_if(large_enough, blocks_.end(),
+                            [](const Block& old) { return old.allocation.expired(); });
+  if (block == blocks_.end()) block = blocks_.insert(large_enough, {bytes, heap.allocate(bytes)});
   // Each allocation gets a reference count of its own, apart from the arena's reference, since an
   // op overwrites an input only if nothing else refers to that input.
   const auto allocation = std::make_shared<Memory>(block->memory);
@@ -64,17 +87,12 @@ Staging::Staging(cudaStream_t stream) : stream_(stream) {
   void* memory = nullptr;
   check(cudaMallocHost(&memory, 2 * half_bytes));
   memory_.reset(static_cast<std::byte*>(memory));
-  for (auto& owner : emptied_) {
-    cudaEvent_t event = nullptr;
-    check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
-    owner.reset(event);
-  }
 }
 
 std::byte* Staging::take(std::size_t bytes) {
   if (used_ + bytes > half_bytes) {
     check(cudaEventRecord(emptied_[half_].get(), stream_));
-    check(cudaEventSynchronize(emptied_[1 - half_].get()));  // At once, if never recorded.
+    check(cudaEventSynchronize(emptied_[1 - half_].get()));
     half_ = 1 - half_;
     used_ = 0;
   }

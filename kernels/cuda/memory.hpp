@@ -14,30 +14,35 @@
 
 namespace weft::kernels::cuda {
 
-/// A stream, and a pool of device memory that is allocated and freed in that stream's order. Lives
-/// as long as its blocks. Thread-safe. Its device must be current, except to drop a block.
+/// A stream, and device memory that is allocated and freed in that stream's order, from a pool that
+/// all the heaps of a device share. Lives as long as its blocks. Thread-safe. Its device must be
+/// current, except to drop a block.
 class Heap : public std::enable_shared_from_this<Heap> {
  public:
   Heap(Device device, std::size_t total_bytes);
+  ~Heap() { trim(); }
 
   cudaStream_t stream() const { return stream_.get(); }
 
   /// As Backend::allocate, and aligned to 256 bytes.
   Memory allocate(std::size_t bytes);
   std::size_t free_bytes() const;
+  /// Waits for the stream, and gives the pool's unused memory back to the device.
+  void trim() const noexcept;
 
  private:
   Device device_;
   std::size_t total_bytes_;
   OwnedStream stream_;
-  Owned<cudaMemPool_t, cudaMemPoolDestroy> pool_;
+  cudaMemPool_t pool_;
 };
 
-/// The memory of a recorded CUDA graph. A graph has fixed addresses, so nothing else may use its
-/// blocks while it exists. The graph itself may reuse a block.
+/// The scratch memory of a stream's CUDA graphs. A graph has fixed addresses, so nothing else may
+/// use its blocks while it exists. The graphs run one at a time, so they may share the blocks.
 class Arena {
  public:
-  /// Reuses a freed block of the same size, or else allocates a new block from `heap`.
+  /// Reuses the smallest freed block that is large enough, or else allocates a new block from
+  /// `heap`.
   Memory allocate(std::size_t bytes, Heap& heap);
 
  private:
@@ -47,7 +52,7 @@ class Arena {
     std::weak_ptr<Memory> allocation;
   };
 
-  std::vector<Block> blocks_;
+  std::vector<Block> blocks_;  ///< The smallest comes first.
 };
 
 /// Pinned host memory, which a copy needs in order to run in the background. It has two halves, so
@@ -66,7 +71,7 @@ class Staging {
  private:
   cudaStream_t stream_;
   Owned<std::byte*, cudaFreeHost> memory_;
-  std::array<Owned<cudaEvent_t, cudaEventDestroy>, 2> emptied_;
+  std::array<OwnedEvent, 2> emptied_{make_event(), make_event()};
   std::size_t half_ = 0;
   std::size_t used_ = 0;
 };

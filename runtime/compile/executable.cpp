@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <mutex>
 #include <set>
 #include <utility>
 
@@ -55,18 +56,30 @@ Graph optimize(Program program, const kernels::Backend& backend, const CompileOp
 }
 
 Executable compile(Program program, kernels::Backend& backend, const CompileOptions& options) {
-  return {optimize(std::move(program), backend, options), backend};
+  return {optimize(std::move(program), backend, options), backend, options.precision};
 }
 
 /// The memory for temporary values. Executables share it, so that a process with thousands of sites
-/// needs one workspace for each thread, and not for each site.
+/// needs one workspace for each thread, and not for each site. A GPU's queue runs one program at a
+/// time, whichever thread has queued it, so it needs only one.
 struct Executable::Workspace {
   kernels::Memory block;
   std::size_t bytes = 0;
   kernels::CpuHost host;
+  std::mutex mutex;  ///< Held while a program runs, or is queued.
 
-  static std::shared_ptr<Workspace> of_this_thread(kernels::Backend& backend) {
-    thread_local std::map<const kernels::Backend*, std::weak_ptr<Workspace>> all;
+  using ByBackend = std::map<const kernels::Backend*, std::weak_ptr<Workspace>>;
+
+  static std::shared_ptr<Workspace> of(kernels::Backend& backend) {
+    thread_local ByBackend of_this_thread;
+    if (backend.device() == cpu()) return find_or_add(of_this_thread, backend);
+    static std::mutex gpus_mutex;
+    static auto* const of_gpus = new ByBackend;  // Never destroyed, as home's back ends are not.
+    const std::scoped_lock lock(gpus_mutex);
+    return find_or_add(*of_gpus, backend);
+  }
+
+  static std::shared_ptr<Workspace> find_or_add(ByBackend& all, kernels::Backend& backend) {
     std::erase_if(all, [](const auto& entry) { return entry.second.expired(); });
     std::weak_ptr<Workspace>& own = all[&backend];
     std::shared_ptr<Workspace> workspace = own.lock();
@@ -82,8 +95,11 @@ struct Executable::Workspace {
   }
 };
 
-Executable::Executable(Graph graph, kernels::Backend& backend)
-    : graph_(std::move(graph)), backend_(&backend), last_use_(graph_.specs.size()) {
+Executable::Executable(Graph graph, kernels::Backend& backend, Precision precision)
+    : graph_(std::move(graph)),
+      backend_(&backend),
+      precision_(precision),
+      last_use_(graph_.specs.size()) {
   for (std::size_t i = 0; i < size(); ++i) {
     const Instruction& instruction = graph_.operations[i].instruction;
     for (const Id id : instruction.inputs) last_use_[graph_.owner[id]] = i;
@@ -93,7 +109,8 @@ Executable::Executable(Graph graph, kernels::Backend& backend)
 }
 
 std::vector<Array> Executable::run(std::span<const Array* const> inputs, const Allocate& allocate) {
-  workspace_ = Workspace::of_this_thread(*backend_);
+  workspace_ = Workspace::of(*backend_);
+  const std::scoped_lock lock(workspace_->mutex);
   std::vector<Array> results = allocate_results(inputs, allocate);
   const auto current_addresses = [&] {
     std::vector<const void*> addresses;
@@ -161,6 +178,7 @@ void Executable::record(std::span<const Array* const> inputs, std::span<const Ar
   replay_ = nullptr;
   ends_.clear();
   commands_ = std::make_unique<kernels::CommandBuffer>(*backend_, workspace_->block.get());
+  commands_->set_precision(precision_);
   std::vector<kernels::Memory> memory(graph_.specs.size());
   std::vector<const Array*> destinations(
       inputs.begin(), inputs.begin() + static_cast<std::ptrdiff_t>(graph_.updated));

@@ -20,17 +20,19 @@ struct CompileOptions {
   std::size_t updated = 0;
   /// Skips the passes that change rounding, so that the results match eager ops bit for bit.
   bool exact = false;
+  Precision precision = Precision::float32;  ///< Of products, convolutions and attention.
 };
 
 /// A compiled program: a list of kernels for one back end, which must outlive it. Its temporary
-/// values lie in a workspace that all the executables of one thread and back end share, and that is
-/// freed with the last of them. One thread may use an Executable at a time.
+/// values lie in a workspace that all the executables of one GPU back end share, or on the CPU
+/// those of one thread, and that is freed with the last of them. One thread may use an Executable
+/// at a time.
 class Executable {
  public:
   /// Gives the memory for the outputs, in place of the back end.
   using Allocate = std::function<kernels::Memory(std::size_t bytes)>;
 
-  Executable(Graph graph, kernels::Backend& backend);
+  Executable(Graph graph, kernels::Backend& backend, Precision precision = Precision::float32);
 
   /// Runs the program, and returns the outputs that do not overwrite an input. The inputs must be
   /// in the back end's memory, and the caller must keep them alive during the call. Nothing else
@@ -54,6 +56,7 @@ class Executable {
 
   Graph graph_;
   kernels::Backend* backend_;
+  Precision precision_;
   /// Indexed by owner (see Graph::owner): the last operation that reads the value, or the number of
   /// operations if the value is an output.
   std::vector<std::size_t> last_use_;

@@ -12,6 +12,7 @@
 #include "runtime/privacy/fixed_point.hpp"
 #include "runtime/privacy/secure_sum_encoding.hpp"
 #include "runtime/tensor/access.hpp"
+#include "runtime/train/planned_memory.hpp"
 
 namespace weft::detail {
 namespace {
@@ -106,6 +107,11 @@ void SiteJob::check(const RowSource& rows) {
   Spending cost = spending(rows.size());
   cost.steps = Dim(cost.steps) * std::max<std::int64_t>(std::exchange(method_.rounds_ahead, 0), 1);
   if (ledger_) on_own_files(site_, "keep its privacy ledger", [&] { ledger_->check(cost); });
+}
+
+std::size_t SiteJob::gpu_bytes(const RowSource& rows, const std::optional<RowSource>& held) const {
+  return planned_gpu_bytes(config_, *backend_, correction_of(method_), dp_clip_of(method_), rows,
+                           held);
 }
 
 const Spending& SiteJob::spending(std::int64_t rows) {

@@ -30,6 +30,8 @@ class SiteJob {
   /// Throws unless a round could run on these rows. The first call also checks that the privacy
   /// budget covers Method::rounds_ahead.
   void check(const RowSource& rows);
+  /// As planned_gpu_bytes(), for a job on a GPU.
+  std::size_t gpu_bytes(const RowSource& rows, const std::optional<RowSource>& held) const;
 
   /// Runs one round. `given` is what Aggregation::begin returns. The result's weights are what
   /// Aggregation::add takes or, under secure aggregation, one array of words that is yet to be

@@ -203,7 +203,8 @@ std::size_t CompiledStage::size() const {
 }
 
 CompiledStage compile_stage(const StageLayout& layout, std::size_t stage, bool is_training,
-                            const Lengths& lengths, kernels::Backend& backend) {
+                            const Lengths& lengths, kernels::Backend& backend,
+                            Precision precision) {
   const Untracked untracked;
   StageRecording recording(layout, stage, is_training, lengths);
   CompiledStage compiled = std::move(recording.compiled);
@@ -227,8 +228,10 @@ CompiledStage compile_stage(const StageLayout& layout, std::size_t stage, bool i
       compiled.working_bytes = std::max(compiled.working_bytes, alive);
       for (const Id id : expiring[k]) alive -= id < phase.inputs.size() ? 0 : bytes(id);
     }
-    compiled.executables.push_back(compile(std::exchange(phase.program, {}), backend,
-                                           {.updated = updated, .exact = !is_training}));
+    const CompileOptions options{.updated = updated,
+                                 .exact = !is_training,
+                                 .precision = is_training ? precision : Precision::float32};
+    compiled.executables.push_back(compile(std::exchange(phase.program, {}), backend, options));
   }
   return compiled;
 }

@@ -41,8 +41,8 @@ struct CompiledStage {
   double working_bytes = 0;  ///< An estimate of the memory for its temporary values.
 };
 
-/// `lengths` has the micro-batch's rows as its batch size.
+/// `lengths` has the micro-batch's rows as its batch size. Evaluation ignores `precision`.
 CompiledStage compile_stage(const StageLayout& layout, std::size_t stage, bool is_training,
-                            const Lengths& lengths, kernels::Backend& backend);
+                            const Lengths& lengths, kernels::Backend& backend, Precision precision);
 
 }  // namespace weft::detail

@@ -57,7 +57,7 @@ std::shared_ptr<CompiledStage> StageRunner::compiled_for(std::int64_t rows) {
     ports.push_back({program.specs[id].dtype, substitute(program.specs[id].shape, lengths)});
   }
   const auto compiled = cache_.get(is_training_ ? 0 : 1, std::move(ports), [&] {
-    return compile_stage(layout_, stage_, is_training_, lengths, backend_);
+    return compile_stage(layout_, stage_, is_training_, lengths, backend_, config_.precision);
   });
 
   const std::size_t at_once =

@@ -5,6 +5,7 @@
 #include <set>
 #include <weft/version.hpp>
 
+#include "kernels/precision.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/ir/op_definition.hpp"
 #include "runtime/ir/subprogram.hpp"
@@ -351,11 +352,15 @@ Offset<schema::TrainingConfig> encode(Builder& builder, const TrainingConfig& co
   return schema::CreateTrainingConfig(
       builder, model, loss, optimizer_type, optimizer, schedule.batch, schedule.epochs,
       schedule.steps, schedule.shuffle, dataset, config.allow_missing_gradients,
-      config.clipping.norm, config.clipping.value, warmup, warmup_start, decay_type, decay);
+      config.clipping.norm, config.clipping.value, warmup, warmup_start, decay_type, decay,
+      static_cast<std::uint8_t>(config.precision));
 }
 
 TrainingConfig decode(const schema::TrainingConfig& config, std::span<const Array> arrays) {
   const optim::Options optimizer = decode_optimizer(config);
+  if (config.precision() >= kernels::precision_names.size()) {
+    throw Error(fmt::format("the precision is unknown to Weft {}", version()));
+  }
   return {decode(*config.model(), arrays),
           decode(*config.loss(), arrays),
           optimizer,
@@ -363,7 +368,8 @@ TrainingConfig decode(const schema::TrainingConfig& config, std::span<const Arra
           name_of(*config.dataset()),
           config.allow_missing_gradients(),
           {config.clip_norm(), config.clip_value()},
-          decode_lr_schedule(config)};
+          decode_lr_schedule(config),
+          static_cast<Precision>(config.precision())};
 }
 
 }  // namespace weft::detail

@@ -7,6 +7,7 @@
 #include <random>
 #include <weft/functional.hpp>
 
+#include "kernels/precision.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/plan/plan_data.hpp"
 #include "runtime/privacy/crypto.hpp"
@@ -126,11 +127,10 @@ class PrivateGradients final : public GradientSource {
 
   /// The size of a chunk is a multiple of this.
   std::int64_t chunk_unit(Device device) const {
-    constexpr std::size_t most = 1024;
     const std::size_t room = device == cpu() ? cpu_chunk_bytes : gpu_chunk_bytes;
-    const auto fit =
-        static_cast<std::int64_t>(std::min(room / (clipped_->bytes_per_example() + 1), most));
-    return std::max<std::int64_t>(std::min(fit, 2 * config_.schedule.batch) / chunk_sizes, 1);
+    const auto fit = static_cast<std::int64_t>(room / (clipped_->bytes_per_example() + 1));
+    const std::int64_t rows = std::min(fit, most_chunk_rows(config_.schedule.batch));
+    return std::max<std::int64_t>(rows / chunk_sizes, 1);
   }
 
   Dataset take(const RowSource& rows, const std::vector<std::int64_t>& numbers) {
@@ -209,6 +209,10 @@ std::int64_t largest_chunk(double row_bytes) {
                   static_cast<std::int64_t>(gpu_chunk_bytes / std::max(row_bytes, 1.0)));
 }
 
+std::int64_t most_chunk_rows(std::int64_t batch_size) {
+  return std::clamp<std::int64_t>(2 * batch_size, chunk_sizes, 1024);
+}
+
 Spending spending_for(const Privacy& privacy, const Schedule& schedule, std::int64_t rows,
                       std::int64_t rounds) {
   privacy.check();
@@ -223,6 +227,12 @@ Spending spending_for(const Privacy& privacy, const Schedule& schedule, std::int
 }
 
 std::unique_ptr<GradientSource> private_gradients(const TrainingConfig& config, double clip) {
+  if (config.precision != Precision::float32) {
+    throw Error(fmt::format(
+        "differential privacy needs the precision float32, since a gradient that is rounded to {} "
+        "can exceed the norm that it was clipped to",
+        kernels::name_of(config.precision)));
+  }
   check_buffers_ignore_rows(config.model);
   refuse_loss_of_pairs(config.loss);
   return std::make_unique<PrivateGradients>(config, clip);

@@ -20,6 +20,9 @@ Spending spending_for(const Privacy& privacy, const Schedule& schedule, std::int
 /// batch takes no more memory.
 std::int64_t largest_chunk(double row_bytes);
 
+/// No chunk has more rows than this, if a batch has `batch_size` on average.
+std::int64_t most_chunk_rows(std::int64_t batch_size);
+
 /// DP-SGD (Abadi et al., 2016): a step's gradient is the noisy mean of a Poisson sample's
 /// gradients, each clipped to the norm `clip`. All its random numbers come from a cryptographic
 /// generator, so no two runs agree.
@@ -29,7 +32,7 @@ std::int64_t largest_chunk(double row_bytes);
 /// expected number of samples. Problems with rows go only to this process's log.
 ///
 /// The config must have been checked, and must outlive the result. Throws if a buffer is updated
-/// from the rows.
+/// from the rows, or if the precision is not float32.
 std::unique_ptr<GradientSource> private_gradients(const TrainingConfig& config, double clip);
 
 }  // namespace weft::detail

@@ -163,7 +163,7 @@ Executable StepRunner::compile_step(std::span<const Array> fresh, const Record& 
   record(step);
   std::vector<Id>& outputs = recorder.program.outputs;
   for (const Tensor& value : flatten(step.state)) outputs.push_back(recorder.id_of(value));
-  const CompileOptions options{.updated = outputs.size()};
+  const CompileOptions options{.updated = outputs.size(), .precision = config_.precision};
   return compile(compact(std::move(recorder.program)), backend_, options);
 }
 

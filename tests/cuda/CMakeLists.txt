@@ -10,6 +10,7 @@ get_target_property(sources weft_cuda SOURCES)
 list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/kernels/cuda/)
 set_source_files_properties(${sources} PROPERTIES LANGUAGE CXX)
 add_library(weft_cuda_stand_in MODULE ${sources} stand_in/cublas.cpp stand_in/runtime.cpp)
+target_sources(weft_cuda_stand_in PRIVATE stand_in/faults.cpp)
 target_include_directories(weft_cuda_stand_in PRIVATE ${PROJECT_SOURCE_DIR}/kernels/include)
 list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE thrust)
 target_include_directories(weft_cuda_stand_in SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${thrust})
@@ -51,7 +52,9 @@ add_test(NAME cuda_kernels COMMAND kernels_test)
 weft_on_gpu(cuda_kernels kernels_test)
 
 weft_test(cuda backend_test.cpp nodes_test.cpp training_test.cpp)
-target_link_libraries(cuda_test PRIVATE weft_test_nodes weft_test_samples)
+target_sources(cuda_test PRIVATE faults_test.cpp memory_test.cpp precision_test.cpp)
+target_link_libraries(cuda_test PRIVATE weft_test_nodes weft_test_samples weft_test_workspace
+  ${CMAKE_DL_LIBS})
 weft_on_gpu(cuda cuda_test)
 
 target_sources(cuda_test PRIVATE chains_test.cpp rounding_test.cpp step_cost_test.cpp)

@@ -7,6 +7,7 @@
 #include <thread>
 #include <weft/ops.hpp>
 
+#include "tests/cuda/support.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/gpu.hpp"
 #include "tests/support/samples.hpp"
@@ -112,6 +113,15 @@ BOOST_AUTO_TEST_CASE(a_recording_runs_only_when_called_and_reads_the_values_of_t
   replay();
   BOOST_TEST(get(x, 2) == (Integers{45, 0}));
   BOOST_TEST(get(bystander, 2) == (Integers{-1, -1}));
+}
+
+BOOST_AUTO_TEST_CASE(the_host_gets_one_replay_ahead_and_no_further, *on_stand_in()) {
+  const Memory x = put({1});
+  const auto replay = backend->record([&] { triple(x, 1); });
+  for (int i = 0; i < 3; ++i) replay();
+  // The stand-in's memory can be read without a wait.
+  BOOST_TEST(*reinterpret_cast<const std::int64_t*>(x.get()) == 9);
+  backend->synchronize();
 }
 
 BOOST_AUTO_TEST_CASE(a_recording_may_be_dropped_while_it_is_queued) {

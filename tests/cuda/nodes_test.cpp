@@ -6,7 +6,9 @@
 #include <array>
 #include <weft/weft.hpp>
 
+#include "tests/cuda/support.hpp"
 #include "tests/support/errors.hpp"
+#include "tests/support/metrics.hpp"
 #include "tests/support/samples.hpp"
 #include "tests/support/tensors.hpp"
 
@@ -46,21 +48,21 @@ struct Learner {
   }
 };
 
-Dataset rows(int count) {
-  const Tensor x = randn({count, 4});
-  return Dataset(x, argmax(slice(x, 1, 0, 3), 1));
-}
-
 TrainingConfig classifier() {
   nn::Sequential net;
   net.then<nn::Linear>(4, 8).then<nn::Tanh>().then<nn::Dropout>(0.2).then<nn::Linear>(8, 3);
-  return {trace(net, Port{"x", {batch, 4}}),
-          trace([](const Tensor& x, const Tensor& y) { return cross_entropy(x, y); },
-                Port{"logits", {batch, 3}}, Port{"labels", {batch}, DType::int64}),
-          optim::SGDOptions{.lr = 0.1},
-          {.batch = 4},
-          "rows"};
+  return class_job(net);
 }
+
+/// Has an index out of range, but only in evaluation.
+struct FailsToEvaluate : nn::Module {
+  nn::Linear& linear = add<nn::Linear>("linear", 4, 3);
+  Tensor columns = tensor<std::int64_t>({0, 1, 7});
+
+  Tensor forward(const Tensor& x) override {
+    return is_training() ? linear(x) : index_select(linear(x), 1, columns);
+  }
+};
 
 }  // namespace
 
@@ -147,8 +149,8 @@ WEFT_NODES_TEST(a_node_outlives_a_lack_of_memory_and_a_bad_index) {
 WEFT_NODES_TEST(sites_with_and_without_a_gpu_share_a_job) {
   manual_seed(5);
   const TrainingConfig config = classifier();
-  const Dataset north = rows(18);
-  const Dataset south = rows(11);
+  const Dataset north = class_rows(18);
+  const Dataset south = class_rows(11);
   Federation federation({nodes.start("north", {{"rows", {north}}}, cuda(0)),
                          nodes.start("south", {{"rows", {south}}})},
                         config);
@@ -169,33 +171,48 @@ WEFT_NODES_TEST(a_site_trains_on_its_own_device) {
                    {"index (withheld)", "an earlier op on cuda:0"}));
 }
 
+BOOST_AUTO_TEST_CASE(a_site_evaluates_on_its_own_device) {
+  Nodes nodes(Where::in_process);
+  FailsToEvaluate model;
+  Federation federation({nodes.start("north", {{"rows", {class_rows(30)}}}, cuda(0))},
+                        class_job(model), {.holdout = {0.5}});
+  BOOST_TEST(mentions(federation.start_evaluation().get().dropped.at(0).reason,
+                      {"an earlier op on cuda:0"}));
+}
+
+// The stand-in runs a step as late as it can, and takes far longer over it than the host does over
+// the rest of a round.
+BOOST_AUTO_TEST_CASE(steps_are_timed_as_they_run_and_not_as_they_are_queued, *on_stand_in()) {
+  Nodes nodes(Where::in_process);
+  Federation federation({nodes.start("north", {{"rows", {class_rows(1024)}}}, cuda(0))},
+                        class_job(1000, 256));
+  federation.round();
+  const auto total = [](const std::string& part) {
+    return metric(metrics::text(), "weft_step_duration_seconds_" + part);
+  };
+  const double steps_before = total("count");
+  const double seconds_before = total("sum");
+  const auto [begin, end] = federation.round().work.at("north").training;
+  BOOST_TEST(total("count") - steps_before == 4);
+  BOOST_TEST(total("sum") - seconds_before > (end - begin) / 2);
+}
+
 BOOST_AUTO_TEST_CASE(the_command_lists_a_gpu_and_trains_on_it) {
   const Outcome devices = run_weft({"devices"});
   BOOST_TEST(mentions(devices.out, {"cuda:0", list_devices().found.at(1).description}));
 
   const Scratch scratch;
-  const Dataset data = rows(30);
-  save_npy(scratch / "x.npy", data.features());
-  save_npy(scratch / "y.npy", data.labels().value());
-  const auto train_on = [&](const std::string& device, const char* where) {
-    const std::string job = R"(
-      model = { input = [4], layers = [{ type = "linear", out = 3 }] }
-      train.dataset = "rows"
-      train.loss = "cross_entropy"
-      train.optimizer = { type = "sgd", lr = 0.1 }
-      train.batch = 4
-      federation.rounds = 2
-      simulate = { sites = 2, features = "x.npy", labels = "y.npy", in_process = )";
-    return run_weft({"train", scratch.write("job.toml", job + where + " }"), "--overwrite", "--out",
-                     scratch / device, "--device", device});
+  save_class_rows(scratch.path());
+  const std::string job = scratch.write("job.toml", class_job_file + R"(federation.rounds = 2
+      simulate = { sites = 2, features = "x.npy", labels = "y.npy" })");
+  const auto train_on = [&](const std::string& device) {
+    return run_weft({"train", job, "--out", scratch / device, "--device", device});
   };
-  BOOST_TEST_REQUIRE(train_on("cpu", "true").err == "");
-  for (const char* in_process : {"true", "false"}) {
-    BOOST_TEST_REQUIRE(train_on("cuda", in_process).err == "");
-    BOOST_TEST(near(load_weights(scratch / "cuda/model.safetensors"),
-                    load_weights(scratch / "cpu/model.safetensors"), 1e-5));
-    BOOST_TEST(mentions(train_on("cuda:200", in_process).err, {"cuda:200", "CUDA finds only"}));
-  }
+  BOOST_TEST_REQUIRE(train_on("cpu").err == "");
+  BOOST_TEST_REQUIRE(train_on("cuda").err == "");
+  BOOST_TEST(near(load_weights(scratch / "cuda/model.safetensors"),
+                  load_weights(scratch / "cpu/model.safetensors"), 1e-5));
+  BOOST_TEST(mentions(train_on("cuda:200").err, {"cuda:200", "CUDA finds only"}));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -1,5 +1,6 @@
 // The trainer on a GPU.
 
+#include <set>
 #include <weft/nn.hpp>
 #include <weft/ops.hpp>
 #include <weft/training.hpp>
@@ -26,6 +27,7 @@ struct Watched final : kernels::Backend {
   std::size_t uploaded = 0;
   int waits = 0;
   int launches = 0;
+  std::multiset<Precision> precisions;  ///< Of the products and convolutions.
 
   Device device() const override { return gpu->device(); }
   std::string description() const override { return gpu->description(); }
@@ -42,6 +44,12 @@ struct Watched final : kernels::Backend {
   }
   void launch(const kernels::Kernel& kernel) override {
     ++launches;
+    std::visit(
+        [&](const auto& work) {
+          if constexpr (requires { work.precision; }) precisions.insert(work.precision);
+          if constexpr (requires { work.conv; }) precisions.insert(work.conv.precision);
+        },
+        kernel);
     gpu->launch(kernel);
   }
   void launch_chains(std::span<const kernels::FusedElementwise> chains) override {
@@ -171,6 +179,39 @@ BOOST_AUTO_TEST_CASE(later_rounds_only_replay_and_wait_only_for_their_result) {
 
   data = rows(9);
   BOOST_TEST(near(round(trainer), round_on_cpu(), 1e-4));
+}
+
+BOOST_AUTO_TEST_CASE(every_product_and_convolution_of_a_step_has_the_jobs_precision) {
+  config.precision = Precision::tf32;
+  config.schedule.steps = 1;
+  detail::Trainer trainer(config, gpu);
+  round(trainer);
+  // The convolution and its weight's gradient, and the linear layer and both its gradients.
+  BOOST_TEST(gpu->precisions.size() == 5U);
+  BOOST_TEST(gpu->precisions.count(Precision::tf32) == 5U);
+}
+
+BOOST_AUTO_TEST_CASE(private_steps_draw_their_noise_on_the_gpu_with_a_new_key_each) {
+  nn::Sequential net;
+  net.then<nn::Flatten>().then<nn::Linear>(256, 40).then<nn::Linear>(40, 3);
+  config.model = trace(net, Port{"x", {batch, 1, 16, 16}});
+  config.optimizer = optim::SGDOptions{.lr = 1};
+  const Tensor start = config.model.weights().at("1.weight");
+  // Next to no row is drawn, so a step is the noise over an expected batch of 22e-9.
+  detail::Trainer trainer(config, gpu, {}, 11e-9);
+  const auto deviation_after = [&](std::int64_t steps) {
+    const auto weights =
+        trainer.run(data, detail::trained_values(config.model), {.spending = {2, 1e-9, steps}})
+            .weights;
+    const Tensor change =
+        detail::with_trained_values(config.model, weights).weights().at("1.weight") - start;
+    return std::sqrt(mean(change * change).item());
+  };
+  // Four equal draws would give 4.
+  BOOST_TEST(deviation_after(4) == 2, boost::test_tools::tolerance(0.05));
+  const std::size_t four_steps = std::exchange(gpu->uploaded, 0);
+  BOOST_TEST(deviation_after(1) == 1, boost::test_tools::tolerance(0.05));
+  BOOST_TEST(four_steps - gpu->uploaded < detail::spec_of(start).bytes());
 }
 
 BOOST_AUTO_TEST_CASE(evaluation_gives_the_cpus_result) {

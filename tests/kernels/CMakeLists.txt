@@ -14,4 +14,5 @@ if(TARGET weft_cpu_v4)
   target_compile_definitions(kernels_test PRIVATE WEFT_HAS_LEVELS)
 endif()
 
+weft_test(gpu_check gpu_check_test.cpp)
 target_sources(kernels_test PRIVATE secret_normal_test.cpp)

@@ -4,6 +4,7 @@
 #include <string>
 #include <thread>
 
+#include "kernels/check.hpp"
 #include "kernels/geometry.hpp"
 #include "kernels/memory_pool.hpp"
 #include "kernels/philox.hpp"
@@ -18,7 +19,7 @@ Backend& tested() {
     const char* name = std::getenv("WEFT_TEST_DEVICE");  // NOLINT(concurrency-mt-unsafe)
     const Device device = name != nullptr ? parse_device(name) : cpu();
     if (device != cpu()) weft::test::skip_without_gpu();
-    return open_backend(device);
+    return open_unchecked_backend(device);
   }();
   return *backend;
 }

@@ -13,6 +13,7 @@
 #include <weft/federation.hpp>
 #include <weft/files.hpp>
 #include <weft/functional.hpp>
+#include <weft/gpu.hpp>
 #include <weft/interceptor.hpp>
 #include <weft/join.hpp>
 #include <weft/loader.hpp>

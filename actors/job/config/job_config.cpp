@@ -15,6 +15,7 @@
 #include "actors/job/config/settings.hpp"
 #include "actors/job/config/site_file.hpp"
 #include "actors/job/config/text_model.hpp"
+#include "kernels/precision.hpp"
 #include "runtime/data/raw_data.hpp"
 #include "runtime/tensor/free_length.hpp"
 
@@ -89,9 +90,14 @@ void read_train(const Setting& table, JobConfig& job) {
   const Setting keys =
       table.with_keys({"dataset", "loss", "optimizer", "batch", "epochs", "steps", "shuffle",
                        "allow_missing_gradients", "class_weights", "ignore_index", "pos_weight",
-                       "huber_delta", "clip_norm", "clip_value", "lr_schedule"});
+                       "huber_delta", "clip_norm", "clip_value", "lr_schedule", "precision"});
   set_loss(keys, job);
   job.training.schedule = read_schedule(keys);
+  if (const auto precision = keys.find("precision")) {
+    const auto& names = kernels::precision_names;
+    job.training.precision =
+        static_cast<Precision>(precision->choice({names.begin(), names.end()}));
+  }
   if (const auto allow = keys.find("allow_missing_gradients")) {
     job.training.allow_missing_gradients = allow->boolean();
   }

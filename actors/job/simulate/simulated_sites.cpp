@@ -77,7 +77,9 @@ std::string wait_for_address(ChildProcess& child, const std::string& name,
 }  // namespace
 
 void SimulatedSites::start(const JobConfig& job, Cluster& cluster) {
-  if (job.simulation.value().in_process || control_.options().site_program.empty()) {
+  // A GPU may admit only one process, and otherwise each takes memory on it for CUDA itself.
+  const bool on_gpu = control_.options().device.value_or(cpu()) != cpu();
+  if (on_gpu || job.simulation.value().in_process || control_.options().site_program.empty()) {
     spawn_in_process(job, cluster);
   } else {
     start_processes(job, cluster);
@@ -129,7 +131,6 @@ void SimulatedSites::spawn_in_process(const JobConfig& job, Cluster& cluster) {
 
 void SimulatedSites::start_processes(const JobConfig& job, Cluster& cluster) {
   const Simulation& simulation = job.simulation.value();
-  const Device device = control_.options().device.value_or(cpu());
   // Check the data here, so that an error is reported once and not by every site.
   if (job.recipe) {
     simulation.partitioning.shards(load_raw(job, simulation));
@@ -148,7 +149,7 @@ void SimulatedSites::start_processes(const JobConfig& job, Cluster& cluster) {
     children_.emplace_back(
         std::vector<std::string>{control_.options().site_program, "node", "--name",
                                  site_name(index), "--listen", "same-user:0", "--threads", "1",
-                                 "--device", to_string(device), "--config", "/dev/stdin"},
+                                 "--config", "/dev/stdin"},
         state + dataset_to_toml(job.training.dataset, simulation.data) +
             simulation.partitioning.to_toml(index));
   }

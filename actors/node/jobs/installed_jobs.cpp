@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "actors/core/actor_ids.hpp"
@@ -215,8 +216,11 @@ bool InstalledJobs::admit_to_rows(InstalledJob& job, const Request& request) {
     if (!driver.in_process) {
       attachments.weights_owner = (driver.authenticated ? "proven " : "claimed ") + driver.name;
     }
-    const double bytes = admit(*job_request, rows, driver.name, node_context_.limits(),
-                               !node_context_.catalog().state_dir().empty());
+    attachments.hold_on_gpu =
+        std::bind_front(&Quota::hold_on_gpu, node_context_.quota(job.driver).shared_from_this());
+    const double bytes =
+        admit(*job_request, rows, driver.name, node_context_.limits(),
+              !node_context_.catalog().state_dir().empty(), node_context_.catalog().device());
     Consent consent(*job_request, job.dataset, rows, driver, node_context_.catalog().state_dir());
     job.charge.reset();
     job.charge = node_context_.quota(job.driver).hold(bytes, "the " + event.what);

@@ -90,12 +90,34 @@ detail::Feed::BatchLengths lengths_of_job(const JobRequest& job_request,
       .lengths(batch_size);
 }
 
+/// What the host holds of a batch that a GPU computes on. The worker charges the GPU's own memory,
+/// once it has compiled the step.
+double host_bytes_of_batch(const JobRequest& job_request, const PublishedDataset& dataset,
+                           const Limits& limits, std::int64_t rows) {
+  const TrainingConfig& config = job_request.job->config;
+  const auto lengths_at = [&](std::int64_t count) {
+    return lengths_of_job(job_request, dataset, std::min(count, row_count(dataset)));
+  };
+  // The rows as they are read, as they are joined, and as they are staged for the upload.
+  double bytes = 3 * input_bytes(config.model, lengths_at(rows).model);
+  const detail::Lengths one_row = lengths_at(1).model;
+  // The CPU tries free lengths on one row, without gradients, and computes an evaluation's loss.
+  if (config.model.data().has_named_lengths()) {
+    bytes += working_bytes(config.model, one_row, limits) / 2;
+  }
+  if (job_request.job->holdout.fraction > 0) {
+    const std::int64_t count = detail::evaluation_batch_size(config.model, one_row);
+    bytes += working_bytes(config.loss, lengths_at(count).loss, limits);
+  }
+  return bytes;
+}
+
 double bytes_of_job(const JobRequest& job_request, const PublishedDataset& dataset,
-                    const Limits& limits, bool has_state_dir) {
+                    const Limits& limits, bool has_state_dir, Device device) {
   double copies_of_weights = 4;  // Two of optimiser state, the round's weights, the update.
   // DP-SGD holds the gradients of a chunk's 8 examples, and their squares. Secure aggregation holds
   // the encoded update, both masked and unmasked.
-  if (job_request.job->method.privacy) copies_of_weights += 16;
+  if (job_request.job->method.privacy && device == cpu()) copies_of_weights += 16;
   if (job_request.job->method.secure_aggregation) copies_of_weights += 6;
   // The state that is being saved or, in memory, also those of the last three checkpoints.
   if (job_request.job->method.keeps_optimizer_state) copies_of_weights += has_state_dir ? 2 : 8;
@@ -113,7 +135,10 @@ double bytes_of_job(const JobRequest& job_request, const PublishedDataset& datas
     const detail::Lengths one_row = lengths_of_job(job_request, dataset, 1).model;
     rows = std::max(rows, detail::evaluation_batch_size(config.model, one_row));
   }
-  return bytes_at_batch(rows) + copies_of_weights * trained_bytes(config.model) +
+  // On a GPU too, this refuses a value that is over the limit for a tensor.
+  double batch_bytes = bytes_at_batch(rows);
+  if (device != cpu()) batch_bytes = host_bytes_of_batch(job_request, dataset, limits, rows);
+  return batch_bytes + copies_of_weights * trained_bytes(config.model) +
          static_cast<double>(footprint_of(config.model) + footprint_of(config.loss)) +
          bytes_of_rows(job_request, dataset);
 }
@@ -161,7 +186,7 @@ bool singles_out_cells(const Recipe& recipe) {
 }
 
 double admit(const JobRequest& job_request, const PublishedDataset& dataset,
-             const std::string& driver, const Limits& limits, bool has_state_dir) {
+             const std::string& driver, const Limits& limits, bool has_state_dir, Device device) {
   const Install* job = job_request.job;
   if (!list_allows(dataset.release_to, driver)) {
     throw Error(fmt::format("its owner releases nothing of the dataset to \"{}\"", driver));
@@ -180,7 +205,8 @@ double admit(const JobRequest& job_request, const PublishedDataset& dataset,
   }
   check_size(job->config.model, limits);
   check_size(job->config.loss, limits);
-  if (!job_request.is_survey) return bytes_of_job(job_request, dataset, limits, has_state_dir);
+  if (!job_request.is_survey)
+    return bytes_of_job(job_request, dataset, limits, has_state_dir, device);
   return static_cast<double>(footprint_of(job->config.model) + footprint_of(job->config.loss));
 }
 

@@ -38,9 +38,9 @@ struct JobRequest {
 bool singles_out_cells(const Recipe& recipe);
 
 /// Checks a request against the owner's terms, for a driver that may use the dataset, and throws
-/// the reason for a refusal. Returns an estimate of the bytes that the request needs. It reads no
-/// row, so a refusal reveals none.
+/// the reason for a refusal. Returns an estimate of the bytes of the host's memory that the request
+/// needs on a site with that device. It reads no row, so a refusal reveals none.
 double admit(const JobRequest& job_request, const PublishedDataset& dataset,
-             const std::string& driver, const Limits& limits, bool has_state_dir);
+             const std::string& driver, const Limits& limits, bool has_state_dir, Device device);
 
 }  // namespace weft::actors

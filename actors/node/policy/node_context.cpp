@@ -13,6 +13,7 @@ NodeContext::NodeContext(const SiteConfig& config,
     : node_(config.name),
       config_file_(config.config_file),
       limits_(checked(config.limits)),
+      gpu_limit_(GpuLimit::of(config)),
       shared_catalog_(std::move(shared_catalog)),
       catalog_(shared_catalog_->catalog()),
       audit_(config.name, config.state_dir) {
@@ -26,7 +27,8 @@ void NodeContext::joined(Peer peer, const Identity& identity) {
   std::erase_if(quotas_, [](const auto& entry) { return entry.second.expired(); });
   state.quota = quotas_[identity.name].lock();
   if (!state.quota)
-    quotas_[identity.name] = state.quota = std::make_shared<Quota>(limits_, identity.name);
+    quotas_[identity.name] = state.quota =
+        std::make_shared<Quota>(limits_, identity.name, gpu_limit_);
 }
 
 void NodeContext::lost(Peer peer) {

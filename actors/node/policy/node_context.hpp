@@ -52,6 +52,7 @@ class NodeContext {
   std::string node_;
   std::string config_file_;
   Limits limits_;
+  GpuLimit gpu_limit_;
   std::shared_ptr<const SharedCatalog> shared_catalog_;
   std::shared_ptr<const SiteCatalog> catalog_;
   AuditLog audit_;

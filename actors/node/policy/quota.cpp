@@ -47,8 +47,15 @@ Limits checked(Limits limits) {
                           limits.run_seconds));
 }
 
-Quota::Quota(const Limits& limits, const std::string& driver)
+GpuLimit GpuLimit::of(const SiteConfig& config) {
+  if (config.device == cpu()) return {};
+  return {config.device, list_devices().found.at(1 + config.device.index).memory_bytes,
+          config.limits.driver_bytes != 0};
+}
+
+Quota::Quota(const Limits& limits, const std::string& driver, const GpuLimit& gpu)
     : limits_(limits),
+      gpu_(gpu),
       size_(series(monitoring::Metric::quota, driver), static_cast<double>(limits.driver_bytes)),
       used_(series(monitoring::Metric::quota_used, driver)) {}
 
@@ -64,6 +71,18 @@ Charge Quota::hold(double bytes, std::string_view what) {
   }
   throw Error(fmt::format("{} needs {:.0f} bytes, and the driver holds {} of its quota of {}", what,
                           bytes, held, limits_.driver_bytes));
+}
+
+Charge Quota::hold_on_gpu(double bytes) {
+  const std::string device = to_string(gpu_.device);
+  const std::uint64_t held = on_gpu_;
+  if (bytes + static_cast<double>(held) > static_cast<double>(gpu_.bytes)) {
+    throw Error(fmt::format("the job needs {:.0f} bytes on {}, and the driver holds {} of its {}",
+                            bytes, device, held, gpu_.bytes));
+  }
+  return std::make_shared<std::pair<Charge, Charge>>(
+      gpu_.is_in_driver_bytes ? hold(bytes, fmt::format("on {}, the job", device)) : nullptr,
+      charge(on_gpu_, static_cast<std::uint64_t>(bytes)));
 }
 
 Charge Quota::queue(std::uint64_t bytes) {
@@ -133,6 +152,14 @@ double working_bytes(const Plan& plan, const detail::Lengths& lengths, const Lim
     most = std::max(most, sum);
   }
   return 2 * most;
+}
+
+double input_bytes(const Plan& plan, const detail::Lengths& lengths) {
+  double bytes = 0;
+  for (std::size_t i = 0; i < plan.data().input_names.size(); ++i) {
+    bytes += std::abs(bytes_at(plan.data().input(i), lengths));
+  }
+  return bytes;
 }
 
 double trained_bytes(const Plan& plan) {

@@ -16,6 +16,7 @@ from ._train import as_plan
 from .optim import SGD, Adam, AdamW
 
 _TASKS = ("classes", "binary", "regression", "other", "segmentation")
+_PRECISIONS = ("float32", "tf32", "bfloat16")
 
 
 class ParallelTrainer:
@@ -41,6 +42,7 @@ class ParallelTrainer:
         clip_norm: float | None = None,
         clip_value: float | None = None,
         allow_missing_gradients: bool = False,
+        precision: str = "float32",
         seed: int = 0,
         resume: PathLike | None = None,
         trace: PathLike | None = None,
@@ -48,6 +50,10 @@ class ParallelTrainer:
     ) -> None:
         if optimizer not in (SGD, Adam, AdamW):
             raise TypeError("optimizer must be the class weft.optim.SGD, Adam or AdamW")
+        if precision not in _PRECISIONS:
+            raise ValueError(
+                f"precision must be one of {', '.join(_PRECISIONS)}, not {precision!r}"
+            )
         options = _C._ParallelOptions()
         if isinstance(stages, int):
             options.stages = stages
@@ -72,6 +78,7 @@ class ParallelTrainer:
             clip_norm,
             clip_value,
             allow_missing_gradients,
+            _PRECISIONS.index(precision),
             options,
         )
 

@@ -9,6 +9,7 @@ from typing import Any, Self
 from . import _C, _exit
 from ._arrays import as_tensor
 from ._C import ApprovalRequest, Plan
+from ._errors import Error
 from ._rows import to_rows
 from ._settings import MemoryFiles, PathLike, is_array, to_toml
 
@@ -139,8 +140,13 @@ class Site(SiteOwner):
         return self._metrics.address()
 
     def wait(self) -> None:
-        """Waits until Ctrl-C, or until another thread closes the site."""
-        self._closed.wait()
+        """Waits until Ctrl-C, or until another thread closes the site.
+
+        Raises Error if a GPU fails in a way that only a restart of the process mends.
+        """
+        while not self._closed.wait(0.1):
+            if (failure := _C._gpu_failure()) is not None:
+                raise Error(failure)
 
     def close(self) -> None:
         """Stops the site, after its current step."""

@@ -10,12 +10,19 @@
 // - A failure stays until cudaGetLastError, and fails the next launch, as it does in Thrust.
 // - What a capture forbids fails, and spoils the capture.
 // - What would be undefined or needlessly slow on a GPU ends the process.
+//
+// WEFT_STAND_IN_FAULT may name a file, whose first word is a fault to imitate from then on:
+//
+// - `incomplete_graphs`: a graph leaves out its last kernel.
+// - `illegal_address`: every wait fails, as after a kernel that has crashed.
+// - `exclusive_process`: only one of the processes that have this file may use a GPU.
 
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
 #include <functional>
 #include <mutex>
+#include <string_view>
 
 namespace weft::test::gpu {
 
@@ -36,6 +43,11 @@ bool has_rounding_tensor_cores();
 /// Adds to the stream's queue, or to its capture.
 cudaError_t enqueue(cudaStream_t stream, Task task);
 
+bool has_fault(std::string_view name);
+
+/// Whether this process may use the GPUs, which it may not if another has them exclusively.
+bool claim_gpus();
+
 /// What a call that waits for the whole device does: it runs every queue, and spoils every capture.
 void synchronize_device();
 
@@ -45,3 +57,6 @@ void synchronize_device();
 extern "C" int weft_count_launches(const std::function<void()>& work);
 
 }  // namespace weft::test::gpu
+
+/// For tests to look up: the memory that a device's pool holds, whether it is in use or not.
+extern "C" std::size_t weft_reserved_bytes(int device);

@@ -68,6 +68,9 @@ struct Machine {
   Blocks device_blocks;
   Blocks pinned_blocks;
   std::array<std::size_t, device_count> used{};
+  std::array<std::size_t, device_count> freeing{};
+  std::array<std::size_t, device_count> reserved{};
+  std::array<std::optional<CUmemPoolHandle_st>, device_count> pools;
 };
 
 /// Never destroyed, since tensors with static lifetime may outlive it.
@@ -200,6 +203,8 @@ cudaError_t cudaGetLastError() {
 const char* cudaGetErrorString(cudaError_t error) {
   switch (error) {
     case cudaErrorNoDevice: return "no CUDA-capable device is detected";
+    case cudaErrorDevicesUnavailable: return "the device is busy or unavailable";
+    case cudaErrorIllegalAddress: return "an illegal memory access was encountered";
     case cudaErrorMemoryAllocation: return "out of memory";
     case cudaErrorInvalidResourceHandle: return "invalid resource handle";
     case cudaErrorStreamCaptureUnsupported: return "not permitted when stream is capturing";
@@ -228,6 +233,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
 
 cudaError_t cudaSetDevice(int device) {
   if (device >= device_count) return fail(cudaErrorInvalidDevice);
+  if (!claim_gpus()) return fail(cudaErrorDevicesUnavailable);
   current_device = device;
   return cudaSuccess;
 }
@@ -254,7 +260,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   const auto held = lock();
   if (stream->capture) return spoil(stream);
   stream->run_until(stream->queued());
-  return cudaSuccess;
+  return has_fault("illegal_address") ? fail(cudaErrorIllegalAddress) : cudaSuccess;
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned int /*flags*/) {
@@ -280,20 +286,33 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   return cudaSuccess;
 }
 
-// Memory. A pool keeps nothing, so that AddressSanitizer sees each block's true size and life.
+// Memory. A pool only counts what it would keep, so that AddressSanitizer sees each block's true
+// size and life.
 
 cudaError_t cudaMemPoolCreate(cudaMemPool_t* memPool, const cudaMemPoolProps* poolProps) {
   if (poolProps->allocType != cudaMemAllocationTypePinned ||
       poolProps->location.type != cudaMemLocationTypeDevice) {
     return fail(cudaErrorInvalidValue);
   }
-  *memPool = new CUmemPoolHandle_st{poolProps->location.id};
+  const auto held = lock();
+  auto& pool = machine.pools.at(poolProps->location.id);
+  require(!pool, "a device has one pool");
+  *memPool = &pool.emplace(CUmemPoolHandle_st{poolProps->location.id});
   return cudaSuccess;
 }
 
-cudaError_t cudaMemPoolDestroy(cudaMemPool_t memPool) {
-  delete memPool;
+cudaError_t cudaMemPoolTrimTo(cudaMemPool_t memPool, std::size_t minBytesToKeep) {
+  const auto held = lock();
+  // A block whose free is still queued counts as in use.
+  const std::size_t kept = machine.used[memPool->device] + machine.freeing[memPool->device];
+  std::size_t& reserved = machine.reserved[memPool->device];
+  reserved = std::min(reserved, std::max(kept, minBytesToKeep));
   return cudaSuccess;
+}
+
+std::size_t weft_reserved_bytes(int device) {
+  const auto held = lock();
+  return machine.reserved.at(device);
 }
 
 cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t /*memPool*/, cudaMemPoolAttr attr,
@@ -301,15 +320,16 @@ cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t /*memPool*/, cudaMemPoolAttr a
   return attr == cudaMemPoolAttrReleaseThreshold ? cudaSuccess : fail(cudaErrorInvalidValue);
 }
 
-cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t memPool, cudaMemPoolAttr /*attr*/, void* value) {
+cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t memPool, cudaMemPoolAttr attr, void* value) {
   const auto held = lock();
-  *static_cast<std::uint64_t*>(value) = machine.used[memPool->device];
+  const auto& bytes = attr == cudaMemPoolAttrReservedMemCurrent ? machine.reserved : machine.used;
+  *static_cast<std::uint64_t*>(value) = bytes[memPool->device];
   return cudaSuccess;
 }
 
 cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
   const auto held = lock();
-  *free = device_bytes - machine.used[current_device];
+  *free = device_bytes - machine.reserved[current_device];
   *total = device_bytes;
   return cudaSuccess;
 }
@@ -327,6 +347,7 @@ cudaError_t cudaMallocFromPoolAsync(void** ptr, std::size_t size, cudaMemPool_t 
   std::size_t& used = machine.used[memPool->device];
   if (size > device_bytes - used) return fail(cudaErrorMemoryAllocation);
   used += size;
+  machine.reserved[memPool->device] = std::max(machine.reserved[memPool->device], used);
   *ptr = size == 0 ? nullptr : new_block(machine.device_blocks, size);
   return cudaSuccess;
 }
@@ -336,8 +357,13 @@ cudaError_t cudaFreeAsync(void* devPtr, cudaStream_t hStream) {
   require(!hStream->capture, "a graph frees nothing");
   if (devPtr == &no_bytes) return cudaSuccess;
   if (const cudaError_t status = check_unsafe_call()) return status;
-  machine.used[hStream->device] -= forget_block(machine.device_blocks, devPtr);
-  return enqueue(hStream, [devPtr] { std::free(devPtr); });
+  const std::size_t size = forget_block(machine.device_blocks, devPtr);
+  machine.used[hStream->device] -= size;
+  machine.freeing[hStream->device] += size;
+  return enqueue(hStream, [devPtr, size, device = hStream->device] {
+    machine.freeing[device] -= size;
+    std::free(devPtr);
+  });
 }
 
 cudaError_t cudaMallocHost(void** ptr, std::size_t size) {
@@ -398,6 +424,7 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* pGraphExec, cudaGraph_t graph,
                                  unsigned long long /*flags*/) {
   *pGraphExec = new CUgraphExec_st{graph->tasks};
+  if (has_fault("incomplete_graphs") && !graph->tasks.empty()) (*pGraphExec)->tasks.pop_back();
   return cudaSuccess;
 }
 

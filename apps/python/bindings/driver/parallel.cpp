@@ -20,12 +20,13 @@ std::vector<Node> handles_of(const std::vector<NodePlace>& places) {
 void make_trainer(ParallelTrainer* trainer, const std::vector<NodePlace>& nodes, const Plan& model,
                   const Plan& loss, const optim::Options& optimizer,
                   std::optional<double> clip_norm, std::optional<double> clip_value,
-                  bool allow_missing_gradients, const ParallelOptions& options) {
+                  bool allow_missing_gradients, int precision, const ParallelOptions& options) {
   const TrainingConfig config{.model = model,
                               .loss = loss,
                               .optimizer = optimizer,
                               .allow_missing_gradients = allow_missing_gradients,
-                              .clipping = {clip_norm, clip_value}};
+                              .clipping = {clip_norm, clip_value},
+                              .precision = static_cast<Precision>(precision)};
   new (trainer) ParallelTrainer(handles_of(nodes), config, options);
 }
 
@@ -60,8 +61,8 @@ void bind_parallel(nb::module_& module) {
 
   nb::class_<ParallelTrainer>(module, "_ParallelTrainer")
       .def("__init__", make_trainer, "nodes"_a, "model"_a, "loss"_a, "optimizer"_a,
-           "clip_norm"_a.none(), "clip_value"_a.none(), "allow_missing_gradients"_a, "options"_a,
-           Guard())
+           "clip_norm"_a.none(), "clip_value"_a.none(), "allow_missing_gradients"_a, "precision"_a,
+           "options"_a, Guard())
       .def("stages", &ParallelTrainer::stages)
       .def("warnings", &ParallelTrainer::warnings)
       .def("report", [](const ParallelTrainer& trainer) { return trainer.report(); })

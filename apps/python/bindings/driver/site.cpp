@@ -1,5 +1,6 @@
 // What weft/_site.py makes a site of.
 
+#include <weft/gpu.hpp>
 #include <weft/metrics.hpp>
 #include <weft/site_file.hpp>
 
@@ -99,6 +100,7 @@ void bind_site(nb::module_& module) {
         return nb::str("<ApprovalRequest {} from {!r} for {!r}>")
             .format(request.id, request.driver, request.dataset);
       });
+  module.def("_gpu_failure", gpu_failure);
   bind_rows(module);
   bind_site_file(module);
   nb::class_<Site>(module, "_Site")
