@@ -7,3 +7,10 @@ target_link_libraries(weft-bench PRIVATE weft::weft Threads::Threads)
 target_compile_options(weft-bench PRIVATE
   -O0 $<TARGET_PROPERTY:weft_options,INTERFACE_COMPILE_OPTIONS>)
 set_source_files_properties(remote.cpp PROPERTIES COMPILE_OPTIONS -O2)  # Its ops take microseconds.
+
+# build/bin/weft-time-step, which times a step on a GPU for peers/compare_steps.py.
+add_executable(weft-time-step gpu/time_step.cpp)
+target_link_libraries(weft-time-step PRIVATE weft::weft)
+target_compile_options(weft-time-step PRIVATE
+  -O0 $<TARGET_PROPERTY:weft_options,INTERFACE_COMPILE_OPTIONS>)
+target_sources(weft-time-step PRIVATE models.cpp timing.cpp)

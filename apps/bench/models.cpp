@@ -40,6 +40,16 @@ struct ResidualBlock : Module {
   Sequential& shortcut = add<Sequential>("shortcut");
 };
 
+/// What follows the stem of ResNet-18.
+void add_residual_layers(Sequential& net, std::int64_t outputs) {
+  std::int64_t channels = 64;
+  for (const std::int64_t out : {64, 64, 128, 128, 256, 256, 512, 512}) {
+    net.then<ResidualBlock>(channels, out);
+    channels = out;
+  }
+  net.then<AdaptiveAvgPool2d>(1).then<Flatten>().then<Linear>(channels, outputs);
+}
+
 }  // namespace
 
 Model lenet() {
@@ -64,13 +74,14 @@ Model mlp() {
 
 Model resnet18() {
   auto net = std::make_shared<Sequential>();
-  std::int64_t channels = 64;
-  add_convolution(*net, 3, channels, 3, 1).then<ReLU>();
-  for (const std::int64_t out : {64, 64, 128, 128, 256, 256, 512, 512}) {
-    net->then<ResidualBlock>(channels, out);
-    channels = out;
-  }
-  net->then<AdaptiveAvgPool2d>(1).then<Flatten>().then<Linear>(channels, classes);
+  add_residual_layers(add_convolution(*net, 3, 64, 3, 1).then<ReLU>(), classes);
+  return net;
+}
+
+Model imagenet_resnet18() {
+  auto net = std::make_shared<Sequential>();
+  add_convolution(*net, 3, 64, 7, 2).then<ReLU>();
+  add_residual_layers(net->then<MaxPool2d>(3, Pool2dOptions{.stride = 2, .padding = 1}), 1000);
   return net;
 }
 

@@ -21,6 +21,8 @@ Model mlp();
 
 /// For images of [3, 32, 32], so with a 3 x 3 stem and no pool after it.
 Model resnet18();
+/// For images of [3, 224, 224] in 1,000 classes.
+Model imagenet_resnet18();
 
 // For sequences of tokens.
 Model lstm();

@@ -21,12 +21,20 @@ from opacus import PrivacyEngine
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from compare_steps import MLP_LAYERS
 from weft_job import ROOT, Job, add_weft_option, train
 from workloads import mlp
 
 ROWS = 8192
 WARM_UP = 2
+
+MLP_LAYERS = [
+    {"type": "flatten"},
+    {"type": "linear", "out": 200},
+    {"type": "relu"},
+    {"type": "linear", "out": 200},
+    {"type": "relu"},
+    {"type": "linear", "out": 10},
+]
 
 
 def cnn() -> nn.Module:
