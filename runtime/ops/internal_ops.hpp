@@ -19,6 +19,7 @@ inline constexpr Op attention{first};
 inline constexpr Op attention_grad{first + 1};
 inline constexpr Op normalize{first + 2};
 inline constexpr Op normalize_grad{first + 3};
+inline constexpr Op secret_normal{first + 4};
 
 }  // namespace internal_op
 
@@ -30,10 +31,13 @@ Definition define_fused_attention_grad();
 Definition define_normalize();
 Definition define_normalize_grad();
 
+// secret_normal.cpp
+Definition define_secret_normal();
+
 /// In the order of their numbers.
 inline std::vector<Definition> define_internal_ops() {
   return {define_fused_attention(), define_fused_attention_grad(), define_normalize(),
-          define_normalize_grad()};
+          define_normalize_grad(), define_secret_normal()};
 }
 
 }  // namespace weft::detail

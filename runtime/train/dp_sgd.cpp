@@ -9,6 +9,8 @@
 
 #include "kernels/precision.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/ops/helpers.hpp"
+#include "runtime/ops/internal_ops.hpp"
 #include "runtime/plan/plan_data.hpp"
 #include "runtime/privacy/crypto.hpp"
 #include "runtime/tensor/access.hpp"
@@ -39,8 +41,8 @@ std::vector<std::int64_t> poisson_sample(std::int64_t rows, double rate,
 /// the clipped gradients since the last update, and then the number of rows that were skipped.
 ///
 /// Before each update, accumulation steps add the batch's rows to those sums, a chunk at a time.
-/// The update step's fresh inputs are the noise for each sum, the expected batch size and a random
-/// key.
+/// The update step's fresh inputs are the secret key of the noise, the noise's standard deviation,
+/// the expected batch size and a random key.
 class PrivateGradients final : public GradientSource {
  public:
   PrivateGradients(const TrainingConfig& config, double clip)
@@ -74,23 +76,17 @@ class PrivateGradients final : public GradientSource {
     const double batch_size = spending.sample_rate * static_cast<double>(round.rows.size());
     round.result.samples += std::llround(batch_size);
 
-    std::normal_distribution<double> normal;
-    const double deviation = spending.noise * clip_;
-    std::vector<Array> inputs;
-    for (const std::size_t parameter : clipped_->parameters()) {
-      inputs.push_back(
-          generate_array<double>(config_.model.data().weights[parameter].value.spec.shape,
-                                 [&] { return deviation * normal(random_); }));
-    }
-    inputs.push_back(scalar_array(batch_size));
-    inputs.push_back(scalar_array(random_key()));
-    return inputs;
+    return {generate_array<std::int64_t>({4}, [&] { return random_key(); }),
+            scalar_array(spending.noise * clip_), scalar_array(batch_size),
+            scalar_array(random_key())};
   }
 
   ParameterGradients record_gradients(const ActiveRound& /*round*/,
                                       RecordedStep& step) const override {
     const std::vector<std::size_t>& parameters = clipped_->parameters();
-    const Tensor& batch_size = step.fresh[parameters.size()];
+    const Tensor& noise_key = step.fresh[0];
+    const Tensor& deviation = step.fresh[1];
+    const Tensor& batch_size = step.fresh[2];
 
     // Run the model on zeros to update its buffers, so that they never depend on a row.
     std::vector<Tensor> inputs;
@@ -104,8 +100,10 @@ class PrivateGradients final : public GradientSource {
     ParameterGradients gradients;
     for (std::size_t i = 0; i < parameters.size(); ++i) {
       Tensor& sum = step.state.totals[i];
-      gradients[parameters[i]] =
-          ((sum.to(DType::float64) + step.fresh[i]) / batch_size).to(sum.dtype());
+      const auto stream = static_cast<std::int64_t>(i);
+      const Tensor noise =
+          deviation * apply(internal_op::secret_normal, {noise_key}, {sum.shape(), stream});
+      gradients[parameters[i]] = ((sum.to(DType::float64) + noise) / batch_size).to(sum.dtype());
       sum = zeros_like(sum);
     }
     return gradients;
