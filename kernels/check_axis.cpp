@@ -7,8 +7,9 @@
 namespace weft::kernels {
 namespace {
 
-/// Many short rows, a few long ones, and columns.
-constexpr std::array<Axis, 3> checked_axes{{{131, 10, 1}, {2, 4'201, 1}, {2, 71, 35}}};
+/// Many short rows, a row that several blocks share, and short and long columns.
+constexpr std::array<Axis, 4> checked_axes{
+    {{131, 10, 1}, {1, 16'411, 1}, {2, 71, 35}, {1, 4'201, 3}}};
 
 constexpr std::int64_t elements_of(const Axis& axis) {
   return axis.outer * axis.length * axis.inner;
@@ -55,7 +56,6 @@ KernelCases cases_of<Reduce>() {
             });
   };
   add(Kind::sum, DType::float32, {1, 70'001, 1});
-  add(Kind::sum, DType::float32, {1, 4'201, 3});
   for (const Kind kind : {Kind::sum, Kind::max, Kind::argmax}) {
     for (const DType dtype : checked_numbers) {
       for (const Axis& axis : checked_axes) add(kind, dtype, axis);

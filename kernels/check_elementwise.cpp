@@ -295,6 +295,17 @@ KernelCases cases_of<FusedElementwise>() {
     run.launch_chains({masked_sum_chain(run, 301, 5), masked_sum_chain(run, grid_rows, 131),
                        masked_sum_chain(run, 3, FusedElementwise::longest_row)});
   });
+  all.add("the longest chain", [](CheckRun& run) {
+    ChainBuilder chain(run, grid_rows, grid_columns);
+    std::vector<int> terms(FusedElementwise::most_links / 2);
+    for (int& term : terms) term = chain.load(run.floats(few_elements));
+    int total = chain.unary(Unary::Kind::neg, terms[0]);
+    for (const int term : std::span(terms).subspan(1)) {
+      total = chain.binary(Binary::Kind::add, total, term);
+    }
+    chain.store(total);
+    run.launch_chains({chain.chain()});
+  });
   all.add("every function", [](CheckRun& run) {
     ChainBuilder chain(run, grid_rows, grid_columns);
     const auto load = [&](bool positive) {

@@ -130,10 +130,10 @@ KernelCases normalization_cases(std::string kernel, void (*then)(CheckRun&, cons
     all.add(name, [=](CheckRun& run) { then(run, launch_normalize(run, norm)); });
   };
   constexpr float eps = 1e-2F;
-  add("batch norm and ReLU", {5, 3, 1, 1'731, true, true, eps, {.low = 0}});
+  add("batch norm and ReLU", {5, 2, 1, 3'301, true, true, eps, {.low = 0}});
   add("batch norm of features", {37, 41, 1, 1, true, true, eps});
-  add("layer norm", {67, 1, 70, 1, false, true, eps});
-  add("RMS norm", {3, 1, 2'101, 1, false, false, eps});
+  add("layer norm", {531, 1, 34, 1, false, true, eps});
+  add("RMS norm", {1, 1, 16'411, 1, false, false, eps});
   add("group norm and leaky ReLU", {2, 3, 4, 45, false, true, eps, {.low = 0, .slope = 0.1F}});
   return all;
 }

@@ -83,14 +83,14 @@ BOOST_FIXTURE_TEST_SUITE(cuda_faults, Faults)
 BOOST_AUTO_TEST_CASE(the_command_passes_a_right_gpu) {
   const Outcome outcome = run_weft({"devices", "--check"});
   BOOST_TEST(outcome.status == 0, outcome.out << outcome.err);
-  BOOST_TEST(mentions(outcome.out, {"cuda:0  36 of 36 checks agree"}));
+  BOOST_TEST(mentions(outcome.out, {"cuda:0  38 of 38 checks agree"}));
 }
 
 BOOST_AUTO_TEST_CASE(a_wrong_gpu_is_named_and_refused, *on_stand_in()) {
   set_fault("incomplete_graphs");
   const Outcome check = Process(faulty(weft_command({"devices", "--check"}))).wait();
   BOOST_TEST(check.status == 1);
-  BOOST_TEST(mentions(check.out, {"cuda:1  Graph replay differs: Fill", "35 of 36 checks agree"}));
+  BOOST_TEST(mentions(check.out, {"cuda:1  Graph replay differs: Fill", "37 of 38 checks agree"}));
   BOOST_TEST(mentions(check.err, {"the check failed on cuda:0, cuda:1"}));
 
   const Outcome node = Process(node_command()).wait();

@@ -486,6 +486,18 @@ BOOST_AUTO_TEST_CASE(an_empty_batch_gets_the_same_noise_and_no_seed_predicts_it)
   }
 }
 
+BOOST_AUTO_TEST_CASE(each_parameter_gets_noise_of_its_own) {
+  constexpr std::int64_t width = 100'000;
+  TrainingConfig config = summing(width);
+  const Tensor a = parameter("a", zeros({width}));
+  const Tensor b = parameter("b", zeros({width}));
+  config.model = trace([&](const Tensor& x) { return x * a + x * b; }, {"x", {batch, width}});
+  const Weights noise =
+      train_privately(config, Dataset(zeros({2, width}), zeros({2})), 1, {2, 1, 1});
+  BOOST_TEST(std::abs(mean(noise.at("a") * noise.at("a")).item() - 1) < 0.032);
+  BOOST_TEST(std::abs(mean(noise.at("a") * noise.at("b")).item()) < 0.023);
+}
+
 BOOST_AUTO_TEST_CASE(each_example_has_its_own_dropout) {
   TrainingConfig config = summing(50);
   const Tensor w = parameter("w", zeros({50}));
