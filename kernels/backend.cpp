@@ -37,7 +37,7 @@ class CpuBackend final : public Backend {
   std::function<void()> record(std::function<void()> work) override { return work; }
 
  private:
-  MemoryPool pool_{pool_cache_bytes};
+  MemoryPool& pool_ = cpu_pool();
 };
 
 /// Wraps a GPU's back end to count its allocations in MemoryUsage. The CPU needs no wrapper, since

@@ -66,21 +66,33 @@ Memory MemoryPool::allocate(std::size_t bytes) {
   try {
     const std::size_t size = block_size(bytes);
     const bool is_kept = size <= cache_bytes_ / 2;
-    std::byte* block = is_kept ? reuse(size) : nullptr;
+    std::byte* block = is_kept ? reuse(size) : reuse_large(bytes);
     if (block == nullptr) block = new_block(is_kept ? size : bytes);
     usage_of(weft::cpu()).count(bytes, 1);
     return {block, [this, bytes, is_kept](std::byte* done) {
               usage_of(weft::cpu()).count(bytes, -1);
-              is_kept ? keep(done, block_size(bytes)) : delete_block(done);
+              is_kept ? keep(done, block_size(bytes)) : keep_large(done, bytes);
             }};
   } catch (const std::bad_alloc&) {
     refuse(bytes, "out of memory");
   }
 }
 
+std::shared_ptr<const void> MemoryPool::keep_large_blocks() {
+  if (cache_bytes_ == 0) return nullptr;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (large_keepers_++ == 0) peak_bytes_ = 0;
+  }
+  return {this, [](MemoryPool* pool) {
+            const std::scoped_lock lock(pool->mutex_);
+            if (--pool->large_keepers_ == 0) pool->drop_large_beyond(0);
+          }};
+}
+
 std::size_t MemoryPool::idle_bytes() const {
   const std::scoped_lock lock(mutex_);
-  return idle_bytes_;
+  return idle_bytes_ + large_bytes_;
 }
 
 MemoryPool::FreeList& MemoryPool::list_for(std::size_t block_bytes) {
@@ -102,7 +114,48 @@ std::byte* MemoryPool::pop(FreeList& list) {
 std::byte* MemoryPool::reuse(std::size_t block_bytes) {
   const std::scoped_lock lock(mutex_);
   FreeList& list = list_for(block_bytes);
-  return list.count != 0 ? pop(list) : nullptr;
+  if (list.count != 0) return pop(list);
+  make_room_for(block_bytes);
+  return nullptr;
+}
+
+std::byte* MemoryPool::reuse_large(std::size_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = std::ranges::find(large_, bytes, [](const auto& idle) { return idle.second; });
+  if (found == large_.end()) {
+    make_room_for(bytes);
+    return nullptr;
+  }
+  std::byte* const block = found->first;
+  large_.erase(found);
+  large_bytes_ -= bytes;
+  return block;
+}
+
+void MemoryPool::keep_large(std::byte* block, std::size_t bytes) {
+  std::unique_lock lock(mutex_);
+  if (large_keepers_ == 0) {
+    lock.unlock();
+    return delete_block(block);
+  }
+  large_.emplace_back(block, bytes);
+  large_bytes_ += bytes;
+}
+
+/// Called before a new block comes from the system.
+void MemoryPool::make_room_for(std::size_t bytes) {
+  if (large_keepers_ == 0) return;
+  const std::size_t in_use = static_cast<std::size_t>(usage_of(weft::cpu()).bytes.load()) + bytes;
+  peak_bytes_ = std::max(peak_bytes_, in_use);
+  // Without some slack, one more small block at the peak would cost a large one.
+  drop_large_beyond(peak_bytes_ - in_use + (cache_bytes_ / 4));
+}
+
+void MemoryPool::drop_large_beyond(std::size_t bytes) {
+  for (; large_bytes_ > bytes; large_.pop_front()) {
+    delete_block(large_.front().first);
+    large_bytes_ -= large_.front().second;
+  }
 }
 
 void MemoryPool::keep(std::byte* block, std::size_t block_bytes) {
@@ -117,6 +170,11 @@ void MemoryPool::keep(std::byte* block, std::size_t block_bytes) {
   list.top = block;
   ++list.count;
   idle_bytes_ += block_bytes;
+}
+
+MemoryPool& cpu_pool() {
+  static auto* const pool = new MemoryPool(pool_cache_bytes);
+  return *pool;
 }
 
 }  // namespace weft::kernels

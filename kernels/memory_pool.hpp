@@ -3,7 +3,10 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
+#include <memory>
 #include <mutex>
+#include <utility>
 
 #include "kernels/backend.hpp"
 
@@ -39,6 +42,12 @@ class MemoryPool {
   /// As Backend::allocate.
   Memory allocate(std::size_t bytes);
 
+  /// While a result of this exists, the pool also keeps the blocks that are too large for its
+  /// cache, for work that needs the same sizes again and again. The system would clear each of
+  /// their pages anew. They raise the most memory that has been in use by at most a quarter of the
+  /// cache.
+  std::shared_ptr<const void> keep_large_blocks();
+
   std::size_t idle_bytes() const;
 
  private:
@@ -55,12 +64,25 @@ class MemoryPool {
   std::byte* pop(FreeList& list);
   std::byte* reuse(std::size_t block_bytes);
   void keep(std::byte* block, std::size_t block_bytes);
+  std::byte* reuse_large(std::size_t bytes);
+  void keep_large(std::byte* block, std::size_t bytes);
+  void make_room_for(std::size_t bytes);
+  void drop_large_beyond(std::size_t bytes);
 
   std::size_t cache_bytes_;
   mutable std::mutex mutex_;
   std::array<FreeList, 256> free_lists_;  // Four sizes for each power of two.
   std::size_t idle_bytes_ = 0;
   std::uint64_t clock_ = 0;
+
+  int large_keepers_ = 0;
+  std::deque<std::pair<std::byte*, std::size_t>>
+      large_;  ///< Idle, with sizes. The oldest is first.
+  std::size_t large_bytes_ = 0;
+  std::size_t peak_bytes_ = 0;  ///< The most that has been in use since there were keepers.
 };
+
+/// The pool of cpu_backend(). Never destroyed.
+MemoryPool& cpu_pool();
 
 }  // namespace weft::kernels

@@ -76,6 +76,7 @@ std::vector<Step> gradient_steps(const Assignment& assignment, Id& next_id) {
   Edges receives(assignment.receives);
   const auto expiring = last_uses(program);
   std::vector<Step> steps = touch_roots(share, next_id++);
+  steps.reserve(steps.size() + (2 * expiring.size()) + 1);  // Each may be followed by a Free.
   for (std::size_t i = 0; i < expiring.size(); ++i) {
     Instruction& instruction = program.instructions[i];
     if (instruction.op == Op::send) {

@@ -5,6 +5,7 @@
 #include <vector>
 #include <weft/strategy.hpp>
 
+#include "kernels/memory_pool.hpp"
 #include "runtime/federated/method.hpp"
 
 namespace weft::detail {
@@ -43,6 +44,8 @@ class Aggregation {
  private:
   std::vector<Array> unpack(std::span<const Array> sent) const;
 
+  /// Each round needs blocks of the sizes of the last.
+  std::shared_ptr<const void> large_blocks_ = kernels::cpu_pool().keep_large_blocks();
   Plan model_;
   Method method_;
   WeightLayout layout_;

@@ -24,6 +24,15 @@ void accumulate(const Array& sum, const Array& update, double weight) {
   for (std::int64_t i = 0, count = sum.spec.count(); i < count; ++i) total[i] += weight * values[i];
 }
 
+template <class Float>
+Array divided(const Array& sum, std::int64_t rows) {
+  Array mean = Array::allocate({dtype_of<Float>, sum.spec.shape});
+  std::transform(
+      sum.data<double>(), sum.data<double>() + sum.spec.count(), mean.data<Float>(),
+      [count = static_cast<double>(rows)](double x) { return static_cast<Float>(x / count); });
+  return mean;
+}
+
 }  // namespace
 
 Average::Average(WeightLayout layout) : layout_(std::move(layout)) {}
@@ -61,11 +70,11 @@ void Average::add(std::span<const Array> update, std::int64_t rows) {
 
 std::vector<Array> Average::result() const {
   if (rows_ == 0) throw Error("there are no rows to average over");
-  const Untracked untracked;
   std::vector<Array> means = sums_;
   for (std::size_t i = 0; i < means.size(); ++i) {
     const DType dtype = layout_.specs[i].dtype;
-    if (is_floating(dtype)) means[i] = fetch((wrap(sums_[i]) / rows_).to(dtype));
+    if (dtype == DType::float32) means[i] = divided<float>(sums_[i], rows_);
+    if (dtype == DType::float64) means[i] = divided<double>(sums_[i], rows_);
     if (all_finite(means[i])) continue;
     throw Error(fmt::format("the average of \"{}\" overflows", printable(layout_.names[i])));
   }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/memory_pool.hpp"
 #include "runtime/federated/site_state_store.hpp"
 #include "runtime/train/dp_sgd.hpp"
 #include "runtime/train/trainer.hpp"
@@ -61,6 +62,8 @@ class SiteJob {
   Tensor send_change(std::size_t index, Tensor change, Weights& state,
                      std::vector<Array>& sent) const;
 
+  /// Each round needs blocks of the sizes of the last.
+  std::shared_ptr<const void> large_blocks_ = kernels::cpu_pool().keep_large_blocks();
   std::string site_;
   TrainingConfig config_;
   Method method_;

@@ -13,9 +13,15 @@ namespace {
 template <class Float, class Bits>
 bool finite(const Array& array, Bits exponent) {
   Bits overflowed = 0;
-  for (const Float x : std::span(array.data<const Float>(), array.spec.count())) {
-    overflowed |= Bits{(std::bit_cast<Bits>(x) & exponent) == exponent};
-  }
+  const auto look_at = [&](auto values) {
+    for (const Float x : values)
+      overflowed |= Bits{(std::bit_cast<Bits>(x) & exponent) == exponent};
+  };
+  // At -O2, only a loop of a fixed length is vectorised.
+  constexpr std::size_t run = 64;
+  std::span rest(array.data<const Float>(), array.spec.count());
+  for (; rest.size() >= run; rest = rest.subspan(run)) look_at(rest.template first<run>());
+  look_at(rest);
   return overflowed == 0;
 }
 

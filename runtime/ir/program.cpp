@@ -44,6 +44,7 @@ const Instruction& Program::append(Instruction instruction) {
 
 Program renumber(Program program) {
   Program result;
+  result.specs.reserve(program.specs.size());
   std::vector<Id> renamed(program.specs.size());
   for (const Id id : program.inputs) renamed[id] = result.add_input(program.specs[id]);
   for (Instruction& instruction : program.instructions) {
@@ -59,6 +60,7 @@ Program compact(Program program) {
   std::vector<bool> needed(program.specs.size());
   for (const Id id : program.outputs) needed[id] = true;
   std::vector<Instruction> kept;
+  kept.reserve(program.instructions.size());
   for (Instruction& step : std::views::reverse(program.instructions)) {
     const bool read = std::ranges::any_of(step.outputs, [&](Id id) { return needed[id]; });
     if (!read && !crosses_places(step.op)) continue;

@@ -249,8 +249,14 @@ std::vector<std::optional<Id>> differentiate(Program& program, std::span<const S
 }
 
 Program gradient_program(const Share& share) {
-  Program program = share.forward;
-  program.inputs.clear();
+  // Room for a few gradient instructions for each forward one. A long list that grows is copied to
+  // new pages each time, and room that is never used costs nothing.
+  constexpr std::size_t growth = 6;
+  Program program;
+  program.specs.reserve(growth * share.forward.specs.size());
+  program.instructions.reserve(growth * share.forward.instructions.size());
+  program.specs = share.forward.specs;
+  program.instructions = share.forward.instructions;
   const auto value_of = [&](const Share::Binding& binding) {
     if (binding.value >= share.forward.specs.size()) {
       throw Error(fmt::format("the share has no value {}", binding.value));

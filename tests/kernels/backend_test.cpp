@@ -116,6 +116,24 @@ BOOST_AUTO_TEST_CASE(a_pool_is_bounded_and_drops_stale_sizes_first) {
   BOOST_TEST(pool.idle_bytes() == (256 + 384 + 128) * 1024UL);
 }
 
+BOOST_AUTO_TEST_CASE(on_request_a_pool_keeps_large_blocks_within_its_peak) {
+  constexpr std::size_t mib = 1 << 20;
+  MemoryPool pool(mib);
+  auto request = pool.keep_large_blocks();
+  const std::byte* first = nullptr;
+  {
+    const Memory a = pool.allocate(4 * mib);
+    const Memory b = pool.allocate(3 * mib);
+    first = a.get();
+  }
+  BOOST_TEST(pool.idle_bytes() == 7 * mib);
+  BOOST_TEST((pool.allocate(4 * mib).get() == first));
+  const Memory other_size = pool.allocate(2 * mib);
+  BOOST_TEST(pool.idle_bytes() == 4 * mib);
+  request.reset();
+  BOOST_TEST(pool.idle_bytes() == 0U);
+}
+
 BOOST_AUTO_TEST_CASE(threads_never_share_a_block) {
   MemoryPool pool(1 << 16);
   std::array<int, 4> clashes{};
