@@ -138,3 +138,17 @@ def test_a_loop_recovers_from_a_lost_node():
             assert set(trainer.evaluate(x, y)) == {"loss", "accuracy", "auc"}
         with pytest.raises(weft.Error, match="closed"):
             trainer.step(x, y)
+
+
+def test_a_precision_is_checked_and_changes_nothing_on_the_cpu(nodes):
+    x, y = torch.randn(4, 3), torch.tensor([0, 1, 1, 0])
+    model = weft.from_torch(torch.nn.Linear(3, 2), (x,))
+    loss = weft.from_torch(torch.nn.functional.cross_entropy, (torch.randn(4, 2), y))
+
+    def second_loss(precision):
+        trainer = weft.ParallelTrainer(nodes[:1], model, loss, weft.optim.SGD, precision=precision)
+        return [trainer.step(x, y).loss for _ in range(2)][1]
+
+    assert second_loss("bfloat16") == second_loss("float32")
+    with pytest.raises(ValueError, match="float32, tf32, bfloat16, not 'half'"):
+        second_loss("half")

@@ -143,3 +143,10 @@ def test_rows_are_joined_by_their_ids():
             nodes.append((cluster.spawn(name, join_key_file="key", datasets={"d": rows}), "d"))
         ((a, b),) = weft.join(nodes)
         assert a.features.tolist() == b.features.tolist() and sorted(a.features.tolist()) == [1, 3]
+
+
+def test_waiting_ends_when_a_gpu_has_failed(monkeypatch):
+    assert weft._C._gpu_failure() is None
+    monkeypatch.setattr(weft._C, "_gpu_failure", lambda: "CUDA failed")
+    with weft.Site(name="a", listen="127.0.0.1:0") as site, pytest.raises(weft.Error, match="CUDA"):
+        site.wait()

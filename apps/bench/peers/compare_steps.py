@@ -170,7 +170,9 @@ def main() -> None:
         torch.set_num_threads(1)  # As Weft does.
     elif not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU; try --device cpu --tiny")
-    passed = [compare(name, each, options) for each in options.precisions for name in options.models]
+    passed = [
+        compare(name, each, options) for each in options.precisions for name in options.models
+    ]
     raise SystemExit(0 if all(passed) else 1)
 
 
