@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/memory_pool.hpp"
 #include "runtime/federated/site_state_store.hpp"
 #include "runtime/train/dp_sgd.hpp"
 #include "runtime/train/trainer.hpp"
@@ -30,6 +31,8 @@ class SiteJob {
   /// Throws unless a round could run on these rows. The first call also checks that the privacy
   /// budget covers Method::rounds_ahead.
   void check(const RowSource& rows);
+  /// As planned_gpu_bytes(), for a job on a GPU.
+  std::size_t gpu_bytes(const RowSource& rows, const std::optional<RowSource>& held) const;
 
   /// Runs one round. `given` is what Aggregation::begin returns. The result's weights are what
   /// Aggregation::add takes or, under secure aggregation, one array of words that is yet to be
@@ -59,6 +62,8 @@ class SiteJob {
   Tensor send_change(std::size_t index, Tensor change, Weights& state,
                      std::vector<Array>& sent) const;
 
+  /// Each round needs blocks of the sizes of the last.
+  std::shared_ptr<const void> large_blocks_ = kernels::cpu_pool().keep_large_blocks();
   std::string site_;
   TrainingConfig config_;
   Method method_;

@@ -23,6 +23,7 @@ inline constexpr Op gelu{first + 4};
 inline constexpr Op gelu_derivative{first + 5};
 inline constexpr Op tanh_gelu{first + 6};
 inline constexpr Op tanh_gelu_derivative{first + 7};
+inline constexpr Op secret_normal{first + 8};
 
 }  // namespace internal_op
 
@@ -33,6 +34,9 @@ Definition define_fused_attention_grad();
 // fused_norm.cpp
 Definition define_normalize();
 Definition define_normalize_grad();
+
+// secret_normal.cpp
+Definition define_secret_normal();
 
 // unary.cpp
 Definition define_gelu();
@@ -49,7 +53,8 @@ inline std::vector<Definition> define_internal_ops() {
           define_gelu(),
           define_gelu_derivative(),
           define_tanh_gelu(),
-          define_tanh_gelu_derivative()};
+          define_tanh_gelu_derivative(),
+          define_secret_normal()};
 }
 
 }  // namespace weft::detail
