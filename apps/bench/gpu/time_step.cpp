@@ -1,6 +1,6 @@
 // weft-time-step: Weft's side of ../peers/compare_steps.py, which writes its files and runs it.
 
-#include <algorithm>
+#include <charconv>
 #include <iomanip>
 #include <iostream>
 #include <stdexcept>
@@ -81,6 +81,13 @@ Precision precision_named(const std::string& name) {
   throw std::runtime_error("a precision is float32, tf32 or bfloat16, not " + name);
 }
 
+std::int64_t parse_steps(const std::string& text) {
+  std::int64_t steps = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), steps);
+  if (error == std::errc() && *end == '\0' && steps > 0 && steps <= 1'000'000) return steps;
+  throw std::runtime_error("STEPS must be from 1 to 1000000, not " + text);
+}
+
 Port port_like(const std::string& name, const Tensor& rows) {
   Shape shape = rows.shape();
   shape[0] = batch;
@@ -92,8 +99,7 @@ void time_step(const std::vector<std::string>& arguments) {
   const std::filesystem::path folder = arguments[1];
   const Device device = parse_device(arguments[2]);
   const Precision precision = precision_named(arguments[3]);
-  const std::int64_t steps = std::max(std::atoll(arguments[4].c_str()), 0LL);
-  if (steps == 0) throw std::runtime_error("STEPS must be a number above 0, not " + arguments[4]);
+  const std::int64_t steps = parse_steps(arguments[4]);
 
   const Weights weights = load_weights(folder / "weights.safetensors");
   const Dataset rows = load_dataset(folder / "x.npy", folder / "labels.npy");
