@@ -12,7 +12,7 @@
 #include "runtime/tensor/recorder.hpp"
 #include "runtime/train/parameter_update.hpp"
 #include "runtime/transforms/differentiate.hpp"
-#include "runtime/transforms/fuse_activations.hpp"
+#include "runtime/transforms/forward_passes.hpp"
 #include "tests/cuda/bytes_moved.hpp"
 
 namespace weft::test {
@@ -132,7 +132,7 @@ class ShapedModel {
 
   Program finish(const Tensor& loss) {
     Program& program = recorder_->program;
-    fuse_activations(program);
+    optimize_forward(program);
     const Seed seed{recorder_->id_of(loss), recorder_->id_of(ones_like(loss))};
     std::vector<Id> wanted;
     wanted.reserve(weights_.size());
