@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <weft/device.hpp>
+#include <weft/error.hpp>
 
 #include "kernels/kernel.hpp"
 
@@ -55,7 +56,9 @@ class Backend {
 
   /// Queues chains of element-wise ops, none of which reads what another writes. Only a
   /// CommandBuffer calls it, and only for a GPU.
-  virtual void launch_chains(std::span<const FusedElementwise> /*chains*/) {}
+  virtual void launch_chains(std::span<const FusedElementwise> /*chains*/) {
+    throw Error("this back end has no queue for chains of element-wise ops");
+  }
 
   /// Waits for the queue.
   virtual void synchronize() = 0;

@@ -24,43 +24,59 @@ inline constexpr int block_threads = 256;
 inline constexpr int warp_threads = 32;
 
 #ifdef __CUDACC__
+inline constexpr bool runs_on_host = false;
+#else
+inline constexpr bool runs_on_host = true;
+#endif
 
 /// A variable of which each thread has its own, in registers.
 template <class T>
 class PerThread {
  public:
-  __device__ explicit PerThread(const T& value = {}) : value_(value) {}
+  __device__ explicit PerThread(const T& value = {}) {
+    for (T& own : values_) own = value;
+  }
   /// `thread` must be the calling thread.
-  __device__ T& operator[](int /*thread*/) { return value_; }
+  __device__ T& operator[](int thread) { return values_[runs_on_host ? thread : 0]; }
 
  private:
-  T value_;
+  std::array<T, runs_on_host ? block_threads : 1> values_;
 };
 
 template <class Shared>
 class Block {
  public:
-  __device__ explicit Block(Shared& shared) : shared_(shared) {}
+  __device__ Block(Index index, Shared& shared) : index_(index), shared_(shared) {}
 
-  __device__ Index index() const { return blockIdx.x; }
+  __device__ Index index() const { return index_; }
 
   /// Calls `body(thread, shared)` in each thread, and waits for them all.
   template <class Body>
   __device__ void phase(const Body& body) const {
+#ifdef __CUDACC__
     body(static_cast<int>(threadIdx.x), shared_);
     __syncthreads();
+#else
+    // Neighbouring blocks run their threads in opposite orders, so that a missing barrier shows.
+    for (int i = 0; i < block_threads; ++i) {
+      body(index_ % 2 == 0 ? i : block_threads - 1 - i, shared_);
+    }
+#endif
   }
 
  private:
+  Index index_;
   Shared& shared_;
 };
+
+#ifdef __CUDACC__
 
 /// Registers are limited so that two blocks fit a multiprocessor. One can then compute while the
 /// other waits for memory.
 template <class Work>
 __global__ void __launch_bounds__(block_threads, 2) run_block(const __grid_constant__ Work work) {
   __shared__ typename Work::Shared shared;
-  work(Block<typename Work::Shared>(shared));
+  work(Block<typename Work::Shared>(blockIdx.x, shared));
 }
 
 template <class Work>
@@ -70,36 +86,6 @@ void launch_blocks(const Queue& queue, Index count, const Work& work) {
 }
 
 #else
-
-template <class T>
-class PerThread {
- public:
-  explicit PerThread(const T& value = {}) { values_.fill(value); }
-  T& operator[](int thread) { return values_[thread]; }
-
- private:
-  std::array<T, block_threads> values_;
-};
-
-template <class Shared>
-class Block {
- public:
-  Block(Index index, Shared& shared) : index_(index), shared_(shared) {}
-
-  Index index() const { return index_; }
-
-  /// Neighbouring blocks run their threads in opposite orders, so that a missing barrier shows.
-  template <class Body>
-  void phase(const Body& body) const {
-    for (int i = 0; i < block_threads; ++i) {
-      body(index_ % 2 == 0 ? i : block_threads - 1 - i, shared_);
-    }
-  }
-
- private:
-  Index index_;
-  Shared& shared_;
-};
 
 template <class Work>
 void launch_blocks(const Queue& queue, Index count, const Work& work) {

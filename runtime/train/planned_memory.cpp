@@ -41,6 +41,7 @@ class DryRunBackend final : public kernels::Backend {
     if (bytes != 0) std::memset(host, 0, bytes);
   }
   void launch(const kernels::Kernel& /*kernel*/) override {}
+  void launch_chains(std::span<const kernels::FusedElementwise> /*chains*/) override {}
   void synchronize() override {}
   std::function<void()> record(std::function<void()> work) override { return work; }
 

@@ -165,7 +165,7 @@ BOOST_AUTO_TEST_CASE(a_device_must_exist_and_be_the_sites_own_choice) {
   check_refused({{"threads = 1", "device = 'gpu'"}}, {}, {"site.toml:3: device", "cuda:N", "gpu"});
   check_refused({{"threads = 1", "device = 'cuda:200'"}}, {}, {"cuda:200", "CUDA"});
   check_refused({{"threads = 1", "device = 'cpu'"}}, {"--device", "cuda:201"}, {"cuda:201"});
-  BOOST_TEST(mentions(train({}, "run", {"--device", "cuda:200"}).err, {"site-0", "cuda:200"}));
+  BOOST_TEST(mentions(train({}, "run", {"--device", "cuda:200"}).err, {"cannot use cuda:200"}));
   BOOST_TEST(mentions(train(over({"127.0.0.1:1"}), "run", {"--device", "cuda"}).err,
                       {"--device is for simulated sites"}));
 

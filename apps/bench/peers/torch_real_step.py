@@ -19,7 +19,9 @@ from torch_step import median_seconds
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
-def make_epoch(case: Case, layout: torch.memory_format | None, compiles: bool) -> Callable[[], None]:
+def make_epoch(
+    case: Case, layout: torch.memory_format | None, compiles: bool
+) -> Callable[[], None]:
     """A step on each of the case's batches, with the fused optimiser."""
     model, batches = case.model, case.batches()
     if layout is not None:
@@ -44,7 +46,9 @@ def make_epoch(case: Case, layout: torch.memory_format | None, compiles: bool) -
 
 
 @cache
-def fastest_epoch(name: str, sst2: Path | None, may_compile: bool) -> tuple[Callable[[], None], int]:
+def fastest_epoch(
+    name: str, sst2: Path | None, may_compile: bool
+) -> tuple[Callable[[], None], int]:
     """The epoch of the faster layout, eager or compiled, and its number of steps."""
     torch.set_num_threads(1)
     case = make_case(name, sst2)

@@ -57,7 +57,8 @@ class RowSource {
   RowShapes shapes_ = RowShapes::fixed;
 };
 
-/// As in <weft/training.hpp>, with one batch in memory at a time.
+/// As in <weft/training.hpp>, with one batch in memory at a time. If batches are slow to make,
+/// `train` makes the next one on another thread during each step.
 Update train(const TrainingConfig& config, const RowSource& rows, const Weights& weights,
              const Round& round = {}, const std::string& site = "home", Device device = cpu());
 Tensor predict(const Plan& model, const RowSource& rows);
