@@ -86,7 +86,7 @@ Number reference(U kind, Number x) {
       return x * (1 + std::tanh(std::sqrt(2 / std::acos(-1.0L)) * (x + (0.044715L * x * x * x)))) /
              2;
     case U::gelu_derivative:
-    case U::tanh_gelu_derivative: break;
+    case U::tanh_gelu_derivative:
     case U::count: break;
   }
   return nan;
