@@ -3,7 +3,6 @@
 #include "runtime/ops/fused_norm.hpp"
 #include "runtime/ops/internal_ops.hpp"
 #include "runtime/transforms/forward_passes.hpp"
-#include "runtime/transforms/recompute.hpp"
 
 namespace weft::detail {
 namespace {
@@ -15,63 +14,44 @@ struct FoundActivation {
   kernels::Activation function;
 };
 
-/// Recognises activations by the instructions that runtime/ops/activation.cpp gives them.
-class ActivationFinder {
- public:
-  explicit ActivationFinder(const Program& program)
-      : program_(program), writers_(writers_of(program)) {}
+// Activations are recognised by the instructions that runtime/ops/activation.cpp gives them.
 
-  /// The activation that ends with this instruction, if there is one.
-  std::optional<FoundActivation> ending_with(const Instruction& last) const {
-    if (last.op == Op::relu) return FoundActivation{last.inputs[0], 1, {.low = 0}};
-    if (last.op != Op::where) return {};
-    if (const auto found = hardtanh(last)) return found;
-    return leaky_relu(last);
-  }
+/// where(high <= x, high, where(x <= low, low, x))
+std::optional<FoundActivation> find_hardtanh(const Producers& producers, const Instruction& last) {
+  const Instruction* const above = producers.of(last.inputs[0], Op::less_equal);
+  const Instruction* const raised = producers.of(last.inputs[2], Op::where);
+  if (above == nullptr || raised == nullptr) return {};
+  const Instruction* const below = producers.of(raised->inputs[0], Op::less_equal);
+  const Id x = raised->inputs[2];
+  const float low = producers.number(raised->inputs[1]);
+  const float high = producers.number(last.inputs[1]);
+  const bool matches = below != nullptr && below->inputs[0] == x && above->inputs[1] == x &&
+                       producers.number(below->inputs[1]) == low &&
+                       producers.number(above->inputs[0]) == high;
+  return matches ? std::optional(FoundActivation{x, 3, {low, high}}) : std::nullopt;
+}
 
-  const Instruction* writer(Id value, Op op) const {
-    const std::optional<std::size_t> position = writers_[value];
-    if (!position || program_.instructions[*position].op != op) return nullptr;
-    return &program_.instructions[*position];
-  }
+/// where(0 < x, x, x * slope)
+std::optional<FoundActivation> find_leaky_relu(const Producers& producers,
+                                               const Instruction& last) {
+  const Instruction* const positive = producers.of(last.inputs[0], Op::less);
+  const Instruction* const leaked = producers.of(last.inputs[2], Op::mul);
+  if (positive == nullptr || leaked == nullptr) return {};
+  const Id x = last.inputs[1];
+  const float slope = producers.number(leaked->inputs[1]);
+  const bool matches = positive->inputs[1] == x && producers.number(positive->inputs[0]) == 0 &&
+                       leaked->inputs[0] == x && slope > 0;
+  return matches ? std::optional(FoundActivation{x, 3, {.low = 0, .slope = slope}}) : std::nullopt;
+}
 
- private:
-  /// The value's number if it is a constant without axes, and otherwise NaN.
-  float number(Id value) const {
-    const Instruction* const full = writer(value, Op::full);
-    constexpr float none = std::numeric_limits<float>::quiet_NaN();
-    return full == nullptr ? none : scalar_constant(program_, *full).value_or(none);
-  }
-
-  /// where(high <= x, high, where(x <= low, low, x))
-  std::optional<FoundActivation> hardtanh(const Instruction& last) const {
-    const Instruction* const above = writer(last.inputs[0], Op::less_equal);
-    const Instruction* const raised = writer(last.inputs[2], Op::where);
-    if (above == nullptr || raised == nullptr) return {};
-    const Instruction* const below = writer(raised->inputs[0], Op::less_equal);
-    const Id x = raised->inputs[2];
-    const float low = number(raised->inputs[1]);
-    const float high = number(last.inputs[1]);
-    const bool matches = below != nullptr && below->inputs[0] == x && above->inputs[1] == x &&
-                         number(below->inputs[1]) == low && number(above->inputs[0]) == high;
-    return matches ? std::optional(FoundActivation{x, 3, {low, high}}) : std::nullopt;
-  }
-
-  /// where(0 < x, x, x * slope)
-  std::optional<FoundActivation> leaky_relu(const Instruction& last) const {
-    const Instruction* const positive = writer(last.inputs[0], Op::less);
-    const Instruction* const leaked = writer(last.inputs[2], Op::mul);
-    const Id x = last.inputs[1];
-    const bool matches = positive != nullptr && leaked != nullptr && positive->inputs[1] == x &&
-                         number(positive->inputs[0]) == 0 && leaked->inputs[0] == x &&
-                         number(leaked->inputs[1]) > 0;
-    if (!matches) return {};
-    return FoundActivation{x, 3, {.low = 0, .slope = number(leaked->inputs[1])}};
-  }
-
-  const Program& program_;
-  Writers writers_;
-};
+/// The activation that ends with this instruction, if there is one.
+std::optional<FoundActivation> find_activation(const Producers& producers,
+                                               const Instruction& last) {
+  if (last.op == Op::relu) return FoundActivation{last.inputs[0], 1, {.low = 0}};
+  if (last.op != Op::where) return {};
+  if (const auto found = find_hardtanh(producers, last)) return found;
+  return find_leaky_relu(producers, last);
+}
 
 }  // namespace
 
@@ -83,11 +63,11 @@ void fuse_activations(Program& program) {
   };
   std::map<Id, Fusion> fusions;  // By the norm's result.
   std::vector<bool> is_fused(program.specs.size());
-  const ActivationFinder finder(program);
+  const Producers producers(program);
   for (const Instruction& instruction : program.instructions) {
-    const std::optional<FoundActivation> found = finder.ending_with(instruction);
+    const std::optional<FoundActivation> found = find_activation(producers, instruction);
     if (!found || reads[found->x] != found->reads) continue;
-    const Instruction* const norm = finder.writer(found->x, internal_op::normalize);
+    const Instruction* const norm = producers.of(found->x, internal_op::normalize);
     if (norm == nullptr || norm->outputs[0] != found->x) continue;
     const Id result = instruction.outputs[0];
     is_fused[result] = fusions.try_emplace(found->x, Fusion{result, found->function}).second;

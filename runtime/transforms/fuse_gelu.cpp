@@ -91,6 +91,7 @@ std::optional<Polynomial> expand(const Instruction& instruction,
 }  // namespace
 
 void fuse_gelu(Program& program) {
+  const Producers producers(program);
   std::vector<std::optional<Polynomial>> expansions(program.specs.size());
   const std::function of = [&](Id id) {
     return expansions[id].value_or(Polynomial{id, {}, {0, 1}});
@@ -99,9 +100,9 @@ void fuse_gelu(Program& program) {
     if (instruction.outputs.size() != 1) continue;
     const Id result = instruction.outputs[0];
     if (program.specs[result].dtype != DType::float32) continue;
-    const std::optional<float> number = scalar_constant(program, instruction);
+    const float number = producers.number(result);
     const std::optional<Polynomial> found =
-        number ? Polynomial{.coefficients = {*number}} : expand(instruction, of);
+        std::isnan(number) ? expand(instruction, of) : Polynomial{.coefficients = {number}};
     if (found && found->x && found->gelu && found->has({0, 0.5, 0, 0, 0, 0.5})) {
       instruction.op = *found->gelu;
       instruction.inputs = {*found->x};

@@ -141,6 +141,36 @@ std::vector<Tensor> random_attention(RandomStep& r) {
                 {0.4, r.between(0, 1), Index{masked}, group, dropout, Index{5}})};
 }
 
+/// Attention as a model might write it out, or something like it.
+std::vector<Tensor> random_written_attention(RandomStep& r) {
+  const Index queries = r.between(1, 20);
+  const Index keys = r.between(1, 20);
+  const Index width = r.between(1, 9);
+  const Shape stack = r.one_in(2) ? Shape{r.between(1, 3)} : Shape{2, r.between(1, 3)};
+  const auto operand = [&](Index rows, Index columns) {
+    return r.input(spliced({rows, columns}, 0, 0, stack));
+  };
+  const Tensor query = operand(queries, width);
+  const Tensor key = r.one_in(4) ? operand(width, keys) : transpose(operand(keys, width), -2, -1);
+  Tensor scores = matmul(query, key);
+  const Tensor visible = le(arange(keys), unsqueeze(arange(queries), 1));
+  for (Index kind = 0; kind < 8; ++kind) {
+    if (!r.one_in(kind < 6 ? 3 : 12)) continue;
+    if (kind == 0) scores = 0.5 * scores;
+    if (kind == 1) scores = scores / 3;
+    if (kind == 2) scores = scores + r.input({queries, keys});
+    if (kind == 3) scores = where(visible, scores, -std::numeric_limits<double>::infinity());
+    if (kind == 4) scores = where(eq(visible, 0), -std::numeric_limits<double>::infinity(), scores);
+    if (kind == 5) scores = r.input({keys}) + scores;
+    if (kind == 6) scores = where(visible, -1e9, scores);
+    if (kind == 7) scores = scores * 2;
+  }
+  const Tensor weights = softmax(scores, -1);
+  const Tensor dropped = r.one_in(2) ? drop(weights, 0.3, zeros({}, DType::int64), 4) : weights;
+  const Tensor out = matmul(dropped, operand(keys, r.between(1, 9)));
+  return {r.one_in(10) ? out + sum(weights) : out};
+}
+
 std::vector<Tensor> random_norm(RandomStep& r) {
   const Index groups = r.between(1, 3);
   const Shape shape{r.between(2, 5), groups * r.between(1, 4), r.between(1, 4), r.between(4, 70)};
@@ -223,6 +253,10 @@ BOOST_AUTO_TEST_SUITE(training_step)
 
 BOOST_AUTO_TEST_CASE(fused_attention_keeps_values_and_gradients) {
   BOOST_TEST(check_steps(random_attention, 150, has(internal_op::attention_grad)) > 130);
+}
+
+BOOST_AUTO_TEST_CASE(attention_that_is_written_out_is_fused_and_keeps_its_values) {
+  BOOST_TEST(check_steps(random_written_attention, 200, has(internal_op::attention_grad)) > 130);
 }
 
 BOOST_AUTO_TEST_CASE(fused_norms_keep_values_gradients_and_statistics) {

@@ -172,10 +172,10 @@ class Case:
 
         (folder / "features").mkdir(parents=True, exist_ok=True)
         example = {name: value[:2].clone() for name, value in self.features.items()}
-        shapes = dict.fromkeys(example, self.free_axes) if self.free_axes else None
-        weft.from_torch(self.model, (), example, shapes).save(folder / "model.plan")
         with torch.no_grad():
             scores = self.model(**example)
+        shapes = dict.fromkeys(example, self.free_axes) if self.free_axes else None
+        weft.from_torch(self.model, (), example, shapes).save(folder / "model.plan")
         weft.from_torch(self.loss, (scores, self.labels[:2])).save(folder / "loss.plan")
         for name, value in self.features.items():
             np.save(folder / "features" / f"{name}.npy", value.numpy())
