@@ -54,9 +54,8 @@ double imported_step_microseconds(const std::string& name, int threads, const Op
   const auto make = [&](const std::vector<std::int64_t>& numbers,
                         std::optional<std::uint64_t> key) {
     if (key) calls.push_back(now_seconds(options));
-    // The rows of the second step may be asked for while the first is compiled.
-    if (calls.size() > 5 && calls.back() - calls[2] > options.seconds) throw Enough();
-    return rows.select(numbers);
+    if (calls.size() > 4 && calls.back() - calls[1] > options.seconds) throw Enough();
+    return numbers.empty() ? rows.select({}) : rows;
   };
   set_threads(threads);
   try {
@@ -65,7 +64,7 @@ double imported_step_microseconds(const std::string& name, int threads, const Op
     std::adjacent_difference(calls.begin(), calls.end(), calls.begin());
   }
   set_threads(1);
-  return 1e6 * median({calls.begin() + 3, calls.end()});
+  return 1e6 * median({calls.begin() + 2, calls.end()});
 }
 
 /// The mean step of one epoch over SST-2's batches, each padded to its longest row. It includes all

@@ -93,7 +93,7 @@ class QueryBlock {
     ByQuery peaks;
     peaks.fill(splat(minus_infinity));
     ByQuery totals{};
-    for_each_tile([&](Range keys) {
+    for_each_tile(peaks, [&](Range keys) {
       const ByQuery factors = exponentiate(keys, peaks, totals);
       if (keys.begin > 0) scale_rows(out, in_.value_width, factors);
       if (in_.dropout > 0) {
@@ -134,7 +134,7 @@ class QueryBlock {
     float* const scores = scratch_.scores;
     float* const score_grads = scratch_.score_grads;
     const bool drops = in_.dropout > 0;
-    for_each_tile([&](Range keys) {
+    for_each_tile(peaks, [&](Range keys) {
       product({keys.size(),
                vectors_ * lanes,
                in_.value_width,
@@ -191,15 +191,15 @@ class QueryBlock {
   }
 
   /// For each tile with a key that some query sees: computes its scores and its random numbers, and
-  /// calls `body` with its keys.
+  /// calls `body` with its keys. `peaks` are the queries' greatest scores so far.
   template <class Body>
-  void for_each_tile(const Body& body) const {
+  void for_each_tile(const ByQuery& peaks, const Body& body) const {
     const std::int64_t seen = in_.causal ? std::min(in_.keys, first_ + count_) : in_.keys;
     const std::int64_t tiles = divide_up(seen, tile_keys);
     const bool masked = in_.mask.data != nullptr;
     for (std::int64_t i = 0; i < tiles; ++i) {
       Range keys = part_of(seen, tiles, i);
-      if (masked) keys.end = load_mask(keys);
+      if (masked) keys.end = load_mask(keys, hiding_limit(peaks));
       if (keys.size() == 0) continue;
       product({keys.size(),
                vectors_ * lanes,
@@ -214,9 +214,19 @@ class QueryBlock {
     }
   }
 
+  /// A mask up to this number hides a key. Many models mask with the lowest float32, which hides a
+  /// key only from a query that has a far greater score.
+  float hiding_limit(const ByQuery& peaks) const {
+    constexpr float lowest = std::numeric_limits<float>::lowest();
+    for (std::int64_t i = 0; i < count_; ++i) {
+      if (peaks[i / lanes][i % lanes] < lowest / 4) return minus_infinity;
+    }
+    return lowest;
+  }
+
   /// Puts the mask into the tile of scores. Returns the end of the keys that it does not hide from
   /// all the queries.
-  std::int64_t load_mask(Range keys) const {
+  std::int64_t load_mask(Range keys, float limit) const {
     const Extents& strides = in_.mask.strides;
     const Matrix<const float> mask =
         Matrix<const float>{static_cast<const float*>(in_.mask.data) +
@@ -239,7 +249,7 @@ class QueryBlock {
     }
     const auto is_hidden = [&](std::int64_t key) {
       const float* const row = scores + (key * tile_queries);
-      return std::all_of(row, row + count_, [](float x) { return x == minus_infinity; });
+      return std::all_of(row, row + count_, [&](float x) { return x <= limit; });
     };
     while (keys.size() > 0 && is_hidden(keys.size() - 1)) --keys.end;
     return keys.end;

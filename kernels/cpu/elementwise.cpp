@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "kernels/cpu/run.hpp"
+#include "kernels/cpu/simd.hpp"
 #include "kernels/dispatch.hpp"
 #include "kernels/element_math.hpp"
 #include "kernels/geometry.hpp"
@@ -58,6 +59,51 @@ void copy_row(const T* in, std::int64_t in_stride, T* out, std::int64_t out_stri
   } else {
     for (std::int64_t i = 0; i < count; ++i) out[i * out_stride] = in[i * in_stride];
   }
+}
+
+/// to[column, row] = from[row, column], a square of vectors at a time. The rows of both are dense.
+void transpose_matrix(const float* from, std::int64_t from_stride, float* to,
+                      std::int64_t to_stride, Pair size) {
+  for (std::int64_t row = 0; row < size[0]; row += lanes) {
+    const std::int64_t rows = std::min(lanes, size[0] - row);
+    for (std::int64_t column = 0; column < size[1]; column += lanes) {
+      const std::int64_t columns = std::min(lanes, size[1] - column);
+      Square square;
+#pragma GCC unroll 16
+      for (int i = 0; i < lanes; ++i) {
+        square[i] =
+            i < rows ? load_first(from + ((row + i) * from_stride) + column, columns) : Floats{};
+      }
+      transpose(square);
+#pragma GCC unroll 16
+      for (int i = 0; i < lanes; ++i) {
+        if (i < columns) store_first(to + ((column + i) * to_stride) + row, square[i], rows);
+      }
+    }
+  }
+}
+
+/// Runs a Copy of float32 that exchanges its input's dense axis with its output's, as a permute to
+/// or from channels last does. Returns false for any other.
+bool copy_transposed(const Copy& kernel) {
+  if (kernel.dtype != DType::float32) return false;
+  auto [grid, strides] = merge_dimensions<2>(kernel.grid, {kernel.in.strides, kernel.out_strides});
+  const int last = grid.rank - 1;
+  const auto dense =
+      std::find(strides[0].begin(), strides[0].begin() + last, 1) - strides[0].begin();
+  if (dense == last || strides[0][last] <= 1 || strides[1][last] != 1) return false;
+  const Pair size{grid.sizes[last], std::exchange(grid.sizes[dense], 1)};
+  if (2 * std::min(size[0], size[1]) < lanes) return false;
+  grid.sizes[last] = 1;
+  for (Rows<2> rows(grid, strides); !rows.done(); rows.next()) {
+    for (std::int64_t i = 0; i < rows.length(); ++i) {
+      transpose_matrix(
+          static_cast<const float*>(kernel.in.data) + rows.offset(0) + (i * rows.stride(0)),
+          strides[0][last], static_cast<float*>(kernel.out) + rows.offset(1) + (i * rows.stride(1)),
+          strides[1][dense], size);
+    }
+  }
+  return true;
 }
 
 template <Binary::Kind Op, class T, class Out>
@@ -120,6 +166,7 @@ void run(const Cast& kernel) {
 }
 
 void run(const Copy& kernel) {
+  if (copy_transposed(kernel)) return;
   Rows<2> rows(kernel.grid, {kernel.in.strides, kernel.out_strides});
   with_stored_type(kernel.dtype, [&]<class T>() {
     for (; !rows.done(); rows.next()) {

@@ -55,8 +55,11 @@ struct AttentionCase {
     mask = random.reals(single, count, 3);
     const Index visible = random.between(0, in.keys);
     const bool scattered = random.coin();
+    // The formulas below need a key that the lowest float32 does not hide.
+    const bool is_finite = !scattered && visible > 0 && in.mask.strides[3] == 1 && random.coin();
+    const Number hidden = is_finite ? std::numeric_limits<float>::lowest() : -inf;
     for (Index i = 0; i < count; ++i) {
-      if (scattered ? random.coin() : i % in.keys >= visible) mask[i] = -inf;
+      if (scattered ? random.coin() : i % in.keys >= visible) mask[i] = hidden;
     }
   }
 
@@ -160,7 +163,7 @@ BOOST_AUTO_TEST_CASE(short_sequences_match_the_formulas) {
 }
 
 BOOST_AUTO_TEST_CASE(sequences_of_several_tiles_match_the_formulas) {
-  for (int i = 0; i < 14; ++i) {
+  for (int i = 0; i < 20; ++i) {
     BOOST_TEST_INFO_SCOPE("case " << i);
     const Index queries = between(60, 140);
     AttentionCase(*this, queries, between(90, 210)).check();

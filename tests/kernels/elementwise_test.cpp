@@ -207,6 +207,23 @@ BOOST_AUTO_TEST_CASE(tanh_is_within_two_units_in_the_last_place) {
   BOOST_TEST(holds(apply(U::tanh, dtype, x), expect(U::tanh, dtype, x), 2 * epsilon(dtype)));
 }
 
+BOOST_AUTO_TEST_CASE(a_copy_exchanges_long_axes) {
+  for (int trial = 0; trial < 20; ++trial) {
+    // From [a, b, c, d] to [a, d, c, b].
+    const Grid grid{4, {between(1, 2), between(2, 40), between(1, 3), between(2, 40)}};
+    const auto [a, d, c, b] =
+        std::tuple(grid.sizes[0], grid.sizes[1], grid.sizes[2], grid.sizes[3]);
+    const Extents strides{b * c * d, 1, d, c * d};
+    const Numbers x = awkward(DType::float32, a * b * c * d);
+    Numbers expected;
+    for (Index i = 0; i < std::ssize(x); ++i) expected.push_back(x[offset_of(grid, strides, i)]);
+    const Buffer in(DType::float32, x);
+    const Buffer out(DType::float32, std::ssize(x));
+    launch(Copy{DType::float32, grid, {in.data(), strides}, out.data(), {d * c * b, c * b, b, 1}});
+    BOOST_TEST(holds(out, expected));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(gelu_and_its_derivative_are_accurate) {
   for (const DType dtype : floating_types) {
     for (const auto& [kind, derivative] : {std::pair(U::gelu, U::gelu_derivative),
