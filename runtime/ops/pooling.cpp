@@ -107,6 +107,14 @@ Tensor average(const Check& check, const Tensor& x, Size2d kernel,
   const bool rows_tile = tiles(shape[2], kernel.height, stride.height, padding.height);
   const bool columns_tile = tiles(shape[3], kernel.width, stride.width, padding.width);
   if (rows_tile && columns_tile) return tile_means(x, kernel);
+  // Some models pool globally by a window far larger than the image, too large to pad up to.
+  const auto covers = [](const Dim& axis, std::int64_t size, std::int64_t margin) {
+    return axis.is_fixed() && margin == 0 && size >= axis.factor();
+  };
+  if (options.ceil_mode && covers(shape[2], kernel.height, padding.height) &&
+      covers(shape[3], kernel.width, padding.width)) {
+    return mean(x, {2, 3}, true);
+  }
 
   const Tensor box = ones({1, 1, kernel.height, kernel.width}, x.dtype(), x.place());
   const auto totals = [&](const Tensor& planes) {

@@ -205,6 +205,7 @@ def windows(x):
             F.adaptive_max_pool2d(image, (4, 1)),
             F.lp_pool1d(x, 2, 2),
         ),
+        F.avg_pool2d(image, 60_000, ceil_mode=True),
         *(F.max_pool3d(volume, 2), F.adaptive_avg_pool3d(volume, 1), F.unfold(image, 2, stride=2)),
         *(
             resize(image, (5, 9)),
