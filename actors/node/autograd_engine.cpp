@@ -55,8 +55,24 @@ std::vector<Step> touch_roots(const Share& share, Id scratch) {
   return steps;
 }
 
+/// Steps in lists that each fit one message. A long pass would be slow to copy out of one list.
+using StepLists = std::vector<std::vector<Step>>;
+
+/// The last list, or a new one if that is full.
+std::vector<Step>& with_room(StepLists& lists) {
+  if (lists.empty()) return lists.emplace_back();
+  if (lists.back().size() == Steps::max_steps) lists.emplace_back().reserve(Steps::max_steps);
+  return lists.back();
+}
+
+StepLists in_lists(std::vector<Step> steps) {
+  StepLists lists;
+  for (Step& step : steps) with_room(lists).push_back(std::move(step));
+  return lists;
+}
+
 /// Computes, sums and forwards a share's gradients, and stages those of its parameters.
-std::vector<Step> gradient_steps(const Assignment& assignment, Id& next_id) {
+StepLists gradient_steps(const Assignment& assignment, Id& next_id) {
   const Share share = decode_share(assignment.share);
   Program program = gradient_program(share);
   // Two parameters may have the same gradient, and each needs it under its own id.
@@ -75,24 +91,23 @@ std::vector<Step> gradient_steps(const Assignment& assignment, Id& next_id) {
   Edges sends(assignment.sends);
   Edges receives(assignment.receives);
   const auto expiring = last_uses(program);
-  std::vector<Step> steps = touch_roots(share, next_id++);
-  steps.reserve(steps.size() + (2 * expiring.size()) + 1);  // Each may be followed by a Free.
+  StepLists steps = in_lists(touch_roots(share, next_id++));
   for (std::size_t i = 0; i < expiring.size(); ++i) {
     Instruction& instruction = program.instructions[i];
     if (instruction.op == Op::send) {
       const auto [transfer, route] = sends.take(instruction);
-      steps.emplace_back(Send{ids[instruction.inputs[0]], transfer, route});
+      with_room(steps).emplace_back(Send{ids[instruction.inputs[0]], transfer, route});
     } else if (instruction.op == Op::receive) {
       const auto [transfer, route] = receives.take(instruction);
       const Id value = instruction.outputs[0];
-      steps.emplace_back(Receive{ids[value], transfer, route, program.specs[value]});
+      with_room(steps).emplace_back(Receive{ids[value], transfer, route, program.specs[value]});
     } else {
       for (Id& id : instruction.inputs) id = ids[id];
       for (Id& id : instruction.outputs) id = ids[id];
-      steps.emplace_back(std::move(instruction));
+      with_room(steps).emplace_back(std::move(instruction));
     }
     for (const Id value : expiring[i]) {
-      if (ids[value] == first + value) append_free(steps, ids[value]);
+      if (ids[value] == first + value) append_free(with_room(steps), ids[value]);
     }
   }
   if (!sends.empty() || !receives.empty())
@@ -119,12 +134,9 @@ std::vector<Step> failure_steps(const Assignment& assignment, const std::string&
 void AutogradEngine::receive(Envelope envelope, Outbox& out) {
   const Conversation stream = envelope.conversation;
   if (const auto* request = envelope.as<Differentiate>()) {
-    std::vector<Step> steps = expand(*request);
-    for (auto next = steps.begin(); next != steps.end();) {
-      const auto end = next + std::min<std::ptrdiff_t>(steps.end() - next, Steps::max_steps);
-      Steps part{request->assignment.device, {std::move_iterator(next), std::move_iterator(end)}};
+    for (std::vector<Step>& list : expand(*request)) {
+      Steps part{request->assignment.device, std::move(list)};
       out.post(front_actor, stream, Expansion{request->pass, std::move(part)});
-      next = end;
     }
   } else if (envelope.as<Forget>() != nullptr) {
     models_.forget(stream);
@@ -134,16 +146,16 @@ void AutogradEngine::receive(Envelope envelope, Outbox& out) {
   }
 }
 
-std::vector<Step> AutogradEngine::expand(const Differentiate& request) {
-  std::vector<Step> steps;
+StepLists AutogradEngine::expand(const Differentiate& request) {
+  StepLists steps;
   try {
     steps = gradient_steps(request.assignment, next_id_);
   } catch (const std::exception& error) {
     const std::string place = place_name(node_, request.assignment.device);
-    steps = failure_steps(request.assignment, fmt::format("{} (on {})", error.what(), place),
-                          next_id_++);
+    steps = in_lists(failure_steps(request.assignment,
+                                   fmt::format("{} (on {})", error.what(), place), next_id_++));
   }
-  steps.emplace_back(Confirm{request.pass});
+  with_room(steps).emplace_back(Confirm{request.pass});
   return steps;
 }
 

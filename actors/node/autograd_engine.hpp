@@ -25,7 +25,7 @@ class AutogradEngine final : public Protocol {
  private:
   /// The steps for a share of a backward pass. Even if the share is invalid, they have one Send or
   /// Receive for each edge of the assignment, and end in Confirm.
-  std::vector<Step> expand(const Differentiate& request);
+  std::vector<std::vector<Step>> expand(const Differentiate& request);
   Computed serve(Envelope& envelope, Time now);
 
   std::string node_;

@@ -11,6 +11,15 @@ namespace weft::detail {
 
 inline constexpr double masked_score = -std::numeric_limits<double>::infinity();
 
+/// Whether the fused op takes a query, a key or a value of this spec. Its kernels need scratch
+/// space for many rows, so very long rows are left to the plain ops.
+inline bool can_fuse_attention(const Spec& spec) {
+  constexpr std::int64_t widest = 4096;
+  const std::size_t rank = spec.shape.rank();
+  return spec.dtype == DType::float32 && rank <= 4 && spec.count() > 0 &&
+         spec.shape[rank - 1].factor() <= widest;
+}
+
 /// The attributes of either op, by name.
 struct AttentionSettings {
   explicit AttentionSettings(const Settings& s)

@@ -114,7 +114,7 @@ std::vector<Tensor> attend_fused(const Settings& s, std::span<const Tensor> inpu
   const AttentionSettings op(s);
   std::size_t rank = 0;
   for (const Tensor& x : inputs.first(3)) {
-    if (x.dtype() != DType::float32 || x.rank() > 4 || x.shape().numel() == Dim(0)) return {};
+    if (!can_fuse_attention({x.dtype(), x.shape()})) return {};
     rank = std::max(rank, x.rank());
   }
   const auto stack_of = [&](std::size_t i) {

@@ -36,7 +36,7 @@ class AttentionFinder {
     if (!is_plain_product(last)) return {};
     const Spec& scores = program_.specs[last.inputs[0]];
     const std::int64_t rank = rank_of(scores.shape);
-    if (scores.dtype != DType::float32 || rank < 3 || rank > 4) return {};
+    if (rank < 3 || !can_fuse_attention(program_.specs[last.inputs[1]])) return {};
 
     FoundAttention found;
     const Instruction* const power = step_before(before_dropout(last.inputs[0], found));
@@ -50,6 +50,7 @@ class AttentionFinder {
     const Instruction* const first = step_before(value);
     if (first == nullptr || !is_plain_product(*first)) return {};
     found.query = first->inputs[0];
+    if (!can_fuse_attention(program_.specs[found.query])) return {};
     found.transposed_key = first->inputs[1];
     return found;
   }
