@@ -21,8 +21,9 @@ using namespace weft;
 struct Imported {
   Imported(const Options& options, const std::string& name) : folder(options.models / name) {
     if (options.models.empty() || !std::filesystem::exists(folder)) {
-      throw std::runtime_error(
-          "this key needs --models FOLDER, after `peers/real_models.py FOLDER " + name + "`");
+      throw std::runtime_error("there is no model at " + folder.string() +
+                               "; run `apps/bench/peers/real_models.py FOLDER " + name +
+                               "`, and give --models FOLDER");
     }
     for (const auto& file : std::filesystem::directory_iterator(folder / "features")) {
       features[file.path().stem()] = file.path();

@@ -30,8 +30,8 @@ struct UsageError : std::runtime_error {
 
 std::vector<Benchmark> all_benchmarks() {
   std::vector<Benchmark> all;
-  for (const auto list : {step_benchmarks, round_benchmarks, remote_benchmarks, imported_benchmarks,
-                          scale_benchmarks, method_benchmarks, parallel_benchmarks}) {
+  for (const auto list : {step_benchmarks, round_benchmarks, remote_benchmarks, scale_benchmarks,
+                          imported_benchmarks, method_benchmarks, parallel_benchmarks}) {
     std::ranges::move(list(), std::back_inserter(all));
   }
   return all;
@@ -74,8 +74,9 @@ Request parse(const std::vector<std::string>& arguments) {
       request.options.cpu_time = true;
     } else if (argument == "--seconds") {
       request.options.seconds = parse_seconds(++i < arguments.size() ? arguments[i] : "");
-    } else if (argument == "--models" && i + 1 < arguments.size()) {
-      request.options.models = std::filesystem::absolute(arguments[++i]);
+    } else if (argument == "--models") {
+      if (++i == arguments.size()) throw UsageError("--models needs a folder");
+      request.options.models = std::filesystem::absolute(arguments[i]);
     } else if (!choose(argument, request.benchmarks)) {
       throw UsageError("there is no key or option \"" + argument + "\"; --help lists them");
     }

@@ -18,21 +18,6 @@ constexpr std::int64_t sampled_rows = 16;
 /// Of an output's largest element. Rounding gives about a tenth of it.
 constexpr double padding_tolerance = 2e-5;
 
-/// Whether an integer depends on a random number, as the index of a mixup does. With fixed random
-/// numbers, verify() would not see that such a model mixes its rows.
-bool has_random_indices(const Program& program) {
-  std::vector<bool> is_random(program.specs.size());
-  for (const Instruction& step : program.instructions) {
-    const bool random = step.op == Op::uniform || step.op == Op::normal ||
-                        std::ranges::any_of(step.inputs, [&](Id id) { return is_random[id]; });
-    for (const Id id : step.outputs) {
-      if (random && program.specs[id].dtype == DType::int64) return true;
-      is_random[id] = random;
-    }
-  }
-  return false;
-}
-
 /// A group reads all the weights once more, and its shape must usually be compiled.
 std::int64_t overhead_in_tokens(const Program& program) {
   constexpr double tokens_per_read = 24;
@@ -48,6 +33,22 @@ std::int64_t overhead_in_tokens(const Program& program) {
                       (instructions * products_per_compiled_instruction / products_per_token));
 }
 
+/// Numbers from 0 to 1, the same in each call.
+Tensor made_up(const Spec& spec, std::size_t stream) {
+  return apply(Op::uniform, {zeros({}, DType::int64)},
+               {spec.shape, spec.dtype, static_cast<std::int64_t>(stream)});
+}
+
+/// The part of a batch's output that belongs to some of its rows, whose own output has `shape`.
+Tensor output_of_rows(Tensor all, const std::vector<std::int64_t>& rows, const Shape& shape) {
+  if (all.rank() == 0) return all;
+  if (all.size(0) != shape[0]) all = index_select(all, 0, tensor(rows, {rows.size()}));
+  for (std::int64_t axis = 1; axis < rank_of(shape); ++axis) {
+    if (all.size(axis) != shape[axis]) all = slice(all, axis, 0, shape[axis]);
+  }
+  return all;
+}
+
 /// The model's weights, with a little noise on the trained ones. Otherwise a layer that starts at
 /// zero would hide what comes before it.
 std::vector<Tensor> disturbed_weights(const PlanData& model, std::span<const Array> trained) {
@@ -57,9 +58,7 @@ std::vector<Tensor> disturbed_weights(const PlanData& model, std::span<const Arr
   for (std::size_t i = 0; i < frozen.size(); ++i) {
     Tensor& weight = weights.emplace_back(wrap(frozen[i] ? model.weights[i].value : *next++));
     if (frozen[i]) continue;
-    const Tensor noise = apply(Op::uniform, {zeros({}, DType::int64)},
-                               {weight.shape(), weight.dtype(), static_cast<std::int64_t>(i)});
-    weight = weight + (noise - 0.5) * 0.02;
+    weight = weight + (made_up(spec_of(weight), i) - 0.5) * 0.02;
   }
   return weights;
 }
@@ -109,10 +108,9 @@ std::optional<LengthGroups> LengthGroups::of(const Plan& model_plan, const Plan&
                                              model.input_names.begin());
   if (mask == model.input_names.size() || model.input(mask).shape.rank() != 2) return {};
   const Dim length = model.input(mask).shape[1];
-  if (length.is_fixed() || has_random_indices(model.training) ||
-      has_random_indices(loss.training)) {
-    return {};
-  }
+  if (length.is_fixed() || pairs_rows(loss.training)) return {};
+  auto comparisons = check_uniform_rows(model.training, model.input_names.size(), mask);
+  if (!comparisons) return {};
   const std::vector<bool> frozen = model.frozen();
   for (std::size_t i = 0; i < frozen.size(); ++i) {
     if (!frozen[i] && model.weights[i].role == Leaf::Role::buffer) return {};
@@ -134,6 +132,7 @@ std::optional<LengthGroups> LengthGroups::of(const Plan& model_plan, const Plan&
   }
   LengthGroups groups(model_plan, fraction);
   groups.mask_ = mask;
+  groups.comparisons_ = std::move(*comparisons);
   for (std::size_t i = 0; i < ports.size(); ++i) {
     if (ports[i] == Shape{batch, length}) groups.sequences_.push_back({i});
   }
@@ -141,6 +140,8 @@ std::optional<LengthGroups> LengthGroups::of(const Plan& model_plan, const Plan&
 }
 
 // A row ends where all its sequences go on with nothing but padding, so that no label is cut off.
+// A row keeps all its padding unless its mask is ones and then zeros, since a query whose keys are
+// all masked may attend to the padding.
 std::vector<std::int64_t> LengthGroups::row_lengths(const Batch& whole) const {
   const Tensor positions = arange(whole[mask_].size(1)) + 1;
   Tensor lengths = ones({whole[mask_].size(0)}, DType::int64);
@@ -148,12 +149,14 @@ std::vector<std::int64_t> LengthGroups::row_lengths(const Batch& whole) const {
     const Tensor is_token = ne(whole[position].to(DType::float64), padding);
     lengths = maximum(lengths, amax(where(is_token, positions, 0), 1));
   }
-  return lengths.values<std::int64_t>();
+  const Tensor mask = whole[mask_].to(DType::float64);
+  const Tensor count = sum(ne(mask, 0), 1, true);
+  const Tensor faults = sum(ne(mask, le(positions, maximum(count, 1)).to(DType::float64)), 1);
+  return where(eq(faults, 0), lengths, mask.size(1)).values<std::int64_t>();
 }
 
-LengthGroups::Batch LengthGroups::group_of(const Batch& whole,
-                                           const std::vector<std::int64_t>& rows,
-                                           std::int64_t length) const {
+LengthGroups::Batch LengthGroups::group_of(const Batch& whole, const Part& part) const {
+  const auto& [rows, length] = part;
   Batch group;
   const Tensor indices = tensor(rows, {rows.size()});
   for (const Tensor& all : whole) group.push_back(index_select(all, 0, indices));
@@ -163,7 +166,7 @@ LengthGroups::Batch LengthGroups::group_of(const Batch& whole,
   return group;
 }
 
-std::vector<LengthGroups::Batch> LengthGroups::split(const Batch& whole) const {
+std::vector<LengthGroups::Batch> LengthGroups::split(const Batch& whole, const Feed& feed) const {
   const Shape shape = whole[mask_].shape();
   const auto fits = [&](const Sequence& own) { return whole[own.position].shape() == shape; };
   if (shape.numel() == Dim(0) || !std::ranges::all_of(sequences_, fits)) return {};
@@ -177,13 +180,53 @@ std::vector<LengthGroups::Batch> LengthGroups::split(const Batch& whole) const {
   if (ends.size() == 1 && shape[0].factor() * (shape[1].factor() - lengths.back()) <= overhead_) {
     return {};
   }
-  std::vector<Batch> groups;
+  std::vector<Part> parts;
   auto first = order.begin();
   for (const std::size_t end : ends) {
     const auto last = order.begin() + static_cast<std::ptrdiff_t>(end);
-    groups.push_back(group_of(whole, {std::exchange(first, last), last}, lengths[end - 1]));
+    parts.push_back({{std::exchange(first, last), last}, lengths[end - 1]});
   }
+  if (!losses_add_up(whole, parts, feed)) return {};
+  std::vector<Batch> groups;
+  groups.reserve(parts.size());
+  for (const Part& part : parts) groups.push_back(group_of(whole, part));
   return groups;
+}
+
+// It uses the batch's own labels, since they may decide the loss's terms, and made-up outputs.
+bool LengthGroups::losses_add_up(const Batch& whole, std::span<const Part> parts,
+                                 const Feed& feed) const {
+  const PlanData& model = model_.data();
+  const PlanData& loss = fraction_.data();
+  std::vector<Tensor> outputs;
+  // The loss times its denominator, its numerator and its denominator. The whole batch comes first.
+  const auto terms_of = [&](const Batch& group, const Part* part) {
+    const Feed::Batch fed = feed.convert(group);
+    std::vector<Tensor> inputs;
+    for (std::size_t i = 0; i < model.output_count(); ++i) {
+      const Shape shape = substitute(model.output(i).shape, fed.lengths.model);
+      inputs.push_back(part != nullptr
+                           ? output_of_rows(outputs[i], part->rows, shape)
+                           : outputs.emplace_back(made_up({model.output(i).dtype, shape}, i)));
+    }
+    inputs.insert(inputs.end(), fed.labels.begin(), fed.labels.end());
+    const auto weight = [](const PlanData::Weight& own) { return made_up(own.value.spec, 0); };
+    std::vector<Tensor> terms =
+        invoke(loss, loss.training, inputs, weight, wrap, zeros({}, DType::int64));
+    terms[0] = reshape(terms[0], {}).to(DType::float64) * terms[2];
+    return terms;
+  };
+  try {
+    const std::vector<Tensor> expected = terms_of(whole, nullptr);
+    std::vector<Tensor> sums(expected.size(), zeros({}, DType::float64));
+    for (const Part& part : parts) {
+      const std::vector<Tensor> own = terms_of(group_of(whole, part), &part);
+      for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = sums[i] + own[i];
+    }
+    return std::ranges::equal(expected, sums, is_close);
+  } catch (const Error&) {
+    return false;  // The loss may need longer rows. The step reports other faults.
+  }
 }
 
 bool LengthGroups::verify(const RowSource& rows, const Feed& feed, std::span<const Array> weights) {
@@ -194,9 +237,17 @@ bool LengthGroups::verify(const RowSource& rows, const Feed& feed, std::span<con
   try {
     const Batch sample = feed.select(rows.take(numbers));
     const Tensor counts = sum(ne(sample[mask_], 0), 1);
-    const auto shortest = argmax(-counts, 0).item<std::int64_t>();
+    const auto shortest =
+        argmax(-where(eq(counts, 0), amax(counts), counts), 0).item<std::int64_t>();
     for (auto& [position, padding] : sequences_) {
       padding = select(select(sample[position], 0, shortest), 0, -1).to(DType::float64).item();
+    }
+    // A comparison with the padding only finds the mask again.
+    for (const TokenComparison& comparison : comparisons_) {
+      const auto own = std::ranges::find(sequences_, comparison.input, &Sequence::position);
+      if (own == sequences_.end() || own->padding != static_cast<double>(comparison.number)) {
+        return false;
+      }
     }
     const bool pads_right = select(select(sample[mask_], 0, shortest), 0, -1).item() == 0;
     const auto longest = argmax(counts, 0).item<std::int64_t>();
@@ -213,41 +264,22 @@ bool LengthGroups::padding_changes_nothing(const Batch& whole,
                                            std::span<const Array> weights) const {
   const PlanData& model = model_.data();
   const std::vector<Tensor> disturbed = disturbed_weights(model, weights);
-  // The model's outputs, and then the loss, its numerator and its denominator.
-  const auto results_of = [&](const Batch& group) {
-    const auto run = [&](const PlanData& plan, const std::vector<Tensor>& inputs) {
-      const auto weight = [&](const auto& own) { return disturbed[model.find(own.name).value()]; };
-      return invoke(plan, plan.training, inputs, weight, wrap, zeros({}, DType::int64));
-    };
-    const Feed::Batch fed = feed.convert(group);
-    std::vector<Tensor> results = run(model, fed.inputs);
-    results.resize(model.output_count());
-    std::vector<Tensor> inputs = results;
-    inputs.insert(inputs.end(), fed.labels.begin(), fed.labels.end());
-    std::ranges::move(run(fraction_.data(), inputs), std::back_inserter(results));
-    return results;
+  const auto outputs_of = [&](const Part& part) {
+    const auto weight = [&](const auto& own) { return disturbed[model.find(own.name).value()]; };
+    return invoke(model, model.training, feed.convert(group_of(whole, part)).inputs, weight, wrap,
+                  zeros({}, DType::int64));
   };
 
   const std::vector<std::int64_t> lengths = row_lengths(whole);
   if (lengths[rows[0]] >= lengths[rows[1]]) return false;
-  const std::vector<Tensor> together = results_of(group_of(whole, rows, lengths[rows[1]]));
-  const std::size_t loss = model.output_count();
-  std::vector<Tensor> sums(3, zeros({}, DType::float64));
+  const std::vector<Tensor> together = outputs_of({rows, lengths[rows[1]]});
   for (std::int64_t i = 0; i < 2; ++i) {
-    const std::vector<Tensor> alone = results_of(group_of(whole, {rows[i]}, lengths[rows[i]]));
-    for (std::size_t k = 0; k < loss; ++k) {
-      Tensor own =
-          together[k].shape() == alone[k].shape() ? together[k] : slice(together[k], 0, i, i + 1);
-      for (std::int64_t axis = 1; axis < rank_of(own.shape()); ++axis) {
-        own = slice(own, axis, 0, alone[k].size(axis));
-      }
-      if (!is_close(own, alone[k])) return false;
+    const std::vector<Tensor> alone = outputs_of({{rows[i]}, lengths[rows[i]]});
+    for (std::size_t k = 0; k < model.output_count(); ++k) {
+      if (!is_close(output_of_rows(together[k], {i}, alone[k].shape()), alone[k])) return false;
     }
-    const Tensor weighted = reshape(alone[loss], {}).to(DType::float64) * alone[loss + 2];
-    sums = {sums[0] + weighted, sums[1] + alone[loss + 1], sums[2] + alone[loss + 2]};
   }
-  return is_close(reshape(together[loss], {}).to(DType::float64), sums[0] / sums[2]) &&
-         is_close(together[loss + 1], sums[1]) && is_close(together[loss + 2], sums[2]);
+  return true;
 }
 
 }  // namespace weft::detail

@@ -10,6 +10,7 @@
 #include <weft/row_source.hpp>
 
 #include "runtime/train/feed.hpp"
+#include "runtime/train/uniform_rows.hpp"
 
 namespace weft::detail {
 
@@ -23,17 +24,18 @@ class LengthGroups {
  public:
   using Batch = std::vector<Tensor>;
 
-  /// Returns nothing unless the model takes an "attention_mask" of a free length, and changes no
-  /// buffer. `fraction` is the result of with_denominator().
+  /// Returns nothing unless the model takes an "attention_mask" of a free length, changes no
+  /// buffer, and passes check_uniform_rows(). `fraction` is the result of with_denominator().
   static std::optional<LengthGroups> of(const Plan& model, const Plan& fraction);
 
   /// Whether split() may be used with these rows and weights. It may if two rows of different
-  /// lengths give the same outputs and loss when they are together as when each is alone and
+  /// lengths give the same outputs when they are together as when each is alone and
   /// unpadded. `weights` are those that are not frozen.
   bool verify(const RowSource& rows, const Feed& feed, std::span<const Array> weights);
 
-  /// The groups of a batch, or none if it is quicker whole.
-  std::vector<Batch> split(const Batch& whole) const;
+  /// The groups of a batch, or none if it is quicker whole, or if its loss is not the mean of the
+  /// groups' losses by their denominators.
+  std::vector<Batch> split(const Batch& whole, const Feed& feed) const;
 
  private:
   /// A tensor of the batch that has a number for each token.
@@ -42,16 +44,23 @@ class LengthGroups {
     double padding = 0;  ///< The value that it is padded with.
   };
 
+  /// Some rows of a batch, padded to a length.
+  struct Part {
+    std::vector<std::int64_t> rows;
+    std::int64_t length;
+  };
+
   LengthGroups(const Plan& model, const Plan& fraction);
 
   std::vector<std::int64_t> row_lengths(const Batch& whole) const;
-  Batch group_of(const Batch& whole, const std::vector<std::int64_t>& rows,
-                 std::int64_t length) const;
+  Batch group_of(const Batch& whole, const Part& part) const;
   bool padding_changes_nothing(const Batch& whole, const std::vector<std::int64_t>& rows,
                                const Feed& feed, std::span<const Array> weights) const;
+  bool losses_add_up(const Batch& whole, std::span<const Part> parts, const Feed& feed) const;
 
   Plan model_;     ///< With fixed random numbers.
   Plan fraction_;  ///< Likewise.
+  std::vector<TokenComparison> comparisons_;
   std::vector<Sequence> sequences_;
   std::size_t mask_ = 0;       ///< The mask's position in a batch.
   std::int64_t overhead_ = 0;  ///< About how many tokens take as long as one more group does.

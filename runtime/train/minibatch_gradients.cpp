@@ -116,7 +116,7 @@ class MinibatchGradients final : public GradientSource {
 
   /// Runs a step for each of a batch's length groups. Returns false if it has none.
   bool accumulate_groups(ActiveRound& round, const std::vector<Tensor>& rows, std::int64_t key) {
-    const std::vector<LengthGroups::Batch> groups = length_groups_.value().split(rows);
+    const std::vector<LengthGroups::Batch> groups = length_groups_.value().split(rows, round.feed);
     for (std::size_t i = 0; i < groups.size(); ++i) {
       std::vector<Array> inputs = fetch_all(groups[i]);
       const auto own_key = static_cast<std::int64_t>(kernels::random_bits(key, 0, i));

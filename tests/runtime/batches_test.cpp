@@ -28,6 +28,11 @@ enum class Model : std::uint8_t {
   reads_last_position,
   mixes_rows,
   summed_loss,
+  finds_padding_by_id,
+  reads_padding_of_one_word,
+  reads_padding_by_its_scores,
+  loss_of_one_class,
+  has_empty_row,
 };
 
 /// Texts of which every eighth is long, with a label for each text or for each token.
@@ -36,11 +41,12 @@ Dataset texts(Model kind, const std::string& mask_name) {
   manual_seed(3);
   const Tensor numbers = unsqueeze(arange(rows), 1);
   const Tensor lengths = where(eq(remainder(numbers, 8), 0), longest - numbers, 2 + numbers);
-  const Tensor mask = lt(arange(longest), lengths);
+  const Tensor is_empty = eq(numbers, kind == Model::has_empty_row ? 5 : -1);
+  const Tensor mask = lt(arange(longest), where(is_empty, 0, lengths));
   const Tensor ids = where(mask, (rand({rows, longest}) * (words - 1)).to(DType::int64) + 1, 0);
   const Tensor tags = where(mask, remainder(ids, 3), -100);
   return Dataset({{"input_ids", ids}, {mask_name, mask.to(DType::int64)}},
-                 {{"labels", kind == Model::tagger ? tags : select(tags, 1, 1)}});
+                 {{"labels", kind == Model::tagger ? tags : remainder(select(ids, 1, 1), 3)}});
 }
 
 /// The trainer groups rows only if the mask has Hugging Face's name.
@@ -54,10 +60,18 @@ TrainingConfig config_of(Model kind, const std::string& mask_name) {
     const Tensor x = embedding(in[0], table);
     AttentionOptions options;
     if (kind != Model::ignores_mask) options.mask = unsqueeze(ne(in[1], 0), 1);
+    if (kind == Model::finds_padding_by_id) options.mask = unsqueeze(ne(in[0], 0), 1);
+    if (kind == Model::has_empty_row) options.mask = where(options.mask.value(), 0.0, -1e4);
     const Tensor y =
         linear(linear(x + scaled_dot_product_attention(x, x, x, options), mixer), head);
     if (kind == Model::tagger) return {transpose(y, 1, 2)};
     const Tensor scores = select(y, 1, kind == Model::reads_last_position ? -1 : 0);
+    // Neither condition holds for any row, so only the instructions show what the model would do.
+    if (kind == Model::reads_padding_of_one_word) {
+      return {where(eq(slice(in[0], 1, 0, 1), words), mean(y, 1), scores)};
+    }
+    if (kind == Model::reads_padding_by_its_scores)
+      return {where(gt(scores, 1e6), mean(y, 1), scores)};
     return {kind == Model::mixes_rows ? scores - mean(scores, 0, true) : scores};
   };
   const Shape tokens{batch, free_length("sequence")};
@@ -65,6 +79,10 @@ TrainingConfig config_of(Model kind, const std::string& mask_name) {
       trace(model, {{"input_ids", tokens, DType::int64}, {mask_name, tokens, DType::int64}},
             {{"table", table}, {"mixer", mixer}, {"head", head}, {"unused", unused}});
   const auto loss = [&](const Tensor& scores, const Tensor& labels) {
+    if (kind == Model::loss_of_one_class) {
+      const Tensor chosen = unsqueeze(eq(labels, 1), 1).to(DType::float32);
+      return cross_entropy(scores, labels) + sum(scores * chosen) / maximum(sum(chosen), 1);
+    }
     return cross_entropy(
         scores, labels,
         {.weight = tensor<float>({1, 2, 4}, {3}),
@@ -88,8 +106,8 @@ std::size_t group_count(Model kind) {
   std::vector<detail::Array> weights;
   for (const auto& [name, value] : config.model.weights()) weights.push_back(detail::fetch(value));
   const detail::Feed feed(config.model, config.loss, rows);
-  if (!groups.value().verify(rows, feed, weights)) return 0;
-  return groups.value().split(feed.select(RowSource(rows).range(0, 16))).size();
+  if (!groups || !groups->verify(rows, feed, weights)) return 0;
+  return groups->split(feed.select(RowSource(rows).range(0, 16)), feed).size();
 }
 
 BOOST_FIXTURE_TEST_SUITE(batches, FreshThread)
@@ -104,15 +122,20 @@ BOOST_AUTO_TEST_CASE(groups_balance_padding_against_their_overhead) {
 }
 
 BOOST_AUTO_TEST_CASE(rows_are_grouped_only_if_that_changes_nothing) {
-  for (const Model kind : {Model::classifier, Model::tagger}) BOOST_TEST(group_count(kind) >= 2U);
   for (const Model kind :
-       {Model::ignores_mask, Model::reads_last_position, Model::mixes_rows, Model::summed_loss}) {
+       {Model::classifier, Model::tagger, Model::finds_padding_by_id, Model::has_empty_row}) {
+    BOOST_TEST(group_count(kind) >= 2U, "model " << int(kind));
+  }
+  for (const Model kind : {Model::ignores_mask, Model::reads_last_position, Model::mixes_rows,
+                           Model::summed_loss, Model::reads_padding_of_one_word,
+                           Model::reads_padding_by_its_scores, Model::loss_of_one_class}) {
     BOOST_TEST(group_count(kind) == 0U, "model " << int(kind));
   }
 }
 
 BOOST_AUTO_TEST_CASE(grouped_rows_train_as_the_whole_batch_does) {
-  for (const Model kind : {Model::classifier, Model::tagger, Model::ignores_mask}) {
+  for (const Model kind :
+       {Model::classifier, Model::tagger, Model::ignores_mask, Model::has_empty_row}) {
     const auto trained = [&](const std::string& mask_name) {
       const TrainingConfig config = config_of(kind, mask_name);
       return train(config, texts(kind, mask_name), config.model.weights());

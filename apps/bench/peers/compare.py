@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from importlib.util import find_spec
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -177,6 +178,10 @@ def main() -> None:
     names = [name for given in options.trials or TRIALS for name in GROUPS.get(given, [given])]
     if unknown := [name for name in names if name not in TRIALS]:
         parser.error(f"there is no trial {unknown[0]}; there are {known}")
+    if not options.bench.is_file():
+        parser.error(f"there is no program {options.bench}")
+    if any(TRIALS[name].model for name in names) and find_spec("weft") is None:
+        parser.error("real models need the package weft; try PYTHONPATH=build/python")
     if options.pairs < 1:
         parser.error("--pairs must be at least 1")
     if options.cpu_time and not set(names) <= {*GROUPS["real"], *GROUPS["steps"]}:

@@ -192,7 +192,8 @@ def _cause_of(error: Exception, example: Example) -> str:
         name = example.inputs[int(fixed[1])].name
         return (
             f'the model fixes a free length, axis {fixed[2]} of "{name}"'
-            ". A number in a shape does that, as do int(), float() and range() of the length. If "
+            ". A number in a shape does that, as do int(), float() and range() of the length, and "
+            "an example that is as long as a table that it slices: try a shorter one. If "
             "it is meant to be fixed, give None for that axis in dynamic_shapes"
         )
     if type(error).__name__ == "GuardOnDataDependentSymNode":
