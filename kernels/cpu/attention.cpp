@@ -5,6 +5,7 @@
 #include <limits>
 #include <tuple>
 
+#include "kernels/cpu/channels_last.hpp"
 #include "kernels/cpu/matrix.hpp"
 #include "kernels/cpu/parallel.hpp"
 #include "kernels/cpu/random.hpp"
@@ -23,25 +24,11 @@ constexpr float minus_infinity = -std::numeric_limits<float>::infinity();
 /// One number for each query of a tile.
 using ByQuery = std::array<Floats, query_vectors>;
 
-/// Writes factor * from[rows, columns] as [columns, tile_queries], with zeros after the last row up
-/// to the end of its vector.
+/// Writes from[rows, columns] as [columns, tile_queries], with zeros after the last row up to the
+/// end of its vector.
 void transpose_into_tile(Matrix<const float> from, std::int64_t rows, std::int64_t columns,
-                         float factor, float* to) {
-  for (std::int64_t row = 0; row < rows; row += lanes) {
-    for (std::int64_t column = 0; column < columns; column += lanes) {
-      const std::int64_t count = std::min(lanes, columns - column);
-      Square square;
-#pragma GCC unroll 16
-      for (int i = 0; i < lanes; ++i) {
-        square[i] = row + i < rows ? load_first(&from(row + i, column), count) * factor : Floats{};
-      }
-      transpose(square);
-#pragma GCC unroll 16
-      for (int i = 0; i < lanes; ++i) {
-        if (i < count) store(to + ((column + i) * tile_queries) + row, square[i]);
-      }
-    }
-  }
+                         float* to) {
+  to_channels_last({from.data, rows, from.row_stride, {1, columns}}, to, tile_queries, 0);
 }
 
 /// A thread's scratch space.
@@ -84,7 +71,10 @@ class QueryBlock {
         vectors_(divide_up(count_, lanes)),
         row_((head * in.queries) + first),
         first_key_(head / in.group * in.keys) {
-    transpose_into_tile(own(in.query, in.width), count_, in.width, in.scale, scratch.queries);
+    transpose_into_tile(own(in.query, in.width), count_, in.width, scratch.queries);
+    for_each_vector({0, in.width}, [&](std::int64_t at, std::int64_t /*vector*/) {
+      store(scratch.queries + at, load(scratch.queries + at) * in.scale);
+    });
   }
 
   void forward(const Attention& kernel) {
@@ -123,7 +113,7 @@ class QueryBlock {
     // The gradient of a softmax subtracts, from the gradient of each probability, their weighted
     // mean. That mean is the dot product of the output and its gradient.
     const ByQuery means = dot_rows(own(kernel.out, in_.value_width), out_grad);
-    transpose_into_tile(out_grad, count_, in_.value_width, 1, scratch_.out_grads);
+    transpose_into_tile(out_grad, count_, in_.value_width, scratch_.out_grads);
     ByQuery peaks{};
     ByQuery scales{};
     for (std::int64_t i = 0; i < count_; ++i) {
@@ -239,7 +229,7 @@ class QueryBlock {
         store(scores + at, splat(mask(0, at / tile_queries)));
       });
     } else if (mask.column_stride == 1) {
-      transpose_into_tile(mask, count_, keys.size(), 1, scores);
+      transpose_into_tile(mask, count_, keys.size(), scores);
     } else {
       for (std::int64_t key = 0; key < keys.size(); ++key) {
         for (std::int64_t i = 0; i < vectors_ * lanes; ++i) {
@@ -278,7 +268,7 @@ class QueryBlock {
       numbers.out = scratch_.numbers + (i * stride);
       draw(numbers, {first, first + length});
     }
-    transpose_into_tile({scratch_.numbers, stride}, count_, keys.size(), 1, scratch_.keeps);
+    transpose_into_tile({scratch_.numbers, stride}, count_, keys.size(), scratch_.keeps);
   }
 
   Floats keep_factors(std::int64_t at) const {

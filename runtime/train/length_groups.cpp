@@ -186,16 +186,16 @@ std::vector<LengthGroups::Batch> LengthGroups::split(const Batch& whole, const F
     const auto last = order.begin() + static_cast<std::ptrdiff_t>(end);
     parts.push_back({{std::exchange(first, last), last}, lengths[end - 1]});
   }
-  if (!losses_add_up(whole, parts, feed)) return {};
   std::vector<Batch> groups;
   groups.reserve(parts.size());
   for (const Part& part : parts) groups.push_back(group_of(whole, part));
+  if (!losses_add_up(whole, parts, groups, feed)) return {};
   return groups;
 }
 
 // It uses the batch's own labels, since they may decide the loss's terms, and made-up outputs.
 bool LengthGroups::losses_add_up(const Batch& whole, std::span<const Part> parts,
-                                 const Feed& feed) const {
+                                 std::span<const Batch> groups, const Feed& feed) const {
   const PlanData& model = model_.data();
   const PlanData& loss = fraction_.data();
   std::vector<Tensor> outputs;
@@ -219,8 +219,8 @@ bool LengthGroups::losses_add_up(const Batch& whole, std::span<const Part> parts
   try {
     const std::vector<Tensor> expected = terms_of(whole, nullptr);
     std::vector<Tensor> sums(expected.size(), zeros({}, DType::float64));
-    for (const Part& part : parts) {
-      const std::vector<Tensor> own = terms_of(group_of(whole, part), &part);
+    for (std::size_t k = 0; k < parts.size(); ++k) {
+      const std::vector<Tensor> own = terms_of(groups[k], &parts[k]);
       for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = sums[i] + own[i];
     }
     return std::ranges::equal(expected, sums, is_close);
@@ -254,8 +254,7 @@ bool LengthGroups::verify(const RowSource& rows, const Feed& feed, std::span<con
     return pads_right && shortest != longest &&
            padding_changes_nothing(sample, {shortest, longest}, feed, weights);
   } catch (const Error&) {
-    return false;  // The model may need longer rows, or more of them. The step reports other
-                   // faults.
+    return false;  // The model may need more or longer rows. The step reports other faults.
   }
 }
 

@@ -56,7 +56,8 @@ class LengthGroups {
   Batch group_of(const Batch& whole, const Part& part) const;
   bool padding_changes_nothing(const Batch& whole, const std::vector<std::int64_t>& rows,
                                const Feed& feed, std::span<const Array> weights) const;
-  bool losses_add_up(const Batch& whole, std::span<const Part> parts, const Feed& feed) const;
+  bool losses_add_up(const Batch& whole, std::span<const Part> parts, std::span<const Batch> groups,
+                     const Feed& feed) const;
 
   Plan model_;     ///< With fixed random numbers.
   Plan fraction_;  ///< Likewise.
