@@ -2,9 +2,21 @@
 
 #include "apps/cli/commands.hpp"
 #include "apps/cli/console.hpp"
+#include "apps/cli/flags.hpp"
 
 namespace weft::cli {
 namespace {
+
+/// Each command of `weft certs` uses some of these.
+struct CertsArguments {
+  std::filesystem::path authority;
+  std::string name;
+  CertificateRole role = CertificateRole::site;
+  std::optional<std::filesystem::path> request;
+  std::filesystem::path out;
+  int days = 0;
+  std::string serial;
+};
 
 void show(const std::vector<IssuedCertificate>& certificates) {
   Rows rows{{"name", "role", "serial", "expires", ""}};
@@ -13,8 +25,6 @@ void show(const std::vector<IssuedCertificate>& certificates) {
   }
   print_table(rows);
 }
-
-}  // namespace
 
 void run_certs_init(const CertsArguments& arguments) {
   const std::filesystem::path& folder = arguments.authority;
@@ -46,6 +56,70 @@ void run_certs_revoke(const CertsArguments& arguments) {
 
 void run_certs_list(const CertsArguments& arguments) {
   show(Authority(arguments.authority).list());
+}
+
+}  // namespace
+
+void add_certs(CLI::App& app) {
+  CLI::App& certs =
+      *app.add_subcommand("certs", "Make an authority, and issue or revoke certificates");
+  certs.require_subcommand(1);
+  const auto add = [&](const std::string& name, const std::string& help, auto run) {
+    const auto arguments = std::make_shared<CertsArguments>();
+    CLI::App* command = certs.add_subcommand(name, help)->callback([=] { run(*arguments); });
+    return std::pair(command, arguments.get());
+  };
+  const auto add_days = [](CLI::App& command, int& days, int usual) {
+    command.add_option("--days", days, "How long it is valid")
+        ->type_name("N")
+        ->default_val(usual)
+        ->check(CLI::Range(1, 36500).description(""));
+  };
+
+  const auto [init, made] = add("init", "Make an authority", run_certs_init);
+  add_text(*init, "DIR", "", made->authority, "Its folder")->required();
+  add_days(*init, made->days, 3650);
+
+  const auto [request, asked] =
+      add("request", "Make a key, and a request to sign it", run_certs_request);
+  add_text(*request, "NAME", "", asked->name, "Of the site")->required();
+  add_text(*request, "--out", "DIR", asked->out, "For NAME.key and NAME.csr (default: here)");
+
+  const auto [issue, issued] = add("issue", "Issue a certificate", run_certs_issue);
+  add_text(*issue, "NAME", "", issued->name, "The name of the site or coordinator")->required();
+  add_text(*issue, "--ca", "DIR", issued->authority, "The authority's folder")->required();
+  const std::function<void(const std::string&)> store =
+      [&role = issued->role](const std::string& text) {
+        for (const auto each :
+             {CertificateRole::site, CertificateRole::coordinator, CertificateRole::observer}) {
+          role = each;
+          if (to_string(role) == text) return;
+        }
+        throw CLI::ValidationError("--role",
+                                   "must be site, coordinator or observer, not " + quote(text));
+      };
+  issue->add_option_function("--role", store, "site, coordinator or observer")
+      ->type_name("ROLE")
+      ->required();
+  add_text(*issue, "--request", "NAME.csr", issued->request, "Without it, a key is made too");
+  add_text(*issue, "--out", "DIR", issued->out, "For NAME.pem and NAME.key (default: here)");
+  add_days(*issue, issued->days, 365);
+
+  const auto [revoke, revoked] =
+      add("revoke", "Revoke the certificates of a name", run_certs_revoke);
+  add_text(*revoke, "NAME", "", revoked->name, "Their holder")->required();
+  add_text(*revoke, "--ca", "DIR", revoked->authority, "The authority's folder")->required();
+  add_text(*revoke, "--serial", "HEX", revoked->serial, "Only this one");
+
+  const auto [list, listed] = add("list", "Show what an authority has issued", run_certs_list);
+  add_text(*list, "--ca", "DIR", listed->authority, "The authority's folder")->required();
+
+  certs.footer(R"(Examples:
+  weft certs init ca
+  weft certs issue hub --role coordinator --ca ca
+  weft certs request north
+  weft certs issue north --role site --ca ca --request north.csr
+  weft certs revoke north --ca ca)");
 }
 
 }  // namespace weft::cli

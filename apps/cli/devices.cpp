@@ -5,6 +5,7 @@
 
 #include "apps/cli/commands.hpp"
 #include "apps/cli/console.hpp"
+#include "apps/cli/flags.hpp"
 
 namespace weft::cli {
 namespace {
@@ -31,8 +32,6 @@ bool print_check(Device gpu) {
   }
 }
 
-}  // namespace
-
 void run_devices(bool checks) {
   const DeviceList devices = list_devices();
   for (const auto& [device, description, bytes] : devices.found) {
@@ -49,6 +48,16 @@ void run_devices(bool checks) {
     }
   }
   if (!failed.empty()) throw Error(fmt::format("the check failed on {}", fmt::join(failed, ", ")));
+}
+
+}  // namespace
+
+void add_devices(CLI::App& app) {
+  const auto checks = std::make_shared<bool>();
+  CLI::App& command =
+      *app.add_subcommand("devices", "List this machine's CPU and GPUs, or say why it has no GPU");
+  command.add_flag("--check", *checks, "Compare each GPU's kernels with the CPU's");
+  command.callback([checks] { run_devices(*checks); });
 }
 
 }  // namespace weft::cli

@@ -7,6 +7,7 @@
 
 #include "apps/cli/commands.hpp"
 #include "apps/cli/console.hpp"
+#include "apps/cli/flags.hpp"
 
 namespace weft::cli {
 namespace {
@@ -88,8 +89,6 @@ void inspect_job(const std::filesystem::path& file) {
   }
 }
 
-}  // namespace
-
 void run_inspect(const std::filesystem::path& path) {
   if (path.extension() == ".toml") {
     inspect_job(path);
@@ -99,6 +98,24 @@ void run_inspect(const std::filesystem::path& path) {
     inspect_plan(load_model(path));
   }
   if (!std::cout.flush()) throw Error("cannot write to standard output");
+}
+
+}  // namespace
+
+void add_inspect(CLI::App& app) {
+  const auto path = std::make_shared<std::filesystem::path>();
+  CLI::App& inspect = *app.add_subcommand("inspect", "Show what a job, plan or weights file holds");
+  add_text(inspect, "PATH", "", *path, "A run's folder, a .plan, .onnx, .toml or .safetensors")
+      ->required();
+  inspect.footer(R"(For a job or a plan, prints each op with its shape and source line, and then
+which parameters can get no gradient, and why. For a job, the first lines give
+the one fingerprint that a site's owner approves. Trains nothing.
+
+Examples:
+  weft inspect job.toml
+  weft inspect runs/first
+  weft inspect runs/first/model.safetensors)");
+  inspect.callback([path] { run_inspect(*path); });
 }
 
 }  // namespace weft::cli

@@ -10,10 +10,29 @@
 
 #include "apps/cli/commands.hpp"
 #include "apps/cli/console.hpp"
+#include "apps/cli/flags.hpp"
 #include "apps/cli/signals.hpp"
 
 namespace weft::cli {
 namespace {
+
+/// The flags of `weft node`. Each flag that is given overrides the same key in the site's file.
+struct NodeArguments {
+  std::optional<std::filesystem::path> config;
+  std::optional<std::string> name;
+  std::optional<std::string> listen;
+  std::optional<std::string> join;
+  std::optional<std::string> proxy;
+  TlsFiles tls;
+  bool insecure = false;
+  Monitoring monitoring;
+  std::optional<double> heartbeat_timeout;  ///< In seconds.
+  std::optional<int> threads;
+  std::optional<Device> device;
+  /// Whether a launch has started it. It then prints only its address and its log, and ignores the
+  /// signals that a launcher sends to every process.
+  bool is_supervised = false;
+};
 
 void check_range(std::string_view flag, double value, double least, double most) {
   if (value >= least && value <= most) return;
@@ -68,8 +87,7 @@ void pause_unless_failed() {
   std::this_thread::sleep_for(std::chrono::milliseconds(50));
 }
 
-}  // namespace
-
+/// Serves until SIGINT or SIGTERM.
 void run_node(const NodeArguments& arguments) {
   const SiteFile file =
       with_flags(arguments.config ? SiteFile::load(*arguments.config) : SiteFile(), arguments);
@@ -110,6 +128,47 @@ void run_node(const NodeArguments& arguments) {
     }
     pause_unless_failed();
   }
+}
+
+}  // namespace
+
+void add_node(CLI::App& app) {
+  const auto flags = std::make_shared<NodeArguments>();
+  CLI::App& node = *app.add_subcommand("node", "Serve a site's data and compute to a coordinator");
+  add_text(node, "--name", "NAME", flags->name, "Letters, digits, '-', '_' or '.'");
+  add_text(node, "--listen", "HOST:PORT", flags->listen, "For drivers; port 0 picks a free one");
+  add_text(node, "--join", "HOST:PORT", flags->join,
+           "A coordinator to dial, whenever there is no link");
+  add_text(node, "--proxy", "HOST:PORT", flags->proxy, "An HTTP proxy to join through");
+  add_security(node, flags->tls, flags->insecure);
+  add_monitoring(node, flags->monitoring);
+  add_text(node, "--config", "SITE.toml", flags->config, "The site's datasets and settings");
+  node.add_option("--heartbeat-timeout", flags->heartbeat_timeout,
+                  "Drop a peer that is silent this long (default: 20)")
+      ->type_name("SECONDS");
+  node.add_option("--threads", flags->threads,
+                  "Threads that compute (default: one for each core it may use)")
+      ->type_name("N");
+  add_device(node, flags->device, "Where it trains; see weft devices (default: cpu)");
+  node.add_flag("--supervised", flags->is_supervised)->group("");  // Hidden: it is for weft launch.
+  node.footer(R"(Prints "listening on HOST:PORT" or "joining HOST:PORT" once it is ready, and
+serves until Ctrl-C or SIGTERM. Each flag is also a key of SITE.toml, where the
+flag wins:
+  name = "north"
+  join = "hub@hub.example.org:7700"
+  state_dir = "state"
+  tls = { ca = "ca.pem", cert = "north.pem", key = "north.key" }
+  [datasets.digits]
+  features = "images.npy"
+  labels = "labels.npy"
+
+No job runs on a dataset until you approve it (see weft review), or name its
+coordinator in the dataset's table, as in trust = ["hub"].
+
+Examples:
+  weft node --config north.toml
+  weft node --name bob --listen 127.0.0.1:0)");
+  node.callback([flags] { run_node(*flags); });
 }
 
 }  // namespace weft::cli

@@ -10,9 +10,17 @@
 
 #include "apps/cli/commands.hpp"
 #include "apps/cli/console.hpp"
+#include "apps/cli/flags.hpp"
 
 namespace weft::cli {
 namespace {
+
+struct ReviewArguments {
+  std::filesystem::path config;  ///< A site's file.
+  bool json = false;
+  bool all = false;      ///< Also the requests that have been decided.
+  bool details = false;  ///< Also every setting and op.
+};
 
 using State = ApprovalRequest::State;
 
@@ -68,8 +76,6 @@ void print_request(const ApprovalRequest& request, const ReviewArguments& argume
     print_line("To withdraw the approval:  weft reject " + rest);
 }
 
-}  // namespace
-
 void run_review(const ReviewArguments& arguments) {
   const Approvals approvals = site_approvals(arguments.config);
   const std::vector<ApprovalRequest> requests =
@@ -98,6 +104,43 @@ void run_reject(const std::string& id, const std::filesystem::path& config) {
   const ApprovalRequest request = site_approvals(config).reject(id);
   print_line(fmt::format("rejected {}: {} may not run this job on {}", request.id, request.driver,
                          quote(request.dataset)));
+}
+
+/// Adds the subcommand `weft approve` or `weft reject`.
+void add_decision(CLI::App& app, const std::string& name, const std::string& help,
+                  void (*run)(const std::string&, const std::filesystem::path&)) {
+  const auto id = std::make_shared<std::string>();
+  const auto config = std::make_shared<std::filesystem::path>();
+  CLI::App& command = *app.add_subcommand(name, help);
+  add_text(command, "ID", "", *id, "Of a request, from weft review")->required();
+  add_text(command, "--config", "SITE.toml", *config, "The site's file")->required();
+  command.footer(R"(The site needs no restart. The decision is recorded in its audit log, and lasts
+until you change it.
+
+Example:
+  weft )" + name +
+                 " 5d41402abc4b2a76b9719d911017c592 --config site.toml");
+  command.callback([=] { run(*id, *config); });
+}
+
+}  // namespace
+
+void add_review(CLI::App& app) {
+  const auto arguments = std::make_shared<ReviewArguments>();
+  CLI::App& review = *app.add_subcommand("review", "Show the jobs that wait for a site's owner");
+  add_text(review, "--config", "SITE.toml", arguments->config, "The site's file")->required();
+  review.add_flag("--all", arguments->all, "Also those that are approved or rejected");
+  review.add_flag("--details", arguments->details, "Also every setting and op");
+  review.add_flag("--json", arguments->json, "Print one JSON list");
+  review.footer(R"(Says who asks, what would run on which columns, what would leave the site, and
+what protects it. Run it at the site, as the site's user.
+
+Example:
+  weft review --config site.toml)");
+  review.callback([arguments] { run_review(*arguments); });
+
+  add_decision(app, "approve", "Let a job run on a site's data", run_approve);
+  add_decision(app, "reject", "Refuse a job, or withdraw its approval", run_reject);
 }
 
 }  // namespace weft::cli

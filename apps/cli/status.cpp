@@ -5,9 +5,17 @@
 
 #include "apps/cli/commands.hpp"
 #include "apps/cli/console.hpp"
+#include "apps/cli/flags.hpp"
 
 namespace weft::cli {
 namespace {
+
+struct StatusArguments {
+  std::string address;
+  std::optional<std::filesystem::path> config;
+  TlsFiles tls;
+  bool insecure = false;
+};
 
 std::string span_of(double seconds) {
   if (seconds < 120) return fmt::format("{:.0f} s", seconds);
@@ -57,8 +65,6 @@ void show_expiry(const std::string& holder, std::optional<std::chrono::sys_secon
                                span_of(static_cast<double>(left.count())), date));
 }
 
-}  // namespace
-
 void run_status(const StatusArguments& arguments) {
   ClusterOptions options =
       arguments.config ? load_link_options(*arguments.config) : ClusterOptions();
@@ -78,6 +84,23 @@ void run_status(const StatusArguments& arguments) {
   show_expiry(status.name, status.certificate_expiry);
   for (const SiteStatus& site : status.sites) show_expiry(site.name, site.certificate_expiry);
   for (const JobStatus& job : status.jobs) show(job);
+}
+
+}  // namespace
+
+void add_status(CLI::App& app) {
+  const auto arguments = std::make_shared<StatusArguments>();
+  CLI::App& status = *app.add_subcommand("status", "Show a coordinator's sites and its job");
+  add_text(status, "ADDRESS", "", arguments->address, "HOST:PORT of a coordinator or a node")
+      ->required();
+  add_text(status, "--config", "FILE.toml", arguments->config, "A job, or a file with a key tls");
+  add_security(status, arguments->tls, arguments->insecure);
+  status.footer(R"(Over TLS it takes an observer's or a coordinator's certificate.
+
+Examples:
+  weft status localhost:7700 --config job.toml
+  weft status hub.example.org:7700 --tls-ca ca.pem --tls-cert ada.pem --tls-key ada.key)");
+  status.callback([arguments] { run_status(*arguments); });
 }
 
 }  // namespace weft::cli

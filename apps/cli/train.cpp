@@ -7,10 +7,21 @@
 
 #include "apps/cli/commands.hpp"
 #include "apps/cli/console.hpp"
+#include "apps/cli/flags.hpp"
 #include "apps/cli/signals.hpp"
 
 namespace weft::cli {
 namespace {
+
+struct TrainArguments {
+  std::filesystem::path job;
+  JobOverrides overrides;
+  RunOptions options;
+  Monitoring monitoring;
+  /// For a run under a launcher. Its command is this command line, and without a rendezvous the
+  /// ranks meet in the run's folder.
+  LaunchOptions launch{.rendezvous = ""};
+};
 
 std::string round_label(std::int64_t round, const Job& job) {
   return fmt::format("round {:{}}/{}", round, std::to_string(job.rounds()).size(), job.rounds());
@@ -81,8 +92,6 @@ void run_as_rank(const TrainArguments& arguments) {
   run_launch(std::move(launch));
 }
 
-}  // namespace
-
 void run_train(const TrainArguments& arguments) {
   if (is_launcher_rank()) return run_as_rank(arguments);
   const Job job = Job::load(arguments.job, arguments.overrides);
@@ -113,6 +122,57 @@ void run_train(const TrainArguments& arguments) {
   const RunResult result = run(job, options);
   if (result.stopped) throw Interrupted{stop_signal()};
   say_outcome(result, options.out);
+}
+
+}  // namespace
+
+void add_train(CLI::App& app, std::vector<std::string> command_line) {
+  const auto arguments = std::make_shared<TrainArguments>();
+  arguments->launch.command = std::move(command_line);
+  CLI::App& train = *app.add_subcommand("train", "Train a job's model over its sites or nodes");
+  add_text(train, "JOB", "", arguments->job, "A TOML file: model, training and sites")->required();
+  add_text(train, "--out", "DIR", arguments->options.out, "The run's folder")->required();
+  add_monitoring(train, arguments->monitoring);
+  add_text(train, "--trace", "FILE", arguments->options.trace,
+           "Write a timeline that Perfetto opens");
+  add_device(train, arguments->options.device, "Where simulated sites or nodes train");
+  add_text(train, "--listen", "HOST:PORT", arguments->overrides.listen,
+           "Train over sites or nodes that dial in there");
+  add_security(train, arguments->overrides.tls, arguments->overrides.insecure);
+  add_rendezvous(train, arguments->launch, "--out");
+  CLI::Option* resume = train.add_flag_callback(
+      "--resume", [arguments] { arguments->options.resume = true; }, "Go on from DIR's checkpoint");
+  train
+      .add_flag_callback(
+          "--overwrite", [arguments] { arguments->options.overwrite = true; },
+          "Replace a run that is in DIR")
+      ->excludes(resume);
+  train.footer(R"(After each round, DIR has the model (model.safetensors for PyTorch, model.plan
+for weft predict), a checkpoint, one more line of metrics.jsonl, and report.html
+for a browser. Ctrl-C keeps them. With LoRA, adapter/ for PEFT takes the place of
+model.safetensors.
+
+Under srun, mpirun, torchrun or an Indexed Job, rank 0 runs the job, and the
+other ranks are the nodes of its [parallel] table; see weft launch --help.
+
+A small job, whose four sites are processes on this machine:
+  [model]
+  input = [784]
+  layers = [{ type = "linear", out = 10 }]
+  [train]
+  dataset = "digits"
+  loss = "cross_entropy"
+  optimizer = { type = "adam", lr = 0.001 }
+  [federation]
+  rounds = 5
+  [simulate]
+  sites = 4
+  features = "images.npy"
+  labels = "labels.npy"
+
+Example:
+  weft train job.toml --out runs/first --metrics 127.0.0.1:9464)");
+  train.callback([arguments] { run_train(*arguments); });
 }
 
 }  // namespace weft::cli
