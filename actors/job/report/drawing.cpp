@@ -87,15 +87,6 @@ std::string plot(const Line& line, const Axis& axis, std::int64_t rounds) {
 
 }  // namespace
 
-std::string html(std::string_view text) {
-  std::string out;
-  for (const char letter : printable(text)) {
-    const bool is_markup = std::string_view("&<>\"'").find(letter) != std::string_view::npos;
-    out += is_markup ? fmt::format("&#{};", int{letter}) : std::string(1, letter);
-  }
-  return out;
-}
-
 std::string size_text(double bytes) {
   constexpr std::array units{"B", "kB", "MB", "GB", "TB"};
   std::size_t unit = 0;

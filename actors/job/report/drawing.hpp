@@ -8,12 +8,10 @@
 #include <vector>
 
 #include "actors/job/folder/history.hpp"
+#include "actors/job/report/html.hpp"
 
 namespace weft::job {
 
-/// Escapes text for an HTML element or a quoted attribute. All text from a user or a site must go
-/// through this.
-std::string html(std::string_view text);
 /// Formats a size, such as "1.7 MB".
 std::string size_text(double bytes);
 

@@ -8,13 +8,10 @@
 #include <functional>
 #include <numeric>
 #include <ranges>
-#include <sstream>
-#include <weft/version.hpp>
 
 #include "actors/job/common/descriptor.hpp"
 #include "actors/job/common/text.hpp"
 #include "actors/job/report/drawing.hpp"
-#include "actors/job/report/style.hpp"
 
 namespace weft::job {
 namespace {
@@ -60,13 +57,6 @@ std::string final_metric(const History& run, const std::string& name) {
   const bool is_whole = name == "best_round" || name == "holdout_sites";
   const std::string text = fmt::format("{:.{}f}", last, is_whole ? 0 : 4);
   return round == run.rounds ? text : fmt::format("{} (round {})", text, round);
-}
-
-std::string lines_html(const std::string& text) {
-  std::istringstream lines(text);
-  std::string out;
-  for (std::string line; std::getline(lines, line);) out += (out.empty() ? "" : "\n") + html(line);
-  return out;
 }
 
 /// An HTML table. The first row is shown as the heading if several runs are compared, and is
@@ -217,14 +207,15 @@ std::string gradients(const History& run) {
 }
 
 /// A titled section with `part` of each run. Empty if no run has anything to show in it.
-std::string section(std::string_view title, const Runs& runs, std::string (*part)(const History&)) {
+std::string each_run(std::string_view title, const Runs& runs,
+                     std::string (*part)(const History&)) {
   std::string out;
   for (const History& run : runs) {
     const std::string own = part(run);
     if (!own.empty() && runs.size() > 1) out += "<h3><bdi>" + html(run.name) + "</bdi></h3>";
     out += own;
   }
-  return out.empty() ? "" : fmt::format("<h2>{}</h2>\n{}\n", title, out);
+  return section(title, out);
 }
 
 Rows heading(const Runs& runs) {
@@ -277,27 +268,14 @@ Rows overview(const Runs& runs) {
 }
 
 std::string report_page(const Runs& runs) {
-  const std::string title =
-      runs.size() == 1 ? html(runs[0].name) : fmt::format("{} runs compared", runs.size());
-  return fmt::format(
-      R"(<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{0} - Weft</title>
-<style>{1}</style>
-<h1><bdi>{0}</bdi></h1>
-{2}<h2>Curves</h2>
-{3}{4}{5}{6}<h2>Settings</h2>
-{7}<p class="note">Made by Weft {8}. The figures at the top are the last round's, or totals.</p>
-</html>
-)",
-      title, report_style, table(overview(runs), "span", false), curves(runs),
-      section("Sites", runs, site_rows) + section("Lost nodes", runs, lost_nodes),
-      section("Confusion matrix", runs, confusion) +
-          section("Dice for each class", runs, class_dice),
-      section("Gradient report", runs, gradients), table(settings(runs), "code", true), version());
+  return html_page(runs.size() == 1 ? runs[0].name : fmt::format("{} runs compared", runs.size()),
+                   table(overview(runs), "span", false) + section("Curves", curves(runs)) +
+                       each_run("Sites", runs, site_rows) +
+                       each_run("Lost nodes", runs, lost_nodes) +
+                       each_run("Confusion matrix", runs, confusion) +
+                       each_run("Dice for each class", runs, class_dice) +
+                       each_run("Gradient report", runs, gradients) +
+                       section("Settings", table(settings(runs), "code", true)));
 }
 
 void write_atomically(const std::filesystem::path& file, const std::string& text) {

@@ -4,10 +4,9 @@
 #include <vector>
 
 #include "actors/job/folder/history.hpp"
+#include "actors/job/report/html.hpp"
 
 namespace weft::job {
-
-using Rows = std::vector<std::vector<std::string>>;
 
 /// The main metrics, with a column for each run and the runs' names at the top.
 Rows overview(const std::vector<History>& runs);
