@@ -42,9 +42,14 @@ std::string digest_of_frozen(const detail::PlanData& model) {
 }
 
 std::string describe(const Holdout& holdout) {
+  if (holdout.rows == HeldRows::test_split) return "the sites' test splits";
+  if (holdout.rows == HeldRows::all) return "all rows";
   if (holdout.fraction == 0) return "none";
+  const std::string share = holdout.folds > 0
+                                ? fmt::format("fold {} of {}", holdout.fold, holdout.folds)
+                                : fmt::format("{}", holdout.fraction);
   return fmt::format(
-      "{} of the {}, with seed {}", holdout.fraction,
+      "{} of the {}, with seed {}", share,
       holdout.group.empty() ? "rows" : "groups of " + data::lower_case(holdout.group),
       holdout.seed);
 }

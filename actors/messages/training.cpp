@@ -34,12 +34,23 @@ std::string checked_digest(std::string text) {
 
 Offset<schema::Holdout> encode_holdout(PacketBuilder& packet, const Holdout& holdout) {
   return schema::CreateHoldout(packet.builder, holdout.fraction, holdout.seed,
-                               packet.builder.CreateString(holdout.group), holdout.by_position);
+                               packet.builder.CreateString(holdout.group), holdout.by_position,
+                               holdout.folds, holdout.fold,
+                               static_cast<schema::HeldRows>(holdout.rows));
 }
 
 Holdout decode_holdout(const schema::Holdout* table) {
   if (table == nullptr) return {};
-  return {table->fraction(), table->seed(), table->group()->str(), table->by_position()};
+  Holdout holdout{table->fraction(),
+                  table->seed(),
+                  table->group()->str(),
+                  table->by_position(),
+                  table->folds(),
+                  table->fold(),
+                  static_cast<HeldRows>(table->rows())};
+  // A fraction that is out of its range is refused with the job, so that the driver learns why.
+  if (holdout.folds != 0 || holdout.fold != 0 || holdout.rows != HeldRows::drawn) holdout.check();
+  return holdout;
 }
 
 Offset<schema::Method> encode_method(PacketBuilder& packet, const detail::Method& method) {
@@ -182,7 +193,7 @@ std::optional<Evaluation> decode_evaluation(const schema::Evaluation* table) {
 }
 
 void check_holdout(const Install& job) {
-  if (!job.method.privacy || job.holdout.fraction == 0) return;
+  if (!job.method.privacy || !job.holdout.holds_rows()) return;
   throw Error(
       "differential privacy cannot go with a holdout, whose metrics would leave the sites without "
       "noise");

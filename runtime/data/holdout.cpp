@@ -48,12 +48,13 @@ struct Hashes {
   }
 };
 
-void check_fraction(const Holdout& holdout) {
-  if (holdout.fraction >= 0 && holdout.fraction < 1) return;
-  throw Error(fmt::format("a holdout must be at least 0 and below 1, not {}", holdout.fraction));
+/// The fold of a draw, from 1. The folds are equal parts of the draws' range.
+std::int64_t fold_of(std::uint64_t draw, std::int64_t folds) {
+  return static_cast<std::int64_t>(((draw >> 32) * static_cast<std::uint64_t>(folds)) >> 32) + 1;
 }
 
 bool is_drawn(const Holdout& holdout, std::uint64_t draw) {
+  if (holdout.folds > 0) return fold_of(draw, holdout.folds) == holdout.fold;
   return std::ldexp(static_cast<double>(draw), -64) < holdout.fraction;
 }
 
@@ -199,7 +200,7 @@ std::uint64_t hash_bytes(std::string_view bytes) {
 }
 
 std::vector<bool> held_by_hashes(const Holdout& holdout, std::vector<std::uint64_t> hashes) {
-  check_fraction(holdout);
+  holdout.check();
   return held_by_content(holdout, {std::move(hashes)});
 }
 
@@ -232,7 +233,7 @@ void warn_of_skew(const std::string& where) {
 
 std::vector<bool> held_out(const Holdout& holdout, const Raw& raw, const Recipe& recipe,
                            Reader reader) {
-  check_fraction(holdout);
+  holdout.check();
   if (holdout.fraction == 0) return held_of(holdout, raw.size(), {});
   if (!holdout.group.empty()) return held_by_group(holdout, raw.groups(holdout.group, reader));
   if (holdout.by_position) return held_by_position(holdout, raw.size());
@@ -240,7 +241,7 @@ std::vector<bool> held_out(const Holdout& holdout, const Raw& raw, const Recipe&
 }
 
 Split Raw::split(const Fitted& fitted, const Holdout& holdout, Reader reader) const {
-  check_fraction(holdout);
+  holdout.check();
   const RowSource rows = prepare(fitted, true, reader);
   // Hash only the surveyed columns, so that adding a column does not change the split.
   Recipe recipe = fitted.recipe;
@@ -258,7 +259,7 @@ Split Raw::split(const Fitted& fitted, const Holdout& holdout, Reader reader) co
 }
 
 Split split(const RowSource& rows, const Holdout& holdout, const std::stop_token& stop) {
-  check_fraction(holdout);
+  holdout.check();
   if (holdout.fraction > 0 && !holdout.group.empty()) {
     throw Error("arrays have no column to group their rows by");
   }
@@ -271,3 +272,33 @@ Split split(const RowSource& rows, const Holdout& holdout, const std::stop_token
 }
 
 }  // namespace weft::data
+
+namespace weft {
+
+Holdout Holdout::with_fold(std::int64_t number, std::int64_t count) const {
+  if (count < 2 || count > max_folds) {
+    throw Error(fmt::format("cross-validation needs 2 to {} folds, not {}", max_folds, count));
+  }
+  const Holdout result{1 / static_cast<double>(count), seed, group, false, count, number};
+  result.check();
+  return result;
+}
+
+void Holdout::check() const {
+  if (!(fraction >= 0 && fraction < 1)) {
+    throw Error(fmt::format("a holdout must be at least 0 and below 1, not {}", fraction));
+  }
+  if (rows != HeldRows::drawn && (rows > HeldRows::all || fraction != 0)) {
+    throw Error("a holdout that is a test split, or all rows, must have no fraction");
+  }
+  if (folds == 0 && fold == 0) return;
+  if (folds < 2 || folds > max_folds || fold < 1 || fold > folds) {
+    throw Error(fmt::format("a holdout cannot be fold {} of {}: there are 2 to {} folds, from 1",
+                            fold, folds, max_folds));
+  }
+  if (fraction != 1 / static_cast<double>(folds) || by_position) {
+    throw Error("a fold's fraction must be 1 / folds, and its rows are not chosen by position");
+  }
+}
+
+}  // namespace weft

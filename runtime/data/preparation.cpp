@@ -30,6 +30,18 @@ std::size_t Column::width() const {
   return gaps ? 2 : 1;
 }
 
+std::vector<const Column*> Summary::labels() const {
+  std::vector<const Column*> all{&label};
+  for (const Column& column : more_labels) all.push_back(&column);
+  return all;
+}
+
+std::vector<Column*> Summary::labels() {
+  std::vector<Column*> all{&label};
+  for (Column& column : more_labels) all.push_back(&column);
+  return all;
+}
+
 std::string quote_list(const std::vector<std::string>& words) {
   const std::size_t shown = std::min<std::size_t>(words.size(), 20);
   std::string text;
@@ -193,6 +205,13 @@ RawData RawData::share(const Shard& shard) const {
   return RawData(raw_->share(shard));
 }
 
+std::vector<std::string> Recipe::label_columns() const {
+  if (label.empty()) return {};
+  std::vector<std::string> columns{label};
+  columns.insert(columns.end(), more_labels.begin(), more_labels.end());
+  return columns;
+}
+
 Preparation Preparation::fit(const Recipe& recipe, const RawData& rows, const Holdout& holdout) {
   const data::Raw& raw = data::raw_for(recipe, rows);
   return data::pool(recipe, {{"home", raw.summarize(recipe, holdout, data::Reader::owner, {})}});
@@ -223,6 +242,19 @@ std::vector<std::string> Preparation::category_columns() const {
 
 double Preparation::label_scale() const {
   return fitted_->summary.label.scale();
+}
+
+std::vector<std::string> Preparation::label_names() const {
+  std::vector<std::string> names;
+  if (recipe().label.empty()) return names;
+  for (const data::Column* column : fitted_->summary.labels()) names.push_back(column->name);
+  return names;
+}
+
+std::vector<double> Preparation::label_scales() const {
+  std::vector<double> scales;
+  for (const data::Column* column : fitted_->summary.labels()) scales.push_back(column->scale());
+  return scales;
 }
 
 Dataset Preparation::apply(const RawData& rows) const {

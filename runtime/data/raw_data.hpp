@@ -30,7 +30,7 @@ struct Split {
   std::vector<std::int64_t> held_groups;
 };
 
-/// The names of the columns that a job uses at one site. There is at most one label and one group.
+/// The names of the columns that a job uses at one site. There is at most one group.
 struct ChosenColumns {
   std::vector<std::string> label;
   std::vector<std::string> features;

@@ -34,6 +34,17 @@ struct Support {
   /// The rows or groups with a missing value.
   std::int64_t gaps = 0;
   std::int64_t gap_rows = 0;  ///< The same, always counted in rows.
+  /// For each class in `Column::class_rows`, its training rows or groups.
+  std::map<std::string, std::int64_t> classes;
+
+  /// The surveys of a cross-validation together reveal each fold's own statistics. So these are the
+  /// fewest rows or groups that any one fold has, of the folds that have some.
+  struct InFolds {
+    std::optional<std::int64_t> numbers;
+    std::optional<std::int64_t> gaps;
+    std::map<std::string, std::int64_t> classes;
+  };
+  InFolds in_folds;
 };
 
 /// The summary of one column: either statistics of numbers or a list of categories. It has neither
@@ -52,6 +63,10 @@ struct Column {
   /// statistics.
   bool empty_at_a_site = false;
   bool varies_by_site = false;
+  /// Whether the numbers are ISO 8601 dates, counted in days from 1970-01-01T00:00Z.
+  bool is_date = false;
+  /// For a label, if the recipe counts classes: the training rows of each class.
+  std::map<std::string, std::int64_t> class_rows;
 
   /// The divisor that standardises a number: the deviation, or 1 if the column is constant up to
   /// rounding error.
@@ -71,6 +86,11 @@ struct Summary {
   std::int64_t bits = 8;
   /// Only in a site's own summary: whether it holds out far more or less than was asked.
   bool skewed_holdout = false;
+  std::vector<Column> more_labels;  ///< For each of the recipe's `more_labels`.
+
+  /// `label`, and then `more_labels`.
+  std::vector<const Column*> labels() const;
+  std::vector<Column*> labels();
 };
 
 /// The contents of a Preparation: a recipe, and the statistics that were fitted for it.

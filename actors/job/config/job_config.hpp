@@ -69,6 +69,8 @@ struct JobConfig {
   std::optional<Preparation> preparation;
   /// Set if the starting weights were trained on raw data: the parts of their preparation to keep.
   std::optional<KeptPreparation> kept;
+  /// The loss's "balanced" weights, once the training rows have been counted.
+  std::vector<double> balanced_weights;
   /// The job file's top-level table.
   std::optional<Setting> source;
 

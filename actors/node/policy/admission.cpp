@@ -27,6 +27,11 @@ void check_demands(const JobRequest& job_request, const PublishedDataset& datase
                     budget->epsilon, budget->delta,
                     job_request.is_survey ? "which rules out a survey" : "and this job has none"));
   }
+  if (dataset.secure_aggregation && job_request.is_survey && job_request.recipe->counts_classes) {
+    throw Error(
+        "its owner demands secure aggregation, and balanced weights need the site's own class "
+        "counts; give the weights as numbers");
+  }
   if (job == nullptr) return;
   check_holdout(*job);
   const auto& secure = job->method.secure_aggregation;
@@ -166,7 +171,9 @@ JobRequest::JobRequest(const Survey& request)
       own_fingerprint(proposal.fingerprint) {
   if (!request.job) return;
   job = &*request.job;
-  const auto fields = [](const Holdout& of) { return std::tie(of.fraction, of.seed, of.group); };
+  const auto fields = [](const Holdout& of) {
+    return std::tie(of.fraction, of.seed, of.group, of.folds, of.fold, of.rows);
+  };
   if (fields(job->holdout) != fields(holdout)) throw Error("a survey must have its job's holdout");
   proposal = actors::proposal(*job, *recipe);
 }

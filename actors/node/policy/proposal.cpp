@@ -87,10 +87,15 @@ std::string lines(const Schedule& schedule) {
 }
 
 /// Leaves out `by_position`, the site's rule for picking the rows, so that a resumed run has the
-/// same fingerprint as a new one.
+/// same fingerprint as a new one. Leaves out `fold`, so that one approval covers all the folds.
 std::string lines(const Holdout& holdout) {
-  const auto& [fraction, seed, group, by_position] = holdout;
-  return fmt::format("holdout: {}, seed {}, group {}\n", fraction, seed, in_quotes(group));
+  const auto& [fraction, seed, group, by_position, folds, fold, rows] = holdout;
+  std::string text =
+      fmt::format("holdout: {}, seed {}, group {}\n", fraction, seed, in_quotes(group));
+  if (folds > 0) text += fmt::format("folds: {}\n", folds);
+  if (rows == HeldRows::test_split) text += "evaluates on: the test split\n";
+  if (rows == HeldRows::all) text += "evaluates on: all rows\n";
+  return text;
 }
 
 /// Leaves out `dataset`, since an approval is already for one dataset, and

@@ -117,6 +117,16 @@ struct Recipe {
   /// For a table with a column of text, and for a text that is read as tokens.
   TextRecipe text;
 
+  /// For a table with several label columns: those after `label`. The labels are then [batch,
+  /// columns], and the task is binary or a regression. For Task::survival, `label` is the time, and
+  /// the only one here is the event.
+  std::vector<std::string> more_labels;
+  /// Whether each site reports how many of its training rows each class has, which
+  /// Preparation::balanced_weights needs.
+  bool counts_classes = false;
+
+  /// `label`, if there is one, and then `more_labels`.
+  std::vector<std::string> label_columns() const;
   /// Whether each token's label is the next token, as it is for tokens without a `label`.
   bool predicts_next_token() const {
     return text.tokenizer && (kind == DataKind::text || label.empty());
@@ -134,7 +144,7 @@ class Preparation {
   /// The input that the model must accept. For tokens it is "input_ids", at its greatest length.
   Port input() const;
   /// The names of the classes by their numbers, or a text's characters. None for a regression, or
-  /// for predicting tokens.
+  /// for predicting tokens. With several label columns, those of the first.
   const std::vector<std::string>& classes() const;
   /// The second of two classes, if the recipe names it as positive or they are plainly 0 and 1, no
   /// and yes, or false and true. Otherwise empty.
@@ -144,6 +154,15 @@ class Preparation {
   /// A regression's labels are standardised. Multiply a prediction error by this scale to get it in
   /// the label's own unit.
   double label_scale() const;
+  /// The names of the label columns, in the order of the labels. None if the label is no column.
+  std::vector<std::string> label_names() const;
+  /// The label_scale() of each label column.
+  std::vector<double> label_scales() const;
+  /// The weights that make each class count equally in a loss, from the training rows of all sites.
+  /// For classes, rows / (classes * the class's rows), as in scikit-learn. For binary labels, each
+  /// label's `pos_weight`: its negative rows / its positive rows. Empty unless the recipe
+  /// `counts_classes`.
+  std::vector<double> balanced_weights() const;
 
   /// Converts raw rows to features and labels. A category that the preparation has not seen counts
   /// as missing, and is logged. Any other cell that does not fit is an error, with its line and

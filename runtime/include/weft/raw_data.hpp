@@ -80,6 +80,13 @@ class RawData {
   std::shared_ptr<const data::Raw> raw_;
 };
 
+/// Which rows a site evaluates on.
+enum class HeldRows : std::uint8_t {
+  drawn,       ///< Those that the holdout's fraction, or its fold, chooses.
+  test_split,  ///< The test split that the site's owner has published. It trains on its other rows.
+  all,         ///< Every row, so that the site only evaluates.
+};
+
 /// The rows that each site keeps out of training, to evaluate on. Whether a row is held out depends
 /// only on the seed and the row's own features, so it does not change when other rows are added,
 /// removed or reordered.
@@ -91,6 +98,24 @@ struct Holdout {
   std::string group;
   /// Chooses rows by their positions, as Weft 0.1 did. Only for resuming one of its checkpoints.
   bool by_position = false;
+  /// For k-fold cross-validation: k, and the fold that is held out, from 1 to k. Each row, or each
+  /// group, is in exactly one fold. Set them with with_fold(), since `fraction` must be 1 / k.
+  std::int64_t folds = 0;
+  std::int64_t fold = 0;
+  /// Unless the rows are drawn, `fraction` and `folds` must be 0.
+  HeldRows rows = HeldRows::drawn;
+
+  static constexpr std::int64_t max_folds = 100;
+
+  /// Whether the site has rows to evaluate on.
+  bool holds_rows() const { return fraction > 0 || rows != HeldRows::drawn; }
+  /// The same seed and group, with fold `number` of `count` held out. Throws unless `count` is from
+  /// 2 to `max_folds`, and `number` from 1 to `count`.
+  Holdout with_fold(std::int64_t number, std::int64_t count) const;
+  /// Throws if a member is out of its range, or if the members do not fit each other.
+  void check() const;
+
+  bool operator==(const Holdout&) const = default;
 };
 
 }  // namespace weft

@@ -168,6 +168,9 @@ struct DataDescription {
   std::vector<std::string> ignore;
   std::vector<std::string> categories;
   FileFormat format;
+  std::vector<std::string> more_labels;  ///< For a table with several label columns.
+  /// For survival: the column that says whether the event happened. `label` is then the time.
+  std::optional<std::string> event;
 };
 
 /// The text of a first job file for that data, with a small model of the right size.
