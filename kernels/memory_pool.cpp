@@ -11,6 +11,7 @@
 #include <utility>
 #include <weft/error.hpp>
 
+#include "kernels/allocation_limit.hpp"
 #include "kernels/memory_usage.hpp"
 #include "kernels/resources.hpp"
 
@@ -22,6 +23,8 @@ constexpr std::size_t large_page = std::size_t{2} << 20U;
 
 // So that one long graph of small tensors does not fill the cache.
 constexpr std::size_t most_blocks_of_a_size = 1024;
+
+thread_local AllocationLimit* allocation_limit = nullptr;
 
 /// Rounds up to 4, 5, 6 or 7 times a power of two, so that near sizes share their blocks.
 std::size_t block_size(std::size_t bytes) {
@@ -50,6 +53,22 @@ void delete_block(std::byte* block) {
 
 }  // namespace
 
+AllocationLimit::AllocationLimit(std::uint64_t bytes, std::string complaint)
+    : left_(bytes),
+      complaint_(std::move(complaint)),
+      outer_(std::exchange(allocation_limit, this)) {}
+
+AllocationLimit::~AllocationLimit() {
+  allocation_limit = outer_;
+}
+
+void AllocationLimit::charge(std::size_t bytes) {
+  AllocationLimit* const limit = allocation_limit;
+  if (limit == nullptr) return;
+  if (bytes > limit->left_) throw Error(limit->complaint_);
+  limit->left_ -= bytes;
+}
+
 MemoryPool::MemoryPool(std::size_t cache_bytes) : cache_bytes_(cache_bytes) {}
 
 MemoryPool::~MemoryPool() {
@@ -59,6 +78,7 @@ MemoryPool::~MemoryPool() {
 }
 
 Memory MemoryPool::allocate(std::size_t bytes) {
+  AllocationLimit::charge(bytes);
   // A system that overcommits would grant such a block, and kill the process once it is used.
   if (bytes > memory_limit()) {
     refuse(bytes, "this process may use " + std::to_string(memory_limit()) + " bytes of memory");

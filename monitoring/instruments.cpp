@@ -6,6 +6,7 @@
 #include <prometheus/histogram.h>
 #include <prometheus/metric_family.h>
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <mutex>
@@ -14,6 +15,7 @@
 #include <weft/version.hpp>
 
 #include "kernels/memory_usage.hpp"
+#include "monitoring/job_metrics.hpp"
 #include "monitoring/process_metrics.hpp"
 
 namespace weft::monitoring {
@@ -76,6 +78,8 @@ Description describe(Metric metric) {
     case node_wait: return {"weft_node_wait_seconds_total", Counter, "Time that this process's nodes have waited for a peer's tensors.", "peer"};
     case relayed_bytes: return {"weft_relayed_bytes_total", Counter, "Bytes of tensors that this driver has passed from one node to another."};
     case recoveries: return {"weft_recoveries_total", Counter, "Times that a parallel run has gone back to a checkpoint after losing a node."};
+    case queue_jobs: return {"weft_jobs", Gauge, "The jobs that this coordinator holds.", "state"};
+    case ended_jobs: return {"weft_jobs_ended_total", Counter, "Jobs that have ended since this coordinator started.", "state"};
     case process_cpu: return {"process_cpu_seconds_total", Counter, "The CPU time that the process has used."};
     case process_resident_memory: return {"process_resident_memory_bytes", Gauge, "The process's resident memory."};
     case process_virtual_memory: return {"process_virtual_memory_bytes", Gauge, "The process's virtual memory."};
@@ -137,11 +141,44 @@ void record_memory(Device device) {
   series(Metric::tensor_bytes, to_string(device)).set(static_cast<double>(usage.bytes));
 }
 
+/// Whether each job has its own series of this metric.
+bool is_by_job(Metric metric) {
+  using enum Metric;
+  constexpr std::array by_job{round,          rounds,        round_progress,     last_round_time,
+                              round_duration, round_sites,   dropped_sites,      aggregated_samples,
+                              train_loss,     test_loss,     test_accuracy,      test_auc,
+                              job_epsilon,    gradient_norm, test_mean_site_auc};
+  return std::ranges::count(by_job, metric) > 0;
+}
+
+/// By metric, and then by the value of its label.
+using Families = std::map<Metric, std::map<std::string, std::unique_ptr<Entry>, std::less<>>>;
+
+thread_local JobMetrics* current_job = nullptr;
+
+}  // namespace
+
+class JobMetrics {
+ public:
+  Families families;  ///< Guarded by the registry's mutex.
+};
+
+namespace {
+
 class Registry final : public prometheus::Collectable {
  public:
+  std::shared_ptr<JobMetrics> find_job(const std::string& name) {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(jobs_, [](const auto& job) { return job.second.expired(); });
+    std::shared_ptr<JobMetrics> job = jobs_[name].lock();
+    if (!job) jobs_[name] = job = std::make_shared<JobMetrics>();
+    return job;
+  }
+
   Series& find(Metric metric, std::string_view label) {
     const std::scoped_lock lock(mutex_);
-    auto& family = families_[metric];
+    const bool is_of_job = current_job != nullptr && is_by_job(metric);
+    auto& family = (is_of_job ? current_job->families : families_)[metric];
     const std::size_t most = metric == Metric::node_up ? max_node_values : max_label_values;
     if (!family.contains(label) && family.size() >= most) label = "(other)";
     if (const auto known = family.find(label); known != family.end()) return *known->second;
@@ -164,15 +201,27 @@ class Registry final : public prometheus::Collectable {
     record_memory(cpu());
     for (int index = 0; index < kernels::max_gpus; ++index) record_memory(cuda(index));
 
-    std::vector<prometheus::MetricFamily> page;
-    const std::scoped_lock lock(mutex_);
-    for (const auto& [metric, family] : families_) {
-      const auto [name, type, help, label] = describe(metric);
-      page.push_back({name, help, type, {}});
-      for (const auto& [value, entry] : family) {
-        auto& sample = page.back().metric.emplace_back(entry->collect());
-        if (label != nullptr) sample.label = {{label, label_value(value)}};
+    std::map<Metric, std::vector<prometheus::ClientMetric>> samples;
+    const auto collect = [&](const Families& families, const std::string& job) {
+      for (const auto& [metric, family] : families) {
+        const char* label = describe(metric).label;
+        for (const auto& [value, entry] : family) {
+          auto& sample = samples[metric].emplace_back(entry->collect());
+          if (!job.empty()) sample.label.push_back({"job_id", label_value(job)});
+          if (label != nullptr) sample.label.push_back({label, label_value(value)});
+        }
       }
+    };
+    const std::scoped_lock lock(mutex_);
+    collect(families_, "");
+    for (const auto& [name, known] : jobs_) {
+      if (const auto job = known.lock()) collect(job->families, name);
+    }
+
+    std::vector<prometheus::MetricFamily> page;
+    for (auto& [metric, family] : samples) {
+      const Description description = describe(metric);
+      page.push_back({description.name, description.help, description.type, std::move(family)});
     }
     if (!missing_.empty()) page.push_back(collect_missing());
     return page;
@@ -192,7 +241,8 @@ class Registry final : public prometheus::Collectable {
 
   mutable std::mutex mutex_;
   std::set<std::array<std::string, 3>> missing_;  ///< The parameter, its node and the cause.
-  std::map<Metric, std::map<std::string, std::unique_ptr<Entry>, std::less<>>> families_;
+  Families families_;
+  std::map<std::string, std::weak_ptr<JobMetrics>> jobs_;
 };
 
 // Never destroyed, since a Cluster with static lifetime may update metrics while the program exits.
@@ -205,6 +255,16 @@ const std::shared_ptr<Registry>& registry() {
 
 Series& series(Metric metric, std::string_view label) {
   return registry()->find(metric, label);
+}
+
+std::shared_ptr<JobMetrics> job_metrics(const std::string& name) {
+  return name.empty() ? nullptr : registry()->find_job(name);
+}
+
+JobMetricsScope::JobMetricsScope(JobMetrics* job) : outer_(std::exchange(current_job, job)) {}
+
+JobMetricsScope::~JobMetricsScope() {
+  current_job = outer_;
 }
 
 void list_missing_gradients(const std::vector<MissingGradient>& missing, bool replace) {

@@ -56,6 +56,8 @@ enum class Metric : std::uint8_t {
   node_wait,
   relayed_bytes,
   recoveries,
+  queue_jobs,
+  ended_jobs,
   process_cpu,
   process_resident_memory,
   process_virtual_memory,
@@ -82,7 +84,7 @@ inline constexpr std::size_t max_label_values = 100;
 inline constexpr std::size_t max_node_values = 4096;
 
 /// Returns the series for a metric and label value, and creates it at 0 on the first call. It takes
-/// a lock, so a hot path should keep the reference.
+/// a lock, so a hot path should keep the reference. See also JobMetricsScope.
 Series& series(Metric metric, std::string_view label = {});
 
 /// One object's contribution to a gauge that is a sum over many objects. The destructor subtracts

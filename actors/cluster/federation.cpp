@@ -17,7 +17,9 @@ struct Federation::State {
             install, options, actors::Membership(actors::peers_of(sites), options.open),
             wait.notice)),
         opening(rounds->opening()),
-        job(sites, install, rounds, wait) {
+        job(sites, install, rounds, wait),
+        among(options.among) {
+    const std::stop_callback on_stop(options.stop, [this] { job.end("the job was stopped"); });
     opening.get();
   }
   State(const State&) = delete;
@@ -29,7 +31,13 @@ struct Federation::State {
     return *state;
   }
 
-  actors::Peers living() const { return actors::peers_of(job.runtime().node_registry().living()); }
+  actors::Peers living() const {
+    actors::Peers peers = actors::peers_of(job.runtime().node_registry().living());
+    if (among.empty()) return peers;
+    std::erase_if(peers,
+                  [&](const auto& peer) { return std::ranges::count(among, peer.first) == 0; });
+    return peers;
+  }
   actors::Rounds::Post poster() const {
     return [this](actors::Packet request) { job.post(std::move(request)); };
   }
@@ -37,6 +45,7 @@ struct Federation::State {
   std::shared_ptr<actors::Rounds> rounds;
   std::future<void> opening;
   actors::SchedulerHandle job;
+  std::vector<std::string> among;
 };
 
 std::string_view to_string(RoundResult::Dropout::Cause cause) {

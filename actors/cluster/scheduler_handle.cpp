@@ -23,8 +23,10 @@ Peers peers_of(const std::vector<Node>& sites) {
 ApprovalWait approval_wait(const std::vector<Node>& sites, const FederationOptions& options) {
   if (sites.empty()) throw Error("a federation needs at least one site");
   const auto bounded = [](Duration time) { return std::clamp<Duration>(time, {}, for_ever); };
-  return {bounded(options.patience), bounded(options.quorum_patience.value_or(options.patience)),
-          sites.front().state()->runtime->job_registry().pin()};
+  return {.patience = bounded(options.patience),
+          .quorum_patience = bounded(options.quorum_patience.value_or(options.patience)),
+          .notice = sites.front().state()->runtime->job_registry().pin(),
+          .on_change = options.on_awaiting_approval};
 }
 
 SchedulerHandle::SchedulerHandle(const std::vector<Node>& sites, const Message& opening,

@@ -101,6 +101,7 @@ Preparation run_survey(const std::vector<Node>& sites, const actors::Survey& req
   const auto client = std::make_shared<SurveyClient>(std::ssize(sites) - needed);
   auto answers = client->future();
   const SchedulerHandle job(sites, request, client, wait);
+  const std::stop_callback on_stop(options.stop, [&] { job.end("the survey was stopped"); });
   const SurveyClient::Summaries summaries = answers.get();
   job.end("the survey is done");
   for (const Node& site : sites) {

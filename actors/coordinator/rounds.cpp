@@ -63,6 +63,7 @@ Rounds::Rounds(Install& install, const FederationOptions& options, Membership me
       start_quorum_(std::max(quorum_, options.start_quorum)),
       buffer_(std::max<std::int64_t>(0, strategy_->needs().buffer)),
       status_(std::move(shared_status)),
+      job_metrics_(monitoring::job_metrics(options.job_id)),
       method_(install.method),
       job_(new_job_id()),
       identity_(install, options, strategy_->name()),
@@ -94,6 +95,7 @@ Rounds::Rounds(Install& install, const FederationOptions& options, Membership me
   if (options.resume) resume(*options.resume);
   install.method.job = job_;
   if (!options.resume) install.method.rounds_ahead = std::max<std::int64_t>(options.rounds, 0);
+  const monitoring::JobMetricsScope own_series(job_metrics_.get());
   record_job(install.config.gradient_report(), rounds_);
   status_->post([&](JobStatus& status) {
     status = {.dataset = install.config.dataset, .round = rounds_, .rounds = options.rounds};
@@ -217,6 +219,7 @@ std::optional<Cohort> Rounds::cohort() {
 
 void Rounds::advanced(double fraction) {
   progress_ = fraction;
+  const monitoring::JobMetricsScope own_series(job_metrics_.get());
   series(monitoring::Metric::round_progress).set(fraction);
   status_->post([&](JobStatus& status) { status.progress = fraction; });
 }
@@ -296,6 +299,7 @@ bool Rounds::finish(Dropouts dropped) {
   result.dropped = std::move(dropped);
   std::ranges::move(members_.absent(), std::back_inserter(result.dropped));
   advanced(1);
+  const monitoring::JobMetricsScope own_series(job_metrics_.get());
   try {
     complete(round_state);
   } catch (const std::exception& error) {

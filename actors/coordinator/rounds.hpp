@@ -12,6 +12,7 @@
 #include "actors/coordinator/run_identity.hpp"
 #include "actors/driver/job_registry.hpp"
 #include "monitoring/instruments.hpp"
+#include "monitoring/job_metrics.hpp"
 #include "runtime/federated/aggregation.hpp"
 
 namespace weft::actors {
@@ -94,6 +95,7 @@ class Rounds final : public SchedulerClient {
   const std::int64_t start_quorum_;
   const std::int64_t buffer_;
   const std::shared_ptr<JobRegistry::SharedStatus> status_;
+  const std::shared_ptr<monitoring::JobMetrics> job_metrics_;
   const detail::Method method_;
   std::atomic<double> progress_ = 0;
   /// Not under the lock, so that cancel() does not wait for a strategy.

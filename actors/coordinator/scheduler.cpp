@@ -259,6 +259,7 @@ void Scheduler::send_request(SiteRun& site, Outbox& out) {
 void Scheduler::set_awaiting(SiteRun& site, const std::string& request) {
   if (request.empty() && awaiting_.erase(site.name) == 0) return;
   if (!request.empty()) awaiting_[site.name] = request;
+  if (phase_ == Phase::opening && wait_.on_change) wait_.on_change(awaiting_);
   if (!wait_.notice) return;
   wait_.notice->post([&](JobStatus& status) {
     status.awaiting_approval.erase(site.name);

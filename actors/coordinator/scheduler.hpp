@@ -45,6 +45,8 @@ struct ApprovalWait {
   /// Returns a site's current Peer, or `itself` if it has none. The wait is long, and a site may
   /// restart during it.
   std::function<Peer(const std::string& site)> find_peer;
+  /// As FederationOptions::on_awaiting_approval. May be empty.
+  std::function<void(const std::map<std::string, std::string>&)> on_change;
 };
 
 /// The sites that a round fetches from again, for the next phase of a secure sum.

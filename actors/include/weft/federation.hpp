@@ -5,10 +5,12 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <future>
 #include <map>
 #include <memory>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -85,6 +87,19 @@ struct FederationOptions {
   /// Whether each site's optimiser continues from the moments and step counts of that site's last
   /// round, or starts afresh. By default the strategy decides, and only DiLoCo keeps them.
   std::optional<bool> keep_optimizer_state;
+
+  /// If not empty, an open federation takes in only the nodes with these names.
+  std::vector<std::string> among;
+  /// If not empty, the metrics of its rounds have this as their label job_id, and are removed when
+  /// it ends.
+  std::string job_id;
+  /// A request to stop ends the wait at the start, for a survey or for the sites to accept the job.
+  /// The call then throws.
+  std::stop_token stop;
+  /// Called at the start whenever the sites that wait for their owners' approval change, with the
+  /// id of each one's request. It runs on an actor's thread, so it must not wait, throw or call
+  /// Weft.
+  std::function<void(const std::map<std::string, std::string>& requests)> on_awaiting_approval;
 
   /// Throws if these options or the config are invalid, or do not fit each other. A Federation
   /// calls it.

@@ -6,38 +6,75 @@
 #include <thread>
 
 #include "actors/job/common/text.hpp"
+#include "actors/job/run/shared_sites.hpp"
 
 namespace weft::job {
 
 Participants::Participants(const JobConfig& job, SiteStates& states,
                            const std::optional<Checkpoint>& resume, const RunControl& control)
     : control_(control),
-      simulated_(states, control),
-      cluster_(job.simulation ? ClusterOptions() : job.cluster) {
+      shared_(control.options().shared_sites),
+      quorum_(job.quorum()),
+      simulated_(states, control) {
+  if (shared_ != nullptr) return;
+  cluster_.emplace(job.simulation ? ClusterOptions() : job.cluster);
   if (is_launched()) control.warn("the job has no [parallel] table, so only rank 0 works");
   if (job.simulation) {
-    simulated_.start(job, cluster_);
+    simulated_.start(job, *cluster_);
   } else {
     gather(job, resume);
   }
 }
 
+std::vector<Node> Participants::nodes() const {
+  std::vector<Node> nodes = shared_ != nullptr ? shared_->nodes() : cluster_->nodes();
+  if (selected_.empty()) return nodes;
+  std::erase_if(nodes,
+                [&](const Node& node) { return std::ranges::count(selected_, node.name()) == 0; });
+  return nodes;
+}
+
+void Participants::configure(FederationOptions& options) const {
+  if (shared_ != nullptr) {
+    shared_->take_turn();
+    if (nodes().empty()) shared_->suspend();
+    shared_->configure(options);
+  }
+  if (selected_.empty()) return;
+  options.among = selected_;
+  options.start_quorum = std::min(options.start_quorum, std::ssize(selected_));
+}
+
+void Participants::take_turn() const {
+  if (shared_ != nullptr) shared_->take_turn();
+}
+
 bool Participants::wait_for(std::int64_t count, Clock::time_point deadline) const {
-  while (!cluster_.wait_for(static_cast<std::size_t>(count), poll_interval)) {
+  if (shared_ != nullptr) {
+    const std::int64_t connected = std::ssize(nodes());
+    if (connected < count && count <= quorum_) shared_->suspend();
+    return connected >= count;
+  }
+  while (std::ssize(nodes()) < count) {
     control_.throw_if_stopped();
     if (Clock::now() >= deadline) return false;
+    if (selected_.empty()) {
+      cluster_->wait_for(static_cast<std::size_t>(count), poll_interval);
+    } else {
+      std::this_thread::sleep_for(poll_interval);
+    }
   }
   return true;
 }
 
 void Participants::gather(const JobConfig& job, const std::optional<Checkpoint>& resume) {
-  if (job.listen) control_.info("listening on " + cluster_.listen(*job.listen));
+  if (job.listen) control_.info("listening on " + cluster_->listen(*job.listen));
   for (const std::string& address : job.addresses) {
     control_.throw_if_stopped();
     // A new run fails at once if it cannot connect, since a wrong address is then likelier than a
     // site that is down.
-    if (!resume) cluster_.connect(address);
-    cluster_.invite(address);
+    if (!resume) cluster_->connect(address);
+    cluster_->invite(address);
   }
 
   const std::int64_t wanted =

@@ -7,8 +7,11 @@
 
 namespace weft::job {
 
-/// The sites of a job, ready to train: those that it lists, that dial in, or that it simulates.
-/// Simulated sites end with this object.
+/// The sites of a job, ready to train: those that it lists, that dial in, that it simulates, or that
+/// a lasting coordinator shares with it. Simulated sites end with this object.
+///
+/// To start a survey or a federation: call configure() on its options, give it nodes(), and call
+/// take_turn() once it has returned. Several may follow each other, with select() between them.
 class Participants {
  public:
   using Clock = std::chrono::steady_clock;
@@ -17,10 +20,17 @@ class Participants {
   Participants(const JobConfig& job, SiteStates& states, const std::optional<Checkpoint>& resume,
                const RunControl& control);
 
-  /// The sites that are connected.
-  std::vector<Node> nodes() const { return cluster_.nodes(); }
+  /// From now on, only the sites with these names take part. With no names, all do again.
+  void select(std::vector<std::string> names) { selected_ = std::move(names); }
+  /// The selected sites that are connected, in the order of their names.
+  std::vector<Node> nodes() const;
+  /// Confines a survey or a federation to the selected sites. Call it after setting the other
+  /// options, and just before nodes(). With shared sites it waits, as take_turn() does.
+  void configure(FederationOptions& options) const;
+  /// With shared sites: waits for the turn that the run gave up while it awaited approval.
+  void take_turn() const;
   /// Waits until `count` sites are connected, and returns whether that happened before the
-  /// deadline.
+  /// deadline. A run with shared sites does not wait, but is suspended if it lacks its quorum.
   bool wait_for(std::int64_t count, Clock::time_point deadline) const;
   void relay_logs() { simulated_.relay_logs(); }
 
@@ -28,8 +38,12 @@ class Participants {
   void gather(const JobConfig& job, const std::optional<Checkpoint>& resume);
 
   const RunControl& control_;
+  SharedSites* shared_;  ///< If set, there is no `cluster_`.
+  std::int64_t quorum_;
+  std::vector<std::string> selected_;
   SimulatedSites simulated_;
-  Cluster cluster_;  // After the simulated sites, so that it disconnects before they are killed.
+  // After the simulated sites, so that it disconnects before they are killed.
+  std::optional<Cluster> cluster_;
 };
 
 }  // namespace weft::job

@@ -26,6 +26,11 @@
 
 namespace weft {
 
+namespace job {
+struct Confinement;
+class SharedSites;
+}  // namespace job
+
 /// Settings that take the place of those in a job file.
 struct JobOverrides {
   /// HOST:PORT. The job trains over the sites that dial in there, and not over simulated ones.
@@ -36,6 +41,8 @@ struct JobOverrides {
   std::optional<Plan> model;
   /// Replaces the name or the `file` of train.loss. Its `task` and `freeze` still apply.
   std::optional<Plan> loss;
+  /// For Weft's own use: set for a job that was submitted to a Coordinator.
+  std::shared_ptr<const job::Confinement> confinement;
 };
 
 /// What a job would do, as `weft inspect` shows it.
@@ -130,6 +137,8 @@ struct RunOptions {
   /// The path of the `weft` command, to start a process for each simulated site or local node. If
   /// it is empty, they run in this process, with bit-identical results.
   std::filesystem::path site_program;
+  /// For Weft's own use: the sites of a Coordinator, in place of the run's own.
+  job::SharedSites* shared_sites = nullptr;
 };
 
 struct RunResult {
