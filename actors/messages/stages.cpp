@@ -171,7 +171,7 @@ RunStage decode(const schema::RunStage& table, Arrays arrays) {
     message.batch.lengths[decode_text(*length->name())] = in_range(length->length(), 0, "a length");
   }
   if (const auto task = table.evaluate()) {
-    if (*task > static_cast<std::uint8_t>(Task::segmentation)) throw Error("the task is unknown");
+    if (*task > static_cast<std::uint8_t>(Task::survival)) throw Error("the task is unknown");
     message.evaluate = static_cast<Task>(*task);
   }
   return message;

@@ -304,7 +304,7 @@ Run decode(const schema::Run& table, Arrays arrays) {
   message.state_version = {table.basis(), table.keep_from(), table.keep_until(),
                            table.controls_after()};
   if (const auto task = table.evaluate()) {
-    if (*task > static_cast<std::uint8_t>(Task::segmentation)) {
+    if (*task > static_cast<std::uint8_t>(Task::survival)) {
       throw Error(fmt::format("task {} is unknown", *task));
     }
     message.evaluate = static_cast<Task>(*task);

@@ -17,6 +17,15 @@
 
 namespace weft::actors {
 
+/// The terms of a job that trains nothing, and evaluates one set of weights.
+struct EvaluationOnly {
+  Task task = Task::classes;
+  std::string weights;  ///< The digest_of_weights() that each Run must have.
+};
+
+/// The SHA-256 of a Run's weights, with their types and shapes, in hex.
+std::string digest_of_weights(const std::vector<detail::Array>& weights);
+
 /// Sends a job to a site, without the values of the trained weights. A large frozen weight whose
 /// digest the model has is sent as that digest. Answered by Installed.
 struct Install {
@@ -25,6 +34,7 @@ struct Install {
   Holdout holdout;
   detail::Method method;
   std::int64_t rounds = 0;  ///< The planned rounds, for the owner's review. 0 if not known.
+  std::optional<EvaluationOnly> evaluation_only;
 };
 
 /// Asks for the statistics of raw data, in a conversation of its own, which Surveyed ends. Recipes,

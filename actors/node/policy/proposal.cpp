@@ -148,7 +148,7 @@ std::string lines(const detail::Method& method) {
 }  // namespace
 
 Proposal actors::proposal(const Install& job) {
-  const auto& [config, preparation, holdout, method, rounds] = job;
+  const auto& [config, preparation, holdout, method, rounds, evaluation_only] = job;
   std::string text = "weft job 1\n" + lines(config) + lines(holdout) + lines(method);
   if (!preparation.empty()) {
     text += fmt::format("preparation: {}\n",

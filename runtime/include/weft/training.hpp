@@ -80,14 +80,21 @@ enum class Task : std::uint8_t {
   /// For each pixel or voxel, a score for each class along the second axis, or one logit for the
   /// second of two classes. The labels count from 0.
   segmentation = 4,
+  /// One log-risk for each row. The labels are [batch, 2]: a time, and 1 if the event happened then
+  /// or 0 if the row was censored.
+  survival = 5,
 };
 
+/// The metrics of a model on some rows, and the counts and sums from which <weft/evaluation.hpp>
+/// derives more of them, with intervals.
+///
 /// Each metric counts the labels that the loss counts: none that it ignores or weighs by 0.
 struct Evaluation {
   double loss = 0;                 ///< Over all the rows as one batch. NaN if no label counts.
   std::optional<double> accuracy;  ///< From 0 to 1, for classes and binary tasks.
   /// The area under the ROC curve, where there are two classes and the rows have both. With several
-  /// binary labels a row, the mean over the labels that have one.
+  /// binary labels a row, the mean over the labels that have one. Over several sites or folds, it
+  /// is computed from the bins of `scores`.
   std::optional<double> auc;
   std::optional<double> rmse;  ///< For a regression: the root of the mean squared error,
   std::optional<double> mae;   ///< and the mean absolute error.
@@ -102,8 +109,8 @@ struct Evaluation {
   std::int64_t labels = 0;  ///< The denominator of `accuracy`, `rmse` and `mae`.
   /// With several binary labels a row, each one's own AUC. NaN for one that has none.
   std::vector<double> label_aucs;
-  /// For several sites, in place of `auc` and `label_aucs`: the means of the sites' own, weighted
-  /// by rows. They compare rows only within a site, so they depend on how the rows are divided.
+  /// For several sites: the means of the sites' own `auc` and `label_aucs`, weighted by rows. They
+  /// compare rows only within a site, so they depend on how the rows are divided.
   std::optional<double> mean_site_auc;
   std::vector<double> mean_site_label_aucs;
 
@@ -114,6 +121,58 @@ struct Evaluation {
   };
   std::vector<Overlap> overlaps;  ///< For each class, over all the rows.
 
+  /// A metric that is `value / weight`, where both are sums over independent units: the rows, or
+  /// the groups of a holdout. The other sums give the metric's standard error.
+  struct Ratio {
+    std::int64_t units = 0;  ///< 0 if the metric does not apply, or is withheld.
+    double value = 0;
+    double weight = 0;
+    double value_squares = 0;
+    double products = 0;  ///< Of each unit's value and weight.
+    double weight_squares = 0;
+  };
+  /// Labels of one class whose logits are next to each other in sorted order.
+  struct Bin {
+    std::int64_t count = 0;
+    double mean = 0;
+    double deviation = 0;
+  };
+  /// How the model scores one label that is positive or negative.
+  struct Scores {
+    std::int64_t labels = 0;  ///< Those that count, whether or not they are in a bin.
+    std::vector<Bin> negatives;
+    std::vector<Bin> positives;
+    /// The true negatives, false positives, false negatives and true positives. Empty if withheld.
+    std::vector<std::int64_t> outcomes;
+    /// From the rows themselves, so none over several sites or folds.
+    std::optional<double> pr_auc;
+    std::optional<double> auc_variance;  ///< DeLong's, likewise.
+    bool independent = false;            ///< Whether no unit has two of these labels.
+  };
+  struct Errors {
+    Ratio squared;
+    Ratio absolute;
+  };
+
+  Task task = Task::other;
+  std::int64_t classes = 0;  ///< 2 for binary labels. 0 unless the task is classes or binary.
+  std::int64_t sites = 1;    ///< How many sites' evaluations are combined in this one.
+  bool on_test_split = false;  ///< Whether the rows are a test split that their owner publishes.
+  bool independent = false;    ///< Whether no unit has two labels.
+  /// For two classes, one entry. For binary labels, one for each, or none if there are more than
+  /// `max_scored_labels`.
+  std::vector<Scores> scores;
+  /// For 3 to `max_confusion_classes` classes: the logit of the predicted class's probability,
+  /// where a label is positive if the prediction is right.
+  Scores confidence;
+  Ratio correct;  ///< The accuracy.
+  Ratio brier;
+  Errors errors;                     ///< Of a regression.
+  std::vector<Errors> label_errors;  ///< If it has from 2 to `max_scored_labels` labels a row.
+  std::vector<Ratio> class_overlaps;  ///< Each class's Dice score.
+  /// For survival: each unit's concordant pairs, of which a tie counts half, and comparable pairs.
+  Ratio concordance;
+
   /// Each class's Dice score, 2 * both / total. NaN if no pixel is labelled or predicted as it.
   std::vector<double> class_dice() const;
   /// The mean of those scores, without class 0, which is the background, and without NaNs.
@@ -121,6 +180,7 @@ struct Evaluation {
 
   static constexpr std::size_t max_confusion_classes = 100;
   static constexpr std::size_t max_segmentation_classes = 1'000;
+  static constexpr std::size_t max_scored_labels = 1'000;
 };
 
 /// Gives the metrics of `task` if the output and the labels have the shapes that the task needs.
