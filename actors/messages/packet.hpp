@@ -25,10 +25,11 @@ inline constexpr Peer itself = 0;
 /// Ties requests and their replies together. The side that asks chooses it.
 using Conversation = std::uint64_t;
 
-/// An observer only asks for a status. Its link answers it, and it never becomes a router's peer.
-enum class Role : std::uint8_t { driver = 0, node = 1, observer = 2 };
+/// Only a driver or a node becomes a router's peer. An observer asks for a status, a submitter also
+/// makes requests, and a signer holds the authority's key and signs the requests for certificates.
+enum class Role : std::uint8_t { driver = 0, node = 1, observer = 2, submitter = 3, signer = 4 };
 
-/// The name and role of a node, a driver or an observer.
+/// The name and role of one end of a link.
 struct Identity {
   std::string name;
   Role role = Role::node;

@@ -130,7 +130,7 @@ std::chrono::sys_seconds expiry_of(const X509& leaf, const STACK_OF(X509) * othe
 }
 
 std::string role_name(Role role) {
-  constexpr std::array names{"coordinator", "site", "observer"};
+  constexpr std::array names{"coordinator", "site", "observer", "submitter", "signer"};
   return names.at(static_cast<std::size_t>(role));
 }
 

@@ -15,8 +15,13 @@
 
 namespace weft {
 
-/// What a certificate allows: to drive sites, to be driven, or only to ask for a status.
-enum class CertificateRole : std::uint8_t { coordinator = 0, site = 1, observer = 2 };
+/// What a certificate allows.
+enum class CertificateRole : std::uint8_t {
+  coordinator = 0,  ///< To drive sites, and to ask for a status.
+  site = 1,         ///< To be driven.
+  observer = 2,     ///< To ask for a status.
+  submitter = 3,    ///< To make requests, such as `weft submit`, and to ask for a status.
+};
 
 std::string to_string(CertificateRole role);
 
@@ -49,8 +54,9 @@ class Authority {
   TlsFiles issue(const std::string& name, CertificateRole role, const std::filesystem::path& out,
                  const std::optional<std::filesystem::path>& request = {},
                  std::chrono::seconds lifetime = std::chrono::days(365)) const;
-  /// Revokes all of a name's certificates, or only the one with `serial`, by adding them to
-  /// crl.pem. Returns them. Throws if there is none.
+  /// Revokes all of a name's certificates, by adding them to crl.pem. With `serial`, it revokes
+  /// only that certificate and those for the same key, which are its renewals. Returns them. Throws
+  /// if there is none.
   std::vector<IssuedCertificate> revoke(const std::string& name,
                                         const std::string& serial = {}) const;
   /// All issued certificates, sorted by name.

@@ -114,6 +114,9 @@ class Cluster {
   Place home() const;
   Traffic traffic() const;
 
+  /// For Weft's own use.
+  const std::shared_ptr<actors::Runtime>& runtime() const { return runtime_; }
+
  private:
   std::shared_ptr<actors::Runtime> runtime_;
 };
@@ -123,7 +126,7 @@ class Cluster {
 bool is_launched();
 
 /// Asks the driver or node that listens at [NAME@]HOST:PORT for its status, and waits. It uses only
-/// these options: `tls`, with an observer's or a coordinator's certificate, `insecure`,
+/// these options: `tls`, with any certificate but a site's, `insecure`,
 /// `connect_timeout` and `heartbeat_timeout`. Throws an Error if it gets no status.
 Status ask_status(const std::string& address, const ClusterOptions& options = {});
 

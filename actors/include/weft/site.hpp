@@ -153,6 +153,9 @@ struct SiteConfig {
   /// they name. It is for the nodes of parallel training that share a file system with their
   /// driver. If not, those tensors travel over the link.
   bool shares_files = false;
+  /// Whether a site with `join` and `tls` asks its coordinator for a new certificate, once two
+  /// thirds of the old one's lifetime have passed.
+  bool renew = true;
 };
 
 /// The owner's handle to a node of this process. Thread-safe.

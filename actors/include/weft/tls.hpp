@@ -18,6 +18,10 @@ struct TlsFiles {
   std::filesystem::path key;
   /// Revocation lists, of which one must be from the issuer of each peer. May be empty.
   std::filesystem::path crl;
+  /// Where to keep a renewed certificate if `cert` cannot be written. That file is used in place of
+  /// `cert` while it is newer, and is for the same key. May be empty. For a site with a
+  /// `state_dir`, the default is renewed.pem there.
+  std::filesystem::path renewed{};
 };
 
 }  // namespace weft
