@@ -34,17 +34,13 @@ struct Support {
   /// The rows or groups with a missing value.
   std::int64_t gaps = 0;
   std::int64_t gap_rows = 0;  ///< The same, always counted in rows.
-  /// For each class in `Column::class_rows`, its training rows or groups.
-  std::map<std::string, std::int64_t> classes;
-
+  /// If the recipe counts classes: each class's training rows or groups, and all its rows.
+  std::map<std::string, std::int64_t> classes_in_training;
+  std::map<std::string, std::int64_t> all_class_rows;
   /// The surveys of a cross-validation together reveal each fold's own statistics. So these are the
-  /// fewest rows or groups that any one fold has, of the folds that have some.
-  struct InFolds {
-    std::optional<std::int64_t> numbers;
-    std::optional<std::int64_t> gaps;
-    std::map<std::string, std::int64_t> classes;
-  };
-  InFolds in_folds;
+  /// fewest rows or groups with a number, and with a gap, in any fold that has some.
+  std::optional<std::int64_t> numbers_in_a_fold;
+  std::optional<std::int64_t> gaps_in_a_fold;
 };
 
 /// The summary of one column: either statistics of numbers or a list of categories. It has neither
