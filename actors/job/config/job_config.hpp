@@ -14,6 +14,7 @@
 #include <weft/parallel.hpp>
 #include "actors/job/config/partition.hpp"
 #include "actors/job/config/raw_data.hpp"
+#include "actors/job/folder/best_round.hpp"
 
 namespace weft::job {
 
@@ -24,12 +25,31 @@ struct DataFiles {
   std::optional<RawFile> raw;  ///< If set, `features` and `labels` are empty.
 };
 
-/// A job's [simulate] table: sites on this machine, each with one shard of a dataset.
+/// A simulated site that has files of its own.
+struct NamedSite {
+  std::string name;
+  DataFiles data;
+  std::optional<DataFiles> test;  ///< The test split that it publishes.
+};
+
+/// A job's [simulate] table: sites on this machine, each with its own files or with one shard of a
+/// dataset.
 struct Simulation {
   std::int64_t sites = 1;
   Partitioning partitioning;
   bool in_process = false;
   DataFiles data;
+  /// In the order of their names. If there are any, `partitioning` and `data` do not apply.
+  std::vector<NamedSite> named;
+};
+
+/// Which of a job's runs a JobConfig describes.
+struct JobPart {
+  std::int64_t fold = 0;   ///< The fold that is held out, from 1. 0 without cross-validation.
+  std::string site;        ///< For a site's baseline: the only site that takes part.
+  bool is_pooled = false;  ///< For the baseline that trains on all the simulated sites' rows.
+
+  bool is_baseline() const { return is_pooled || !site.empty(); }
 };
 
 /// A job's [parallel] table: one dataset, and each step spread over nodes.
@@ -62,7 +82,10 @@ struct JobConfig {
   std::optional<ParallelJob> parallel;
   std::optional<DataFiles> evaluation;
   Task task = Task::classes;
-  Holdout holdout;
+  Holdout holdout;  ///< With cross-validation, that of `part.fold`, or of the first fold.
+  BestRoundRule best_round;
+  bool has_baselines = false;
+  JobPart part;
   /// Set if the data is raw. The model's input then depends on the sites' data, so `training` has
   /// only its dataset's name until with_preparation().
   std::optional<Recipe> recipe;
@@ -99,8 +122,11 @@ TrainingConfig training_for(const JobConfig& job, const Port& input);
 /// (`kept`) replace the same parts of `preparation`.
 JobConfig with_preparation(const JobConfig& job, const Preparation& preparation);
 
+struct Sweep;
+
 }  // namespace weft::job
 
 struct weft::Job::State {
-  job::JobConfig config;
+  job::JobConfig config;                    ///< For a sweep, that of its first run.
+  std::shared_ptr<const job::Sweep> sweep;  ///< Null unless the job has a [sweep] table.
 };

@@ -41,6 +41,10 @@ struct JobOverrides {
   std::optional<Plan> model;
   /// Replaces the name or the `file` of train.loss. Its `task` and `freeze` still apply.
   std::optional<Plan> loss;
+  /// Each is "KEY=VALUE", as --set takes it: "train.optimizer.lr=0.01". The value is TOML, or else
+  /// plain text. A relative path starts at the current folder.
+  std::vector<std::string> set;
+  std::vector<std::string> unset;  ///< Keys to remove, before those of `set` are applied.
   /// For Weft's own use: set for a job that was submitted to a Coordinator.
   std::shared_ptr<const job::Confinement> confinement;
 };
@@ -80,11 +84,10 @@ class Job {
 
   /// For Weft's own use.
   struct State;
+  explicit Job(std::shared_ptr<const State> state) : state_(std::move(state)) {}
   const State& state() const { return *state_; }
 
  private:
-  explicit Job(std::shared_ptr<const State> state) : state_(std::move(state)) {}
-
   std::shared_ptr<const State> state_;
 };
 
@@ -115,6 +118,15 @@ struct RunMessage {
   std::string site;  ///< The simulated site process that logged it, if any.
 };
 
+/// One of the runs of a job that has baselines, folds or a sweep. docs/experiments.md describes
+/// them.
+struct RunPart {
+  std::string name;  ///< For people, such as "fold 2 of 5" or "north alone".
+  std::filesystem::path folder;
+  std::int64_t rounds = 0;   ///< The most that it will have.
+  bool is_baseline = false;  ///< If so, `on_start` and `on_round` are not called for it.
+};
+
 /// The callbacks are called on the thread that called run(), under no lock, and may be empty. If
 /// one throws, the run fails with that exception, and the rounds so far stay saved.
 struct RunOptions {
@@ -137,21 +149,32 @@ struct RunOptions {
   /// The path of the `weft` command, to start a process for each simulated site or local node. If
   /// it is empty, they run in this process, with bit-identical results.
   std::filesystem::path site_program;
+  /// Called before each baseline, fold or run of a sweep that has rounds left to train. The other
+  /// callbacks are then about that run.
+  std::function<void(const RunPart&)> on_part;
   /// For Weft's own use: the sites of a Coordinator, in place of the run's own.
   job::SharedSites* shared_sites = nullptr;
 };
 
+/// Of a job with folds or a sweep, `rounds` is the sum over its runs, and there is no best round,
+/// last round or model.
 struct RunResult {
   /// The number of the run's last saved round, counting those before a resume. 0 if none.
   std::int64_t rounds = 0;
   bool stopped = false;  ///< Whether the stop token ended the run before its last round.
   /// Whether the loss grew so large that the last model is useless.
   bool diverged = false;
-  /// The round with the least loss on the held-out rows, or else on the test rows, which the folder
-  /// keeps as best.plan. 0 if the job evaluates on neither.
+  /// The round with the least loss, or the best `best_metric`, on the held-out rows or else on the
+  /// test rows. The folder keeps it as best.plan. 0 if the job evaluates on neither.
   std::int64_t best_round = 0;
   std::optional<RoundReport> last_round;  ///< None if this call saved no round.
   std::optional<Plan> model;              ///< The folder's model.plan. None if `rounds` is 0.
+  bool stopped_early = false;  ///< Whether `early_stopping` ended the run before its last round.
+  /// The baselines and the runs of a sweep that failed, each with its cause. The others went on.
+  std::vector<std::string> failures;
+  /// Tables for people, each with its heading as the first row: the sites beside their baselines,
+  /// the folds, or the comparison of a sweep.
+  std::vector<std::vector<std::vector<std::string>>> tables;
 };
 
 /// Trains a job, and waits until it has finished or is stopped. After each round the folder has the
