@@ -68,6 +68,10 @@ struct Attachments {
   /// check it again.
   std::shared_ptr<detail::Program> program;
   bool is_brief = false;  ///< Whether `program` takes about a millisecond at most.
+
+  /// The owner's test split, if the job evaluates on it. It is of the kind of `dataset` or `raw`.
+  std::optional<RowSource> test_dataset;
+  std::optional<RawData> test_raw;
 };
 
 /// A message in transit.

@@ -101,6 +101,12 @@ struct FederationOptions {
   /// Weft.
   std::function<void(const std::map<std::string, std::string>& requests)> on_awaiting_approval;
 
+  /// If set, the job trains nothing: the sites' owners approve an evaluation of the config's weights
+  /// for this task, and the sites refuse any round and any other weights. Only the config's model,
+  /// loss and dataset count. A site evaluates on its test split or, if it has none or the holdout
+  /// asks for that, on all its rows.
+  std::optional<Task> evaluation_only;
+
   /// Throws if these options or the config are invalid, or do not fit each other. A Federation
   /// calls it.
   void check(const TrainingConfig& config) const;
@@ -178,8 +184,8 @@ class RoundError : public Error {
 
 /// How a model does on the sites' held-out rows.
 struct SiteEvaluations {
-  /// The metrics over the rows of all `sites`. Per-row scores never leave a site, so with several
-  /// sites this has `mean_site_auc` and no `auc`.
+  /// The metrics over the rows of all `sites`. With several sites its `auc` comes from their
+  /// binned scores, and it has `mean_site_auc` too.
   Evaluation all;
   std::map<std::string, Evaluation> sites;
   std::vector<RoundResult::Dropout> dropped;

@@ -69,6 +69,9 @@ struct PublishedDataset {
   std::optional<std::int64_t> secure_aggregation;
   /// The drivers whose jobs and surveys on it need no review.
   std::vector<std::string> trust;
+  /// A fixed test split, of the same kind as `rows`. Jobs can only evaluate on it: it is never
+  /// trained on, surveyed or opened, whatever `release` says. Site::replace leaves it as it is.
+  std::optional<Rows> test;
 
   static constexpr std::int64_t default_min_rows = 5;
 };

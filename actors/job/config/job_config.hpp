@@ -94,6 +94,8 @@ struct JobConfig {
   std::optional<KeptPreparation> kept;
   /// The loss's "balanced" weights, once the training rows have been counted.
   std::vector<double> balanced_weights;
+  /// Whether the job has no [train], and only evaluates the model of its [model] file.
+  bool is_evaluation = false;
   /// The job file's top-level table.
   std::optional<Setting> source;
 
