@@ -57,12 +57,22 @@ void add_init(CLI::App& app) {
   CLI::App& init = *app.add_subcommand("init", "Print a first job for a data file");
   add_text(init, "FILE", "", arguments->file, "CSV, TSV, .txt, an array, or a folder of images")
       ->required();
-  add_text(init, "--label", "COLUMN", arguments->label, "A name or number; for an array, a file");
+  const std::function<void(const std::vector<std::string>&)> store_labels =
+      [arguments](const std::vector<std::string>& columns) {
+        arguments->label = columns.front();
+        arguments->more_labels.assign(columns.begin() + 1, columns.end());
+      };
+  init.add_option_function("--label", store_labels,
+                           "A name or number, and again for several; for an array, a file")
+      ->type_name("COLUMN")
+      ->allow_extra_args(false);
+  add_text(init, "--event", "COLUMN", arguments->event, "For survival, where --label is the time");
   init.add_option("--ignore", arguments->ignore, "Columns to leave out")->type_name("COLUMN");
   init.add_option("--categories", arguments->categories, "Columns of codes")->type_name("COLUMN");
   add_format(init, arguments->format);
   init.footer(R"(Examples:
   weft init patients.csv --label outcome --ignore id > job.toml
+  weft init trial.csv --label days --event died > job.toml
   weft init images.npy --label labels.npy > job.toml
   weft init photos > job.toml
   weft init photos.csv --column file --label species > job.toml

@@ -53,6 +53,8 @@ std::optional<std::string> find_gap(std::vector<Site> sites, const Key& key, con
 std::optional<std::string> check_numbers(const ColumnBySite& all) {
   std::vector<Site> sites;
   for (const auto& [site, own] : all) {
+    // Dates have no unit to get wrong, and sites may rightly cover different years.
+    if (own->is_date) continue;
     if (own->count >= least_rows_compared && own->deviation > 0) sites.emplace_back(site, own);
   }
   const auto is_scaled = [](const Column& small, const Column& large, double ratio, double spread) {
@@ -194,7 +196,7 @@ bool is_far_smaller(double root_mean_square, const Column& all) {
 }
 
 bool has_small_site(const ColumnBySite& sites, const Column& all) {
-  return std::ranges::any_of(sites, [&](const auto& site) {
+  return !all.is_date && std::ranges::any_of(sites, [&](const auto& site) {
     const double size = root_mean_square(*site.second);
     return size > 0 && is_far_smaller(size / 2, all);
   });

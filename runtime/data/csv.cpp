@@ -13,6 +13,7 @@
 #include <weft/preparation.hpp>
 
 #include "runtime/base/file.hpp"
+#include "runtime/data/dates.hpp"
 #include "runtime/data/input_file.hpp"
 #include "runtime/data/summary.hpp"
 #include "runtime/data/unicode.hpp"
@@ -324,7 +325,7 @@ std::optional<bool> find_header(std::span<const Record> rows, std::size_t width)
     for (const Record& row : below) {
       const std::string_view cell = row.at(column);
       if (has_value(cell)) lead += is_number(cell) ? 1 : -1;
-      recurs = recurs || cell == top;
+      recurs = recurs || cell == top || (has_date_form(top) && has_date_form(cell));
     }
     heads_numbers = heads_numbers || lead > 0;
   }

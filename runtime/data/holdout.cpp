@@ -16,6 +16,7 @@
 #include "kernels/philox.hpp"
 #include "runtime/base/digest.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/data/table.hpp"
 #include "runtime/tensor/access.hpp"
 
 namespace weft::data {
@@ -58,33 +59,46 @@ bool is_drawn(const Holdout& holdout, std::uint64_t draw) {
   return std::ldexp(static_cast<double>(draw), -64) < holdout.fraction;
 }
 
-/// Chooses the holdout from the rows' hashes. The label is ignored for the first `copies_together`
-/// copies of a row. So a row keeps its side when its label is corrected, and rows that differ only
-/// in the label stay together.
-std::vector<bool> held_by_content(const Holdout& holdout, const Hashes& hashes) {
-  std::vector<bool> held(hashes.features.size());
+using Draws = std::vector<std::uint64_t>;
+
+std::vector<bool> held_by_draws(const Holdout& holdout, const Draws& draws) {
+  std::vector<bool> held;
+  held.reserve(draws.size());
+  for (const std::uint64_t draw : draws) held.push_back(is_drawn(holdout, draw));
+  return held;
+}
+
+/// A random number for each row, from its hashes. The label is ignored for the first
+/// `copies_together` copies of a row. So a row keeps its side when its label is corrected, and rows
+/// that differ only in the label stay together.
+Draws draws_by_content(std::uint64_t seed, const Hashes& hashes) {
+  Draws draws(hashes.features.size());
   const std::vector<std::size_t> order = hashes.sorted();
   std::uint64_t copy = 0;
   for (std::size_t i = 0; i < order.size(); ++i) {
     const auto [features, label] = hashes.of(order[i]);
     copy = i > 0 && hashes.of(order[i - 1]) == hashes.of(order[i]) ? copy + 1 : 0;
-    std::uint64_t draw = kernels::random_bits(holdout.seed, stream, features);
+    std::uint64_t draw = kernels::random_bits(seed, stream, features);
     if (copy >= copies_together) draw = kernels::random_bits(draw, label, copy);
-    held[order[i]] = is_drawn(holdout, draw);
+    draws[order[i]] = draw;
   }
-  return held;
+  return draws;
 }
 
-std::vector<bool> held_by_group(const Holdout& holdout, const std::vector<std::string>& groups) {
-  std::vector<bool> held;
-  held.reserve(groups.size());
+Draws draws_by_group(std::uint64_t seed, const std::vector<std::string>& groups) {
+  Draws draws;
+  draws.reserve(groups.size());
   for (const std::string& group : groups) {
-    std::uint64_t draw = holdout.seed;
+    std::uint64_t draw = seed;
     for (const char c : group)
       draw = kernels::random_bits(draw, stream, static_cast<unsigned char>(c));
-    held.push_back(is_drawn(holdout, draw));
+    draws.push_back(draw);
   }
-  return held;
+  return draws;
+}
+
+std::vector<bool> held_by_content(const Holdout& holdout, const Hashes& hashes) {
+  return held_by_draws(holdout, draws_by_content(holdout.seed, hashes));
 }
 
 /// Chooses the holdout by row position, for compatibility with Weft 0.1.
@@ -101,15 +115,20 @@ std::vector<bool> held_by_position(const Holdout& holdout, std::int64_t count) {
   return held;
 }
 
-/// Hashes raw data's rows. For regression on a table the label is mixed into the features' hash: it
-/// hardly ever repeats, so it distinguishes rows that have the same features.
+/// Hashes raw data's rows. For regression or survival on a table the label is mixed into the
+/// features' hash: it hardly ever repeats, so it distinguishes rows that have the same features.
 Hashes hashes_of(const Raw& raw, const Recipe& recipe, Reader reader) {
   Hashes hashes{raw.row_hashes(recipe, reader), raw.label_hashes(recipe, reader)};
-  if (recipe.kind != DataKind::table || recipe.task != Task::regression) return hashes;
+  if (recipe.kind != DataKind::table || !is_numeric_label(recipe.task, 0)) return hashes;
   for (std::size_t row = 0; row < hashes.features.size(); ++row) {
     hashes.features[row] = kernels::random_bits(hashes.features[row], stream, hashes.labels[row]);
   }
   return hashes;
+}
+
+Draws draws_of(const Holdout& holdout, const Raw& raw, const Recipe& recipe, Reader reader) {
+  return holdout.group.empty() ? draws_by_content(holdout.seed, hashes_of(raw, recipe, reader))
+                               : draws_by_group(holdout.seed, raw.groups(holdout.group, reader));
 }
 
 /// For each row, whether it is held out. The holdout must have no group.
@@ -235,9 +254,19 @@ std::vector<bool> held_out(const Holdout& holdout, const Raw& raw, const Recipe&
                            Reader reader) {
   holdout.check();
   if (holdout.fraction == 0) return held_of(holdout, raw.size(), {});
-  if (!holdout.group.empty()) return held_by_group(holdout, raw.groups(holdout.group, reader));
-  if (holdout.by_position) return held_by_position(holdout, raw.size());
-  return held_by_content(holdout, hashes_of(raw, recipe, reader));
+  if (holdout.by_position && holdout.group.empty()) return held_by_position(holdout, raw.size());
+  return held_by_draws(holdout, draws_of(holdout, raw, recipe, reader));
+}
+
+std::vector<std::int64_t> folds_of(const Holdout& holdout, const Raw& raw, const Recipe& recipe,
+                                   Reader reader) {
+  holdout.check();
+  std::vector<std::int64_t> folds;
+  if (holdout.folds == 0) return folds;
+  for (const std::uint64_t draw : draws_of(holdout, raw, recipe, reader)) {
+    folds.push_back(fold_of(draw, holdout.folds));
+  }
+  return folds;
 }
 
 Split Raw::split(const Fitted& fitted, const Holdout& holdout, Reader reader) const {
@@ -246,13 +275,17 @@ Split Raw::split(const Fitted& fitted, const Holdout& holdout, Reader reader) co
   // Hash only the surveyed columns, so that adding a column does not change the split.
   Recipe recipe = fitted.recipe;
   recipe.features.clear();
-  for (const Column& column : fitted.summary.features) recipe.features.push_back(column.name);
+  for (const Column& column : fitted.summary.features) {
+    recipe.features.push_back(column.name);
+    if (!column.categories.empty()) recipe.categories.push_back(column.name);
+  }
   const Hashes hashes = hashes_of(*this, recipe, reader);
 
   std::vector<std::string> names;
   if (!holdout.group.empty()) names = groups(holdout.group, reader);
-  const std::vector<bool> held =
-      holdout.group.empty() ? held_of(holdout, rows.size(), hashes) : held_by_group(holdout, names);
+  const std::vector<bool> held = holdout.group.empty()
+                                     ? held_of(holdout, rows.size(), hashes)
+                                     : held_by_draws(holdout, draws_by_group(holdout.seed, names));
   Split parts = divide(rows, holdout, held, ranks_of(names));
   parts.digest = digest_of(hashes, held);
   return parts;

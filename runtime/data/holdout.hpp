@@ -13,6 +13,10 @@ namespace weft::data {
 /// Given a content hash for each part of the data, returns whether each part is held out.
 std::vector<bool> held_by_hashes(const Holdout& holdout, std::vector<std::uint64_t> hashes);
 
+/// For each row of a table, or each image, its fold, from 1. Empty if the holdout has no folds.
+std::vector<std::int64_t> folds_of(const Holdout& holdout, const Raw& raw, const Recipe& recipe,
+                                   Reader reader);
+
 /// For each value, how many of them sort before it. So equal values get equal numbers.
 std::vector<std::int64_t> ranks_of(const std::vector<std::string>& values);
 

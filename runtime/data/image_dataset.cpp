@@ -9,6 +9,7 @@
 #include "runtime/data/image_index.hpp"
 #include "runtime/data/image_preprocessing.hpp"
 #include "runtime/data/table.hpp"
+#include "runtime/data/table_view.hpp"
 
 namespace weft::data {
 namespace {
@@ -129,9 +130,10 @@ class Images final : public Raw {
                     const std::stop_token& stop) const override {
     check_images(recipe);
     const std::vector<bool> held = held_out(holdout, *this, recipe, reader);
-    Summary summary{.label = summarize_labels(grid(), label_column(recipe, reader), recipe, held,
-                                              reader, holdout.group)};
-    summary.label.name = "label";  // One site may have folders, and another a list.
+    Summary summary = summarize_labels(grid(), label_positions(recipe, reader), recipe, held,
+                                       reader, holdout.group);
+    // One site may have folders, and another a list.
+    if (recipe.more_labels.empty()) summary.label.name = "label";
 
     const bool measures = recipe.images.mean.empty();
     std::vector<Histogram> counts(measures ? static_cast<std::size_t>(recipe.images.channels) : 0,
@@ -156,7 +158,7 @@ class Images final : public Raw {
   RowSource prepare(const Fitted& fitted, bool with_labels, Reader reader) const override {
     std::optional<Dataset> labels;
     if (with_labels) {
-      labels.emplace(read_labels(grid(), label_column(fitted.recipe, reader), fitted, reader));
+      labels.emplace(read_labels(grid(), label_positions(fitted.recipe, reader), fitted, reader));
     }
     return {size(), Batcher{image_index_, fitted.recipe.images, normalizations_of(fitted),
                             fitted.summary.bits == 16, labels, reader}};
@@ -188,7 +190,7 @@ class Images final : public Raw {
   }
 
   std::vector<std::uint64_t> label_hashes(const Recipe& recipe, Reader reader) const override {
-    return hash_labels(grid(), label_column(recipe, reader), recipe, reader);
+    return hash_labels(grid(), label_positions(recipe, reader), recipe, reader);
   }
 
   std::vector<std::string> files() const override { return image_index_->names(); }
@@ -196,13 +198,18 @@ class Images final : public Raw {
  private:
   const Grid& grid() const { return image_index_->grid; }
 
-  std::size_t label_column(const Recipe& recipe, Reader reader) const {
-    if (grid().is_folder) return 1;
+  std::vector<std::size_t> label_positions(const Recipe& recipe, Reader reader) const {
+    if (grid().is_folder && !recipe.more_labels.empty()) {
+      throw Error("several labels need a list of the images, with a column for each label");
+    }
+    if (grid().is_folder) return {1};
     if (recipe.label.empty()) throw Error("the images are in a list, so the job needs a label");
-    const std::size_t column = find_column(grid(), recipe.label, reader);
+    std::vector<std::size_t> columns = TableView(grid(), recipe, reader).labels();
     // Class names are sent to the coordinator, and file names must not be.
-    if (column == image_index_->column) throw Error("the label cannot be the column of the files");
-    return column;
+    if (std::ranges::count(columns, image_index_->column) > 0) {
+      throw Error("the label cannot be the column of the files");
+    }
+    return columns;
   }
 
   std::shared_ptr<const ImageIndex> image_index_;

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <set>
 
@@ -18,9 +19,10 @@ namespace {
 
 using Sites = std::map<std::string, Summary>;
 
-/// The label's name, then the features'.
+/// The labels' names, then the features'.
 std::vector<std::string> names_in(const Summary& summary) {
-  std::vector<std::string> names{lower_case(summary.label.name)};
+  std::vector<std::string> names;
+  for (const Column* label : summary.labels()) names.push_back(lower_case(label->name));
   for (const Column& column : summary.features) names.push_back(lower_case(column.name));
   return names;
 }
@@ -103,6 +105,7 @@ Column pool_column(const Recipe& recipe, const ColumnBySite& sites) {
   std::set<std::string> categories;
   std::vector<std::string> with_words;
   std::vector<std::string> with_numbers;
+  std::vector<std::string> with_dates;
   double squares = 0;
   for (const auto& [site, column] : sites) {
     const Column& own = *column;
@@ -110,8 +113,11 @@ Column pool_column(const Recipe& recipe, const ColumnBySite& sites) {
     all.empty_at_a_site = all.empty_at_a_site || own.empty_at_a_site;
     categories.insert(own.categories.begin(), own.categories.end());
     if (!own.categories.empty()) with_words.push_back(site);
+    for (const auto& [name, rows] : own.class_rows) {
+      if (recipe.counts_classes && categories.contains(name)) all.class_rows[name] += rows;
+    }
     if (own.count == 0) continue;
-    with_numbers.push_back(site);
+    (own.is_date ? with_dates : with_numbers).push_back(site);
     const auto before = static_cast<double>(all.count);
     const auto added = static_cast<double>(own.count);
     const double step = own.mean - all.mean;
@@ -119,11 +125,17 @@ Column pool_column(const Recipe& recipe, const ColumnBySite& sites) {
     all.mean += step * (added / (before + added));
     squares += added * (own.deviation * own.deviation + step * step * before / (before + added));
   }
-  if (!with_words.empty() && !with_numbers.empty()) {
-    throw Error(detail::printable(fmt::format("column {} holds words at {}, but numbers at {}",
-                                              quote(all.name), quote_list(with_words),
-                                              quote_list(with_numbers))));
-  }
+  const auto refuse_both = [&](std::string_view kind, const std::vector<std::string>& where,
+                               std::string_view other, const std::vector<std::string>& elsewhere) {
+    if (where.empty() || elsewhere.empty()) return;
+    throw Error(
+        detail::printable(fmt::format("column {} holds {} at {}, but {} at {}", quote(all.name),
+                                      kind, quote_list(where), other, quote_list(elsewhere))));
+  };
+  refuse_both("words", with_words, "numbers", with_numbers);
+  refuse_both("words", with_words, "dates", with_dates);
+  refuse_both("dates", with_dates, "numbers", with_numbers);
+  all.is_date = !with_dates.empty();
   if (all.count > 0) all.deviation = std::sqrt(squares / static_cast<double>(all.count));
   all.gaps = all.gaps && all.count > 0;
   all.varies_by_site = has_small_site(sites, all);
@@ -138,12 +150,24 @@ Column pool_column(const Recipe& recipe, const ColumnBySite& sites) {
   return all;
 }
 
+/// Where no row is censored, the event has only its positive class. Adds the negative one, if the
+/// positive one shows how it is spelled.
+void add_censored_class(std::vector<std::string>& classes) {
+  if (classes.size() != 1) return;
+  for (const char* negative : std::array{"0", "no", "false"}) {
+    if (!are_plainly_negative_and_positive(negative, classes.back())) continue;
+    classes.insert(classes.begin(), negative);
+    return;
+  }
+}
+
 /// Gives the positive class the number 1.
 void order_classes(const Recipe& recipe, Column& label) {
   std::vector<std::string>& classes = label.categories;
+  if (recipe.task == Task::survival) add_censored_class(classes);
   if (recipe.positive.empty()) {
     // "Yes" sorts before "no".
-    if (recipe.task == Task::binary && classes.size() == 2 &&
+    if ((recipe.task == Task::binary || recipe.task == Task::survival) && classes.size() == 2 &&
         are_plainly_negative_and_positive(classes[1], classes[0])) {
       std::swap(classes[0], classes[1]);
     }
@@ -222,19 +246,32 @@ class ColumnWarnings {
 }  // namespace
 
 Preparation pool(const Recipe& recipe, const Sites& sites) {
+  for (const auto& [site, own] : sites) {
+    if (own.more_labels.size() == recipe.more_labels.size()) continue;
+    throw Error(detail::printable(site + " reports other labels than the job has"));
+  }
   check_columns(sites);
   const Summary& first = sites.begin()->second;
   Summary all{.positions = first.positions};
   ColumnWarnings warnings(recipe.kind);
-  for (std::size_t i = 0; i <= first.features.size(); ++i) {
-    const bool is_label = i == first.features.size();
+  const auto pooled = [&](bool is_label, const auto& column_of) {
     ColumnBySite columns;
-    for (const auto& [site, own] : sites) columns[site] = is_label ? &own.label : &own.features[i];
-    Column& pooled = is_label ? all.label : all.features.emplace_back();
-    pooled = pool_column(recipe, columns);
-    warnings.add(columns, pooled, is_label);
+    for (const auto& [site, own] : sites) columns[site] = &column_of(own);
+    Column column = pool_column(recipe, columns);
+    warnings.add(columns, column, is_label);
+    return column;
+  };
+  for (std::size_t i = 0; i < first.features.size(); ++i) {
+    all.features.push_back(
+        pooled(false, [&](const Summary& own) -> const Column& { return own.features[i]; }));
   }
-  order_classes(recipe, all.label);
+  all.label = pooled(true, [](const Summary& own) -> const Column& { return own.label; });
+  if (recipe.task != Task::survival) order_classes(recipe, all.label);
+  for (std::size_t i = 0; i < first.more_labels.size(); ++i) {
+    all.more_labels.push_back(
+        pooled(true, [&](const Summary& own) -> const Column& { return own.more_labels[i]; }));
+    order_classes(recipe, all.more_labels.back());
+  }
   warnings.log();
   for (const auto& [site, own] : sites) {
     all.bits = std::max(all.bits, own.bits);

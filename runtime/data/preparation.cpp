@@ -10,9 +10,10 @@
 
 #include "runtime/base/file.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/data/column_agreement.hpp"
+#include "runtime/data/class_counts.hpp"
 #include "runtime/data/holdout.hpp"
 #include "runtime/data/input_file.hpp"
+#include "runtime/data/label_checks.hpp"
 #include "runtime/data/mask_classes.hpp"
 #include "runtime/data/raw_data.hpp"
 #include "runtime/data/table.hpp"
@@ -65,6 +66,7 @@ void name_mask_classes(Fitted& fitted) {
 Preparation make_preparation(Fitted fitted) {
   const auto& [recipe, summary] = fitted;
   const auto refuse = [](const std::string& cause) { throw Error(detail::printable(cause)); };
+  check_labels(recipe);
   if (recipe.text.tokenizer) {
     check_text(recipe);
     if (!summary.features.empty()) refuse("a column of text must be the only feature");
@@ -86,7 +88,7 @@ Preparation make_preparation(Fitted fitted) {
   };
   std::size_t width = 0;
   for (const Column& column : summary.features) width += check(column);
-  check(summary.label);
+  for (const Column* label : summary.labels()) check(*label);
   if (recipe.kind == DataKind::table && width == 0 && !recipe.text.tokenizer) {
     refuse("no column with a value is left as a feature");
   }
@@ -104,14 +106,7 @@ Preparation make_preparation(Fitted fitted) {
         fmt::format("a text needs the task of classes, and a context from 1 to {}", max_context));
   }
 
-  const std::vector<std::string>& classes = summary.label.categories;
-  if (recipe.task == Task::regression) {
-    if (summary.label.count == 0) refuse("no row is left to train on");
-  } else if (classes.size() < 2 || (recipe.task == Task::binary && classes.size() > 2)) {
-    refuse(fmt::format("the label {} needs {}2 classes, and has {}: {}", quote(summary.label.name),
-                       recipe.task == Task::binary ? "" : "at least ", classes.size(),
-                       quote_list(classes)));
-  }
+  check_labels(fitted);
   return Preparation(std::make_shared<const Fitted>(std::move(fitted)));
 }
 
@@ -131,6 +126,7 @@ Dataset rows_like(const Preparation& preparation) {
   const Recipe& recipe = preparation.recipe();
   const Shape input = preparation.input().shape.at(0);
   Shape of_labels{0};
+  if (!recipe.more_labels.empty()) of_labels.push_back(recipe.more_labels.size() + 1);
   if (recipe.kind == DataKind::text || recipe.predicts_next_token()) of_labels = input;
   if (recipe.task == Task::segmentation) of_labels = mask_shape(input);
   // Bools can be converted to every type.
@@ -145,6 +141,7 @@ std::string_view name_of(DataKind kind) {
 }
 
 const Raw& raw_for(const Recipe& recipe, const RawData& rows) {
+  check_labels(recipe);
   if (recipe.text.tokenizer) check_text(recipe);
   if (rows.kind() != recipe.kind) {
     throw Error(fmt::format("the data is a {}, where a {} is needed", name_of(rows.kind()),
@@ -159,7 +156,7 @@ const Raw& raw_for(const Recipe& recipe, const RawData& rows) {
 ChosenColumns Raw::chosen_columns(const Recipe& recipe, const Holdout& holdout) const {
   ChosenColumns names;
   if (kind() == DataKind::text) return names;
-  if (!recipe.label.empty()) names.label = {recipe.label};
+  names.label = recipe.label_columns();
   if (!holdout.group.empty()) names.group = {holdout.group};
   return names;
 }
@@ -257,6 +254,10 @@ std::vector<double> Preparation::label_scales() const {
   return scales;
 }
 
+std::vector<double> Preparation::balanced_weights() const {
+  return data::balanced_weights(*fitted_);
+}
+
 Dataset Preparation::apply(const RawData& rows) const {
   return source(rows).all();
 }
@@ -271,11 +272,7 @@ RowSource Preparation::source(const RawData& rows, bool with_labels) const {
 
 const std::string& Preparation::positive_class() const {
   static const std::string none;
-  const std::vector<std::string>& names = classes();
-  if (names.size() != 2) return none;
-  const bool is_known =
-      !recipe().positive.empty() || data::are_plainly_negative_and_positive(names[0], names[1]);
-  return is_known ? names[1] : none;
+  return data::has_known_positive(recipe(), fitted_->summary.label) ? classes()[1] : none;
 }
 
 void Preparation::save(const std::filesystem::path& file) const {

@@ -12,20 +12,22 @@
 #include "runtime/base/text.hpp"
 #include "runtime/data/input_file.hpp"
 #include "runtime/data/json_depth.hpp"
+#include "runtime/data/label_checks.hpp"
 
 namespace weft::data {
 namespace {
 
 using Json = nlohmann::json;
 
-/// Version 2 adds rename_by_column, and version 3 tokens and segmentation. A preparation is written
-/// in the oldest version that can hold it.
-constexpr std::int64_t version = 3;
+/// Version 2 adds rename_by_column, version 3 tokens and segmentation, and version 4 dates and
+/// several labels. A preparation is written in the oldest version that can hold it.
+constexpr std::int64_t version = 4;
 constexpr std::size_t max_bytes = std::size_t{16} << 20;
 constexpr int max_depth = 8;
+constexpr std::int64_t max_counted_rows = std::int64_t{1} << 40;
 constexpr std::array<std::string_view, 3> kind_names{"table", "text", "images"};
-constexpr std::array<std::string_view, 5> task_names{"classes", "binary", "regression", "other",
-                                                     "segmentation"};
+constexpr std::array<std::string_view, 6> task_names{"classes", "binary",       "regression",
+                                                     "other",   "segmentation", "survival"};
 constexpr std::array<std::string_view, 3> withheld_names{"nothing", "few_rows", "ids"};
 
 /// Writes a field only if it differs from its default, so that the fingerprints of preparations
@@ -88,6 +90,8 @@ Json json_of(const Recipe& recipe, Tokens tokens = Tokens::whole) {
   put_if_set(json, "rename_by_column", recipe.rename_by_column);
   put_if_set(json, "positive", recipe.positive);
   put_if_set(json, "varies_by_site", recipe.varies_by_site);
+  put_if_set(json, "more_labels", recipe.more_labels);
+  put_if_set(json, "counts_classes", recipe.counts_classes);
   return json;
 }
 
@@ -101,8 +105,10 @@ Json json_of(const Column& column) {
   put_if_set(json, "varies_by_site", column.varies_by_site);
   if (!column.categories.empty()) {
     json["categories"] = column.categories;
+    put_if_set(json, "class_rows", column.class_rows);
     return json;
   }
+  put_if_set(json, "is_date", column.is_date);
   json["count"] = column.count;
   json["mean"] = column.mean;
   json["deviation"] = column.deviation;
@@ -115,20 +121,25 @@ Json json_of(const Summary& summary) {
   json["features"] = Json::array();
   for (const Column& column : summary.features) json["features"].push_back(json_of(column));
   json["label"] = json_of(summary.label);
+  for (const Column& column : summary.more_labels) json["more_labels"].push_back(json_of(column));
   json["positions"] = summary.positions;
   if (summary.bits != Summary().bits) json["bits"] = summary.bits;
   put_if_set(json, "skewed_holdout", summary.skewed_holdout);
   return json;
 }
 
-std::int64_t version_of(const Recipe& recipe) {
+std::int64_t version_of(const Fitted& fitted) {
+  const auto& [recipe, summary] = fitted;
+  if (!recipe.more_labels.empty() || std::ranges::any_of(summary.features, &Column::is_date)) {
+    return 4;
+  }
   if (recipe.text.tokenizer || recipe.task == Task::segmentation) return 3;
   return recipe.rename_by_column.empty() ? 1 : 2;
 }
 
 Json json_of(const Fitted& fitted, Tokens tokens = Tokens::whole) {
   Json json;
-  json["weft_preparation"] = version_of(fitted.recipe);
+  json["weft_preparation"] = version_of(fitted);
   json["recipe"] = json_of(fitted.recipe, tokens);
   json["summary"] = json_of(fitted.summary);
   return json;
@@ -205,6 +216,9 @@ Recipe recipe_in(const Json& json) {
   get_if_present(json, "rename_by_column", recipe.rename_by_column);
   get_if_present(json, "positive", recipe.positive);
   get_if_present(json, "varies_by_site", recipe.varies_by_site);
+  get_if_present(json, "more_labels", recipe.more_labels);
+  get_if_present(json, "counts_classes", recipe.counts_classes);
+  check_labels(recipe);
   return recipe;
 }
 
@@ -217,13 +231,31 @@ Column column_in(const Json& json) {
   get_if_present(json, "varies_by_site", column.varies_by_site);
   if (json.contains("categories")) {
     json.at("categories").get_to(column.categories);
+    const Json counts = json.value("class_rows", Json::object());
+    for (const auto& [name, rows] : counts.items()) {
+      if (!rows.is_number_integer() || rows < 1 || rows > max_counted_rows) {
+        throw Error("a class's rows must be a count above 0");
+      }
+      column.class_rows[name] = rows.get<std::int64_t>();
+    }
     return column;
   }
-  column.count = integer(json, "count", 0, std::int64_t{1} << 40);
+  get_if_present(json, "is_date", column.is_date);
+  column.count = integer(json, "count", 0, max_counted_rows);
   column.mean = number(json, "mean", -1e101, 1e101);
   column.deviation = number(json, "deviation", 0, 1e101);
   json.at("gaps").get_to(column.gaps);
   return column;
+}
+
+std::vector<Column> columns_in(const Json& json, const char* key) {
+  const Json& list = json.at(key);
+  if (!list.is_array() || list.size() > max_columns) {
+    throw Error(fmt::format("{} must be a list of at most {} columns", key, max_columns));
+  }
+  std::vector<Column> columns;
+  for (const Json& column : list) columns.push_back(column_in(column));
+  return columns;
 }
 
 Summary summary_in(const Json& json) {
@@ -232,11 +264,8 @@ Summary summary_in(const Json& json) {
   if (json.contains("bits")) summary.bits = integer(json, "bits", 8, 16);
   if (summary.bits % 8 != 0) throw Error("bits must be 8 or 16");
   get_if_present(json, "skewed_holdout", summary.skewed_holdout);
-  const Json& features = json.at("features");
-  if (!features.is_array() || features.size() > max_columns) {
-    throw Error(fmt::format("features must be a list of at most {} columns", max_columns));
-  }
-  for (const Json& column : features) summary.features.push_back(column_in(column));
+  summary.features = columns_in(json, "features");
+  if (json.contains("more_labels")) summary.more_labels = columns_in(json, "more_labels");
   return summary;
 }
 

@@ -1,9 +1,10 @@
 #include "runtime/data/summary_privacy.hpp"
 
 #include <algorithm>
-#include <set>
 
+#include "runtime/data/class_counts.hpp"
 #include "runtime/data/holdout.hpp"
+#include "runtime/data/table_view.hpp"
 
 namespace weft::data {
 namespace {
@@ -12,19 +13,23 @@ namespace {
 struct Population {
   std::int64_t all = 0;
   std::int64_t training = 0;
+  std::optional<std::int64_t> smallest_fold;
 };
 
-Population count_population(const Raw& raw, const std::string& group,
+Population count_population(const Raw& raw, const Recipe& recipe, const Holdout& holdout,
                             const std::vector<bool>& held) {
-  if (group.empty()) return {std::ssize(held), std::count(held.begin(), held.end(), false)};
-  const std::vector<std::string> names = raw.groups(group, Reader::peer);
-  std::set<std::string_view> all;
-  std::set<std::string_view> training;
-  for (std::size_t row = 0; row < names.size(); ++row) {
-    all.insert(names[row]);
-    if (!held[row]) training.insert(names[row]);
+  std::vector<std::int64_t> groups;
+  if (!holdout.group.empty()) groups = ranks_of(raw.groups(holdout.group, Reader::peer));
+  const std::vector<std::int64_t> folds = folds_of(holdout, raw, recipe, Reader::peer);
+  RowCounter all(groups);
+  RowCounter training(groups);
+  FoldCounter by_fold(folds, groups);
+  for (std::size_t row = 0; row < held.size(); ++row) {
+    all.add(row);
+    by_fold.add(row);
+    if (!held[row]) training.add(row);
   }
-  return {std::ssize(all), std::ssize(training)};
+  return {all.people(), training.people(), by_fold.fewest()};
 }
 
 void withhold(Column& column, const Population& population, std::int64_t min_rows) {
@@ -38,13 +43,17 @@ void withhold(Column& column, const Population& population, std::int64_t min_row
     return support.categories.at(name) < min_rows;
   };
   if (std::erase_if(column.categories, is_rare) > 0) column.withheld = Withheld::few_rows;
-  if (column.count > 0 && support.numbers.value_or(population.training) < min_rows) {
+  const std::int64_t in_a_fold =
+      support.numbers_in_a_fold.value_or(population.smallest_fold.value_or(min_rows));
+  if (column.count > 0 &&
+      std::min(support.numbers.value_or(population.training), in_a_fold) < min_rows) {
     column.count = 0;
     column.mean = column.deviation = 0;
+    column.is_date = false;
     column.withheld = Withheld::few_rows;
   }
-  if (column.gaps && support.gaps < min_rows) {
-    column.gaps = false;
+  if (column.gaps && std::min(support.gaps, support.gaps_in_a_fold.value_or(min_rows)) < min_rows) {
+    column.gaps = support.gaps >= min_rows;
     // Count the missing rows too, or comparing with another column's count would reveal them.
     if (column.count > 0) column.count += support.gap_rows;
   }
@@ -65,9 +74,12 @@ Summary summarize_for_peer(const Raw& raw, const Recipe& recipe, const Holdout& 
     return summary;
   }
   const std::vector<bool> held = held_out(holdout, raw, recipe, Reader::peer);
-  const Population population = count_population(raw, holdout.group, held);
+  const Population population = count_population(raw, recipe, holdout, held);
   for (Column& column : summary.features) withhold(column, population, min_rows);
-  withhold(summary.label, population, min_rows);
+  for (Column* label : summary.labels()) {
+    withhold(*label, population, min_rows);
+    withhold_class_counts(*label, holdout, min_rows);
+  }
   summary.skewed_holdout = is_skewed(holdout, held);
   return summary;
 }

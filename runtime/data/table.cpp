@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/data/dates.hpp"
 #include "runtime/data/holdout.hpp"
 #include "runtime/data/identifiers.hpp"
 #include "runtime/data/table_view.hpp"
@@ -17,7 +18,12 @@ namespace {
 
 /// Appends a cell in a canonical form, which stays the same when another program saves the file
 /// with 1.0 for 1, fewer digits, another decimal mark, TRUE for True, or NA for an empty cell.
-void append_canonical(std::string& text, const TableView& view, std::string_view cell) {
+void append_canonical(std::string& text, const TableView& view, std::string_view cell,
+                      bool is_date) {
+  if (const std::optional<double> days = is_date ? read_date(cell) : std::nullopt) {
+    text += fmt::format("@{};", std::llround(*days * 24 * 3600));
+    return;
+  }
   if (const std::optional<double> number = view.read(cell)) {
     // Whole numbers may be codes or times, of which every digit counts.
     const bool is_whole = *number == std::trunc(*number) || std::abs(*number) > 1e30;
@@ -29,14 +35,17 @@ void append_canonical(std::string& text, const TableView& view, std::string_view
   text += '"' + lower_case(cell) + '\0';
 }
 
-std::vector<std::uint64_t> hash_rows(const TableView& view,
-                                     const std::vector<std::size_t>& columns) {
+/// `dates` are those of the columns that are read as dates.
+std::vector<std::uint64_t> hash_rows(const TableView& view, const std::vector<std::size_t>& columns,
+                                     const std::set<std::size_t>& dates = {}) {
   std::vector<std::uint64_t> hashes;
   hashes.reserve(view.rows());
   std::string text;
   for (std::size_t row = 0; row < view.rows(); ++row) {
     text.clear();
-    for (const std::size_t column : columns) append_canonical(text, view, view.cell(row, column));
+    for (const std::size_t column : columns) {
+      append_canonical(text, view, view.cell(row, column), dates.contains(column));
+    }
     hashes.push_back(hash_bytes(text));
   }
   return hashes;
@@ -56,7 +65,9 @@ class Table final : public Raw {
   ChosenColumns chosen_columns(const Recipe& recipe, const Holdout& holdout) const override {
     const TableView view(grid_, recipe, Reader::peer);
     ChosenColumns names;
-    if (!recipe.predicts_next_token()) names.label = {view.name(view.column(recipe.label))};
+    if (!recipe.predicts_next_token()) {
+      for (const std::size_t column : view.labels()) names.label.push_back(view.name(column));
+    }
     for (const std::size_t column : view.features(holdout.group)) {
       names.features.push_back(view.name(column));
     }
@@ -73,7 +84,8 @@ class Table final : public Raw {
   Summary summarize_without_ids(const Recipe& recipe, const Holdout& holdout,
                                 const std::stop_token& /*stop*/) const override {
     return summarize_table({grid_, recipe, Reader::peer},
-                           held_out(holdout, *this, recipe, Reader::peer), holdout.group, true);
+                           held_out(holdout, *this, recipe, Reader::peer), holdout.group, true,
+                           folds_of(holdout, *this, recipe, Reader::peer));
   }
 
   RowSource prepare(const Fitted& fitted, bool with_labels, Reader reader) const override {
@@ -99,12 +111,17 @@ class Table final : public Raw {
     std::vector<std::size_t> columns = view.features({});
     const auto numbers_rows = [&](std::size_t column) { return names_row_id(view.name(column)); };
     if (!std::ranges::all_of(columns, numbers_rows)) std::erase_if(columns, numbers_rows);
-    return hash_rows(view, columns);
+    std::set<std::size_t> dates;
+    for (const std::size_t column : columns) {
+      if (!recipe.text.tokenizer && view.holds_dates(column)) dates.insert(column);
+    }
+    return hash_rows(view, columns, dates);
   }
 
   std::vector<std::uint64_t> label_hashes(const Recipe& recipe, Reader reader) const override {
     if (recipe.predicts_next_token()) return {};
-    return hash_labels(grid_, find_column(grid_, recipe.label, reader), recipe, reader);
+    const TableView view(grid_, recipe, reader);
+    return hash_rows(view, view.labels());
   }
 
   std::vector<std::int64_t> row_numbers() const override { return grid_.numbers; }
@@ -119,8 +136,10 @@ class Table final : public Raw {
       view.fail(fmt::format("the preparation has the {} {}, which its recipe does not choose here",
                             role, quote(known.name)));
     };
-    const Column& label = fitted.summary.label;
-    if (view.column(label.name) != view.column(fitted.recipe.label)) refuse("label", label);
+    const std::vector<std::size_t> labels = view.labels();
+    for (std::size_t i = 0; const Column* label : fitted.summary.labels()) {
+      if (view.column(label->name) != labels[i++]) refuse("label", *label);
+    }
     const std::vector<std::size_t> listed = view.features(holdout.group);
     const std::set<std::size_t> chosen(listed.begin(), listed.end());
     for (const Column& known : fitted.summary.features) {
@@ -151,9 +170,9 @@ std::size_t find_column(const Grid& grid, const std::string& name, Reader reader
   return TableView(grid, plain, reader).column(name);
 }
 
-std::vector<std::uint64_t> hash_labels(const Grid& grid, std::size_t column, const Recipe& recipe,
-                                       Reader reader) {
-  return hash_rows({grid, recipe, reader}, {column});
+std::vector<std::uint64_t> hash_labels(const Grid& grid, const std::vector<std::size_t>& columns,
+                                       const Recipe& recipe, Reader reader) {
+  return hash_rows({grid, recipe, reader}, columns);
 }
 
 std::vector<std::string> read_groups(const Grid& grid, const std::string& group, Reader reader) {

@@ -8,6 +8,7 @@
 
 #include "runtime/base/text.hpp"
 #include "runtime/data/column_agreement.hpp"
+#include "runtime/data/table.hpp"
 #include "runtime/data/table_view.hpp"
 
 namespace weft::data {
@@ -30,7 +31,8 @@ class DriftCheck {
     if (has_survey_flags() && is_unexpectedly_empty(view_, column, known)) {
       return fmt::format("column {} has no value in any row", quote(known.name));
     }
-    if (view_.is_among(column, view_.recipe().varies_by_site)) return {};
+    // Dates have no unit to get wrong, and a site's may rightly lie years from the others'.
+    if (known.is_date || view_.is_among(column, view_.recipe().varies_by_site)) return {};
     const std::string_view cause =
         known.categories.empty() ? number_fault(column, known) : category_fault(column, known);
     if (cause.empty()) return {};
@@ -47,7 +49,7 @@ class DriftCheck {
     double squares = 0;
     for (std::size_t row = 0; row < view_.rows(); ++row) {
       if (view_.cell(row, column).empty()) continue;
-      const double value = view_.number(row, column);
+      const double value = view_.value(row, column, known);
       present.add(row);
       distances.push_back(std::abs(value - known.mean) / known.scale());
       squares += value * value;
@@ -63,10 +65,12 @@ class DriftCheck {
     const double total = count / 2 * (1 - holdout_.fraction) * *middle * *middle;
     if (known.scale() == known.deviation && *middle > far &&
         total > 2 * static_cast<double>(known.count)) {
-      return "has numbers far from those of the training data, as if in another unit";
+      return known.is_date
+                 ? "has dates far from those of the training data"
+                 : "has numbers far from those of the training data, as if in another unit";
     }
-    if (has_survey_flags() && !known.varies_by_site && 2 * zeros < distances.size() &&
-        is_far_smaller(std::sqrt(squares / count), known)) {
+    if (has_survey_flags() && !known.is_date && !known.varies_by_site &&
+        2 * zeros < distances.size() && is_far_smaller(std::sqrt(squares / count), known)) {
       return "has numbers far smaller than those of the training data, as if in another unit";
     }
     return {};
@@ -131,8 +135,11 @@ std::optional<std::string> table_drift_reason(const TableView& view, const Fitte
   for (const Column& known : fitted.summary.features) {
     if (auto cause = drift_check.misfit(known)) return cause;
   }
-  if (fitted.recipe.task != Task::regression) return {};
-  return drift_check.misfit(fitted.summary.label);
+  for (std::size_t i = 0; const Column* label : fitted.summary.labels()) {
+    if (!is_numeric_label(fitted.recipe.task, i++)) break;
+    if (auto cause = drift_check.misfit(*label)) return cause;
+  }
+  return {};
 }
 
 void warn_of_other_unit(const TableView& view, const Column& known) {

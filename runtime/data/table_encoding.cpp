@@ -100,14 +100,39 @@ struct Encoder {
   }
 };
 
+/// Whether a table of that many columns is the training table without its labels, which came last.
+bool lacks_last_labels(std::int64_t columns, const Summary& summary) {
+  std::set<std::string> lacking;
+  for (const Column* label : summary.labels()) lacking.insert(label->name);
+  if (columns + std::ssize(lacking) != summary.positions) return false;
+  while (columns < summary.positions) lacking.erase(fmt::format("#{}", ++columns));
+  return lacking.empty();
+}
+
+[[noreturn]] void refuse_class(const TableView& view, std::size_t row, std::size_t column,
+                               const Column& known) {
+  const std::string classes = quote_list(known.categories);
+  const std::string cause =
+      fmt::format("is none of the classes {}; rename can make it one of them", classes);
+  if (view.reader() == Reader::owner) view.fail(row, column, cause);
+  // Only the log gets the line number, which would tell the driver which row has the rare class.
+  detail::log(LogLevel::warning,
+              fmt::format("{}: {}: {} {}", view.grid().file, view.where(row, column),
+                          quote(view.grid().at(row, column)), cause));
+  view.fail(fmt::format(
+      "the label {} has a class that is none of the classes {}, and which the site's log names. "
+      "If it is rare, no site could report it: rename it to another class, remove its rows, or "
+      "have the owner lower min_rows",
+      quote(view.name(column)), classes));
+}
+
 }  // namespace
 
 RowSource encode_table(const TableView& view, const Fitted& fitted, bool with_labels) {
   const Summary& summary = fitted.summary;
   const auto columns = static_cast<std::int64_t>(view.grid().width);
   // Without a header, a missing column would shift the later ones unnoticed.
-  const bool lacks_only_label = !with_labels && columns + 1 == summary.positions &&
-                                summary.label.name == fmt::format("#{}", summary.positions);
+  const bool lacks_only_label = !with_labels && lacks_last_labels(columns, summary);
   if (summary.positions > 0 && columns != summary.positions && !lacks_only_label) {
     view.fail(fmt::format("there are {} columns, where the training data had {} and no header",
                           columns, summary.positions));
@@ -123,7 +148,7 @@ RowSource encode_table(const TableView& view, const Fitted& fitted, bool with_la
   encoder.columns = std::make_shared<const std::vector<EncodedColumn>>(std::move(encoded));
   if (with_labels) {
     encoder.labels.emplace(
-        read_labels(view.grid(), view.column(summary.label.name), fitted, view.reader()));
+        read_labels(view.grid(), label_columns(view, summary), fitted, view.reader()));
   }
   const RowSource rows(static_cast<std::int64_t>(view.rows()), encoder);
   return is_encoded_whole(summary, view.rows()) ? RowSource(rows.all()) : rows;
@@ -139,35 +164,37 @@ double prepared_row_bytes(const Fitted& fitted, std::int64_t rows) {
                              sizeof(float));
 }
 
-Tensor read_labels(const Grid& grid, std::size_t column, const Fitted& fitted, Reader reader) {
+std::vector<std::size_t> label_columns(const TableView& view, const Summary& summary) {
+  std::vector<std::size_t> columns;
+  for (const Column* label : summary.labels()) columns.push_back(view.column(label->name));
+  return columns;
+}
+
+Tensor read_labels(const Grid& grid, const std::vector<std::size_t>& columns, const Fitted& fitted,
+                   Reader reader) {
   const TableView view(grid, fitted.recipe, reader);
-  const Column& known = fitted.summary.label;
-  const Numbering numbering(known.categories);
-  std::vector<float> values;
-  for (std::size_t row = 0; row < grid.rows(); ++row) {
-    view.require_value(row, column, "label");
-    if (fitted.recipe.task == Task::regression) {
-      values.push_back(view.standardized(row, column, known));
-      continue;
+  const Task task = fitted.recipe.task;
+  std::vector<float> values(grid.rows() * columns.size());
+  for (std::size_t i = 0; const Column* known : fitted.summary.labels()) {
+    const std::size_t column = columns[i];
+    const Numbering numbering(known->categories);
+    for (std::size_t row = 0; row < grid.rows(); ++row) {
+      view.require_value(row, column, "label");
+      float& value = values[row * columns.size() + i];
+      if (task == Task::regression) {
+        value = view.standardized(row, column, *known);
+      } else if (is_numeric_label(task, i)) {
+        value = static_cast<float>(view.duration(row, column));
+      } else if (const auto number = numbering(view.cell(row, column))) {
+        value = static_cast<float>(*number);
+      } else {
+        refuse_class(view, row, column, *known);
+      }
     }
-    if (const auto number = numbering(view.cell(row, column))) {
-      values.push_back(static_cast<float>(*number));
-      continue;
-    }
-    const std::string classes = quote_list(known.categories);
-    const std::string cause =
-        fmt::format("is none of the classes {}; rename can make it one of them", classes);
-    if (reader == Reader::owner) view.fail(row, column, cause);
-    // Only the log gets the line number, which would tell the driver which row has the rare class.
-    detail::log(LogLevel::warning, fmt::format("{}: {}: {} {}", grid.file, view.where(row, column),
-                                               quote(grid.at(row, column)), cause));
-    view.fail(fmt::format(
-        "the label {} has a class that is none of the classes {}, and which the site's log names. "
-        "If it is rare, no site could report it: rename it to another class, remove its rows, or "
-        "have the owner lower min_rows",
-        quote(view.name(column)), classes));
+    ++i;
   }
-  return tensor(values).to(fitted.recipe.task == Task::classes ? DType::int64 : DType::float32);
+  if (columns.size() > 1) return tensor(values, {grid.rows(), columns.size()});
+  return tensor(values).to(task == Task::classes ? DType::int64 : DType::float32);
 }
 
 }  // namespace weft::data

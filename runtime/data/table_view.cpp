@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "runtime/base/text.hpp"
+#include "runtime/data/dates.hpp"
 #include "runtime/data/unicode.hpp"
 #include "runtime/tensor/source_frame.hpp"
 
@@ -16,6 +17,9 @@ namespace {
 bool has_digit_form(std::string_view cell) {
   return looks_numeric(cell) || read_number(cell, 0);
 }
+
+constexpr std::string_view ambiguous_date =
+    "is a date whose form does not say which part is the month; write dates as 2024-01-31";
 
 }  // namespace
 
@@ -97,6 +101,18 @@ std::size_t TableView::column(const std::string& name) const {
                                          : ""));
 }
 
+std::vector<std::size_t> TableView::labels() const {
+  std::vector<std::size_t> columns{column(recipe_.label)};
+  std::set<std::size_t> taken{columns[0]};
+  for (const std::string& label : recipe_.more_labels) {
+    columns.push_back(column(label));
+    if (!taken.insert(columns.back()).second) {
+      fail(fmt::format("the label {} is listed twice", quote(label)));
+    }
+  }
+  return columns;
+}
+
 bool TableView::is_among(std::size_t column, const std::vector<std::string>& names) const {
   return std::ranges::any_of(names, [&](const std::string& name) { return find(name) == column; });
 }
@@ -105,12 +121,13 @@ std::vector<std::size_t> TableView::features(const std::string& group) const {
   if (recipe_.text.tokenizer) {
     const std::size_t text = column(recipe_.text.column);
     // A label's values are sent to the coordinator, and the texts must not be.
-    if (!recipe_.label.empty() && text == column(recipe_.label))
+    if (!recipe_.label.empty() && std::ranges::count(labels(), text) > 0)
       fail("the text cannot be the label");
     return {text};
   }
   std::vector<std::size_t> chosen;
-  std::set<std::size_t> taken{column(recipe_.label)};
+  const std::vector<std::size_t> of_labels = labels();
+  std::set<std::size_t> taken(of_labels.begin(), of_labels.end());
   for (const std::string& feature : recipe_.features) {
     chosen.push_back(column(feature));
     if (!taken.insert(chosen.back()).second) {
@@ -175,15 +192,41 @@ double TableView::number(std::size_t row, std::size_t column, std::string_view a
              ? fmt::format(R"(does not go with decimal = "{}")", grid_.decimal)
              : R"(may have a decimal mark or a mark of thousands; set decimal to "." or ",")");
   }
-  const bool tells_form = reader_ == Reader::owner && looks_numeric(text);
+  if (reader_ == Reader::owner && has_year_last(text) && !advice.empty()) {
+    fail(row, column,
+         fmt::format("{}, or list the column in categories or ignore", ambiguous_date));
+  }
+  const bool tells_form = reader_ == Reader::owner && looks_numeric(text) && !has_date_form(text) &&
+                          !has_year_last(text);
   fail(row, column,
        fmt::format("is not a number{}{}", tells_form ? " without a unit" : "", advice));
 }
 
+double TableView::date(std::size_t row, std::size_t column) const {
+  const std::string_view text = cell(row, column);
+  if (const auto days = read_date(text)) return *days;
+  if (reader_ == Reader::owner && has_year_last(text))
+    fail(row, column, std::string(ambiguous_date));
+  fail(row, column,
+       "is not a date that exists, in a form such as 2024-01-31 or 2024-01-31T08:30:00Z; mend it, "
+       "or list it in missing");
+}
+
+double TableView::value(std::size_t row, std::size_t column, const Column& known) const {
+  return known.is_date ? date(row, column) : number(row, column);
+}
+
+double TableView::duration(std::size_t row, std::size_t column) const {
+  const double time =
+      number(row, column, "; give the time until the event or the end of follow-up");
+  if (time < 0 || time > 1e30) fail(row, column, "is not a time from 0 to 1e30");
+  return time;
+}
+
 float TableView::standardized(std::size_t row, std::size_t column, const Column& known) const {
-  const double value = (number(row, column) - known.mean) / known.scale();
-  if (std::abs(value) > 1e30) fail(row, column, "is too far from the column's mean");
-  return static_cast<float>(value);
+  const double score = (value(row, column, known) - known.mean) / known.scale();
+  if (std::abs(score) > 1e30) fail(row, column, "is too far from the column's mean");
+  return static_cast<float>(score);
 }
 
 void TableView::require_value(std::size_t row, std::size_t column, std::string_view role) const {
@@ -197,6 +240,22 @@ bool TableView::has_digits(std::size_t column) const {
     if (has_digit_form(cell(row, column))) return true;
   }
   return false;
+}
+
+bool TableView::holds_dates(std::size_t column) const {
+  // Most columns have no date, which this shows without renaming any cell.
+  bool has_any = false;
+  for (std::size_t row = 0; row < rows() && !has_any; ++row) {
+    has_any = has_date_form(grid_.at(row, column));
+  }
+  if (!has_any || is_among(column, recipe_.categories)) return false;
+  std::ptrdiff_t lead = 0;  // How many more dates than other values the column has.
+  for (std::size_t row = 0; row < rows(); ++row) {
+    if (const std::string_view text = cell(row, column); !text.empty()) {
+      lead += has_date_form(text) ? 1 : -1;
+    }
+  }
+  return lead > 0;
 }
 
 void TableView::check_rename(std::size_t column) const {
@@ -230,6 +289,14 @@ void TableView::fail(const std::string& cause) const {
 void TableView::fail(std::size_t row, std::size_t column, const std::string& cause) const {
   fail(fmt::format("{}: {} {}", where(row, column),
                    reader_ == Reader::owner ? quote(grid_.at(row, column)) : "the cell", cause));
+}
+
+std::optional<std::int64_t> FoldCounter::fewest() const {
+  std::optional<std::int64_t> least;
+  for (const auto& [fold, counter] : counters_) {
+    least = std::min(least.value_or(counter.people()), counter.people());
+  }
+  return least;
 }
 
 }  // namespace weft::data

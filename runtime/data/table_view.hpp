@@ -47,6 +47,8 @@ class TableView {
   std::optional<std::size_t> find(const std::string& name) const;
   /// Like find, but throws if there is no such column.
   std::size_t column(const std::string& name) const;
+  /// The recipe's label columns, in its order. Throws if one is missing or is listed twice.
+  std::vector<std::size_t> labels() const;
   bool is_among(std::size_t column, const std::vector<std::string>& names) const;
   /// The feature columns, in the recipe's order if it lists them. Otherwise they are sorted by
   /// name, so that a file with a header may order its columns freely. `group` is the holdout's
@@ -60,10 +62,19 @@ class TableView {
   std::optional<double> read(std::string_view cell) const;
   /// Throws, with `advice`, unless the cell is a number.
   double number(std::size_t row, std::size_t column, std::string_view advice = {}) const;
+  /// Throws unless the cell is an ISO 8601 date. Returns its days, as read_date does.
+  double date(std::size_t row, std::size_t column) const;
+  /// The cell as a date or as a number, whichever the column was in training.
+  double value(std::size_t row, std::size_t column, const Column& known) const;
+  /// Throws unless the cell is a time of survival: a number that is not negative.
+  double duration(std::size_t row, std::size_t column) const;
   float standardized(std::size_t row, std::size_t column, const Column& known) const;
   void require_value(std::size_t row, std::size_t column, std::string_view role) const;
   /// Whether any cell of the column looks like a number, a price or a date.
   bool has_digits(std::size_t column) const;
+  /// Whether a feature is read as dates: most of its values have their form, and the recipe does
+  /// not list it in `categories`.
+  bool holds_dates(std::size_t column) const;
   /// Throws if the column holds numbers, and the `rename` for all columns changes one of its cells.
   void check_rename(std::size_t column) const;
 
@@ -108,15 +119,37 @@ class RowCounter {
   std::set<std::int64_t> seen_;
 };
 
+/// Counts the rows, or the distinct groups, in each fold of a cross-validation.
+class FoldCounter {
+ public:
+  /// `folds` has each row's fold, or is empty. Both vectors must outlive this object.
+  FoldCounter(const std::vector<std::int64_t>& folds, const std::vector<std::int64_t>& groups)
+      : folds_(&folds), groups_(&groups) {}
+
+  void add(std::size_t row) {
+    if (!folds_->empty()) counters_.try_emplace((*folds_)[row], *groups_).first->second.add(row);
+  }
+  /// The least count among the folds that have any row.
+  std::optional<std::int64_t> fewest() const;
+
+ private:
+  const std::vector<std::int64_t>* folds_;
+  const std::vector<std::int64_t>* groups_;
+  std::map<std::int64_t, RowCounter> counters_;
+};
+
 /// For each row, a number for its value in the column `group`. Empty if `group` is empty.
 std::vector<std::int64_t> group_numbers(const Grid& grid, const std::string& group, Reader reader);
 
 // The parts of Raw for a table, each in a file of its own.
 
 /// Implements Raw::summarize. With `withholds_ids`, a column that looks like names or ids is
-/// withheld instead of causing an error.
+/// withheld instead of causing an error. `folds` has each row's fold, or is empty.
 Summary summarize_table(const TableView& view, const std::vector<bool>& held,
-                        const std::string& group, bool withholds_ids);
+                        const std::string& group, bool withholds_ids,
+                        const std::vector<std::int64_t>& folds = {});
+/// The columns that hold the preparation's labels.
+std::vector<std::size_t> label_columns(const TableView& view, const Summary& summary);
 RowSource encode_table(const TableView& view, const Fitted& fitted, bool with_labels);
 std::optional<std::string> table_drift_reason(const TableView& view, const Fitted& fitted,
                                               const Holdout& holdout, std::int64_t min_rows);

@@ -163,9 +163,9 @@ RowSource encode_text_column(const TableView& view, const Fitted& fitted, bool w
                             view.grid().file, cut, view.rows(), recipe.max_length));
   }
   if (!with_labels || is_next_token) return source_of(std::move(store), recipe, with_labels);
-  const std::size_t label = view.column(fitted.summary.label.name);
+  const std::vector<std::size_t> labels = label_columns(view, fitted.summary);
   return source_of(std::move(store), recipe, false,
-                   Dataset(read_labels(view.grid(), label, fitted, view.reader())));
+                   Dataset(read_labels(view.grid(), labels, fitted, view.reader())));
 }
 
 RowSource encode_plain_text(std::string_view text, const TextRecipe& recipe, bool with_labels) {

@@ -1,6 +1,7 @@
 // Losses, composed of other ops.
 
 #include <weft/functional.hpp>
+#include <weft/losses.hpp>
 
 #include "runtime/ops/helpers.hpp"
 #include "runtime/tensor/access.hpp"
@@ -105,6 +106,53 @@ Tensor error_of(const Check& check, const Tensor& output, const Tensor& target) 
   return error;
 }
 
+void check_focal_options(const Check& check, const FocalOptions& options) {
+  check(options.gamma >= 0, "gamma must be at least 0, and is {}", options.gamma);
+  const double alpha = options.alpha.value_or(0);
+  check(alpha >= 0 && alpha <= 1, "alpha must be between 0 and 1, and is {}", alpha);
+}
+
+/// missed^gamma. The lower limit keeps the gradient finite at 0 for a gamma below 1.
+Tensor focal_factor(const Tensor& missed, double gamma) {
+  return pow(maximum(missed, 1e-30), gamma);
+}
+
+/// `total` divided by how many elements of the mask are true, or 0 if none is.
+Tensor per_counted(const Tensor& total, const Tensor& counted) {
+  return total / maximum(sum(counted.to(total.dtype())), 1);
+}
+
+/// For logits [batch, classes, ...]: 1 at each pixel's class, and 0 at the others.
+Tensor one_hot_pixels(const Tensor& labels, const Tensor& logits) {
+  const Tensor classes = arange(logits.size(1), labels.place());
+  // Looking the labels up makes one that is out of range an error.
+  const Tensor checked = index_select(classes, 0, flatten(labels));
+  const Tensor pixels = reshape(checked, with_length(logits.shape(), 1, 1));
+  const Shape by_class = with_length(Integers(logits.rank() - 1, 1), 0, logits.size(1));
+  return eq(pixels, reshape(classes, by_class)).to(logits.dtype());
+}
+
+/// Runs of equal values in a sorted vector.
+class TiedRuns {
+ public:
+  explicit TiedRuns(const Tensor& sorted) {
+    const Tensor previous = maximum(arange(sorted.size(0), sorted.place()) - 1, 0);
+    run_ = cumsum(ne(sorted, gather(sorted, 0, previous)).to(DType::int64), 0);
+  }
+
+  /// For each element, the sum of `values` over its run.
+  Tensor within(const Tensor& values) const { return gather(by_run(values), 0, run_); }
+  /// For each element, the sum of `values` from the start to the end of its run.
+  Tensor through(const Tensor& values) const { return gather(cumsum(by_run(values), 0), 0, run_); }
+
+ private:
+  Tensor by_run(const Tensor& values) const {
+    return scatter_add(zeros_like(values), 0, run_, values);
+  }
+
+  Tensor run_;  ///< Each element's run, from 0.
+};
+
 }  // namespace
 
 // It uses one condition, and not a minimum and an abs, so that its gradient at 0 is right.
@@ -197,6 +245,114 @@ Tensor huber_loss(const Tensor& output, const Tensor& target, double delta, Redu
   const Tensor error = error_of(check, output, target);
   const Tensor slope = clamp(error, -delta, delta);
   return reduced_loss(slope * (error - slope * 0.5), reduction);
+}
+
+Tensor sigmoid_focal_loss(const Tensor& logits, const Tensor& labels, const FocalOptions& options,
+                          Caller at) {
+  const Frame frame(at);
+  const Check check{"sigmoid_focal_loss", at};
+  check_shapes(check, logits, labels);
+  check.floating(logits.dtype());
+  check_focal_options(check, options);
+  Tensor truth = labels.to(logits.dtype());
+  std::optional<Tensor> counted;
+  if (options.ignore_index) {
+    counted = ne(labels, *options.ignore_index);
+    truth = where(*counted, truth, 0);
+  }
+  Tensor losses = binary_cross_entropy_with_logits(logits, truth, options.weight, Reduction::none);
+  if (options.gamma > 0) {
+    const Tensor missed_positive = sigmoid(-logits) * truth;
+    const Tensor negative = 1 - truth;
+    const Tensor missed_negative = sigmoid(logits) * negative;
+    losses = losses * focal_factor(missed_positive + missed_negative, options.gamma);
+  }
+  if (const auto alpha = options.alpha) losses = losses * (truth * (2 * *alpha - 1) + (1 - *alpha));
+  return counted ? per_counted(sum(where(*counted, losses, 0)), *counted) : mean(losses);
+}
+
+Tensor focal_loss(const Tensor& logits, const Tensor& labels, const FocalOptions& options,
+                  Caller at) {
+  const Frame frame(at);
+  const Check check{"focal_loss", at};
+  check_focal_options(check, options);
+  const Labelled rows = in_rows(check, logits, labels);
+  Tensor scores = log_softmax(rows.scores, 1);
+  if (options.gamma > 0) scores = scores * focal_factor(1 - exp(scores), options.gamma);
+  if (const auto alpha = options.alpha) {
+    const Tensor is_object = gt(arange(scores.size(1), scores.place()), 0).to(scores.dtype());
+    scores = scores * (is_object * (2 * *alpha - 1) + (1 - *alpha));
+  }
+  return negative_likelihood(check, scores, rows.labels, {options.weight, options.ignore_index},
+                             labels.shape());
+}
+
+Tensor dice_loss(const Tensor& logits, const Tensor& labels, const DiceOptions& options,
+                 Caller at) {
+  constexpr double smoothing = 1e-5;
+  const Frame frame(at);
+  const Check check{"dice_loss", at};
+  const Shape shape = logits.shape();
+  check.floating(logits.dtype());
+  check(shape.rank() >= 3, "needs [batch, classes, ...] with an axis of pixels, and got {}", shape);
+  const bool has_one_logit = shape[1] == one;
+  if (has_one_logit) {
+    check_shapes(check, logits, labels);
+  } else {
+    check(labels.dtype() == DType::int64, "the labels must be int64, and are {}", labels.dtype());
+    check(labels.shape() == spliced(shape, 1, 2, {}),
+          "{} needs one label for each pixel, and got {}", shape, labels.shape());
+  }
+
+  std::optional<Tensor> counted;
+  if (options.ignore_index) counted = ne(labels, *options.ignore_index);
+  const Tensor valid = counted ? where(*counted, labels, 0) : labels;
+  Tensor predicted = has_one_logit ? sigmoid(logits) : softmax(logits, 1);
+  Tensor labelled = has_one_logit ? valid.to(logits.dtype()) : one_hot_pixels(valid, logits);
+  if (counted) {
+    const Tensor mask = reshape(*counted, with_length(shape, 1, 1));
+    predicted = where(mask, predicted, 0);
+    labelled = where(mask, labelled, 0);
+  }
+  const auto over_pixels = [](const Tensor& x) { return sum(flatten(x, 2), 2); };
+  const Tensor overlap = over_pixels(predicted * labelled) * 2 + smoothing;
+  Tensor losses = 1 - overlap / (over_pixels(predicted + labelled) + smoothing);
+  if (!has_one_logit && !options.include_background) losses = slice(losses, 1, 1, shape[1]);
+  const Tensor loss = mean(losses);
+  if (!counted) return loss;
+  // This is the same number. An evaluation finds the pixels that count in a loss's denominator.
+  return per_counted(loss * sum(counted->to(loss.dtype())), *counted);
+}
+
+Tensor cox_loss(const Tensor& log_risks, const Tensor& times, const Tensor& events, CoxTies ties,
+                Caller at) {
+  const Frame frame(at);
+  const Check check{"cox_loss", at};
+  const Shape shape = log_risks.shape();
+  check.floating(log_risks.dtype());
+  check(shape.rank() == 1 && times.shape() == shape && events.shape() == shape,
+        "needs three tensors of the shape [batch], and got {}, {} and {}", shape, times.shape(),
+        events.shape());
+  const Tensor has_event = ne(events, 0);
+
+  // With the latest time first, the rows at risk at a row's time are those up to the end of its
+  // run.
+  const Tensor order = argsort(times, 0, true);
+  const TiedRuns runs(gather(times, 0, order));
+  const Tensor risks = gather(log_risks, 0, order);
+  const Tensor died = gather(has_event.to(DType::float64), 0, order);
+  const Tensor counts = died.to(risks.dtype());
+  const Tensor last = (runs.through(ones_like(died)) - 1).to(DType::int64);
+  Tensor log_at_risk = gather(logcumsumexp(risks, 0), 0, last);
+  if (ties == CoxTies::efron) {
+    // The k-th of a run's d events, counted from 0, leaves k / d of their risks out of the sum.
+    const Tensor so_far = cumsum(died, 0);
+    const Tensor to_come = runs.through(died) - so_far;
+    const Tensor left_out = to_come / maximum(runs.within(died), 1) * died;
+    const Tensor share_of_events = runs.within(exp(risks - log_at_risk) * counts);
+    log_at_risk = log_at_risk + log1p(share_of_events * -left_out.to(risks.dtype()));
+  }
+  return per_counted(sum((log_at_risk - risks) * counts), has_event);
 }
 
 }  // namespace weft

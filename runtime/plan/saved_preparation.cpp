@@ -10,6 +10,7 @@
 #include "runtime/base/text.hpp"
 #include "runtime/data/input_file.hpp"
 #include "runtime/data/summary.hpp"
+#include "runtime/data/table_view.hpp"
 #include "runtime/data/unicode.hpp"
 #include "runtime/plan/plan_data.hpp"
 
@@ -81,7 +82,41 @@ void check_columns(const Recipe& recipe, const data::Fitted& kept) {
       refuse(fmt::format("categories lists {}, which it takes as numbers", data::quote(name)));
     }
   }
-  if (find(recipe.label) != nullptr) refuse("the label is " + data::quote(recipe.label));
+  for (const std::string& name : recipe.label_columns()) {
+    if (find(name) != nullptr) refuse("the label is " + data::quote(name));
+  }
+}
+
+void check_label_columns(const Recipe& recipe, const data::Fitted& kept) {
+  const auto labels = kept.summary.labels();
+  const Names wanted = recipe.label_columns();
+  const Names before = kept.recipe.label_columns();
+  bool is_same = recipe.more_labels.size() == kept.summary.more_labels.size();
+  // Images with one label may be in folders at one time, and in a list at another.
+  const bool has_names = recipe.kind == DataKind::table || wanted.size() > 1;
+  for (std::size_t i = 0; is_same && has_names && i < wanted.size(); ++i) {
+    const std::string name = data::lower_case(wanted[i]);
+    is_same = name == data::lower_case(labels[i]->name) ||
+              (i < before.size() && name == data::lower_case(before[i]));
+  }
+  Names names;
+  for (const data::Column* label : labels) {
+    names.push_back(label->name);
+    if (recipe.positive.empty() || label->count > 0) continue;
+    require_same(label->categories.size() == 2 && label->categories[1] == recipe.positive,
+                 "positive class");
+  }
+  require_same(is_same, detail::printable("label, " + data::quote_list(names)));
+}
+
+/// A kept label with the class counts of the new data. Classes are matched as cells are.
+data::Column with_counts_of(data::Column kept, const data::Column& surveyed) {
+  const data::Numbering numbering(kept.categories);
+  kept.class_rows.clear();
+  for (const auto& [name, rows] : surveyed.class_rows) {
+    if (const auto number = numbering(name)) kept.class_rows[kept.categories[*number]] += rows;
+  }
+  return kept;
 }
 
 /// Makes the preparation. A column that the model takes stays a feature even if the new recipe
@@ -91,6 +126,9 @@ Preparation make_kept(data::Fitted fitted) {
     std::erase_if(fitted.recipe.ignore, [&](const std::string& name) {
       return data::lower_case(name) == data::lower_case(column.name);
     });
+  }
+  if (!fitted.recipe.counts_classes) {
+    for (data::Column* label : fitted.summary.labels()) label->class_rows.clear();
   }
   return data::make_preparation(std::move(fitted));
 }
@@ -131,13 +169,7 @@ void KeptPreparation::check(const Recipe& recipe) const {
     require_same(recipe.images.classes == kept.recipe.images.classes, "list of classes");
     require_same(recipe.predicts_next_token() == kept.recipe.predicts_next_token(),
                  "kind of label");
-    const Names& classes = preparation.classes();
-    require_same(recipe.positive.empty() || (classes.size() == 2 && classes[1] == recipe.positive),
-                 "positive class");
-    const std::string name = data::lower_case(recipe.label);
-    require_same(recipe.kind != DataKind::table || name == data::lower_case(kept.recipe.label) ||
-                     name == data::lower_case(kept.summary.label.name),
-                 detail::printable("label, " + data::quote(kept.summary.label.name)));
+    check_label_columns(recipe, kept);
   }
   if (!features || tokenizer) return;
   if (recipe.kind == DataKind::text) require_same(recipe.context == kept.recipe.context, "context");
@@ -151,9 +183,14 @@ Preparation KeptPreparation::with_recipe(const Recipe& recipe) const {
 
 Preparation KeptPreparation::merged_into(const Preparation& surveyed) const {
   const data::Summary& kept = preparation.fitted().summary;
-  data::Fitted merged = surveyed.fitted();
-  if (features) merged.summary = kept;
-  merged.summary.label = label ? kept.label : surveyed.fitted().summary.label;
+  const data::Summary& fresh = surveyed.fitted().summary;
+  data::Fitted merged{surveyed.recipe(), features ? kept : fresh};
+  merged.summary.label = label ? with_counts_of(kept.label, fresh.label) : fresh.label;
+  merged.summary.more_labels = fresh.more_labels;
+  for (std::size_t i = 0; label && i < std::min(kept.more_labels.size(), fresh.more_labels.size());
+       ++i) {
+    merged.summary.more_labels[i] = with_counts_of(kept.more_labels[i], fresh.more_labels[i]);
+  }
   return make_kept(std::move(merged));
 }
 

@@ -8,6 +8,7 @@
 #include "actors/job/common/text.hpp"
 #include "actors/job/config/array_files.hpp"
 #include "actors/job/config/federation.hpp"
+#include "actors/job/config/job_loss.hpp"
 #include "actors/job/config/loss.hpp"
 #include "actors/job/config/model.hpp"
 #include "actors/job/config/optimizer.hpp"
@@ -17,62 +18,12 @@
 #include "actors/job/config/text_model.hpp"
 #include "kernels/precision.hpp"
 #include "runtime/data/raw_data.hpp"
-#include "runtime/tensor/free_length.hpp"
 
 namespace weft::job {
 namespace {
 
 constexpr std::int64_t max_site_processes = 1'000;
 constexpr std::int64_t max_sites = 100'000;
-
-/// Throws unless the model's output has the shape that the raw data's labels need.
-void check_output(const Setting& loss, const Shape& output, const Preparation& preparation) {
-  const Recipe& recipe = preparation.recipe();
-  Shape needed{batch};
-  if (recipe.kind == DataKind::text) needed.push_back(recipe.context);
-  needed.push_back(recipe.task == Task::classes ? std::ssize(preparation.classes()) : 1);
-  if (recipe.task == Task::segmentation) {
-    needed = preparation.input().shape;
-    needed[1] = preparation.classes().size();
-    const bool has_one_logit = loss.is_table() ? output.rank() > 1 && output[1] == Dim(1)
-                                               : loss.text() == "bce_with_logits";
-    if (has_one_logit && needed[1] == Dim(2)) needed[1] = 1;
-    if (has_one_logit && needed[1] != Dim(1)) {
-      loss.fail("has one logit, for two classes; the data has " + describe(preparation));
-    }
-  }
-  if (output == needed || (needed == Shape{batch, 1} && output == Shape{batch})) return;
-  const bool has_other_classes =
-      recipe.task == Task::segmentation && output.rank() > 1 && output[1] != needed[1];
-  loss.fail(
-      fmt::format("needs the model to give {}, not {}; the data has {}{}", to_string(needed),
-                  to_string(output), describe(preparation),
-                  has_other_classes ? "; data.classes and data.rename can change those" : ""));
-}
-
-void set_loss(const Setting& train, JobConfig& job) {
-  const Plan& model = job.training.model;
-  const bool has_tokens = job.recipe && job.recipe->text.tokenizer;
-  const bool has_masks = job.recipe && job.recipe->task == Task::segmentation;
-  if (has_tokens && job.recipe->predicts_next_token()) {
-    check_next_token_output(train["loss"], model, job.recipe->text);
-  } else if (job.preparation && (has_masks || !train["loss"].is_table()) &&
-             (has_tokens || model.inputs().size() == 1)) {
-    detail::Lengths lengths;
-    detail::bind_lengths(model.inputs()[0].shape, job.preparation->input().shape, lengths);
-    check_output(train["loss"], detail::substitute(model.outputs()[0].shape, lengths),
-                 *job.preparation);
-  }
-  // Layers that end in an image more likely lack a flatten layer than segment arrays.
-  const bool may_segment =
-      job.recipe ? has_masks : job.source.value()["model"].find("file").has_value();
-  const Loss loss = read_loss(train, model, job.recipe, may_segment);
-  if (loss.is_by_pixel) job.task = Task::segmentation;
-  job.training.loss = loss.plan;
-  job.has_built_in_loss = loss.is_built_in;
-  job.classes = loss.classes;
-  job.ignored_label = loss.ignored_label;
-}
 
 Schedule read_schedule(const Setting& train) {
   Schedule schedule;
@@ -87,10 +38,9 @@ Schedule read_schedule(const Setting& train) {
 }
 
 void read_train(const Setting& table, JobConfig& job) {
-  const Setting keys =
-      table.with_keys({"dataset", "loss", "optimizer", "batch", "epochs", "steps", "shuffle",
-                       "allow_missing_gradients", "class_weights", "ignore_index", "pos_weight",
-                       "huber_delta", "clip_norm", "clip_value", "lr_schedule", "precision"});
+  const Setting keys = table.with_keys(with_loss_options(
+      {"dataset", "loss", "optimizer", "batch", "epochs", "steps", "shuffle",
+       "allow_missing_gradients", "clip_norm", "clip_value", "lr_schedule", "precision"}));
   set_loss(keys, job);
   job.training.schedule = read_schedule(keys);
   if (const auto precision = keys.find("precision")) {
@@ -167,21 +117,15 @@ void ignore_partition_column(const Partitioning& partitioning, Recipe& recipe) {
   };
   if (recipe.kind != DataKind::table || partitioning.column.empty() || !recipe.features.empty())
     return;
-  if (!is_it(recipe.label) && std::ranges::none_of(recipe.ignore, is_it)) {
+  if (std::ranges::none_of(recipe.label_columns(), is_it) &&
+      std::ranges::none_of(recipe.ignore, is_it)) {
     recipe.ignore.push_back(partitioning.column);
   }
 }
 
 /// Reads [data], and the task that it and the loss make.
 void read_data(const Setting& top, JobConfig& job) {
-  const Task task = read_task(top["train"]);
-  const auto masks = top["data"].find("masks");
-  if ((task == Task::other || task == Task::segmentation) && !(masks && masks->boolean())) {
-    top["train"]["loss"].fail(
-        R"(needs a task, by which [data] prepares the label: "classes", "binary" or "regression". )"
-        "For segmentation, [data] needs masks = true");
-  }
-  job.recipe = read_recipe(top["data"], task);
+  job.recipe = read_recipe_for_loss(top);
   job.task = job.recipe->task;
 }
 
@@ -226,6 +170,7 @@ JobConfig build_job(const Setting& top, const std::optional<std::string>& listen
     ignore_partition_column(job.simulation->partitioning, *job.recipe);
   if (const auto evaluate = top.find("evaluate")) read_evaluate(*evaluate, job);
   if (const auto privacy = top.find("privacy")) read_privacy(*privacy, job);
+  check_loss_settings(job);
   // A differentially private job on raw data still needs the files, to fit its preparation.
   if (job.evaluation && job.has_personal() && !(job.recipe && job.federation.privacy)) {
     top["evaluate"].fail(
@@ -277,7 +222,9 @@ JobConfig read_job(const Setting& file, const std::optional<std::string>& listen
   JobConfig job = build_job(top, listen, {});
   if (!job.recipe) return job;
   job.kept = read_kept_preparation(top["model"], read_recipe(top["data"], job.task));
-  if (!job.kept || !job.kept->features || !job.kept->label) return job;
+  // Balanced weights need a survey of the new rows.
+  if (!job.kept || !job.kept->features || !job.kept->label || job.recipe->counts_classes)
+    return job;
   return with_preparation(
       job, in_context(top["data"].label(), [&] { return job.kept->with_recipe(*job.recipe); }));
 }

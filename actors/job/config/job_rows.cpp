@@ -25,9 +25,13 @@ void check_labels(const Tensor& labels, const std::filesystem::path& file, const
                               i / per_row, label, reason));
     };
     if (!std::isfinite(label)) refuse("which is not a finite number");
+    if (job.ignored_label && label == static_cast<double>(*job.ignored_label)) continue;
     if (job.task == Task::binary && (label < 0 || label > 1)) refuse("which is not from 0 to 1");
-    if (!job.classes || (job.ignored_label && label == static_cast<double>(*job.ignored_label)))
-      continue;
+    if (job.task == Task::survival && per_row == 2 &&
+        (i % 2 == 0 ? label < 0 : label != 0 && label != 1)) {
+      refuse("and needs a time of at least 0, and then an event of 0 or 1");
+    }
+    if (!job.classes) continue;
     if (label < 0 || label >= static_cast<double>(*job.classes) || label != std::floor(label)) {
       refuse(fmt::format("out of range: the model's classes are 0 to {}", *job.classes - 1));
     }

@@ -21,10 +21,9 @@ struct TaskName {
 };
 
 constexpr std::array task_names{
-    TaskName{"classes", Task::classes},
-    TaskName{"binary", Task::binary},
-    TaskName{"regression", Task::regression},
-    TaskName{"segmentation", Task::segmentation},
+    TaskName{"classes", Task::classes},       TaskName{"binary", Task::binary},
+    TaskName{"regression", Task::regression}, TaskName{"segmentation", Task::segmentation},
+    TaskName{"survival", Task::survival},
 };
 
 /// The spec of a placeholder input, for a model output that the loss does not use. Each free length

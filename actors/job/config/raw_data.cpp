@@ -10,6 +10,8 @@
 #include "actors/job/common/errors.hpp"
 #include "actors/job/common/text.hpp"
 #include "actors/job/config/image_keys.hpp"
+#include "actors/job/config/loss.hpp"
+#include "runtime/data/label_checks.hpp"
 #include "runtime/data/token_rows.hpp"
 #include "runtime/data/tokenizer_pipeline.hpp"
 
@@ -60,6 +62,22 @@ std::vector<std::string> read_columns(const std::optional<Setting>& list) {
   return columns;
 }
 
+/// Reads `label`: a column, a list of columns, or for survival a table of the time and the event.
+void read_label(const Setting& key, Recipe& recipe) {
+  std::vector<std::string> columns;
+  if (key.is_table()) {
+    if (recipe.task != Task::survival)
+      key.fail(R"(names a time and an event, which needs loss = "cox")");
+    const Setting keys = key.with_keys({"time", "event"});
+    columns = {read_column(keys["time"]), read_column(keys["event"])};
+  } else {
+    columns = key.is_list() ? read_columns(key) : std::vector{read_column(key)};
+  }
+  if (columns.empty()) key.fail("must list a column");
+  recipe.label = columns.front();
+  recipe.more_labels.assign(columns.begin() + 1, columns.end());
+}
+
 /// Reads the keys that say how to interpret a table's cells.
 void read_cell_rules(const Setting& keys, Recipe& recipe) {
   if (const auto missing = keys.find("missing")) {
@@ -105,7 +123,7 @@ Recipe read_tokens(const Setting& table, Task task) {
   const Setting keys = table.with_keys(allowed);
   TextRecipe& text = recipe.text;
   if (recipe.kind == DataKind::table) text.column = read_column(keys["text"]);
-  if (const auto label = keys.find("label")) recipe.label = read_column(*label);
+  if (const auto label = keys.find("label")) read_label(*label, recipe);
   read_cell_rules(keys, recipe);
 
   std::filesystem::path file = keys["tokenizer"].path();
@@ -125,6 +143,41 @@ std::string describe_tokens(const TextRecipe& text) {
   return fmt::format("rows of up to {}, from a {} vocabulary of {}; ",
                      counted(text.max_length, "token"), tokenizer.pipeline().kind(),
                      tokenizer.vocab_size());
+}
+
+std::string describe_columns(const Preparation& preparation) {
+  const auto dates =
+      std::ranges::count_if(preparation.fitted().summary.features, &data::Column::is_date);
+  return fmt::format("{} a row, with {} of categories{}; ",
+                     counted(preparation.input().shape[1], "input"),
+                     counted(std::ssize(preparation.category_columns()), "column"),
+                     dates > 0 ? fmt::format(" and {} of dates", dates) : "");
+}
+
+std::string describe_several_labels(const data::Fitted& fitted) {
+  const auto labels = fitted.summary.labels();
+  if (fitted.recipe.task == Task::survival) {
+    return fmt::format("the time is {}, and the event is {} in {}", quote(labels[0]->name),
+                       quote(labels[1]->categories[1]), quote(labels[1]->name));
+  }
+  const bool is_binary = fitted.recipe.task == Task::binary;
+  std::string text = fmt::format("{} labels, {}: ", labels.size(),
+                                 is_binary ? "with their positive classes" : "which are numbers");
+  for (std::size_t i = 0; i < std::min(labels.size(), classes_shown); ++i) {
+    text += (i == 0 ? "" : ", ") + quote(labels[i]->name);
+    if (is_binary) text += " = " + quote(labels[i]->categories[1]);
+  }
+  return labels.size() > classes_shown ? text + ", ..." : text;
+}
+
+std::string describe_weights(const Preparation& preparation) {
+  std::vector<double> weights = preparation.balanced_weights();
+  if (weights.empty()) return "";
+  const bool is_cut = weights.size() > classes_shown;
+  if (is_cut) weights.resize(classes_shown);
+  return fmt::format("; balanced {}: {:.4g}{}",
+                     preparation.recipe().task == Task::binary ? "pos_weight" : "class_weights",
+                     fmt::join(weights, ", "), is_cut ? ", ..." : "");
 }
 
 }  // namespace
@@ -196,13 +249,13 @@ Recipe read_recipe(const Setting& table, Task task) {
                                           "std", "random_crop", "random_flip", "label", "missing",
                                           "rename", "positive", "varies_by_site"});
     recipe.images = read_images(keys, false);
-    if (const auto label = keys.find("label")) recipe.label = read_column(*label);
+    if (const auto label = keys.find("label")) read_label(*label, recipe);
     read_cell_rules(keys, recipe);
     return recipe;
   }
   const Setting keys = table.with_keys({"kind", "label", "features", "ignore", "categories",
                                         "missing", "rename", "positive", "varies_by_site"});
-  recipe.label = read_column(keys["label"]);
+  read_label(keys["label"], recipe);
   recipe.features = read_columns(keys.find("features"));
   recipe.ignore = read_columns(keys.find("ignore"));
   recipe.categories = read_columns(keys.find("categories"));
@@ -224,13 +277,18 @@ std::string column_of(const std::string& word) {
 }
 
 void check_positive(const Setting& train, const Preparation& preparation) {
-  const auto weight = train.find("pos_weight");
-  if (!weight || preparation.recipe().task != Task::binary) return;
-  if (!preparation.positive_class().empty()) return;
-  const std::vector<std::string>& classes = preparation.classes();
-  weight->fail(fmt::format(
-      "needs to know which class is positive; add positive = {} or positive = {} to [data]",
-      to_toml(classes[0]), to_toml(classes[1])));
+  // Balanced weights treat both classes alike.
+  auto weight = find_balanced(train) ? std::nullopt : train.find("pos_weight");
+  if (!weight) weight = train.find("focal_alpha");
+  const Recipe& recipe = preparation.recipe();
+  if (!weight || recipe.task == Task::segmentation) return;
+  for (const data::Column* label : preparation.fitted().summary.labels()) {
+    const std::vector<std::string>& classes = label->categories;
+    if (classes.size() != 2 || data::has_known_positive(recipe, *label)) continue;
+    weight->fail(fmt::format(
+        "needs to know which class is positive; add positive = {} or positive = {} to [data]",
+        to_toml(classes[0]), to_toml(classes[1])));
+  }
 }
 
 }  // namespace weft::job
@@ -247,8 +305,7 @@ std::string weft::describe(const Preparation& preparation) {
     return fmt::format("rows of {}, from a vocabulary of {}", counted(width, "character"),
                        classes.size());
   }
-  std::string text = fmt::format("{} a row, with {} of categories; ", counted(width, "input"),
-                                 counted(std::ssize(preparation.category_columns()), "column"));
+  std::string text = describe_columns(preparation);
   if (recipe.text.tokenizer) text = describe_tokens(recipe.text);
   if (recipe.kind == DataKind::images) {
     const ImageRecipe& images = recipe.images;
@@ -261,12 +318,17 @@ std::string weft::describe(const Preparation& preparation) {
                        images.depth > 0 ? fmt::format("{} x ", images.depth) : "", images.height,
                        images.width, counted(images.channels, "channel"));
   }
+  if (!recipe.more_labels.empty()) {
+    return text + describe_several_labels(preparation.fitted()) + describe_weights(preparation);
+  }
   if (classes.empty()) return text + "the label is a number";
   text += fmt::format("{} classes: ", classes.size());
   for (std::size_t i = 0; i < std::min(classes.size(), classes_shown); ++i) {
     text += (i == 0 ? "" : ", ") + quote(classes[i]);
   }
   if (classes.size() > classes_shown) text += ", ...";
-  if (recipe.task != Task::binary && recipe.positive.empty()) return text;
-  return text + "; the positive class is " + quote(classes.back());
+  if (recipe.task == Task::binary || !recipe.positive.empty()) {
+    text += "; the positive class is " + quote(classes.back());
+  }
+  return text + describe_weights(preparation);
 }

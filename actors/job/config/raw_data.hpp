@@ -36,8 +36,8 @@ std::string read_column(const Setting& column);
 /// As read_column(), for a command-line argument. A word of only digits is a column number.
 std::string column_of(const std::string& word);
 
-/// Throws if [train] has a pos_weight but [data] names no positive class, which would then default
-/// to the class that sorts last.
+/// Throws if [train] has a pos_weight or a focal_alpha but [data] names no positive class, which
+/// would then default to the class that sorts last.
 void check_positive(const Setting& train, const Preparation& preparation);
 
 }  // namespace weft::job

@@ -9,6 +9,7 @@
 #include "actors/job/common/errors.hpp"
 #include "actors/job/common/text.hpp"
 #include "actors/job/config/raw_data.hpp"
+#include "runtime/data/label_checks.hpp"
 
 namespace weft::job {
 namespace {
@@ -23,13 +24,13 @@ struct JobSections {
   std::string data;
   std::string model;
   std::string files;
-  bool regression = false;
+  Task task = Task::classes;
 };
 
-std::string perceptron(std::size_t outputs) {
+std::string perceptron(std::int64_t outputs) {
   return fmt::format(R"(  {{ type = "linear", out = 64 }},
   {{ type = "relu" }},
-  {{ type = "linear", out = {} }},  # A score for each class, or the value of a regression.
+  {{ type = "linear", out = {} }},  # A score for each class or label, or a value to predict.
 ]
 )",
                      outputs);
@@ -54,8 +55,35 @@ std::optional<Preparation> try_fit(Recipe recipe, Task task, const RawData& rows
   }
 }
 
-/// Fits a preparation with the task that suits the label best: classification or regression.
+/// Sets the recipe's label columns, and for survival its task.
+void set_labels(const DataDescription& given, Recipe& recipe) {
+  recipe.label = column_of(given.label.value());
+  for (const std::string& word : given.more_labels) recipe.more_labels.push_back(column_of(word));
+  if (!given.event) return;
+  if (!given.more_labels.empty()) throw Error("--event goes with one --label, which is the time");
+  recipe.task = Task::survival;
+  recipe.more_labels = {column_of(*given.event)};
+}
+
+std::string labels_to_toml(const Recipe& recipe) {
+  if (recipe.task == Task::survival) {
+    return fmt::format("{{ time = {}, event = {} }}", column_to_toml(recipe.label),
+                       column_to_toml(recipe.more_labels[0]));
+  }
+  return recipe.more_labels.empty() ? column_to_toml(recipe.label)
+                                    : columns_to_toml(recipe.label_columns());
+}
+
+/// Fits a preparation with the task that suits the labels best.
 Preparation fit_likeliest(const Recipe& recipe, const RawData& rows) {
+  if (recipe.task == Task::survival) return Preparation::fit(recipe, rows);
+  if (!recipe.more_labels.empty()) {
+    if (const auto binary = try_fit(recipe, Task::binary, rows)) return *binary;
+    Recipe numeric = recipe;
+    numeric.task = Task::regression;
+    return in_context("several labels must each have two classes, or all be numbers",
+                      [&] { return Preparation::fit(numeric, rows); });
+  }
   const auto classes = try_fit(recipe, Task::classes, rows);
   if (classes && classes->classes().size() <= most_numbered_classes) return *classes;
   const auto regression = try_fit(recipe, Task::regression, rows);
@@ -66,12 +94,13 @@ JobSections suggest_for_table(const DataDescription& given) {
   const RawFile file{DataKind::table, given.file, given.format};
   const RawData rows = file.load();
   if (!given.label) throw Error("a table needs --label, with a column's name or its number");
-  Recipe recipe{.label = column_of(*given.label)};
+  Recipe recipe;
+  set_labels(given, recipe);
   for (const std::string& word : given.ignore) recipe.ignore.push_back(column_of(word));
   for (const std::string& word : given.categories) recipe.categories.push_back(column_of(word));
 
   const Preparation fitted = fit_likeliest(recipe, rows);
-  const std::string data = fmt::format(
+  const std::string table = fmt::format(
       R"([data]
 # This gives {}.
 label = {}  # A column is a name, or a number from 1.
@@ -81,10 +110,10 @@ categories = {}  # Columns whose numbers are codes. Those of words need no menti
 # rename = {{ smoker = {{ "Y" = "yes" }} }}  # For each column, cells to read as others.
 
 )",
-      describe(fitted), column_to_toml(recipe.label), columns_to_toml(recipe.ignore),
+      describe(fitted), labels_to_toml(recipe), columns_to_toml(recipe.ignore),
       columns_to_toml(recipe.categories));
-  return {data, "layers = [\n" + perceptron(std::max<std::size_t>(fitted.classes().size(), 1)),
-          raw_file_to_toml(file), fitted.classes().empty()};
+  return {table, "layers = [\n" + perceptron(data::outputs_per_row(fitted.fitted())),
+          raw_file_to_toml(file), fitted.recipe().task};
 }
 
 JobSections suggest_for_text(const DataDescription& given) {
@@ -111,12 +140,12 @@ JobSections suggest_for_images(const DataDescription& given) {
   std::string label;
   if (!fs::is_directory(given.file)) {
     if (!given.label) throw Error("a list needs --label, with a column's name or its number");
-    recipe.label = column_of(*given.label);
-    label = fmt::format("label = {}\n", column_to_toml(recipe.label));
+    set_labels(given, recipe);
+    label = fmt::format("label = {}\n", labels_to_toml(recipe));
   }
   const Preparation fitted =
       label.empty() ? Preparation::fit(recipe, rows) : fit_likeliest(recipe, rows);
-  const std::string data = fmt::format(
+  const std::string table = fmt::format(
       R"([data]
 # This gives {}.
 kind = "images"
@@ -135,12 +164,15 @@ channels = 3  # Or 1, for grey.
   { type = "conv2d", out = 32, kernel = 3, stride = 2, padding = 1 }, { type = "relu" },
   { type = "adaptive_avg_pool2d", out = 4 }, { type = "flatten" },
 )";
-  return {data, body + perceptron(std::max<std::size_t>(fitted.classes().size(), 1)),
-          raw_file_to_toml(file), fitted.classes().empty()};
+  return {table, body + perceptron(data::outputs_per_row(fitted.fitted())), raw_file_to_toml(file),
+          fitted.recipe().task};
 }
 
 JobSections suggest_for_arrays(const DataDescription& given) {
   if (!given.label) throw Error("an array needs --label, with the file of its labels");
+  if (given.event || !given.more_labels.empty()) {
+    throw Error("--event and a second --label are for columns; an array has one file of labels");
+  }
   const Dataset rows = load_dataset(given.file, fs::path(*given.label));
   const Tensor labels = rows.labels().value_or(Tensor());
   if (labels.numel() == 0) throw Error(*given.label + " has no rows");
@@ -154,10 +186,16 @@ JobSections suggest_for_arrays(const DataDescription& given) {
   return {"",
           fmt::format("input = [{}]\n# normalize = {{ mean = 0, std = 1 }}  # Set it for pixels.\n"
                       "layers = [\n{}",
-                      per_row(rows.features()), perceptron(static_cast<std::size_t>(outputs))),
+                      per_row(rows.features()), perceptron(outputs)),
           fmt::format("features = {}\nlabels = {}\n", to_toml(fs::absolute(given.file).string()),
                       to_toml(fs::absolute(*given.label).string())),
-          regression};
+          regression ? Task::regression : Task::classes};
+}
+
+std::string_view usual_loss(Task task) {
+  if (task == Task::survival) return "cox";
+  if (task == Task::binary) return "bce_with_logits";
+  return task == Task::regression ? "mse" : "cross_entropy";
 }
 
 JobSections sections_for(const DataDescription& given) {
@@ -205,5 +243,5 @@ sites = 2
 holdout = 0.2  # Each site keeps this share of its rows out of training, and evaluates on it.
 # group = "patient"  # Rows of a table that agree in this column stay on one side.
 )",
-      sections.data, sections.model, sections.regression ? "mse" : "cross_entropy", sections.files);
+      sections.data, sections.model, job::usual_loss(sections.task), sections.files);
 }
