@@ -129,7 +129,7 @@ using LinkHandle = io::connection_handler::extend<caf::reacts_to<io::data_transf
 /// CAF is gone, so the broker calls disconnect() before it ends.
 class LinkConnection final : public Connection {
  public:
-  /// `receive_limits` is null for a link to an observer.
+  /// `receive_limits` is null for a link to an observer or a client.
   LinkConnection(LinkHandle broker, std::string address,
                  std::shared_ptr<ReceiveLimits> receive_limits)
       : address_(std::move(address)),
@@ -211,13 +211,17 @@ class LinkBroker final : public LinkHandle::broker_base {
           unsent_ = transfer.remaining;
           step([] {});
         },
-        [this](Delivery& delivery) { step([&] { link_->send(std::move(delivery.packet)); }); },
+        [this](Delivery& delivery) {
+          if (session_) session_->answered(steady_now());
+          step([&] { link_->send(std::move(delivery.packet)); });
+        },
         [this](const Wake& wake) {
           alarm_.rang(wake);
           // An idle link need not keep the buffer of its last transfer.
           if (unsent_ == 0) scribe_->wr_buf().shrink_to_fit();
           step([&] {
             link_->check(steady_now());
+            if (session_) session_->check(steady_now());
             if (name_check_) claim_name();
             warn_of_expiry();
           });
@@ -287,19 +291,58 @@ class LinkBroker final : public LinkHandle::broker_base {
   void read(std::span<const char> bytes) {
     while (auto item = link_->read(bytes, steady_now())) {
       if (auto* packet = std::get_if<Packet>(&*item)) {
-        if (!packet->refusal.empty()) report_refusal(packet->refusal);
-        router_.arrive(peer_, std::move(*packet));
+        handle_packet(std::move(*packet));
       } else if (const auto* hello = std::get_if<Hello>(&*item)) {
         announced_ = {ends_.locate(hello->addresses.listen),
                       ends_.locate(hello->addresses.metrics)};
-        handle_hello(hello->identity);
+        is_client_ = hello->service != Service::none || hello->identity.role == Role::observer;
+        if (hello->service == Service::none) {
+          handle_hello(hello->identity);
+        } else {
+          admit_client(*hello);
+        }
       } else {
         drop("it hung up: " + std::get<Goodbye>(*item).reason, LogLevel::info);
         return;
       }
     }
+    if (const auto expiry = link_->take_renewed_expiry(); expiry && peer_ != itself) {
+      identity_.certificate_expiry = expiry;
+      if (call_.endpoint->renewed) call_.endpoint->renewed(peer_, identity_);
+    }
     const auto due = std::clamp<std::uint64_t>(link_->reader().expected(), small_read, large_read);
     scribe_->configure_read(io::receive_policy::at_most(due));
+  }
+
+  void handle_packet(Packet packet) {
+    if (session_) {
+      if (link_->backlog() > 0) throw Error("it sent a request before it had read the last answer");
+      return session_->request(std::move(packet), connection_);
+    }
+    if (!packet.refusal.empty()) report_refusal(packet.refusal);
+    router_.arrive(peer_, std::move(packet));
+  }
+
+  /// Starts the session of a peer that has asked for a service. Such a peer is never attached to
+  /// the router.
+  void admit_client(const Hello& hello) {
+    label_ = fmt::format("{} at {}", hello.identity.name, address_);
+    const auto& services = call_.endpoint->services;
+    const auto service = services && !dialled_ ? services->find(hello.service) : nullptr;
+    if (!service) {
+      throw Error(fmt::format("{} {}; only `weft serve` does", router_.identity().name,
+                              hello.service == Service::requests
+                                  ? "takes no requests"
+                                  : "does not issue or renew certificates"));
+    }
+    const bool is_applicant = link_->tls() != nullptr && !hello.identity.authenticated;
+    session_.emplace(*service, hello.identity, address_, is_applicant, steady_now());
+    link_->limit_parcels(session_->max_parcel_bytes());
+    connection_ =
+        std::make_shared<LinkConnection>(caf::actor_cast<LinkHandle>(this), address_, nullptr);
+    // An applicant stays in `pending_handshakes`, so it cannot take a site's connection slot.
+    if (!is_applicant) shared_->pending_handshakes.erase(id());
+    link_->send(pack_answer({}));
   }
 
   void handle_hello(const Identity& identity) {
@@ -336,6 +379,10 @@ class LinkBroker final : public LinkHandle::broker_base {
   }
 
   void check_role(const Identity& identity) const {
+    if (identity.role == Role::submitter || identity.role == Role::signer) {
+      throw Error(fmt::format("{} is neither a site nor a coordinator, and may only make requests",
+                              identity.name));
+    }
     if (identity.role == Role::driver && router_.identity().role == Role::driver) {
       throw Error("both ends are drivers, and neither is a node");
     }
@@ -412,6 +459,7 @@ class LinkBroker final : public LinkHandle::broker_base {
   void drop(const std::string& reason, LogLevel level) {
     link_.reset();
     name_check_.reset();
+    session_.reset();
     shared_->pending_handshakes.erase(id());
     if (connection_) connection_->disconnect();
     if (peer_ != itself) router_.detach(peer_, reason);
@@ -423,6 +471,8 @@ class LinkBroker final : public LinkHandle::broker_base {
     } else {
       if (peer_ == itself && level == LogLevel::warning) refused_links().add(1);
       const bool repeated = peer_ == itself && !shared_->should_log(address_, reason);
+      // Clients come and go all the time.
+      if (is_client_ && (repeated || level == LogLevel::info)) return;
       detail::log(
           repeated ? LogLevel::info : level,
           fmt::format("{}: dropped the link to {}: {}", router_.identity().name, label_, reason));
@@ -454,6 +504,8 @@ class LinkBroker final : public LinkHandle::broker_base {
   Identity identity_;  ///< The peer's identity, from its hello.
   NodeAddresses announced_;
   std::optional<NameCheck> name_check_;
+  bool is_client_ = false;  ///< Whether the peer is an observer, or has asked for a service.
+  std::optional<ClientSession> session_;
   Peer peer_ = itself;
   std::optional<std::string> expiry_warning_;
   bool has_refused_ = false;
@@ -503,11 +555,19 @@ class ListenerBroker final : public ListenerHandle::broker_base {
       return reject_connection(static_cast<int>(handle.id()), error.what());
     }
     try {
-      shared_->spawn<LinkBroker>(shared_, LinkRequest{endpoint_}, std::move(socket),
-                                 endpoint_->security.open(TlsSession::Side::accepted));
+      shared_->spawn<LinkBroker>(shared_, LinkRequest{endpoint_}, std::move(socket), open_tls());
     } catch (const std::exception& error) {
       detail::log(LogLevel::error, fmt::format("{}: {}", owner(), error.what()));
     }
+  }
+
+  std::unique_ptr<TlsSession> open_tls() const {
+    auto tls = endpoint_->security.open(TlsSession::Side::accepted);
+    if (!tls || !endpoint_->services) return tls;
+    if (const auto service = endpoint_->services->find(Service::certificates)) {
+      tls->accept_applicants(service->applicants_authority());
+    }
+    return tls;
   }
 
   const std::string& owner() const { return endpoint_->router->identity().name; }

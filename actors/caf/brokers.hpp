@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "actors/caf/request_service.hpp"
 #include "actors/caf/system.hpp"
 #include "actors/core/router.hpp"
 #include "actors/net/link.hpp"
@@ -44,6 +45,10 @@ struct Endpoint {
   std::function<void(const Handshake&)> joined;
   std::uint64_t quota = 0;  ///< A node's quota in bytes, for the ReceiveLimits of its links.
   std::string listen;       ///< Where a node lets other nodes dial it, for its hello. May be empty.
+  /// What clients may ask for. Null at a node.
+  std::shared_ptr<Services> services;
+  /// Called when a peer has shown a renewed certificate, with its new expiry. May be empty.
+  std::function<void(Peer, const Identity&)> renewed;
 };
 
 /// A request to open a link from `endpoint` to `address`.

@@ -102,6 +102,7 @@ std::shared_ptr<const LaunchedDriver> Runtime::start_launched_nodes() {
     series(monitoring::Metric::node_up, rank_name(rank));  // A rank that never comes is down.
   }
   const auto endpoint = std::make_shared<Endpoint>(*home_);
+  endpoint->services = nullptr;
   endpoint->security = Security(launch->tls(), false);
   Socket listener = Socket::listen(launch->offer().listen);
   launch->request_nodes(Address::parse("listen on", listener.local_address()).port);

@@ -162,9 +162,16 @@ std::shared_ptr<const Endpoint> Runtime::make_home() {
                    .has_joined = !node.dialled},
                   node, {});
   };
+  const auto renewed = [this](Peer peer, const Identity& node) {
+    node_registry_.set_certificate_expiry(node.name, peer, node.certificate_expiry);
+  };
   const Identity identity = security.identify(options_.name, Role::driver, "home");
-  return std::make_shared<Endpoint>(
-      Endpoint{std::make_shared<Router>(identity, lose), security, report, joined});
+  return std::make_shared<Endpoint>(Endpoint{.router = std::make_shared<Router>(identity, lose),
+                                             .security = security,
+                                             .report = report,
+                                             .joined = joined,
+                                             .services = std::make_shared<Services>(),
+                                             .renewed = renewed});
 }
 
 std::pair<SiteState, Peer> Runtime::start_node(SiteConfig config, bool driven) {
@@ -267,6 +274,11 @@ std::string Runtime::listen(const std::string& address) {
   return bound;
 }
 
+void Runtime::start_service(Service kind, ServiceDefinition definition) {
+  const auto lock = lock_running();
+  home_->services->add(kind, std::make_shared<RequestService>(*system_, std::move(definition)));
+}
+
 Node Runtime::register_node(Contact contact, const Handshake& link,
                             std::optional<SiteState> local) {
   const Peer peer = contact.peer;
@@ -342,6 +354,7 @@ void Runtime::stop() {
   node_registry_.close();
   home()->close(destroyed, "its run has ended");
   for (const auto& [name, node] : nodes) node.endpoint->router->close("the node was stopped");
+  for (const Service kind : {Service::requests, Service::certificates}) stop_service(kind);
   network.reset();
   system.reset();
 }

@@ -56,6 +56,13 @@ class Runtime final : public Environment, public std::enable_shared_from_this<Ru
   std::string listen(const std::string& address);
   std::vector<Node> launched(const std::stop_token& stop);
 
+  /// The driver's TLS settings.
+  const Security& security() const { return home_->security; }
+  /// Offers a service at each address where the driver listens. Throws if it has such a service.
+  void start_service(Service kind, ServiceDefinition definition);
+  /// Waits for a request that is being answered.
+  void stop_service(Service kind) { home_->services->remove(kind); }
+
   /// The connected nodes, and the lost ones that the program may still use, in the order that they
   /// joined.
   std::vector<Node> driven();

@@ -37,6 +37,14 @@ void NodeRegistry::lose(const std::string& name, Peer peer, const std::string& r
   ++changes_;
 }
 
+void NodeRegistry::set_certificate_expiry(const std::string& name, Peer peer,
+                                          std::optional<std::chrono::sys_seconds> expiry) {
+  const std::lock_guard lock(mutex_);
+  const auto entries = by_name_.find(name);
+  if (entries == by_name_.end() || entries->second.back().peer != peer) return;
+  entries->second.back().certificate_expiry = expiry;
+}
+
 void NodeRegistry::close() {
   const std::lock_guard lock(mutex_);
   closed_ = true;

@@ -33,6 +33,9 @@ class NodeRegistry {
   /// Peers.
   std::vector<Peer> add(Entry entry);
   void lose(const std::string& name, Peer peer, const std::string& reason, Time now);
+  /// Notes that a node has renewed the certificate of its link.
+  void set_certificate_expiry(const std::string& name, Peer peer,
+                              std::optional<std::chrono::sys_seconds> expiry);
   /// Releases all nodes. Later calls to add() do nothing.
   void close();
 

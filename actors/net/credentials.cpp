@@ -15,7 +15,6 @@
 namespace weft::actors {
 namespace {
 
-using x509::hash_for;
 using x509::require;
 
 /// OpenSSL's level for 112 bits, which rules out short RSA keys and SHA-1.
@@ -28,7 +27,7 @@ int allow_missing_upper_lists(int ok, X509_STORE_CTX* check) {
 }
 
 /// A string that changes whenever one of the files does.
-std::string stamp(const std::array<std::filesystem::path, 2>& files) {
+std::string stamp(const std::vector<std::filesystem::path>& files) {
   std::string text;
   for (const std::filesystem::path& file : files) {
     struct stat status{};
@@ -39,15 +38,30 @@ std::string stamp(const std::array<std::filesystem::path, 2>& files) {
   return text;
 }
 
-using Digest = x509::Owned<EVP_MD_CTX, EVP_MD_CTX_free>;
-
 /// Prefixes a message so that its signature is never valid in TLS 1.3, where signed data begins
 /// with 64 spaces.
-std::vector<std::uint8_t> in_context(std::span<const std::uint8_t> message) {
-  constexpr std::string_view context = "Weft signature 1\n";
-  std::vector<std::uint8_t> bytes(context.size() + message.size());
-  std::ranges::copy(message, std::ranges::copy(context, bytes.begin()).out);
-  return bytes;
+std::string in_context(std::span<const std::uint8_t> message) {
+  return "Weft signature 1\n" + std::string(message.begin(), message.end());
+}
+
+/// The chain in `files.cert`, or the one in `files.renewed` if that is a later issue of the same
+/// certificate. A renewed file that is damaged or left over from another key is ignored.
+std::vector<x509::Certificate> read_newest_chain(const TlsFiles& files) {
+  std::vector<x509::Certificate> chain = x509::read_certificates(files.cert);
+  if (files.renewed.empty()) return chain;
+  try {
+    std::vector<x509::Certificate> renewed = x509::read_certificates(files.renewed);
+    const X509* old = chain.front().get();
+    const X509* fresh = renewed.front().get();
+    if (x509::have_same_key(*old, *fresh) && X509_subject_name_cmp(old, fresh) == 0 &&
+        X509_issuer_name_cmp(old, fresh) == 0 &&
+        ASN1_TIME_compare(X509_get0_notBefore(fresh), X509_get0_notBefore(old)) > 0) {
+      return renewed;
+    }
+  } catch (const Error&) {
+    ERR_clear_error();
+  }
+  return chain;
 }
 
 TlsFiles complete(TlsFiles files) {
@@ -107,6 +121,13 @@ TrustStore::TrustStore(const TlsFiles& files) : store_(X509_STORE_new()) {
   X509_STORE_set_verify_cb(store_.get(), allow_missing_upper_lists);
 }
 
+TrustStore::TrustStore(X509& authority) : store_(X509_STORE_new()) {
+  require(store_ && X509_STORE_add_cert(store_.get(), &authority) == 1,
+          "cannot trust an authority");
+  X509_STORE_set_flags(store_.get(), X509_V_FLAG_PARTIAL_CHAIN);
+  X509_VERIFY_PARAM_set_auth_level(X509_STORE_get0_param(store_.get()), security_level);
+}
+
 int TrustStore::judge(X509* leaf, STACK_OF(X509) * others, int purpose) const {
   const x509::Owned<X509_STORE_CTX, X509_STORE_CTX_free> check(X509_STORE_CTX_new());
   if (!check || X509_STORE_CTX_init(check.get(), store_.get(), leaf, others) != 1 ||
@@ -139,14 +160,12 @@ Chain::Chain(std::vector<x509::Certificate> certificates)
 
 std::string Chain::pem() const {
   std::string text;
-  for (const x509::Certificate& certificate : certificates_) {
-    text += x509::to_text([&](BIO* out) { return PEM_write_bio_X509(out, certificate.get()); });
-  }
+  for (const x509::Certificate& certificate : certificates_) text += x509::to_pem(*certificate);
   return text;
 }
 
 CertifiedKey::CertifiedKey(const TlsFiles& files)
-    : chain(x509::read_certificates(files.cert)), key(x509::read_key(files.key)) {
+    : chain(read_newest_chain(files)), key(x509::read_key(files.key)) {
   try {
     if (X509_check_private_key(chain.leaf(), key.get()) != 1) {
       ERR_clear_error();
@@ -162,6 +181,7 @@ CertifiedKey::CertifiedKey(const TlsFiles& files)
                               x509::to_string(start)));
     }
     expiry = x509::expiry_of(*chain.leaf(), chain.others());
+    digest = x509::digest_of(*chain.leaf());
   } catch (const Error& error) {
     throw Error(fmt::format("{}: {}", files.cert.string(), error.what()));
   }
@@ -173,7 +193,7 @@ CertifiedKey::~CertifiedKey() {
 }
 
 template <class T>
-Watched<T>::Watched(std::array<std::filesystem::path, 2> files, Load load)
+Watched<T>::Watched(std::vector<std::filesystem::path> files, Load load)
     : files_(std::move(files)),
       load_(std::move(load)),
       loaded_(stamp(files_)),
@@ -199,9 +219,10 @@ template class Watched<TrustStore>;
 template class Watched<CertifiedKey>;
 
 Credentials::Files::Files(const TlsFiles& files)
-    : trust({files.ca, files.crl},
+    : paths(files),
+      trust({files.ca, files.crl},
             [files](const TrustStore*) { return std::make_shared<TrustStore>(files); }),
-      proof({files.cert, files.key}, [files](const CertifiedKey* old) {
+      proof({files.cert, files.key, files.renewed}, [files](const CertifiedKey* old) {
         auto renewed = std::make_shared<CertifiedKey>(files);
         if (old != nullptr && (old->identity.name != renewed->identity.name ||
                                old->identity.role != renewed->identity.role)) {
@@ -227,17 +248,8 @@ Identity Credentials::claim(const std::string& name, Role role) const {
 
 Signature Credentials::sign(std::span<const std::uint8_t> message) const {
   const auto proof = files_->proof.get();
-  EVP_PKEY* key = proof->key.get();
-  const std::vector<std::uint8_t> bytes = in_context(message);
-  auto size = static_cast<std::size_t>(EVP_PKEY_get_size(key));
-  Signature signature{proof->chain.pem(), std::vector<std::uint8_t>(size)};
-  const Digest digest(EVP_MD_CTX_new());
-  require(digest && EVP_DigestSignInit(digest.get(), nullptr, hash_for(key), nullptr, key) == 1 &&
-              EVP_DigestSign(digest.get(), signature.bytes.data(), &size, bytes.data(),
-                             bytes.size()) == 1,
-          "cannot sign");
-  signature.bytes.resize(size);
-  return signature;
+  const std::string bytes = x509::sign(proof->key.get(), in_context(message));
+  return {proof->chain.pem(), {bytes.begin(), bytes.end()}};
 }
 
 Identity Credentials::verify(std::span<const std::uint8_t> message,
@@ -246,23 +258,17 @@ Identity Credentials::verify(std::span<const std::uint8_t> message,
   const int verdict = files_->trust.get()->judge(chain.leaf(), chain.others(), 0);
   if (verdict != X509_V_OK) throw Error(TrustStore::refusal(chain.leaf(), verdict));
   Identity signer = x509::identity_of(*chain.leaf());
-
-  EVP_PKEY* key = X509_get0_pubkey(chain.leaf());
-  const std::vector<std::uint8_t> bytes = in_context(message);
-  const Digest digest(EVP_MD_CTX_new());
-  const bool sound =
-      digest && EVP_DigestVerifyInit(digest.get(), nullptr, hash_for(key), nullptr, key) == 1 &&
-      EVP_DigestVerify(digest.get(), signature.bytes.data(), signature.bytes.size(), bytes.data(),
-                       bytes.size()) == 1;
-  ERR_clear_error();
-  if (!sound) throw Error(fmt::format("the signature of {} does not match", signer.name));
+  if (!x509::is_signed(X509_get0_pubkey(chain.leaf()), in_context(message),
+                       std::string(signature.bytes.begin(), signature.bytes.end()))) {
+    throw Error(fmt::format("the signature of {} does not match", signer.name));
+  }
   return signer;
 }
 
 std::optional<std::string> expiry_warning(const Identity& holder) {
   using namespace std::chrono;
   if (!holder.certificate_expiry) return {};
-  const seconds left = *holder.certificate_expiry - floor<seconds>(system_clock::now());
+  const auto left = *holder.certificate_expiry - floor<std::chrono::seconds>(system_clock::now());
   if (left >= certificate_notice) return {};
   const auto whole_days = ceil<days>(left).count();
   const std::string when = whole_days <= 0   ? "expired"
@@ -277,7 +283,8 @@ void check_claim(const Identity& claimed, const Identity& certified) {
     throw Error(fmt::format(R"(the certificate is for the name "{}", not "{}")", certified.name,
                             claimed.name));
   }
-  const bool observes = claimed.role == Role::observer && certified.role == Role::driver;
+  const bool observes = claimed.role == Role::observer &&
+                        (certified.role == Role::driver || certified.role == Role::submitter);
   if (claimed.role != certified.role && !observes) {
     throw Error(fmt::format(R"(the certificate of "{}" is for the role {}, not {})", certified.name,
                             x509::role_name(certified.role), x509::role_name(claimed.role)));

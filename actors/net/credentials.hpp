@@ -56,7 +56,7 @@ class Credentials {
 std::optional<std::string> expiry_warning(const Identity& holder);
 
 /// Throws unless a certificate for `certified` entitles its holder to be `claimed`. Apart from its
-/// own role, a coordinator may observe.
+/// own role, a coordinator or a submitter may observe.
 void check_claim(const Identity& claimed, const Identity& certified);
 
 }  // namespace weft::actors

@@ -39,6 +39,7 @@ std::size_t limit_of(FrameKind kind) {
     case FrameKind::goodbye: return max_greeting_bytes;
     case FrameKind::parcel: return max_parcel_bytes;
     case FrameKind::chunk: return max_chunk_bytes;
+    case FrameKind::certificate: return max_chain_bytes;
     case FrameKind::heartbeat:
     case FrameKind::probe: return 0;
   }
@@ -64,7 +65,8 @@ void write_hello(std::vector<char>& out, const Hello& hello) {
   const auto metrics = if_given(hello.addresses.metrics);
   builder.Finish(schema::CreateHello(builder, hello.versions.oldest, hello.versions.newest, name,
                                      static_cast<schema::PeerRole>(hello.identity.role),
-                                     static_cast<std::uint32_t>(patience), listen, metrics),
+                                     static_cast<std::uint32_t>(patience), listen, metrics,
+                                     static_cast<schema::Service>(hello.service)),
                  hello_identifier);
   write_frame(out, FrameKind::hello, bytes_of(builder));
 }
@@ -178,9 +180,11 @@ void FrameReader::open_frame() {
   }
   if (length == 0) throw Error("a frame has no kind");
   left_ = length - 1;
-  if (left_ > limit_of(kind_)) {
-    throw Error(fmt::format("a frame of {} bytes is over the limit of {} for its kind", left_,
-                            limit_of(kind_)));
+  const std::size_t limit =
+      kind_ == FrameKind::parcel ? parcel_limit_.value_or(limit_of(kind_)) : limit_of(kind_);
+  if (left_ > limit) {
+    throw Error(
+        fmt::format("a frame of {} bytes is over the limit of {} for its kind", left_, limit));
   }
   if (kind_ == FrameKind::hello && greeted_) throw Error("it sent a second handshake");
   if (kind_ == FrameKind::parcel && from_observer_) throw Error("an observer may send no message");
@@ -199,13 +203,14 @@ std::optional<FrameReader::Item> FrameReader::close_frame() {
     case FrameKind::hello: {
       Hello hello = read_hello();
       greeted_ = true;
-      from_observer_ = hello.identity.role == Role::observer;
+      from_observer_ = hello.identity.role == Role::observer && hello.service == Service::none;
       return hello;
     }
     case FrameKind::goodbye:
       return Goodbye{detail::printable(std::string(payload_.begin(), payload_.end()))};
     case FrameKind::heartbeat: return {};
     case FrameKind::probe: probed_ = true; return {};
+    case FrameKind::certificate: certificate_.emplace(payload_.begin(), payload_.end()); return {};
     case FrameKind::parcel:
       if (std::optional<Packet> replacement = read_parcel()) return std::move(*replacement);
       break;
@@ -233,6 +238,10 @@ Hello FrameReader::read_hello() const {
   check_name(hello.identity.name, hello.identity.role);
   hello.addresses = {flatbuffers::GetString(table->listen()),
                      flatbuffers::GetString(table->metrics())};
+  if (table->service() > schema::Service::MAX) {
+    throw Error(fmt::format("service {} is unknown", static_cast<unsigned>(table->service())));
+  }
+  hello.service = static_cast<Service>(table->service());
   return hello;
 }
 
@@ -241,6 +250,9 @@ std::optional<Packet> FrameReader::read_parcel() {
   if (table == nullptr) throw Error("a parcel is not a valid FlatBuffer");
   check_message_bytes(table->message()->size());
   check_tensor_count(table->tensors()->size());
+  if (parcel_limit_ && table->tensors()->size() > 0) {
+    throw Error("a request or an answer may have no tensors");
+  }
 
   std::vector<detail::Spec> specs;
   for (const schema::Spec* declared : *table->tensors()) {

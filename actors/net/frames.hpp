@@ -28,8 +28,12 @@ enum class FrameKind : std::uint8_t {
   chunk = 3,
   heartbeat = 4,
   goodbye = 5,
-  probe = 6
+  probe = 6,
+  certificate = 7
 };
+
+/// What a client's link is for. Other links have none.
+enum class Service : std::uint8_t { none = 0, requests = 1, certificates = 2 };
 
 /// Four bytes of length, big-endian, and the kind. The length counts the kind and the payload.
 inline constexpr std::size_t frame_header_bytes = 5;
@@ -37,6 +41,8 @@ inline constexpr std::size_t max_chunk_bytes = std::size_t{1} << 20;
 inline constexpr std::size_t max_parcel_bytes = max_message_bytes + (std::size_t{16} << 20);
 /// The largest payload of a hello or a goodbye.
 inline constexpr std::size_t max_greeting_bytes = 4096;
+/// The largest payload of a certificate frame.
+inline constexpr std::size_t max_chain_bytes = std::size_t{16} << 10;
 
 /// The range of protocol versions that one end supports.
 struct Versions {
@@ -56,6 +62,7 @@ struct Hello {
   Duration patience{};
   Versions versions;
   NodeAddresses addresses;  ///< As the peer wrote them, and not yet checked.
+  Service service = Service::none;
 };
 
 struct Goodbye {
@@ -121,6 +128,10 @@ class FrameReader {
   }
   /// Whether a probe has come since the last call.
   bool take_probe() { return std::exchange(probed_, false); }
+  /// The payload of the last certificate frame, if one has come since the last call.
+  std::optional<std::string> take_certificate() { return std::exchange(certificate_, {}); }
+  /// From now on, refuses a parcel frame of over `bytes`, and a parcel with tensors.
+  void limit_parcels(std::size_t bytes) { parcel_limit_ = bytes; }
 
   /// Consumes bytes from the front of `bytes`, up to the end of the next item. Throws an Error for
   /// anything out of order or over a limit, before allocating for it. The reader is then unusable.
@@ -142,6 +153,8 @@ class FrameReader {
   Versions versions_;
   std::uint64_t room_;
   std::shared_ptr<ReceiveLimits> receive_limits_;
+  std::optional<std::size_t> parcel_limit_;
+  std::optional<std::string> certificate_;
   bool probed_ = false;
   bool greeted_ = false;
   bool from_observer_ = false;

@@ -1,10 +1,10 @@
 #pragma once
 
-// The internals of Credentials, for credentials.cpp and tls.cpp, which pass them to OpenSSL.
+// The internals of Credentials, for the code that passes them to OpenSSL.
 
-#include <array>
 #include <functional>
 #include <mutex>
+#include <vector>
 
 #include "actors/net/credentials.hpp"
 #include "actors/net/x509.hpp"
@@ -15,6 +15,8 @@ namespace weft::actors {
 class TrustStore {
  public:
   explicit TrustStore(const TlsFiles& files);
+  /// Trusts one authority, and has no revocation list.
+  explicit TrustStore(X509& authority);
 
   /// X509_V_OK, or why `leaf` is not to be trusted. `purpose` is one of X509_PURPOSE_*, or 0.
   int judge(X509* leaf, STACK_OF(X509) * others, int purpose) const;
@@ -53,9 +55,10 @@ struct CertifiedKey {
   x509::Key key;
   Identity identity;
   std::chrono::sys_seconds expiry;
+  std::string digest;  ///< Of the first certificate.
 };
 
-/// A value that is loaded from two files, and reloaded when they change. A failed reload warns and
+/// A value that is loaded from files, and reloaded when they change. A failed reload warns and
 /// keeps the old value. Thread-safe.
 template <class T>
 class Watched {
@@ -63,11 +66,11 @@ class Watched {
   /// Takes the previous value, which is null the first time.
   using Load = std::function<std::shared_ptr<const T>(const T*)>;
 
-  Watched(std::array<std::filesystem::path, 2> files, Load load);
+  Watched(std::vector<std::filesystem::path> files, Load load);
   std::shared_ptr<const T> get();
 
  private:
-  std::array<std::filesystem::path, 2> files_;
+  std::vector<std::filesystem::path> files_;
   Load load_;
   std::mutex mutex_;
   std::string loaded_;  ///< The files' stamp at the last success.
@@ -82,6 +85,7 @@ extern template class Watched<CertifiedKey>;
 struct Credentials::Files {
   explicit Files(const TlsFiles& files);
 
+  const TlsFiles paths;
   Watched<TrustStore> trust;
   Watched<CertifiedKey> proof;
 };

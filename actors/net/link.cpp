@@ -36,15 +36,22 @@ std::optional<FrameReader::Item> Link::read(std::span<const char>& bytes, Time n
   if (!bytes.empty() && !std::exchange(has_begun_, true)) check_opening(bytes);
   auto item = tls_ ? decrypt(bytes) : reader_.read(bytes);
   if (auto* hello = item ? std::get_if<Hello>(&*item) : nullptr) {
-    if (tls_) {
-      const Identity certified = tls_->peer();
-      check_claim(hello->identity, certified);
-      hello->identity.certificate_expiry = certified.certificate_expiry;
-    }
-    hello->identity.authenticated = tls_ != nullptr;
+    if (tls_) authenticate(*hello);
     heartbeat_interval_ = std::max(hello->patience / 4, min_heartbeat_interval);
   }
+  if (const auto chain = reader_.take_certificate()) {
+    if (!tls_) throw Error("it sent a certificate on a link in the clear");
+    if (tls_->accept_renewal(*chain)) renewed_expiry_ = tls_->peer().certificate_expiry;
+  }
   return item;
+}
+
+void Link::authenticate(Hello& hello) const {
+  if (hello.service == Service::certificates && tls_->is_peer_anonymous()) return;
+  const Identity certified = tls_->peer();
+  check_claim(hello.identity, certified);
+  hello.identity.certificate_expiry = certified.certificate_expiry;
+  hello.identity.authenticated = true;
 }
 
 void Link::check_opening(std::span<const char> bytes) {
@@ -84,9 +91,13 @@ void Link::write(std::vector<char>& out, std::size_t unsent, Time now) {
 void Link::write_frames(std::vector<char>& out, std::size_t unsent, Time now) {
   const std::size_t before = out.size();
   if (!std::exchange(sent_hello_, true))
-    write_hello(out, {identity_, limits_.silence, {}, addresses_});
+    write_hello(out, {identity_, limits_.silence, {}, addresses_, service_});
   if (!heartbeat_interval_) return;
   if (std::exchange(wants_probe_, false)) write_frame(out, FrameKind::probe);
+  if (const std::string chain = tls_ ? tls_->take_renewal() : "";
+      !chain.empty() && chain.size() <= max_chain_bytes) {
+    write_frame(out, FrameKind::certificate, chain);
+  }
   if (unsent < window_bytes) writer_.write(out, window_bytes - unsent);
   // Any pending bytes serve as a heartbeat, so heartbeats do not pile up for a peer that does not
   // read.
@@ -124,8 +135,9 @@ void Link::check(Time now) const {
 }
 
 Time Link::next_deadline() const {
-  return heartbeat_interval_ ? std::min(give_up_at(), last_sent_ + *heartbeat_interval_)
-                             : give_up_at();
+  if (!heartbeat_interval_) return give_up_at();
+  return std::min(
+      {give_up_at(), last_sent_ + *heartbeat_interval_, tls_ ? tls_->next_review() : never});
 }
 
 Time Link::give_up_at() const {

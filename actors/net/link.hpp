@@ -28,17 +28,27 @@ class Link {
   /// frame goes past it. That bounds how much a heartbeat or a goodbye can wait behind.
   static constexpr std::size_t window_bytes = std::size_t{256} << 10;
 
-  /// With `tls`, a hello is accepted only if its name and role match the peer's certificate.
+  /// With `tls`, a hello is accepted only if its name and role match the peer's certificate. A
+  /// peer without a certificate may only ask for Service::certificates.
   Link(Identity identity, LinkLimits limits, Time now, std::unique_ptr<TlsSession> tls = {});
 
   /// Sets the addresses for this end's hello. Call it before the first write().
   void announce(NodeAddresses addresses) { addresses_ = std::move(addresses); }
+  /// Likewise, sets the service that this end asks for.
+  void ask_for(Service service) { service_ = service; }
+  /// Null for a link in the clear.
+  const TlsSession* tls() const { return tls_.get(); }
 
   /// As FrameReader::read, but call it until it gives nothing. Any byte is a sign of life.
   std::optional<FrameReader::Item> read(std::span<const char>& bytes, Time now);
   const FrameReader& reader() const { return reader_; }
   void set_receive_limits(std::shared_ptr<ReceiveLimits> receive_limits) {
     reader_.set_receive_limits(std::move(receive_limits));
+  }
+  void limit_parcels(std::size_t bytes) { reader_.limit_parcels(bytes); }
+  /// When the peer's certificate expires, if the peer has shown a renewed one since the last call.
+  std::optional<std::chrono::sys_seconds> take_renewed_expiry() {
+    return std::exchange(renewed_expiry_, {});
   }
   /// Has the next write() ask the peer for a sign of life.
   void probe() { wants_probe_ = true; }
@@ -60,16 +70,19 @@ class Link {
   /// Throws unless both ends use TLS, or neither.
   void check_opening(std::span<const char> bytes);
   std::optional<FrameReader::Item> decrypt(std::span<const char>& bytes);
+  void authenticate(Hello& hello) const;
   void write_frames(std::vector<char>& out, std::size_t unsent, Time now);
   Time give_up_at() const;
 
   Identity identity_;
   NodeAddresses addresses_;
+  Service service_ = Service::none;
   LinkLimits limits_;
   std::unique_ptr<TlsSession> tls_;
   std::span<const char> decrypted_;  ///< What the reader has yet to take.
   FrameReader reader_;
   PacketWriter writer_;
+  std::optional<std::chrono::sys_seconds> renewed_expiry_;
   bool has_begun_ = false;      ///< Whether a byte has come.
   bool peer_is_plain_ = false;  ///< Whether the peer sent plaintext although this end uses TLS.
   bool sent_hello_ = false;

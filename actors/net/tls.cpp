@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <optional>
 #include <utility>
 
 #include "actors/net/key_files.hpp"
@@ -21,6 +22,10 @@ using x509::require;
 constexpr std::uint64_t bytes_per_key = std::uint64_t{1} << 30;
 /// How soon a link ends after the peer's certificate has expired.
 constexpr std::chrono::minutes review_interval{1};
+/// The application protocol (ALPN) that an applicant asks for, after its length.
+constexpr std::string_view enrollment_protocol = "\x0dweft-enroll/1";
+/// How many certificates that do not extend its link a peer may send. Each takes time to check.
+constexpr int max_useless_renewals = 16;
 
 /// What OpenSSL's callbacks work on.
 struct Channel {
@@ -29,6 +34,11 @@ struct Channel {
   std::shared_ptr<const TrustStore> trust;
   int purpose = 0;
   std::string refusal;  ///< Why the peer's certificate was refused.
+  /// At a listener that accepts applicants: the certificate to show them, in PEM.
+  std::string applicants_authority;
+  /// At an applicant: the digest of the authority, and then its certificate in PEM.
+  std::string pin;
+  std::string pinned_authority;
 };
 
 Channel& channel_of(BIO* bio) {
@@ -63,10 +73,66 @@ long bio_control(BIO* /*bio*/, int command, long /*number*/, void* /*pointer*/) 
   return command == BIO_CTRL_FLUSH ? 1 : 0;
 }
 
+const unsigned char* protocol_bytes() {
+  return reinterpret_cast<const unsigned char*>(enrollment_protocol.data());
+}
+
+/// If the peer is an applicant and this listener accepts those, makes the peer's certificate
+/// optional, and adds the authority's certificate to this end's chain.
+int select_protocol(SSL* ssl, const unsigned char** selected, unsigned char* selected_size,
+                    const unsigned char* offered, unsigned offered_size,
+                    void* /*unused*/) noexcept {
+  const Channel& channel = channel_of(SSL_get_rbio(ssl));
+  if (channel.applicants_authority.empty() ||
+      std::string_view(reinterpret_cast<const char*>(offered), offered_size) !=
+          enrollment_protocol) {
+    return SSL_TLSEXT_ERR_NOACK;
+  }
+  try {
+    const auto authority = x509::parse_certificates(channel.applicants_authority, "the authority");
+    if (SSL_add1_chain_cert(ssl, authority.front().get()) != 1) return SSL_TLSEXT_ERR_ALERT_FATAL;
+  } catch (const std::exception&) {
+    return SSL_TLSEXT_ERR_ALERT_FATAL;
+  }
+  SSL_set_verify(ssl, SSL_VERIFY_PEER, nullptr);
+  *selected = protocol_bytes() + 1;
+  *selected_size = protocol_bytes()[0];
+  return SSL_TLSEXT_ERR_OK;
+}
+
+/// At an applicant, trusts the certificate among those `shown` that has the pinned digest.
+void trust_pinned_authority(const SSL* ssl, STACK_OF(X509) * shown, Channel& channel) {
+  const unsigned char* protocol = nullptr;
+  unsigned size = 0;
+  SSL_get0_alpn_selected(ssl, &protocol, &size);
+  if (size == 0) {
+    throw Error(
+        "it does not enrol anyone; only `weft serve` does, with an authority from `weft certs "
+        "init`");
+  }
+  for (int i = 0; i < sk_X509_num(shown); ++i) {
+    X509* certificate = sk_X509_value(shown, i);
+    if (x509::digest_of(*certificate) != channel.pin) continue;
+    channel.trust = std::make_shared<TrustStore>(*certificate);
+    channel.pinned_authority = x509::to_pem(*certificate);
+    return;
+  }
+  throw Error(
+      "its authority is not the one that the token is for; the token is for another "
+      "coordinator, or this one is an impostor");
+}
+
 int judge_peer(X509_STORE_CTX* check, void* /*unused*/) noexcept {
   const auto* ssl =
       static_cast<SSL*>(X509_STORE_CTX_get_ex_data(check, SSL_get_ex_data_X509_STORE_CTX_idx()));
   Channel& channel = channel_of(SSL_get_rbio(ssl));
+  try {
+    if (!channel.trust) trust_pinned_authority(ssl, X509_STORE_CTX_get0_untrusted(check), channel);
+  } catch (const std::exception& error) {
+    channel.refusal = error.what();
+    X509_STORE_CTX_set_error(check, X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY);
+    return 0;
+  }
   X509* leaf = X509_STORE_CTX_get0_cert(check);
   const int verdict =
       channel.trust->judge(leaf, X509_STORE_CTX_get0_untrusted(check), channel.purpose);
@@ -84,6 +150,7 @@ struct Common {
             "cannot set up TLS");
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
     SSL_CTX_set_cert_verify_callback(context, judge_peer, nullptr);
+    SSL_CTX_set_alpn_select_cb(context, select_protocol, nullptr);
     // A resumed session would skip the certificates.
     SSL_CTX_set_num_tickets(context, 0);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
@@ -135,33 +202,73 @@ struct TlsSession::State {
     throw Error(channel.refusal.empty() ? cause : channel.refusal);
   }
 
-  std::shared_ptr<const Credentials> credentials;
+  /// The peer's newest certificate, which is null for an applicant, and the rest of its chain.
+  X509* peer_leaf() const {
+    return renewed_peer ? renewed_peer->leaf() : SSL_get0_peer_certificate(ssl.get());
+  }
+  STACK_OF(X509) * peer_others() const {
+    return renewed_peer ? renewed_peer->others() : SSL_get_peer_cert_chain(ssl.get());
+  }
+
+  /// Notes which certificate the peer knows this end by, and when to look for a newer one.
+  void note_shown(const CertifiedKey& proof, Time now) {
+    using namespace std::chrono;
+    shown_digest = proof.digest;
+    // Links are checked every 10 seconds anyway.
+    const auto left =
+        duration_cast<Duration>(proof.expiry - floor<std::chrono::seconds>(system_clock::now()));
+    const bool is_near = left > Duration::zero() && left < minutes(1);
+    next_review = is_near ? now + left / 8 : never;
+  }
+
+  std::shared_ptr<const Credentials> credentials;  ///< Null for an applicant.
   Channel channel;
   x509::Owned<SSL, SSL_free> ssl;
   bool established = false;
   std::uint64_t bytes_under_key = 0;
   Time reviewed;
+  Time next_review = never;
+  std::string shown_digest;
+  std::string unsent_renewal;
+  std::optional<Chain> renewed_peer;
+  int useless_renewals = 0;
   std::array<char, SSL3_RT_MAX_PLAIN_LENGTH> plain{};
 };
 
 TlsSession::TlsSession(std::shared_ptr<const Credentials> credentials, Side side,
                        const std::string& host)
     : state_(std::make_unique<State>()) {
-  static const Common common;
   const auto proof = credentials->files().proof.get();
-  Channel& channel = state_->channel;
-  channel.trust = credentials->files().trust.get();
-  channel.purpose = side == Side::dialled ? X509_PURPOSE_SSL_SERVER : X509_PURPOSE_SSL_CLIENT;
+  state_->channel.trust = credentials->files().trust.get();
   state_->credentials = std::move(credentials);
+  state_->note_shown(*proof, std::chrono::steady_clock::now());
+  begin(side, host, proof.get());
+}
+
+TlsSession::TlsSession(AuthorityPin pin, const std::string& host)
+    : state_(std::make_unique<State>()) {
+  state_->channel.pin = std::move(pin.digest);
+  begin(Side::dialled, host, nullptr);
+}
+
+void TlsSession::begin(Side side, const std::string& host, const CertifiedKey* proof) {
+  static const Common common;
+  Channel& channel = state_->channel;
+  channel.purpose = side == Side::dialled ? X509_PURPOSE_SSL_SERVER : X509_PURPOSE_SSL_CLIENT;
 
   ERR_clear_error();
   state_->ssl.reset(SSL_new(common.context));
   SSL* ssl = state_->ssl.get();
   x509::Bio bio(BIO_new(common.method));
-  require(ssl != nullptr && bio &&
-              SSL_use_cert_and_key(ssl, proof->chain.leaf(), proof->key.get(),
-                                   proof->chain.others(), 1) == 1,
-          "cannot use this end's certificate");
+  require(ssl != nullptr && bio, "cannot set up TLS");
+  if (proof != nullptr) {
+    require(SSL_use_cert_and_key(ssl, proof->chain.leaf(), proof->key.get(), proof->chain.others(),
+                                 1) == 1,
+            "cannot use this end's certificate");
+  } else {
+    require(SSL_set_alpn_protos(ssl, protocol_bytes(), enrollment_protocol.size()) == 0,
+            "cannot set up TLS");
+  }
   // Firewalls and load balancers route by it.
   if (const std::string name = server_name(host); !name.empty()) {
     require(SSL_set_tlsext_host_name(ssl, name.c_str()) == 1, "cannot name the server");
@@ -174,6 +281,14 @@ TlsSession::TlsSession(std::shared_ptr<const Credentials> credentials, Side side
 }
 
 TlsSession::~TlsSession() = default;
+
+void TlsSession::accept_applicants(std::string authority) {
+  state_->channel.applicants_authority = std::move(authority);
+}
+
+std::string TlsSession::pinned_authority() const {
+  return state_->channel.pinned_authority;
+}
 
 std::span<const char> TlsSession::read(std::span<const char>& bytes) {
   SSL* ssl = state_->ssl.get();
@@ -192,24 +307,59 @@ bool TlsSession::established() const {
 }
 
 Identity TlsSession::peer() const {
-  const X509* certificate = SSL_get0_peer_certificate(state_->ssl.get());
+  const X509* certificate = state_->peer_leaf();
   if (certificate == nullptr) throw Error("it has no certificate");
   Identity identity = x509::identity_of(*certificate);
-  identity.certificate_expiry =
-      x509::expiry_of(*certificate, SSL_get_peer_cert_chain(state_->ssl.get()));
+  identity.certificate_expiry = x509::expiry_of(*certificate, state_->peer_others());
   return identity;
 }
 
+bool TlsSession::is_peer_anonymous() const {
+  return !state_->channel.applicants_authority.empty() && state_->peer_leaf() == nullptr;
+}
+
 void TlsSession::review(Time now) {
-  if (!established()) return;
+  if (!established() || !state_->credentials) return;
+  const auto proof = state_->credentials->files().proof.get();
+  if (proof->digest != state_->shown_digest &&
+      x509::have_same_key(*proof->chain.leaf(), *SSL_get_certificate(state_->ssl.get()))) {
+    state_->unsent_renewal = proof->chain.pem();
+  }
+  state_->note_shown(*proof, now);
+  if (is_peer_anonymous()) return;
+
   Channel& channel = state_->channel;
   const auto previous = std::exchange(channel.trust, state_->credentials->files().trust.get());
   if (channel.trust == previous && now < state_->reviewed + review_interval) return;
   state_->reviewed = now;
-  X509* leaf = SSL_get0_peer_certificate(state_->ssl.get());
-  const int verdict =
-      channel.trust->judge(leaf, SSL_get_peer_cert_chain(state_->ssl.get()), channel.purpose);
+  X509* leaf = state_->peer_leaf();
+  const int verdict = channel.trust->judge(leaf, state_->peer_others(), channel.purpose);
   if (verdict != X509_V_OK) throw Error(TrustStore::refusal(leaf, verdict));
+}
+
+Time TlsSession::next_review() const {
+  return established() ? state_->next_review : never;
+}
+
+std::string TlsSession::take_renewal() {
+  return std::exchange(state_->unsent_renewal, {});
+}
+
+bool TlsSession::accept_renewal(std::string_view chain) {
+  const Identity old = peer();
+  Chain renewed(x509::parse_certificates(chain, "its renewed certificate"));
+  const Channel& channel = state_->channel;
+  const X509* leaf = state_->peer_leaf();
+  const bool is_sound =
+      x509::have_same_key(*renewed.leaf(), *leaf) &&
+      X509_subject_name_cmp(renewed.leaf(), leaf) == 0 &&
+      channel.trust->judge(renewed.leaf(), renewed.others(), channel.purpose) == X509_V_OK;
+  if (is_sound) state_->renewed_peer = std::move(renewed);
+  if (peer().certificate_expiry <= old.certificate_expiry &&
+      ++state_->useless_renewals > max_useless_renewals) {
+    throw Error("it keeps sending certificates that renew nothing");
+  }
+  return is_sound;
 }
 
 void TlsSession::flush(std::vector<char>& out) {

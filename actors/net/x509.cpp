@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <openssl/err.h>
+#include <openssl/sha.h>
 
 #include <algorithm>
 #include <array>
@@ -11,6 +12,8 @@
 
 namespace weft::actors::x509 {
 namespace {
+
+using SigningContext = Owned<EVP_MD_CTX, EVP_MD_CTX_free>;
 
 /// OpenSSL would otherwise ask at the terminal.
 int refuse_passphrase(char* /*out*/, int /*size*/, int /*writing*/, void* asked) {
@@ -92,9 +95,51 @@ Key read_key(const std::filesystem::path& file) {
   return key;
 }
 
+std::string to_pem(const X509& certificate) {
+  return to_text([&](BIO* out) { return PEM_write_bio_X509(out, &certificate); });
+}
+
+std::string digest_of(const X509& certificate) {
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
+  require(X509_digest(&certificate, EVP_sha256(), digest.data(), nullptr) == 1,
+          "cannot hash a certificate");
+  return {digest.begin(), digest.end()};
+}
+
+bool have_same_key(const X509& a, const X509& b) {
+  const EVP_PKEY* first = X509_get0_pubkey(&a);
+  const EVP_PKEY* second = X509_get0_pubkey(&b);
+  const bool are_same = first != nullptr && second != nullptr && EVP_PKEY_eq(first, second) == 1;
+  ERR_clear_error();
+  return are_same;
+}
+
 const EVP_MD* hash_for(const EVP_PKEY* key) {
   const bool edwards = EVP_PKEY_is_a(key, "ED25519") == 1 || EVP_PKEY_is_a(key, "ED448") == 1;
   return edwards ? nullptr : EVP_sha256();
+}
+
+std::string sign(EVP_PKEY* key, std::string_view message) {
+  auto size = static_cast<std::size_t>(EVP_PKEY_get_size(key));
+  std::vector<unsigned char> signature(size);
+  const SigningContext context(EVP_MD_CTX_new());
+  require(context && EVP_DigestSignInit(context.get(), nullptr, hash_for(key), nullptr, key) == 1 &&
+              EVP_DigestSign(context.get(), signature.data(), &size, unsigned_bytes(message),
+                             message.size()) == 1,
+          "cannot sign");
+  signature.resize(size);
+  return {signature.begin(), signature.end()};
+}
+
+bool is_signed(EVP_PKEY* key, std::string_view message, std::string_view signature) {
+  const SigningContext context(EVP_MD_CTX_new());
+  const bool matches =
+      context && key != nullptr &&
+      EVP_DigestVerifyInit(context.get(), nullptr, hash_for(key), nullptr, key) == 1 &&
+      EVP_DigestVerify(context.get(), unsigned_bytes(signature), signature.size(),
+                       unsigned_bytes(message), message.size()) == 1;
+  ERR_clear_error();
+  return matches;
 }
 
 std::vector<std::string> fields(const X509_NAME* subject, int field) {
@@ -113,12 +158,15 @@ std::string to_string(const ASN1_TIME* time) {
   return to_text([&](BIO* out) { return ASN1_TIME_print_ex(out, time, ASN1_DTFLGS_ISO8601); });
 }
 
+std::chrono::sys_seconds to_seconds(const ASN1_TIME* time) {
+  std::tm date{};
+  require(ASN1_TIME_to_tm(time, &date) == 1, "a date in a certificate is invalid");
+  return std::chrono::sys_seconds(std::chrono::seconds(timegm(&date)));
+}
+
 std::chrono::sys_seconds expiry_of(const X509& leaf, const STACK_OF(X509) * others) {
   const auto end_of = [](const X509* certificate) {
-    std::tm date{};
-    require(ASN1_TIME_to_tm(X509_get0_notAfter(certificate), &date) == 1,
-            "a certificate's expiry date is invalid");
-    return std::chrono::sys_seconds(std::chrono::seconds(timegm(&date)));
+    return to_seconds(X509_get0_notAfter(certificate));
   };
   std::chrono::sys_seconds end = end_of(&leaf);
   for (int i = 0; i < sk_X509_num(others); ++i) {
@@ -143,13 +191,14 @@ Identity identity_of(const X509& certificate) {
   const std::vector<std::string> names = fields(subject, NID_commonName);
   const std::vector<std::string> units = fields(subject, NID_organizationalUnitName);
   std::vector<Role> roles;
-  for (const Role role : {Role::driver, Role::node, Role::observer}) {
+  for (const Role role :
+       {Role::driver, Role::node, Role::observer, Role::submitter, Role::signer}) {
     if (std::ranges::count(units, unit_of(role)) > 0) roles.push_back(role);
   }
   if (names.size() != 1 || roles.size() != 1) {
     throw Error(
         "the certificate's subject must have one CN, its name, and one of OU=weft-site, "
-        "OU=weft-coordinator and OU=weft-observer, its role");
+        "OU=weft-coordinator, OU=weft-submitter and OU=weft-observer, its role");
   }
   check_name(names.front(), roles.front());
   return {names.front(), roles.front(), true};

@@ -31,6 +31,10 @@ using Key = Owned<EVP_PKEY, EVP_PKEY_free>;
 using Request = Owned<X509_REQ, X509_REQ_free>;
 using Revocations = Owned<X509_CRL, X509_CRL_free>;
 
+inline const unsigned char* unsigned_bytes(std::string_view bytes) {
+  return reinterpret_cast<const unsigned char*>(bytes.data());
+}
+
 /// Clears this thread's OpenSSL errors, and returns the first one's text.
 std::string take_error();
 /// Unless `done`, throws "WHAT: " followed by take_error().
@@ -55,18 +59,26 @@ std::string to_text(const Write& write) {
   return {text, static_cast<std::size_t>(size)};
 }
 
+std::string to_pem(const X509& certificate);
+/// The 32 bytes of the SHA-256 of the certificate in DER.
+std::string digest_of(const X509& certificate);
+bool have_same_key(const X509& a, const X509& b);
+
 /// The digest to sign with. Null for Edwards keys, whose algorithm includes its own.
 const EVP_MD* hash_for(const EVP_PKEY* key);
+std::string sign(EVP_PKEY* key, std::string_view message);
+bool is_signed(EVP_PKEY* key, std::string_view message, std::string_view signature);
 
 /// The values of one field of a subject, such as NID_commonName.
 std::vector<std::string> fields(const X509_NAME* subject, int field);
 /// "2031-01-31 12:00:00Z".
 std::string to_string(const ASN1_TIME* time);
+std::chrono::sys_seconds to_seconds(const ASN1_TIME* time);
 
 /// When `leaf` expires, or an unexpired certificate in `others` if that is sooner.
 std::chrono::sys_seconds expiry_of(const X509& leaf, const STACK_OF(X509) * others);
 
-/// A certificate's word for a role: "coordinator", "site" or "observer".
+/// A certificate's word for a role, such as "coordinator" or "site".
 std::string role_name(Role role);
 /// The organisational unit that gives a role, such as "weft-site".
 std::string unit_of(Role role);
