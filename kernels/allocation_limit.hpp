@@ -6,9 +6,9 @@
 
 namespace weft::kernels {
 
-/// A scope in which this thread may allocate only so many bytes of host tensors in all, whether or
-/// not it frees them again. An allocation past that throws an Error with `complaint`, and takes no
-/// memory. The innermost scope counts.
+/// A scope in which this thread may allocate only so many more bytes of host tensors than it frees.
+/// An allocation past that throws an Error with `complaint`, and takes no memory. The innermost
+/// scope counts.
 class AllocationLimit {
  public:
   AllocationLimit(std::uint64_t bytes, std::string complaint);
@@ -16,8 +16,9 @@ class AllocationLimit {
   AllocationLimit& operator=(const AllocationLimit&) = delete;
   ~AllocationLimit();
 
-  /// Counts an allocation against this thread's scope, if it has one.
+  /// Count an allocation, and its end, against this thread's scope, if it has one.
   static void charge(std::size_t bytes);
+  static void refund(std::size_t bytes);
 
  private:
   std::uint64_t left_;

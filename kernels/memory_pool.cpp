@@ -69,6 +69,10 @@ void AllocationLimit::charge(std::size_t bytes) {
   limit->left_ -= bytes;
 }
 
+void AllocationLimit::refund(std::size_t bytes) {
+  if (allocation_limit != nullptr) allocation_limit->left_ += bytes;
+}
+
 MemoryPool::MemoryPool(std::size_t cache_bytes) : cache_bytes_(cache_bytes) {}
 
 MemoryPool::~MemoryPool() {
@@ -90,6 +94,7 @@ Memory MemoryPool::allocate(std::size_t bytes) {
     if (block == nullptr) block = new_block(is_kept ? size : bytes);
     usage_of(weft::cpu()).count(bytes, 1);
     return {block, [this, bytes, is_kept](std::byte* done) {
+              AllocationLimit::refund(bytes);
               usage_of(weft::cpu()).count(bytes, -1);
               is_kept ? keep(done, block_size(bytes)) : keep_large(done, bytes);
             }};

@@ -144,9 +144,9 @@ void record_memory(Device device) {
 /// Whether each job has its own series of this metric.
 bool is_by_job(Metric metric) {
   using enum Metric;
-  constexpr std::array by_job{round,          rounds,        round_progress,     last_round_time,
-                              round_duration, round_sites,   dropped_sites,      aggregated_samples,
-                              train_loss,     test_loss,     test_accuracy,      test_auc,
+  constexpr std::array by_job{round,          rounds,        round_progress,    last_round_time,
+                              round_duration, round_sites,   dropped_sites,     aggregated_samples,
+                              train_loss,     test_loss,     test_accuracy,     test_auc,
                               job_epsilon,    gradient_norm, test_mean_site_auc};
   return std::ranges::count(by_job, metric) > 0;
 }

@@ -7,11 +7,14 @@
 #include <weft/nn.hpp>
 
 #include "actors/job/common/errors.hpp"
+#include "actors/job/config/confinement.hpp"
 #include "actors/job/config/layers.hpp"
 #include "actors/job/config/plan_setting.hpp"
 #include "actors/job/folder/saved_model.hpp"
+#include "kernels/allocation_limit.hpp"
 #include "runtime/data/safetensors.hpp"
 #include "runtime/nn/deferred_weights.hpp"
+#include "runtime/plan/plan_data.hpp"
 #include "runtime/tensor/context.hpp"
 
 namespace weft::job {
@@ -116,6 +119,40 @@ LoraOptions read_lora(const Setting& table, std::uint64_t seed) {
   return options;
 }
 
+/// Holds the model of a submitted job to the coordinator's limit, while it is built. For any other
+/// job it does nothing.
+class ModelSizeLimit {
+ public:
+  /// Checks the size of `layers` without allocating their weights.
+  ModelSizeLimit(Setting table, const std::optional<Port>& input) : table_(std::move(table)) {
+    if (table_.confinement() == nullptr) return;
+    most_ = std::min(table_.confinement()->max_model_bytes, std::uint64_t{1} << 56);
+    // For what cannot be measured beforehand. The weights of a file exist for a while beside those
+    // that they replace.
+    allocations_.emplace(3 * most_ + (64 << 20), fmt::format("the model is too large: {}", rule()));
+    if (table_.find("file")) return;
+    const detail::DeferredWeights deferred;
+    check(trace_layers(table_, 0, input));
+  }
+
+  void check(const Plan& plan) const {
+    if (!allocations_) return;
+    std::uint64_t bytes = 0;
+    for (const auto& weight : plan.data().weights) bytes += weight.value.spec.bytes();
+    if (bytes <= most_) return;
+    table_.fail(fmt::format("is too large: its weights have {} bytes, and {}", bytes, rule()));
+  }
+
+ private:
+  std::string rule() const {
+    return fmt::format("the coordinator's limit is {} bytes (limits.model_bytes)", most_);
+  }
+
+  Setting table_;
+  std::uint64_t most_ = 0;
+  std::optional<kernels::AllocationLimit> allocations_;
+};
+
 }  // namespace
 
 Plan read_model(const Setting& table, std::uint64_t seed, std::vector<std::string_view> other_keys,
@@ -123,6 +160,7 @@ Plan read_model(const Setting& table, std::uint64_t seed, std::vector<std::strin
   other_keys.insert(other_keys.begin(), {"input", "normalize", "layers", "file", "weights",
                                          "weights_except", "lora", "freeze"});
   const Setting keys = table.with_keys(other_keys);
+  const ModelSizeLimit limit(keys, input);
   // The driver reads frozen weights, so those must have values.
   const bool replaces_all = keys.find("weights") && !keys.find("weights_except");
   const bool may_defer = replaces_all || (!keys.find("lora") && !keys.find("freeze"));
@@ -149,6 +187,7 @@ Plan read_model(const Setting& table, std::uint64_t seed, std::vector<std::strin
     const auto patterns = read_patterns(freeze);
     plan = in_context(freeze->label(), [&] { return plan.freeze(patterns); });
   }
+  limit.check(plan);
   return plan;
 }
 
@@ -166,6 +205,7 @@ std::optional<KeptPreparation> read_kept_preparation(const Setting& table, const
   }
   const bool is_of_weights = kept.has_value();
   if (const auto except = table.find("weights_except"); kept && except) {
+    const ModelSizeLimit limit(table, kept->preparation.input());
     const Plan plan = file ? load_plan(table, ModelUse::in_memory)
                            : trace_layers(table, 0, kept->preparation.input());
     const auto fresh = read_patterns(except);

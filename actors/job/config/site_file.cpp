@@ -12,30 +12,6 @@ namespace {
 
 using namespace job;
 
-ClusterOptions read_cluster_options(const Setting& top) {
-  ClusterOptions options;
-  if (const auto bytes = top.find("max_backlog")) options.max_backlog = bytes->integer(1);
-  if (const auto seconds = top.find("heartbeat_timeout")) {
-    options.heartbeat_timeout =
-        std::chrono::round<std::chrono::milliseconds>(std::chrono::duration<double>(
-            seconds->number(SiteFile::min_heartbeat_seconds, SiteFile::max_heartbeat_seconds)));
-  }
-  if (const auto threads = top.find("threads")) {
-    options.threads = static_cast<int>(threads->integer(0, SiteFile::max_threads));
-  }
-  return options;
-}
-
-Monitoring read_monitoring(const Setting& top) {
-  Monitoring monitoring;
-  if (const auto metrics = top.find("metrics")) monitoring.metrics = metrics->text();
-  if (const auto flag = top.find("metrics_public")) monitoring.is_public = flag->boolean();
-  if (const auto format = top.find("log_format")) {
-    monitoring.logs_json = format->choice({"text", "json"}) == 1;
-  }
-  return monitoring;
-}
-
 SiteConfig read_site_config(const Setting& top) {
   SiteConfig site;
   if (const auto name = top.find("name")) site.name = name->text();
@@ -44,6 +20,7 @@ SiteConfig read_site_config(const Setting& top) {
   if (const auto proxy = top.find("proxy")) site.proxy = proxy->text();
   if (const auto tls = top.find("tls")) site.tls = read_tls(*tls);
   if (const auto insecure = top.find("insecure")) site.insecure = insecure->boolean();
+  if (const auto renew = top.find("renew")) site.renew = renew->boolean();
   if (const auto shares = top.find("shares_files")) site.shares_files = shares->boolean();
   if (const auto device = top.find("device")) {
     const std::string name = device->text();
@@ -65,17 +42,41 @@ SiteFile read_site_file(Setting file, const SiteObjects& objects) {
     file.put({"models", name, "file"}, plan, {"input", "normalize", "layers"});
   }
   const Setting top =
-      file.with_keys({"name",       "listen",   "join",        "proxy",     "peers",
-                      "tls",        "insecure", "max_backlog", "metrics",   "heartbeat_timeout",
-                      "threads",    "device",   "direct",      "state_dir", "join_key_file",
-                      "limits",     "datasets", "tensors",     "models",    "metrics_public",
-                      "log_format", "trust",    "shares_files"});
+      file.with_keys({"name",       "listen",   "join",         "proxy",     "peers",
+                      "tls",        "insecure", "max_backlog",  "metrics",   "heartbeat_timeout",
+                      "threads",    "device",   "direct",       "state_dir", "join_key_file",
+                      "limits",     "datasets", "tensors",      "models",    "metrics_public",
+                      "log_format", "trust",    "shares_files", "renew"});
   SiteFile result{.cluster = read_cluster_options(top), .monitoring = read_monitoring(top)};
   result.site = read_site_config(top);  // Last, since its datasets take long to load.
   return result;
 }
 
 }  // namespace
+
+ClusterOptions job::read_cluster_options(const Setting& top) {
+  ClusterOptions options;
+  if (const auto bytes = top.find("max_backlog")) options.max_backlog = bytes->integer(1);
+  if (const auto seconds = top.find("heartbeat_timeout")) {
+    options.heartbeat_timeout =
+        std::chrono::round<std::chrono::milliseconds>(std::chrono::duration<double>(
+            seconds->number(SiteFile::min_heartbeat_seconds, SiteFile::max_heartbeat_seconds)));
+  }
+  if (const auto threads = top.find("threads")) {
+    options.threads = static_cast<int>(threads->integer(0, SiteFile::max_threads));
+  }
+  return options;
+}
+
+Monitoring job::read_monitoring(const Setting& top) {
+  Monitoring monitoring;
+  if (const auto metrics = top.find("metrics")) monitoring.metrics = metrics->text();
+  if (const auto flag = top.find("metrics_public")) monitoring.is_public = flag->boolean();
+  if (const auto format = top.find("log_format")) {
+    monitoring.logs_json = format->choice({"text", "json"}) == 1;
+  }
+  return monitoring;
+}
 
 TlsFiles job::read_tls(const Setting& table) {
   const Setting files = table.with_keys({"ca", "cert", "key", "crl"});
