@@ -5,7 +5,7 @@ find_library(WEFT_CAF_IO caf_io REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-weft_layer(weft_actors messages core net caf node/policy node/jobs node/serving node/remote_ops
+weft_layer(weft_actors messages core net caf enrollment node/policy node/jobs node/serving node/remote_ops
   node/stages node driver coordinator parallel cluster)
 target_include_directories(weft_actors SYSTEM PRIVATE ${WEFT_CAF_INCLUDE_DIR})
 target_link_libraries(weft_actors

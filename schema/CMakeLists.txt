@@ -1,7 +1,7 @@
 find_package(FlatBuffers REQUIRED)
 find_program(WEFT_FLATC flatc REQUIRED)
 
-set(schemas plan checkpoint messages status requests)
+set(schemas plan checkpoint messages status requests enrollment queue)
 
 list(TRANSFORM schemas APPEND .fbs OUTPUT_VARIABLE files)
 list(TRANSFORM schemas APPEND _generated.h OUTPUT_VARIABLE headers)

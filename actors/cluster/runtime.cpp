@@ -8,6 +8,7 @@
 #include <weft/threads.hpp>
 
 #include "actors/driver/status_reporter.hpp"
+#include "actors/enrollment/renewer.hpp"
 #include "actors/messages/status.hpp"
 #include "actors/net/certificate_watch.hpp"
 #include "actors/node/assemble.hpp"
@@ -89,6 +90,25 @@ std::optional<LinkRequest> plan_joining(const SiteConfig& config, const Security
     security.allow("use the proxy", call.proxy->address);
   }
   return call;
+}
+
+/// Starts renewing the certificate of a site that joins. The site asks only while it has a link,
+/// since its Dialler already reports a coordinator that it cannot reach.
+std::shared_ptr<Renewer> start_renewer(const SiteConfig& config, const Endpoint& site,
+                                       const ClusterOptions& options) {
+  if (!config.renew || config.join.empty() || !config.tls) return {};
+  const ClientOptions client{.proxy = config.proxy,
+                             .connect_timeout = options.connect_timeout,
+                             .heartbeat_timeout = options.heartbeat_timeout,
+                             .request_timeout = std::chrono::minutes(1)};
+  const auto ask = [client, join = config.join, router = site.router,
+                    security = site.security](const std::stop_token& stop) -> std::optional<Grant> {
+    if (router->drivers().empty()) return {};
+    ClientOptions until_stopped = client;
+    until_stopped.stop = stop;
+    return request_renewal(join, security, until_stopped);
+  };
+  return std::make_shared<Renewer>(site.security.credentials(), ask);
 }
 
 /// Whether all the node's drivers are on this machine, and so can reach its loopback themselves.
@@ -175,6 +195,9 @@ std::shared_ptr<const Endpoint> Runtime::make_home() {
 }
 
 std::pair<SiteState, Peer> Runtime::start_node(SiteConfig config, bool driven) {
+  if (config.tls && config.tls->renewed.empty() && !config.state_dir.empty()) {
+    config.tls->renewed = config.state_dir / "renewed.pem";
+  }
   const Security security(config.tls, config.insecure);
   config.name = security.identify(config.name, Role::node).name;
   std::optional<LinkRequest> joining = plan_joining(config, security);
@@ -207,7 +230,8 @@ std::pair<SiteState, Peer> Runtime::start_node(SiteConfig config, bool driven) {
                                             announced_address(config, site.address)});
     watch_certificate(*endpoint);
     const Peer peer = driven ? Router::join(home(), node) : itself;
-    nodes_.emplace(config.name, Hosted{endpoint, std::move(peers), has_only_local_drivers(config)});
+    nodes_.emplace(config.name, Hosted{endpoint, std::move(peers), has_only_local_drivers(config),
+                                       start_renewer(config, *endpoint, options_)});
     if (listener) network_->accept(endpoint, std::move(*listener));
     if (joining) {
       joining->endpoint = endpoint;

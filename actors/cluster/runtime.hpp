@@ -19,6 +19,7 @@
 namespace weft::actors {
 
 class LaunchedDriver;
+class Renewer;
 class SharedCatalog;
 
 /// Returns the options with defaults filled in and timeouts capped. Throws for an invalid value.
@@ -82,8 +83,9 @@ class Runtime final : public Environment, public std::enable_shared_from_this<Ru
   /// A node of this process.
   struct Hosted {
     std::shared_ptr<const Endpoint> endpoint;
-    std::set<std::string> peers;  ///< The addresses that a driver may ask the node to dial.
-    bool is_local = false;        ///< Whether it may also dial any port on loopback.
+    std::set<std::string> peers;       ///< The addresses that a driver may ask the node to dial.
+    bool is_local = false;             ///< Whether it may also dial any port on loopback.
+    std::shared_ptr<Renewer> renewer;  ///< Null unless it renews its certificate.
   };
 
   /// Locks `mutex_`. Throws after stop().

@@ -11,6 +11,7 @@
 #include <utility>
 #include <weft/authority.hpp>
 
+#include "actors/net/issuer.hpp"
 #include "actors/net/secret_certificate.hpp"
 #include "actors/net/x509.hpp"
 #include "runtime/base/file.hpp"
@@ -22,6 +23,9 @@ namespace {
 
 namespace fs = std::filesystem;
 using namespace actors::x509;
+using actors::backdating;
+using actors::new_key;
+using actors::private_pem;
 using actors::Role;
 
 using Name = Owned<X509_NAME, X509_NAME_free>;
@@ -30,7 +34,6 @@ using Number = Owned<BIGNUM, BN_free>;
 using Integer = Owned<ASN1_INTEGER, ASN1_INTEGER_free>;
 using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 
-constexpr std::chrono::days backdating{1};
 constexpr mode_t secret = 0600;
 constexpr mode_t public_to_all = 0644;
 
@@ -72,22 +75,6 @@ class NewFiles {
   };
   std::vector<Entry> files_;
 };
-
-Key new_key() {
-  Key key(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"));
-  require(key != nullptr, "cannot make a key");
-  return key;
-}
-
-std::string pem(const Key& key) {
-  return to_text([&](BIO* out) {
-    return PEM_write_bio_PrivateKey(out, key.get(), nullptr, nullptr, 0, nullptr, nullptr);
-  });
-}
-
-std::string pem(const Certificate& certificate) {
-  return to_text([&](BIO* out) { return PEM_write_bio_X509(out, certificate.get()); });
-}
 
 Name subject_of(const std::string& name, const std::string& unit = {}) {
   Name subject(X509_NAME_new());
@@ -200,7 +187,6 @@ struct Signer {
 /// The public key of a signing request, after checking its signature and name. All else that the
 /// request asks for is ignored.
 Key requested_key(const fs::path& file, const std::string& name) {
-  constexpr int least_security_bits = 112;
   const auto refuse = [&](const std::string& cause) {
     throw Error(detail::printable(fmt::format("{}: {}", file.string(), cause)));
   };
@@ -235,11 +221,14 @@ struct Record {
   Certificate certificate;
 };
 
-std::vector<Record> read_records(const fs::path& folder, const Revocations& list) {
+/// Reads the files in issued/ whose names begin with `prefix`.
+std::vector<Record> read_records(const fs::path& folder, const Revocations& list,
+                                 const std::string& prefix = {}) {
   std::vector<Record> records;
   std::error_code error;
   for (const auto& entry : fs::directory_iterator(folder / "issued", error)) {
     if (entry.path().extension() != ".pem") continue;
+    if (!entry.path().filename().string().starts_with(prefix)) continue;
     Certificate certificate = std::move(read_certificates(entry.path()).front());
     const actors::Identity holder = identity_of(*certificate);
     IssuedCertificate summary{holder.name, static_cast<CertificateRole>(holder.role),
@@ -272,7 +261,7 @@ fs::path request_certificate(const std::string& name, const fs::path& out) {
               X509_REQ_sign(request.get(), key.get(), EVP_sha256()) > 0,
           "cannot make a signing request");
   NewFiles files;
-  files.add(out / (name + ".key"), pem(key), secret);
+  files.add(out / (name + ".key"), private_pem(key), secret);
   files.add(out / (name + ".csr"),
             to_text([&](BIO* bio) { return PEM_write_bio_X509_REQ(bio, request.get()); }));
   files.write();
@@ -292,17 +281,81 @@ actors::PemTexts actors::certify_by_secret(std::string_view secret, const Identi
   const Key key = new_key();
   const Certificate certificate = certify(subject_of(holder.name, unit_of(holder.role)), key.get(),
                                           lifetime, authority.get(), signer.get());
-  return {pem(authority), pem(certificate), pem(key)};
+  return {to_pem(*authority), to_pem(*certificate), private_pem(key)};
+}
+
+Key actors::new_key() {
+  Key key(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"));
+  require(key != nullptr, "cannot make a key");
+  return key;
+}
+
+std::string actors::private_pem(const Key& key) {
+  return to_text([&](BIO* out) {
+    return PEM_write_bio_PrivateKey(out, key.get(), nullptr, nullptr, 0, nullptr, nullptr);
+  });
+}
+
+actors::Issuer::Issuer(fs::path folder) : folder_(std::move(folder)) {
+  Signer signer = Signer::read(folder_);
+  certificate_ = std::move(signer.certificate);
+  key_ = std::move(signer.key);
+  if (const ASN1_TIME* end = X509_get0_notAfter(certificate_.get());
+      X509_cmp_current_time(end) < 0) {
+    throw Error(
+        fmt::format("{} expired at {}", (folder_ / "ca.pem").string(), x509::to_string(end)));
+  }
+}
+
+Certificate actors::Issuer::issue(const Identity& holder, EVP_PKEY* key,
+                                  std::chrono::seconds lifetime) const {
+  Certificate made = certify(subject_of(holder.name, unit_of(holder.role)), key, lifetime,
+                             certificate_.get(), key_.get());
+  const std::string text = to_pem(*made);
+  std::error_code ignored;  // If this fails, the write fails too and reports the cause.
+  fs::create_directory(folder_ / "issued", ignored);
+  detail::replace_file(copy_of(made), {std::as_bytes(std::span(text))});
+  return made;
+}
+
+fs::path actors::Issuer::copy_of(const Certificate& certificate) const {
+  return folder_ / "issued" /
+         fmt::format("{}.{}.pem", identity_of(*certificate).name, serial_of(certificate));
+}
+
+std::vector<actors::Issuer::Issued> actors::Issuer::issued_to(const std::string& name,
+                                                              const EVP_PKEY* key) const {
+  std::vector<Issued> issued;
+  for (auto& [summary, certificate] :
+       read_records(folder_, read_list(folder_, certificate_.get()), name + ".")) {
+    if (summary.name != name || EVP_PKEY_eq(X509_get0_pubkey(certificate.get()), key) != 1)
+      continue;
+    issued.push_back({std::move(certificate), summary.revoked});
+  }
+  return issued;
+}
+
+std::string actors::Issuer::revocations() const {
+  const Revocations list = read_list(folder_, certificate_.get());
+  return to_text([&](BIO* out) { return PEM_write_bio_X509_CRL(out, list.get()); });
+}
+
+actors::PemTexts actors::Issuer::certify_signer() const {
+  const Key key = new_key();
+  const Certificate made = certify(subject_of("authority", unit_of(Role::signer)), key.get(),
+                                   backdating, certificate_.get(), key_.get());
+  return {to_pem(*certificate_), to_pem(*made), private_pem(key)};
 }
 
 Authority Authority::create(const fs::path& folder, std::chrono::seconds lifetime) {
   Signer signer{{}, new_key()};
   // The name is random, since two authorities of one name would be mistaken for each other.
-  const Name subject = subject_of("Weft authority " + hexadecimal(random_number(48)));
+  const Name subject =
+      subject_of(std::string(actors::authority_name_prefix) + hexadecimal(random_number(48)));
   signer.certificate = certify(subject, signer.key.get(), lifetime, nullptr, signer.key.get());
   NewFiles files;
-  files.add(folder / "ca.key", pem(signer.key), secret);
-  files.add(folder / "ca.pem", pem(signer.certificate));
+  files.add(folder / "ca.key", private_pem(signer.key), secret);
+  files.add(folder / "ca.pem", to_pem(*signer.certificate));
   files.add(folder / "crl.pem", signer.sign_revocations(Revocations(X509_CRL_new())));
   files.write();
   return Authority(folder);
@@ -312,34 +365,23 @@ TlsFiles Authority::issue(const std::string& name, CertificateRole role, const f
                           const std::optional<fs::path>& request,
                           std::chrono::seconds lifetime) const {
   actors::check_name(name, static_cast<Role>(role));
-  const Signer signer = Signer::read(folder_);
-  const ASN1_TIME* end = X509_get0_notAfter(signer.certificate.get());
-  if (X509_cmp_current_time(end) < 0) {
-    throw Error(fmt::format("{} expired at {}", (folder_ / "ca.pem").string(),
-                            actors::x509::to_string(end)));
-  }
+  const actors::Issuer issuer(folder_);
   const Key key = request ? requested_key(*request, name) : new_key();
+  // This writes the copy in issued/ first, so that there is never a certificate that cannot be
+  // revoked.
   const Certificate certificate =
-      certify(subject_of(name, unit_of(static_cast<Role>(role))), key.get(), lifetime,
-              signer.certificate.get(), signer.key.get());
+      issuer.issue({name, static_cast<Role>(role)}, key.get(), lifetime);
 
   TlsFiles paths{folder_ / "ca.pem", out / (name + ".pem"), request ? "" : out / (name + ".key"),
                  folder_ / "crl.pem"};
-  // Write the record first, and atomically, so that there is never a certificate that cannot be
-  // revoked.
-  const std::string text = pem(certificate);
-  const fs::path record =
-      folder_ / "issued" / fmt::format("{}.{}.pem", name, serial_of(certificate));
-  std::error_code ignored;  // If this fails, the write fails too and reports the cause.
-  fs::create_directory(record.parent_path(), ignored);
-  detail::replace_file(record, {std::as_bytes(std::span(text))});
   try {
     NewFiles files;
-    if (!request) files.add(paths.key, pem(key), secret);
-    files.add(paths.cert, text);
+    if (!request) files.add(paths.key, private_pem(key), secret);
+    files.add(paths.cert, to_pem(*certificate));
     files.write();
   } catch (const Error&) {
-    fs::remove(record, ignored);
+    std::error_code ignored;
+    fs::remove(issuer.copy_of(certificate), ignored);
     throw;
   }
   return paths;
@@ -352,10 +394,17 @@ std::vector<IssuedCertificate> Authority::revoke(const std::string& name,
   const detail::FileLock lock(folder_ / "lock");
 
   const Revocations list = read_list(folder_, signer.certificate.get());
+  std::vector<Record> records = read_records(folder_, list);
+  std::erase_if(records, [&](const Record& record) { return record.summary.name != name; });
+  const auto picked = std::ranges::find_if(records, [&](const Record& record) {
+    return strcasecmp(serial.c_str(), record.summary.serial.c_str()) == 0;
+  });
   std::vector<IssuedCertificate> revoked;
-  for (auto& [summary, certificate] : read_records(folder_, list)) {
-    if (summary.name != name) continue;
-    if (!serial.empty() && strcasecmp(serial.c_str(), summary.serial.c_str()) != 0) continue;
+  for (auto& [summary, certificate] : records) {
+    // Whoever has the key of one certificate can also use its renewals.
+    const bool is_picked =
+        picked != records.end() && have_same_key(*picked->certificate, *certificate);
+    if (!serial.empty() && !is_picked) continue;
     if (!std::exchange(summary.revoked, true)) {
       X509_REVOKED* entry = X509_REVOKED_new();
       require(

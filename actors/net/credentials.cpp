@@ -164,6 +164,12 @@ std::string Chain::pem() const {
   return text;
 }
 
+bool is_signed_by(const X509& certificate, std::span<const std::uint8_t> message,
+                  std::span<const std::uint8_t> signature) {
+  return x509::is_signed(X509_get0_pubkey(&certificate), in_context(message),
+                         std::string(signature.begin(), signature.end()));
+}
+
 CertifiedKey::CertifiedKey(const TlsFiles& files)
     : chain(read_newest_chain(files)), key(x509::read_key(files.key)) {
   try {
@@ -258,8 +264,7 @@ Identity Credentials::verify(std::span<const std::uint8_t> message,
   const int verdict = files_->trust.get()->judge(chain.leaf(), chain.others(), 0);
   if (verdict != X509_V_OK) throw Error(TrustStore::refusal(chain.leaf(), verdict));
   Identity signer = x509::identity_of(*chain.leaf());
-  if (!x509::is_signed(X509_get0_pubkey(chain.leaf()), in_context(message),
-                       std::string(signature.bytes.begin(), signature.bytes.end()))) {
+  if (!is_signed_by(*chain.leaf(), message, signature.bytes)) {
     throw Error(fmt::format("the signature of {} does not match", signer.name));
   }
   return signer;

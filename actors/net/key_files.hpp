@@ -43,6 +43,11 @@ class Chain {
   x509::Owned<STACK_OF(X509), release> others_;
 };
 
+/// Whether Credentials::sign gave `signature` for `message` with the key of this certificate. It
+/// does not check the certificate.
+bool is_signed_by(const X509& certificate, std::span<const std::uint8_t> message,
+                  std::span<const std::uint8_t> signature);
+
 /// This end's certificate chain and private key. While it exists, it counts in the certificate
 /// expiry metric.
 struct CertifiedKey {

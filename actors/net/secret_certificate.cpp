@@ -17,8 +17,7 @@ namespace {
 
 }  // namespace
 
-SecretCertificate::SecretCertificate(std::string_view secret, const Identity& holder) {
-  const PemTexts texts = certify_by_secret(secret, holder);
+SecretCertificate::SecretCertificate(const PemTexts& texts) {
   files_ = {ca_.fill(texts.ca), cert_.fill(texts.cert), key_.fill(texts.key)};
 }
 

@@ -21,10 +21,13 @@ struct PemTexts {
 /// Defined in authority.cpp, with the other code that makes certificates.
 PemTexts certify_by_secret(std::string_view secret, const Identity& holder);
 
-/// Such a certificate as TLS files that are only in memory, so that no key is left on a disk.
+/// Such a certificate, or any other, as TLS files that are only in memory, so that no key is left
+/// on a disk.
 class SecretCertificate {
  public:
-  SecretCertificate(std::string_view secret, const Identity& holder);
+  SecretCertificate(std::string_view secret, const Identity& holder)
+      : SecretCertificate(certify_by_secret(secret, holder)) {}
+  explicit SecretCertificate(const PemTexts& texts);
 
   /// This user's processes can open them while this object lives.
   const TlsFiles& files() const { return files_; }

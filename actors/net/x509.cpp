@@ -67,8 +67,12 @@ std::vector<Certificate> read_certificates(const std::filesystem::path& file) {
   return parse_certificates(contents(file), file);
 }
 
+std::vector<Revocations> parse_revocations(std::string_view pem, const std::string& source) {
+  return parse_all<Revocations>(pem, source, "revocation list", PEM_read_bio_X509_CRL);
+}
+
 std::vector<Revocations> read_revocations(const std::filesystem::path& file) {
-  return parse_all<Revocations>(contents(file), file, "revocation list", PEM_read_bio_X509_CRL);
+  return parse_revocations(contents(file), file);
 }
 
 Request read_request(const std::filesystem::path& file) {

@@ -31,6 +31,9 @@ using Key = Owned<EVP_PKEY, EVP_PKEY_free>;
 using Request = Owned<X509_REQ, X509_REQ_free>;
 using Revocations = Owned<X509_CRL, X509_CRL_free>;
 
+/// The least strength of a key that an authority certifies.
+inline constexpr int least_security_bits = 112;
+
 inline const unsigned char* unsigned_bytes(std::string_view bytes) {
   return reinterpret_cast<const unsigned char*>(bytes.data());
 }
@@ -46,8 +49,9 @@ std::vector<Revocations> read_revocations(const std::filesystem::path& file);
 Request read_request(const std::filesystem::path& file);
 /// Also throws if every user may read the file.
 Key read_key(const std::filesystem::path& file);
-/// Certificates from text, which `source` names.
+/// The same from text, which `source` names.
 std::vector<Certificate> parse_certificates(std::string_view pem, const std::string& source);
+std::vector<Revocations> parse_revocations(std::string_view pem, const std::string& source);
 
 /// Returns the text that `write(BIO*)` writes. `write` must return 1 if it succeeds.
 template <class Write>

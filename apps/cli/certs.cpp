@@ -2,6 +2,7 @@
 
 #include "apps/cli/commands.hpp"
 #include "apps/cli/console.hpp"
+#include "apps/cli/enroll.hpp"
 #include "apps/cli/flags.hpp"
 
 namespace weft::cli {
@@ -60,6 +61,31 @@ void run_certs_list(const CertsArguments& arguments) {
 
 }  // namespace
 
+CLI::Option* add_role(CLI::App& command, CertificateRole& target,
+                      const std::vector<CertificateRole>& roles) {
+  std::string choices;
+  for (const CertificateRole role : roles) {
+    if (!choices.empty()) choices += role == roles.back() ? " or " : ", ";
+    choices += to_string(role);
+  }
+  const std::function<void(const std::string&)> store = [&target, roles,
+                                                         choices](const std::string& text) {
+    for (const CertificateRole role : roles) {
+      target = role;
+      if (to_string(role) == text) return;
+    }
+    throw CLI::ValidationError("--role", "must be " + choices + ", not " + quote(text));
+  };
+  return command.add_option_function("--role", store, choices)->type_name("ROLE");
+}
+
+void add_days(CLI::App& command, int& days, int usual, const std::string& help) {
+  command.add_option("--days", days, help)
+      ->type_name("N")
+      ->default_val(usual)
+      ->check(CLI::Range(1, 36500).description(""));
+}
+
 void add_certs(CLI::App& app) {
   CLI::App& certs =
       *app.add_subcommand("certs", "Make an authority, and issue or revoke certificates");
@@ -69,16 +95,12 @@ void add_certs(CLI::App& app) {
     CLI::App* command = certs.add_subcommand(name, help)->callback([=] { run(*arguments); });
     return std::pair(command, arguments.get());
   };
-  const auto add_days = [](CLI::App& command, int& days, int usual) {
-    command.add_option("--days", days, "How long it is valid")
-        ->type_name("N")
-        ->default_val(usual)
-        ->check(CLI::Range(1, 36500).description(""));
-  };
 
   const auto [init, made] = add("init", "Make an authority", run_certs_init);
   add_text(*init, "DIR", "", made->authority, "Its folder")->required();
-  add_days(*init, made->days, 3650);
+  add_days(*init, made->days, 3650, "How long it is valid");
+
+  add_certs_of_enrollment(certs);
 
   const auto [request, asked] =
       add("request", "Make a key, and a request to sign it", run_certs_request);
@@ -86,30 +108,19 @@ void add_certs(CLI::App& app) {
   add_text(*request, "--out", "DIR", asked->out, "For NAME.key and NAME.csr (default: here)");
 
   const auto [issue, issued] = add("issue", "Issue a certificate", run_certs_issue);
-  add_text(*issue, "NAME", "", issued->name, "The name of the site or coordinator")->required();
+  add_text(*issue, "NAME", "", issued->name, "The name of its holder")->required();
   add_text(*issue, "--ca", "DIR", issued->authority, "The authority's folder")->required();
-  const std::function<void(const std::string&)> store =
-      [&role = issued->role](const std::string& text) {
-        for (const auto each :
-             {CertificateRole::site, CertificateRole::coordinator, CertificateRole::observer}) {
-          role = each;
-          if (to_string(role) == text) return;
-        }
-        throw CLI::ValidationError("--role",
-                                   "must be site, coordinator or observer, not " + quote(text));
-      };
-  issue->add_option_function("--role", store, "site, coordinator or observer")
-      ->type_name("ROLE")
-      ->required();
+  using enum CertificateRole;
+  add_role(*issue, issued->role, {site, coordinator, submitter, observer})->required();
   add_text(*issue, "--request", "NAME.csr", issued->request, "Without it, a key is made too");
   add_text(*issue, "--out", "DIR", issued->out, "For NAME.pem and NAME.key (default: here)");
-  add_days(*issue, issued->days, 365);
+  add_days(*issue, issued->days, 365, "How long it is valid");
 
   const auto [revoke, revoked] =
       add("revoke", "Revoke the certificates of a name", run_certs_revoke);
   add_text(*revoke, "NAME", "", revoked->name, "Their holder")->required();
   add_text(*revoke, "--ca", "DIR", revoked->authority, "The authority's folder")->required();
-  add_text(*revoke, "--serial", "HEX", revoked->serial, "Only this one");
+  add_text(*revoke, "--serial", "HEX", revoked->serial, "Only this one, and its renewals");
 
   const auto [list, listed] = add("list", "Show what an authority has issued", run_certs_list);
   add_text(*list, "--ca", "DIR", listed->authority, "The authority's folder")->required();
@@ -117,6 +128,7 @@ void add_certs(CLI::App& app) {
   certs.footer(R"(Examples:
   weft certs init ca
   weft certs issue hub --role coordinator --ca ca
+  weft certs token north --ca ca
   weft certs request north
   weft certs issue north --role site --ca ca --request north.csr
   weft certs revoke north --ca ca)");

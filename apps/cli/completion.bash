@@ -20,7 +20,7 @@ _weft() {
   elif [[ $flag == --log-format ]]; then
     words='text json'
   elif [[ $flag == --role ]]; then
-    words='site coordinator observer'
+    words='site coordinator submitter observer'
   else
     words=$(sed -n '/^Subcommands:/I,/^$/s/^  \([a-z][a-z]*\) .*/\1/p' <<<"$help")
   fi
