@@ -11,7 +11,7 @@ find_path(WEFT_NIFTI_INCLUDE_DIR nifti2_io.h PATH_SUFFIXES nifti REQUIRED)
 find_library(WEFT_NIFTI nifti2 REQUIRED)
 
 weft_layer(weft_runtime base ir tensor ops transforms autograd autograd/diagram eager nn optim compile
-  data plan privacy train federated parallel)
+  data plan privacy evaluation train federated parallel)
 target_link_libraries(weft_runtime
   PUBLIC weft_kernels
   PRIVATE weft_schema OpenSSL::Crypto ZLIB::ZLIB nlohmann_json::nlohmann_json ${WEFT_CSV}

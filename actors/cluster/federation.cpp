@@ -54,13 +54,13 @@ std::string_view to_string(RoundResult::Dropout::Cause cause) {
 }
 
 void FederationOptions::check(const TrainingConfig& config) const {
-  config.check();
+  if (!evaluation_only) config.check();
   actors::installation(config, *this);
 }
 
 Federation::Federation(const std::vector<Node>& sites, const TrainingConfig& config,
                        const FederationOptions& options) {
-  config.check();
+  if (!options.evaluation_only) config.check();
   const actors::ApprovalWait wait = actors::approval_wait(sites, options);
   actors::Install install = actors::installation(config, options);
   install.config.model = detail::with_frozen_digests(install.config.model);

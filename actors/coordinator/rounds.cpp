@@ -7,6 +7,7 @@
 #include <random>
 #include <ranges>
 #include <utility>
+#include <weft/evaluation.hpp>
 #include <weft/model_info.hpp>
 #include <weft/ops.hpp>
 
@@ -19,7 +20,6 @@
 #include "runtime/plan/plan_data.hpp"
 #include "runtime/privacy/fixed_point.hpp"
 #include "runtime/privacy/secure_sum_encoding.hpp"
-#include "runtime/train/metrics.hpp"
 
 namespace weft::actors {
 namespace {
@@ -288,7 +288,7 @@ bool Rounds::finish(Dropouts dropped) {
   phase_ = Phase::idle;  // A cancel is too late for this round, and not meant for the next.
   if (evaluation_) {
     EvaluationState evaluation = *std::exchange(evaluation_, {});
-    evaluation.result.all = detail::combine(evaluation.result.sites);
+    evaluation.result.all = weft::combine(evaluation.result.sites);
     evaluation.result.dropped = std::move(dropped);
     evaluation.promise.set_value(std::move(evaluation.result));
     return true;

@@ -11,6 +11,8 @@
 #include "runtime/optim/rule.hpp"
 #include "runtime/plan/adapters.hpp"
 #include "runtime/plan/plan_data.hpp"
+#include "runtime/plan/plan_weights.hpp"
+#include "runtime/train/feed.hpp"
 
 namespace weft::actors {
 namespace {
@@ -56,6 +58,22 @@ void set_lora_averaging(Install& install, const FederationOptions& options) {
       strategy_of(options)->name()));
 }
 
+/// A job that only evaluates has no settings of training, so that none can affect its approval.
+Install evaluation_of(const TrainingConfig& config, const FederationOptions& options, Task task) {
+  detail::check_loss_fits(config.model.data(), config.loss.data());
+  if (options.privacy) {
+    throw Error("differential privacy cannot go with an evaluation, whose metrics have no noise");
+  }
+  if (options.holdout.fraction > 0) throw Error("an evaluation of fixed weights draws no holdout");
+  const HeldRows rows =
+      options.holdout.rows == HeldRows::all ? HeldRows::all : HeldRows::test_split;
+  return {.config = {.model = config.model, .loss = config.loss, .dataset = config.dataset},
+          .preparation = options.preparation ? data::to_json(*options.preparation) : "",
+          .holdout = {.group = options.holdout.group, .rows = rows},
+          .evaluation_only =
+              EvaluationOnly{task, digest_of_weights(detail::trained_values(config.model))}};
+}
+
 }  // namespace
 
 std::shared_ptr<Strategy> strategy_of(const FederationOptions& options) {
@@ -66,6 +84,7 @@ Install installation(const TrainingConfig& config, const FederationOptions& opti
   detail::count_from(1, options.quorum, "quorum");
   detail::share(options.fraction, "fraction");
   if (options.deadline) detail::positive(seconds(*options.deadline), "deadline");
+  if (options.evaluation_only) return evaluation_of(config, options, *options.evaluation_only);
   const Strategy::Needs needs = strategy_of(options)->needs();
   if (needs.buffer > 0 && options.quorum > needs.buffer) {
     throw Error(fmt::format("a round ends with a buffer of {}, so it cannot have a quorum of {}",

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "actors/messages/tables.hpp"
+#include "runtime/base/digest.hpp"
 #include "runtime/base/range_checks.hpp"
 #include "runtime/plan/frozen_weights.hpp"
 
@@ -116,83 +117,29 @@ detail::BytesBySite decode_parcels(const detail::List<schema::SumPart>* list) {
   return parcels;
 }
 
-/// Checks that a metric is from 0 to `most`. NaN passes, since a model that has diverged produces
-/// it.
-std::optional<double> decode_metric(std::optional<double> metric, double most = HUGE_VAL) {
-  if (metric && (*metric < 0 || *metric > most)) {
-    throw Error(fmt::format("a metric of {} is not between 0 and {}", *metric, most));
+Task decode_task(std::uint8_t task) {
+  if (task > static_cast<std::uint8_t>(Task::survival)) {
+    throw Error(fmt::format("task {} is unknown", task));
   }
-  return metric;
-}
-
-std::vector<std::vector<std::int64_t>> decode_confusion(const schema::Evaluation& table) {
-  if (table.confusion() == nullptr) return {};
-  constexpr std::size_t most = Evaluation::max_confusion_classes;
-  const auto cells = detail::elements<std::int64_t>(table.confusion(), most * most);
-  const auto classes = static_cast<std::size_t>(std::sqrt(cells.size()));
-  if (classes * classes != cells.size()) throw Error("a confusion matrix is not square");
-  std::vector<std::vector<std::int64_t>> matrix(classes);
-  for (std::size_t i = 0; i < cells.size(); ++i) {
-    matrix[i / classes].push_back(checked_count(cells[i], "labels"));
-  }
-  return matrix;
-}
-
-std::vector<double> decode_label_aucs(const schema::Evaluation& table) {
-  if (table.label_aucs() == nullptr) return {};
-  constexpr std::size_t most = std::size_t{1} << 24;
-  auto aucs = detail::elements<double>(table.label_aucs(), most);
-  for (const double auc : aucs) decode_metric(auc, 1);
-  return aucs;
-}
-
-std::vector<Evaluation::Overlap> decode_overlaps(const schema::Evaluation& table) {
-  if (table.overlaps() == nullptr) return {};
-  const auto counts =
-      detail::elements<std::int64_t>(table.overlaps(), 2 * Evaluation::max_segmentation_classes);
-  std::vector<Evaluation::Overlap> overlaps;
-  for (std::size_t i = 0; i < counts.size(); i += 2) {
-    if (i + 1 == counts.size() ||
-        2 * checked_count(counts[i], "pixels") > checked_count(counts[i + 1], "pixels")) {
-      throw Error(
-          "a class's overlap must be two counts, of which the first is at most half the second");
-    }
-    overlaps.push_back({counts[i], counts[i + 1]});
-  }
-  return overlaps;
+  return static_cast<Task>(task);
 }
 
 }  // namespace
 
-Offset<schema::Evaluation> encode_evaluation(PacketBuilder& packet,
-                                             const std::optional<Evaluation>& given) {
-  if (!given) return {};
-  std::vector<std::int64_t> cells;
-  for (const auto& row : given->confusion) cells.insert(cells.end(), row.begin(), row.end());
-  std::vector<std::int64_t> overlaps;
-  for (const auto& [both, total] : given->overlaps) overlaps.insert(overlaps.end(), {both, total});
-  return schema::CreateEvaluationDirect(
-      packet.builder, given->rows, given->loss, given->accuracy, given->auc, given->rmse,
-      given->mae, &cells, given->loss_weight, given->labels, &given->label_aucs, &overlaps);
-}
-
-std::optional<Evaluation> decode_evaluation(const schema::Evaluation* table) {
-  if (table == nullptr) return {};
-  return Evaluation{
-      .loss = table->loss(),
-      .accuracy = decode_metric(table->accuracy(), 1),
-      .auc = decode_metric(table->auc(), 1),
-      .rmse = decode_metric(table->rmse()),
-      .mae = decode_metric(table->mae()),
-      .rows = checked_count(table->rows(), "rows"),
-      .confusion = decode_confusion(*table),
-      .loss_weight = detail::not_negative(table->loss_weight(), "the loss's denominator"),
-      .labels = checked_count(table->labels(), "labels"),
-      .label_aucs = decode_label_aucs(*table),
-      .overlaps = decode_overlaps(*table)};
+std::string digest_of_weights(const std::vector<detail::Array>& weights) {
+  std::string text;
+  for (const detail::Array& weight : weights) {
+    text += fmt::format("{} {}\n", to_string(weight.spec), detail::sha256_hex(weight.bytes()));
+  }
+  return detail::sha256_hex(std::as_bytes(std::span(text)));
 }
 
 void check_holdout(const Install& job) {
+  if (job.holdout.rows == (job.evaluation_only ? HeldRows::drawn : HeldRows::all)) {
+    throw Error(job.evaluation_only
+                    ? "a job that only evaluates takes a test split or all rows, and draws none"
+                    : "a job that evaluates on all rows has none to train on");
+  }
   if (!job.method.privacy || !job.holdout.holds_rows()) return;
   throw Error(
       "differential privacy cannot go with a holdout, whose metrics would leave the sites without "
@@ -230,9 +177,15 @@ Offset<schema::Install> encode(PacketBuilder& packet, const Install& message) {
   const auto config = detail::encode(packet.builder, sent, packet.arrays);
   const auto preparation = packet.builder.CreateString(message.preparation);
   const auto method = encode_method(packet, message.method);
+  std::optional<std::uint8_t> task;
+  Offset<flatbuffers::String> weights;
+  if (const auto& only = message.evaluation_only) {
+    task = static_cast<std::uint8_t>(only->task);
+    weights = packet.builder.CreateString(only->weights);
+  }
   return schema::CreateInstall(packet.builder, config, preparation,
                                encode_holdout(packet, message.holdout), method, message.rounds,
-                               digests);
+                               digests, task, weights);
 }
 
 Install decode(const schema::Install& table, Arrays arrays) {
@@ -245,9 +198,14 @@ Install decode(const schema::Install& table, Arrays arrays) {
     }
     config.model = detail::with_claimed_digests(config.model, digests);
   }
-  return {std::move(config), flatbuffers::GetString(table.preparation()),
-          decode_holdout(table.holdout()), decode_method(table.method()),
-          checked_count(table.rounds(), "rounds")};
+  Install message{std::move(config), flatbuffers::GetString(table.preparation()),
+                  decode_holdout(table.holdout()), decode_method(table.method()),
+                  checked_count(table.rounds(), "rounds")};
+  if (const auto task = table.evaluation_task()) {
+    message.evaluation_only = {decode_task(*task),
+                               checked_digest(flatbuffers::GetString(table.evaluation_weights()))};
+  }
+  return message;
 }
 
 Offset<schema::AwaitingApproval> encode(PacketBuilder& packet, const AwaitingApproval& message) {
@@ -303,12 +261,7 @@ Run decode(const schema::Run& table, Arrays arrays) {
       checked_run(table.run()), {table.seed(), table.round()}, {arrays.begin(), arrays.end()}};
   message.state_version = {table.basis(), table.keep_from(), table.keep_until(),
                            table.controls_after()};
-  if (const auto task = table.evaluate()) {
-    if (*task > static_cast<std::uint8_t>(Task::survival)) {
-      throw Error(fmt::format("task {} is unknown", *task));
-    }
-    message.evaluate = static_cast<Task>(*task);
-  }
+  if (const auto task = table.evaluate()) message.evaluate = decode_task(*task);
   return message;
 }
 

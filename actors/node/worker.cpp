@@ -17,8 +17,12 @@
 #include "runtime/base/text.hpp"
 #include "runtime/data/summary.hpp"
 #include "runtime/plan/frozen_weights.hpp"
+#include "runtime/plan/plan_weights.hpp"
 #include "runtime/privacy/crypto.hpp"
+#include "runtime/tensor/access.hpp"
+#include "runtime/train/feed.hpp"
 #include "runtime/train/metrics.hpp"
+#include "runtime/train/planned_memory.hpp"
 
 namespace weft::actors {
 namespace {
@@ -47,6 +51,11 @@ std::string digest_key(const std::filesystem::path& state_dir) {
   return key;
 }
 
+void check_held_rows(const TrainingConfig& config, const RowSource& held) {
+  const detail::Untracked untracked;
+  detail::Feed(config.model, config.loss, held.stored()).try_lengths();
+}
+
 }  // namespace
 
 Worker::Worker(const SiteConfig& site)
@@ -59,6 +68,7 @@ Worker::Worker(const SiteConfig& site)
       frozen_weights_(site.state_dir, site.limits.frozen_cache_bytes) {
   for (const auto& [name, dataset] : site.datasets) {
     if (dataset.privacy) ledgers_.try_emplace(name, site.state_dir, name, *dataset.privacy);
+    if (dataset.secure_aggregation) only_in_sums_.insert(name);
   }
   record_spending();
 }
@@ -133,6 +143,9 @@ void Worker::gather_weights(Conversation job, Install request, const FrozenWeigh
 void Worker::install(Conversation job, Install request, const Attachments& attachments,
                      Outbox& out) {
   data::Split rows = rows_of(request, attachments);
+  if (request.evaluation_only) {
+    return install_evaluation(job, std::move(request), std::move(rows), attachments, out);
+  }
   // So that the site's own model.plan can read raw data.
   ModelInfo info;
   if (!request.preparation.empty()) info.preparation = data::read_preparation(request.preparation);
@@ -143,6 +156,7 @@ void Worker::install(Conversation job, Install request, const Attachments& attac
       node_, request.config, request.method, backend_, compressors_, site_states_,
       ledger == ledgers_.end() ? std::nullopt : std::optional(ledger->second));
   work->check(rows.training);
+  if (attachments.test_dataset) check_held_rows(request.config, rows.held.value());
   auto gpu_charge = charge_gpu(*work, rows, attachments);
   std::string digest = digest_of(rows, request, attachments);
   const Installed answer{request.method.keeps_optimizer_state};
@@ -150,6 +164,18 @@ void Worker::install(Conversation job, Install request, const Attachments& attac
                 RunningJob{std::move(work), std::move(rows), std::move(request),
                            attachments.data_version, std::move(digest), std::move(gpu_charge)});
   out.post(front_actor, job, answer);
+}
+
+void Worker::install_evaluation(Conversation job, Install request, data::Split rows,
+                                const Attachments& attachments, Outbox& out) {
+  check_held_rows(request.config, rows.held.value());
+  RunningJob running{.rows = std::move(rows), .terms = std::move(request)};
+  if (device_ != cpu()) {
+    running.gpu_charge = attachments.hold_on_gpu(static_cast<double>(
+        detail::planned_gpu_bytes(running.terms.config, *backend_, *running.rows.held)));
+  }
+  jobs_.emplace(job, std::move(running));
+  out.post(front_actor, job, Installed{});
 }
 
 std::shared_ptr<const void> Worker::charge_gpu(const detail::SiteJob& work, const data::Split& rows,
@@ -251,8 +277,12 @@ void Worker::evaluate(Conversation job, const Run& request, const Attachments& a
                       Outbox& out) {
   const auto& [work, rows, terms, data_version, digest, gpu_charge] = jobs_.at(job);
   if (!rows.held || rows.held->size() == 0) throw Error("it holds out no row");
-  const TrainingConfig& config = work->config();
-  const Plan model = work->model(request.weights, request.state_version);
+  if (!work && digest_of_weights(request.weights) != terms.evaluation_only.value().weights) {
+    throw Error("these are not the weights whose evaluation was approved");
+  }
+  const TrainingConfig& config = terms.config;
+  const Plan model = work ? work->model(request.weights, request.state_version)
+                          : detail::with_trained_values(config.model, request.weights);
   const RowSource& held = *rows.held;
   const RowSource stoppable(
       held.size(),
@@ -261,11 +291,18 @@ void Worker::evaluate(Conversation job, const Run& request, const Attachments& a
         return held.take(numbers, key);
       },
       held.shapes());
-  Evaluation evaluation =
-      detail::evaluate_at_least({attachments.min_statistic_rows, rows.held_groups}, model,
-                                config.loss, stoppable, *request.evaluate, *backend_);
-  // Even a confusion matrix with no small count reveals which labels this site has.
-  if (attachments.min_rows > 1 || terms.method.secure_aggregation) evaluation.confusion = {};
+  // Even counts that are all large reveal which labels this site has.
+  const bool hides_classes =
+      terms.method.secure_aggregation || only_in_sums_.contains(config.dataset);
+  const detail::MinRows minimum{attachments.min_statistic_rows, rows.held_groups,
+                                hides_classes || attachments.min_rows > 1};
+  Evaluation evaluation = detail::evaluate_at_least(minimum, model, config.loss, stoppable,
+                                                    *request.evaluate, *backend_);
+  if (hides_classes) {
+    evaluation.scores.clear();
+    evaluation.confidence = {};
+  }
+  evaluation.on_test_split = has_test_split(attachments);
   out.post(front_actor, job,
            Outcome{.run = request.run, .evaluation = std::move(evaluation), .data_digest = digest});
 }

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <weft/site.hpp>
 
@@ -29,7 +30,7 @@ class Worker final : public Protocol {
 
  private:
   struct RunningJob {
-    std::unique_ptr<detail::SiteJob> work;
+    std::unique_ptr<detail::SiteJob> work;  ///< Null for a job that only evaluates.
     data::Split rows;
     Install terms;
     std::uint64_t data_version = 0;  ///< The dataset's version that `rows` came from.
@@ -44,6 +45,8 @@ class Worker final : public Protocol {
   void gather_weights(Conversation job, Install request, const FrozenWeights* sent,
                       const Attachments& attachments, Outbox& out);
   void install(Conversation job, Install request, const Attachments& attachments, Outbox& out);
+  void install_evaluation(Conversation job, Install request, data::Split rows,
+                          const Attachments& attachments, Outbox& out);
   void train(Conversation job, Run request, const Attachments& attachments, Outbox& out);
   void evaluate(Conversation job, const Run& request, const Attachments& attachments, Outbox& out);
   /// Reloads the job's rows after the owner has replaced the dataset.
@@ -63,6 +66,7 @@ class Worker final : public Protocol {
   std::filesystem::path state_dir_;
   detail::SiteStateStore site_states_{{}};
   std::map<std::string, detail::Ledger> ledgers_;  ///< For the datasets with a privacy budget.
+  std::set<std::string> only_in_sums_;  ///< The datasets whose owner demands secure aggregation.
   detail::FrozenWeightCache frozen_weights_{{}, 0};
   std::map<Conversation, Install> awaiting_weights_;
   std::map<Conversation, RunningJob> jobs_;

@@ -18,6 +18,15 @@ bool has_rows(const Port& port) {
   return port.shape.rank() > 0 && port.shape[0] == batch && port.shape.numel().degree() == 1;
 }
 
+/// For each row of a survival task, whether it has an event. The metrics are sums over the events.
+std::vector<bool> events_of(const Feed::Batch& rows) {
+  std::vector<bool> events(static_cast<std::size_t>(rows.inputs[0].size(0)));
+  if (rows.labels.empty() || rows.labels[0].shape() != Shape{std::ssize(events), 2}) return events;
+  const std::vector<double> labels = rows.labels[0].values<double>();
+  for (std::size_t i = 0; i < events.size(); ++i) events[i] = labels[2 * i + 1] > 0.5;
+  return events;
+}
+
 }  // namespace
 
 bool have_same_rows(const Tensor& a, const Tensor& b) {
@@ -84,6 +93,7 @@ class Evaluator::PooledLoss {
 Evaluator::Evaluator(const MinRows& minimum, const Plan& loss, std::size_t outputs, Task task,
                      const Lengths& lengths, std::int64_t rows_at_once)
     : minimum_(minimum),
+      task_(task),
       pooled_(std::make_unique<PooledLoss>(loss, outputs, lengths, rows_at_once)),
       counted_labels_(loss, outputs),
       metrics_(task, minimum_),
@@ -95,7 +105,8 @@ void Evaluator::add(std::vector<Tensor> outputs, const Feed::Batch& rows) {
   std::vector<std::int64_t> numbers(static_cast<std::size_t>(rows.inputs[0].size(0)));
   std::iota(numbers.begin(), numbers.end(), rows_);
   rows_ += std::ssize(numbers);
-  const std::vector<bool> counted = counted_labels_(rows);
+  const std::vector<bool> counted =
+      task_ == Task::survival ? events_of(rows) : counted_labels_(rows);
   contributors_.add(numbers, counted);
   if (!rows.labels.empty()) metrics_.add(outputs[0], rows.labels[0], numbers, counted);
   outputs.insert(outputs.end(), rows.labels.begin(), rows.labels.end());
@@ -105,8 +116,9 @@ void Evaluator::add(std::vector<Tensor> outputs, const Feed::Batch& rows) {
 Evaluation Evaluator::finish() {
   const auto [numerator, denominator] = pooled_->finish();
   if (minimum_.count > 1 && !contributors_.enough()) {
-    throw Error(fmt::format("fewer {} with a label are held out than its min_rows of {}",
-                            minimum_.groups.empty() ? "rows" : "groups", minimum_.count));
+    throw Error(fmt::format("fewer {} with {} are held out than its min_rows of {}",
+                            minimum_.groups.empty() ? "rows" : "groups",
+                            task_ == Task::survival ? "an event" : "a label", minimum_.count));
   }
   Evaluation result = metrics_.result();
   result.rows = rows_;

@@ -30,6 +30,7 @@ class Evaluator {
   class PooledLoss;
 
   MinRows minimum_;
+  Task task_;
   std::unique_ptr<PooledLoss> pooled_;
   CountedLabels counted_labels_;
   MetricAccumulator metrics_;

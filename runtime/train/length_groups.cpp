@@ -1,6 +1,7 @@
 #include "runtime/train/length_groups.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <weft/fixed_random.hpp>
 #include <weft/ops.hpp>

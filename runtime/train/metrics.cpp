@@ -4,87 +4,15 @@
 #include <cmath>
 #include <weft/ops.hpp>
 
+#include "runtime/evaluation/combine.hpp"
+#include "runtime/evaluation/ranking.hpp"
+
 namespace weft::detail {
 namespace {
 
-/// The chance that a positive row scores above a negative one. A tie counts half.
-std::optional<double> area_under_curve(std::vector<std::pair<double, bool>> scores) {
-  if (std::ranges::any_of(scores, [](const auto& row) { return std::isnan(row.first); })) return {};
-  std::ranges::sort(scores);
-  double negatives = 0;
-  double positives = 0;
-  double wins = 0;
-  double tied = 0;  // The negatives of the current score, which sort before its positives.
-  for (std::size_t i = 0; i < scores.size(); ++i) {
-    if (i > 0 && scores[i].first != scores[i - 1].first) tied = 0;
-    if (scores[i].second) {
-      ++positives;
-      wins += negatives - tied / 2;
-    } else {
-      ++negatives;
-      ++tied;
-    }
-  }
-  if (positives == 0 || negatives == 0) return {};
-  return wins / (positives * negatives);
-}
-
-/// Adds up the sites' confusion matrices. Empty unless every site has one, all of the same size.
-Confusion summed_confusion(const std::map<std::string, Evaluation>& sites) {
-  const std::size_t classes = sites.empty() ? 0 : sites.begin()->second.confusion.size();
-  Confusion sum(classes, std::vector<std::int64_t>(classes));
-  for (const auto& [name, site] : sites) {
-    if (site.confusion.size() != classes) return {};
-    for (std::size_t label = 0; label < classes; ++label) {
-      std::ranges::transform(sum[label], site.confusion[label], sum[label].begin(), std::plus());
-    }
-  }
-  return sum;
-}
-
-/// A weighted mean that ignores values of weight 0, even if they are NaN.
-class Mean {
- public:
-  void add(double value, double weight) {
-    if (weight == 0) return;
-    total_ += value * weight;
-    weight_ += weight;
-  }
-  std::optional<double> result() const {
-    return weight_ > 0 ? std::optional(total_ / weight_) : std::nullopt;
-  }
-
- private:
-  double total_ = 0;
-  double weight_ = 0;
-};
-
-/// Sets `mean` to the mean of the labels' AUCs that are not NaN. If there are several labels, sets
-/// `each` to all the AUCs.
-void summarize_aucs(std::vector<double> aucs, std::optional<double>& mean,
-                    std::vector<double>& each) {
-  Mean known;
-  for (const double auc : aucs) known.add(auc, std::isnan(auc) ? 0 : 1);
-  mean = known.result();
-  if (aucs.size() > 1) each = std::move(aucs);
-}
-
-/// For each label, the mean of the sites' AUCs, weighted by rows.
-std::vector<double> mean_site_aucs(const std::map<std::string, Evaluation>& sites) {
-  std::vector<Mean> means;
-  for (const auto& [name, site] : sites) {
-    const std::vector<double> own =
-        site.label_aucs.empty() ? std::vector{site.auc.value_or(NAN)} : site.label_aucs;
-    means.resize(std::max(means.size(), own.size()));
-    for (std::size_t i = 0; i < own.size(); ++i) {
-      if (!std::isnan(own[i])) means[i].add(own[i], static_cast<double>(site.rows));
-    }
-  }
-  std::vector<double> aucs;
-  aucs.reserve(means.size());
-  for (const Mean& mean : means) aucs.push_back(mean.result().value_or(NAN));
-  return aucs;
-}
+/// The bins that each class of a label gets at most, and that all of a row's labels share.
+constexpr std::size_t bins_per_class = 512;
+constexpr std::size_t bins_per_row = 4096;
 
 /// Returns the length and the stride of a binary task's label axis: the last axis of [batch,
 /// labels] or [batch, time, labels], or the channels of an image.
@@ -98,27 +26,47 @@ std::pair<std::size_t, std::size_t> label_axis(const Shape& shape) {
 
 }  // namespace
 
+void MetricAccumulator::ErrorSums::add(std::int64_t row, double error) {
+  squared.add(row, error * error);
+  absolute.add(row, std::abs(error));
+  contributors.add(row);
+}
+
+MetricAccumulator::MetricAccumulator(Task task, const MinRows& minimum)
+    : task_(task),
+      minimum_(minimum),
+      overlaps_(minimum),
+      correct_(minimum.groups),
+      brier_(minimum.groups),
+      confidence_(minimum),
+      errors_(minimum) {}
+
 void MetricAccumulator::add(const Tensor& output, const Tensor& labels,
                             std::span<const std::int64_t> rows, const std::vector<bool>& counted) {
   if (task_ == Task::classes) return add_classes(output, labels, rows, counted);
   if (task_ == Task::segmentation) return overlaps_.add(output, labels, rows, counted);
+  if (task_ == Task::survival) return add_survival(output, labels);
   if (task_ == Task::other || output.numel() != labels.numel()) return;
   const std::vector<double> given = output.values<double>();
   const std::vector<double> wanted = labels.values<double>();
   const auto [width, stride] = label_axis(labels.shape());
-  if (task_ == Task::binary) resize_counters(2, width);
+  if (task_ == Task::binary) {
+    resize_counters(2, width);
+  } else if (labels.rank() == 2 && width > 1 && width <= Evaluation::max_scored_labels) {
+    label_errors_.resize(std::max(label_errors_.size(), width), ErrorSums(minimum_));
+  }
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     if (!counted[i]) continue;
-    ++count_;
+    const std::int64_t row = rows[i * rows.size() / wanted.size()];
+    const std::size_t label = i / stride % width;
     if (task_ == Task::binary) {
-      const std::int64_t row = rows[i * rows.size() / wanted.size()];
       const bool positive = wanted[i] > 0.5;
-      correct_ += (positive ? given[i] > 0 : given[i] <= 0) ? 1 : 0;
-      rank(i / stride % width, given[i], positive, row);
+      correct_.add(row, (positive ? given[i] > 0 : given[i] <= 0) ? 1 : 0);
+      add_logit(label, given[i], positive, row);
       add_to_confusion(positive ? 1 : 0, given[i] > 0 ? 1 : 0, row);
     } else {
-      squared_ += (given[i] - wanted[i]) * (given[i] - wanted[i]);
-      absolute_ += std::abs(given[i] - wanted[i]);
+      errors_.add(row, given[i] - wanted[i]);
+      if (label < label_errors_.size()) label_errors_[label].add(row, given[i] - wanted[i]);
     }
   }
 }
@@ -133,29 +81,64 @@ void MetricAccumulator::add_classes(const Tensor& output, const Tensor& labels,
   const std::vector<std::int64_t> given = chosen.values<std::int64_t>();
   const std::vector<std::int64_t> wanted = labels.values<std::int64_t>();
   const std::int64_t classes = output.size(-1);
-  const std::vector<double> pairs = classes == 2 ? output.values<double>() : std::vector<double>();
+  const bool has_probabilities = classes > 2 && wanted.size() == rows.size() &&
+                                 std::cmp_less_equal(classes, Evaluation::max_confusion_classes);
+  const std::vector<double> logits =
+      classes == 2 || has_probabilities ? output.values<double>() : std::vector<double>();
   resize_counters(classes, 1);
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     if (!counted[i] || wanted[i] < 0 || wanted[i] >= classes) continue;
     const std::int64_t row = rows[i * rows.size() / wanted.size()];
-    ++count_;
-    correct_ += given[i] == wanted[i] ? 1 : 0;
-    if (classes == 2) rank(0, pairs[2 * i + 1] - pairs[2 * i], wanted[i] == 1, row);
+    correct_.add(row, given[i] == wanted[i] ? 1 : 0);
+    if (classes == 2) add_logit(0, logits[2 * i + 1] - logits[2 * i], wanted[i] == 1, row);
+    if (has_probabilities) {
+      add_probabilities(std::span(logits).subspan(i * classes, classes), wanted[i], given[i], row);
+    }
     add_to_confusion(wanted[i], given[i], row);
   }
 }
 
+void MetricAccumulator::add_survival(const Tensor& output, const Tensor& labels) {
+  if (labels.rank() != 2 || labels.size(1) != Dim(2) || output.numel() != labels.size(0)) return;
+  const std::vector<double> risks = output.values<double>();
+  const std::vector<double> wanted = labels.values<double>();
+  for (std::size_t i = 0; i < risks.size(); ++i) {
+    survival_.push_back({risks[i], wanted[2 * i], wanted[2 * i + 1] > 0.5});
+  }
+}
+
+void MetricAccumulator::add_logit(std::size_t label, double logit, bool positive,
+                                  std::int64_t row) {
+  scores_[label].add(logit, positive, row);
+  const double error = 1 / (1 + std::exp(positive ? logit : -logit));
+  brier_.add(row, error * error);
+}
+
+void MetricAccumulator::add_probabilities(std::span<const double> logits, std::size_t label,
+                                          std::size_t given, std::int64_t row) {
+  // The odds of each other class against the predicted one.
+  double others = 0;
+  double squares = 1;
+  for (std::size_t k = 0; k < logits.size(); ++k) {
+    const double odds = k == given ? 0 : std::exp(logits[k] - logits[given]);
+    others += odds;
+    squares += odds * odds;
+  }
+  const double total = 1 + others;
+  const double of_label = std::exp(logits[label] - logits[given]) / total;
+  const double brier = squares / (total * total) - 2 * of_label + 1;
+  brier_.add(row, brier < 0 ? 0 : brier);
+  // Beyond this the probability is 1 anyway, and an infinite logit would ruin its bin's mean.
+  constexpr double least_odds = 1e-16;
+  confidence_.add(-std::log(others + least_odds), label == given, row);
+}
+
 void MetricAccumulator::resize_counters(std::size_t classes, std::size_t labels) {
-  if (classes == 2)
-    rankings_.resize(labels, {{}, {Contributors(minimum_), Contributors(minimum_)}});
+  classes_ = classes;
+  if (classes == 2 && labels > scores_.size()) scores_.resize(labels, ScoreCollector(minimum_));
   if (classes > Evaluation::max_confusion_classes || !confusion_.empty()) return;
   confusion_.assign(classes, std::vector<std::int64_t>(classes));
   cells_.assign(classes * classes, Contributors(minimum_));
-}
-
-void MetricAccumulator::rank(std::size_t label, double score, bool positive, std::int64_t row) {
-  rankings_[label].scores.emplace_back(score, positive);
-  rankings_[label].classes.at(positive ? 1 : 0).add(row);
 }
 
 void MetricAccumulator::add_to_confusion(std::size_t label, std::size_t given, std::int64_t row) {
@@ -164,74 +147,66 @@ void MetricAccumulator::add_to_confusion(std::size_t label, std::size_t given, s
   cells_[label * confusion_.size() + given].add(row);
 }
 
-Evaluation MetricAccumulator::result() const {
-  if (task_ == Task::segmentation) return overlaps_.result();
-  Evaluation result{.labels = count_};
-  if (std::ranges::all_of(cells_, &Contributors::is_safe)) result.confusion = confusion_;
+// The confusion matrix and the number of labels are sums over a row's labels. So if only some
+// labels' counts left, a difference would give those of the others.
+void MetricAccumulator::finish_scores(Evaluation& result) {
+  if (!minimum_.hides_confusion && std::ranges::all_of(cells_, &Contributors::is_safe)) {
+    result.confusion = confusion_;
+  }
+  if (classes_ > 2) {
+    result.confidence = confidence_.finish(bins_per_class, false).scores;
+    result.confidence.pr_auc = result.confidence.auc_variance = std::nullopt;
+  }
+  const bool with_outcomes =
+      !result.confusion.empty() && std::ranges::all_of(scores_, &ScoreCollector::has_safe_outcomes);
+  const bool with_scores = scores_.size() <= Evaluation::max_scored_labels &&
+                           std::ranges::all_of(scores_, &ScoreCollector::has_safe_total);
   std::vector<double> aucs;
-  for (const auto& [scores, classes] : rankings_) {
-    const bool enough = std::ranges::all_of(classes, &Contributors::enough);
-    aucs.push_back(enough ? area_under_curve(scores).value_or(NAN) : NAN);
+  for (ScoreCollector& label : scores_) {
+    const std::size_t most =
+        std::clamp<std::size_t>(bins_per_row / scores_.size(), 4, bins_per_class);
+    auto [scores, auc] = label.finish(most, with_outcomes);
+    aucs.push_back(auc);
+    if (!with_scores) continue;
+    if (!with_outcomes && binned_labels(scores) < scores.labels) result.confusion.clear();
+    result.scores.push_back(std::move(scores));
   }
   summarize_aucs(std::move(aucs), result.auc, result.label_aucs);
-  if (count_ == 0) return result;
-  const auto count = static_cast<double>(count_);
-  if (task_ == Task::regression) {
-    result.rmse = std::sqrt(squared_ / count);
-    result.mae = absolute_ / count;
+}
+
+void MetricAccumulator::finish_errors(Evaluation& result) const {
+  result.errors = errors_.result();
+  const auto& [squared, absolute] = result.errors;
+  result.labels = static_cast<std::int64_t>(squared.weight);
+  result.independent = is_independent(squared);
+  if (result.labels == 0) return;
+  result.rmse = std::sqrt(squared.value / squared.weight);
+  result.mae = absolute.value / absolute.weight;
+  const auto is_safe = [](const ErrorSums& label) { return label.contributors.is_safe(); };
+  if (!std::ranges::all_of(label_errors_, is_safe)) return;
+  for (const ErrorSums& label : label_errors_) result.label_errors.push_back(label.result());
+}
+
+Evaluation MetricAccumulator::result() {
+  Evaluation result;
+  if (task_ == Task::segmentation) {
+    result = overlaps_.result();
+  } else if (task_ == Task::regression) {
+    finish_errors(result);
+  } else if (task_ == Task::survival) {
+    result.labels = std::ssize(survival_);
+    result.concordance = concordance_of(survival_, minimum_.groups);
   } else {
-    result.accuracy = correct_ / count;
+    result.classes = static_cast<std::int64_t>(classes_);
+    result.correct = correct_.result();
+    result.brier = brier_.result();
+    result.labels = static_cast<std::int64_t>(result.correct.weight);
+    result.independent = is_independent(result.correct);
+    if (result.labels > 0) result.accuracy = result.correct.value / result.correct.weight;
+    finish_scores(result);
   }
+  result.task = task_;
   return result;
 }
 
-Evaluation combine(const std::map<std::string, Evaluation>& sites) {
-  if (sites.size() == 1) return sites.begin()->second;
-  const auto mean = [&](std::optional<double> Evaluation::* metric, double power = 1) {
-    Mean powers;
-    for (const auto& [name, site] : sites) {
-      const std::optional<double>& own = site.*metric;
-      if (own) powers.add(std::pow(*own, power), static_cast<double>(site.labels));
-    }
-    const std::optional<double> result = powers.result();
-    return result ? std::optional(std::pow(*result, 1 / power)) : std::nullopt;
-  };
-  Evaluation all{.accuracy = mean(&Evaluation::accuracy),
-                 .rmse = mean(&Evaluation::rmse, 2),
-                 .mae = mean(&Evaluation::mae),
-                 .confusion = summed_confusion(sites)};
-  Mean loss;
-  for (const auto& [name, site] : sites) {
-    loss.add(site.loss, site.loss_weight);
-    all.loss_weight += site.loss_weight;
-    all.rows += site.rows;
-    all.labels += site.labels;
-    all.overlaps.resize(std::max(all.overlaps.size(), site.overlaps.size()));
-    for (std::size_t i = 0; i < site.overlaps.size(); ++i) {
-      all.overlaps[i].both += site.overlaps[i].both;
-      all.overlaps[i].total += site.overlaps[i].total;
-    }
-  }
-  all.loss = loss.result().value_or(NAN);
-  summarize_aucs(mean_site_aucs(sites), all.mean_site_auc, all.mean_site_label_aucs);
-  return all;
-}
-
 }  // namespace weft::detail
-
-std::vector<double> weft::Evaluation::class_dice() const {
-  std::vector<double> scores;
-  scores.reserve(overlaps.size());
-  for (const auto& [both, total] : overlaps) {
-    scores.push_back(total == 0 ? NAN : 2 * static_cast<double>(both) / static_cast<double>(total));
-  }
-  return scores;
-}
-
-std::optional<double> weft::Evaluation::dice() const {
-  const std::vector<double> scores = class_dice();
-  detail::Mean known;
-  for (std::size_t i = 1; i < scores.size(); ++i)
-    known.add(scores[i], std::isnan(scores[i]) ? 0 : 1);
-  return known.result();
-}

@@ -14,6 +14,8 @@ struct MinRows {
   std::int64_t count = 1;
   /// Each row's group, or empty. With groups, `count` is a number of groups and not of rows.
   std::span<const std::int64_t> groups;
+  bool hides_confusion =
+      false;  ///< Whether no confusion matrix may leave, however large its cells.
 };
 
 /// Counts the distinct rows or groups that contribute to one statistic, up to the minimum.
@@ -33,6 +35,8 @@ class Contributors {
   }
 
   bool enough() const { return std::cmp_greater_equal(seen_.size(), minimum_.count); }
+  /// How many more are needed.
+  std::size_t missing() const { return enough() ? 0 : minimum_.count - seen_.size(); }
   /// Whether the statistic is based on enough rows, or on none.
   bool is_safe() const { return seen_.empty() || enough(); }
 

@@ -19,11 +19,12 @@ void OverlapCounter::add(const Tensor& output, const Tensor& labels,
   const auto given = (scores == 1 ? gt(output, 0) : argmax(output, 1)).values<std::int64_t>();
   const std::vector<double> wanted = labels.values<double>();
   classes_.resize(static_cast<std::size_t>(std::max<std::int64_t>(scores, 2)),
-                  {{}, Contributors(minimum_), Contributors(minimum_)});
+                  {{}, Contributors(minimum_), Contributors(minimum_), UnitSums(minimum_.groups)});
   const std::size_t each = wanted.size() / rows.size();
   for (std::size_t i = 0; i < rows.size(); ++i) {
     std::vector<std::int64_t> labelled(classes_.size());
     std::vector<std::int64_t> predicted(classes_.size());
+    std::vector<std::int64_t> both(classes_.size());
     for (std::size_t pixel = i * each; pixel < (i + 1) * each; ++pixel) {
       const double label = std::round(wanted[pixel]);
       if (!counted[pixel] || !(label >= 0 && label < static_cast<double>(classes_.size())))
@@ -31,10 +32,13 @@ void OverlapCounter::add(const Tensor& output, const Tensor& labels,
       const auto own = static_cast<std::size_t>(label);
       ++labelled[own];
       ++predicted[given[pixel]];
-      if (std::cmp_equal(given[pixel], own)) ++classes_[own].overlap.both;
+      if (std::cmp_equal(given[pixel], own)) ++both[own];
     }
     for (std::size_t k = 0; k < classes_.size(); ++k) {
-      pixels_ += labelled[k];
+      correct_.add(rows[i], static_cast<double>(both[k]), static_cast<double>(labelled[k]));
+      classes_[k].dice.add(rows[i], 2 * static_cast<double>(both[k]),
+                           static_cast<double>(labelled[k] + predicted[k]));
+      classes_[k].overlap.both += both[k];
       classes_[k].overlap.total += labelled[k] + predicted[k];
       if (labelled[k] > 0) classes_[k].labelled.add(rows[i]);
       if (labelled[k] + predicted[k] > 0) classes_[k].either.add(rows[i]);
@@ -43,20 +47,25 @@ void OverlapCounter::add(const Tensor& output, const Tensor& labels,
 }
 
 Evaluation OverlapCounter::result() const {
-  Evaluation result{.labels = pixels_};
-  std::int64_t correct = 0;
+  Evaluation result{.correct = correct_.result()};
+  result.labels = static_cast<std::int64_t>(result.correct.weight);
+  if (result.labels > 0) result.accuracy = result.correct.value / result.correct.weight;
   std::vector<std::size_t> withheld;
-  for (const auto& [overlap, labelled, either] : classes_) {
+  for (const auto& [overlap, labelled, either, dice] : classes_) {
     if (!labelled.is_safe() || !either.is_safe()) withheld.push_back(result.overlaps.size());
     result.overlaps.push_back(overlap);
-    correct += overlap.both;
+    result.class_overlaps.push_back(dice.result());
   }
-  if (pixels_ > 0) result.accuracy = static_cast<double>(correct) / static_cast<double>(pixels_);
   if (withheld.empty()) return result;
+  const auto withhold = [&](std::size_t k) {
+    result.overlaps[k] = {};
+    result.class_overlaps[k] = {};
+  };
+  std::ranges::for_each(withheld, withhold);
   // The counts of one class follow from those of all the others, so the class with the most pixels,
   // which is usually the background, is withheld too.
-  for (const std::size_t k : withheld) result.overlaps[k] = {};
-  *std::ranges::max_element(result.overlaps, {}, &Evaluation::Overlap::total) = {};
+  withhold(std::ranges::max_element(result.overlaps, {}, &Evaluation::Overlap::total) -
+           result.overlaps.begin());
   return result;
 }
 

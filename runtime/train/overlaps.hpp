@@ -7,12 +7,13 @@
 #include <weft/training.hpp>
 
 #include "runtime/train/min_rows.hpp"
+#include "runtime/train/unit_sums.hpp"
 
 namespace weft::detail {
 
 class OverlapCounter {
  public:
-  explicit OverlapCounter(const MinRows& minimum) : minimum_(minimum) {}
+  explicit OverlapCounter(const MinRows& minimum) : minimum_(minimum), correct_(minimum.groups) {}
 
   /// As MetricAccumulator::add.
   void add(const Tensor& output, const Tensor& labels, std::span<const std::int64_t> rows,
@@ -26,11 +27,12 @@ class OverlapCounter {
     Evaluation::Overlap overlap;
     Contributors labelled;  ///< The rows that have the class in their labels,
     Contributors either;    ///< and those that have it there or in their predictions.
+    UnitSums dice;
   };
 
   MinRows minimum_;
   std::vector<Class> classes_;
-  std::int64_t pixels_ = 0;
+  UnitSums correct_;
 };
 
 }  // namespace weft::detail

@@ -88,30 +88,46 @@ void run_one_step(Trainer& trainer, const GradientCorrection& correction, bool i
               {.drifts = drifts, .spending = {.noise = 1, .sample_rate = 1, .steps = 1}});
 }
 
+std::vector<Array> weights_without_values(const Plan& model) {
+  std::vector<Array> weights;
+  for (const Spec& spec : trained_layout(model.data()).specs) {
+    weights.push_back(Array::allocate(spec));
+  }
+  return weights;
+}
+
+void evaluate_one_batch(const TrainingConfig& config, const std::vector<Array>& weights,
+                        const RowSource& held, DryRunBackend& backend) {
+  if (held.size() == 0) return;
+  const Feed feed(config.model, config.loss, held.stored());
+  const std::int64_t count =
+      std::min(held.size(), evaluation_batch_size(config.model, feed.lengths(1).model));
+  CompiledPlan(with_trained_values(config.model, weights), backend)
+      .run(feed(made_up_rows(held.stored(), count)).inputs);
+}
+
 }  // namespace
 
 std::size_t planned_gpu_bytes(const TrainingConfig& config, const kernels::Backend& gpu,
                               const GradientCorrection& correction, std::optional<double> dp_clip,
                               const RowSource& rows, const std::optional<RowSource>& held) {
   const Untracked untracked;
-  std::vector<Array> weights;
-  for (const Spec& spec : trained_layout(config.model.data()).specs) {
-    weights.push_back(Array::allocate(spec));
-  }
+  const std::vector<Array> weights = weights_without_values(config.model);
   TrainingConfig one_step = config;
   one_step.schedule.steps = 1;
   const auto backend = std::make_shared<DryRunBackend>(gpu);
   Trainer trainer(one_step, backend, correction, dp_clip);
   run_one_step(trainer, correction, dp_clip.has_value(), rows, weights);
-
-  if (held && held->size() > 0) {
-    const Feed feed(config.model, config.loss, held->stored());
-    const std::int64_t count =
-        std::min(held->size(), evaluation_batch_size(config.model, feed.lengths(1).model));
-    CompiledPlan(with_trained_values(config.model, weights), *backend)
-        .run(feed(made_up_rows(held->stored(), count)).inputs);
-  }
+  if (held) evaluate_one_batch(config, weights, *held, *backend);
   return backend->peak_bytes();
+}
+
+std::size_t planned_gpu_bytes(const TrainingConfig& config, const kernels::Backend& gpu,
+                              const RowSource& held) {
+  const Untracked untracked;
+  DryRunBackend backend(gpu);
+  evaluate_one_batch(config, weights_without_values(config.model), held, backend);
+  return backend.peak_bytes();
 }
 
 }  // namespace weft::detail

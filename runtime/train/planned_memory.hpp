@@ -18,4 +18,8 @@ std::size_t planned_gpu_bytes(const TrainingConfig& config, const kernels::Backe
                               const GradientCorrection& correction, std::optional<double> dp_clip,
                               const RowSource& rows, const std::optional<RowSource>& held);
 
+/// The same for a job that only evaluates.
+std::size_t planned_gpu_bytes(const TrainingConfig& config, const kernels::Backend& gpu,
+                              const RowSource& held);
+
 }  // namespace weft::detail

@@ -183,9 +183,10 @@ BOOST_AUTO_TEST_CASE(no_metric_depends_on_the_order_the_batch_size_or_the_cut) {
         sites[std::to_string(sites.size())] =
             evaluate(config.model, config.loss, part, problem.task);
       }
-      const Evaluation pooled = detail::combine(sites);
+      const Evaluation pooled = combine(sites);
       check_pooled(pooled, whole);
-      BOOST_TEST((!pooled.auc && pooled.label_aucs.empty()));
+      check_close(pooled.auc, whole.auc);
+      BOOST_TEST(pooled.label_aucs.size() == whole.label_aucs.size());
       BOOST_TEST(pooled.mean_site_auc.has_value() == whole.auc.has_value());
     }
     const Dataset reversed(index_select(rows.features(), 0, row_count - 1 - arange(row_count)),
@@ -230,7 +231,7 @@ BOOST_AUTO_TEST_CASE(a_federations_metrics_are_those_of_one_site_with_all_the_ro
 }
 
 BOOST_AUTO_TEST_CASE(a_mean_of_sites_aucs_leaves_out_a_site_that_has_none) {
-  const Evaluation all = detail::combine(
+  const Evaluation all = combine(
       {{"a", {.rows = 1, .label_aucs = {1, NAN}}}, {"b", {.rows = 3, .label_aucs = {0.5, 0.25}}}});
   BOOST_TEST(all.mean_site_label_aucs == (std::vector{0.625, 0.25}));
   BOOST_TEST(all.mean_site_auc.value() == 0.4375);

@@ -235,7 +235,7 @@ BOOST_AUTO_TEST_CASE(dice_over_sites_is_that_of_all_their_pixels) {
   const Evaluation south = evaluated({1, 0, 2, 2}, {1, 1, 2, 1});
   BOOST_TEST(std::isnan(north.class_dice()[2]));
   BOOST_TEST(north.dice().value() == 2.0 / 3);
-  const Evaluation all = detail::combine({{"north", north}, {"south", south}});
+  const Evaluation all = combine({{"north", north}, {"south", south}});
   BOOST_TEST(all.class_dice() == std::vector({2.0 / 4, 4.0 / 7, 2.0 / 3}), each);
   BOOST_TEST(all.accuracy.value() == 4.0 / 7, boost::test_tools::tolerance(1e-12));
 }

@@ -142,14 +142,25 @@ PrivacyBudget read_budget(const Setting& table) {
   return budget;
 }
 
+/// Loads the files of a dataset's `test` table. A `shard` does not apply to them.
+PublishedDataset::Rows read_test_split(const Setting& table) {
+  const Setting keys = table.with_keys({"features", "labels", "table", "text", "images", "masks"});
+  if (const std::optional<RawFile> file = read_raw_file(keys)) {
+    return in_context(table.label(), [&] { return file->load(); });
+  }
+  const NamedFiles features = read_array_files(keys, "features");
+  const NamedFiles labels = keys.find("labels") ? read_array_files(keys, "labels") : NamedFiles();
+  return in_context(table.label(), [&] { return load_dataset(features, labels); });
+}
+
 /// Reads the keys that every kind of dataset has. `load` reads the rows, and is called last since
 /// it takes longest.
 template <class Load>
 PublishedDataset read_terms(const Setting& table, std::vector<std::string_view> own_keys,
                             const Load& load) {
-  own_keys.insert(own_keys.end(),
-                  {"table", "text", "images", "masks", "shard", "tags", "release", "allow",
-                   "release_to", "approved", "min_rows", "privacy", "secure_aggregation", "trust"});
+  own_keys.insert(own_keys.end(), {"table", "text", "images", "masks", "shard", "tags", "release",
+                                   "allow", "release_to", "approved", "min_rows", "privacy",
+                                   "secure_aggregation", "trust", "test"});
   const Setting keys = table.with_keys(own_keys);
   PublishedDataset dataset{.rows = Dataset(zeros({0})), .tags = read_tags(keys)};
   if (const auto name = keys.find("release")) dataset.release = name->choose(release_names).release;
@@ -164,6 +175,7 @@ PublishedDataset read_terms(const Setting& table, std::vector<std::string_view> 
   if (const auto budget = keys.find("privacy")) dataset.privacy = read_budget(*budget);
   if (const auto count = keys.find("secure_aggregation"))
     dataset.secure_aggregation = count->integer(2);
+  if (const auto test = keys.find("test")) dataset.test = read_test_split(*test);
   load(dataset);
   return dataset;
 }

@@ -29,7 +29,10 @@ EvaluationRecord evaluation_record(std::int64_t round, Task task,
 
 /// The text of the file. Beside the counts, it has the estimates, for other programs to read.
 std::string evaluation_text(const EvaluationRecord& record);
-/// The reverse, without loss. Throws if the text is damaged, or of a later version.
+/// The same without the counts, and indented: what `weft evaluate --json` prints.
+std::string estimates_text(const EvaluationRecord& record);
+/// The reverse of evaluation_text(), without loss. Throws if the text is damaged, or of a later
+/// version.
 EvaluationRecord parse_evaluation(std::string_view text);
 
 /// Replaces `folder`/evaluation.json atomically.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <fstream>
+#include <weft/evaluation.hpp>
 
 namespace weft::job {
 namespace {
@@ -10,7 +11,11 @@ namespace {
 namespace fs = std::filesystem;
 
 void add_metrics(MetricsLine& object, const std::string& prefix, const Evaluation& evaluation) {
-  for (const auto& [name, value] : named_metrics(evaluation)) object[prefix + name] = value;
+  for (const Estimate& metric : estimates(evaluation)) object[prefix + metric.name] = metric.value;
+  // Weft 0.1 wrote the sites' mean as `auc`, so this key also tells a reader that `auc` is pooled.
+  if (evaluation.auc && evaluation.sites > 1 && !evaluation.mean_site_auc) {
+    object[prefix + "mean_site_auc"] = nullptr;
+  }
   if (!evaluation.overlaps.empty()) object[prefix + "class_dice"] = evaluation.class_dice();
   if (!evaluation.label_aucs.empty()) object[prefix + "label_aucs"] = evaluation.label_aucs;
   if (!evaluation.mean_site_label_aucs.empty()) {
@@ -114,5 +119,9 @@ std::vector<std::pair<std::string, double>> weft::named_metrics(const Evaluation
   if (evaluation.mean_site_auc) metrics.emplace_back("mean_site_auc", *evaluation.mean_site_auc);
   if (evaluation.rmse) metrics.emplace_back("rmse", *evaluation.rmse);
   if (evaluation.mae) metrics.emplace_back("mae", *evaluation.mae);
+  if (const Evaluation::Ratio& pairs = evaluation.concordance; pairs.weight > 0) {
+    metrics.emplace_back(evaluation.sites > 1 ? "within_site_concordance" : "concordance",
+                         pairs.value / pairs.weight);
+  }
   return metrics;
 }

@@ -36,6 +36,16 @@ Attachments attach_rows(const PublishedDataset& dataset, const std::string& name
   return attachments;
 }
 
+void attach_test_split(const PublishedDataset::Rows& test, Attachments& attachments) {
+  if (const auto* raw = std::get_if<RawData>(&test)) {
+    attachments.test_raw = *raw;
+  } else if (const auto* arrays = std::get_if<Dataset>(&test)) {
+    attachments.test_dataset = *arrays;
+  } else {
+    attachments.test_dataset = std::get<RowSource>(test);
+  }
+}
+
 /// Removes data values from an error message. The only value that a kernel quotes is an
 /// out-of-range index, which may come from a private row.
 std::string without_values(std::string reason) {
@@ -210,6 +220,7 @@ bool InstalledJobs::admit_to_rows(InstalledJob& job, const Request& request) {
     const PublishedDataset& rows = node_context_.catalog().dataset(job.dataset, driver.name);
     event.fingerprint = job.fingerprint = job_request.emplace(request).proposal.fingerprint;
     attachments = attach_rows(rows, job.dataset, job_request->recipe.has_value());
+    if (const auto* test = job_request->test_split(rows)) attach_test_split(*test, attachments);
     attachments.min_statistic_rows =
         rows.min_rows.value_or(driver.in_process ? 1 : PublishedDataset::default_min_rows);
     attachments.data_version = node_context_.catalog().data_version(job.dataset);
@@ -313,6 +324,15 @@ void InstalledJobs::start(const Envelope& envelope, const Run& request, Outbox& 
   const JobId id = installed(envelope);
   InstalledJob& job = jobs_.at(id);
   cancel(job);
+  if (const auto& only = job.terms.value().evaluation_only;
+      only && request.evaluate != only->task) {
+    const std::string reason = "the job is approved for one evaluation, and for no other work";
+    node_context_.refused(job.driver, {.what = request.evaluate ? "evaluation" : "round",
+                                       .datasets = {job.dataset},
+                                       .fingerprint = job.fingerprint,
+                                       .reason = reason});
+    throw Error(reason);
+  }
   // Pick up replaced rows only for training: an evaluation must use the rows that its round held
   // out.
   if (!request.evaluate &&

@@ -25,10 +25,12 @@ auto with_hidden_errors(const Attachments& attachments, const Action& action, bo
   }
 }
 
-void check_enough(std::int64_t training, std::int64_t held, const Attachments& attachments) {
+/// `training` is none for a job that only evaluates.
+void check_enough(std::optional<std::int64_t> training, std::int64_t held,
+                  const Attachments& attachments) {
   if (attachments.min_rows <= 1) return;
   // The errors omit the counts, since with a holdout by groups they could reveal a group's size.
-  if (training < attachments.min_rows) {
+  if (training && *training < attachments.min_rows) {
     throw Error(fmt::format("fewer rows are left to train on than its min_rows of {}",
                             attachments.min_rows));
   }
@@ -38,10 +40,10 @@ void check_enough(std::int64_t training, std::int64_t held, const Attachments& a
   }
 }
 
-data::Split prepare(const Install& request, const Attachments& attachments) {
+data::Split prepare(const Install& request, const RawData& given, const Attachments& attachments) {
   const Preparation preparation = data::read_preparation(request.preparation);
   const data::Fitted& fitted = preparation.fitted();
-  const data::Raw& raw = data::raw_for(fitted.recipe, attachments.raw.value());
+  const data::Raw& raw = data::raw_for(fitted.recipe, given);
   const bool is_private = request.method.privacy.has_value();
   const auto check_fit = [&] {
     const auto cause = raw.misfit(fitted, request.holdout, attachments.min_statistic_rows);
@@ -59,7 +61,29 @@ data::Split prepare(const Install& request, const Attachments& attachments) {
   return rows;
 }
 
+/// Prepares the test split, of which the holdout draws no row.
+data::Split test_split_of(const Install& request, const Attachments& attachments) {
+  try {
+    return attachments.test_dataset
+               ? data::split(*attachments.test_dataset, request.holdout, attachments.stop)
+               : prepare(request, attachments.test_raw.value(), attachments);
+  } catch (const Error& error) {
+    throw Error(fmt::format("its test split: {}", error.what()));
+  }
+}
+
+/// Makes all the rows of `whole` the held-out rows of `rows`.
+void hold_all(data::Split& rows, data::Split whole) {
+  rows.held = std::move(whole.training);
+  rows.held_groups = std::move(whole.training_groups);
+  rows.digest += whole.digest;
+}
+
 }  // namespace
+
+bool has_test_split(const Attachments& attachments) {
+  return attachments.test_dataset || attachments.test_raw;
+}
 
 Surveyed summarize(const Survey& request, const Attachments& attachments) {
   const Recipe recipe = data::read_recipe(request.recipe);
@@ -79,9 +103,21 @@ Surveyed summarize(const Survey& request, const Attachments& attachments) {
 }
 
 data::Split rows_of(const Install& request, const Attachments& attachments) {
-  data::Split rows = attachments.dataset
-                         ? data::split(*attachments.dataset, request.holdout, attachments.stop)
-                         : prepare(request, attachments);
+  const auto own_rows = [&] {
+    return attachments.dataset
+               ? data::split(*attachments.dataset, request.holdout, attachments.stop)
+               : prepare(request, attachments.raw.value(), attachments);
+  };
+  if (request.evaluation_only) {
+    data::Split whole =
+        has_test_split(attachments) ? test_split_of(request, attachments) : own_rows();
+    data::Split rows{whole.training.select({})};
+    hold_all(rows, std::move(whole));
+    check_enough({}, rows.held.value().size(), attachments);
+    return rows;
+  }
+  data::Split rows = own_rows();
+  if (has_test_split(attachments)) hold_all(rows, test_split_of(request, attachments));
   check_enough(rows.training.size(), rows.held ? rows.held->size() : 0, attachments);
   return rows;
 }

@@ -13,7 +13,11 @@ namespace weft::actors {
 /// that is based on too few rows.
 Surveyed summarize(const Survey& request, const Attachments& attachments);
 
-/// Splits the dataset into the job's training and holdout rows. Throws if the rows to train on, or
+/// Whether the job evaluates on a test split that the owner publishes.
+bool has_test_split(const Attachments& attachments);
+
+/// Splits the dataset into the job's training and holdout rows. A job that only evaluates gets no
+/// rows to train on. Throws if the rows to train on, or
 /// those that are held out, are too few, or if the data does not fit the preparation.
 data::Split rows_of(const Install& request, const Attachments& attachments);
 

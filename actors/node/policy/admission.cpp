@@ -32,8 +32,15 @@ void check_demands(const JobRequest& job_request, const PublishedDataset& datase
         "its owner demands secure aggregation, and balanced weights need the site's own class "
         "counts; give the weights as numbers");
   }
+  if (job_request.holdout.rows == HeldRows::test_split && !dataset.test &&
+      !job_request.only_evaluates()) {
+    throw Error(
+        "the job evaluates on a test split, and the dataset has none; its owner can add "
+        "the key `test`");
+  }
   if (job == nullptr) return;
   check_holdout(*job);
+  if (job->evaluation_only) return;  // No update leaves.
   const auto& secure = job->method.secure_aggregation;
   if (dataset.secure_aggregation && (!secure || secure->threshold < *dataset.secure_aggregation)) {
     throw Error(fmt::format("its owner demands secure aggregation, with a threshold of at least {}",
@@ -52,11 +59,17 @@ void check_demands(const JobRequest& job_request, const PublishedDataset& datase
   }
 }
 
+/// The rows that the job can read, with those of a test split.
+std::int64_t rows_at_most(const JobRequest& job_request, const PublishedDataset& dataset) {
+  const PublishedDataset::Rows* test = job_request.test_split(dataset);
+  return row_count(dataset) + (test != nullptr ? row_count(*test) : 0);
+}
+
 /// The memory for the copies that a job makes by preparing the rows and by holding some out.
 double bytes_of_rows(const JobRequest& job_request, const PublishedDataset& dataset) {
   const double split = job_request.job->holdout.fraction > 0 ? 1 : 0;
   // Each row's hashes and their order, while the holdout and the digest are made.
-  const double hashes = 32 * static_cast<double>(row_count(dataset));
+  const double hashes = 32 * static_cast<double>(rows_at_most(job_request, dataset));
   if (const auto* rows = std::get_if<Dataset>(&dataset.rows)) {
     std::size_t bytes = 0;
     for (const NamedTensors& tensors : {rows->named_features(), rows->named_labels()}) {
@@ -69,9 +82,10 @@ double bytes_of_rows(const JobRequest& job_request, const PublishedDataset& data
   const auto& recipe = job_request.recipe;
   if (recipe && recipe->kind == DataKind::text) each *= 2;
   if (recipe && recipe->kind == DataKind::table) {
-    each += data::prepared_row_bytes(job_request.preparation->fitted(), row_count(dataset));
+    each += data::prepared_row_bytes(job_request.preparation->fitted(),
+                                     rows_at_most(job_request, dataset));
   }
-  return hashes + (1 + split) * each * static_cast<double>(row_count(dataset));
+  return hashes + (1 + split) * each * static_cast<double>(rows_at_most(job_request, dataset));
 }
 
 /// A dataset whose rows have the shapes that the job will see. Only its shapes are meaningful.
@@ -101,7 +115,8 @@ double host_bytes_of_batch(const JobRequest& job_request, const PublishedDataset
                            const Limits& limits, std::int64_t rows) {
   const TrainingConfig& config = job_request.job->config;
   const auto lengths_at = [&](std::int64_t count) {
-    return lengths_of_job(job_request, dataset, std::min(count, row_count(dataset)));
+    return lengths_of_job(job_request, dataset,
+                          std::min(count, rows_at_most(job_request, dataset)));
   };
   // The rows as they are read, as they are joined, and as they are staged for the upload.
   double bytes = 3 * input_bytes(config.model, lengths_at(rows).model);
@@ -110,7 +125,7 @@ double host_bytes_of_batch(const JobRequest& job_request, const PublishedDataset
   if (config.model.data().has_named_lengths()) {
     bytes += working_bytes(config.model, one_row, limits) / 2;
   }
-  if (job_request.job->holdout.fraction > 0) {
+  if (job_request.job->holdout.holds_rows()) {
     const std::int64_t count = detail::evaluation_batch_size(config.model, one_row);
     bytes += working_bytes(config.loss, lengths_at(count).loss, limits);
   }
@@ -128,7 +143,8 @@ double bytes_of_job(const JobRequest& job_request, const PublishedDataset& datas
   if (job_request.job->method.keeps_optimizer_state) copies_of_weights += has_state_dir ? 2 : 8;
   const TrainingConfig& config = job_request.job->config;
   const auto bytes_at_batch = [&](std::int64_t rows) {
-    const auto lengths = lengths_of_job(job_request, dataset, std::min(rows, row_count(dataset)));
+    const auto lengths =
+        lengths_of_job(job_request, dataset, std::min(rows, rows_at_most(job_request, dataset)));
     return working_bytes(config.model, lengths.model, limits) +
            working_bytes(config.loss, lengths.loss, limits);
   };
@@ -136,7 +152,7 @@ double bytes_of_job(const JobRequest& job_request, const PublishedDataset& datas
   if (job_request.job->method.privacy && rows > 1) {
     rows = std::min(rows, detail::largest_chunk(bytes_at_batch(2) - bytes_at_batch(1)));
   }
-  if (job_request.job->holdout.fraction > 0) {
+  if (job_request.job->holdout.holds_rows()) {
     const detail::Lengths one_row = lengths_of_job(job_request, dataset, 1).model;
     rows = std::max(rows, detail::evaluation_batch_size(config.model, one_row));
   }
@@ -158,6 +174,14 @@ JobRequest::JobRequest(const Install& request)
   if (request.preparation.empty()) return;
   preparation = data::read_preparation(request.preparation);
   recipe = preparation->recipe();
+  if (request.evaluation_only) {
+    // No survey chooses the columns, so the job reads exactly those of its preparation.
+    recipe->features.clear();
+    for (const data::Column& column : preparation->fitted().summary.features) {
+      recipe->features.push_back(column.name);
+    }
+    return;
+  }
   // A differentially private job has no survey. Whether rows fit a preparation reveals something
   // about them, so its proposal covers the exact preparation and not just the recipe.
   if (!request.method.privacy) proposal = actors::proposal(request, *recipe);
@@ -171,6 +195,7 @@ JobRequest::JobRequest(const Survey& request)
       own_fingerprint(proposal.fingerprint) {
   if (!request.job) return;
   job = &*request.job;
+  if (job->evaluation_only) throw Error("a job that only evaluates has no survey");
   const auto fields = [](const Holdout& of) {
     return std::tie(of.fraction, of.seed, of.group, of.folds, of.fold, of.rows);
   };
@@ -181,6 +206,10 @@ JobRequest::JobRequest(const Survey& request)
 std::vector<Plan> JobRequest::plans() const {
   if (job == nullptr) return {};
   return {job->config.model, job->config.loss};
+}
+
+const PublishedDataset::Rows* JobRequest::test_split(const PublishedDataset& dataset) const {
+  return holdout.rows == HeldRows::test_split && dataset.test ? &*dataset.test : nullptr;
 }
 
 bool singles_out_cells(const Recipe& recipe) {

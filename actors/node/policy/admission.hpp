@@ -20,6 +20,9 @@ struct JobRequest {
   explicit JobRequest(const Survey& request);
 
   std::vector<Plan> plans() const;
+  bool only_evaluates() const { return job != nullptr && job->evaluation_only; }
+  /// The dataset's test split, if it has one and the request evaluates on it. Otherwise null.
+  const PublishedDataset::Rows* test_split(const PublishedDataset& dataset) const;
 
   bool is_survey = false;
   const Install* job = nullptr;  ///< The job. For a survey, the job that will follow, or null.

@@ -63,17 +63,11 @@ class Review {
         dataset_(dataset),
         job_(job_request.job),
         recipe_(job_request.recipe),
-        rows_(static_cast<double>(row_count(dataset))) {
-    if (recipe_ && recipe_->kind == DataKind::text) {
-      const TextRecipe& tokens = recipe_->text;
-      const std::int64_t each =
-          tokens.tokenizer ? data::characters_per_token * tokens.max_length : recipe_->context;
-      rows_ = std::floor(std::max(0.0, rows_ - 1) / static_cast<double>(each));
-    }
-    training_rows_ = std::round(rows_ * (1 - job_request.holdout.fraction));
-  }
+        rows_(rows_in(dataset.rows)),
+        training_rows_(std::round(rows_ * (1 - job_request.holdout.fraction))) {}
 
   std::string text() const {
+    if (job_request_.only_evaluates()) return evaluation_text();
     std::string text = section("Who asks", who()) + section("Which data", data());
     if (job_ != nullptr) {
       const Plan model = recipe_ ? proposed_model(*job_, *recipe_) : job_->config.model;
@@ -86,6 +80,79 @@ class Review {
   }
 
  private:
+  double rows_in(const PublishedDataset::Rows& rows) const {
+    const auto count = static_cast<double>(row_count(rows));
+    if (!recipe_ || recipe_->kind != DataKind::text) return count;
+    const TextRecipe& tokens = recipe_->text;
+    const std::int64_t each =
+        tokens.tokenizer ? data::characters_per_token * tokens.max_length : recipe_->context;
+    return std::floor(std::max(0.0, count - 1) / static_cast<double>(each));
+  }
+
+  std::string evaluation_text() const {
+    const Lines what{
+        fmt::format(
+            "An evaluation of a finished model, whose fixed weights have the digest {:.12}. "
+            "Nothing is trained.",
+            job_->evaluation_only.value().weights),
+        "An approval lets no training round run, and no other weights be scored. It lasts until "
+        "you reject it, so the same evaluation may be repeated, also on rows that you add."};
+    Lines protects{"No noise is added to the metrics."};
+    add_withholding(protects);
+    protects.emplace_back(request_.authenticated ? "The link is encrypted."
+                                                 : "The link is not encrypted.");
+    return section("Who asks", who()) + section("What is asked", what) +
+           section("Which data", data()) +
+           section("The model, by layers", summarize_layers(job_->config.model)) +
+           section("What leaves this site",
+                   {"The number of rows, and how well the model does on them: " + metrics(),
+                    "No weights and no statistics of the columns."}) +
+           section("What protects it", protects) +
+           section("The risk",
+                   {"The coordinator chose the weights. A dishonest one can choose them so that "
+                    "the metrics reveal facts about single rows.",
+                    "Two evaluations of data that differs by one row can reveal that row's label "
+                    "and score."});
+  }
+
+  /// What an evaluation sends. The driver of a training job chooses the task in each round.
+  std::string metrics() const {
+    const std::int64_t least = dataset_.min_rows.value_or(PublishedDataset::default_min_rows);
+    std::string text =
+        "its loss, metrics such as accuracy, AUC or the mean error, and the sums that their "
+        "confidence intervals need.";
+    if (recipe_ && recipe_->task == Task::segmentation) {
+      text += " Also how many pixels of each class there are, and are found.";
+    }
+    if (job_->method.secure_aggregation || dataset_.secure_aggregation) return text;
+    if (dataset_.min_rows.value_or(1) == 1) {
+      text += " With classes, also how often each class was taken for another.";
+    }
+    return text + (least > 1 ? fmt::format(" With classes, also the model's scores by label, in "
+                                           "bins of at least {} rows: each bin's count, mean and "
+                                           "spread.",
+                                           least)
+                             : " With classes, also each row's score and label.");
+  }
+
+  /// Which rows a job evaluates on, unless it draws them.
+  std::string evaluated_rows() const {
+    if (const PublishedDataset::Rows* test = job_request_.test_split(dataset_)) {
+      return fmt::format("It tests the model on your test split of {}, {}.",
+                         rows_text(rows_in(*test)),
+                         job_request_.only_evaluates()
+                             ? "and reads no other row for as long as you publish that split"
+                             : "which is never trained on");
+    }
+    return job_request_.holdout.rows == HeldRows::all
+               ? "It tests the model on all those rows."
+               : "It tests the model on all those rows, since you publish no test split.";
+  }
+
+  const char* does() const {
+    return job_request_.only_evaluates() ? "predicts" : "learns to predict";
+  }
+
   Lines who() const {
     if (request_.authenticated) {
       return {fmt::format("{}, whose certificate proves that name.", request_.driver)};
@@ -125,8 +192,8 @@ class Review {
     } else if (recipe_->kind == DataKind::text && recipe_->text.tokenizer) {
       lines.push_back(fmt::format(
           "It reads the whole text, in rows of {} tokens, so the number of rows is an estimate. It "
-          "learns to predict each next token.",
-          recipe_->text.max_length));
+          "{} each next token.",
+          recipe_->text.max_length, does()));
     } else if (recipe_->task == Task::segmentation) {
       lines.emplace_back("It reads every image, and its mask.");
     } else if (recipe_->kind == DataKind::text) {
@@ -138,14 +205,12 @@ class Review {
                columns.label.empty() && columns.features.empty()) {
       lines.emplace_back("The job names a column that this table lacks, so it would fail.");
     } else if (columns.label.empty()) {
-      lines.push_back(
-          fmt::format("It reads the column {}, and learns to predict each next token of it.",
-                      data::quote(columns.features[0])));
+      lines.push_back(fmt::format("It reads the column {}, and {} each next token of it.",
+                                  data::quote(columns.features[0]), does()));
     } else {
       Lines names;
       for (const std::string& name : columns.features) names.push_back(data::quote(name));
-      lines.push_back(
-          fmt::format("It learns to predict the column {}.", data::quote(columns.label[0])));
+      lines.push_back(fmt::format("It {} the column {}.", does(), data::quote(columns.label[0])));
       lines.push_back(fmt::format("It reads these columns to do so: {}.", fmt::join(names, ", ")));
     }
     if (recipe_ && recipe_->text.tokenizer) lines.push_back(tokenizer());
@@ -154,6 +219,7 @@ class Review {
           "It renames some values, or counts them as missing, which can show whether a row has "
           "them. weft review --details lists those values.");
     }
+    if (job_request_.holdout.rows != HeldRows::drawn) lines.push_back(evaluated_rows());
     if (const Holdout& holdout = job_request_.holdout; holdout.fraction > 0) {
       lines.push_back(fmt::format(
           "About {:g}% of the rows are kept out of training, to test the model on{}.",
@@ -239,13 +305,9 @@ class Review {
         method.personal.empty() ? "" : ", without its personal layers",
         method.privacy ? ""
                        : "; their mean loss; and a checksum that shows whether they have changed"));
-    if (job_request_.holdout.fraction > 0) {
-      lines.push_back(fmt::format(
-          "Each round: how well the model does on the rows that are kept out, such as its accuracy "
-          "and {}.",
-          recipe_ && recipe_->task == Task::segmentation
-              ? "how many pixels of each class there are, and are found"
-              : "how often each class was taken for another"));
+    if (job_request_.holdout.holds_rows()) {
+      lines.push_back("Each round: how well the model does on the rows that are kept out: " +
+                      metrics());
     }
     return lines;
   }
@@ -301,8 +363,10 @@ class Review {
           "for a job whose `group` names the column of their ids.",
           least));
     }
-    if (least <= 1 || !recipe_ || recipe_->kind != DataKind::table || recipe_->text.tokenizer)
+    if (least <= 1 || !recipe_ || recipe_->kind != DataKind::table || recipe_->text.tokenizer ||
+        job_request_.only_evaluates()) {
       return;
+    }
     lines.emplace_back(
         "A column that looks like names or ids stays here too, although it is listed above. That "
         "is "
@@ -395,13 +459,14 @@ class Review {
   const Install* job_;
   const std::optional<Recipe>& recipe_;
   double rows_;
-  double training_rows_ = 0;
+  double training_rows_;
 };
 
 }  // namespace
 
 data::ChosenColumns columns_of(const JobRequest& job_request, const PublishedDataset& dataset) {
-  const auto* rows = std::get_if<RawData>(&dataset.rows);
+  const auto* test = job_request.only_evaluates() ? job_request.test_split(dataset) : nullptr;
+  const auto* rows = std::get_if<RawData>(test != nullptr ? test : &dataset.rows);
   if (rows == nullptr || !job_request.recipe) return {};
   try {
     return data::raw_for(*job_request.recipe, *rows)

@@ -145,11 +145,21 @@ std::string lines(const detail::Method& method) {
   return secure_aggregation ? text + lines(*secure_aggregation) : text;
 }
 
+/// Leaves out the settings of training, which such a job cannot use.
+std::string lines(const actors::EvaluationOnly& evaluation, const TrainingConfig& config) {
+  const auto& [task, weights] = evaluation;
+  return lines("model", config.model.data(), config.model.fingerprint()) +
+         fmt::format("weights: {}\nloss: {}\ntask: {}\n", weights, config.loss.fingerprint(),
+                     static_cast<int>(task));
+}
+
 }  // namespace
 
 Proposal actors::proposal(const Install& job) {
   const auto& [config, preparation, holdout, method, rounds, evaluation_only] = job;
-  std::string text = "weft job 1\n" + lines(config) + lines(holdout) + lines(method);
+  std::string text = evaluation_only
+                         ? "weft evaluation 1\n" + lines(*evaluation_only, config) + lines(holdout)
+                         : "weft job 1\n" + lines(config) + lines(holdout) + lines(method);
   if (!preparation.empty()) {
     text += fmt::format("preparation: {}\n",
                         data::to_fingerprinted_json(data::read_preparation(preparation)));

@@ -3,10 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "actors/messages/dataset_parts.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/data/id_hashes.hpp"
+#include "runtime/data/raw_data.hpp"
 #include "runtime/tensor/access.hpp"
 
 namespace weft::actors {
@@ -45,6 +47,38 @@ RowSource with_private_errors(const RowSource& source, const std::string& name) 
             throw Error("its rows could not be made; its owner's log says why");
           },
           source.shapes()};
+}
+
+/// The tensors that rows of arrays are stored in, or that have their shapes.
+const Dataset& stored_rows(const PublishedDataset::Rows& rows) {
+  const auto* source = std::get_if<RowSource>(&rows);
+  return source != nullptr ? source->stored() : std::get<Dataset>(rows);
+}
+
+/// The test split as the catalog keeps it. Throws unless it is of the kind of the other rows.
+PublishedDataset::Rows checked_test(const PublishedDataset& dataset, const std::string& name) {
+  const PublishedDataset::Rows& test = dataset.test.value();
+  const auto* raw = std::get_if<RawData>(&dataset.rows);
+  const auto* raw_test = std::get_if<RawData>(&test);
+  if ((raw == nullptr) != (raw_test == nullptr) ||
+      (raw != nullptr && (raw->kind() != raw_test->kind() ||
+                          raw->raw().has_masks() != raw_test->raw().has_masks()))) {
+    throw Error("its test split must be the same kind of data as its other rows");
+  }
+  if (row_count(test) == 0) throw Error("its test split has no rows");
+  if (raw != nullptr) return test;
+  const Dataset& rows = stored_rows(test);
+  const Dataset& others = stored_rows(dataset.rows);
+  for (const auto& [own, wanted] : {std::pair(rows.named_features(), others.named_features()),
+                                    std::pair(rows.named_labels(), others.named_labels())}) {
+    if (!std::ranges::equal(std::views::keys(own), std::views::keys(wanted))) {
+      throw Error("its test split must have the same features and labels as its other rows");
+    }
+    for (const auto& [part, tensor] : own) array_at_home(tensor);
+  }
+  const auto* source = std::get_if<RowSource>(&test);
+  if (source == nullptr || source->in_memory()) return rows;
+  return with_private_errors(*source, name);
 }
 
 void check_words(const Listing& listing) {
@@ -105,8 +139,12 @@ bool approves(const PublishedDataset& dataset, const std::string& fingerprint) {
   return dataset.approved && std::ranges::count(*dataset.approved, fingerprint) > 0;
 }
 
+std::int64_t row_count(const PublishedDataset::Rows& rows) {
+  return std::visit([](const auto& own) { return own.size(); }, rows);
+}
+
 std::int64_t row_count(const PublishedDataset& dataset) {
-  return std::visit([](const auto& rows) { return rows.size(); }, dataset.rows);
+  return row_count(dataset.rows);
 }
 
 void check_min_rows(const PublishedDataset& dataset) {
@@ -197,6 +235,7 @@ void SiteCatalog::add(const std::string& name, const PublishedDataset& dataset) 
   check_terms(dataset);
   PublishedDataset& kept = datasets_.emplace(name, dataset).first->second;
   kept.ids = {};
+  if (dataset.test) kept.test = checked_test(dataset, name);
   data_versions_.try_emplace(name);
   if (const auto* source = std::get_if<RowSource>(&dataset.rows)) {
     array_at_home(source->stored().named_features().begin()->second);

@@ -78,6 +78,8 @@ bool list_allows(const std::vector<std::string>& names, const std::string& name)
 /// Whether the dataset's `approved` list has this fingerprint.
 bool approves(const PublishedDataset& dataset, const std::string& fingerprint);
 /// The number of rows or, for a text, of characters.
+std::int64_t row_count(const PublishedDataset::Rows& rows);
+/// The same for a dataset, without its test split.
 std::int64_t row_count(const PublishedDataset& dataset);
 /// Throws if the whole dataset has fewer rows than its `min_rows`.
 void check_min_rows(const PublishedDataset& dataset);

@@ -32,6 +32,20 @@ def _take_rows(table: dict[str, Any]) -> object:
     return None
 
 
+def _take_test(table: dict[str, Any]) -> object:
+    """The same for the rows of its `test`, which is rows or a dict of the same keys."""
+    test = table.get("test")
+    if not isinstance(test, Mapping):
+        return table.pop("test") if _is_in_memory(test) else None
+    others = dict(test)
+    if (rows := _take_rows(others)) is None:
+        return None
+    if others:
+        raise TypeError(f"a `test` in memory takes no `{next(iter(others))}`")
+    del table["test"]
+    return rows
+
+
 def read_site(config: PathLike | None, keys: Mapping[str, Any]) -> _C._SiteFile:
     """Takes the Python objects out of a site's keys, and has the library read the rest."""
     keys = dict(keys)
@@ -45,12 +59,14 @@ def read_site(config: PathLike | None, keys: Mapping[str, Any]) -> _C._SiteFile:
         }
         return dict(keys[kind])
 
-    datasets, ids = {}, {}
+    datasets, ids, tests = {}, {}, {}
     for name, table in tables("datasets", "rows").items():
         if (rows := _take_rows(table)) is not None:
             datasets[name] = to_rows(name, rows)
         if _is_in_memory(table.get("ids")):
             ids[name] = _as_texts(table.pop("ids"))
+        if (rows := _take_test(table)) is not None:
+            tests[name] = to_rows(name, rows)
     tensors = {
         name: as_tensor(table.pop("file"))
         for name, table in tables("tensors", "file").items()
@@ -73,6 +89,8 @@ def read_site(config: PathLike | None, keys: Mapping[str, Any]) -> _C._SiteFile:
         file = _C._SiteFile.load(Path(config).absolute(), objects)
     for name, own in ids.items():
         file.site.set_ids(name, own)
+    for name, test in tests.items():
+        file.site.set_test(name, test)
     return file
 
 

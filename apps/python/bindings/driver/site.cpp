@@ -51,7 +51,10 @@ void bind_site_file(nb::module_& module) {
       .def("set_ids",
            [](SiteConfig& site, const std::string& dataset, std::vector<std::string> ids) {
              site.datasets.at(dataset).ids = std::move(ids);
-           });
+           })
+      .def("set_test", [](SiteConfig& site, const std::string& dataset, Rows rows) {
+        site.datasets.at(dataset).test = std::move(rows);
+      });
   nb::class_<SiteFile>(module, "_SiteFile")
       .def_static("load", &SiteFile::load, Guard())
       .def_static("parse", &SiteFile::parse, Guard())
