@@ -35,6 +35,11 @@ std::string rows_text(double count) {
   return counted(count, "row", "rows");
 }
 
+std::string all_quoted(Lines names) {
+  for (std::string& name : names) name = data::quote(name);
+  return fmt::format("{}", fmt::join(names, ", "));
+}
+
 /// Formats a titled section, with each paragraph on lines of its own, indented and broken at
 /// spaces.
 std::string section(std::string_view title, const Lines& paragraphs) {
@@ -200,7 +205,10 @@ class Review {
       lines.push_back(
           fmt::format("It reads the whole text, in rows of {} characters.", recipe_->context));
     } else if (recipe_->kind == DataKind::images) {
-      lines.emplace_back("It reads every image, and its label.");
+      lines.push_back(recipe_->more_labels.empty()
+                          ? "It reads every image, and its label."
+                          : fmt::format("It reads every image, and the labels {}.",
+                                        all_quoted(recipe_->label_columns())));
     } else if (const data::ChosenColumns columns = columns_of(job_request_, dataset_);
                columns.label.empty() && columns.features.empty()) {
       lines.emplace_back("The job names a column that this table lacks, so it would fail.");
@@ -208,10 +216,10 @@ class Review {
       lines.push_back(fmt::format("It reads the column {}, and {} each next token of it.",
                                   data::quote(columns.features[0]), does()));
     } else {
-      Lines names;
-      for (const std::string& name : columns.features) names.push_back(data::quote(name));
-      lines.push_back(fmt::format("It {} the column {}.", does(), data::quote(columns.label[0])));
-      lines.push_back(fmt::format("It reads these columns to do so: {}.", fmt::join(names, ", ")));
+      lines.push_back(fmt::format("It {} the column{} {}.", does(),
+                                  columns.label.size() > 1 ? "s" : "", all_quoted(columns.label)));
+      lines.push_back(
+          fmt::format("It reads these columns to do so: {}.", all_quoted(columns.features)));
     }
     if (recipe_ && recipe_->text.tokenizer) lines.push_back(tokenizer());
     if (recipe_ && singles_out_cells(*recipe_)) {
@@ -222,9 +230,16 @@ class Review {
     if (job_request_.holdout.rows != HeldRows::drawn) lines.push_back(evaluated_rows());
     if (const Holdout& holdout = job_request_.holdout; holdout.fraction > 0) {
       lines.push_back(fmt::format(
-          "About {:g}% of the rows are kept out of training, to test the model on{}.",
+          "About {:.3g}% of the rows are kept out of training, to test the model on{}.",
           100 * holdout.fraction,
           holdout.group.empty() ? "" : ", chosen by the column " + data::quote(holdout.group)));
+    }
+    if (const std::int64_t folds = job_request_.holdout.folds; folds > 0) {
+      lines.push_back(fmt::format(
+          "It is a cross-validation: the job runs {0} times, and keeps other rows out each time. "
+          "So "
+          "every row is trained on and tested on, and one approval covers all {0} runs.",
+          folds));
     }
     return lines;
   }
@@ -294,6 +309,11 @@ class Review {
     Lines lines;
     const bool has_survey = job_ == nullptr || !job_->method.privacy;
     if (recipe_ && has_survey && !recipe_->predicts_next_token()) lines.push_back(statistics());
+    if (recipe_ && has_survey && recipe_->counts_classes) {
+      lines.emplace_back(
+          "Before training: how many training rows each class has. The loss's class weights are "
+          "computed from all sites' counts, whose sums become a part of the model's files.");
+    }
     if (job_ == nullptr) {
       lines.emplace_back("Nothing else: training would need an approval of its own.");
       return lines;
@@ -326,7 +346,8 @@ class Review {
     if (recipe_->kind == DataKind::images) {
       return "Before training: the names of the classes, and the mean and spread of the pixels.";
     }
-    return "Before training: the names of those columns; for each column of numbers, their count, "
+    return "Before training: the names of those columns; for each column of numbers or dates, "
+           "their count, "
            "mean and spread; and for each other column, the different values that it has. These "
            "become a part of the finished model's files.";
   }

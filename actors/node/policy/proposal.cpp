@@ -11,6 +11,7 @@
 #include <sstream>
 
 #include "actors/core/installation.hpp"
+#include "actors/node/policy/any_class_weights.hpp"
 #include "actors/node/policy/any_width.hpp"
 #include "kernels/precision.hpp"
 #include "runtime/base/digest.hpp"
@@ -179,6 +180,9 @@ Plan actors::proposed_model(const Install& job, const Recipe& recipe) {
 Proposal actors::proposal(const Install& job, const Recipe& recipe) {
   TrainingConfig config = job.config;
   config.model = proposed_model(job, recipe);
+  if (recipe.counts_classes && !job.preparation.empty()) {
+    config.loss = with_any_class_weights(config.loss, data::read_preparation(job.preparation));
+  }
   return with_fingerprint(fmt::format("weft job and survey 1\n{}{}{}recipe: {}\n", lines(config),
                                       lines(job.holdout), lines(job.method),
                                       data::to_fingerprinted_json(recipe)));
