@@ -12,3 +12,6 @@ add_dependencies(deployment_test weft_wrong_clock)
 target_link_libraries(deployment_test PRIVATE weft_test_nodes OpenSSL::SSL)
 target_compile_definitions(deployment_test PRIVATE
   WEFT_OPENSSL="${WEFT_OPENSSL}" WEFT_WRONG_CLOCK="$<TARGET_FILE:weft_wrong_clock>")
+
+weft_test(enrollment mocks.cpp enrollment_test.cpp renewal_test.cpp requests_test.cpp)
+target_link_libraries(enrollment_test PRIVATE weft_test_nodes OpenSSL::SSL)
