@@ -1,7 +1,9 @@
 #include "actors/enrollment/registrar.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
+#include <cerrno>
 #include <system_error>
 #include <utility>
 
@@ -60,7 +62,15 @@ Registrar::Registrar(std::shared_ptr<const Credentials> credentials,
   if (options.state.empty()) throw Error("enrolment needs a state folder");
   if (!authority_) return;
   // A key or a revocation list that cannot be used fails now, and not at the first request.
-  if (const std::optional<Issuer> signer = issuer()) signer->revocations();
+  if (const std::optional<Issuer> signer = issuer()) {
+    signer->revocations();
+    if (access(authority_folder_.c_str(), W_OK) != 0) {
+      throw Error(
+          fmt::format("cannot write to {}, where each certificate is recorded: {}; move the "
+                      "folder, or keep ca.key elsewhere",
+                      authority_folder_.string(), std::generic_category().message(errno)));
+    }
+  }
   const detail::FileLock lock = records_.lock();
   // For `weft certs token`, which is given only the state folder.
   const std::string pem = authority();
