@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <fstream>
 #include <iterator>
@@ -52,10 +53,11 @@ void read_round(const Json& line, History& history) {
   if (evaluated > 0) {
     history.metrics["holdout_sites"].emplace_back(round, static_cast<double>(evaluated));
   }
+  // Weft 0.1 wrote the mean of several sites' AUCs as holdout_auc, which is the name for the AUC of
+  // all their rows together.
+  const bool auc_is_mean = evaluated > 1 && !line.contains("holdout_mean_site_auc");
   for (const auto& [key, value] : line.items()) {
-    // Weft 0.1 wrote the mean of several sites' AUCs as holdout_auc, which is the name for the AUC
-    // of a single set of rows.
-    const std::string name = key == "holdout_auc" && evaluated > 1 ? "holdout_mean_site_auc" : key;
+    const std::string name = key == "holdout_auc" && auc_is_mean ? "holdout_mean_site_auc" : key;
     if (value.is_number()) history.metrics[name].emplace_back(round, value.get<double>());
     if (value.is_null()) history.metrics[name].emplace_back(round, NAN);
   }
@@ -109,21 +111,9 @@ std::string to_json(const Summary& summary) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 
-History History::load(const fs::path& folder) {
-  const fs::path metrics = folder / metrics_name;
-  std::ifstream lines = open_file(metrics);
+History History::load_summary(const fs::path& folder) {
   // Only the folder's own name: a report may be shared, and must not reveal the full path.
   History history{.name = fs::canonical(folder).filename()};
-  std::size_t number = 0;
-  for (std::string line; std::getline(lines, line);) {
-    ++number;
-    if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
-    if (lines.eof() && history.rounds > 0 && !Json::accept(line)) break;
-    reading(fmt::format("{}:{}", metrics.string(), number),
-            [&] { read_round(Json::parse(line), history); });
-  }
-  if (history.rounds == 0) throw Error(metrics.string() + " has no round");
-
   if (const fs::path file = folder / summary_name; fs::exists(file)) {
     std::ifstream in = open_file(file);
     const Json json = Json::parse(std::string(std::istreambuf_iterator(in), {}), nullptr, false);
@@ -134,6 +124,27 @@ History History::load(const fs::path& folder) {
     }
     reading(file.string(), [&] { history.summary = read_summary(json); });
   }
+  return history;
+}
+
+bool History::has_site_work() const {
+  return std::ranges::any_of(sites, [](const auto& site) { return !site.second.seconds.empty(); });
+}
+
+History History::load(const fs::path& folder) {
+  const fs::path metrics = folder / metrics_name;
+  std::ifstream lines = open_file(metrics);
+  History history = load_summary(folder);
+  std::size_t number = 0;
+  for (std::string line; std::getline(lines, line);) {
+    ++number;
+    if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
+    if (lines.eof() && history.rounds > 0 && !Json::accept(line)) break;
+    reading(fmt::format("{}:{}", metrics.string(), number),
+            [&] { read_round(Json::parse(line), history); });
+  }
+  if (history.rounds == 0) throw Error(metrics.string() + " has no round");
+
   return history;
 }
 

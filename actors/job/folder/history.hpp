@@ -46,6 +46,11 @@ struct History {
   /// read. Tolerates an unfinished last line, as a run in progress may have, and a missing
   /// run.json, as after a kill.
   static History load(const std::filesystem::path& folder);
+  /// Reads only run.json, if there is one, for a folder that has no rounds of its own.
+  static History load_summary(const std::filesystem::path& folder);
+
+  /// False for a parallel run, which records only the nodes that it has lost.
+  bool has_site_work() const;
 
   std::string name;
   Summary summary;

@@ -85,7 +85,63 @@ std::string plot(const Line& line, const Axis& axis, std::int64_t rounds) {
                      line.colour % colours, line.dash, path, dots);
 }
 
+std::string legend_item(const std::string& style, const std::string& label) {
+  return fmt::format(R"(<li><svg class="{}"><path d="M0 5H26"/></svg>{}</li>)", style,
+                     name_html(label));
+}
+
+std::string style_of(const Series& series) {
+  return fmt::format("c{}{}{}", series.colour % colours, series.is_main ? " main" : "",
+                     series.is_minor ? " minor" : "");
+}
+
+/// A share as a percentage of the chart. A damaged file cannot put a point outside it.
+double percent_of(double share) {
+  return share > 0 ? 100 * std::min(share, 1.0) : 0;
+}
+
+std::string plot(const Series& series) {
+  std::string path;
+  std::string dots;
+  for (std::size_t i = 0; i < series.points.size(); ++i) {
+    const double x = percent_of(series.points[i].x);
+    const double y = 100 - percent_of(series.points[i].y);
+    path += fmt::format("{}{:.1f} {:.1f}", i == 0 ? 'M' : 'L', x, y);
+    if (i >= series.intervals.size()) continue;
+    dots += fmt::format(R"(<circle cx="{:.1f}%" cy="{:.1f}%" r="3"/>)", x, y);
+    if (const std::optional<Interval>& interval = series.intervals[i]) {
+      dots += fmt::format(
+          R"(<line class="range" x1="{0:.1f}%" x2="{0:.1f}%" y1="{1:.1f}%" y2="{2:.1f}%"/>)", x,
+          100 - percent_of(interval->low), 100 - percent_of(interval->high));
+    }
+  }
+  return fmt::format(R"(<g class="{}"><svg viewBox="0 0 100 100" preserveAspectRatio="none">)"
+                     R"(<path d="{}"/></svg>{}</g>)",
+                     style_of(series), path, dots);
+}
+
+/// The dot and the line of an estimate, over the ticks of the axis.
+std::string interval_marks(const std::optional<Estimate>& estimate, const Axis& axis) {
+  std::string svg;
+  for (int i = 0; i <= axis.steps; ++i) {
+    svg += fmt::format(R"(<line x1="{0:.1f}%" x2="{0:.1f}%" y2="100%"/>)", 100.0 * i / axis.steps);
+  }
+  if (!estimate || !can_draw(estimate->value)) return svg;
+  const auto across = [&](double value) { return percent_of(1 - axis.percent_down(value) / 100); };
+  if (const std::optional<Interval>& interval = estimate->interval) {
+    svg += fmt::format(R"(<line class="range" x1="{:.1f}%" x2="{:.1f}%" y1="50%" y2="50%"/>)",
+                       across(interval->low), across(interval->high));
+  }
+  return svg + fmt::format(R"(<circle cx="{:.1f}%" cy="50%" r="4"/>)", across(estimate->value));
+}
+
 }  // namespace
+
+std::string title_html(std::string_view metric) {
+  std::string title = html(metric_title(metric));
+  if (!title.empty()) title[0] = static_cast<char>(std::toupper(title[0]));
+  return title;
+}
 
 std::string size_text(double bytes) {
   constexpr std::array units{"B", "kB", "MB", "GB", "TB"};
@@ -94,7 +150,8 @@ std::string size_text(double bytes) {
   return fmt::format("{:.3g} {}", bytes, units[unit]);
 }
 
-std::string chart(std::string_view title, const std::vector<Line>& lines, std::int64_t rounds) {
+std::string chart(std::string_view title, const std::vector<Line>& lines, std::int64_t rounds,
+                  std::int64_t best_round) {
   std::vector<double> values;
   std::vector<Line> drawn;
   for (const Line& line : lines) {
@@ -108,17 +165,75 @@ std::string chart(std::string_view title, const std::vector<Line>& lines, std::i
 
   const Axis axis(std::ranges::min(values), std::ranges::max(values));
   std::string svg = grid(axis, rounds);
+  if (best_round > 0 && best_round <= rounds) {
+    svg += fmt::format(R"(<line class="best" x1="{0:.1f}%" x2="{0:.1f}%" y2="100%"/>)"
+                       R"(<text x="{0:.1f}%" y="-3" text-anchor="middle">best</text>)",
+                       percent_across(best_round, rounds));
+  }
   std::string legend;
   for (const Line& line : drawn) {
     svg += plot(line, axis, rounds);
-    legend += fmt::format(R"(<li><svg class="c{} d{}"><path d="M0 5H26"/></svg><bdi>{}</bdi></li>)",
-                          line.colour % colours, line.dash, html(line.label));
+    legend += legend_item(fmt::format("c{} d{}", line.colour % colours, line.dash), line.label);
   }
   return fmt::format(R"(<figure><figcaption>{0}, by round</figcaption><div class="plot">)"
                      R"(<svg role="img" aria-label="{0}, by round">{1}</svg></div>)"
                      R"(<ul class="legend">{2}</ul></figure>)"
                      "\n",
                      title, svg, legend);
+}
+
+std::string unit_chart(const UnitAxes& axes, const std::vector<Series>& all) {
+  std::string curves;
+  std::string legend;
+  for (const Series& series : all) {
+    if (series.points.empty()) continue;
+    curves.insert(0, plot(series));  // So that the first is drawn on top.
+    legend += legend_item(style_of(series), series.label);
+  }
+  if (curves.empty()) return "";
+  std::string svg = axes.has_diagonal ? R"(<line class="best" y1="100%" x2="100%"/>)" : "";
+  for (int percent = 0; percent <= 100; percent += 25) {
+    svg +=
+        fmt::format(R"(<line x2="100%" y1="{1}%" y2="{1}%"/><line x1="{0}%" x2="{0}%" y2="100%"/>)"
+                    R"(<text x="-6" y="{1}%" dy="4" text-anchor="end">{2}</text>)"
+                    R"(<text x="{0}%" y="100%" dy="18" text-anchor="middle">{2}</text>)",
+                    percent, 100 - percent, percent / 100.0);
+  }
+  return fmt::format(
+      R"(<figure><figcaption>{0}</figcaption><div class="plot"><span class="y">{2}</span>)"
+      R"(<svg role="img" aria-label="{0}">{3}</svg><span class="x">{1}</span></div>)"
+      R"(<ul class="legend">{4}</ul></figure>)"
+      "\n",
+      axes.title, axes.x, axes.y, svg + curves, legend);
+}
+
+std::string interval_chart(std::string_view title, const std::vector<IntervalGroup>& groups) {
+  std::vector<double> values;
+  for (const IntervalGroup& group : groups) {
+    for (const IntervalGroup::Row& row : group.rows) {
+      if (!row.estimate) continue;
+      const Interval range = row.estimate->interval.value_or(Interval{NAN, NAN});
+      std::ranges::copy_if(std::array{row.estimate->value, range.low, range.high},
+                           std::back_inserter(values), can_draw);
+    }
+  }
+  if (values.empty()) return "";
+  const Axis axis(std::ranges::min(values), std::ranges::max(values));
+  std::string out;
+  for (const IntervalGroup& group : groups) {
+    out += R"(<div class="group">)" + group.heading + "</div>\n";
+    for (const auto& [label, colour, estimate, text] : group.rows) {
+      out += fmt::format(R"(<span>{}</span><svg class="c{}">{}</svg><span>{}</span>)"
+                         "\n",
+                         html(label), colour % colours, interval_marks(estimate, axis), html(text));
+    }
+  }
+  return fmt::format(
+      R"(<figure><figcaption>{}</figcaption><div class="forest">{}<span></span><svg>)"
+      R"(<text y="14" text-anchor="middle">{:.5g}</text>)"
+      R"(<text x="100%" y="14" text-anchor="middle">{:.5g}</text></svg></div></figure>)"
+      "\n",
+      title, out, axis.low, axis.low + axis.steps * axis.step);
 }
 
 std::string strip(const Curve& curve, const std::vector<History::Dropout>& dropouts,
@@ -150,15 +265,16 @@ std::string strip(const Curve& curve, const std::vector<History::Dropout>& dropo
                      (rounds + each - 1) / each, svg);
 }
 
-std::string confusion_table(const Summary& summary) {
+std::string confusion_table(const std::vector<std::vector<std::int64_t>>& confusion,
+                            const std::vector<std::string>& classes) {
   const auto name = [&](std::size_t i) {
-    if (i >= summary.classes.size()) return std::to_string(i);
-    return "<bdi>" + html(summary.classes[i]) + "</bdi>";
+    if (i >= classes.size()) return std::to_string(i);
+    return name_html(classes[i]);
   };
   std::string head;
   std::string body;
-  for (std::size_t label = 0; label < summary.confusion.size(); ++label) {
-    const std::vector<std::int64_t>& row = summary.confusion[label];
+  for (std::size_t label = 0; label < confusion.size(); ++label) {
+    const std::vector<std::int64_t>& row = confusion[label];
     const double total = std::max(1.0, std::accumulate(row.begin(), row.end(), 0.0));
     head += R"(<th scope="col">)" + name(label) + "</th>";
     body += R"(<tr><th scope="row">)" + name(label) + "</th>";

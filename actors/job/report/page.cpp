@@ -6,58 +6,20 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
-#include <numeric>
 #include <ranges>
 
 #include "actors/job/common/descriptor.hpp"
-#include "actors/job/common/text.hpp"
 #include "actors/job/report/drawing.hpp"
+#include "actors/job/report/evaluation_sections.hpp"
+#include "actors/job/report/privacy_section.hpp"
+#include "actors/job/report/site_comparison.hpp"
+#include "actors/job/report/training_sections.hpp"
 
 namespace weft::job {
 namespace {
 
-using Runs = std::vector<History>;
-
-/// One chart of the report: its title and the metrics that it plots.
-struct Topic {
-  std::string title;
-  std::vector<std::string> metrics;
-};
-
-const std::vector<Topic> topics{
-    {"Loss", {"test_loss", "train_loss", "holdout_loss"}},
-    {"Accuracy", {"test_accuracy", "holdout_accuracy"}},
-    {"Dice, the mean without the background", {"test_dice", "holdout_dice"}},
-    {"Area under the ROC curve", {"test_auc", "holdout_auc"}},
-    {"Mean of the sites' own areas under the ROC curve", {"holdout_mean_site_auc"}},
-    {"Error", {"test_rmse", "holdout_rmse", "test_mae", "holdout_mae"}},
-    {"Privacy spent", {"epsilon"}},
-    {"Seconds", {"seconds"}},
-};
-
-double total(const Curve& curve) {
-  const auto values = std::views::values(curve);
-  return std::accumulate(values.begin(), values.end(), 0.0);
-}
-
-double highest(const Curve& curve) {
-  return curve.empty() ? 0 : std::ranges::max(std::views::values(curve));
-}
-
-std::string seconds_text(double seconds) {
-  return seconds < 100 ? fmt::format("{:.3g} s", seconds) : fmt::format("{:.0f} s", seconds);
-}
-
-std::string final_metric(const History& run, const std::string& name) {
-  const auto metric = run.metrics.find(name);
-  if (metric == run.metrics.end()) return "";
-  if (name == "seconds") return fmt::format("{:.1f}", total(metric->second));
-  const auto [round, last] = metric->second.back();
-  if (std::isnan(last)) return "";
-  const bool is_whole = name == "best_round" || name == "holdout_sites";
-  const std::string text = fmt::format("{:.{}f}", last, is_whole ? 0 : 4);
-  return round == run.rounds ? text : fmt::format("{} (round {})", text, round);
-}
+using Runs = std::vector<ReportedRun>;
+using Figures = std::vector<std::pair<std::string, std::string>>;
 
 /// An HTML table. The first row is shown as the heading if several runs are compared, and is
 /// otherwise left out.
@@ -77,110 +39,54 @@ std::string table(const Rows& rows, std::string_view element, bool marks_differe
   return out + "</table></div>\n";
 }
 
-std::string curves(const Runs& runs) {
-  const std::int64_t rounds = std::ranges::max(runs | std::views::transform(&History::rounds));
-  std::string out;
-  for (const Topic& topic : topics) {
-    std::vector<Line> lines;
-    for (std::size_t r = 0; r < runs.size(); ++r) {
-      for (std::size_t f = 0; f < topic.metrics.size(); ++f) {
-        const auto metric = runs[r].metrics.find(topic.metrics[f]);
-        if (metric == runs[r].metrics.end()) continue;
-        lines.push_back(runs.size() == 1
-                            ? Line{metric->first, &metric->second, lines.size()}
-                            : Line{runs[r].name + ": " + metric->first, &metric->second, r, f % 3});
-      }
-    }
-    out += chart(topic.title, lines, rounds);
-  }
-  return R"(<div class="charts">)" + out + "</div>\n";
-}
-
-std::string dropout_list(const History& run) {
-  constexpr std::size_t most = 100;
-  std::multimap<std::int64_t, std::string> items;
-  std::size_t count = 0;
-  for (const auto& [name, site] : run.sites) {
-    for (const auto& [round, cause, reason] : site.dropouts) {
-      ++count;
-      items.emplace(round,
-                    fmt::format(R"(<li>Round {}: <bdi>{}</bdi> <span class="out">{}</span>: )"
-                                "<bdi>{}</bdi></li>\n",
-                                round, html(name), html(cause), html(reason)));
-      if (items.size() > most) items.erase(items.begin());
+/// A column for each run, and a row for each name for which any run has a value.
+Rows side_by_side(const Runs& runs, const std::function<Figures(const ReportedRun&)>& figures_of) {
+  Rows rows{{""}};
+  std::map<std::string, std::size_t> row_of;
+  for (std::size_t r = 0; r < runs.size(); ++r) {
+    rows[0].push_back(runs[r].history.name);
+    for (const auto& [key, value] : figures_of(runs[r])) {
+      const auto [entry, is_new] = row_of.try_emplace(key, rows.size());
+      if (is_new) rows.emplace_back(runs.size() + 1)[0] = key;
+      rows[entry->second][r + 1] = value;
     }
   }
-  if (count == 0) return "<p>No site was left out of a round.</p>\n";
-  return fmt::format("<details{}><summary>{}{}</summary><ul>{}</ul></details>\n",
-                     count <= 10 ? " open" : "",
-                     counted(static_cast<std::int64_t>(count), "dropout"),
-                     count > most ? fmt::format(", of which the last {}", most) : "",
-                     fmt::join(std::views::values(items), ""));
-}
-
-/// False for a parallel run, which records only the nodes that it has lost.
-bool has_site_work(const History& run) {
-  return std::ranges::any_of(run.sites,
-                             [](const auto& site) { return !site.second.seconds.empty(); });
-}
-
-std::string lost_nodes(const History& run) {
-  return run.sites.empty() || has_site_work(run) ? "" : dropout_list(run);
-}
-
-std::string site_rows(const History& run) {
-  if (!has_site_work(run)) return "";
-  constexpr std::size_t most = 50;
-  struct Row {
-    std::string name;
-    const History::Site* site;
-    Curve bytes;
+  const auto is_blank = [&](const auto& row) {
+    return std::ranges::count(row, "") == std::ssize(runs);
   };
-  std::vector<Row> rows;
-  double longest = 0;
-  double largest = 0;
-  for (const auto& [name, site] : run.sites) {
-    Curve& bytes = rows.emplace_back(Row{name, &site, site.sent}).bytes;
-    for (std::size_t i = 0; i < bytes.size(); ++i) bytes[i].second += site.received[i].second;
-    longest = std::max(longest, highest(site.seconds));
-    largest = std::max(largest, highest(bytes));
-  }
-  std::string out = fmt::format(
-      R"(<p class="note">Each site's time and bytes, by round. A full bar is {}, or {}. )"
-      R"(A <span class="out">red</span> one is a round that went on without the site.)",
-      seconds_text(longest), size_text(largest));
-  if (rows.size() > most) {
-    out +=
-        fmt::format(" These are the {} of {} sites with the most dropouts, and then the slowest.",
-                    most, rows.size());
-    std::ranges::stable_sort(rows, std::greater(), [](const Row& row) {
-      return std::pair(row.site->dropouts.size(), highest(row.site->seconds));
-    });
-    rows.resize(most);
-  }
-  out += "</p>\n";
-  for (const auto& [name, site, bytes] : rows) {
-    // An absent site also has an entry for the round, but with no bytes.
-    const auto rounds = std::ranges::count_if(bytes, [](const auto& at) { return at.second > 0; });
-    out += fmt::format(
-        R"(<div class="site"><bdi class="text">{}</bdi><div>{}<small>{} in {}</small></div>)"
-        "<div>{}<small>{} to it, {} from it</small></div></div>\n",
-        html(name), strip(site->seconds, site->dropouts, run.rounds, longest, seconds_text),
-        seconds_text(total(site->seconds)), counted(rounds, "round"),
-        strip(bytes, site->dropouts, run.rounds, largest, size_text), size_text(total(site->sent)),
-        size_text(total(site->received)));
-  }
-  return out + dropout_list(run);
+  rows.erase(std::remove_if(rows.begin() + 1, rows.end(), is_blank), rows.end());
+  return rows;
 }
 
-std::string confusion(const History& run) {
-  if (run.summary.confusion.empty()) return "";
+Figures main_figures(const ReportedRun& run) {
+  Figures figures = training_figures(run.history);
+  figures.emplace(figures.begin(), "state", run.history.summary.state);
+  if (!run.results) return figures;
+  for (const std::string& metric : main_metrics(run.results->all.model)) {
+    figures.emplace_back(run.results->is_of_training ? "best_" + metric : metric,
+                         estimate_text(estimate_of(run.results->all.model, metric)));
+  }
+  return figures;
+}
+
+std::string confusion(const ReportedRun& run) {
+  Summary shown = run.history.summary;
+  if (const std::optional<Results>& results = run.results) {
+    const Evaluation& all = results->all.model;
+    const std::int64_t round = results->record.round;
+    shown.confusion = all.confusion;
+    shown.classes = results->record.classes;
+    shown.confusion_of = fmt::format(
+        "{}{}{}", results->all.name, round > 0 ? fmt::format(", after round {}", round) : "",
+        has_several_labels(all) ? ", with all the labels of a row counted together" : "");
+  }
+  if (shown.confusion.empty()) return "";
   return fmt::format(
       R"(<p class="note">{}. A row is a label, and a column is the class given.</p>{})",
-      html(run.summary.confusion_of), confusion_table(run.summary));
+      html(shown.confusion_of), confusion_table(shown.confusion, shown.classes));
 }
 
-/// Each class's Dice score in the last round.
+/// Each class's Dice score in the last round, for a run without evaluation.json.
 std::string class_dice(const History& run) {
   if (run.class_dice.empty()) return "";
   std::string out = R"(<div class="wide"><table class="rows"><tr><th scope="row">class</th>)";
@@ -201,81 +107,92 @@ std::string class_dice(const History& run) {
   return out + "</tr></table></div>\n";
 }
 
-std::string gradients(const History& run) {
-  return run.summary.gradients.empty() ? ""
-                                       : "<pre>" + lines_html(run.summary.gradients) + "</pre>";
+std::string each_class(const ReportedRun& run) {
+  return run.results ? class_metrics(*run.results) : class_dice(run.history);
+}
+
+std::string gradients(const ReportedRun& run) {
+  const std::string& text = run.history.summary.gradients;
+  return text.empty() ? "" : "<pre>" + lines_html(text) + "</pre>";
 }
 
 /// A titled section with `part` of each run. Empty if no run has anything to show in it.
 std::string each_run(std::string_view title, const Runs& runs,
-                     std::string (*part)(const History&)) {
+                     std::string (*part)(const ReportedRun&)) {
   std::string out;
-  for (const History& run : runs) {
+  for (const ReportedRun& run : runs) {
     const std::string own = part(run);
-    if (!own.empty() && runs.size() > 1) out += "<h3><bdi>" + html(run.name) + "</bdi></h3>";
+    if (!own.empty() && runs.size() > 1) out += "<h3>" + name_html(run.history.name) + "</h3>";
     out += own;
   }
   return section(title, out);
 }
 
-Rows heading(const Runs& runs) {
-  Rows rows{{""}};
-  for (const History& run : runs) rows[0].push_back(run.name);
-  return rows;
+/// The charts by round of the runs, or of a single run's folds.
+std::string curves_by_round(const Runs& runs) {
+  std::vector<const History*> histories;
+  for (const ReportedRun& run : runs) histories.push_back(&run.history);
+  if (runs.size() > 1) return training_curves(histories, 0);
+  const ReportedRun& run = runs[0];
+  if (run.folds.empty())
+    return training_curves(histories, run.results ? run.results->record.round : 0);
+  histories.clear();
+  for (const History& fold : run.folds) histories.push_back(&fold);
+  return training_curves(histories, 0);
 }
 
-Rows settings(const Runs& runs) {
-  Rows rows = heading(runs);
-  std::map<std::string, std::size_t> row_of;
-  for (std::size_t r = 0; r < runs.size(); ++r) {
-    for (const auto& [key, value] : runs[r].summary.settings) {
-      const auto [entry, is_new] = row_of.try_emplace(key, rows.size());
-      if (is_new) rows.emplace_back(runs.size() + 1)[0] = key;
-      rows[entry->second][r + 1] = value;
-    }
-  }
-  return rows;
+std::string overview_html(const Runs& runs) {
+  return table(overview(runs), "span", false) +
+         R"(<p class="note">Each figure is the last round's or a total, unless its name has "best".</p>)";
+}
+
+/// What a page about one run begins with.
+std::string findings(const ReportedRun& run) {
+  const std::string& state = run.history.summary.state;
+  const bool has_ended_well =
+      state.empty() || state.starts_with("finished") || state.starts_with("stopped early");
+  std::string out = has_ended_well ? "" : R"(<p class="state">)" + lines_html(state) + "</p>\n";
+  if (!run.results) return out;
+  return out + headline(run) + site_comparison(*run.results) +
+         section("Discrimination and calibration", score_curves(*run.results)) +
+         section("All metrics", all_metrics(*run.results)) + section("Folds", fold_metrics(run));
 }
 
 }  // namespace
 
 Rows overview(const Runs& runs) {
-  Rows rows = heading(runs);
-  const auto add = [&](const std::string& name,
-                       const std::function<std::string(const History&)>& cell) {
-    std::vector<std::string> row{name};
-    for (const History& run : runs) row.push_back(cell(run));
-    if (std::ranges::count(row, "") < std::ssize(runs)) rows.push_back(std::move(row));
-  };
-  add("state", [](const History& run) { return run.summary.state; });
-  add("rounds", [](const History& run) { return std::to_string(run.rounds); });
-  add("sites", [](const History& run) {
-    return has_site_work(run) ? std::to_string(run.sites.size()) : "";
-  });
-  add("holdout_sites", [](const History& run) { return final_metric(run, "holdout_sites"); });
-  for (const Topic& topic : topics) {
-    for (const std::string& name : topic.metrics) {
-      add(name, [&](const History& run) { return final_metric(run, name); });
-    }
-  }
-  add("best_round", [](const History& run) { return final_metric(run, "best_round"); });
-  add("traffic", [](const History& run) {
-    double bytes = 0;
-    for (const auto& [name, site] : run.sites) bytes += total(site.sent) + total(site.received);
-    return has_site_work(run) ? size_text(bytes) : "";
-  });
-  return rows;
+  return side_by_side(runs, main_figures);
 }
 
 std::string report_page(const Runs& runs) {
-  return html_page(runs.size() == 1 ? runs[0].name : fmt::format("{} runs compared", runs.size()),
-                   table(overview(runs), "span", false) + section("Curves", curves(runs)) +
-                       each_run("Sites", runs, site_rows) +
-                       each_run("Lost nodes", runs, lost_nodes) +
-                       each_run("Confusion matrix", runs, confusion) +
-                       each_run("Dice for each class", runs, class_dice) +
-                       each_run("Gradient report", runs, gradients) +
-                       section("Settings", table(settings(runs), "code", true)));
+  const bool is_single = runs.size() == 1;
+  const std::string classes =
+      each_run("Each class", runs, each_class) + each_run("Confusion matrix", runs, confusion);
+  const std::string privacy = each_run("Privacy", runs, privacy_section);
+  std::string body;
+  if (is_single && runs[0].results) {
+    body = findings(runs[0]) + classes + privacy +
+           section("Training",
+                   (runs[0].history.rounds > 0 ? overview_html(runs) : "") + curves_by_round(runs));
+  } else {
+    body = overview_html(runs) + section("Training", curves_by_round(runs));
+    if (!is_single) {
+      body += each_run("All metrics", runs, [](const ReportedRun& run) {
+        return run.results ? all_metrics(*run.results) : "";
+      });
+    }
+    body += classes + privacy;
+  }
+  body += each_run("Time and traffic", runs,
+                   [](const ReportedRun& run) { return site_rows(run.history); });
+  body +=
+      each_run("Lost nodes", runs, [](const ReportedRun& run) { return lost_nodes(run.history); });
+  body += each_run("Gradient report", runs, gradients);
+  const Rows settings =
+      side_by_side(runs, [](const ReportedRun& run) { return run.history.summary.settings; });
+  if (settings.size() > 1) body += section("Settings", table(settings, "code", true));
+  return html_page(is_single ? runs[0].history.name : fmt::format("{} runs compared", runs.size()),
+                   body);
 }
 
 void write_atomically(const std::filesystem::path& file, const std::string& text) {

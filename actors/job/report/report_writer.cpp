@@ -60,7 +60,7 @@ void ReportWriter::write() {
   const Clock::time_point start = Clock::now();
   try {
     write_atomically(folder_ / summary_name, to_json(summary_));
-    write_atomically(folder_ / report_name, report_page({History::load(folder_)}));
+    write_atomically(folder_ / report_name, report_page({ReportedRun::load(folder_)}));
   } catch (const std::exception& error) {
     if (!std::exchange(has_warned_, true))
       control_.warn(fmt::format("no report: {}", error.what()));

@@ -6,10 +6,10 @@ namespace weft::job {
 
 inline constexpr std::string_view report_style = R"css(
 :root { color-scheme: light dark; --ink: #1c2430; --faint: #5b6675; --rule: #d9dee5; --paper: #fff;
-  --mark: #fff3c4; --out: #d1242f; }
+  --mark: #fff3c4; --out: #d1242f; --good: #15803d; }
 @media (prefers-color-scheme: dark) {
   :root { --ink: #e6eaf0; --faint: #9aa5b4; --rule: #343c48; --paper: #14181f; --mark: #4a3f12;
-    --out: #ff6b6b; }
+    --out: #ff6b6b; --good: #4ade80; }
 }
 body { font: 15px/1.45 system-ui, sans-serif; color: var(--ink); background: var(--paper);
   max-width: 72rem; margin: 0 auto; padding: 1rem 1rem 3rem; }
@@ -17,7 +17,8 @@ h1, h3, p, li, pre, .text { overflow-wrap: anywhere; }
 h1 { font-size: 1.5rem; margin-bottom: .5rem; }
 h2 { font-size: 1.15rem; margin-top: 2.2rem; border-bottom: 1px solid var(--rule); }
 h3 { font-size: 1rem; }
-.note, figcaption { color: var(--faint); }
+.note { color: var(--faint); font-size: 14px; }
+figcaption { font-weight: 600; }
 .wide { overflow-x: auto; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { text-align: left; vertical-align: top; padding: .25rem .8rem .25rem 0; }
@@ -41,9 +42,40 @@ circle { fill: currentColor; }
 .c4 { color: #8a6fd6; } .c5 { color: #a38b00; } .c6 { color: #22a5bd; } .c7 { color: #858c96; }
 .legend { list-style: none; display: flex; flex-wrap: wrap; gap: 0 1.2rem; margin: 0; padding: 0; }
 .legend svg { width: 26px; height: 10px; margin-right: .4rem; }
+.main path { stroke-width: 3; } .minor path { stroke-width: 1.2; opacity: .75; }
+.plot line.best { stroke: var(--faint); stroke-dasharray: 3 4; }
+.plot line.range { stroke: currentColor; opacity: .45; }
+.squares { grid-template-columns: repeat(auto-fill, minmax(min(19rem, 100%), 1fr)); }
+.squares .plot { position: relative; padding-bottom: .2rem; }
+.squares .plot > svg { height: auto; aspect-ratio: 1 / .9; }
+.x, .y { display: block; text-align: center; font-size: 13px; color: var(--faint); }
+.x { margin-top: 1.3rem; }
+.y { position: absolute; inset: 0 auto 2rem 0; writing-mode: vertical-rl; rotate: 180deg; }
+.state { background: var(--mark); padding: .5rem .8rem; }
+.tiles { display: grid; grid-template-columns: repeat(auto-fill, minmax(9.5rem, 1fr)); gap: .6rem; }
+.tiles div { border: 1px solid var(--rule); border-radius: 6px; padding: .5rem .8rem; }
+.tiles b, .tiles small, .figures small { display: block; }
+.tiles b { font-size: 1.5rem; line-height: 1.25; }
+small, dt { color: var(--faint); }
+.forest { display: grid; grid-template-columns: auto minmax(3rem, 1fr) auto; gap: 0 .8rem;
+  font-size: 13px; font-variant-numeric: tabular-nums; }
+.forest svg { width: 100%; height: 19px; overflow: visible; }
+.forest line { stroke: var(--rule); }
+.forest line.range { stroke: currentColor; stroke-width: 2; }
+.forest text { fill: var(--faint); font-size: 12px; }
+.group { grid-column: 1 / -1; margin-top: .4rem; padding-top: .25rem; font-size: 14px;
+  border-top: 1px solid var(--rule); overflow-wrap: anywhere; }
+.verdict { float: right; font-size: 13px; color: var(--faint); }
+.better { color: var(--good); font-weight: 600; } .worse { color: var(--out); font-weight: 600; }
+.figures { font-size: 14px; }
+.figures tr { border-bottom: 1px solid var(--rule); }
+.figures th { font-weight: 600; min-width: 3rem; }
+.figures td { white-space: nowrap; }
+.figures small { font-size: 11px; }
+dl { display: grid; grid-template-columns: fit-content(35%) 1fr; gap: .3rem 1rem; overflow-wrap: anywhere; }
+dd { margin: 0; }
 .site { display: grid; grid-template-columns: 9rem 1fr 1fr; gap: .1rem 1.5rem; padding: .4rem 0;
   border-bottom: 1px solid var(--rule); }
-.site small { color: var(--faint); }
 @media (max-width: 40rem) {
   .site { grid-template-columns: 1fr 1fr; gap: .1rem .8rem; }
   .site > :first-child { grid-column: 1 / -1; }

@@ -14,14 +14,14 @@ std::vector<std::vector<std::string>> write_report(const std::vector<std::filesy
     throw Error("--out must end in .html, and is " + quote(out.string()));
   }
   if (runs.empty()) throw Error("a report needs at least one run");
-  std::vector<History> histories;
-  histories.reserve(runs.size());
+  std::vector<ReportedRun> loaded;
+  loaded.reserve(runs.size());
   for (const std::filesystem::path& folder : runs) {
-    History& history = histories.emplace_back(History::load(folder));
+    History& history = loaded.emplace_back(ReportedRun::load(folder)).history;
     if (runs.size() > 1) history.name = folder;  // The folders' own names may be the same.
   }
-  write_atomically(out, report_page(histories));
-  return overview(histories);
+  write_atomically(out, report_page(loaded));
+  return overview(loaded);
 }
 
 }  // namespace weft

@@ -1,0 +1,128 @@
+#include "actors/job/report/site_comparison.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "actors/job/common/text.hpp"
+#include "actors/job/report/drawing.hpp"
+
+namespace weft::job {
+namespace {
+
+using enum Difference::Verdict;
+
+std::string signed_text(double value) {
+  return (value > 0 ? "+" : "") + value_text(value);
+}
+
+std::string difference_html(const Cohort& cohort, const std::string& metric) {
+  const std::optional<Difference> gap = difference(cohort, metric);
+  if (!gap) return "";
+  const std::optional<Interval>& interval = gap->estimate.interval;
+  const std::string amount = signed_text(gap->estimate.value) +
+                             (interval ? fmt::format(" ({} to {})", signed_text(interval->low),
+                                                     signed_text(interval->high))
+                                       : "");
+  if (gap->verdict == unclear) return R"(<span class="verdict">)" + amount + "</span>";
+  const char* word = gap->verdict == better ? "better" : "worse";
+  return fmt::format(R"(<span class="verdict {0}">{1}, {0}</span>)", word, amount);
+}
+
+std::string names_html(const std::vector<std::string>& names) {
+  constexpr std::size_t most = 8;
+  if (names.size() > most) return counted(std::ssize(names), "site");
+  std::string out;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    out += (i == 0 ? "" : i + 1 == names.size() ? " and " : ", ") + name_html(names[i]);
+  }
+  return out;
+}
+
+/// A sentence that sorts the sites by how the model compares with their own baselines.
+std::string answer(const Results& results, const std::string& metric) {
+  constexpr std::array phrases{"<b>clearly better</b> at", "ahead, but not clearly, at", "equal at",
+                               "behind, but not clearly, at", "<b>clearly worse</b> at"};
+  std::array<std::vector<std::string>, phrases.size()> groups;
+  std::vector<std::string> unknown;
+  for (const Cohort& site : results.sites) {
+    const std::optional<Difference> gap = difference(site, metric);
+    if (!gap) {
+      unknown.push_back(site.name);
+      continue;
+    }
+    const double gain = gap->estimate.value * (better_when(metric) == Better::higher ? 1 : -1);
+    const bool is_clear = gap->verdict != unclear;
+    const std::size_t group = gain > 0 ? (is_clear ? 0 : 1) : gain < 0 ? (is_clear ? 4 : 3) : 2;
+    groups.at(group).push_back(site.name);
+  }
+  std::vector<std::string> parts;
+  for (std::size_t i = 0; i < groups.size(); ++i) {
+    if (!groups.at(i).empty()) parts.push_back(phrases.at(i) + (" " + names_html(groups.at(i))));
+  }
+  if (parts.empty()) return "";
+  return fmt::format("<p><b>{}.</b> Beside each site's own model, the federated one is {}.{}</p>\n",
+                     title_html(metric), fmt::join(parts, "; "),
+                     unknown.empty() ? "" : " There is no figure for " + names_html(unknown) + ".");
+}
+
+/// One metric of each cohort and model, as intervals on a common axis.
+std::string forest_plot(const Results& results, const std::vector<const Cohort*>& cohorts,
+                        const std::string& metric) {
+  std::vector<IntervalGroup> groups;
+  for (const Cohort* cohort : cohorts) {
+    IntervalGroup group{fmt::format("<b>{}</b> <small>{}</small>{}", name_html(cohort->name),
+                                    counted(cohort->model.rows, "row"),
+                                    difference_html(*cohort, metric))};
+    for (const auto& [label, evaluation] : models_of(*cohort)) {
+      const std::size_t colour = evaluation == &cohort->model                     ? 0
+                                 : cohort->alone && evaluation == &*cohort->alone ? 1
+                                                                                  : 2;
+      const std::optional<Estimate> estimate = estimate_of(*evaluation, metric);
+      group.rows.push_back({results.has_baselines() ? label : "", colour, estimate,
+                            estimate ? estimate_text(estimate) : "not available"});
+    }
+    groups.push_back(std::move(group));
+  }
+  return interval_chart(title_html(metric), groups);
+}
+
+}  // namespace
+
+std::string site_comparison(const Results& results) {
+  const bool has_baselines = results.has_baselines();
+  if (!has_baselines && results.sites.size() < 2) return "";
+  std::vector<const Cohort*> cohorts = shown_sites(results);
+  const std::size_t shown = cohorts.size();
+  cohorts.push_back(&results.all);
+
+  std::string answers;
+  std::string plots;
+  for (const std::string& metric : main_metrics(results.all.model)) {
+    answers += answer(results, metric);
+    plots += forest_plot(results, cohorts, metric);
+  }
+  std::string note = "A line is a 95% interval.";
+  if (has_baselines) {
+    note +=
+        " <i>Alone</i> is trained on one site's rows, and <i>pooled</i> on all the rows in one "
+        "place. Each is scored on the same rows as the federated model, at its own best round. "
+        "Beside each site is the federated figure minus its own model's. A difference is called "
+        "clear if its interval leaves out 0. That interval is on the wide side, as it does not "
+        "pair "
+        "the rows.";
+  } else if (results.is_of_training) {
+    note +=
+        " To compare with what each site could train alone, set <code>baselines = true</code> "
+        "in the job's <code>[evaluate]</code>.";
+  }
+  if (shown < results.sites.size()) {
+    note += fmt::format(" These are the weakest {} of {} sites.", shown, results.sites.size());
+  }
+  return section(
+      has_baselines ? "Did federating help, and whom?" : "Each site",
+      answers + R"(<div class="charts">)" + plots + R"(</div><p class="note">)" + note + "</p>");
+}
+
+}  // namespace weft::job
