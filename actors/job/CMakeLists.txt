@@ -3,6 +3,6 @@
 find_package(tomlplusplus 3.3 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-weft_extra_library(job FOLDERS common folder config report simulate launch run USES weft_onnx)
+weft_extra_library(job FOLDERS common folder config report simulate launch run study USES weft_onnx)
 target_link_libraries(weft_job_objects PRIVATE Threads::Threads tomlplusplus::tomlplusplus
   nlohmann_json::nlohmann_json)

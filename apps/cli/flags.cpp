@@ -53,6 +53,22 @@ void add_security(CLI::App& command, TlsFiles& tls, bool& insecure) {
       "--insecure", [&insecure] { insecure = true; }, "Allow links in the clear off loopback");
 }
 
+void add_overrides(CLI::App& command, JobOverrides& overrides) {
+  // Each use is stored as it comes, so that CLI11 does not read brackets or commas as a list.
+  const auto add = [&](const char* name, const char* kind, std::vector<std::string>& target,
+                       const char* help) {
+    const std::function<void(const std::string&)> store = [&target](const std::string& text) {
+      target.push_back(text);
+    };
+    command.add_option_function(name, store, help)
+        ->type_name(kind)
+        ->check(refuse_empty)
+        ->trigger_on_parse();
+  };
+  add("--set", "KEY=VALUE", overrides.set, "Override a key of the job; repeatable");
+  add("--unset", "KEY", overrides.unset, "Remove a key of the job; repeatable");
+}
+
 void add_monitoring(CLI::App& command, Monitoring& monitoring) {
   add_text(command, "--metrics", "HOST:PORT", monitoring.metrics, "Serve Prometheus metrics there");
   command.add_flag("--metrics-public", monitoring.is_public,

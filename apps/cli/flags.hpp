@@ -28,6 +28,8 @@ void add_device(CLI::App& command, std::optional<Device>& target, const std::str
 /// `format` must live as long as the command's callback.
 void add_format(CLI::App& command, FileFormat& format);
 void add_security(CLI::App& command, TlsFiles& tls, bool& insecure);
+/// --set and --unset.
+void add_overrides(CLI::App& command, JobOverrides& overrides);
 void add_monitoring(CLI::App& command, Monitoring& monitoring);
 /// The flags with which the ranks of a launcher meet. `usual` names the default folder.
 void add_rendezvous(CLI::App& command, LaunchOptions& launch, const std::string& usual);

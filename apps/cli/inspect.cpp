@@ -68,10 +68,13 @@ void print_stages(const JobInspection& job) {
   print_section("stages", text);
 }
 
-void inspect_job(const std::filesystem::path& file) {
-  const Job file_job = Job::load(file);
+void inspect_job(const std::filesystem::path& file, const JobOverrides& overrides) {
+  const Job file_job = Job::load(file, overrides);
   const JobInspection job = file_job.inspect();
   if (!file_job.is_parallel()) print_fingerprints(job);
+  if (job.stages.empty() && !job.warnings.empty()) {
+    print_section("notes", fmt::format("{}\n", fmt::join(job.warnings, "\n")));
+  }
   if (job.surveyed) print_section("data", describe(*job.surveyed) + '\n');
   if (!job.training) {
     std::cout
@@ -89,9 +92,11 @@ void inspect_job(const std::filesystem::path& file) {
   }
 }
 
-void run_inspect(const std::filesystem::path& path) {
+void run_inspect(const std::filesystem::path& path, const JobOverrides& overrides) {
   if (path.extension() == ".toml") {
-    inspect_job(path);
+    inspect_job(path, overrides);
+  } else if (!overrides.set.empty() || !overrides.unset.empty()) {
+    throw Error("--set and --unset are for a job's .toml file");
   } else if (path.extension() == ".safetensors") {
     inspect_weights(load_weights(path));
   } else {
@@ -107,6 +112,8 @@ void add_inspect(CLI::App& app) {
   CLI::App& inspect = *app.add_subcommand("inspect", "Show what a job, plan or weights file holds");
   add_text(inspect, "PATH", "", *path, "A run's folder, a .plan, .onnx, .toml or .safetensors")
       ->required();
+  const auto overrides = std::make_shared<JobOverrides>();
+  add_overrides(inspect, *overrides);
   inspect.footer(R"(For a job or a plan, prints each op with its shape and source line, and then
 which parameters can get no gradient, and why. For a job, the first lines give
 the one fingerprint that a site's owner approves. Trains nothing.
@@ -115,7 +122,7 @@ Examples:
   weft inspect job.toml
   weft inspect runs/first
   weft inspect runs/first/model.safetensors)");
-  inspect.callback([path] { run_inspect(*path); });
+  inspect.callback([path, overrides] { run_inspect(*path, *overrides); });
 }
 
 }  // namespace weft::cli

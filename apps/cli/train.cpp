@@ -1,14 +1,16 @@
-// weft train: runs a job, and prints its rounds.
+// weft train and weft sweep: runs a job, and prints its rounds.
 
 #include <fmt/format.h>
 
 #include <atomic>
 #include <weft/metrics.hpp>
 
+#include "actors/job/config/job_config.hpp"
 #include "apps/cli/commands.hpp"
 #include "apps/cli/console.hpp"
 #include "apps/cli/flags.hpp"
 #include "apps/cli/signals.hpp"
+#include "runtime/base/json_text.hpp"
 
 namespace weft::cli {
 namespace {
@@ -21,10 +23,11 @@ struct TrainArguments {
   /// For a run under a launcher. Its command is this command line, and without a rendezvous the
   /// ranks meet in the run's folder.
   LaunchOptions launch{.rendezvous = ""};
+  bool needs_sweep = false;
 };
 
-std::string round_label(std::int64_t round, const Job& job) {
-  return fmt::format("round {:{}}/{}", round, std::to_string(job.rounds()).size(), job.rounds());
+std::string round_label(std::int64_t round, std::int64_t rounds) {
+  return fmt::format("round {:{}}/{}", round, std::to_string(rounds).size(), rounds);
 }
 
 std::string metrics_text(std::string_view prefix, const Evaluation& evaluation) {
@@ -40,8 +43,9 @@ std::string metrics_text(std::string_view prefix, const Evaluation& evaluation) 
   return text;
 }
 
-std::string round_line(const RoundResult& round, const Evaluations& evaluations, const Job& job) {
-  std::string line = round_label(round.round, job);
+std::string round_line(const RoundResult& round, const Evaluations& evaluations, const Job& job,
+                       std::int64_t rounds) {
+  std::string line = round_label(round.round, rounds);
   if (round.train_loss) line += fmt::format("  train_loss {:.4f}", *round.train_loss);
   if (round.epsilon) line += fmt::format("  epsilon {:.3f}", *round.epsilon);
   if (evaluations.test) line += metrics_text("test_", *evaluations.test);
@@ -66,13 +70,34 @@ void say_message(const RunMessage& message) {
   log(message.level, message.text, message.site);
 }
 
-void say_outcome(const RunResult& result, const std::filesystem::path& out) {
-  if (!result.last_round) {
-    return print_line(fmt::format("{} is at round {} already", out.string(), result.rounds));
+void say_tables(const RunResult& result) {
+  for (const Rows& table : result.tables) {
+    print_line("");
+    print_table(table);
+  }
+  if (!result.tables.empty()) print_line("");
+  for (const std::string& failure : result.failures) print_line("failed: " + failure);
+}
+
+void say_outcome(const RunResult& result, const Job& job, const std::filesystem::path& out) {
+  const auto& last = result.last_round;
+  if (last && last->evaluations.holdout && result.tables.empty() && !job.is_parallel()) {
+    say_each_site(*last->evaluations.holdout);
+  }
+  say_tables(result);
+  if (!result.model && !result.tables.empty()) {
+    return print_line(
+        fmt::format("the runs are in {}, with a report.html and a comparison.csv", out.string()));
+  }
+  if (!last) {
+    return print_line(fmt::format("{} {} round {} already", out.string(),
+                                  result.stopped_early ? "has stopped early after" : "is at",
+                                  result.rounds));
   }
   if (result.best_round > 0 && result.best_round < result.rounds) {
-    print_line(
-        fmt::format("round {} had the least loss, and is kept as best.plan", result.best_round));
+    const std::string& metric = job.state().config.best_round.metric;
+    print_line(fmt::format("round {} had the {} {}, and is kept as best.plan", result.best_round,
+                           metric == "loss" ? "least" : "best", metric));
   }
   if (!info_of(result.model.value()).value().personal.empty()) {
     print_line(
@@ -95,6 +120,9 @@ void run_as_rank(const TrainArguments& arguments) {
 void run_train(const TrainArguments& arguments) {
   if (is_launcher_rank()) return run_as_rank(arguments);
   const Job job = Job::load(arguments.job, arguments.overrides);
+  if (arguments.needs_sweep && !job.state().sweep) {
+    throw Error("a sweep needs --seeds, --vary or a [sweep] table in the job");
+  }
   RunOptions options = arguments.options;
   options.stop = stop_on_signals();
   options.site_program = own_program();
@@ -107,46 +135,104 @@ void run_train(const TrainArguments& arguments) {
     print_line(metrics_notice(server->address()));
   }
 
+  std::int64_t rounds = job.rounds();
+  options.on_part = [&](const RunPart& part) {
+    rounds = part.rounds;
+    print_line((part.is_baseline ? "baseline: " : "") + part.name);
+  };
   options.on_start = [&] { is_ready = true; };
   options.on_message = say_message;
   options.on_progress = [&](const RunProgress& progress) {
-    show_progress(round_label(progress.round, job), progress.fraction,
+    show_progress(round_label(progress.round, rounds), progress.fraction,
                   fmt::format("{:.1f} s", progress.seconds));
   };
   options.on_round = [&](const RoundReport& report) {
-    const auto& [round, evaluations] = report;
-    print_line(round_line(round, evaluations, job));
-    if (evaluations.holdout && round.round == job.rounds() && !job.is_parallel())
-      say_each_site(*evaluations.holdout);
+    print_line(round_line(report.result, report.evaluations, job, rounds));
   };
   const RunResult result = run(job, options);
   if (result.stopped) throw Interrupted{stop_signal()};
-  say_outcome(result, options.out);
+  say_outcome(result, job, options.out);
+}
+
+/// Adds the flags that `weft train` and `weft sweep` share.
+void add_run_flags(CLI::App& command, const std::shared_ptr<TrainArguments>& arguments) {
+  add_text(command, "JOB", "", arguments->job, "A TOML file: model, training and sites")
+      ->required();
+  add_text(command, "--out", "DIR", arguments->options.out, "The run's folder")->required();
+  add_overrides(command, arguments->overrides);
+  add_monitoring(command, arguments->monitoring);
+  add_device(command, arguments->options.device, "Where simulated sites or nodes train");
+  add_text(command, "--listen", "HOST:PORT", arguments->overrides.listen,
+           "Train over sites or nodes that dial in there");
+  add_security(command, arguments->overrides.tls, arguments->overrides.insecure);
+  CLI::Option* resume = command.add_flag_callback(
+      "--resume", [arguments] { arguments->options.resume = true; }, "Go on from DIR's checkpoint");
+  command
+      .add_flag_callback(
+          "--overwrite", [arguments] { arguments->options.overwrite = true; },
+          "Replace a run that is in DIR")
+      ->excludes(resume);
+  command.callback([arguments] { run_train(*arguments); });
+}
+
+/// Adds the assignments with which --set would give `key` a list of values, such as "0.1,0.01".
+void set_list(std::vector<std::string>& set, const std::string& key, std::string_view values) {
+  if (values.starts_with('[')) return set.push_back(fmt::format("{}={}", key, values));
+  if (values.find_first_of("{\"'") != std::string_view::npos) {
+    return set.push_back(fmt::format("{}=[{}]", key, values));
+  }
+  // One at a time, so that text needs no quotes.
+  set.push_back(key + "=[]");
+  for (std::size_t index = 0, start = 0; start <= values.size(); ++index) {
+    const std::size_t end = std::min(values.find(',', start), values.size());
+    set.push_back(fmt::format("{}[{}]={}", key, index, values.substr(start, end - start)));
+    start = end + 1;
+  }
+}
+
+void add_sweep(CLI::App& app, std::vector<std::string> command_line) {
+  const auto arguments = std::make_shared<TrainArguments>();
+  arguments->launch.command = std::move(command_line);
+  arguments->needs_sweep = true;
+  CLI::App& sweep = *app.add_subcommand("sweep", "Train a job with several values and seeds");
+  add_run_flags(sweep, arguments);
+  std::vector<std::string>& set = arguments->overrides.set;
+  const std::function<void(const std::string&)> store_seeds = [&set](const std::string& seeds) {
+    if (seeds.find(',') != std::string::npos) return set_list(set, "sweep.seeds", seeds);
+    set.push_back("sweep.seeds=" + seeds);
+  };
+  sweep.add_option_function("--seeds", store_seeds, "How many seeds from 0, or a list: 3,4,5")
+      ->type_name("N")
+      ->check(refuse_empty);
+  const std::function<void(const std::string&)> store_values = [&set](const std::string& text) {
+    const std::size_t equals = text.find('=');
+    if (equals == std::string::npos) throw CLI::ValidationError("--vary", "expected KEY=A,B,...");
+    set_list(set, "sweep.grid." + detail::json_text(text.substr(0, equals)),
+             text.substr(equals + 1));
+  };
+  sweep.add_option_function("--vary", store_values, "Try each value of a key; repeatable")
+      ->type_name("KEY=A,B")
+      ->trigger_on_parse();
+  sweep.footer(R"(Trains every combination of the values with every seed, each in a folder of
+DIR/runs, and compares their means and standard deviations: on the console, and
+in DIR's report.html, comparison.csv and comparison.json. --resume trains only
+what is missing, also after you add values. The flags add to the job's [sweep]
+table, which weft train runs too; see docs/experiments.md.
+
+Example:
+  weft sweep job.toml --out runs/lr --seeds 5 --vary train.optimizer.lr=0.1,0.01)");
 }
 
 }  // namespace
 
 void add_train(CLI::App& app, std::vector<std::string> command_line) {
   const auto arguments = std::make_shared<TrainArguments>();
-  arguments->launch.command = std::move(command_line);
+  arguments->launch.command = command_line;
   CLI::App& train = *app.add_subcommand("train", "Train a job's model over its sites or nodes");
-  add_text(train, "JOB", "", arguments->job, "A TOML file: model, training and sites")->required();
-  add_text(train, "--out", "DIR", arguments->options.out, "The run's folder")->required();
-  add_monitoring(train, arguments->monitoring);
+  add_run_flags(train, arguments);
   add_text(train, "--trace", "FILE", arguments->options.trace,
            "Write a timeline that Perfetto opens");
-  add_device(train, arguments->options.device, "Where simulated sites or nodes train");
-  add_text(train, "--listen", "HOST:PORT", arguments->overrides.listen,
-           "Train over sites or nodes that dial in there");
-  add_security(train, arguments->overrides.tls, arguments->overrides.insecure);
   add_rendezvous(train, arguments->launch, "--out");
-  CLI::Option* resume = train.add_flag_callback(
-      "--resume", [arguments] { arguments->options.resume = true; }, "Go on from DIR's checkpoint");
-  train
-      .add_flag_callback(
-          "--overwrite", [arguments] { arguments->options.overwrite = true; },
-          "Replace a run that is in DIR")
-      ->excludes(resume);
   train.footer(R"(After each round, DIR has the model (model.safetensors for PyTorch, model.plan
 for weft predict), a checkpoint, one more line of metrics.jsonl, and report.html
 for a browser. Ctrl-C keeps them. With LoRA, adapter/ for PEFT takes the place of
@@ -170,9 +256,10 @@ A small job, whose four sites are processes on this machine:
   features = "images.npy"
   labels = "labels.npy"
 
-Example:
-  weft train job.toml --out runs/first --metrics 127.0.0.1:9464)");
-  train.callback([arguments] { run_train(*arguments); });
+Examples:
+  weft train job.toml --out runs/first --metrics 127.0.0.1:9464
+  weft train job.toml --out runs/slow --set train.optimizer.lr=0.0001)");
+  add_sweep(app, std::move(command_line));
 }
 
 }  // namespace weft::cli

@@ -7,6 +7,8 @@
 #include "actors/job/common/errors.hpp"
 #include "actors/job/common/text.hpp"
 #include "actors/job/config/array_files.hpp"
+#include "actors/job/config/confinement.hpp"
+#include "actors/job/config/experiment.hpp"
 #include "actors/job/config/federation.hpp"
 #include "actors/job/config/job_loss.hpp"
 #include "actors/job/config/loss.hpp"
@@ -14,16 +16,15 @@
 #include "actors/job/config/optimizer.hpp"
 #include "actors/job/config/parallel.hpp"
 #include "actors/job/config/settings.hpp"
+#include "actors/job/config/simulation.hpp"
 #include "actors/job/config/site_file.hpp"
+#include "actors/job/config/sweep.hpp"
 #include "actors/job/config/text_model.hpp"
 #include "kernels/precision.hpp"
 #include "runtime/data/raw_data.hpp"
 
 namespace weft::job {
 namespace {
-
-constexpr std::int64_t max_site_processes = 1'000;
-constexpr std::int64_t max_sites = 100'000;
 
 Schedule read_schedule(const Setting& train) {
   Schedule schedule;
@@ -53,60 +54,34 @@ void read_train(const Setting& table, JobConfig& job) {
   }
 }
 
-DataFiles read_data_files(const Setting& table, const JobConfig& job) {
-  const std::optional<RawFile> raw = read_raw_file(table);
-  if (raw && !job.recipe)
-    table.fail("names a table, a text or images, so the job needs a [data] table");
-  if (job.recipe && (!raw || raw->kind != job.recipe->kind)) {
-    table.fail(fmt::format("needs the key {}, which is the kind of the job's [data]",
-                           key_of(job.recipe->kind)));
-  }
-  if (raw && job.recipe->task == Task::segmentation && raw->format.masks.empty() &&
-      raw->format.mask_column.empty()) {
-    table.fail("needs masks, the folder of the images' masks");
-  }
-  if (raw) return {.raw = raw};
-  // A custom loss may take no labels.
-  const bool has_labels = job.has_built_in_loss || table.find("labels");
-  return {read_array_files(table, "features"),
-          has_labels ? read_array_files(table, "labels") : NamedFiles()};
-}
-
-Simulation read_simulate(const Setting& table, const JobConfig& job) {
-  const Setting keys = table.with_keys({"sites", "partition", "in_process", "features", "labels",
-                                        "table", "text", "images", "masks"});
-  Simulation simulation;
-  simulation.sites = keys["sites"].integer(1, max_sites);
-  Partitioning& partitioning = simulation.partitioning = {simulation.sites, job.seed};
-  if (const auto partition = keys.find("partition")) partitioning.read_partition(*partition);
-  if (partitioning.uneven && partitioning.column.empty() && job.recipe)
-    partitioning.column = job.recipe->label;
-  if (const auto flag = keys.find("in_process")) simulation.in_process = flag->boolean();
-  if (simulation.sites > max_site_processes && !simulation.in_process) {
-    keys["sites"].fail(
-        fmt::format("is over {}, which needs in_process = true", max_site_processes));
-  }
-  simulation.data = read_data_files(keys, job);
-  return simulation;
-}
-
 void read_evaluate(const Setting& table, JobConfig& job) {
-  const Setting keys = table.with_keys(
-      {"features", "labels", "table", "text", "images", "masks", "holdout", "group"});
-  const auto holdout = keys.find("holdout");
-  const auto group = keys.find("group");
-  if (holdout) {
+  const Setting keys = table.with_keys({"features", "labels", "table", "text", "images", "masks",
+                                        "holdout", "group", "test_split", "folds", "seed",
+                                        "baselines", "best_metric", "early_stopping"});
+  if (const auto holdout = keys.find("holdout")) {
     job.holdout = {holdout->positive_number(), job.seed};
     if (job.holdout.fraction >= 1) holdout->fail("must be below 1: it is a share of the rows");
   }
-  if (group) {
-    if (!holdout || !job.recipe || job.recipe->kind == DataKind::text) {
+  if (const auto split = keys.find("test_split"); split && split->boolean()) {
+    if (job.holdout.holds_rows()) split->fail("cannot go with evaluate.holdout; keep one of them");
+    if (job.parallel) split->fail("cannot go with [parallel], which has no sites");
+    job.holdout.rows = HeldRows::test_split;
+  }
+  read_folds(keys, job);
+  if (const auto group = keys.find("group")) {
+    if (job.holdout.fraction == 0 || !job.recipe || job.recipe->kind == DataKind::text) {
       group->fail("needs evaluate.holdout, and data that is a table or a list of images");
     }
     job.holdout.group = read_column(*group);
   }
-  if (!holdout || keys.entries().size() > (group ? 2 : 1))
-    job.evaluation = read_data_files(keys, job);
+  const bool has_files =
+      std::ranges::any_of(data_file_keys, [&](auto key) { return keys.find(key).has_value(); });
+  if (!has_files && job.holdout.holds_rows()) return;
+  for (const char* key : {"baselines", "best_metric", "early_stopping"}) {
+    if (has_files || !keys.find(key)) continue;
+    keys[key].fail("needs rows to evaluate on: holdout, folds, test_split or test files");
+  }
+  job.evaluation = read_data_files(keys, job);
 }
 
 /// Excludes from the features the column by which a simulation partitions its rows. Real sites have
@@ -156,7 +131,11 @@ JobConfig build_job(const Setting& top, const std::optional<std::string>& listen
   }
   if (!data || input) read_train(top["train"], job);
   if (!job.parallel) job.training.dataset = top["train"]["dataset"].text();
-  if (const auto simulate = top.find("simulate")) job.simulation = read_simulate(*simulate, job);
+  // Real sites replace simulated ones, and federation.sites then says which.
+  const bool names_real_sites = listen && !job.parallel && top["federation"].find("sites");
+  if (const auto simulate = top.find("simulate"); simulate && !names_real_sites) {
+    job.simulation = read_simulate(*simulate, job);
+  }
   if (job.parallel) {
     job.parallel->data = read_data_files(top["parallel"], job);
   } else {
@@ -176,21 +155,49 @@ JobConfig build_job(const Setting& top, const std::optional<std::string>& listen
     top["evaluate"].fail(
         "cannot test on files, since personal weights stay at the sites; use holdout alone");
   }
+  if (job.simulation) check_test_splits(top["simulate"], job);
+  if (const auto evaluate = top.find("evaluate")) read_experiment(*evaluate, job);
   return job;
 }
 
 std::shared_ptr<const Job::State> read_state(Setting file, const JobOverrides& overrides) {
+  file.confine(overrides.confinement);
+  file = file.with_overrides(overrides.set, overrides.unset);
   if (overrides.model) {
     file.put({"model", "file"}, *overrides.model, {"input", "normalize", "layers"});
   }
   if (overrides.loss) file.put({"train", "loss", "file"}, *overrides.loss);
-  JobConfig config = read_job(file, overrides.listen);
-  config.cluster.tls = override_tls(config.cluster.tls, overrides.tls);
-  if (overrides.insecure) config.cluster.insecure = true;
-  return std::make_shared<const Job::State>(Job::State{std::move(config)});
+  if (!file.find("sweep")) {
+    return std::make_shared<const Job::State>(Job::State{read_overridden_job(file, overrides)});
+  }
+  const auto sweep = std::make_shared<const Sweep>(read_sweep(file, overrides));
+  Job::State state{sweep->job(sweep->combinations[0], sweep->seeds[0]), sweep};
+  for (const Combination& other : std::span(sweep->combinations).subspan(1)) {
+    sweep->job(other, sweep->seeds[0]);
+  }
+  return std::make_shared<const Job::State>(std::move(state));
 }
 
 }  // namespace
+
+DataFiles read_data_files(const Setting& table, const JobConfig& job) {
+  const std::optional<RawFile> raw = read_raw_file(table);
+  if (raw && !job.recipe)
+    table.fail("names a table, a text or images, so the job needs a [data] table");
+  if (job.recipe && (!raw || raw->kind != job.recipe->kind)) {
+    table.fail(fmt::format("needs the key {}, which is the kind of the job's [data]",
+                           key_of(job.recipe->kind)));
+  }
+  if (raw && job.recipe->task == Task::segmentation && raw->format.masks.empty() &&
+      raw->format.mask_column.empty()) {
+    table.fail("needs masks, the folder of the images' masks");
+  }
+  if (raw) return {.raw = raw};
+  // A custom loss may take no labels.
+  const bool has_labels = job.has_built_in_loss || table.find("labels");
+  return {read_array_files(table, "features"),
+          has_labels ? read_array_files(table, "labels") : NamedFiles()};
+}
 
 std::int64_t JobConfig::quorum() const {
   const auto& secure = federation.secure_aggregation;
@@ -204,7 +211,8 @@ std::int64_t JobConfig::start_quorum() const {
 
 FederationOptions JobConfig::options() const {
   FederationOptions options = federation;
-  if (const auto strategy = source.value()["federation"].find("strategy")) {
+  if (const auto strategy = source.value()["federation"].find("strategy");
+      strategy && !part.is_baseline()) {
     options.strategy = read_strategy(*strategy);
   }
   options.seed = seed;
@@ -218,7 +226,7 @@ FederationOptions JobConfig::options() const {
 
 JobConfig read_job(const Setting& file, const std::optional<std::string>& listen) {
   const Setting top = file.with_keys({"seed", "data", "model", "train", "federation", "coordinator",
-                                      "simulate", "evaluate", "privacy", "parallel"});
+                                      "simulate", "evaluate", "privacy", "parallel", "sweep"});
   JobConfig job = build_job(top, listen, {});
   if (!job.recipe) return job;
   job.kept = read_kept_preparation(top["model"], read_recipe(top["data"], job.task));
@@ -227,6 +235,13 @@ JobConfig read_job(const Setting& file, const std::optional<std::string>& listen
     return job;
   return with_preparation(
       job, in_context(top["data"].label(), [&] { return job.kept->with_recipe(*job.recipe); }));
+}
+
+JobConfig read_overridden_job(const Setting& file, const JobOverrides& overrides) {
+  JobConfig config = read_job(file, overrides.listen);
+  config.cluster.tls = override_tls(config.cluster.tls, overrides.tls);
+  if (overrides.insecure) config.cluster.insecure = true;
+  return config;
 }
 
 TrainingConfig training_for(const JobConfig& job, const Port& input) {
@@ -242,7 +257,7 @@ JobConfig with_preparation(const JobConfig& job, const Preparation& preparation)
                               job.kept ? job.kept->merged_into(preparation) : preparation);
   built.kept = job.kept;
   built.cluster = job.cluster;  // JobOverrides may have changed it.
-  return built;
+  return as_part(std::move(built), job.part);
 }
 
 }  // namespace weft::job
@@ -254,7 +269,10 @@ Job Job::load(const std::filesystem::path& file, const JobOverrides& overrides) 
 }
 
 Job Job::parse(std::string_view text, const JobOverrides& overrides) {
-  return Job(job::read_state(job::Setting::parse(text, "the job"), overrides));
+  const auto& confinement = overrides.confinement;
+  return Job(job::read_state(confinement ? job::Setting::parse_file(text, confinement->file_name)
+                                         : job::Setting::parse(text, "the job"),
+                             overrides));
 }
 
 bool Job::is_parallel() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
@@ -24,6 +25,10 @@ struct DataFiles {
   NamedFiles labels;
   std::optional<RawFile> raw;  ///< If set, `features` and `labels` are empty.
 };
+
+/// The keys of a table that name such files.
+inline constexpr std::array<std::string_view, 6> data_file_keys{"features", "labels", "table",
+                                                                "text",     "images", "masks"};
 
 /// A simulated site that has files of its own.
 struct NamedSite {
@@ -117,6 +122,10 @@ struct JobConfig {
 /// Checks every key and, unless the job needs a survey, builds the model. Opens no data file. With
 /// an address to `listen` on, here or in the file, real sites take the place of simulated ones.
 JobConfig read_job(const Setting& file, const std::optional<std::string>& listen = {});
+/// The same with the overrides of its address and its TLS. The file must have the others already.
+JobConfig read_overridden_job(const Setting& file, const JobOverrides& overrides);
+/// Reads the `data_file_keys` of a table.
+DataFiles read_data_files(const Setting& table, const JobConfig& job);
 /// The training configuration that a job on raw data would have if its prepared rows matched
 /// `input`.
 TrainingConfig training_for(const JobConfig& job, const Port& input);

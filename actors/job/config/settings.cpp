@@ -1,20 +1,21 @@
 #include "actors/job/config/settings.hpp"
 
 #include <fmt/format.h>
-#include <toml++/toml.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cmath>
 #include <fstream>
-#include <map>
+#include <mutex>
 #include <set>
 #include <span>
 #include <sstream>
 
-#include <mutex>
 #include "actors/job/common/errors.hpp"
 #include "actors/job/common/text.hpp"
+#include "actors/job/config/confinement.hpp"
+#include "actors/job/config/document.hpp"
+#include "actors/job/config/key_path.hpp"
 #include "actors/job/config/nearest_name.hpp"
 
 namespace weft::job {
@@ -25,14 +26,6 @@ constexpr std::size_t max_file_size = 1 << 20;
 // recursion.
 constexpr std::ptrdiff_t max_dots = 10'000;
 
-struct Document {
-  std::filesystem::path file;
-  bool is_file = true;
-  std::filesystem::path folder;  ///< Where relative paths start.
-  toml::table top;
-  std::map<const toml::node*, std::any> objects;
-};
-
 std::string read_text(const std::filesystem::path& file) {
   std::ifstream in(file, std::ios::binary);
   std::string text(max_file_size + 1, '\0');
@@ -40,16 +33,6 @@ std::string read_text(const std::filesystem::path& file) {
   if (!in && !in.eof()) fail_with_errno("cannot read " + file.string());
   text.resize(static_cast<std::size_t>(in.gcount()));
   return text;
-}
-
-void check_limits(std::string_view text, const std::filesystem::path& file) {
-  if (text.size() > max_file_size) {
-    throw Error(file.string() + " is over 1 MiB, the limit for a TOML file");
-  }
-  if (std::ranges::count(text, '.') > max_dots) {
-    throw Error(
-        fmt::format("{} has over {} dots, the limit for a TOML file", file.string(), max_dots));
-  }
 }
 
 /// Describes a value for an error message.
@@ -87,6 +70,23 @@ std::string spell(const toml::node& value) {
   return value.is_string() ? to_toml(value.as_string()->get()) : describe(value);
 }
 
+/// Formats a value on one line, so that it is read back as the same value of the same type.
+std::string spell_exactly(const toml::node& value) {
+  std::vector<std::string> parts;
+  if (const auto* list = value.as_array()) {
+    for (const toml::node& item : *list) parts.push_back(spell_exactly(item));
+    return fmt::format("[{}]", fmt::join(parts, ", "));
+  }
+  if (const auto* table = value.as_table()) {
+    for (const auto& [key, item] : *table) {
+      parts.insert(key == "type" ? parts.begin() : parts.end(),
+                   fmt::format("{} = {}", key_to_toml(key.str()), spell_exactly(item)));
+    }
+    return parts.empty() ? "{}" : fmt::format("{{ {} }}", fmt::join(parts, ", "));
+  }
+  return value.is_string() ? to_toml(value.as_string()->get()) : describe(value);
+}
+
 /// "; did you mean ...?", or all the names if none is near.
 std::string advice(std::string_view word, const std::vector<std::string_view>& names) {
   if (const auto name = nearest(word, names)) return fmt::format("; did you mean \"{}\"?", *name);
@@ -95,18 +95,12 @@ std::string advice(std::string_view word, const std::vector<std::string_view>& n
 
 }  // namespace
 
-struct Setting::Node {
-  std::shared_ptr<Document> document;
-  const toml::node* value;
-  std::string name;  ///< Such as "model.layers[2].out". Empty at the top.
-
-  Setting child(const toml::node& inner, std::string inner_name) const {
-    return Setting(std::make_shared<Node>(Node{document, &inner, std::move(inner_name)}));
+void check_toml_limits(std::string_view text, const std::string& name) {
+  if (text.size() > max_file_size) throw Error(name + " is over 1 MiB, the limit for a TOML file");
+  if (std::ranges::count(text, '.') > max_dots) {
+    throw Error(fmt::format("{} has over {} dots, the limit for a TOML file", name, max_dots));
   }
-  Setting member(std::string_view key, const toml::node& inner) const {
-    return child(inner, name.empty() ? std::string(key) : fmt::format("{}.{}", name, key));
-  }
-};
+}
 
 Setting Setting::load(const std::filesystem::path& file) {
   return read(read_text(file), file, true);
@@ -116,13 +110,17 @@ Setting Setting::parse(std::string_view text, const std::string& name) {
   return read(text, name, false);
 }
 
+Setting Setting::parse_file(std::string_view text, const std::string& name) {
+  return read(text, name, true);
+}
+
 Setting Setting::read(std::string_view text, const std::filesystem::path& file, bool is_file) {
-  check_limits(text, file);
+  check_toml_limits(text, file.string());
   const std::filesystem::path folder =
       is_file ? file.parent_path() : std::filesystem::current_path();
   try {
-    const auto document =
-        std::make_shared<Document>(Document{file, is_file, folder, toml::parse(text)});
+    const auto document = std::make_shared<Document>(
+        Document{std::string(text), file, is_file, folder, nullptr, toml::parse(text)});
     return Setting(std::make_shared<Node>(Node{document, &document->top, ""}));
   } catch (const toml::parse_error& error) {
     const toml::source_position at = error.source().begin;
@@ -131,17 +129,30 @@ Setting Setting::read(std::string_view text, const std::filesystem::path& file, 
   }
 }
 
+void Setting::confine(std::shared_ptr<const Confinement> confinement) {
+  node_->document->confinement = std::move(confinement);
+}
+
+const Confinement* Setting::confinement() const {
+  return node_->document->confinement.get();
+}
+
 void Setting::put(const std::vector<std::string>& path, std::any object,
                   const std::vector<std::string_view>& replaced) {
-  // The document owns the value, and is not const.
-  auto* table = const_cast<toml::table*>(node_->value->as_table());
-  for (const std::string& key : std::span(path).first(path.size() - 1)) {
-    if (!(*table)[key].is_table()) table->insert_or_assign(key, toml::table());
-    table = (*table)[key].as_table();
-  }
-  for (const std::string_view key : replaced) table->erase(key);
-  table->insert_or_assign(path.back(), "(in memory)");
-  node_->document->objects[table->get(path.back())] = std::move(object);
+  const auto edit =
+      [path, object = std::move(object),
+       gone = std::vector<std::string>(replaced.begin(), replaced.end())](Document& document) {
+        toml::table* table = &document.top;
+        for (const std::string& key : std::span(path).first(path.size() - 1)) {
+          if (!(*table)[key].is_table()) table->insert_or_assign(key, toml::table());
+          table = (*table)[key].as_table();
+        }
+        for (const std::string& key : gone) table->erase(key);
+        table->insert_or_assign(path.back(), "(in memory)");
+        document.objects[table->get(path.back())] = object;
+      };
+  edit(*node_->document);
+  node_->document->edits.emplace_back(edit);
 }
 
 const std::any* Setting::any_object() const {
@@ -188,7 +199,12 @@ std::string Setting::text() const {
 }
 
 std::filesystem::path Setting::path() const {
-  return node_->document->folder / text();
+  const Confinement* rules = confinement();
+  return rules != nullptr ? rules->find_file(*this) : unconfined_path();
+}
+
+std::filesystem::path Setting::unconfined_path() const {
+  return (node_->origin != nullptr ? node_->origin->folder : node_->document->folder) / text();
 }
 
 std::size_t Setting::choice(const std::vector<std::string_view>& names) const {
@@ -208,6 +224,10 @@ bool Setting::is_table() const {
 
 bool Setting::is_list() const {
   return node_->value->is_array();
+}
+
+bool Setting::is_inline_table() const {
+  return is_table() && node_->value->as_table()->is_inline();
 }
 
 std::vector<Setting> Setting::list() const {
@@ -273,14 +293,31 @@ std::vector<std::pair<std::string, std::string>> Setting::flattened() const {
   return flat;
 }
 
+std::string Setting::toml() const {
+  if (!node_->name.empty()) return spell_exactly(*node_->value);
+  std::string text;
+  for (const auto& [key, value] : entries()) {
+    text += fmt::format("{} = {}\n", key_to_toml(key), spell_exactly(*value.node_->value));
+  }
+  return text;
+}
+
+std::string Setting::flag() const {
+  return node_->origin != nullptr && node_->origin->is_flag ? node_->origin->location : "";
+}
+
 Caller Setting::caller() const {
+  const int line = node_->origin != nullptr ? node_->origin->line
+                                            : static_cast<int>(node_->value->source().begin.line);
   // A Caller does not own its file name, which is usually a literal. So these names are kept until
-  // the program ends.
+  // the program ends, and a program that reads ever more files uses one name for the rest.
+  constexpr std::size_t most_names = 1'000;
   static std::set<std::string> names;
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
-  const std::string& name = *names.insert(node_->document->file.string()).first;
-  return Caller(name.c_str(), static_cast<int>(node_->value->source().begin.line));
+  const std::string name = node_->document->file.string();
+  if (names.size() == most_names && !names.contains(name)) return Caller("job.toml", line);
+  return Caller(names.insert(name).first->c_str(), line);
 }
 
 const std::string& Setting::name() const {
@@ -288,12 +325,20 @@ const std::string& Setting::name() const {
 }
 
 std::string Setting::location() const {
-  const Caller at = caller();
-  return node_->document->is_file && at.line > 0 ? fmt::format("{}:{}", at.file, at.line) : at.file;
+  if (node_->origin != nullptr) return node_->origin->location;
+  const Document& document = *node_->document;
+  const auto line = node_->value->source().begin.line;
+  std::string place = document.file.string();
+  if (document.is_file && line > 0) place += fmt::format(":{}", line);
+  // The cause of an error about a table may be a key in it that a flag has set.
+  for (const auto& [name, origin] : document.origins) {
+    if (origin.is_flag && is_inside(name, node_->name)) place += ", " + origin.location;
+  }
+  return place;
 }
 
 std::string Setting::label() const {
-  if (node_->name.empty()) return caller().file;
+  if (node_->name.empty()) return node_->document->file.string();
   return fmt::format("{}: {}", location(), node_->name);
 }
 

@@ -49,8 +49,8 @@ class Setting {
   /// Null unless the document is confined.
   const Confinement* confinement() const;
 
-  /// Makes the key at `path` below this table stand for an object in memory, and removes the keys
-  /// `replaced` beside it. Adds the tables on the way. Call this before reading any key.
+  /// Makes the key at `path`, from the top table, stand for an object in memory, and removes the
+  /// keys `replaced` beside it. Adds the tables on the way. Call this before reading any key.
   void put(const std::vector<std::string>& path, std::any object,
            const std::vector<std::string_view>& replaced = {});
   /// The object that this key stands for, or null.

@@ -67,4 +67,18 @@ void move_adapter(const fs::path& from, const fs::path& to) {
   fs::remove_all(from);
 }
 
+void remove_parallel_parts(const fs::path& folder, const std::set<fs::path>& used) {
+  const fs::path parts = folder / parts_name;
+  if (!fs::is_directory(parts)) return;
+  for (const fs::directory_entry& entry : fs::directory_iterator(parts)) {
+    const std::string name = entry.path().filename();
+    const bool is_own =
+        name.starts_with(step_folder_prefix) &&
+        name.find_first_not_of("0123456789abcdef-", step_folder_prefix.size()) == std::string::npos;
+    if (is_own && !used.contains(entry.path())) fs::remove_all(entry);
+  }
+  std::error_code ignored;
+  if (!fs::is_symlink(parts)) fs::remove(parts, ignored);
+}
+
 }  // namespace weft::job

@@ -1,8 +1,10 @@
 #pragma once
 
-// The files that a run's folder has only for some models: the frozen weights, and adapter/.
+// The files that a run's folder has only for some models: the frozen weights, adapter/ and
+// parts/.
 
 #include <filesystem>
+#include <set>
 
 namespace weft::job {
 
@@ -19,5 +21,12 @@ bool holds_adapter(const std::filesystem::path& folder);
 void remove_adapter(const std::filesystem::path& folder);
 /// Moves the files that `from` has of an adapter, and removes that folder.
 void move_adapter(const std::filesystem::path& from, const std::filesystem::path& to);
+
+/// Starts the name of each checkpoint's folder in a parallel run's parts/.
+inline constexpr std::string_view step_folder_prefix = "step-";
+/// Removes those folders from the parts/ of a run's folder, except the ones in `used`. If that
+/// leaves parts/ empty, it goes too.
+void remove_parallel_parts(const std::filesystem::path& folder,
+                           const std::set<std::filesystem::path>& used);
 
 }  // namespace weft::job

@@ -20,6 +20,9 @@ inline constexpr const char* metrics_name = "metrics.jsonl";
 inline constexpr const char* summary_name = "run.json";
 inline constexpr const char* report_name = "report.html";
 inline constexpr const char* adapter_name = "adapter";
+inline constexpr const char* part_list_name = "study.json";
+inline constexpr const char* comparison_csv_name = "comparison.csv";
+inline constexpr const char* comparison_json_name = "comparison.json";
 
 /// Ends the name of a round's file until the round is committed.
 inline constexpr const char* staged_suffix = ".next";

@@ -5,9 +5,8 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
-#include <cmath>
 
+#include "actors/job/folder/evaluation_file.hpp"
 #include "actors/job/folder/history.hpp"
 #include "actors/job/folder/metrics_file.hpp"
 #include "actors/job/folder/model_files.hpp"
@@ -23,22 +22,7 @@ namespace fs = std::filesystem;
 constexpr std::array run_files{weights_name,      plan_name,       metrics_name,
                                best_weights_name, best_plan_name,  preparation_name,
                                tokenizer_name,    checkpoint_name, previous_checkpoint_name,
-                               summary_name,      report_name};
-
-constexpr const char* best_round_note = "best_round";
-constexpr std::string_view best_loss_note = "best_loss/";
-
-template <class Number>
-void read_number(std::string_view text, Number& number) {
-  std::from_chars(text.data(), text.data() + text.size(), number);
-}
-
-/// The name of any run file that exists in the folder, or null if there is none.
-const char* file_of_run(const fs::path& folder) {
-  const auto* const found = std::ranges::find_if(
-      run_files, [&](const char* name) { return fs::exists(fs::symlink_status(folder / name)); });
-  return found == run_files.end() ? nullptr : *found;
-}
+                               summary_name,      report_name,     evaluation_name};
 
 /// Whether the file is a staged or partly written run file, such as model.plan.next.0badcafe.part.
 bool is_staged_file(fs::path name) {
@@ -49,6 +33,16 @@ bool is_staged_file(fs::path name) {
   }
   if (name.extension() == staged_suffix) name = name.stem();
   return std::ranges::count(run_files, name) > 0;
+}
+
+/// Removes what a save that failed or was killed had written.
+void discard_staged(const fs::path& folder) {
+  // First, since a staged checkpoint marks the other staged files as complete.
+  fs::remove(folder / (std::string(checkpoint_name) + staged_suffix));
+  fs::remove_all(folder / (std::string(adapter_name) + staged_suffix));
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (is_staged_file(entry.path().filename())) fs::remove(entry);
+  }
 }
 
 /// Replaces what the file holds from `offset` on, and waits until that is on the disk.
@@ -63,17 +57,43 @@ void write_from(const fs::path& file, std::size_t offset, const std::string& tex
 
 }  // namespace
 
-RunFolder::RunFolder(fs::path folder, OldRun old)
-    : folder_(std::move(folder)), old_(old), lock_(folder_) {
+const char* file_of_run(const fs::path& folder) {
+  const auto* const found = std::ranges::find_if(
+      run_files, [&](const char* name) { return fs::exists(fs::symlink_status(folder / name)); });
+  return found == run_files.end() ? nullptr : *found;
+}
+
+void refuse_old_run(const fs::path& folder, const char* file) {
+  throw Error(folder.string() + " already holds a run (" + file +
+              "); choose another --out, or add --resume to go on with it, or --overwrite to "
+              "replace it");
+}
+
+void remove_run_files(const fs::path& folder) {
+  discard_staged(folder);
+  if (has_frozen_apart(folder)) remove_adapter(folder / adapter_name);
+  if (fs::exists(folder / unfinished_name)) fs::remove(folder / unfinished_name);
+  remove_parallel_parts(folder, {});
+  SiteStates(folder / sites_name, true).drop_old_run();
+  for (const char* name : run_files) fs::remove(folder / name);
+  discard_unused_frozen(folder);
+}
+
+RunFolder::RunFolder(fs::path folder, OldRun old, BestRoundRule rule,
+                     std::function<void()> before_first_save)
+    : folder_(std::move(folder)),
+      old_(old),
+      lock_(folder_),
+      parts_(folder_),
+      before_first_save_(std::move(before_first_save)),
+      best_(std::move(rule)) {
   if (fs::exists(staged(checkpoint_name))) commit();
-  discard_staged();
-  const char* old_file = file_of_run(folder_);
+  discard_staged(folder_);
+  const char* old_file = parts_.kind() == StudyKind::run ? file_of_run(folder_) : part_list_name;
   if (old_file == nullptr && fs::exists(folder_ / unfinished_name)) old_file = unfinished_name;
-  if (old_file != nullptr && old == OldRun::refuse) {
-    throw Error(folder_.string() + " already holds a run (" + old_file +
-                "); choose another --out, or add --resume to go on with it, or --overwrite to "
-                "replace it");
-  }
+  if (old_file == nullptr && parts_.exists()) old_file = part_list_name;
+  if (old_file != nullptr && old == OldRun::refuse) refuse_old_run(folder_, old_file);
+  if (old != OldRun::replace) parts_.check_resumable(StudyKind::run);
   // Check now: such a file would otherwise make commit() fail halfway, after a round of training.
   for (const char* name : run_files) {
     if (fs::is_directory(folder_ / name) || fs::is_other(folder_ / name)) {
@@ -136,11 +156,7 @@ void RunFolder::read_checkpoint() {
     if (file_of_run(folder_) == nullptr) return;
     throw Error(folder_.string() + " holds a run, but no checkpoint to resume it from");
   }
-  for (const auto& [name, text] : checkpoint_->notes) {
-    if (name == best_round_note) read_number(text, best_round_);
-    if (name.starts_with(best_loss_note))
-      read_number(text, best_losses_[name.substr(best_loss_note.size())]);
-  }
+  best_.restore(checkpoint_->notes);
   metrics_bytes_ = length_of_lines(folder_ / metrics_name, checkpoint_->round);
   if (checkpoint_->preparation && !fs::exists(folder_ / preparation_name)) {
     checkpoint_->preparation->save(folder_ / preparation_name);
@@ -167,31 +183,6 @@ void RunFolder::read_unfinished_checkpoint() {
   checkpoint_ = std::move(unfinished);
 }
 
-bool RunFolder::update_best(std::int64_t round, const Evaluations& evaluations) {
-  std::map<std::string, Evaluation> by_site;
-  if (evaluations.holdout) {
-    by_site = evaluations.holdout->sites;
-  } else if (evaluations.test) {
-    by_site[""] = *evaluations.test;
-  }
-  // Two rounds are compared only on the sites that evaluated both. Otherwise a round could win
-  // because a site with a high loss was absent.
-  double gain = 0;
-  std::map<std::string, double> losses;
-  for (const auto& [site, evaluation] : by_site) {
-    if (evaluation.loss_weight == 0) continue;
-    if (!std::isfinite(evaluation.loss)) return false;
-    losses[site] = evaluation.loss;
-    if (const auto best = best_losses_.find(site); best != best_losses_.end()) {
-      gain += (best->second - evaluation.loss) * evaluation.loss_weight;
-    }
-  }
-  if (losses.empty() || (best_round_ > 0 && gain <= 0)) return false;
-  best_round_ = round;
-  best_losses_ = std::move(losses);
-  return true;
-}
-
 void RunFolder::save(const Plan& model, const RoundResult& round, const Evaluations& evaluations,
                      Checkpoint checkpoint) {
   const std::size_t metrics_bytes = metrics_bytes_;
@@ -202,7 +193,7 @@ void RunFolder::save(const Plan& model, const RoundResult& round, const Evaluati
     // First, since a staged checkpoint marks the other staged files as complete.
     fs::remove(staged(checkpoint_name), ignored);
     if (round.round > 1) fs::resize_file(folder_ / metrics_name, metrics_bytes, ignored);
-    discard_staged();
+    discard_staged(folder_);
     throw;
   }
   const bool is_first = std::exchange(saved_round_, round.round) == 0;
@@ -227,15 +218,15 @@ fs::path RunFolder::staged(const char* name) const {
 
 void RunFolder::stage(const Plan& model, const RoundResult& round, const Evaluations& evaluations,
                       Checkpoint checkpoint) {
-  const bool is_best = update_best(round.round, evaluations);
-  const MetricsLine line = metrics_line(round, evaluations, best_round_);
+  const bool is_best = best_.update(round.round, evaluations);
+  const MetricsLine line = metrics_line(round, evaluations, best_.round());
   ModelInfo info = info_of(model).value();
   if (saved_round_ == 0 && info.preparation) {
     info.preparation->save(staged(preparation_name));
     const std::optional<Tokenizer>& tokenizer = info.preparation->recipe().text.tokenizer;
     if (tokenizer) tokenizer->save(staged(tokenizer_name));
   }
-  if (saved_round_ == 0 && !is_best && best_round_ > 0 && !frozen_apart_ &&
+  if (saved_round_ == 0 && !is_best && best_.round() > 0 && !frozen_apart_ &&
       fs::exists(folder_ / best_plan_name)) {
     // The best plan of a run that began in Weft 0.1 has no ModelInfo yet.
     const Plan best = Plan::load(folder_ / best_plan_name);
@@ -247,7 +238,13 @@ void RunFolder::stage(const Plan& model, const RoundResult& round, const Evaluat
                         info.preparation.has_value());
   const Plan labelled = with_info(model, info);
   stage_model(labelled, weights_name, plan_name);
-  if (is_best) stage_model(labelled, best_weights_name, best_plan_name);
+  if (is_best) {
+    stage_model(labelled, best_weights_name, best_plan_name);
+    const Task task = evaluations.holdout ? evaluations.holdout->all.task : evaluations.test->task;
+    write_from(
+        staged(evaluation_name), 0,
+        evaluation_text(evaluation_record(round.round, task, info.preparation, evaluations)));
+  }
   if (writes_adapter_) save_adapter(staged(adapter_name), model);
 
   // A resume drops a line whose checkpoint is missing, so later rounds can append theirs in place.
@@ -255,10 +252,9 @@ void RunFolder::stage(const Plan& model, const RoundResult& round, const Evaluat
   write_from(is_first ? staged(metrics_name) : folder_ / metrics_name, metrics_bytes_, text);
   metrics_bytes_ += text.size();
 
-  checkpoint.notes[best_round_note] = std::to_string(best_round_);
-  for (const auto& [site, loss] : best_losses_) {
-    checkpoint.notes[std::string(best_loss_note) + site] = fmt::format("{}", loss);
-  }
+  best_.store(checkpoint.notes);
+  if (saved_round_ == 0 && before_first_save_) before_first_save_();
+  if (saved_round_ == 0 && !is_resumed_) parts_.replace(StudyKind::run);
   checkpoint.save(staged(checkpoint_name));
 }
 
@@ -282,7 +278,7 @@ void RunFolder::commit() const {
     if (has_frozen_apart(folder_)) remove_adapter(folder_ / adapter_name);
   }
   for (const char* name : {metrics_name, plan_name, weights_name, best_plan_name, best_weights_name,
-                           preparation_name, tokenizer_name}) {
+                           evaluation_name, preparation_name, tokenizer_name}) {
     if (fs::exists(staged(name))) fs::rename(staged(name), folder_ / name);
   }
   if (fs::exists(staged(adapter_name))) move_adapter(staged(adapter_name), folder_ / adapter_name);
@@ -290,13 +286,6 @@ void RunFolder::commit() const {
   const fs::path checkpoint = folder_ / checkpoint_name;
   if (fs::exists(checkpoint)) fs::rename(checkpoint, folder_ / previous_checkpoint_name);
   fs::rename(staged(checkpoint_name), checkpoint);
-}
-
-void RunFolder::discard_staged() const {
-  fs::remove_all(staged(adapter_name));
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
-    if (is_staged_file(entry.path().filename())) fs::remove(entry);
-  }
 }
 
 }  // namespace weft::job

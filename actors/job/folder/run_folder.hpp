@@ -1,13 +1,15 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
+#include <functional>
 #include <optional>
 #include <utility>
 #include <weft/federation.hpp>
 
 #include <weft/job.hpp>
+#include "actors/job/folder/best_round.hpp"
 #include "actors/job/folder/folder_lock.hpp"
+#include "actors/job/folder/part_list.hpp"
 #include "actors/job/folder/saved_model.hpp"
 #include "actors/job/folder/site_states.hpp"
 
@@ -21,6 +23,13 @@ enum class OldRun : std::uint8_t {
   resume_within_round,  ///< Also from a parallel run's checkpoint of an unfinished round.
 };
 
+/// The name of any file of a run that is in the folder, or null if there is none.
+const char* file_of_run(const std::filesystem::path& folder);
+/// Throws the error for a folder that has `file` already, with what to do about it.
+[[noreturn]] void refuse_old_run(const std::filesystem::path& folder, const char* file);
+/// Removes all that a run has written in a folder, except its parts. The caller must have its lock.
+void remove_run_files(const std::filesystem::path& folder);
+
 /// The output folder of one run, which is locked against every other run.
 ///
 /// A round's files are replaced together or not at all, and so is an older run. Each file is first
@@ -29,7 +38,9 @@ enum class OldRun : std::uint8_t {
 class RunFolder {
  public:
   /// Throws if another run is using the folder or has left files that `old` does not allow.
-  RunFolder(std::filesystem::path folder, OldRun old);
+  /// `before_first_save` is called once this object has a round to save.
+  RunFolder(std::filesystem::path folder, OldRun old, BestRoundRule rule = {},
+            std::function<void()> before_first_save = {});
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
   ~RunFolder();
@@ -37,6 +48,8 @@ class RunFolder {
   /// Moves out the checkpoint to resume from. None unless the run is resumed and has a checkpoint.
   std::optional<Checkpoint> take_checkpoint() { return std::exchange(checkpoint_, {}); }
   SiteStates& site_states() { return site_states_.value(); }
+  /// The run's baselines. Those of an older run are removed when the first round is saved.
+  PartList& parts() { return parts_; }
 
   /// Call this before the first round, with the federation's model. If that has LoRA adapters, or
   /// with `frozen_apart`, its frozen weights are written now, and no round writes them again. A
@@ -53,9 +66,7 @@ class RunFolder {
   /// was rising by then, marks the saved model as diverged.
   void note_overflow();
 
-  /// The round with the least loss on the held-out rows, or else on the test rows. 0 if there is
-  /// none.
-  std::int64_t best_round() const { return best_round_; }
+  const BestRound& best() const { return best_; }
   /// Whether the last round that this object saved had diverged.
   bool has_diverged() const { return has_diverged_; }
 
@@ -66,17 +77,15 @@ class RunFolder {
   void stage_model(const Plan& model, const char* weights, const char* plan) const;
   void save_plan(const Plan& model, const std::filesystem::path& file) const;
   void commit() const;
-  /// Removes what a save that failed or was killed had written.
-  void discard_staged() const;
 
   void read_checkpoint();
   void read_unfinished_checkpoint();
-  /// Records the round as the best if it beats the best so far, and returns whether it did.
-  bool update_best(std::int64_t round, const Evaluations& evaluations);
 
   std::filesystem::path folder_;
   OldRun old_;
   FolderLock lock_;
+  PartList parts_;
+  std::function<void()> before_first_save_;
   std::optional<SiteStates> site_states_;
   std::optional<Checkpoint> checkpoint_;
   std::int64_t saved_round_ = 0;  ///< The last round that this process has saved.
@@ -86,8 +95,7 @@ class RunFolder {
   bool writes_adapter_ = false;
   /// The length of metrics.jsonl up to the last round that has a checkpoint.
   std::size_t metrics_bytes_ = 0;
-  std::int64_t best_round_ = 0;
-  std::map<std::string, double> best_losses_;  ///< By site. The test rows have an empty name.
+  BestRound best_;
 };
 
 }  // namespace weft::job

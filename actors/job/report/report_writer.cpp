@@ -48,7 +48,7 @@ void ReportWriter::record_outcome(const std::function<void()>& rounds) {
     end(fmt::format("failed: {}", error.what()));
     throw;
   }
-  end("finished");
+  end(final_state_);
 }
 
 void ReportWriter::end(const std::string& state) {

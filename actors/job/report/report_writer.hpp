@@ -18,6 +18,8 @@ class ReportWriter {
 
   /// In place of the job's own report, which names no node.
   void set_gradients(const BackwardReport& report) { summary_.gradients = to_string(report); }
+  /// In place of "finished".
+  void set_final_state(std::string state) { final_state_ = std::move(state); }
   /// Call this after a round has been saved. Writes are throttled, so quick rounds share one write.
   void round_saved(std::int64_t round, const Evaluations& evaluations);
   /// Calls `rounds`, and records whether they finished, were interrupted or failed. Writes nothing
@@ -33,6 +35,7 @@ class ReportWriter {
   const RunControl& control_;
   std::filesystem::path folder_;
   Summary summary_;
+  std::string final_state_ = "finished";
   Clock::time_point next_ = Clock::time_point::min();
   bool has_warned_ = false;
 };

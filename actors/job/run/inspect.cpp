@@ -1,7 +1,11 @@
 #include <weft/job.hpp>
 
 #include "actors/job/common/errors.hpp"
+#include "actors/job/common/text.hpp"
+#include "actors/job/config/experiment.hpp"
+#include "actors/job/config/sweep.hpp"
 #include "actors/job/run/survey.hpp"
+#include "actors/job/simulate/site_rows.hpp"
 #include "actors/parallel/parallel_plan.hpp"
 #include "runtime/ir/deferred_array.hpp"
 #include "runtime/plan/plan_data.hpp"
@@ -57,23 +61,51 @@ JobInspection inspect_parallel(JobConfig job) {
   return result;
 }
 
-}  // namespace
+/// What a site's owner is asked to approve besides the job's own fingerprint.
+void warn_of_other_approvals(const JobConfig& real, JobInspection& result) {
+  if (!real.has_baselines || real.federation.privacy) return;
+  const std::string own = proposal_of(as_part(real, {.site = "any"})).fingerprint;
+  if (own == result.proposal.fingerprint) return;
+  result.warnings.push_back(
+      "a site's baseline trains by plain averaging, so it needs an approval of its own, with the "
+      "fingerprint " +
+      own);
+}
 
-JobInspection Job::inspect() const {
-  const JobConfig& job = state_->config;
-  if (job.parallel) return inspect_parallel(job);
+JobInspection inspect_federated(const JobConfig& job) {
   // The job as real sites would receive it, even if the file simulates its sites.
-  const JobConfig real = job.simulation ? read_job(job.source.value(), "") : job;
+  JobConfig real = job;
+  if (job.simulation) {
+    // Real sites may refuse baselines that a simulation allows.
+    const Setting& file = job.source.value();
+    real = read_job(job.has_baselines ? file.with_overrides({}, {"evaluate.baselines"}) : file, "");
+    real.has_baselines = job.has_baselines && !job.federation.secure_aggregation;
+  }
   JobInspection result{proposal_of(real), real.recipe.has_value()};
+  warn_of_other_approvals(real, result);
   if (!job.needs_survey()) {
     result.training = job.training;
     return result;
   }
   result.survey_fingerprint = proposal(real.recipe.value(), real.holdout).fingerprint;
   if (job.simulation) {
-    result.surveyed =
-        Preparation::fit(*job.recipe, job.simulation->data.raw.value().load(), job.holdout);
+    result.surveyed = fit_to_sites(job);
     result.training = with_preparation(job, *result.surveyed).training;
+  }
+  return result;
+}
+
+}  // namespace
+
+JobInspection Job::inspect() const {
+  const JobConfig& job = state_->config;
+  JobInspection result = job.parallel ? inspect_parallel(job) : inspect_federated(job);
+  if (const auto& sweep = state_->sweep) {
+    const std::string& name = sweep->combinations[0].name;
+    result.warnings.push_back(printable(fmt::format(
+        "this is the first of the sweep's {}, with {}{}seed {}; others may have other fingerprints",
+        counted(std::ssize(sweep->combinations) * std::ssize(sweep->seeds), "run"), name,
+        name.empty() ? "" : " and ", sweep->seeds[0])));
   }
   return result;
 }

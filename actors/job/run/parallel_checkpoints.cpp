@@ -5,6 +5,7 @@
 #include <set>
 
 #include "actors/job/common/text.hpp"
+#include "actors/job/folder/model_files.hpp"
 #include "actors/job/folder/run_files.hpp"
 #include "actors/job/run/resume.hpp"
 #include "runtime/base/mapped_file.hpp"
@@ -20,7 +21,6 @@ constexpr const char* parts_note = "parts";
 constexpr const char* batches_note = "batches";
 constexpr const char* rows_note = "rows";
 constexpr const char* unfinished_note = "unfinished";
-constexpr std::string_view folder_prefix = "step-";
 
 std::string checksum_of_frozen(const detail::PlanData& model) {
   const std::vector<bool> frozen = model.frozen();
@@ -96,7 +96,7 @@ std::optional<fs::path> ParallelCheckpoints::resumed_parts() const {
 
 void ParallelCheckpoints::save_latest(ParallelTrainer& trainer, std::int64_t rounds) {
   const std::string name =
-      fmt::format("{}{}-{}", folder_prefix, trainer.steps(), detail::new_checkpoint_id());
+      fmt::format("{}{}-{}", step_folder_prefix, trainer.steps(), detail::new_checkpoint_id());
   trainer.save(folder_ / parts_name / name);
   latest_.round = rounds;
   latest_.notes[parts_note] = name;
@@ -119,13 +119,7 @@ void ParallelCheckpoints::remove_unused() const {
       if (!fs::exists(folder_ / name)) continue;
       used.insert(folder_ / parts_name / Checkpoint::map(folder_ / name).notes[parts_note]);
     }
-    for (const fs::directory_entry& entry : fs::directory_iterator(folder_ / parts_name)) {
-      const std::string name = entry.path().filename();
-      const bool is_own =
-          name.starts_with(folder_prefix) &&
-          name.find_first_not_of("0123456789abcdef-", folder_prefix.size()) == std::string::npos;
-      if (is_own && !used.contains(entry.path())) fs::remove_all(entry);
-    }
+    remove_parallel_parts(folder_, used);
   } catch (const std::exception&) {
     return;  // A folder that stays only takes room, and the next checkpoint tries again.
   }

@@ -7,6 +7,7 @@
 #include "actors/coordinator/round_metrics.hpp"
 #include "actors/job/common/errors.hpp"
 #include "actors/job/common/text.hpp"
+#include "actors/job/config/balanced_weights.hpp"
 #include "actors/job/report/report_writer.hpp"
 #include "actors/job/run/announce.hpp"
 #include "actors/job/run/evaluations.hpp"
@@ -46,6 +47,7 @@ class ParallelLoop {
         with_recovery([&] { result.last_round = run_round(round); });
         result.rounds = round;
         if (const auto& on_round = control_.options().on_round) on_round(*result.last_round);
+        if (stops_early(job_, folder_.best(), round, report_, control_)) break;
       }
     });
   }
@@ -221,6 +223,7 @@ class ParallelLoop {
 void train_parallel_job(JobConfig job, std::optional<Checkpoint> resume, RunFolder& folder,
                         const RunControl& control, RunResult& result) {
   const RunOptions& options = control.options();
+  job = with_balanced_weights(std::move(job), resume);
   if (resume) job = resumed_job(job, *resume, options.out);
   const ParallelRows rows = load_parallel_rows(job, control);
   const Setting top = job.source.value();

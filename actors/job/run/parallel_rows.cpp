@@ -27,7 +27,9 @@ ParallelRows load_parallel_rows(JobConfig& job, const RunControl& control) {
                  : data::split(load_rows(job.parallel.value().data, job, control), job.holdout);
   if (split.training.size() == 0) throw Error("the data has no rows to train on");
   if (split.held && split.held->size() == 0) {
-    job.source.value()["evaluate"]["holdout"].fail("is too small to hold out any row");
+    const Setting evaluate = job.source.value()["evaluate"];
+    if (job.holdout.folds > 0) evaluate["folds"].fail("leaves a fold without a row");
+    evaluate["holdout"].fail("is too small to hold out any row");
   }
   ParallelRows rows{.training = split.training, .held = split.held, .digest = split.digest};
   if (job.evaluation) rows.test = load_rows(*job.evaluation, job, control);

@@ -11,18 +11,22 @@
 namespace weft::job {
 
 Participants::Participants(const JobConfig& job, SiteStates& states,
-                           const std::optional<Checkpoint>& resume, const RunControl& control)
+                           const std::optional<Checkpoint>& resume, const RunControl& control,
+                           SiteLinks& links)
     : control_(control),
       shared_(control.options().shared_sites),
       quorum_(job.quorum()),
       simulated_(states, control) {
+  if (!job.part.site.empty()) select({job.part.site});
   if (shared_ != nullptr) return;
-  cluster_.emplace(job.simulation ? ClusterOptions() : job.cluster);
-  if (is_launched()) control.warn("the job has no [parallel] table, so only rank 0 works");
+  if (is_launched() && !job.part.is_baseline()) {
+    control.warn("the job has no [parallel] table, so only rank 0 works");
+  }
   if (job.simulation) {
+    cluster_ = &simulated_cluster_.emplace();
     simulated_.start(job, *cluster_);
   } else {
-    gather(job, resume);
+    gather(job, resume, links);
   }
 }
 
@@ -67,26 +71,46 @@ bool Participants::wait_for(std::int64_t count, Clock::time_point deadline) cons
   return true;
 }
 
-void Participants::gather(const JobConfig& job, const std::optional<Checkpoint>& resume) {
-  if (job.listen) control_.info("listening on " + cluster_->listen(*job.listen));
-  for (const std::string& address : job.addresses) {
-    control_.throw_if_stopped();
-    // A new run fails at once if it cannot connect, since a wrong address is then likelier than a
-    // site that is down.
-    if (!resume) cluster_->connect(address);
-    cluster_->invite(address);
+void Participants::open(const JobConfig& job, bool is_resumed, SiteLinks& links) {
+  Cluster& cluster = links.cluster.emplace(job.cluster);
+  try {
+    if (job.listen) control_.info("listening on " + cluster.listen(*job.listen));
+    for (const std::string& address : job.addresses) {
+      control_.throw_if_stopped();
+      // A new run fails at once if it cannot connect, since a wrong address is then likelier than a
+      // site that is down.
+      if (!is_resumed) cluster.connect(address);
+      cluster.invite(address);
+    }
+  } catch (const Error&) {
+    links.cluster.reset();
+    throw;
   }
+}
 
+void Participants::gather(const JobConfig& job, const std::optional<Checkpoint>& resume,
+                          SiteLinks& links) {
+  const bool has_gathered = links.cluster.has_value();
+  if (!has_gathered) open(job, resume || job.part.is_baseline(), links);
+  cluster_ = &links.cluster.value();
+
+  const Clock::time_point start = Clock::now();
+  const std::chrono::milliseconds patience =
+      links.has_waited_in_vain ? std::chrono::milliseconds(0) : job.patience;
+  // Healthy sites reconnect within their longest back-off. A site that has gone down since it took
+  // part must not delay the rest.
+  const auto grace = std::min<std::chrono::milliseconds>(std::chrono::minutes(1), patience);
+  if (job.part.is_baseline()) {
+    if (!wait_for(1, start + grace)) throw Error("the site is not connected");
+    return;
+  }
   const std::int64_t wanted =
       std::max({job.sites, job.quorum(), resume ? std::ssize(resume->sites) : 0});
   if (std::ssize(nodes()) < wanted) control_.info("waiting for " + counted(wanted, "site"));
-  const Clock::time_point start = Clock::now();
-  // On a resume, healthy sites reconnect within their longest back-off. A site that is down must
-  // not delay the rest.
-  const std::chrono::milliseconds grace = std::chrono::minutes(1);
-  wait_for(wanted, start + (resume ? std::min(grace, job.patience) : job.patience));
+  wait_for(wanted, start + (resume || has_gathered ? grace : patience));
   const std::int64_t needed = resume ? job.quorum() : job.start_quorum();
-  const bool is_enough = wait_for(needed, start + job.patience);
+  const bool is_enough = wait_for(needed, start + patience);
+  links.has_waited_in_vain = !is_enough;
   std::vector<std::string> names;
   for (const Node& node : nodes()) names.push_back(node.name());
   const std::string came = fmt::format("{} came within federation.patience{}{}", names.size(),

@@ -7,8 +7,15 @@
 
 namespace weft::job {
 
-/// The sites of a job, ready to train: those that it lists, that dial in, that it simulates, or that
-/// a lasting coordinator shares with it. Simulated sites end with this object.
+/// The links to a job's real sites, which last through all its runs: its baselines, its folds and
+/// its sweep. The first Participants that needs them opens them.
+struct SiteLinks {
+  std::optional<Cluster> cluster;
+  bool has_waited_in_vain = false;  ///< If so, later runs do not wait for missing sites again.
+};
+
+/// The sites of a job, ready to train: those that it lists, that dial in, that it simulates, or
+/// that a lasting coordinator shares with it. Simulated sites end with this object.
 ///
 /// To start a survey or a federation: call configure() on its options, give it nodes(), and call
 /// take_turn() once it has returned. Several may follow each other, with select() between them.
@@ -16,9 +23,10 @@ class Participants {
  public:
   using Clock = std::chrono::steady_clock;
 
-  /// Waits for the sites. Throws if one cannot be started or reached, or if too few come.
+  /// Waits for the sites. Throws if one cannot be started or reached, or if too few come. For a
+  /// site's baseline, only that site is selected.
   Participants(const JobConfig& job, SiteStates& states, const std::optional<Checkpoint>& resume,
-               const RunControl& control);
+               const RunControl& control, SiteLinks& links);
 
   /// From now on, only the sites with these names take part. With no names, all do again.
   void select(std::vector<std::string> names) { selected_ = std::move(names); }
@@ -33,9 +41,12 @@ class Participants {
   /// deadline. A run with shared sites does not wait, but is suspended if it lacks its quorum.
   bool wait_for(std::int64_t count, Clock::time_point deadline) const;
   void relay_logs() { simulated_.relay_logs(); }
+  /// Null unless the job is the pooled baseline.
+  const PooledRows* pooled_rows() const { return simulated_.pooled(); }
 
  private:
-  void gather(const JobConfig& job, const std::optional<Checkpoint>& resume);
+  void open(const JobConfig& job, bool is_resumed, SiteLinks& links);
+  void gather(const JobConfig& job, const std::optional<Checkpoint>& resume, SiteLinks& links);
 
   const RunControl& control_;
   SharedSites* shared_;  ///< If set, there is no `cluster_`.
@@ -43,7 +54,8 @@ class Participants {
   std::vector<std::string> selected_;
   SimulatedSites simulated_;
   // After the simulated sites, so that it disconnects before they are killed.
-  std::optional<Cluster> cluster_;
+  std::optional<Cluster> simulated_cluster_;
+  Cluster* cluster_ = nullptr;
 };
 
 }  // namespace weft::job

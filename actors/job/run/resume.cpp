@@ -7,10 +7,12 @@
 
 #include "actors/job/common/errors.hpp"
 #include "actors/job/common/text.hpp"
+#include "actors/job/config/balanced_weights.hpp"
 #include "actors/job/folder/history.hpp"
 #include "actors/job/folder/metrics_file.hpp"
 #include "actors/job/folder/run_files.hpp"
 #include "actors/job/folder/saved_model.hpp"
+#include "actors/job/run/same_settings.hpp"
 
 namespace weft::job {
 namespace {
@@ -84,6 +86,8 @@ std::optional<bool> agrees(const Evaluation& now, const MetricsLine& then, const
 
 void note_data_table(const JobConfig& job, Checkpoint& checkpoint) {
   checkpoint.notes[data_note] = data_fingerprint(job);
+  note_balanced_weights(job, checkpoint);
+  note_settings(job, checkpoint);
 }
 
 JobConfig resumed_job(const JobConfig& job, const Checkpoint& checkpoint, const fs::path& folder) {

@@ -10,7 +10,7 @@
 
 namespace weft::job {
 
-/// Stores a fingerprint of the job's [data] table in a checkpoint.
+/// Stores a fingerprint of the job's [data] table, and of its other settings, in a checkpoint.
 void note_data_table(const JobConfig& job, Checkpoint& checkpoint);
 
 /// The job with the preparation of the run in `folder`. Throws if the checkpoint belongs to a

@@ -90,24 +90,37 @@ RoundResult RoundLoop::finish_round(std::int64_t round) {
   }
 }
 
+std::optional<SiteEvaluations> RoundLoop::evaluate_held_out_rows(const Plan& model,
+                                                                 std::int64_t round) {
+  if (!job_.holdout.holds_rows()) return {};
+  const Clock::time_point start = Clock::now();
+  const PooledRows* pooled = participants_.pooled_rows();
+  SiteEvaluations held =
+      pooled != nullptr ? pooled->evaluate(model, job_) : evaluate_at_sites(round);
+  for (const auto& [site, reason, cause] : held.dropped) {
+    control_.warn(fmt::format("round {} was not evaluated at {}: {}", round, site, reason));
+  }
+  trace_.add_task("evaluate at the sites", start);
+  if (held.sites.empty()) return {};
+  return held;
+}
+
 RoundReport RoundLoop::run_round(std::int64_t round, const std::optional<RowSource>& test_rows) {
   RoundReport done{finish_round(round)};
   Evaluations& evaluations = done.evaluations;
   trace_.add_round(done.result, pending_.start);
-  if (const Clock::time_point start = Clock::now(); job_.holdout.fraction > 0) {
-    evaluations.holdout = evaluate_at_sites(round);
-    for (const auto& [site, reason, cause] : evaluations.holdout->dropped) {
-      control_.warn(fmt::format("round {} was not evaluated at {}: {}", round, site, reason));
-    }
-    if (evaluations.holdout->sites.empty()) evaluations.holdout.reset();
-    trace_.add_task("evaluate at the sites", start);
-  }
+  Plan model = federation_.model();
+  // The pooled baseline's one site has prepared rows, so its federation knows no preparation.
+  if (job_.part.is_pooled) model = with_info(model, {job_.preparation});
+  evaluations.holdout = evaluate_held_out_rows(model, round);
   Checkpoint checkpoint = federation_.checkpoint();
+  if (job_.part.is_pooled) checkpoint.preparation = job_.preparation;
   note_data_table(job_, checkpoint);
-  const Plan model = federation_.model();
 
-  // The sites need not idle while this round is evaluated and saved.
-  if (round < job_.rounds()) pending_ = {Clock::now(), federation_.start_round()};
+  // The sites need not idle while this round is evaluated and saved. But they must not begin a
+  // round that early stopping may drop, which could spend their privacy budget.
+  const bool starts_next_now = round < job_.rounds() && !folder_.best().may_stop_next();
+  if (starts_next_now) pending_ = {Clock::now(), federation_.start_round()};
   if (const Clock::time_point start = Clock::now(); test_rows) {
     evaluations.test = evaluate(model, job_.training.loss, *test_rows, job_.task);
     trace_.add_task("evaluate", start);
@@ -119,6 +132,9 @@ RoundReport RoundLoop::run_round(std::int64_t round, const std::optional<RowSour
   federation_.confirm(round - 1);  // That round is saved as checkpoint.previous.
   report_.round_saved(round, evaluations);
   trace_.add_task("save", saving);
+  if (!starts_next_now && round < job_.rounds() && !folder_.best().should_stop()) {
+    pending_ = {Clock::now(), federation_.start_round()};
+  }
   return done;
 }
 
@@ -130,9 +146,10 @@ void RoundLoop::run(std::int64_t first, const std::optional<RowSource>& test_row
       for (std::int64_t round = first; round <= job_.rounds(); ++round) {
         result.last_round = run_round(round, test_rows);
         result.rounds = round;
-        record_evaluations(result.last_round->evaluations);
+        if (!job_.part.is_baseline()) record_evaluations(result.last_round->evaluations);
         warn_about_round(result.last_round->result, control_);
         if (const auto& on_round = control_.options().on_round) on_round(*result.last_round);
+        if (stops_early(job_, folder_.best(), round, report_, control_)) break;
       }
     });
   } catch (const std::exception& error) {

@@ -19,7 +19,8 @@ class RoundLoop {
   /// Evaluates the current model, which is that of `round`, on the sites' held-out rows.
   SiteEvaluations evaluate_at_sites(std::int64_t round);
 
-  /// Runs from round `first` to the job's last. Keeps `result` up to date, also if it throws.
+  /// Runs from round `first` to the job's last, or until it stops early. Keeps `result` up to date,
+  /// also if it throws.
   void run(std::int64_t first, const std::optional<RowSource>& test_rows, RunResult& result);
 
  private:
@@ -36,6 +37,8 @@ class RoundLoop {
   Result wait_for(Pending<Result>& work, std::int64_t round);
   /// Waits for the pending round, and starts it again for as long as it fails for lack of sites.
   RoundResult finish_round(std::int64_t round);
+  /// None if the job holds out no rows, or if no site has evaluated any.
+  std::optional<SiteEvaluations> evaluate_held_out_rows(const Plan& model, std::int64_t round);
   /// Finishes, evaluates and saves the pending round, and starts the next.
   RoundReport run_round(std::int64_t round, const std::optional<RowSource>& test_rows);
 

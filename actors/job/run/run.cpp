@@ -1,4 +1,6 @@
-// weft::run: opens the run's folder, gathers the sites, and starts the rounds.
+// Gathers a run's sites, and starts its rounds.
+
+#include "actors/job/run/run.hpp"
 
 #include <fmt/format.h>
 
@@ -6,6 +8,7 @@
 #include <weft/job.hpp>
 
 #include "actors/job/common/errors.hpp"
+#include "actors/job/config/balanced_weights.hpp"
 #include "actors/job/config/job_rows.hpp"
 #include "actors/job/config/text_model.hpp"
 #include "actors/job/folder/run_files.hpp"
@@ -18,11 +21,13 @@
 namespace weft::job {
 namespace {
 
-/// Runs a blocking call on `thread`, so that the stop token can end the wait for it. After a stop,
-/// the call keeps running until the cluster is destroyed, so it must own what it uses.
+/// Runs a blocking call on `thread`, so that the run's stop token can end the wait for it. After a
+/// stop, the call keeps running until it sees the thread's own token, which is its argument, or the
+/// cluster is destroyed. So it must own what it uses.
 template <class Call>
 auto call_stoppably(std::jthread& thread, const RunControl& control, Call call) {
-  std::packaged_task<std::invoke_result_t<Call>()> task(std::move(call));
+  std::packaged_task<std::invoke_result_t<Call, std::stop_token>(std::stop_token)> task(
+      std::move(call));
   auto result = task.get_future();
   thread = std::jthread(std::move(task));
   while (result.wait_for(poll_interval) != std::future_status::ready) control.throw_if_stopped();
@@ -49,6 +54,11 @@ void check_training(const JobConfig& job) {
 FederationOptions starting_options(const JobConfig& job, std::optional<Checkpoint> resume,
                                    bool surveyed) {
   FederationOptions options = job.options();
+  if (job.part.is_pooled) {  // Its one site has only prepared training rows.
+    options.preparation.reset();
+    options.holdout = {};
+    if (resume) resume->preparation.reset();
+  }
   // The survey has already waited for the owners' approval.
   if (surveyed) options.quorum_patience = std::chrono::milliseconds(0);
   if (!resume) return options;
@@ -66,9 +76,21 @@ void warn_if_diverged(const RunFolder& folder, const RunControl& control) {
   control.warn("the run has diverged, so its last model cannot be used; try a lower learning rate");
 }
 
+Preparation survey_sites(const JobConfig& job, const Participants& participants,
+                         std::jthread& waiter, const RunControl& control) {
+  FederationOptions options = job.options();
+  participants.configure(options);
+  return call_stoppably(waiter, control,
+                        [job, options, sites = participants.nodes()](std::stop_token stop) mutable {
+                          options.stop = std::move(stop);
+                          return survey_for(job, sites, options);
+                        });
+}
+
 /// Trains the rounds after those of `resume`, if any. Keeps `result` up to date.
-void train_job(JobConfig job, std::optional<Checkpoint> resume, RunFolder& folder,
+void train_job(JobConfig job, std::optional<Checkpoint> resume, RunFolder& folder, SiteLinks& links,
                const RunControl& control, RunResult& result) {
+  job = with_balanced_weights(std::move(job), resume);
   if (resume) {
     job = resumed_job(job, *resume, control.options().out);
     check_training(job);
@@ -80,29 +102,31 @@ void train_job(JobConfig job, std::optional<Checkpoint> resume, RunFolder& folde
     if (job.evaluation && !job.has_personal()) test_rows = load_rows(*job.evaluation, job, control);
   };
   if (!job.needs_survey()) load_test_rows();
-  Participants participants(job, folder.site_states(), resume, control);
+  Participants participants(job, folder.site_states(), resume, control, links);
 
   const bool surveys = job.needs_survey() && !job.federation.privacy;
   if (job.needs_survey()) {
-    const auto ask = [job, sites = participants.nodes()] { return survey_for(job, sites); };
     job =
-        with_preparation(job, surveys ? call_stoppably(waiter, control, ask)
+        with_preparation(job, surveys ? survey_sites(job, participants, waiter, control)
                                       : Preparation::fit(*job.recipe, job.evaluation->raw->load()));
     check_training(job);
     load_test_rows();
   }
   // Not on a resume: a run that began in Weft 0.1 may lack `positive`, and cannot add it.
   if (job.preparation && !resume) check_positive(job.source.value()["train"], *job.preparation);
-  announce_preparation(job, control);
+  if (!job.part.is_baseline()) announce_preparation(job, control);
 
   const std::int64_t first = resume ? resume->round + 1 : 1;
   const bool checks_holdout = resume && needs_holdout_check(job, *resume);
   FederationOptions options = starting_options(job, std::move(resume), surveys);
-  Federation federation = call_stoppably(
-      waiter, control,
-      [sites = participants.nodes(), config = job.training, own = std::move(options)]() mutable {
-        return Federation(sites, config, std::exchange(own, {}));
-      });
+  participants.configure(options);
+  Federation federation = call_stoppably(waiter, control,
+                                         [sites = participants.nodes(), config = job.training,
+                                          own = std::move(options)](std::stop_token stop) mutable {
+                                           own.stop = std::move(stop);
+                                           return Federation(sites, config, std::exchange(own, {}));
+                                         });
+  participants.take_turn();
   const auto apart = job.source.value()["model"].find("store_frozen_once");
   const std::string no_adapter = folder.prepare_for(federation.model(), apart && apart->boolean());
   if (!no_adapter.empty()) control.warn("the run will have no adapter/: " + no_adapter);
@@ -112,37 +136,41 @@ void train_job(JobConfig job, std::optional<Checkpoint> resume, RunFolder& folde
   }
   if (const auto& on_start = control.options().on_start) on_start();
 
-  announce_training(job, federation.model(), std::ssize(participants.nodes()), control);
+  if (!job.part.is_baseline()) {
+    announce_training(job, federation.model(), std::ssize(participants.nodes()), control);
+  }
   if (first > 1) control.info(fmt::format("resuming after round {}", first - 1));
   rounds.run(first, test_rows, result);
 }
 
 }  // namespace
-}  // namespace weft::job
 
-weft::RunResult weft::run(const Job& job, const RunOptions& options) {
-  using namespace weft::job;
-  const JobConfig& config = job.state().config;
-  check_options(config, options);
-  if (!config.needs_survey() && !config.parallel) check_training(config);
+void check_run(const JobConfig& job, const RunOptions& options) {
+  check_options(job, options);
+  if (!job.needs_survey() && !job.parallel) check_training(job);
+  if (!job.recipe || !job.recipe->text.tokenizer) return;
+  const auto warning = in_context(job.source.value().label(),
+                                  [&] { return try_text_model(job.training.model, *job.recipe); });
+  if (warning) RunControl(options).warn(*warning);
+}
 
-  const RunControl control(options);
-  if (config.recipe && config.recipe->text.tokenizer) {
-    const auto warning = in_context(config.source.value().label(), [&] {
-      return try_text_model(config.training.model, *config.recipe);
-    });
-    if (warning) control.warn(*warning);
-  }
-  const OldRun resuming = config.parallel ? OldRun::resume_within_round : OldRun::resume;
-  RunFolder folder(options.out, options.resume      ? resuming
-                                : options.overwrite ? OldRun::replace
-                                                    : OldRun::refuse);
+OldRun old_run_rule(const JobConfig& job, const RunOptions& options) {
+  if (options.resume) return job.parallel ? OldRun::resume_within_round : OldRun::resume;
+  return options.overwrite ? OldRun::replace : OldRun::refuse;
+}
+
+RunResult train_run(const JobConfig& job, RunFolder& folder, SiteLinks& links,
+                    const RunControl& control, const std::function<void()>& before_training) {
   std::optional<Checkpoint> resume = folder.take_checkpoint();
   RunResult result{.rounds = resume ? resume->round : 0};
   try {
-    if (result.rounds < config.rounds()) {
-      (config.parallel ? train_parallel_job : train_job)(config, std::move(resume), folder, control,
-                                                         result);
+    if (result.rounds < job.rounds() && !folder.best().should_stop()) {
+      before_training();
+      if (job.parallel) {
+        train_parallel_job(job, std::move(resume), folder, control, result);
+      } else {
+        train_job(job, std::move(resume), folder, links, control, result);
+      }
     }
   } catch (const Stopped&) {
     result.stopped = true;
@@ -152,11 +180,19 @@ weft::RunResult weft::run(const Job& job, const RunOptions& options) {
   }
   warn_if_diverged(folder, control);
 
-  result.best_round = folder.best_round();
-  if (result.rounds > 0 && std::filesystem::exists(options.out / plan_name)) {
-    const auto [model, info] = load_saved_model(options.out, config.parallel.has_value());
+  result.best_round = folder.best().round();
+  result.stopped_early = folder.best().should_stop() && result.rounds < job.rounds();
+  if (result.last_round && result.best_round > 0 && !folder.best().has_metric()) {
+    control.warn(fmt::format("the evaluated rows give no {}, so the loss has chosen the best round",
+                             job.best_round.metric));
+  }
+  const std::filesystem::path& out = control.options().out;
+  if (result.rounds > 0 && std::filesystem::exists(out / plan_name)) {
+    const auto [model, info] = load_saved_model(out, job.parallel.has_value());
     result.model = model;
     result.diverged = info.diverged;
   }
   return result;
 }
+
+}  // namespace weft::job

@@ -40,11 +40,12 @@ TrainingConfig training_before_survey(const JobConfig& job) {
   throw Error(first_failure.value_or("model.weights has no weight that takes the inputs"));
 }
 
-Preparation survey_for(const JobConfig& job, const std::vector<Node>& sites) {
+Preparation survey_for(const JobConfig& job, const std::vector<Node>& sites,
+                       const FederationOptions& options) {
   const Recipe& recipe = job.recipe.value();
   // Simulated sites need no approval.
   if (job.simulation) return survey(sites, job.training.dataset, recipe, job.holdout);
-  return survey(sites, training_before_survey(job), recipe, job.options());
+  return survey(sites, training_before_survey(job), recipe, options);
 }
 
 }  // namespace weft::job

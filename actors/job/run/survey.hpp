@@ -15,6 +15,7 @@ TrainingConfig training_before_survey(const JobConfig& job);
 
 /// Surveys the sites' data and returns the fitted preparation. Waits for the sites, and for their
 /// owners' approval.
-Preparation survey_for(const JobConfig& job, const std::vector<Node>& sites);
+Preparation survey_for(const JobConfig& job, const std::vector<Node>& sites,
+                       const FederationOptions& options);
 
 }  // namespace weft::job

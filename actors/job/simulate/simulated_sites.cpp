@@ -4,42 +4,11 @@
 
 #include <thread>
 
-#include "actors/job/common/errors.hpp"
-#include "actors/job/common/text.hpp"
 #include "actors/job/config/array_files.hpp"
-#include "actors/job/config/job_rows.hpp"
+#include "actors/job/simulate/site_rows.hpp"
 
 namespace weft::job {
 namespace {
-
-/// A site's name seeds its random numbers, so the name is the same whether the site runs in this
-/// process or in its own.
-std::string site_name(std::int64_t index) {
-  return fmt::format("site-{}", index);
-}
-
-void require_a_row_each(std::int64_t rows, const Simulation& simulation) {
-  if (rows >= simulation.sites) return;
-  throw Error(fmt::format(
-      "{} has {}, too few for {}",
-      (simulation.data.raw ? simulation.data.raw->path : simulation.data.features.begin()->second)
-          .string(),
-      counted(rows, "row"), counted(simulation.sites, "site")));
-}
-
-/// Loads the raw data and tries the recipe on it. That gives a better error, since a site does not
-/// tell its driver what a bad cell holds.
-RawData load_raw(const JobConfig& job, const Simulation& simulation) {
-  RawData all = simulation.data.raw.value().load();
-  require_a_row_each(all.size(), simulation);
-  if (job.preparation) {
-    in_context("the data does not fit the model's preparation",
-               [&] { return job.preparation->source(all); });
-  } else {
-    Preparation::fit(job.recipe.value(), all, job.holdout);
-  }
-  return all;
-}
 
 /// A line of a site's log starts with its level.
 RunMessage parse_log_line(std::string_view line, const std::string& site) {
@@ -48,14 +17,24 @@ RunMessage parse_log_line(std::string_view line, const std::string& site) {
   return {is_warning ? LogLevel::warning : LogLevel::error, std::string(line), site};
 }
 
+std::string files_to_toml(const DataFiles& files) {
+  if (files.raw) return raw_file_to_toml(*files.raw);
+  return array_files_to_toml("features", files.features) +
+         array_files_to_toml("labels", files.labels);
+}
+
 /// The dataset's table in a simulated site's file. The site's owner is the job's author, and so
 /// needs no protection from the job.
-std::string dataset_to_toml(const std::string& name, const DataFiles& files) {
-  const std::string terms =
-      fmt::format("[datasets.{}]\ntrust = [\"home\"]\nmin_rows = 1\n", to_toml(name));
-  if (files.raw) return terms + raw_file_to_toml(*files.raw);
-  return terms + array_files_to_toml("features", files.features) +
-         array_files_to_toml("labels", files.labels);
+std::string dataset_to_toml(const JobConfig& job, std::int64_t index) {
+  const Simulation& simulation = job.simulation.value();
+  const std::string name = to_toml(job.training.dataset);
+  const std::string terms = fmt::format("[datasets.{}]\ntrust = [\"home\"]\nmin_rows = 1\n", name);
+  if (simulation.named.empty()) {
+    return terms + files_to_toml(simulation.data) + simulation.partitioning.to_toml(index);
+  }
+  const NamedSite& site = simulation.named.at(static_cast<std::size_t>(index));
+  return terms + files_to_toml(site.data) +
+         (site.test ? fmt::format("[datasets.{}.test]\n{}", name, files_to_toml(*site.test)) : "");
 }
 
 std::string wait_for_address(ChildProcess& child, const std::string& name,
@@ -93,69 +72,52 @@ std::filesystem::path SimulatedSites::state_dir(const JobConfig& job,
   const bool keeps_state = job.has_personal() || needs.controls ||
                            options.keep_optimizer_state.value_or(needs.optimizer_state) ||
                            (options.compressor && options.compressor->feeds_back());
-  return keeps_state ? states_.state_dir(site) : std::filesystem::path();
+  if (!keeps_state) return {};
+  // SiteStates tells its own folders from the user's by that prefix.
+  const bool has_prefix = job.simulation.value().named.empty() && !job.part.is_pooled;
+  return states_.state_dir(has_prefix ? site : "site-" + site);
 }
 
 void SimulatedSites::relay_logs() {
-  std::int64_t index = 0;
-  for (ChildProcess& child : children_) {
-    for (const std::string& line : child.read_lines())
-      control_.send(parse_log_line(line, site_name(index)));
-    ++index;
+  for (std::size_t i = 0; i < children_.size(); ++i) {
+    for (const std::string& line : children_[i].read_lines())
+      control_.send(parse_log_line(line, names_[i]));
   }
 }
 
 void SimulatedSites::spawn_in_process(const JobConfig& job, Cluster& cluster) {
-  const Simulation& simulation = job.simulation.value();
-  const Device device = control_.options().device.value_or(cpu());
-  std::optional<RawData> raw;
-  std::optional<Dataset> all;
-  if (job.recipe) {
-    raw = load_raw(job, simulation);
-  } else {
-    all = load_rows(simulation.data, job, control_).all();
-    require_a_row_each(all->size(), simulation);
-  }
-  const Partitioning& partitioning = simulation.partitioning;
-  for (const Shard& shard :
-       raw ? partitioning.shards(*raw) : partitioning.shards(simulation.data.labels)) {
-    control_.throw_if_stopped();
-    SiteConfig site{site_name(shard.index)};
-    site.device = device;
-    site.state_dir = state_dir(job, site.name);
-    if (raw) site.datasets.emplace(job.training.dataset, raw->share(shard));
-    if (all) site.datasets.emplace(job.training.dataset, all->select(shard.rows(all->size())));
+  const auto spawn = [&](const std::string& name, PublishedDataset dataset) {
+    SiteConfig site{name};
+    site.device = control_.options().device.value_or(cpu());
+    site.state_dir = state_dir(job, name);
+    site.datasets.emplace(job.training.dataset, std::move(dataset));
     cluster.spawn(site);
-  }
+  };
+  if (!job.part.is_pooled) return load_site_rows(job, control_, spawn);
+  const RowSource& rows = pooled_.emplace(job, control_).training();
+  spawn("pooled", rows.in_memory() ? PublishedDataset{rows.stored()} : PublishedDataset{rows});
 }
 
 void SimulatedSites::start_processes(const JobConfig& job, Cluster& cluster) {
   const Simulation& simulation = job.simulation.value();
   // Check the data here, so that an error is reported once and not by every site.
-  if (job.recipe) {
-    simulation.partitioning.shards(load_raw(job, simulation));
-  } else {
-    require_a_row_each(check_rows(simulation.data, job), simulation);
-    simulation.partitioning.shards(simulation.data.labels);
-  }
+  check_site_files(job);
   // All are started before any is awaited, so that they read their rows in parallel.
   for (std::int64_t index = 0; index < simulation.sites; ++index) {
     control_.throw_if_stopped();
-    const std::string folder = state_dir(job, site_name(index));
+    const std::string& name = names_.emplace_back(site_name(simulation, index));
+    const std::string folder = state_dir(job, name);
     // The run's folder has the frozen weights already.
     const std::string state =
         folder.empty() ? ""
                        : "state_dir = " + to_toml(folder) + "\nlimits.frozen_cache_bytes = 0\n";
-    children_.emplace_back(
-        std::vector<std::string>{control_.options().site_program, "node", "--name",
-                                 site_name(index), "--listen", "same-user:0", "--threads", "1",
-                                 "--config", "/dev/stdin"},
-        state + dataset_to_toml(job.training.dataset, simulation.data) +
-            simulation.partitioning.to_toml(index));
+    children_.emplace_back(std::vector<std::string>{control_.options().site_program, "node",
+                                                    "--name", name, "--listen", "same-user:0",
+                                                    "--threads", "1", "--config", "/dev/stdin"},
+                           state + dataset_to_toml(job, index));
   }
-  std::int64_t index = 0;
-  for (ChildProcess& child : children_) {
-    cluster.connect(wait_for_address(child, site_name(index++), control_));
+  for (std::size_t i = 0; i < children_.size(); ++i) {
+    cluster.connect(wait_for_address(children_[i], names_[i], control_));
   }
 }
 

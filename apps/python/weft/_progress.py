@@ -1,6 +1,7 @@
 """Shows a run's progress on standard error: a bar in a terminal or a notebook, or else lines."""
 
 import sys
+from itertools import zip_longest
 from typing import Any
 
 from tqdm import tqdm
@@ -18,6 +19,17 @@ class Progress:
     def message(self, text: str, is_warning: bool = False) -> None:
         if self._is_shown or is_warning:
             tqdm.write(f"weft: warning: {text}" if is_warning else text, file=sys.stderr)
+
+    def restart(self, title: str, rounds: int) -> None:
+        """Begins another of the job's runs."""
+        self.close()
+        self._rounds, self._bar = rounds, None
+        self.message(title)
+
+    def table(self, rows: list[list[str]]) -> None:
+        widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
+        for row in [[], *rows]:
+            self.message("  ".join(map(str.ljust, row, widths)).rstrip())
 
     def advance(self, round: int, fraction: float) -> None:
         if not self._wants_bar:

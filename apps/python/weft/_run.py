@@ -30,6 +30,15 @@ class Run:
         return [json.loads(line) for line in metrics_lines(self.folder)]
 
     @property
+    def comparison(self) -> list[dict[str, Any]]:
+        """After a sweep or folds, the rows of comparison.json, with their means and their runs."""
+        file = self.folder / "comparison.json"
+        if not file.exists():
+            raise Error(f"{self.folder} has no comparison; that needs a finished sweep, or folds")
+        rows: list[dict[str, Any]] = json.loads(file.read_bytes())["rows"]
+        return rows
+
+    @property
     def rounds(self) -> int:
         """How many rounds have been saved."""
         return len(metrics_lines(self.folder))
@@ -45,7 +54,7 @@ class Run:
         return _C._classes(_C.load_model(self.folder))
 
     def plan(self, *, best: bool = False) -> Plan:
-        """The last model, or with `best` that of the round with the least held-out or test loss.
+        """The last model, or with `best` that of the best round on the held-out or test rows.
 
         Raises an Error if the model has diverged, or lacks the sites' personal weights.
         """

@@ -71,14 +71,22 @@ class MemoryFiles:
 
 def to_toml(settings: Mapping[str, object], files: MemoryFiles) -> str:
     """A key whose value is None is left out. Arrays and frames become files in `files`."""
+    return "\n".join(assignments(settings, files, quotes_keys=True))
+
+
+def assignments(
+    settings: Mapping[str, object], files: MemoryFiles, *, quotes_keys: bool
+) -> list[str]:
+    """A "KEY = VALUE" for each setting. Without `quotes_keys`, a key may be a path with dots."""
 
     def text(value: str) -> str:
         # JSON's escapes are TOML's too, but for the one control character that JSON leaves.
         return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
     def pairs(table: Mapping[Any, object], prefix: str) -> list[str]:
+        name = text if prefix or quotes_keys else str
         given = ((str(key), value) for key, value in table.items() if value is not None)
-        return [f"{text(key)} = {spell(value, prefix + key)}" for key, value in given]
+        return [f"{name(key)} = {spell(value, prefix + key)}" for key, value in given]
 
     def spell(value: object, key: str) -> str:
         if is_frame(value) and key.endswith(".table"):
@@ -102,4 +110,4 @@ def to_toml(settings: Mapping[str, object], files: MemoryFiles) -> str:
         hint = "; give a model as model= and a loss as loss=" if callable(value) else ""
         raise TypeError(f"the setting {key} cannot be a {type(value).__name__}{hint}")
 
-    return "\n".join(pairs(settings, ""))
+    return pairs(settings, "")

@@ -14,7 +14,7 @@ from ._cluster import Tls, as_tls
 from ._command import PROGRAM
 from ._progress import Progress
 from ._run import Run, metrics_lines
-from ._settings import MemoryFiles, PathLike, to_toml
+from ._settings import MemoryFiles, PathLike, assignments, to_toml
 
 OnRound = Callable[[dict[str, Any]], object]
 
@@ -23,6 +23,7 @@ def train(
     job: PathLike | Mapping[str, Any],
     out: PathLike,
     *,
+    set: Mapping[str, object] | None = None,
     model: Plan | None = None,
     loss: Plan | None = None,
     on_round: OnRound | None = None,
@@ -39,8 +40,10 @@ def train(
     """Trains a job into the folder `out`, and waits until it has finished.
 
     `job` is a job file, or a dict of the same keys, in which arrays and pandas frames may stand in
-    place of data files. `model` and `loss` take the place of the job's own. `on_round` gets the
-    metrics of each round, once it is saved. Most other keywords are the flags of `weft train`.
+    place of data files. `set` overrides keys, as in `{"train.optimizer.lr": 0.01}`, and None there
+    removes one. `model` and `loss` take the place of the job's own. `on_round` gets the metrics of
+    each round, once it is saved; in a fold or a sweep's run, with that run's folder as "run". Most
+    other keywords are the flags of `weft train`.
 
     Ctrl-C, SIGTERM, an exception in `on_round` and setting `stop` each drop the round that is
     running, and keep those before it for `resume=True`. A parallel job keeps that round's steps
@@ -63,9 +66,12 @@ def train(
         options.set_device(device)
 
     with _deferred_sigterm() as terminated, ExitStack() as stack:
+        files = stack.enter_context(MemoryFiles())
+        if set is not None:
+            overrides.set = assignments(set, files, quotes_keys=False)
+            overrides.unset = [key for key, value in set.items() if value is None]
         if isinstance(job, Mapping):
-            text = to_toml(job, stack.enter_context(MemoryFiles()))
-            checked = _C._Job.parse(text, overrides)
+            checked = _C._Job.parse(to_toml(job, files), overrides)
         else:
             checked = _C._Job.load(job, overrides)
         stops = [terminated] if stop is None else [terminated, stop]
@@ -74,7 +80,7 @@ def train(
         stack.callback(_exit.unregister, observer.stop_and_wait)
         stack.callback(observer.close)
         try:
-            checked.run(options, observer)
+            observer.show(checked.run(options, observer))
         except KeyboardInterrupt as interrupt:
             interrupt.add_note(f"The finished rounds are in {out}, and resume=True continues them.")
             raise
@@ -117,6 +123,7 @@ class _Observer:
         self, out: Path, progress: Progress, on_round: OnRound | None, stops: list[threading.Event]
     ) -> None:
         self._out, self._progress, self._on_round, self._stops = out, progress, on_round, stops
+        self._run = out
         self._is_exiting = False
         self._ended = threading.Event()
 
@@ -129,8 +136,18 @@ class _Observer:
     def on_progress(self, round: int, fraction: float) -> None:
         self._progress.advance(round, fraction)
 
+    def on_part(self, name: str, folder: Path, rounds: int, is_baseline: bool) -> None:
+        self._run = folder
+        self._progress.restart(f"baseline: {name}" if is_baseline else name, rounds)
+
+    def show(self, tables: list[list[list[str]]]) -> None:
+        for table in tables:
+            self._progress.table(table)
+
     def on_round(self) -> None:
-        metrics = json.loads(metrics_lines(self._out)[-1])
+        metrics = json.loads(metrics_lines(self._run)[-1])
+        if self._run != self._out:
+            metrics["run"] = self._run.relative_to(self._out).as_posix()
         self._progress.round_saved(metrics)
         if self._on_round is not None:
             self._on_round(metrics)

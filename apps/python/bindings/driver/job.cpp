@@ -12,7 +12,9 @@
 namespace weft::python {
 namespace {
 
-void run_job(const Job& job, RunOptions options, nb::handle observer) {
+/// Returns RunResult::tables.
+std::vector<std::vector<std::vector<std::string>>> run_job(const Job& job, RunOptions options,
+                                                           nb::handle observer) {
   CallScope call([&] { return nb::cast<bool>(observer.attr("is_stopped")()); });
   // A parallel job must finish its step to write a checkpoint, so its waits are not interrupted.
   std::stop_source stop;
@@ -37,7 +39,12 @@ void run_job(const Job& job, RunOptions options, nb::handle observer) {
                                   message.level != LogLevel::info);
     });
   };
-  run(job, options);
+  options.on_part = [&](const RunPart& part) {
+    call.call_back([&] {
+      observer.attr("on_part")(to_text(part.name), part.folder, part.rounds, part.is_baseline);
+    });
+  };
+  return run(job, options).tables;
 }
 
 void bind_saved_models(nb::module_& module) {
@@ -77,7 +84,9 @@ void bind_job(nb::module_& module) {
       .def_rw("tls", &JobOverrides::tls)
       .def_rw("insecure", &JobOverrides::insecure)
       .def_rw("model", &JobOverrides::model)
-      .def_rw("loss", &JobOverrides::loss);
+      .def_rw("loss", &JobOverrides::loss)
+      .def_rw("set", &JobOverrides::set)
+      .def_rw("unset", &JobOverrides::unset);
   nb::class_<RunOptions>(module, "_RunOptions")
       .def(nb::init<>())
       .def_rw("out", &RunOptions::out)

@@ -1,0 +1,113 @@
+#include "actors/job/study/baselines.hpp"
+
+#include <fmt/format.h>
+
+#include "actors/job/common/text.hpp"
+#include "actors/job/config/experiment.hpp"
+#include "actors/job/folder/run_files.hpp"
+#include "actors/job/report/results.hpp"
+#include "actors/job/run/resume.hpp"
+#include "actors/job/run/same_settings.hpp"
+#include "actors/job/simulate/site_rows.hpp"
+
+namespace weft::job {
+namespace {
+
+std::vector<std::string> sites_of(const JobConfig& job, const Checkpoint& run) {
+  std::vector<std::string> sites;
+  if (!job.simulation) {
+    for (const auto& [site, round] : run.sites) sites.push_back(site);
+    return sites;
+  }
+  for (std::int64_t i = 0; i < job.sites; ++i) sites.push_back(site_name(*job.simulation, i));
+  return sites;
+}
+
+/// Trains the baselines of the run that has finished in `folder`.
+void train_baselines(const JobConfig& job, const Part& part, RunFolder& folder, RunResult& result) {
+  const std::optional<Checkpoint> run = peek_checkpoint(part.folder());
+  if (!run) throw Error("the baselines need the run's checkpoint, in " + part.folder().string());
+  if (job.holdout.fraction > 0 && (run->holdout_by_position || run->is_from_0_1())) {
+    throw Error("a run that began in Weft 0.1 holds out other rows than its baselines would");
+  }
+  const JobConfig prepared = resumed_job(job, *run, part.folder());
+  const auto train = [&](const JobPart& which, const std::string& path, const std::string& name) {
+    if (result.stopped) return;
+    const Part baseline(part, path, name, true, [&] { folder.parts().add(path); });
+    const auto failure = baseline.attempt([&] {
+      if (which.site == "." || which.site == "..") throw Error("its name cannot be a folder's");
+      const JobConfig own = as_part(prepared, which);
+      if (part.control().options().resume) check_same_settings(own, baseline.folder());
+      RunFolder own_folder = baseline.open(own);
+      result.stopped = baseline.train(own, own_folder).stopped;
+    });
+    if (failure) result.failures.push_back(baseline.name() + ": " + *failure);
+  };
+  std::vector<std::string> sites = sites_of(job, *run);
+  if (std::ssize(sites) > max_baselines) {
+    part.control().warn(fmt::format("only the first {} of the {} sites get a baseline",
+                                    max_baselines, sites.size()));
+    sites.resize(max_baselines);
+  }
+  for (const std::string& site : sites) {
+    train({job.part.fold, site}, baseline_folder(site), site + " alone");
+  }
+  if (job.simulation) train({job.part.fold, "", true}, pooled_folder, "all rows pooled");
+}
+
+}  // namespace
+
+RunResult run_with_baselines(const JobConfig& job, const Part& part) {
+  RunFolder folder = part.open(job);
+  RunResult result = part.train(job, folder);
+  if (!job.has_baselines || result.stopped) return result;
+  train_baselines(job, part, folder, result);
+  write_whole_report(part);
+  if (result.stopped) return result;
+  if (Rows table = sites_table(part.folder(), job.best_round.metric); !table.empty()) {
+    result.tables.push_back(std::move(table));
+  }
+  return result;
+}
+
+void write_whole_report(const Part& part) {
+  try {
+    write_report({part.folder()}, part.folder() / report_name);
+  } catch (const Error& error) {
+    part.control().warn(fmt::format("no report: {}", error.what()));
+  }
+}
+
+Rows sites_table(const std::filesystem::path& folder, const std::string& best_metric) {
+  const std::optional<Results> results = Results::load(folder);
+  if (!results) return {};
+  std::vector<std::string> metrics = main_metrics(results->all.model);
+  if (best_metric != "loss") metrics = {best_metric};
+  const bool has_alone = results->has_baselines();
+  const bool has_pooled = results->all.pooled.has_value();
+  constexpr std::size_t most_sites = max_baselines;
+  std::vector<Cohort> cohorts = results->sites;
+  if (cohorts.size() > most_sites) cohorts.clear();
+  cohorts.push_back(results->all);
+  if (results->test) cohorts.push_back(*results->test);
+
+  Rows table;
+  for (const std::string& metric : metrics) {
+    if (!table.empty()) table.emplace_back();
+    table.push_back({fmt::format("{} (95% interval)", metric), "rows", "federated"});
+    if (has_alone) table.back().emplace_back("alone");
+    if (has_pooled) table.back().emplace_back("pooled");
+    const auto cell = [&](const std::optional<Evaluation>& evaluation) {
+      const std::optional<Estimate> estimate = estimate_of(evaluation, metric);
+      return estimate ? estimate_text(estimate) : "-";
+    };
+    for (const Cohort& cohort : cohorts) {
+      table.push_back({cohort.name, std::to_string(cohort.model.rows), cell(cohort.model)});
+      if (has_alone) table.back().push_back(cell(cohort.alone));
+      if (has_pooled) table.back().push_back(cell(cohort.pooled));
+    }
+  }
+  return table;
+}
+
+}  // namespace weft::job

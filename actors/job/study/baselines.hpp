@@ -1,0 +1,29 @@
+#pragma once
+
+// A run with its baselines: each site trained alone and, in a simulation, all rows pooled.
+
+#include <string>
+#include <vector>
+
+#include "actors/job/report/html.hpp"
+#include "actors/job/study/part.hpp"
+
+namespace weft::job {
+
+inline constexpr const char* pooled_folder = "baselines/pooled";
+inline std::string baseline_folder(const std::string& site) {
+  return "baselines/sites/" + site;
+}
+
+/// Trains one run, and then its baselines if the job has them. A baseline that fails is listed in
+/// the result's `failures`.
+RunResult run_with_baselines(const JobConfig& job, const Part& part);
+
+/// Writes a folder's report.html from all that is in it. If it cannot, it warns.
+void write_whole_report(const Part& part);
+
+/// Each site's main metric with its interval, beside those of the baselines, from the
+/// evaluation.json files of a folder. Empty if it has none.
+Rows sites_table(const std::filesystem::path& folder, const std::string& best_metric);
+
+}  // namespace weft::job

@@ -1,0 +1,87 @@
+#pragma once
+
+// The means and standard deviations of runs that differ only in their seed, or in their fold.
+// docs/experiments.md describes the files.
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+#include <weft/job.hpp>
+
+#include "actors/job/report/html.hpp"
+
+namespace weft::job {
+
+/// Values by their names in metrics.jsonl.
+using Figures = std::map<std::string, double>;
+
+enum class Outcome : std::uint8_t { finished, stopped_early, diverged, failed };
+
+Outcome outcome_of(const RunResult& result);
+std::string_view to_string(Outcome outcome);
+/// Adds a part's rounds and failures to the whole job's.
+void add_result(RunResult& whole, const RunResult& part);
+
+/// One seed, or one fold.
+struct Trial {
+  std::string name;
+  std::string path;  ///< Of its folder, from the comparison's.
+  /// The runs that its figures are the mean of: its own, or those of its folds.
+  std::vector<std::filesystem::path> runs;
+  Outcome outcome = Outcome::finished;
+  std::string reason;  ///< Why it failed. It then has no figures.
+  Figures last;        ///< With the round's number as "round".
+  Figures best;
+};
+
+/// A metric over the trials that have it.
+struct Spread {
+  double mean = 0;
+  std::optional<double> deviation;  ///< The sample's, with n - 1. None for one trial.
+  std::int64_t count = 0;
+};
+
+struct ComparisonRow {
+  std::string name;  ///< Empty if all the rows have the same settings.
+  std::string variant;
+  std::vector<std::string> values;  ///< For each of Comparison::keys.
+  std::string model = "federated";  ///< Or "alone" or "pooled", for the baselines.
+  std::vector<Trial> trials;
+
+  std::string title() const;
+  /// Such as "4 of 5, 1 diverged".
+  std::string count_text() const;
+  /// None if no trial has the metric. It is NaN if any trial's is not finite.
+  std::optional<Spread> spread(Figures Trial::* round, const std::string& metric) const;
+};
+
+struct Comparison {
+  std::string over;  ///< "seeds" or "folds".
+  std::string best_metric;
+  std::vector<std::string> keys;   ///< Of a sweep's grid.
+  std::vector<std::string> notes;  ///< Sentences on how to read it.
+  std::vector<ComparisonRow> rows;
+
+  /// Reads the trials' figures from their runs, and adds a row for them and for their baselines.
+  void add(ComparisonRow row, const std::vector<Trial>& trials, bool has_baselines);
+  /// The metrics that any trial has, in the usual order.
+  std::vector<std::string> metrics() const;
+  /// The one or two that tell most: on the test rows if there are any, and else on the held-out
+  /// rows.
+  std::vector<std::string> main_metrics() const;
+};
+
+/// Such as "0.748 ± 0.027". It adds the count if that is not `expected`.
+std::string spread_text(const std::optional<Spread>& spread, const ComparisonRow& row);
+
+/// The main metrics, for the console.
+Rows comparison_table(const Comparison& comparison);
+/// Writes comparison.csv and comparison.json.
+void write_comparison(const std::filesystem::path& folder, const Comparison& comparison);
+/// The HTML page of a sweep.
+std::string comparison_page(const std::string& title, const Comparison& comparison,
+                            const std::vector<std::pair<std::string, std::string>>& settings);
+
+}  // namespace weft::job
