@@ -25,3 +25,5 @@ target_compile_definitions(examples_test PRIVATE WEFT_BIN="${CMAKE_RUNTIME_OUTPU
 weft_test(text_and_masks text_test.cpp segmentation_test.cpp)
 target_link_libraries(text_and_masks_test PRIVATE weft_test_workspace nlohmann_json::nlohmann_json
   PNG::PNG JPEG::JPEG)
+
+weft_test(study_report study_report_test.cpp)
