@@ -13,6 +13,9 @@ target_link_libraries(cli_test PRIVATE weft_test_workspace nlohmann_json::nlohma
   JPEG::JPEG)
 target_compile_definitions(cli_test PRIVATE WEFT_EXAMPLES="${PROJECT_SOURCE_DIR}/apps/examples")
 
+weft_test(experiments experiments_test.cpp)
+target_link_libraries(experiments_test PRIVATE weft_test_workspace nlohmann_json::nlohmann_json)
+
 weft_test(lora_jobs lora_test.cpp)
 target_link_libraries(lora_jobs_test PRIVATE weft_test_workspace)
 
