@@ -1,0 +1,182 @@
+#include "actors/job/serve/submitted_job.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "actors/job/common/errors.hpp"
+#include "actors/job/common/text.hpp"
+#include "actors/job/config/confinement.hpp"
+#include "actors/job/config/job_config.hpp"
+#include "actors/job/run/survey.hpp"
+#include "actors/messages/packet.hpp"
+#include "runtime/plan/frozen_weights.hpp"
+
+namespace weft::job {
+namespace {
+
+namespace fs = std::filesystem;
+
+using Published = std::map<std::string, fs::path>;
+
+fs::path published_file(const Setting& key, const Published& published) {
+  if (const auto found = published.find(key.text()); found != published.end()) return found->second;
+  const std::string choice =
+      published.empty() ? "it has published none"
+                        : fmt::format("it has {}", fmt::join(std::views::keys(published), ", "));
+  key.fail(fmt::format(
+      "cannot be the path {}: a submitted job carries no data, and may use only what the "
+      "coordinator's operator has published by name; {}. Or evaluate at the sites, with holdout",
+      quote(key.text()), choice));
+}
+
+/// The one place where a submitted job's keys become paths. The text of a key is never part of one.
+fs::path submitted_file(const Setting& key, const fs::path& files, const Published& published) {
+  const std::string& name = key.name();
+  if (name.starts_with("evaluate.")) return published_file(key, published);
+  // These tables are not used, and an empty path names no file.
+  if (name.starts_with("simulate.") || name.starts_with("coordinator.")) return {};
+  const auto* const carried = std::ranges::find(carried_keys, name, &CarriedKey::key);
+  if (carried == carried_keys.end() || !fs::exists(files / carried->file)) {
+    key.fail(fmt::format(
+        "cannot be the path {}: the submission does not carry that file, and may name no path on "
+        "the coordinator",
+        quote(key.text())));
+  }
+  return files / carried->file;
+}
+
+/// A plan may leave its frozen weights to another file, which Plan::load would search for.
+void require_whole_plan(const fs::path& files, CarriedKind kind) {
+  const auto& [key, name] = carried_keys.at(kind);
+  if (!fs::exists(files / name)) return;
+  if (!in_context(std::string(key), [&] { return detail::frozen_file_needed(files / name); })) {
+    return;
+  }
+  throw Error(
+      fmt::format("{} needs another file for its frozen weights; send one whole plan", key));
+}
+
+Setting submitted_keys(const JobText& job) {
+  return Setting::parse_file(job.text, job.file_name).with_overrides(job.set, job.unset);
+}
+
+std::vector<std::string> named_sites(const Setting& top) {
+  const auto federation = top.find("federation");
+  const auto sites = federation ? federation->find("sites") : std::nullopt;
+  if (!sites || !sites->is_list()) return {};
+  std::vector<std::string> names;
+  for (const Setting& entry : sites->list()) {
+    const std::string& name = names.emplace_back(entry.text());
+    if (name.find(':') != std::string::npos) {
+      entry.fail(
+          "must be a site's name, not an address: a submitted job uses the sites that have "
+          "joined the coordinator");
+    }
+    in_context(entry.label(), [&] { actors::check_name(name, actors::Role::node); });
+    if (names.size() > max_named_sites) {
+      sites->fail(fmt::format("may name at most {} sites", max_named_sites));
+    }
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+}  // namespace
+
+void JobText::check_sizes() const {
+  if (text.size() > max_job_text_bytes) {
+    throw Error(fmt::format("a submitted job file may have at most {} bytes", max_job_text_bytes));
+  }
+  if (name.empty() || name.size() > max_job_name_bytes || printable(name) != name) {
+    throw Error(fmt::format("a job's --name must have 1 to {} bytes, and no control character",
+                            max_job_name_bytes));
+  }
+  if (file_name.empty() || file_name.size() > 255 || printable(file_name) != file_name) {
+    throw Error("a job file's name must have 1 to 255 bytes, and no control character");
+  }
+  std::size_t bytes = 0;
+  for (const auto* list : {&set, &unset}) {
+    for (const std::string& entry : *list) {
+      if (entry.find('\0') != std::string::npos) throw Error("--set must hold no null character");
+      bytes += entry.size() + 1;
+    }
+  }
+  if (bytes > max_override_bytes || set.size() + unset.size() > 256) {
+    throw Error(fmt::format("--set and --unset may be given 256 times, with {} bytes in all",
+                            max_override_bytes));
+  }
+}
+
+JobReader::JobReader(const CoordinatorOptions& options)
+    : listen_(options.listen), max_model_bytes_(options.limits.model_bytes) {
+  for (const auto& [name, path] : options.published) {
+    if (!fs::exists(path)) {
+      throw Error(fmt::format("cannot publish {}: {} does not exist", quote(name), path.string()));
+    }
+    published_[name] = fs::absolute(path);
+  }
+}
+
+void JobReader::check_text(const JobText& job) const {
+  job.check_sizes();
+  const Setting top = submitted_keys(job);
+  if (const auto parallel = top.find("parallel")) {
+    parallel->fail(
+        "cannot be submitted, since a coordinator runs only federated jobs; use weft "
+        "train");
+  }
+  if (const auto sweep = top.find("sweep")) {
+    sweep->fail("cannot be submitted; add --unset sweep, and submit each of its runs with --set");
+  }
+  named_sites(top);
+}
+
+Job JobReader::read(const JobText& job, const fs::path& files) const {
+  require_whole_plan(files, carried_model);
+  require_whole_plan(files, carried_loss);
+  // With an address to listen on, real sites replace simulated ones. RunOptions::shared_sites then
+  // keeps the run from listening or dialling.
+  JobOverrides overrides{.listen = listen_, .set = job.set, .unset = job.unset};
+  overrides.confinement = std::make_shared<const Confinement>(
+      Confinement{job.file_name,
+                  [files, published = published_](const Setting& key) {
+                    return submitted_file(key, files, published);
+                  },
+                  max_model_bytes_});
+  if (job.overrides_model) overrides.model = Plan::load(files / carried_keys[carried_model].file);
+  if (job.overrides_loss) overrides.loss = Plan::load(files / carried_keys[carried_loss].file);
+  return Job::parse(job.text, overrides);
+}
+
+CheckedJob JobReader::check(const JobText& job, const fs::path& files) const {
+  check_text(job);
+  const Job whole = read(job, files);
+  const JobConfig& config = whole.state().config;
+  const Setting& top = config.source.value();
+  const TrainingConfig training =
+      config.needs_survey() ? training_before_survey(config) : config.training;
+  if (!config.needs_survey()) in_context(top.label(), [&] { config.options().check(training); });
+
+  CheckedJob checked{.needs = {.dataset = training.dataset,
+                               .count = config.sites,
+                               .quorum = config.quorum(),
+                               .gives_quorum = config.gives_quorum},
+                     .sites = named_sites(top),
+                     .rounds = config.rounds()};
+  const auto federation = top.find("federation");
+  if (federation && federation->find("patience")) checked.needs.patience = config.patience;
+  if (checked.needs.dataset.size() > 256) top.fail("names a dataset of over 256 bytes");
+  if (!checked.sites.empty() && std::ssize(checked.sites) < checked.needs.quorum) {
+    top["federation"]["sites"].fail(
+        fmt::format("names fewer sites than the {} that a round needs", checked.needs.quorum));
+  }
+  if (const auto table = top.find("coordinator")) {
+    checked.warnings.push_back(table->label() +
+                               " is ignored, since the coordinator has its own settings");
+  }
+  return checked;
+}
+
+}  // namespace weft::job
