@@ -30,3 +30,7 @@ target_link_libraries(text_and_masks_test PRIVATE weft_test_workspace nlohmann_j
   PNG::PNG JPEG::JPEG)
 
 weft_test(study_report study_report_test.cpp)
+
+weft_test(loss_jobs losses_test.cpp)
+target_link_libraries(loss_jobs_test PRIVATE weft_test_workspace nlohmann_json::nlohmann_json PNG::PNG
+  JPEG::JPEG)

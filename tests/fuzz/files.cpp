@@ -147,7 +147,12 @@ std::string_view take_part(std::string_view& input) {
 const std::vector<Recipe>& recipes() {
   static const std::vector<Recipe> all{
       {.label = "#1"},
-      {.task = Task::binary, .label = "y", .categories = {"n"}, .rename = {{"no.", "no"}}},
+      {.task = Task::binary,
+       .label = "y",
+       .categories = {"n"},
+       .rename = {{"no.", "no"}},
+       .more_labels = {"e"},
+       .counts_classes = true},
       {.task = Task::regression, .label = "#2", .ignore = {"#1"}},
       {.label = "y", .features = {"n", "#3"}},
       {.label = "y",
@@ -155,7 +160,8 @@ const std::vector<Recipe>& recipes() {
        .positive = "no",
        .varies_by_site = {"x"}},
       {.kind = DataKind::text, .context = 3},
-      {.kind = DataKind::images, .label = "#1", .images = {.height = 2, .width = 3}}};
+      {.kind = DataKind::images, .label = "#1", .images = {.height = 2, .width = 3}},
+      {.task = Task::survival, .label = "n", .more_labels = {"e"}}};
   return all;
 }
 
@@ -211,7 +217,8 @@ bool read_table(std::string_view input) {
   }
   if (has_large_images(recipe)) return false;
   const RawData rows = load_raw(recipe.kind, format, input);
-  const Holdout holdout{(choice >> 6U) * 0.25, 0, (choice & 32U) != 0 ? "#3" : ""};
+  Holdout holdout{(choice >> 6U) * 0.25, 0, (choice & 32U) != 0 ? "#3" : ""};
+  if (holdout.fraction == 0.5) holdout = holdout.with_fold(1, 2);
   const Preparation preparation = Preparation::fit(recipe, rows, holdout);
   prepare(preparation, rows);
   succeeds([&] { data::summarize_for_peer(rows.raw(), recipe, holdout, 2, {}); });
@@ -226,7 +233,8 @@ bool read_table(std::string_view input) {
 
 Seeds table_seeds() {
   const std::vector<std::string> csv{
-      "y,n,word,x\nyes,1,a,0.5\nno,2,\"b, \"\"c\"\"\",-1e3\nyes,3,NA,\nno,4,Zo\xC3\xAB,7\n",
+      "y,n,word,x,e,day\nyes,1,a,0.5,1,2024-01-31\nno,2,\"b, \"\"c\"\"\",-1e3,0,2024/2/29 8:30\n"
+      "yes,3,NA,,1,1969-12-31T23:59:60.5-01:30\nno,4,Zo\xC3\xAB,7,0,\n",
       "\xEF\xBB\xBFsep=;\r\ny;n;x\r\n1;1,5;\"1.234,5\"\r\n0;2;3\r\n;;\r\n",
       "y\tn\tx\n1\t 2 \t\"a\nb\"\n0\t3\tc\n\n"};
   Seeds seeds;

@@ -23,3 +23,5 @@ weft_test(tokenizer tokenizer_test.cpp)
 target_link_libraries(tokenizer_test PRIVATE nlohmann_json::nlohmann_json)
 target_compile_definitions(tokenizer_test PRIVATE
   WEFT_TOKENIZER_RESULTS="${CMAKE_CURRENT_SOURCE_DIR}/tokenizers.json")
+
+weft_test(labels labels_test.cpp losses_test.cpp)

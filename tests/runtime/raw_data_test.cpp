@@ -204,7 +204,7 @@ BOOST_AUTO_TEST_CASE(quantities_with_letters_are_not_taken_for_categories) {
   refused(column({"5mg", "10mg", "none", "20mg"}), {"with a unit"});
   refused(column({"CHF 12", "CHF 15", "CHF 29"}), {"prices"});
   refused(column({"Jan 3 2024", "Mar 2 2024", "3-Sep-24"}), {"dates"});
-  refused(column({"2024-01-03T10:00Z", "2024-01-04T10:00Z", "2024-01-05T11:00Z"}), {"dates"});
+  refused(column({"10:00 AM", "10:30 AM", "1:15 PM"}), {"dates"});
   for (const Names& cells : {Names{"type 1", "type 2", "type 3"},
                              {"1st", "2nd", "3rd", "4th", "5th"},
                              {"1a", "2a", "3a"},
@@ -357,8 +357,8 @@ BOOST_AUTO_TEST_CASE(a_saved_preparation_serves_new_rows) {
     std::string text = saved;
     Preparation::load(scratch.write("q.json", text.replace(text.find(from), from.size(), to)));
   };
-  BOOST_TEST(fails([&] { load_with("preparation\": 1", "preparation\": 4"); },
-                   {"version 4", "version 1 to 3"}));
+  BOOST_TEST(fails([&] { load_with("preparation\": 1", "preparation\": 5"); },
+                   {"version 5", "version 1 to 4"}));
   BOOST_TEST(fails([&] { load_with("\"deviation\": ", "\"deviation\": -"); }, {"deviation is -1"}));
   BOOST_TEST(fails([&] { load_with("\"yes\"", "\"no\""); }, {"all different"}));
   BOOST_TEST(fails([&] { load_with("\"yes\"", std::string(100'000, '[')); }, {"nests"}));

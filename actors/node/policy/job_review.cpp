@@ -325,6 +325,9 @@ class Review {
         method.personal.empty() ? "" : ", without its personal layers",
         method.privacy ? ""
                        : "; their mean loss; and a checksum that shows whether they have changed"));
+    if (recipe_ && recipe_->task == Task::survival && !method.privacy) {
+      lines.emplace_back("Each round: the number of events in training, which that mean is over.");
+    }
     if (job_request_.holdout.holds_rows()) {
       lines.push_back("Each round: how well the model does on the rows that are kept out: " +
                       metrics());
