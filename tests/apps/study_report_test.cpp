@@ -86,6 +86,8 @@ BOOST_AUTO_TEST_CASE(the_page_says_whom_federating_helped) {
                              "<bdi>west</bdi>; <b>clearly worse</b> at <bdi>north</bdi>.",
                              "Accuracy 0.620 (0.522 to 0.709) at <b><bdi>north</bdi>", "ROC curve",
                              "Precision-recall curve", "Calibration", "&#949; = 2.25"}));
+  BOOST_TEST(mentions(text, {"Federating clearly helped <bdi>east</bdi>. Training alone was "
+                             "clearly better for <bdi>north</bdi>."}));
   BOOST_TEST(text.find("<h2>") == text.find("<h2>Best round: 1 of 2"));
   for (const char* part : {"<script", "href=", "src=", "url(", "http", "nan", "baselines = true"}) {
     BOOST_TEST(!mentions(text.substr(text.find("</style>")), {part}), part);

@@ -27,6 +27,10 @@ struct Axis {
     steps = std::max(1, static_cast<int>(std::ceil((most - low) / step)));
   }
 
+  double tick(int index) const {
+    const double value = low + index * step;
+    return std::abs(value) < step / 2 ? 0 : value;
+  }
   double percent_down(double value) const { return 100 * (1 - (value - low) / (steps * step)); }
 
   double step = 1;
@@ -46,10 +50,10 @@ double percent_across(std::int64_t round, std::int64_t rounds) {
 std::string grid(const Axis& axis, std::int64_t rounds) {
   std::string svg;
   for (int i = 0; i <= axis.steps; ++i) {
-    const double value = axis.low + i * axis.step;
+    const double value = axis.tick(i);
     svg += fmt::format(R"(<line x2="100%" y1="{0:.1f}%" y2="{0:.1f}%"/>)"
                        R"(<text x="-6" y="{0:.1f}%" dy="4" text-anchor="end">{1:.5g}</text>)",
-                       axis.percent_down(value), std::abs(value) < axis.step / 2 ? 0 : value);
+                       axis.percent_down(value), value);
   }
   const auto step =
       std::max<std::int64_t>(1, std::llround(Axis(0, static_cast<double>(rounds)).step));
@@ -228,12 +232,14 @@ std::string interval_chart(std::string_view title, const std::vector<IntervalGro
                          html(label), colour % colours, interval_marks(estimate, axis), html(text));
     }
   }
-  return fmt::format(
-      R"(<figure><figcaption>{}</figcaption><div class="forest">{}<span></span><svg>)"
-      R"(<text y="14" text-anchor="middle">{:.5g}</text>)"
-      R"(<text x="100%" y="14" text-anchor="middle">{:.5g}</text></svg></div></figure>)"
-      "\n",
-      title, out, axis.low, axis.low + axis.steps * axis.step);
+  std::string ticks;
+  for (int i = 0; i <= axis.steps; ++i) {
+    ticks += fmt::format(R"(<text x="{:.1f}%" y="14" text-anchor="middle">{:.5g}</text>)",
+                         100.0 * i / axis.steps, axis.tick(i));
+  }
+  return fmt::format(R"(<figure><figcaption>{}</figcaption><div class="forest">{})"
+                     "<span></span><svg>{}</svg></div></figure>\n",
+                     title, out, ticks);
 }
 
 std::string strip(const Curve& curve, const std::vector<History::Dropout>& dropouts,

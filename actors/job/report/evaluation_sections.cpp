@@ -46,7 +46,7 @@ std::string weakest_sites(const Results& results) {
                                   name_html(site->name)));
     }
   }
-  return parts.empty() ? "" : fmt::format("<p>Weakest: {}.</p>\n", fmt::join(parts, "; "));
+  return parts.empty() ? "" : fmt::format("<p>The weakest site: {}.</p>\n", fmt::join(parts, "; "));
 }
 
 std::string positive_class_text(const Results& results) {
@@ -65,7 +65,7 @@ std::vector<std::pair<const Evaluation*, Series>> curve_sources(const Results& r
   constexpr std::size_t most_sites = 5;
   const Cohort& all = results.all;
   std::vector<std::pair<const Evaluation*, Series>> sources{
-      {&all.model, {.label = all.name, .is_main = true}}};
+      {&all.model, {.label = results.has_baselines() ? "Federated" : all.name, .is_main = true}}};
   if (all.alone) sources.push_back({&*all.alone, {.label = "Each site alone", .colour = 1}});
   if (all.pooled) sources.push_back({&*all.pooled, {.label = "Pooled", .colour = 2}});
   if (!results.is_at_sites() || results.sites.size() < 2 || results.sites.size() > most_sites) {
@@ -82,7 +82,7 @@ std::string label_name(const std::vector<std::string>& names, std::size_t index)
   return index < names.size() ? names[index] : std::to_string(index);
 }
 
-/// The evaluations for each label of a row, or each site, that are drawn in one set of charts.
+/// The curves that share the charts: each label's if a row has several, or else each model's.
 std::vector<std::pair<Curves, Series>> curves_to_draw(const Results& results) {
   constexpr std::size_t most_labels = 8;
   std::vector<std::pair<Curves, Series>> drawn;
@@ -104,7 +104,8 @@ std::vector<std::pair<Curves, Series>> curves_to_draw(const Results& results) {
 std::string estimates_table(Rows rows, const std::vector<std::vector<Estimate>>& lists) {
   for (const std::string_view metric : metric_names()) {
     const auto has_it = [&](const auto& list) { return find_estimate(list, metric).has_value(); };
-    if (std::ranges::none_of(lists, has_it)) continue;
+    // The table has each site's own AUC, so their mean would add nothing.
+    if (metric == "mean_site_auc" || std::ranges::none_of(lists, has_it)) continue;
     rows[0].push_back(title_html(metric));
     for (std::size_t i = 0; i < lists.size(); ++i) {
       const std::optional<Estimate> estimate = find_estimate(lists[i], metric);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "actors/job/common/text.hpp"
 #include "actors/job/report/drawing.hpp"
@@ -67,6 +68,29 @@ std::string answer(const Results& results, const std::string& metric) {
                      unknown.empty() ? "" : " There is no figure for " + names_html(unknown) + ".");
 }
 
+/// The answer in one sentence, from the clear differences in any of the metrics.
+std::string short_answer(const Results& results, const std::vector<std::string>& metrics) {
+  std::vector<std::string> helped;
+  std::vector<std::string> harmed;
+  bool has_intervals = false;
+  for (const Cohort& site : results.sites) {
+    std::set<Difference::Verdict> verdicts;
+    for (const std::string& metric : metrics) {
+      const std::optional<Difference> gap = difference(site, metric);
+      if (gap && gap->estimate.interval) verdicts.insert(gap->verdict);
+    }
+    has_intervals |= !verdicts.empty();
+    if (verdicts.contains(better)) helped.push_back(site.name);
+    if (verdicts.contains(worse)) harmed.push_back(site.name);
+  }
+  if (!has_intervals) return "";
+  std::string text;
+  if (!helped.empty()) text += "Federating clearly helped " + names_html(helped) + ". ";
+  if (!harmed.empty()) text += "Training alone was clearly better for " + names_html(harmed) + ".";
+  if (text.empty()) text = "These rows show no clear gain or loss at any site.";
+  return R"(<p class="answer">)" + text + "</p>\n";
+}
+
 /// One metric of each cohort and model, as intervals on a common axis.
 std::string forest_plot(const Results& results, const std::vector<const Cohort*>& cohorts,
                         const std::string& metric) {
@@ -97,9 +121,10 @@ std::string site_comparison(const Results& results) {
   const std::size_t shown = cohorts.size();
   cohorts.push_back(&results.all);
 
-  std::string answers;
+  const std::vector<std::string> metrics = main_metrics(results.all.model);
+  std::string answers = short_answer(results, metrics);
   std::string plots;
-  for (const std::string& metric : main_metrics(results.all.model)) {
+  for (const std::string& metric : metrics) {
     answers += answer(results, metric);
     plots += forest_plot(results, cohorts, metric);
   }

@@ -12,7 +12,7 @@ inline constexpr std::string_view report_style = R"css(
     --out: #ff6b6b; --good: #4ade80; }
 }
 body { font: 15px/1.45 system-ui, sans-serif; color: var(--ink); background: var(--paper);
-  max-width: 72rem; margin: 0 auto; padding: 1rem 1rem 3rem; }
+  max-width: 74rem; margin: 0 auto; padding: 1rem 1rem 3rem; }
 h1, h3, p, li, pre, .text { overflow-wrap: anywhere; }
 h1 { font-size: 1.5rem; margin-bottom: .5rem; }
 h2 { font-size: 1.15rem; margin-top: 2.2rem; border-bottom: 1px solid var(--rule); }
@@ -51,8 +51,10 @@ circle { fill: currentColor; }
 .x, .y { display: block; text-align: center; font-size: 13px; color: var(--faint); }
 .x { margin-top: 1.3rem; }
 .y { position: absolute; inset: 0 auto 2rem 0; writing-mode: vertical-rl; rotate: 180deg; }
+.answer { font-size: 1.1rem; font-weight: 600; }
 .state { background: var(--mark); padding: .5rem .8rem; }
-.tiles { display: grid; grid-template-columns: repeat(auto-fill, minmax(9.5rem, 1fr)); gap: .6rem; }
+.tiles { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(11rem, 45%), 1fr));
+  gap: .6rem; }
 .tiles div { border: 1px solid var(--rule); border-radius: 6px; padding: .5rem .8rem; }
 .tiles b, .tiles small, .figures small { display: block; }
 .tiles b { font-size: 1.5rem; line-height: 1.25; }
@@ -70,7 +72,7 @@ small, dt { color: var(--faint); }
 .figures { font-size: 14px; }
 .figures tr { border-bottom: 1px solid var(--rule); }
 .figures th { font-weight: 600; min-width: 3rem; }
-.figures td { white-space: nowrap; }
+.figures td { white-space: nowrap; padding-right: .6rem; }
 .figures small { font-size: 11px; }
 dl { display: grid; grid-template-columns: fit-content(35%) 1fr; gap: .3rem 1rem; overflow-wrap: anywhere; }
 dd { margin: 0; }
@@ -78,6 +80,8 @@ dd { margin: 0; }
   border-bottom: 1px solid var(--rule); }
 @media (max-width: 40rem) {
   .site { grid-template-columns: 1fr 1fr; gap: .1rem .8rem; }
+  .forest text:not(:first-child, :last-child) { display: none; }
+  .forest { gap: 0 .5rem; font-size: 12px; }
   .site > :first-child { grid-column: 1 / -1; }
 }
 .strip { display: block; width: 100%; height: 2rem; fill: #2f7ed8; }
