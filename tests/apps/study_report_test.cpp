@@ -12,14 +12,15 @@ namespace {
 
 using namespace job;
 
-/// The evaluation of a binary model that is right on the first `right` of `rows` rows.
-Evaluation right_on(int right, int rows) {
+/// The evaluation of a binary model that is right on the first `right` of `rows` rows, before
+/// `bias` is added to its logits.
+Evaluation right_on(int right, int rows, float bias = 0) {
   std::vector<float> logits;
   std::vector<float> labels;
   for (int row = 0; row < rows; ++row) {
     const bool is_positive = row % 2 == 0;
     labels.push_back(is_positive ? 1 : 0);
-    logits.push_back((is_positive == (row < right) ? 1 : -1) * (0.1F + 0.01F * float(row)));
+    logits.push_back(bias + (is_positive == (row < right) ? 1 : -1) * (0.1F + 0.01F * float(row)));
   }
   const Port x{"x", {batch, 1}};
   const Port y{"y", {batch, 1}};
@@ -81,17 +82,26 @@ BOOST_AUTO_TEST_CASE(the_page_says_whom_federating_helped) {
   write("run/baselines/sites/north", {{"north", right_on(85, 100)}});
   write("run/baselines/sites/west", {{"west", right_on(80, 100)}});
   const std::string text = page();
-  BOOST_TEST(mentions(text, {"<b>Accuracy.</b> Beside each site's own model, the federated one is "
-                             "<b>clearly better</b> at <bdi>east</bdi>; ahead, but not clearly, at "
-                             "<bdi>west</bdi>; <b>clearly worse</b> at <bdi>north</bdi>.",
-                             "Accuracy 0.620 (0.522 to 0.709) at <b><bdi>north</bdi>", "ROC curve",
-                             "Precision-recall curve", "Calibration", "&#949; = 2.25"}));
-  BOOST_TEST(mentions(text, {"Federating clearly helped <bdi>east</bdi>. Training alone was "
-                             "clearly better for <bdi>north</bdi>."}));
+  BOOST_TEST(
+      mentions(text, {"<b>Accuracy.</b> Beside each site's own model, the federated one is "
+                      "<b>clearly better</b> at <bdi>east</bdi>; ahead, but not clearly, at "
+                      "<bdi>west</bdi>; <b>clearly worse</b> at <bdi>north</bdi>.",
+                      "Accuracy is worst at <b><bdi>north</bdi></b>: 0.620 (0.522 to 0.709)",
+                      "ROC curve", "Precision-recall curve", "Calibration", "&#949; = 2.25"}));
+  BOOST_TEST(mentions(text, {"federated model scores clearly better at <bdi>east</bdi>.",
+                             "own model scores clearly better at <bdi>north</bdi>."}));
   BOOST_TEST(text.find("<h2>") == text.find("<h2>Best round: 1 of 2"));
   for (const char* part : {"<script", "href=", "src=", "url(", "http", "nan", "baselines = true"}) {
     BOOST_TEST(!mentions(text.substr(text.find("</style>")), {part}), part);
   }
+}
+
+BOOST_AUTO_TEST_CASE(a_baseline_that_gives_one_class_is_named) {
+  write("run", {{"east", right_on(90, 100)}, {"west", right_on(82, 100)}});
+  write("run/baselines/sites/east", {{"east", right_on(60, 100)}});
+  write("run/baselines/sites/west", {{"west", right_on(60, 100, 10)}});
+  BOOST_TEST(
+      mentions(page(), {"At <bdi>west</bdi>, the site's own model gives every row the same"}));
 }
 
 BOOST_AUTO_TEST_CASE(a_baseline_on_other_rows_is_not_compared) {

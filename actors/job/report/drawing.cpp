@@ -67,7 +67,7 @@ std::string grid(const Axis& axis, std::int64_t rounds) {
 }
 
 std::string plot(const Line& line, const Axis& axis, std::int64_t rounds) {
-  constexpr std::size_t most_dots = 40;
+  constexpr std::int64_t most_dots = 40;
   std::string path;
   std::string dots;
   char move = 'M';
@@ -79,7 +79,7 @@ std::string plot(const Line& line, const Axis& axis, std::int64_t rounds) {
     const double x = percent_across(round, rounds);
     const double y = axis.percent_down(value);
     path += fmt::format("{}{:.2f} {:.2f}", std::exchange(move, 'L'), x, y);
-    if (line.curve->size() > most_dots) continue;
+    if (rounds > most_dots && line.curve->size() > 1) continue;
     dots += fmt::format(
         R"(<circle cx="{:.2f}%" cy="{:.2f}%" r="3"><title>{}, round {}: {:.5g}</title></circle>)",
         x, y, html(line.label), round, value);

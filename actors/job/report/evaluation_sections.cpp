@@ -42,11 +42,11 @@ std::string weakest_sites(const Results& results) {
   for (const std::string& metric : main_metrics(results.all.model)) {
     const Cohort* site = worst_first(results.sites, metric).front();
     if (const std::optional<Estimate> worst = estimate_of(site->model, metric)) {
-      parts.push_back(fmt::format("{} {} at <b>{}</b>", title_html(metric), estimate_text(worst),
-                                  name_html(site->name)));
+      parts.push_back(fmt::format("{} is worst at <b>{}</b>: {}.", title_html(metric),
+                                  name_html(site->name), estimate_text(worst)));
     }
   }
-  return parts.empty() ? "" : fmt::format("<p>The weakest site: {}.</p>\n", fmt::join(parts, "; "));
+  return parts.empty() ? "" : fmt::format("<p>{}</p>\n", fmt::join(parts, " "));
 }
 
 std::string positive_class_text(const Results& results) {

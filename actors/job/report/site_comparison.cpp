@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <set>
 
 #include "actors/job/common/text.hpp"
@@ -85,10 +86,29 @@ std::string short_answer(const Results& results, const std::vector<std::string>&
   }
   if (!has_intervals) return "";
   std::string text;
-  if (!helped.empty()) text += "Federating clearly helped " + names_html(helped) + ". ";
-  if (!harmed.empty()) text += "Training alone was clearly better for " + names_html(harmed) + ".";
+  if (!helped.empty())
+    text += "The federated model scores clearly better at " + names_html(helped) + ". ";
+  if (!harmed.empty())
+    text += "The site's own model scores clearly better at " + names_html(harmed) + ".";
   if (text.empty()) text = "These rows show no clear gain or loss at any site.";
   return R"(<p class="answer">)" + text + "</p>\n";
+}
+
+/// A model that always gives the commoner class can have a high accuracy, and be of no use.
+std::string one_class_warning(const Results& results) {
+  std::vector<std::string> sites;
+  for (const Cohort& site : results.sites) {
+    const auto sensitivity = estimate_of(site.alone, "sensitivity");
+    const auto specificity = estimate_of(site.alone, "specificity");
+    if (sensitivity && specificity && std::abs(sensitivity->value - specificity->value) == 1) {
+      sites.push_back(site.name);
+    }
+  }
+  if (sites.empty()) return "";
+  return fmt::format(
+      "<p>At {}, the site's own model gives every row the same class, so its accuracy is only that "
+      "class's share of the rows.</p>\n",
+      names_html(sites));
 }
 
 /// One metric of each cohort and model, as intervals on a common axis.
@@ -145,9 +165,9 @@ std::string site_comparison(const Results& results) {
   if (shown < results.sites.size()) {
     note += fmt::format(" These are the weakest {} of {} sites.", shown, results.sites.size());
   }
-  return section(
-      has_baselines ? "Did federating help, and whom?" : "Each site",
-      answers + R"(<div class="charts">)" + plots + R"(</div><p class="note">)" + note + "</p>");
+  return section(has_baselines ? "Did federating help, and whom?" : "Each site",
+                 answers + one_class_warning(results) + R"(<div class="charts">)" + plots +
+                     R"(</div><p class="note">)" + note + "</p>");
 }
 
 }  // namespace weft::job
