@@ -327,6 +327,9 @@ class LinkBroker final : public LinkHandle::broker_base {
   /// the router.
   void admit_client(const Hello& hello) {
     label_ = fmt::format("{} at {}", hello.identity.name, address_);
+    if (router_.identity().role != Role::driver) {
+      throw Error(router_.identity().name + " is not a coordinator");
+    }
     const auto& services = call_.endpoint->services;
     const auto service = services && !dialled_ ? services->find(hello.service) : nullptr;
     if (!service) {

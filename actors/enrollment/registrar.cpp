@@ -210,9 +210,14 @@ Grant Registrar::renew(const RenewalRequest& renewal) const {
                               .query = encode_query(renewal)});
     return {};
   }
-  if (kept->refusal.empty()) return kept->grant;
-  records_.remove(request.id);  // Unlike a token, a certificate may be shown again.
-  throw RequestRefused(kept->refusal);
+  if (!kept->query.empty()) return {};
+  // An answer that does not extend the certificate is given once, so that it can be shown again.
+  if (!kept->refusal.empty() ||
+      end_of(*x509::parse_certificates(kept->grant.certificate, "a renewal").front()) <= end) {
+    records_.remove(request.id);
+  }
+  if (!kept->refusal.empty()) throw RequestRefused(kept->refusal);
+  return kept->grant;
 }
 
 void Registrar::keep_for_signer(const ProvenRequest& request,

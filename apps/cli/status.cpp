@@ -95,7 +95,7 @@ void add_status(CLI::App& app) {
       ->required();
   add_text(status, "--config", "FILE.toml", arguments->config, "A job, or a file with a key tls");
   add_security(status, arguments->tls, arguments->insecure);
-  status.footer(R"(Over TLS it takes an observer's or a coordinator's certificate.
+  status.footer(R"(Over TLS it takes any certificate but a site's.
 
 Examples:
   weft status localhost:7700 --config job.toml
