@@ -114,7 +114,8 @@ Duration Renewer::attempt(const std::stop_token& stop) {
                                             date_text(credentials_->expiry()), file.string()));
     return {};
   } catch (const std::exception& error) {
-    if (!stop.stop_requested()) {
+    // An attempt during which the certificate has expired has no new cause to report.
+    if (!stop.stop_requested() && date_now() < end) {
       warn_once(fmt::format("cannot renew the certificate of {}, which expires at {}: {}", name,
                             date_text(end), error.what()));
     }

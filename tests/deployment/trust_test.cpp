@@ -386,8 +386,9 @@ BOOST_AUTO_TEST_CASE(the_certs_command_signs_a_request_and_replaces_nothing) {
         (fs::status(secret).permissions() == (fs::perms::owner_read | fs::perms::owner_write)));
   }
   BOOST_TEST(mentions(issue("south", "site"), {R"(for the name "north", not "south")"}));
-  BOOST_TEST(mentions(issue("north", "king"),
-                      {"2 weft: ", "site, coordinator or observer", "weft certs issue --help"}));
+  BOOST_TEST(mentions(
+      issue("north", "king"),
+      {"2 weft: ", "site, coordinator, submitter or observer", "weft certs issue --help"}));
   BOOST_TEST(mentions(issue("../north", "site"), {"1 to 64 letters"}));
   BOOST_TEST(issue("north", "site").starts_with("0 "));
   BOOST_TEST(mentions(issue("north", "site"), {"north.pem", "File exists"}));
