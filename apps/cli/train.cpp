@@ -85,6 +85,9 @@ void say_outcome(const RunResult& result, const Job& job, const std::filesystem:
     say_each_site(*last->evaluations.holdout);
   }
   say_tables(result);
+  // Only an evaluation has a round and no model.
+  if (last && !result.model)
+    return print_line("the report is in " + (out / "report.html").string());
   if (!result.model && !result.tables.empty()) {
     return print_line(
         fmt::format("the runs are in {}, with a report.html and a comparison.csv", out.string()));

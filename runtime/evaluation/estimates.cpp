@@ -113,6 +113,21 @@ Estimates threshold_estimates(const Evaluation& evaluation, const Evaluation::Sc
     outcomes.at(score > 0 ? 1 : 0) += negatives;
     outcomes.at(score > 0 ? 3 : 2) += positives;
   }
+  // If the bins have every label, the accuracy gives the exact sum of the two kinds of error.
+  auto& [true_negatives, false_positives, false_negatives, true_positives] = outcomes;
+  if (const double errors = false_positives + false_negatives;
+      errors > 0 && evaluation.accuracy >= 0 &&
+      detail::binned_labels(scores) == evaluation.labels) {
+    const double excess =
+        (1 - *evaluation.accuracy) * static_cast<double>(evaluation.labels) / errors - 1;
+    const auto correct = [&](double& wrong, double& right) {
+      const double moved = std::min(excess * wrong, right);
+      wrong += moved;
+      right -= moved;
+    };
+    correct(false_positives, true_negatives);
+    correct(false_negatives, true_positives);
+  }
   Estimates all = detail::outcome_estimates(outcomes, scores.independent);
   for (Estimate& estimate : all) estimate.approximate = true;
   return all;

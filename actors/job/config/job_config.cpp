@@ -8,6 +8,7 @@
 #include "actors/job/common/text.hpp"
 #include "actors/job/config/array_files.hpp"
 #include "actors/job/config/confinement.hpp"
+#include "actors/job/config/evaluation_job.hpp"
 #include "actors/job/config/experiment.hpp"
 #include "actors/job/config/federation.hpp"
 #include "actors/job/config/job_loss.hpp"
@@ -225,6 +226,7 @@ FederationOptions JobConfig::options() const {
 }
 
 JobConfig read_job(const Setting& file, const std::optional<std::string>& listen) {
+  if (is_evaluation_job(file)) return read_evaluation_job(file, listen);
   const Setting top = file.with_keys({"seed", "data", "model", "train", "federation", "coordinator",
                                       "simulate", "evaluate", "privacy", "parallel", "sweep"});
   JobConfig job = build_job(top, listen, {});

@@ -20,7 +20,7 @@ using namespace job;
 /// What a site asks its owner to approve. Under differential privacy, the preparation is fitted to
 /// the coordinator's evaluation file, and is part of the proposal.
 Proposal proposal_of(const JobConfig& job) {
-  if (!job.recipe) return proposal(job.training, job.options());
+  if (!job.recipe || job.is_evaluation) return proposal(job.training, job.options());
   if (job.federation.privacy) {
     const JobConfig built =
         job.preparation

@@ -12,62 +12,15 @@
 #include "actors/job/config/raw_data.hpp"
 #include "actors/job/folder/run_files.hpp"
 #include "actors/job/folder/saved_model.hpp"
+#include "actors/job/run/model_inputs.hpp"
 #include "actors/job/run/predict_masks.hpp"
 #include "actors/job/run/predict_text.hpp"
 
 namespace weft::job {
 namespace {
 
-bool is_npy(const std::filesystem::path& file) {
-  const std::string name = lower_case(file.string());
-  return name.ends_with(".npy") || name.ends_with(".npy.gz");
-}
-
-bool is_table(const std::filesystem::path& file) {
-  const std::string extension = lower_case(file.extension().string());
-  return extension == ".csv" || extension == ".tsv";
-}
-
 bool is_safetensors(const std::filesystem::path& file) {
   return lower_case(file.extension().string()) == ".safetensors";
-}
-
-std::string port_names(const std::vector<Port>& ports) {
-  std::string names;
-  for (const Port& port : ports) names += (names.empty() ? "" : ", ") + quote(port.name);
-  return names;
-}
-
-/// Parses NAME=FILE arguments into a file for each port. A single FILE without a name is stored
-/// under "". Only a port's name counts as NAME, so a path may contain '='.
-NamedFiles files_by_port(const std::vector<std::string>& arguments, const std::vector<Port>& ports,
-                         std::string_view role) {
-  NamedFiles files;
-  for (const std::string& argument : arguments) {
-    const auto port = std::ranges::find_if(
-        ports, [&](const Port& own) { return argument.starts_with(own.name + '='); });
-    if (port == ports.end()) {
-      if (arguments.size() == 1) return {{"", argument}};
-      throw Error(fmt::format("{} must be NAME=FILE, with the name of one of the model's {}s: {}",
-                              quote(argument), role, port_names(ports)));
-    }
-    if (!files.emplace(port->name, argument.substr(port->name.size() + 1)).second) {
-      throw Error(fmt::format("the {} {} is given twice", role, quote(port->name)));
-    }
-  }
-  if (files.empty()) throw Error(fmt::format("no file is given for the model's {}", role));
-  return files;
-}
-
-NamedFiles input_files(const PredictionFiles& files, const Plan& model, const ModelInfo& info) {
-  const std::vector<Port> ports = model.inputs();
-  NamedFiles inputs = files_by_port(files.inputs, ports, "input");
-  // A tokenizer makes all the model's inputs of one file.
-  const bool is_raw = info.preparation && inputs.contains("") && !is_npy(inputs.at(""));
-  if (inputs.size() != ports.size() && !is_raw) {
-    throw Error(fmt::format("the model takes {}; give NAME=FILE for each", port_names(ports)));
-  }
-  return inputs.contains("") ? NamedFiles{{"features", inputs.at("")}} : inputs;
 }
 
 /// Those that predict_outputs gives, or all if it will refuse the model.
@@ -207,7 +160,7 @@ std::vector<SavedPrediction> predict_arrays(const Plan& model, const std::filesy
 std::vector<weft::SavedPrediction> weft::predict_files(const PredictionFiles& files) {
   using namespace job;
   const auto [model, info] = load_usable_model(files.model);
-  const NamedFiles inputs = input_files(files, model, info);
+  const NamedFiles inputs = input_files(files.inputs, model, info);
   const NamedFiles outputs = output_files(
       files, model, info.preparation && info.preparation->recipe().task == Task::segmentation);
   NamedFiles sources = inputs;

@@ -7,6 +7,7 @@
 
 #include "actors/job/common/errors.hpp"
 #include "actors/job/common/text.hpp"
+#include "actors/job/evaluate/run_evaluation.hpp"
 #include "actors/job/run/survey.hpp"
 #include "actors/job/study/folds.hpp"
 #include "actors/job/study/run_sweep.hpp"
@@ -68,6 +69,7 @@ void check_combination(const Sweep& sweep, const Combination& combination,
 weft::RunResult weft::run(const Job& job, const RunOptions& options) {
   using namespace weft::job;
   const Job::State& state = job.state();
+  if (state.config.is_evaluation) return run_evaluation_job(state.config, options);
   const Part whole(options);
   try {
     if (!state.sweep) {

@@ -97,8 +97,8 @@ class Review {
   std::string evaluation_text() const {
     const Lines what{
         fmt::format(
-            "An evaluation of a finished model, whose fixed weights have the digest {:.12}. "
-            "Nothing is trained.",
+            "An evaluation of a finished model. Nothing is trained. Its fixed weights have the "
+            "digest {:.12}.",
             job_->evaluation_only.value().weights),
         "An approval lets no training round run, and no other weights be scored. It lasts until "
         "you reject it, so the same evaluation may be repeated, also on rows that you add."};
@@ -130,14 +130,13 @@ class Review {
       text += " Also how many pixels of each class there are, and are found.";
     }
     if (job_->method.secure_aggregation || dataset_.secure_aggregation) return text;
-    if (dataset_.min_rows.value_or(1) == 1) {
-      text += " With classes, also how often each class was taken for another.";
-    }
-    return text + (least > 1 ? fmt::format(" With classes, also the model's scores by label, in "
-                                           "bins of at least {} rows: each bin's count, mean and "
-                                           "spread.",
-                                           least)
-                             : " With classes, also each row's score and label.");
+    text += " With classes, also ";
+    if (dataset_.min_rows.value_or(1) == 1) text += "how often each was taken for another, and ";
+    if (least <= 1) return text + "each row's score and label.";
+    return text + fmt::format(
+                      "the model's scores by label, in bins of at least {} rows: each bin's count, "
+                      "mean and spread.",
+                      least);
   }
 
   /// Which rows a job evaluates on, unless it draws them.

@@ -58,5 +58,6 @@ NB_MODULE(_C, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_modules(module);
   bind_site(module);
   bind_job(module);
+  bind_evaluate(module);
   bind_parallel(module);
 }

@@ -27,6 +27,7 @@ void bind_cluster(nb::module_& module);
 void bind_modules(nb::module_& module);
 void bind_site(nb::module_& module);
 void bind_job(nb::module_& module);
+void bind_evaluate(nb::module_& module);
 void bind_parallel(nb::module_& module);
 
 }  // namespace weft::python

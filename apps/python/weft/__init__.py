@@ -12,6 +12,9 @@ from ._cluster import Cluster as Cluster
 from ._errors import BackwardError as BackwardError
 from ._errors import Error as Error
 from ._errors import NodeLostError as NodeLostError
+from ._evaluate import Estimate as Estimate
+from ._evaluate import Evaluation as Evaluation
+from ._evaluate import evaluate as evaluate
 from ._parallel import ParallelTrainer as ParallelTrainer
 from ._run import Run as Run
 from ._scopes import check_finite as check_finite

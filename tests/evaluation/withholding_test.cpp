@@ -1,0 +1,161 @@
+// What the bins of scores give away, and how well the coordinator pools them.
+
+#include <algorithm>
+
+#include "actors/messages/message.hpp"
+#include "runtime/evaluation/ranking.hpp"
+#include "tests/evaluation/scored_rows.hpp"
+#include "tests/support/errors.hpp"
+
+namespace weft::test {
+namespace {
+
+using detail::binned_labels;
+
+/// Checks the counts, and their differences, that an evaluation's bins add to what it tells.
+void check_no_small_count(const Evaluation& evaluation, std::int64_t least) {
+  const auto is_safe = [&](std::int64_t count) { return count == 0 || count >= least; };
+  std::array<std::int64_t, 2> of_class{};
+  for (const Evaluation::Scores& scores : evaluation.scores) {
+    BOOST_TEST(is_safe(scores.labels - binned_labels(scores)));
+    for (const std::size_t label : {0, 1}) {
+      std::vector<std::int64_t> sums{0};
+      for (const Evaluation::Bin& bin : label == 0 ? scores.negatives : scores.positives) {
+        BOOST_TEST(bin.count >= least);
+        sums.push_back(sums.back() + bin.count);
+      }
+      of_class.at(label) += sums.back();
+      if (scores.outcomes.empty()) continue;
+      BOOST_TEST(std::ranges::count(sums, scores.outcomes[2 * label]) == 1);
+      BOOST_TEST(sums.back() == scores.outcomes[2 * label] + scores.outcomes[2 * label + 1]);
+    }
+  }
+  for (std::size_t label = 0; label < evaluation.confusion.size(); ++label) {
+    const auto& row = evaluation.confusion[label];
+    BOOST_TEST(std::ranges::all_of(row, is_safe));
+    BOOST_TEST(row[0] + row[1] == of_class.at(label));
+  }
+}
+
+ScoredRows with_classes(std::int64_t negatives, std::int64_t positives) {
+  ScoredRows rows;
+  for (std::int64_t i = 0; i < negatives + positives; ++i) {
+    rows.add(std::sin(static_cast<double>(i)) - 0.9, i < negatives ? 0 : 1);
+  }
+  return rows;
+}
+
+}  // namespace
+
+BOOST_AUTO_TEST_SUITE(withholding)
+
+BOOST_AUTO_TEST_CASE(no_count_and_no_difference_of_counts_is_of_few_rows) {
+  std::mt19937_64 random(2);
+  int with_outcomes = 0;
+  int with_hidden_rows = 0;
+  for (int trial = 0; trial < 300; ++trial) {
+    const auto least = static_cast<std::int64_t>(2 + random() % 8);
+    const auto count = static_cast<std::int64_t>(10 + random() % 150);
+    std::vector<Tensor> logits;
+    std::vector<Tensor> labels;
+    for (int label = 0; label <= trial % 3; ++label) {
+      const ScoredRows rows = ScoredRows::draw(random, count, random() % 2 == 0 ? 0.5 : 0.05);
+      logits.push_back(tensor(rows.logits));
+      labels.push_back(tensor(rows.labels));
+    }
+    const Evaluation told = metrics_of(Task::binary, stack(logits, 1), stack(labels, 1), {least});
+    check_no_small_count(told, least);
+    with_outcomes += told.scores.at(0).outcomes.empty() ? 0 : 1;
+    with_hidden_rows += binned_labels(told.scores[0]) < count ? 1 : 0;
+  }
+  BOOST_TEST((with_outcomes > 20 && with_hidden_rows > 20));
+}
+
+BOOST_AUTO_TEST_CASE(a_small_class_looks_the_same_whatever_its_size) {
+  for (const std::int64_t positives : {0, 1, 4}) {
+    const Evaluation told = with_classes(40 - positives, positives).metrics({5, {}, true});
+    BOOST_TEST(binned_labels(told.scores.at(0).negatives) == 35);
+    BOOST_TEST(told.scores[0].positives.empty());
+    BOOST_TEST(
+        (!has_metric(told, "auc") && !has_metric(told, "sensitivity") && !has_metric(told, "ece")));
+    BOOST_TEST(mentions(withheld(told).at(1), {"5 of the 40"}));
+  }
+  BOOST_TEST(binned_labels(with_classes(6, 3).metrics({5}).scores.at(0)) == 0);
+}
+
+BOOST_AUTO_TEST_CASE(a_bin_needs_enough_people_and_not_only_enough_rows) {
+  // Each person has four rows with the same score.
+  ScoredRows visits;
+  Integers people;
+  for (std::int64_t visit = 0; visit < 4; ++visit) {
+    visits.add(with_classes(23, 4));
+    for (std::int64_t person = 0; person < 27; ++person) people.push_back(person);
+  }
+  const Evaluation::Scores told = visits.metrics({5, people}).scores.at(0);
+  BOOST_TEST(told.positives.empty());
+  BOOST_TEST(told.negatives.size() == 4U);
+  for (const Evaluation::Bin& bin : told.negatives) BOOST_TEST(bin.count >= 17);
+}
+
+BOOST_AUTO_TEST_CASE(small_sites_give_a_pooled_auc_near_the_exact_one) {
+  std::mt19937_64 random(3);
+  constexpr int trials = 200;
+  std::map<std::string, double> errors;
+  int covered = 0;
+  for (int trial = 0; trial < trials; ++trial) {
+    std::map<std::string, Evaluation> sites;
+    ScoredRows all;
+    for (const std::int64_t count : {60, 60, 25, 40}) {
+      const ScoredRows own = ScoredRows::draw(random, count, 0.4);
+      sites[std::to_string(sites.size())] = own.metrics({5});
+      all.add(own);
+    }
+    const std::vector<Estimate> pooled = estimates(combine(sites));
+    for (const Estimate& exact : estimates(all.metrics())) {
+      const auto own = find_estimate(pooled, exact.name);
+      if (exact.name != "loss")
+        errors[exact.name] += std::abs(own.value().value - exact.value) / trials;
+    }
+    const Estimate auc = find_estimate(pooled, "auc").value();
+    BOOST_TEST(auc.approximate);
+    const auto [low, high] = auc.interval.value();
+    covered += low <= ScoredRows::true_auc && ScoredRows::true_auc <= high ? 1 : 0;
+  }
+  // The standard error of an AUC of so many rows is 0.027.
+  BOOST_TEST(errors.at("auc") < 0.004);
+  BOOST_TEST(errors.at("pr_auc") < 0.01);
+  BOOST_TEST(errors.at("sensitivity") < 0.015);
+  BOOST_TEST(errors.at("brier") < 1e-12);
+  BOOST_TEST((covered >= 180 && covered < trials));
+}
+
+BOOST_AUTO_TEST_CASE(the_coordinator_refuses_counts_that_do_not_fit) {
+  const Evaluation sound = with_classes(60, 60).metrics();
+  const auto sent = [&](const std::function<void(Evaluation&)>& change) {
+    actors::Outcome outcome{.run = 1, .evaluation = sound};
+    change(*outcome.evaluation);
+    return std::get<actors::Outcome>(actors::unpack(actors::pack(1, outcome), 1))
+        .evaluation.value();
+  };
+  const Evaluation same = sent([](Evaluation& /*unchanged*/) {});
+  for (const Estimate& wanted : estimates(sound)) {
+    const Estimate found = metric(same, wanted.name);
+    BOOST_TEST(found.value == wanted.value);
+    BOOST_TEST(found.interval.value_or(Interval()).low == wanted.interval.value_or(Interval()).low);
+  }
+  const std::vector<std::pair<std::function<void(Evaluation&)>, std::string>> faults{
+      {[](Evaluation& own) { ++own.scores[0].positives[0].count; }, "labels in a bin"},
+      {[](Evaluation& own) { own.scores[0].negatives[0].mean = NAN; }, "finite mean"},
+      {[](Evaluation& own) { own.scores[0].negatives[0].deviation = -1; }, "finite deviation"},
+      {[](Evaluation& own) { own.scores[0].negatives.resize(70'000); }, "too long"},
+      {[](Evaluation& own) { --own.scores[0].outcomes[0]; }, "add up"},
+      {[](Evaluation& own) { own.scores.push_back(own.scores[0]); }, "scored labels"},
+      {[](Evaluation& own) { own.scores[0].pr_auc = 1.5; }, "between 0 and 1"},
+      {[](Evaluation& own) { own.brier.units = 121; }, "units"},
+      {[](Evaluation& own) { own.correct.value = 121; }, "between 0 and 1"}};
+  for (const auto& fault : faults) BOOST_TEST(fails([&] { sent(fault.first); }, {fault.second}));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace weft::test
