@@ -52,7 +52,7 @@ groups:
         expr: >
           weft_train_loss - weft_train_loss != 0
           or weft_test_loss - weft_test_loss != 0
-          or on (job, instance) increase(weft_dropped_sites_total{cause="unfit"}[5m]) > 0
+          or on (job, instance, job_id) increase(weft_dropped_sites_total{cause="unfit"}[5m]) > 0
         labels: { severity: critical }
         annotations:
           summary: "A loss or an update at {{ $labels.instance }} is not finite, or otherwise unfit"
@@ -61,9 +61,10 @@ groups:
       - alert: WeftRoundStalled
         expr: >
           time() - weft_last_round_timestamp_seconds > 600
-          and weft_federations > 0
+          and on (job, instance) weft_federations > 0
           unless (delta(weft_round_progress_ratio[10m]) > 0
-                  unless on (job, instance) increase(weft_rounds_total{outcome="failed"}[10m]) > 0)
+                  unless on (job, instance, job_id)
+                  increase(weft_rounds_total{outcome="failed"}[10m]) > 0)
         labels: { severity: warning }
         annotations:
           summary: "No round has counted at {{ $labels.instance }} for {{ $value | humanizeDuration }}"

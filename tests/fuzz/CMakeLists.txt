@@ -7,11 +7,11 @@ find_package(JPEG REQUIRED)
 find_package(Protobuf REQUIRED)
 
 add_library(weft_fuzz_targets OBJECT approvals.cpp enrollment.cpp files.cpp launch.cpp messages.cpp
-  models.cpp target.cpp tokens_and_scans.cpp)
+  models.cpp queue_requests.cpp target.cpp tokens_and_scans.cpp)
 target_compile_options(weft_fuzz_targets PUBLIC -O0)
 target_compile_definitions(weft_fuzz_targets PRIVATE WEFT_ONNX_NODE_TESTS="${WEFT_ONNX_NODE_TESTS}")
 target_link_libraries(weft_fuzz_targets PUBLIC
-  weft_whole weft_options weft_test_samples weft_test_simulator fmt::fmt JPEG::JPEG PNG::PNG protobuf::libprotobuf
+  weft_whole weft_options weft_schema weft_test_samples weft_test_simulator fmt::fmt JPEG::JPEG PNG::PNG protobuf::libprotobuf
   OpenSSL::Crypto ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
 # Every build compiles it, though only Clang can link it.

@@ -123,6 +123,11 @@ tests:
       - { series: 'weft_round_progress_ratio{instance="slow"}', values: 0+0.01x15 }
       - { series: 'weft_federations{instance="quick"}', values: 1x15 }
       - { series: 'weft_last_round_timestamp_seconds{instance="quick"}', values: 0+60x15 }
+      - { series: 'weft_federations{instance="hub"}', values: 2x15 }
+      - { series: 'weft_last_round_timestamp_seconds{instance="hub", job_id="1"}', values: 0x15 }
+      - { series: 'weft_rounds_total{instance="hub", job_id="1", outcome="failed"}', values: 0x11 1x3 }
+      - { series: 'weft_last_round_timestamp_seconds{instance="hub", job_id="2"}', values: 0x15 }
+      - { series: 'weft_round_progress_ratio{instance="hub", job_id="2"}', values: 0+0.01x15 }
       - { series: 'weft_federations{instance="done"}', values: 1 0x14 }
       - { series: 'weft_last_round_timestamp_seconds{instance="done"}', values: 0x15 }
     alert_rule_test:
@@ -134,6 +139,8 @@ tests:
             exp_annotations: { summary: No round has counted at stuck for 15m 0s }
           - exp_labels: { severity: warning, instance: failing }
             exp_annotations: { summary: No round has counted at failing for 15m 0s }
+          - exp_labels: { severity: warning, instance: hub, job_id: "1" }
+            exp_annotations: { summary: No round has counted at hub for 15m 0s }
 
   - name: memory near quota
     interval: 1m

@@ -6,30 +6,12 @@
 #include <algorithm>
 
 #include "actors/job/common/run_control.hpp"
-#include "actors/job/common/text.hpp"
+#include "actors/job/run/round_text.hpp"
+#include "actors/node/policy/job_approval.hpp"
 #include "monitoring/job_metrics.hpp"
 
 namespace weft::job {
 namespace {
-
-/// A site's refusal is only text. These are its words for a rejection.
-constexpr std::string_view rejection_words = "its owner has rejected the job";
-
-std::string logged_round(const RoundReport& report, std::int64_t rounds) {
-  const auto& [round, evaluations] = report;
-  std::string line = fmt::format("round {}/{}", round.round, rounds);
-  if (round.train_loss) line += fmt::format("  train_loss {:.4f}", *round.train_loss);
-  if (round.epsilon) line += fmt::format("  epsilon {:.3f}", *round.epsilon);
-  const auto add = [&](std::string_view prefix, const Evaluation& evaluation) {
-    for (const auto& [name, value] : named_metrics(evaluation)) {
-      line += fmt::format("  {}{} {:.4f}", prefix, name, value);
-    }
-  };
-  if (evaluations.test) add("test_", *evaluations.test);
-  if (evaluations.holdout) add("holdout_", evaluations.holdout->all);
-  return fmt::format("{}  {}  {:.1f} s", line, counted(std::ssize(round.sites), "site"),
-                     round.seconds);
-}
 
 /// Whether a node of `before` has lost its link, even if its site has made another since.
 bool has_lost_any(const std::vector<Node>& before, const std::vector<Node>& now) {
@@ -54,9 +36,7 @@ JobQueue::Attempt::Outcome JobQueue::Attempt::run_to_end() {
   const std::vector<Node> at_start = nodes();
   try {
     const RunResult result = run_job();
-    // A baseline may have failed only because it was stopped.
-    const bool is_cut_short = stop_.stop_requested() && !result.failures.empty();
-    if (result.stopped || is_cut_short) return {.lost_sites = is_suspended_};
+    if (result.stopped) return {.lost_sites = is_suspended_};
     std::vector<std::string> notes = result.failures;
     if (result.diverged) notes.emplace_back("the run has diverged");
     if (result.stopped_early) notes.emplace_back("it stopped early");
@@ -66,7 +46,8 @@ JobQueue::Attempt::Outcome JobQueue::Attempt::run_to_end() {
   } catch (const std::exception& error) {
     const std::string reason = error.what();
     if (stop_.stop_requested()) return {.lost_sites = is_suspended_};
-    if (reason.find(rejection_words) != std::string::npos) return {JobState::rejected, reason};
+    if (reason.find(actors::rejection_words) != std::string::npos)
+      return {JobState::rejected, reason};
     if (has_lost_any(at_start, nodes())) return {JobState::queued, reason, true};
     return {JobState::failed, reason};
   }
@@ -80,13 +61,14 @@ RunResult JobQueue::Attempt::run_job() {
   RunOptions options{.out = queue_.folder_.run(record_.id), .resume = true};
   options.stop = stop_.get_token();
   options.shared_sites = this;
-  options.on_round = [this](const RoundReport& report) { note_round(report); };
+  options.on_round = [&](const RoundReport& report) { note_round(report, job); };
   options.on_message = [this](const RunMessage& message) { log(message.level, message.text); };
   options.on_progress = [this](const RunProgress& progress) { note_progress(progress.round); };
   options.on_part = [this](const RunPart& part) {
     working_on_.reset();
     const std::scoped_lock lock(queue_.mutex_);
     job_.part = part.name;
+    if (!part.is_baseline) job_.record.info.rounds = part.rounds;
     queue_.store(job_, job_.record, LogLevel::info, part.name);
   };
   RunResult result = run(job, options);
@@ -98,7 +80,7 @@ RunResult JobQueue::Attempt::run_job() {
   return result;
 }
 
-void JobQueue::Attempt::note_round(const RoundReport& report) {
+void JobQueue::Attempt::note_round(const RoundReport& report, const Job& job) {
   const std::vector<Node> connected = nodes();
   const std::scoped_lock lock(queue_.mutex_);
   JobRecord changed = job_.record;
@@ -111,7 +93,8 @@ void JobQueue::Attempt::note_round(const RoundReport& report) {
       changed.absent.push_back(site);
     }
   }
-  queue_.store(job_, changed, LogLevel::info, logged_round(report, changed.info.rounds));
+  queue_.store(job_, changed, LogLevel::info,
+               round_line(report.result, report.evaluations, job, changed.info.rounds));
 }
 
 // A baseline does not report its rounds, but it has saved one when it works on the next.

@@ -58,7 +58,7 @@ class JobQueue::Attempt final : public SharedSites {
 
   Outcome run_to_end();
   RunResult run_job();
-  void note_round(const RoundReport& report);
+  void note_round(const RoundReport& report, const Job& job);
   void note_progress(std::int64_t round);
   void log(LogLevel level, const std::string& line);
 

@@ -171,10 +171,10 @@ void JobStore::update(const JobRecord& job, LogLevel level, const std::string& l
   if (has_ended(info.state)) ended = unix_time_now();
   database_.transaction([&] {
     database_.run(
-        "UPDATE jobs SET state = ?, reason = ?, sites = ?, absent = ?, round = ?, "
+        "UPDATE jobs SET state = ?, reason = ?, sites = ?, absent = ?, round = ?, rounds = ?, "
         "ended = coalesce(ended, ?), crashes = ? WHERE id = ?",
         {to_string(info.state), stored_line(info.reason), join_names(info.sites),
-         join_names(job.absent), info.round, ended, job.crashes, job.id});
+         join_names(job.absent), info.round, info.rounds, ended, job.crashes, job.id});
     if (!line.empty()) append(job.id, level, line);
   });
 }

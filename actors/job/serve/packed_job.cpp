@@ -25,15 +25,6 @@ std::string read_job_text(const fs::path& file) {
   return text;
 }
 
-/// The key with a name such as "train.loss.file", if the job has it.
-std::optional<Setting> find_dotted(const Setting& table, std::string_view name) {
-  if (!table.is_table()) return {};
-  const std::size_t dot = name.find('.');
-  std::optional<Setting> found = table.find(name.substr(0, dot));
-  if (!found || dot == std::string_view::npos) return found;
-  return find_dotted(*found, name.substr(dot + 1));
-}
-
 }  // namespace
 
 PackedJob::PackedJob(const Submission& submission) {

@@ -9,6 +9,7 @@
 #include "actors/job/common/text.hpp"
 #include "actors/job/config/confinement.hpp"
 #include "actors/job/config/job_config.hpp"
+#include "actors/job/config/sweep.hpp"
 #include "actors/job/run/survey.hpp"
 #include "actors/messages/packet.hpp"
 #include "runtime/plan/frozen_weights.hpp"
@@ -32,17 +33,23 @@ fs::path published_file(const Setting& key, const Published& published) {
 }
 
 /// The one place where a submitted job's keys become paths. The text of a key is never part of one.
-fs::path submitted_file(const Setting& key, const fs::path& files, const Published& published) {
+/// `top` is the job without the changes of any sweep.
+fs::path submitted_file(const Setting& key, const Setting& top, const fs::path& files,
+                        const Published& published) {
   const std::string& name = key.name();
   if (name.starts_with("evaluate.")) return published_file(key, published);
-  // These tables are not used, and an empty path names no file.
-  if (name.starts_with("simulate.") || name.starts_with("coordinator.")) return {};
+  // These tables are not used. No file can have this path.
+  if (name.starts_with("simulate.") || name.starts_with("coordinator.")) return "/dev/null/unused";
   const auto* const carried = std::ranges::find(carried_keys, name, &CarriedKey::key);
   if (carried == carried_keys.end() || !fs::exists(files / carried->file)) {
     key.fail(fmt::format(
         "cannot be the path {}: the submission does not carry that file, and may name no path on "
         "the coordinator",
         quote(key.text())));
+  }
+  const auto sent = find_dotted(top, name);
+  if (!sent || !sent->is_text() || sent->text() != key.text()) {
+    key.fail("cannot be varied by the sweep of a submitted job, which carries one such file");
   }
   return files / carried->file;
 }
@@ -62,9 +69,15 @@ Setting submitted_keys(const JobText& job) {
   return Setting::parse_file(job.text, job.file_name).with_overrides(job.set, job.unset);
 }
 
+void refuse_parallel(const Setting& top) {
+  if (const auto table = top.find("parallel")) {
+    table->fail(
+        "cannot be submitted, since a coordinator runs only federated jobs; use weft train");
+  }
+}
+
 std::vector<std::string> named_sites(const Setting& top) {
-  const auto federation = top.find("federation");
-  const auto sites = federation ? federation->find("sites") : std::nullopt;
+  const auto sites = find_dotted(top, "federation.sites");
   if (!sites || !sites->is_list()) return {};
   std::vector<std::string> names;
   for (const Setting& entry : sites->list()) {
@@ -83,7 +96,50 @@ std::vector<std::string> named_sites(const Setting& top) {
   return names;
 }
 
+/// Checks all that can be checked without the sites, and returns what the job needs of them.
+SiteNeeds checked_needs(const JobConfig& job) {
+  const Setting& top = job.source.value();
+  if (job.parallel) refuse_parallel(top);
+  if (job.is_evaluation && job.evaluation) {
+    top["evaluate"].fail("needs a dataset: a submitted job evaluates its model at the sites");
+  }
+  if (!job.is_evaluation) {
+    // A job on raw data has not read its model or [train] yet.
+    const TrainingConfig training = job.needs_survey() ? training_before_survey(job) : job.training;
+    in_context(top.label(), [&] { job.options().check(training); });
+  }
+  SiteNeeds needs{job.training.dataset, job.sites, job.quorum(), job.gives_quorum};
+  if (find_dotted(top, "federation.patience")) needs.patience = job.patience;
+  return needs;
+}
+
+/// All the runs of a sweep have the same sites, so they need what the strictest of them does.
+SiteNeeds needs_of_sweep(const Sweep& sweep, SiteNeeds needs) {
+  for (const Combination& combination : std::span(sweep.combinations).subspan(1)) {
+    const JobConfig job = sweep.job(combination, sweep.seeds[0]);
+    const SiteNeeds own =
+        in_context(printable(combination.name), [&] { return checked_needs(job); });
+    if (own.dataset != needs.dataset || own.count != needs.count ||
+        own.patience != needs.patience) {
+      sweep.file["sweep"].fail(
+          "cannot vary the dataset, the number of sites or the patience of a submitted job; submit "
+          "a job for each");
+    }
+    needs.quorum = std::max(needs.quorum, own.quorum);
+    needs.gives_quorum = needs.gives_quorum && own.gives_quorum;
+  }
+  return needs;
+}
+
 }  // namespace
+
+std::optional<Setting> find_dotted(const Setting& table, std::string_view name) {
+  if (!table.is_table()) return {};
+  const std::size_t dot = name.find('.');
+  std::optional<Setting> found = table.find(name.substr(0, dot));
+  if (!found || dot == std::string_view::npos) return found;
+  return find_dotted(*found, name.substr(dot + 1));
+}
 
 void JobText::check_sizes() const {
   if (text.size() > max_job_text_bytes) {
@@ -122,14 +178,7 @@ JobReader::JobReader(const CoordinatorOptions& options)
 void JobReader::check_text(const JobText& job) const {
   job.check_sizes();
   const Setting top = submitted_keys(job);
-  if (const auto parallel = top.find("parallel")) {
-    parallel->fail(
-        "cannot be submitted, since a coordinator runs only federated jobs; use weft "
-        "train");
-  }
-  if (const auto sweep = top.find("sweep")) {
-    sweep->fail("cannot be submitted; add --unset sweep, and submit each of its runs with --set");
-  }
+  refuse_parallel(top);
   named_sites(top);
 }
 
@@ -141,8 +190,8 @@ Job JobReader::read(const JobText& job, const fs::path& files) const {
   JobOverrides overrides{.listen = listen_, .set = job.set, .unset = job.unset};
   overrides.confinement = std::make_shared<const Confinement>(
       Confinement{job.file_name,
-                  [files, published = published_](const Setting& key) {
-                    return submitted_file(key, files, published);
+                  [top = submitted_keys(job), files, published = published_](const Setting& key) {
+                    return submitted_file(key, top, files, published);
                   },
                   max_model_bytes_});
   if (job.overrides_model) overrides.model = Plan::load(files / carried_keys[carried_model].file);
@@ -153,20 +202,10 @@ Job JobReader::read(const JobText& job, const fs::path& files) const {
 CheckedJob JobReader::check(const JobText& job, const fs::path& files) const {
   check_text(job);
   const Job whole = read(job, files);
-  const JobConfig& config = whole.state().config;
+  const auto& [config, sweep] = whole.state();
   const Setting& top = config.source.value();
-  const TrainingConfig training =
-      config.needs_survey() ? training_before_survey(config) : config.training;
-  if (!config.needs_survey()) in_context(top.label(), [&] { config.options().check(training); });
-
-  CheckedJob checked{.needs = {.dataset = training.dataset,
-                               .count = config.sites,
-                               .quorum = config.quorum(),
-                               .gives_quorum = config.gives_quorum},
-                     .sites = named_sites(top),
-                     .rounds = config.rounds()};
-  const auto federation = top.find("federation");
-  if (federation && federation->find("patience")) checked.needs.patience = config.patience;
+  CheckedJob checked{checked_needs(config), named_sites(top), config.rounds()};
+  if (sweep) checked.needs = needs_of_sweep(*sweep, checked.needs);
   if (checked.needs.dataset.size() > 256) top.fail("names a dataset of over 256 bytes");
   if (!checked.sites.empty() && std::ssize(checked.sites) < checked.needs.quorum) {
     top["federation"]["sites"].fail(

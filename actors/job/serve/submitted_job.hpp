@@ -8,6 +8,8 @@
 #include <weft/coordinator.hpp>
 #include <weft/job.hpp>
 
+#include "actors/job/config/settings.hpp"
+
 namespace weft::job {
 
 /// A key whose file a submission carries, and the name under which the coordinator stores it.
@@ -27,6 +29,9 @@ enum CarriedKind : std::uint8_t {
   carried_loss,
   carried_tokenizer,
 };
+
+/// The key with a name such as "train.loss.file", if the job has it.
+std::optional<Setting> find_dotted(const Setting& table, std::string_view name);
 
 inline constexpr std::size_t max_job_text_bytes = 512 << 10;
 inline constexpr std::size_t max_override_bytes = 64 << 10;

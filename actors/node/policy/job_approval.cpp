@@ -122,8 +122,7 @@ bool Consent::is_pending() const {
 void Consent::require() const {
   const std::optional<State> now = state();
   if (now == State::rejected) {
-    throw Error(fmt::format("its owner has rejected the job, whose fingerprint is {}",
-                            request_.fingerprint));
+    throw Error(fmt::format("{}, whose fingerprint is {}", rejection_words, request_.fingerprint));
   }
   if (needs_review_ && now != State::approved) {
     throw Error(fmt::format("its owner has not approved the job (request {})", id()));

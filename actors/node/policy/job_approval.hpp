@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <weft/site.hpp>
 
 #include "actors/messages/packet.hpp"
@@ -12,6 +13,10 @@
 #include "actors/node/policy/approval_files.hpp"
 
 namespace weft::actors {
+
+/// How a site's refusal begins if its owner has rejected the job. A lasting coordinator looks for
+/// it.
+inline constexpr std::string_view rejection_words = "its owner has rejected the job";
 
 /// The refusal that an owner can lift by adding the fingerprint to the dataset's `approved` list.
 struct Unapproved : Error {

@@ -59,5 +59,6 @@ NB_MODULE(_C, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_site(module);
   bind_job(module);
   bind_evaluate(module);
+  bind_coordinator_client(module);
   bind_parallel(module);
 }

@@ -28,6 +28,7 @@ void bind_modules(nb::module_& module);
 void bind_site(nb::module_& module);
 void bind_job(nb::module_& module);
 void bind_evaluate(nb::module_& module);
+void bind_coordinator_client(nb::module_& module);
 void bind_parallel(nb::module_& module);
 
 }  // namespace weft::python

@@ -8,6 +8,9 @@ from ._arrays import as_tensor as as_tensor
 from ._arrays import from_dlpack as from_dlpack
 from ._arrays import tensor as tensor
 from ._C import *  # noqa: F403
+from ._client import CoordinatorClient as CoordinatorClient
+from ._client import JobInfo as JobInfo
+from ._client import LogLine as LogLine
 from ._cluster import Cluster as Cluster
 from ._errors import BackwardError as BackwardError
 from ._errors import Error as Error

@@ -54,7 +54,7 @@ struct JobInfo {
   std::vector<std::string> sites;
   /// By site: the id of the request that its owner has yet to approve.
   std::map<std::string, std::string> awaiting_approval;
-  std::string part;        ///< The baseline or fold that it is at, if any.
+  std::string part;        ///< The baseline, fold or run of a sweep that it is at, if any.
   std::int64_t round = 0;  ///< The last round that is saved, not counting those of baselines.
   std::int64_t rounds = 0;
   std::chrono::sys_seconds submitted;
