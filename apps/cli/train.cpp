@@ -6,6 +6,7 @@
 #include <weft/metrics.hpp>
 
 #include "actors/job/config/job_config.hpp"
+#include "actors/job/run/round_text.hpp"
 #include "apps/cli/commands.hpp"
 #include "apps/cli/console.hpp"
 #include "apps/cli/flags.hpp"
@@ -26,35 +27,9 @@ struct TrainArguments {
   bool needs_sweep = false;
 };
 
-std::string round_label(std::int64_t round, std::int64_t rounds) {
-  return fmt::format("round {:{}}/{}", round, std::to_string(rounds).size(), rounds);
-}
-
-std::string metrics_text(std::string_view prefix, const Evaluation& evaluation) {
-  std::string text;
-  for (const auto& [name, value] : named_metrics(evaluation)) {
-    text += fmt::format("  {}{} {:.4f}", prefix, name, value);
-  }
-  constexpr std::size_t most_classes_shown = 20;
-  if (const std::vector<double> dice = evaluation.class_dice();
-      !dice.empty() && dice.size() <= most_classes_shown) {
-    text += fmt::format("  {}class_dice {:.4f}", prefix, fmt::join(dice, " "));
-  }
-  return text;
-}
-
-std::string round_line(const RoundResult& round, const Evaluations& evaluations, const Job& job,
-                       std::int64_t rounds) {
-  std::string line = round_label(round.round, rounds);
-  if (round.train_loss) line += fmt::format("  train_loss {:.4f}", *round.train_loss);
-  if (round.epsilon) line += fmt::format("  epsilon {:.3f}", *round.epsilon);
-  if (evaluations.test) line += metrics_text("test_", *evaluations.test);
-  if (evaluations.holdout) line += metrics_text("holdout_", evaluations.holdout->all);
-  line += fmt::format("  {}  {:.1f} s",
-                      counted(std::ssize(round.sites), job.is_parallel() ? "node" : "site"),
-                      round.seconds);
-  return line;
-}
+using job::metrics_text;
+using job::round_label;
+using job::round_line;
 
 void say_each_site(const SiteEvaluations& holdout) {
   constexpr std::size_t most = 20;
