@@ -318,7 +318,7 @@ Tensor dice_loss(const Tensor& logits, const Tensor& labels, const DiceOptions& 
   const Tensor overlap = over_pixels(predicted * labelled) * 2 + smoothing;
   Tensor losses = 1 - overlap / (over_pixels(predicted + labelled) + smoothing);
   if (!has_one_logit && !options.include_background) losses = slice(losses, 1, 1, shape[1]);
-  const Tensor loss = mean(losses);
+  Tensor loss = mean(losses);
   if (!counted) return loss;
   // This is the same number. An evaluation finds the pixels that count in a loss's denominator.
   return per_counted(loss * sum(counted->to(loss.dtype())), *counted);

@@ -110,6 +110,10 @@ BOOST_AUTO_TEST_CASE(a_survival_table_goes_from_init_to_risks) {
   const std::vector<double> risks = load_tensor(path("risks.npy")).values<double>();
   BOOST_TEST(risks.at(1) > risks.at(0) + 2);
 
+  const auto named = scratch.write("named.csv", "x,days,status\n1,5,living\n2,7,deceased\n");
+  BOOST_TEST(mentions(run_weft({"init", named, "--label", "days", "--event", "status"}).out,
+                      {"# positive = \"deceased\"\n# positive = \"living\"\n"}));
+
   const Edits cox{{"\"rare\"", R"(["days", "died"])"}, loss_is("cox"), one_output};
   refused({loss_is("cox"), one_output}, {"survival needs two label columns"});
   refused(cox + Edits{{"batch = 100", "batch = 1"}}, {"train.batch", "compares the rows"});

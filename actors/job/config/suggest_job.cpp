@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 #include <weft/files.hpp>
 #include <weft/job.hpp>
 
@@ -74,9 +75,30 @@ std::string labels_to_toml(const Recipe& recipe) {
                                     : columns_to_toml(recipe.label_columns());
 }
 
+/// Where the event's values do not show which one is the event, this takes either. The job's author
+/// must then choose: see describe_labels.
+Preparation fit_survival(Recipe recipe, const RawData& rows) {
+  Recipe of_event = recipe;
+  of_event.ignore.push_back(std::exchange(of_event.label, recipe.more_labels[0]));
+  of_event.more_labels.clear();
+  const auto event = try_fit(of_event, Task::binary, rows);
+  if (event && event->positive_class().empty()) recipe.positive = event->classes()[1];
+  return Preparation::fit(recipe, rows);
+}
+
+/// The comment that opens [data]. It does not guess an event, since that could reverse all risks.
+std::string describe_labels(const Preparation& fitted) {
+  if (fitted.recipe().positive.empty()) return fmt::format("# This gives {}.", describe(fitted));
+  const std::vector<std::string>& values = fitted.fitted().summary.more_labels[0].categories;
+  return fmt::format(
+      "# Uncomment the line whose value says that the event happened:\n"
+      "# positive = {}\n# positive = {}",
+      to_toml(values[0]), to_toml(values[1]));
+}
+
 /// Fits a preparation with the task that suits the labels best.
 Preparation fit_likeliest(const Recipe& recipe, const RawData& rows) {
-  if (recipe.task == Task::survival) return Preparation::fit(recipe, rows);
+  if (recipe.task == Task::survival) return fit_survival(recipe, rows);
   if (!recipe.more_labels.empty()) {
     if (const auto binary = try_fit(recipe, Task::binary, rows)) return *binary;
     Recipe numeric = recipe;
@@ -102,7 +124,7 @@ JobSections suggest_for_table(const DataDescription& given) {
   const Preparation fitted = fit_likeliest(recipe, rows);
   const std::string table = fmt::format(
       R"([data]
-# This gives {}.
+{}
 label = {}  # A column is a name, or a number from 1.
 ignore = {}  # Every other column is a feature. List ids here, and all that gives the label away.
 categories = {}  # Columns whose numbers are codes. Those of words need no mention.
@@ -110,7 +132,7 @@ categories = {}  # Columns whose numbers are codes. Those of words need no menti
 # rename = {{ smoker = {{ "Y" = "yes" }} }}  # For each column, cells to read as others.
 
 )",
-      describe(fitted), labels_to_toml(recipe), columns_to_toml(recipe.ignore),
+      describe_labels(fitted), labels_to_toml(recipe), columns_to_toml(recipe.ignore),
       columns_to_toml(recipe.categories));
   return {table, "layers = [\n" + perceptron(data::outputs_per_row(fitted.fitted())),
           raw_file_to_toml(file), fitted.recipe().task};
@@ -147,7 +169,7 @@ JobSections suggest_for_images(const DataDescription& given) {
       label.empty() ? Preparation::fit(recipe, rows) : fit_likeliest(recipe, rows);
   const std::string table = fmt::format(
       R"([data]
-# This gives {}.
+{}
 kind = "images"
 {}size = 64  # Or [height, width]. Each image is scaled to cover that, and its middle is cut out.
 channels = 3  # Or 1, for grey.
@@ -158,7 +180,7 @@ channels = 3  # Or 1, for grey.
 # std = [0.229, 0.224, 0.225]
 
 )",
-      describe(fitted), label);
+      describe_labels(fitted), label);
   const std::string body = R"(layers = [
   { type = "conv2d", out = 16, kernel = 3, stride = 2, padding = 1 }, { type = "relu" },
   { type = "conv2d", out = 32, kernel = 3, stride = 2, padding = 1 }, { type = "relu" },
