@@ -276,7 +276,8 @@ BOOST_AUTO_TEST_CASE(a_job_on_pictures_reports_dice_and_predicts_whole_masks) {
   BOOST_TEST(mentions(outcome.out, {"test_dice 1.0000", "holdout_class_dice 1.0000 1.0000"}));
   BOOST_TEST(metrics().back().at("holdout_dice") == 1);
   BOOST_TEST(mentions(scratch.read("run/metrics.jsonl"), {"\"test_class_dice\":[1.0,1.0]"}));
-  BOOST_TEST(mentions(scratch.read("run/report.html"), {"Dice for each class", "<bdi>255</bdi>"}));
+  BOOST_TEST(mentions(scratch.read("run/report.html"),
+                      {"<h2>Each class", "\"col\">Dice<", "<bdi>255</bdi></th><td>1.000"}));
 
   BOOST_TEST(predict("images", "out").status == 0);
   BOOST_TEST(data::decode_mask(scratch.read("out/7.png")).rgb ==
