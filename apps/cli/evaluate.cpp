@@ -54,8 +54,10 @@ void say_progress(const EvaluateArguments& arguments, LogLevel level, const std:
 
 EvaluateOptions options_of(const EvaluateArguments& arguments) {
   EvaluateOptions options = arguments.options;
-  options.tls = arguments.coordinator.tls;
-  options.insecure = arguments.coordinator.insecure;
+  const ClientFlags& flags = arguments.coordinator;
+  const ClusterOptions file = flags.config ? load_link_options(*flags.config) : ClusterOptions();
+  options.tls = override_tls(file.tls, flags.tls).value_or(TlsFiles());
+  options.insecure = file.insecure || flags.insecure;
   if (arguments.patience) options.patience = std::chrono::duration<double>(*arguments.patience);
   if (options.sites.size() != 1) return options;
   const std::string_view word = options.sites[0];
@@ -145,6 +147,7 @@ void add_site_flags(CLI::App& command, EvaluateArguments& arguments) {
   add_client_flags(command, arguments.coordinator);
   CLI::Option* to = command.get_option("--to")->required(false)->needs(dataset)->excludes(listen);
   command.get_option("--overwrite")->excludes(to);
+  command.get_option("--proxy")->needs(to);
 }
 
 }  // namespace
