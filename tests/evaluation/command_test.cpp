@@ -169,6 +169,20 @@ BOOST_AUTO_TEST_CASE(a_site_may_dial_in) {
   BOOST_TEST(mentions(waiting.wait().out, {"east", fmt::format("{:.3f}", tested.auc.value())}));
 }
 
+BOOST_AUTO_TEST_CASE(a_lasting_coordinator_evaluates_at_its_sites) {
+  Process hub(weft_command({"serve", "--listen", "127.0.0.1:0", "--state", path("hub")}));
+  const std::string address = hub.wait_for_line("listening on ");
+  Cluster cluster;
+  serve(cluster, "east",
+        fmt::format(R"(
+    join = "{}"
+    datasets.rows = {{ table = "test.csv", trust = ["home"] }})",
+                    address));
+  const Json found = json({"--dataset", "rows", "--to", address, "--out", path("fetched")});
+  BOOST_TEST(found["all"]["metrics"]["auc"]["value"].get<double>() == tested.auc.value());
+  BOOST_TEST(mentions(scratch.read("fetched/report.html"), {"east"}));
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace weft::test
