@@ -163,8 +163,8 @@ void add_evaluate(CLI::App& app) {
       ->check(refuse_empty);
   add_text(command, "--labels", "FILE", options.labels, "The labels of an array");
   add_text(command, "--masks", "DIR", options.format.masks, "The masks of images, to segment");
-  add_text(command, "--task", "TASK", options.task, "What the output means, if Weft cannot tell")
-      ->check(CLI::IsMember({"classes", "binary", "regression", "segmentation", "survival"}));
+  add_text(command, "--task", "TASK", options.task,
+           "classes, binary, regression, segmentation or survival");
   add_text(command, "--group", "COLUMN", options.group, "Ids of people who have several rows");
   command.add_flag("--json", arguments->as_json, "Print the metrics as JSON");
   add_text(command, "--out", "DIR", options.out, "Write evaluation.json and report.html there");

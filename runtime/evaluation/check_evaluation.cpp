@@ -28,6 +28,8 @@ void check_length(std::size_t length, std::size_t most, std::string_view what) {
 void check_ratio(const Evaluation::Ratio& ratio, std::int64_t rows, double most = HUGE_VAL) {
   check_tally(ratio.units, rows, "units");
   not_negative(ratio.weight, "a metric's denominator");
+  if ((ratio.units == 0) != (ratio.weight == 0))
+    throw Error("a metric needs units and a denominator");
   not_negative(ratio.weight_squares, "a sum of squares");
   for (const double sum : {ratio.value, ratio.value_squares, ratio.products}) check_metric(sum);
   if (ratio.weight > 0) check_metric(ratio.value / ratio.weight, most * (1 + 1e-9));

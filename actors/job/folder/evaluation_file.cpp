@@ -107,7 +107,8 @@ bool is_absent(const T& value) {
   if constexpr (std::same_as<T, std::optional<double>>) return !value;
   if constexpr (List<T>) return value.empty();
   if constexpr (std::same_as<T, Evaluation::Ratio>) return value.units == 0;
-  if constexpr (std::same_as<T, Evaluation::Errors>) return value.squared.units == 0;
+  if constexpr (std::same_as<T, Evaluation::Errors>)
+    return is_absent(value.squared) && is_absent(value.absolute);
   if constexpr (std::same_as<T, Evaluation::Scores>) return value.labels == 0;
   return false;
 }
