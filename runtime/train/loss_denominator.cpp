@@ -303,17 +303,31 @@ CountedLabels::CountedLabels(Plan loss, std::size_t outputs) : loss_(std::move(l
   Program weights = analysis.program();
   weights.outputs.clear();
   for (const auto& [count, terms] : analysis.counts()) {
-    if (!analysis[terms].by_label) return;
     weights.outputs.push_back(terms);
   }
-  if (!weights.outputs.empty()) weights_ = compact(std::move(weights));
+  if (weights.outputs.empty()) return;
+  const auto is_by_label = [&](Id terms) { return analysis[terms].by_label; };
+  const auto is_by_row = [&](Id terms) { return weights.specs[terms].shape == Shape{batch}; };
+  if (!std::ranges::all_of(weights.outputs, is_by_label)) {
+    is_by_row_ = std::ranges::all_of(weights.outputs, is_by_row);
+    if (!is_by_row_) return;
+  }
+  weights_ = compact(std::move(weights));
 }
 
 std::vector<bool> CountedLabels::operator()(const Feed::Batch& rows) const {
   const std::int64_t count = rows.labels.empty() ? rows.inputs[0].size(0) : rows.labels[0].numel();
-  std::vector<bool> counted(static_cast<std::size_t>(count), !weights_);
-  if (!weights_) return counted;
+  if (weights_ && !is_by_row_) return nonzero_terms(rows, count);
+  std::vector<bool> all(static_cast<std::size_t>(count), true);
+  return all;
+}
 
+std::vector<bool> CountedLabels::contributing(const Feed::Batch& rows) const {
+  return is_by_row_ ? nonzero_terms(rows, rows.inputs[0].size(0)) : (*this)(rows);
+}
+
+std::vector<bool> CountedLabels::nonzero_terms(const Feed::Batch& rows, std::int64_t count) const {
+  std::vector<bool> counted(static_cast<std::size_t>(count));
   const Untracked untracked;
   const PlanData& plan = loss_.data();
   // The program reads only the labels and the constants.
@@ -321,7 +335,7 @@ std::vector<bool> CountedLabels::operator()(const Feed::Batch& rows) const {
   for (const Tensor& labels : rows.labels) inputs.push_back(wrap(fetch(labels)));
   inputs.resize(inputs.size() + plan.weights.size());
   for (const Array& constant : plan.constants) inputs.push_back(wrap(constant));
-  for (const Tensor& terms : replay(*weights_, std::move(inputs), rows.lengths.loss)) {
+  for (const Tensor& terms : replay(weights_.value(), std::move(inputs), rows.lengths.loss)) {
     const std::vector<double> values = terms.values<double>();
     for (std::size_t i = 0; i < counted.size(); ++i) counted[i] = counted[i] || values.at(i) != 0;
   }

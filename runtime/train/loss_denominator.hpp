@@ -46,10 +46,17 @@ class CountedLabels {
   /// Whether each element of the batch's first label tensor counts. If the loss takes no labels,
   /// there is one entry for each row.
   std::vector<bool> operator()(const Feed::Batch& rows) const;
+  /// The same, for telling how many rows are behind the denominator. If the denominator has one
+  /// term for each row, as Cox's count of events has, the entries are those terms.
+  std::vector<bool> contributing(const Feed::Batch& rows) const;
 
  private:
+  /// Whether each of the denominator's `count` terms is other than 0.
+  std::vector<bool> nonzero_terms(const Feed::Batch& rows, std::int64_t count) const;
+
   Plan loss_;
   std::optional<Program> weights_;  ///< Gives each label's weight. None if all of them count.
+  bool is_by_row_ = false;          ///< Whether `weights_` gives each row's weight instead.
 };
 
 }  // namespace weft::detail

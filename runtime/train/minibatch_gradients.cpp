@@ -72,7 +72,7 @@ class MinibatchGradients final : public GradientSource {
       std::ranges::move(fetch_all(rows), std::back_inserter(inputs));
     }
     if (!round.contributors.enough()) {
-      round.contributors.add(numbers, counted_labels_(round.feed.convert(rows)));
+      round.contributors.add(numbers, counted_labels_.contributing(round.feed.convert(rows)));
     }
     if (groups_rows_ && accumulate_groups(round, rows, key)) return {};
     return inputs;

@@ -1,6 +1,7 @@
 // A site releases nothing that is computed from fewer rows than its owner's `min_rows`.
 
 #include <set>
+#include <weft/losses.hpp>
 #include <weft/weft.hpp>
 
 #include "runtime/data/raw_data.hpp"
@@ -101,6 +102,27 @@ BOOST_AUTO_TEST_CASE(a_survey_tells_nothing_of_fewer_rows_than_the_least) {
   const auto logged = warnings();
   BOOST_TEST(mentions(logged.at(logged.size() - 2), {"line 2"}));
   BOOST_TEST(mentions(logged.back(), {"north: refused home"}));
+}
+
+WEFT_NODES_TEST(a_loss_whose_denominator_counts_few_events_is_withheld) {
+  const Tensor w = parameter("w", randn({1, 3}));
+  const Plan model = trace([&](const Tensor& x) { return linear(x, w); }, Port{"x", {batch, 3}});
+  const auto cox = [](const Tensor& risks, const Tensor& labels) {
+    return cox_loss(flatten(risks), select(labels, 1, 0), select(labels, 1, 1));
+  };
+  const TrainingConfig job{.model = model,
+                           .loss = trace(cox, model.outputs()[0], {"labels", {batch, 2}}),
+                           .optimizer = optim::SGDOptions{},
+                           .schedule = {.batch = 8, .epochs = 3},
+                           .dataset = "rows"};
+  for (const int events : {4, 5}) {
+    const Tensor times = arange(30).to(DType::float32);
+    const Dataset rows(randn({30, 3}), stack({times, lt(times, events).to(DType::float32)}, 1));
+    SiteConfig config = north_with({.rows = rows, .min_rows = 5});
+    config.name += std::to_string(events);
+    BOOST_TEST(Federation({nodes.start(config)}, job).round().train_loss.has_value() ==
+               (events == 5));
+  }
 }
 
 BOOST_AUTO_TEST_SUITE_END()
