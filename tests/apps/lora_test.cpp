@@ -70,7 +70,7 @@ BOOST_AUTO_TEST_CASE(a_run_stores_its_frozen_weights_once_and_can_be_moved_and_r
   const ino_t inode = inode_of(frozen);
   BOOST_REQUIRE(train_lora({}, {"--resume"}).status == 0);
   BOOST_TEST(inode_of(frozen) == inode);
-  BOOST_TEST(listing("run") == "adapter best.plan checkpoint checkpoint.previous " +
+  BOOST_TEST(listing("run") == "adapter best.plan checkpoint checkpoint.previous evaluation.json " +
                                    frozen.filename().string() +
                                    " metrics.jsonl model.plan report.html run.json");
   BOOST_TEST(near(scores("run"), scores("whole")));
@@ -123,7 +123,8 @@ BOOST_AUTO_TEST_CASE(a_new_run_replaces_the_files_of_the_old_one_and_no_others) 
   BOOST_TEST((frozen_files().size() == 1 && frozen_files() != first));
   BOOST_REQUIRE(train({}, "run", {"--overwrite"}).status == 0);
   BOOST_TEST(listing("run") ==
-             "best.plan best.safetensors checkpoint checkpoint.previous metrics.jsonl model.plan "
+             "best.plan best.safetensors checkpoint checkpoint.previous evaluation.json "
+             "metrics.jsonl model.plan "
              "model.safetensors report.html run.json");
 }
 

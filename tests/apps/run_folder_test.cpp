@@ -195,8 +195,8 @@ BOOST_AUTO_TEST_CASE(an_overwrite_that_is_killed_leaves_one_run_or_the_other) {
   const Edits new_job{on_mix, {"rounds = 3", "rounds = 1"}};
   succeed({}, "old");
   succeed(new_job, "new");
-  const Names order{"metrics.jsonl",    "model.plan",       "model.safetensors", "best.plan",
-                    "best.safetensors", "preparation.json", "checkpoint"};
+  const Names order{"metrics.jsonl",    "model.plan",      "model.safetensors", "best.plan",
+                    "best.safetensors", "evaluation.json", "preparation.json",  "checkpoint"};
   const auto stage = [&](std::size_t count) {
     copy("old", "run");
     for (std::size_t i = 0; i < count; ++i) copy("new/" + order[i], "run/" + order[i] + ".next");

@@ -238,6 +238,23 @@ BOOST_AUTO_TEST_CASE(mistakes_are_named) {
           {"needs a causal model"});
 }
 
+// One step on all rows at once is the mean of the sites' steps on all of theirs.
+BOOST_AUTO_TEST_CASE(the_pooled_baseline_pads_the_rows_of_sites_to_one_length) {
+  std::string table = "sentence\tlabel\n";
+  for (int i = 0; i < 20; ++i) table += fmt::format("{} w{}\t{}\n", i < 9 ? "bad" : "a", i, i % 2);
+  scratch.write("short.tsv", table);
+  const auto federated = last_round(
+      {{text_simulate,
+        "[simulate.sites]\nbrief.table = \"short.tsv\"\nwordy.table = \"reviews.tsv\"\n"},
+       {"adam", "sgd"},
+       {"batch = 8", "batch = 100"},
+       {"holdout = 0.3", "holdout = 0.3\nbaselines = true"}});
+  const auto pooled = metrics("run/baselines/pooled").back();
+  for (const char* name : {"samples", "train_loss", "holdout_loss", "test_loss"}) {
+    BOOST_TEST(pooled.at(name) == federated.at(name), boost::test_tools::tolerance(1e-4));
+  }
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace weft::test

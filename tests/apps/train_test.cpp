@@ -11,8 +11,8 @@ namespace weft::test {
 namespace {
 
 constexpr const char* run_files =
-    "best.plan best.safetensors checkpoint checkpoint.previous metrics.jsonl model.plan "
-    "model.safetensors report.html run.json";
+    "best.plan best.safetensors checkpoint checkpoint.previous evaluation.json metrics.jsonl "
+    "model.plan model.safetensors report.html run.json";
 const Edits in_process = {{"sites = 3", "sites = 3\nin_process = true"}};
 
 void require_success(const Outcome& outcome) {

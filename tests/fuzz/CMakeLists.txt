@@ -7,7 +7,7 @@ find_package(JPEG REQUIRED)
 find_package(Protobuf REQUIRED)
 
 add_library(weft_fuzz_targets OBJECT approvals.cpp enrollment.cpp evaluations.cpp files.cpp
-  launch.cpp messages.cpp models.cpp queue_requests.cpp target.cpp tokens_and_scans.cpp)
+  launch.cpp messages.cpp models.cpp queue_requests.cpp studies.cpp target.cpp tokens_and_scans.cpp)
 target_compile_options(weft_fuzz_targets PUBLIC -O0)
 target_compile_definitions(weft_fuzz_targets PRIVATE WEFT_ONNX_NODE_TESTS="${WEFT_ONNX_NODE_TESTS}")
 target_link_libraries(weft_fuzz_targets PUBLIC

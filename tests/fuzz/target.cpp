@@ -47,9 +47,9 @@ bool run_kernel(const char* entry, const Work* work, kernels::cpu::Host* host,
 }  // namespace
 
 std::span<const Target* const> targets() {
-  static constexpr std::array all{&messages,    &plans,          &arrays,     &tables, &pictures,
-                                  &onnx_models, &approvals,      &tokenizers, &scans,  &launches,
-                                  &enrollments, &queue_requests, &evaluations};
+  static constexpr std::array all{&messages,    &plans,          &arrays,      &tables, &pictures,
+                                  &onnx_models, &approvals,      &tokenizers,  &scans,  &launches,
+                                  &enrollments, &queue_requests, &evaluations, &studies};
   return all;
 }
 

@@ -34,7 +34,7 @@ struct Target {
 };
 
 extern const Target messages, plans, arrays, tables, pictures, onnx_models, approvals, tokenizers,
-    scans, launches, enrollments, queue_requests, evaluations;
+    scans, launches, enrollments, queue_requests, evaluations, studies;
 
 std::span<const Target* const> targets();
 

@@ -240,3 +240,41 @@ def test_lora_on_a_model_in_memory_is_merged_for_pytorch():
     assert [len(weft.load_model(f).weights()) for f in ("merged.plan", "apart.plan")] == [2, 4]
     run.export("adapter/")
     assert Path("adapter/adapter_config.json").exists()
+
+
+def test_set_overrides_keys_of_a_job():
+    x, y = blobs()
+    changes = {
+        "train.optimizer.lr": 0.1,
+        "train.batch": None,
+        "federation.strategy": "fedavgm",
+        "federation.strategy.momentum": 0.5,
+        "simulate.features": 2 * x,
+    }
+    changed = weft.train(job(simulate=simulate()), "set", set=changes)
+    edited = job(
+        simulate=simulate() | {"features": 2 * x, "labels": y},
+        federation={"strategy": {"type": "fedavgm", "momentum": 0.5}},
+    )
+    edited["train"] |= {"optimizer": {"type": "sgd", "lr": 0.1}, "batch": None}
+    assert weights(changed) == weights(weft.train(edited, "edited"))
+
+
+def test_a_sweep_of_a_plan_reports_each_run_and_resumes():
+    def sweep(seeds):
+        seen = []
+        settings = job(
+            rounds=2,
+            simulate=simulate(),
+            evaluate={"holdout": 0.3, "baselines": True},
+            sweep={"seeds": seeds, "variants": {"slow": {"train": {"optimizer": {"lr": 0.01}}}}},
+        )
+        run = weft.train(settings, "run", model=linear_plan(), on_round=seen.append, resume=True)
+        return run, seen
+
+    _, first = sweep(1)
+    run, second = sweep(2)
+    assert [line["run"] for line in first + second] == [f"runs/slow/seed-{n}" for n in (0, 0, 1, 1)]
+    assert [row["model"] for row in run.comparison] == ["federated", "alone", "pooled"]
+    mean = (first[-1]["holdout_loss"] + second[-1]["holdout_loss"]) / 2
+    assert run.comparison[0]["last"]["holdout_loss"]["mean"] == pytest.approx(mean)
