@@ -234,9 +234,8 @@ A small job, whose four sites are processes on this machine:
   features = "images.npy"
   labels = "labels.npy"
 
-Examples:
-  weft train job.toml --out runs/first --metrics 127.0.0.1:9464
-  weft train job.toml --out runs/slow --set train.optimizer.lr=0.0001)");
+Example:
+  weft train job.toml --out runs/first --set train.optimizer.lr=0.01)");
   add_sweep(app, std::move(command_line));
 }
 

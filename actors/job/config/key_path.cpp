@@ -31,7 +31,7 @@ std::string take_name(std::string_view& rest) {
   const std::size_t length =
       is_quoted ? quoted_length(rest) : std::min(rest.find_first_of(".[]\"' \t"), rest.size());
   if (length == 0) throw Error("the key has an empty part");
-  const std::string name(rest.substr(0, length));
+  std::string name(rest.substr(0, length));
   rest.remove_prefix(length);
   if (!is_quoted) return name;
   try {

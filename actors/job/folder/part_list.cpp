@@ -52,6 +52,16 @@ void remove_comparison(const fs::path& folder) {
     fs::remove(folder / name);
 }
 
+/// Removes the temporary files that a killed process was writing, such as study.json.0badcafe.part.
+void discard_drafts(const fs::path& folder) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const fs::path name = entry.path().stem().stem();
+    const bool is_own =
+        name == part_list_name || name == comparison_csv_name || name == comparison_json_name;
+    if (is_own && entry.path().extension() == ".part") fs::remove(entry);
+  }
+}
+
 /// Removes what Weft has written in a part, and the folders that this leaves empty.
 void remove_part(const fs::path& top, const fs::path& part, int depth) {
   const fs::path folder = top / part;
@@ -66,6 +76,7 @@ void remove_part(const fs::path& top, const fs::path& part, int depth) {
       }
       if (record->kind != StudyKind::run) remove_comparison(folder);
     }
+    discard_drafts(folder);
     remove_run_files(folder);
     fs::remove(folder / part_list_name);
   }
@@ -103,6 +114,7 @@ PartRecord parse_part_record(std::string_view text) {
 }
 
 PartList::PartList(fs::path folder) : folder_(std::move(folder)) {
+  discard_drafts(folder_);
   const std::optional<PartRecord> record = read_part_record(folder_);
   exists_ = record.has_value();
   if (record) record_ = *record;

@@ -37,15 +37,16 @@ std::map<std::string, data::Split> split_at_each_site(const JobConfig& job,
 /// Joins the rows of tensors. Sites' arrays may differ in type, and in how a row is shaped. Rows of
 /// tokens may differ in length, and are padded with `filler`.
 Tensor join_rows(std::vector<Tensor> parts, std::optional<std::int64_t> filler) {
-  const DType dtype = parts[0].dtype();
-  const bool has_one_type =
-      std::ranges::all_of(parts, [&](const Tensor& part) { return part.dtype() == dtype; });
+  DType dtype = parts[0].dtype();
   Shape shape = parts[0].shape();
   for (const Tensor& part : parts) {
+    if (part.dtype() != dtype) {
+      dtype = is_floating(dtype) || is_floating(part.dtype()) ? DType::float64 : DType::int64;
+    }
     if (filler) shape[1] = std::max<std::int64_t>(shape[1], part.size(1));
   }
   for (Tensor& part : parts) {
-    if (!has_one_type) part = part.to(DType::float64);
+    part = part.to(dtype);
     shape[0] = part.size(0);
     if (filler && part.size(1) != shape[1]) {
       const std::int64_t missing = std::int64_t{shape[1]} - std::int64_t{part.size(1)};

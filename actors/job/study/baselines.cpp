@@ -63,10 +63,7 @@ RunResult run_with_baselines(const JobConfig& job, const Part& part) {
   if (!job.has_baselines || result.stopped) return result;
   train_baselines(job, part, folder, result);
   write_whole_report(part);
-  if (result.stopped) return result;
-  if (Rows table = sites_table(part.folder(), job.best_round.metric); !table.empty()) {
-    result.tables.push_back(std::move(table));
-  }
+  if (!result.stopped) add_sites_table(job, part, result);
   return result;
 }
 
@@ -78,23 +75,28 @@ void write_whole_report(const Part& part) {
   }
 }
 
-Rows sites_table(const std::filesystem::path& folder, const std::string& best_metric) {
-  const std::optional<Results> results = Results::load(folder);
-  if (!results) return {};
+void add_sites_table(const JobConfig& job, const Part& part, RunResult& result) {
+  if (!part.name().empty()) return;
+  const std::optional<Results> results = Results::load(part.folder());
+  if (!results) return;
   std::vector<std::string> metrics = main_metrics(results->all.model);
-  if (best_metric != "loss") metrics = {best_metric};
+  if (job.best_round.metric != "loss") metrics = {job.best_round.metric};
   const bool has_alone = results->has_baselines();
   const bool has_pooled = results->all.pooled.has_value();
-  constexpr std::size_t most_sites = max_baselines;
   std::vector<Cohort> cohorts = results->sites;
-  if (cohorts.size() > most_sites) cohorts.clear();
-  cohorts.push_back(results->all);
+  if (std::ssize(cohorts) > max_baselines) cohorts.clear();
+  // Without held-out rows, each site's line compares its baseline on the test rows.
+  if (!results->is_at_sites()) {
+    for (Cohort& site : cohorts) site.pooled = results->all.pooled;
+  }
+  if (results->is_at_sites() || cohorts.empty()) cohorts.push_back(results->all);
   if (results->test) cohorts.push_back(*results->test);
 
-  Rows table;
+  auto& table = result.tables.emplace_back();
   for (const std::string& metric : metrics) {
     if (!table.empty()) table.emplace_back();
-    table.push_back({fmt::format("{} (95% interval)", metric), "rows", "federated"});
+    table.push_back({fmt::format("{} (95% interval)", metric),
+                     results->is_at_sites() ? "rows" : "test rows", "federated"});
     if (has_alone) table.back().emplace_back("alone");
     if (has_pooled) table.back().emplace_back("pooled");
     const auto cell = [&](const std::optional<Evaluation>& evaluation) {
@@ -107,7 +109,6 @@ Rows sites_table(const std::filesystem::path& folder, const std::string& best_me
       if (has_pooled) table.back().push_back(cell(cohort.pooled));
     }
   }
-  return table;
 }
 
 }  // namespace weft::job

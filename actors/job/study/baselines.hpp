@@ -3,9 +3,7 @@
 // A run with its baselines: each site trained alone and, in a simulation, all rows pooled.
 
 #include <string>
-#include <vector>
 
-#include "actors/job/report/html.hpp"
 #include "actors/job/study/part.hpp"
 
 namespace weft::job {
@@ -22,8 +20,8 @@ RunResult run_with_baselines(const JobConfig& job, const Part& part);
 /// Writes a folder's report.html from all that is in it. If it cannot, it warns.
 void write_whole_report(const Part& part);
 
-/// Each site's main metric with its interval, beside those of the baselines, from the
-/// evaluation.json files of a folder. Empty if it has none.
-Rows sites_table(const std::filesystem::path& folder, const std::string& best_metric);
+/// Adds a table of each site's main metrics with their intervals, beside those of the baselines, if
+/// the part is the job's own folder and has an evaluation.json.
+void add_sites_table(const JobConfig& job, const Part& part, RunResult& result);
 
 }  // namespace weft::job

@@ -78,7 +78,11 @@ void read_figures(Trial& trial) {
 }
 
 void read_pooled_figures(Trial& trial) {
-  for (fs::path& run : trial.runs) run /= pooled_folder;
+  for (fs::path& run : trial.runs) {
+    run /= pooled_folder;
+    const std::string state = History::load(run).summary.state;
+    if (state.starts_with("failed")) throw Error(state);
+  }
   read_figures(trial);
 }
 
@@ -103,9 +107,10 @@ ComparisonRow with_figures(ComparisonRow row, const char* model, void (*read)(Tr
     try {
       if (row.model != "federated") trial.outcome = Outcome::finished;
       read(trial);
-    } catch (const Error& error) {
+    } catch (const Error&) {
       trial.outcome = Outcome::failed;
-      trial.reason = error.what();
+      // The error may have a full path, and the comparison may be shared.
+      trial.reason = row.model == "federated" ? "its metrics cannot be read" : "it has no result";
     }
   }
   return row;
@@ -257,7 +262,11 @@ std::vector<std::string> Comparison::main_metrics() const {
 std::string spread_text(const std::optional<Spread>& spread, const ComparisonRow& row) {
   if (!spread) return "-";
   std::string text = value_text(spread->mean);
-  if (spread->deviation) text += " ± " + value_text(*spread->deviation);
+  if (const auto& deviation = spread->deviation) {
+    // It needs no more digits than the mean has.
+    const bool is_negligible = *deviation < 0.0005 && std::abs(spread->mean) >= 0.0005;
+    text += " ± " + value_text(is_negligible ? 0 : *deviation);
+  }
   const bool is_of_all = spread->count == std::ssize(row.trials);
   return is_of_all ? text : fmt::format("{} (of {})", text, spread->count);
 }

@@ -51,7 +51,7 @@ struct ComparisonRow {
   std::vector<Trial> trials;
 
   std::string title() const;
-  /// Such as "4 of 5, 1 diverged".
+  /// Such as "5, 1 failed".
   std::string count_text() const;
   /// None if no trial has the metric. It is NaN if any trial's is not finite.
   std::optional<Spread> spread(Figures Trial::* round, const std::string& metric) const;
@@ -63,6 +63,7 @@ struct Comparison {
   std::vector<std::string> keys;   ///< Of a sweep's grid.
   std::vector<std::string> notes;  ///< Sentences on how to read it.
   std::vector<ComparisonRow> rows;
+  std::vector<std::string> failures;  ///< As in RunResult.
 
   /// Reads the trials' figures from their runs, and adds a row for them and for their baselines.
   void add(ComparisonRow row, const std::vector<Trial>& trials, bool has_baselines);
@@ -73,7 +74,7 @@ struct Comparison {
   std::vector<std::string> main_metrics() const;
 };
 
-/// Such as "0.748 ± 0.027". It adds the count if that is not `expected`.
+/// Such as "0.748 ± 0.027". It adds the count if some of the row's trials lack the metric.
 std::string spread_text(const std::optional<Spread>& spread, const ComparisonRow& row);
 
 /// The main metrics, for the console.

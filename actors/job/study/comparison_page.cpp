@@ -20,6 +20,9 @@ constexpr std::size_t line_dashes = 3;
 std::string escaped_table(Rows cells) {
   for (auto& row : cells) {
     for (std::string& cell : row) cell = name_html(cell);
+    // A wide table would otherwise wrap a long name after every word.
+    constexpr std::size_t long_name = 40;
+    if (row[0].size() > long_name) row[0] = R"(<div style="min-width: 13rem">)" + row[0] + "</div>";
   }
   return figures_table(cells);
 }
@@ -89,12 +92,13 @@ std::string mean_charts(const Comparison& comparison) {
 
 std::string failure_list(const Comparison& comparison) {
   std::string items;
+  for (const std::string& failure : comparison.failures) {
+    items += "<li>" + name_html(failure) + "</li>\n";
+  }
   for (const ComparisonRow& row : comparison.rows) {
     for (const Trial& trial : row.trials) {
-      const bool has_failed = trial.outcome == Outcome::failed;
-      if (row.model != "federated" || (!has_failed && trial.outcome != Outcome::diverged)) continue;
-      items += fmt::format("<li>{}, {}: {}</li>\n", name_html(row.title()), html(trial.name),
-                           has_failed ? name_html(trial.reason) : "diverged");
+      if (trial.outcome != Outcome::diverged) continue;
+      items += fmt::format("<li>{}, {}: diverged</li>\n", name_html(row.title()), html(trial.name));
     }
   }
   if (items.empty()) return "";

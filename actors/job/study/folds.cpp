@@ -88,9 +88,7 @@ RunResult run_folds(const JobConfig& job, const Part& part) {
   write_comparison(part.folder(), comparison);
   write_whole_report(part);
   whole.tables.push_back(comparison_table(comparison));
-  if (Rows table = sites_table(part.folder(), job.best_round.metric); !table.empty()) {
-    whole.tables.push_back(std::move(table));
-  }
+  add_sites_table(job, part, whole);
   return whole;
 }
 

@@ -93,6 +93,7 @@ RunResult run_sweep(const Sweep& sweep, const Part& part) {
                    has_baselines);
   }
   if (failed.size() == total) throw Error("every run of the sweep failed; " + failed[0]);
+  comparison.failures = whole.failures;
   write_comparison(part.folder(), comparison);
   write_page(sweep, comparison, part);
   for (const std::string& note : comparison.notes) part.control().info(note);

@@ -9,7 +9,6 @@ import json
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from sklearn.model_selection import train_test_split
@@ -23,15 +22,13 @@ LABEL = 13
 TRAINING_SHARE = 0.66
 SPLIT_SEED = 43
 
-Array = np.typing.NDArray[Any]
-
 
 @dataclass
 class Hospital:
-    lines: Array  # Each row's line in the file, from 1.
-    features: Array
-    labels: Array
-    is_test: Array
+    lines: np.ndarray  # Each row's line in the file, from 1.
+    features: np.ndarray
+    labels: np.ndarray
+    is_test: np.ndarray
 
 
 def read_hospital(file: Path) -> Hospital:
@@ -54,7 +51,7 @@ def read_hospital(file: Path) -> Hospital:
     return Hospital(np.flatnonzero(complete) + 1, features, labels[:, None], np.isin(rows, test))
 
 
-def standardise(features: Array, by: Array) -> Array:
+def standardise(features: np.ndarray, by: np.ndarray) -> np.ndarray:
     return (features - by.mean(axis=0)) / (by.std(axis=0, ddof=1) + np.float32(1e-9))
 
 
@@ -63,7 +60,9 @@ def main() -> None:
     parser.add_argument("uci", type=Path, help="the folder with processed.cleveland.data and so on")
     parser.add_argument("out", type=Path, help="the folder for the arrays and the job")
     arguments = parser.parse_args()
-    hospitals = {name: read_hospital(arguments.uci / f"processed.{name}.data") for name in HOSPITALS}
+    hospitals = {
+        name: read_hospital(arguments.uci / f"processed.{name}.data") for name in HOSPITALS
+    }
     out: Path = arguments.out
     out.mkdir(parents=True, exist_ok=True)
 

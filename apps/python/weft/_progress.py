@@ -6,7 +6,16 @@ from typing import Any
 
 from tqdm import tqdm
 
-_SHOWN = ("loss", "accuracy", "auc", "rmse", "dice", "epsilon")
+_SHOWN = (
+    "loss",
+    "accuracy",
+    "auc",
+    "rmse",
+    "dice",
+    "concordance",
+    "within_site_concordance",
+    "epsilon",
+)
 
 
 class Progress:
