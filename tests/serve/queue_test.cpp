@@ -3,10 +3,12 @@
 #include <weft/checkpoint.hpp>
 #include <weft/lora.hpp>
 #include <weft/metrics.hpp>
+#include <weft/nn.hpp>
 #include <weft/onnx.hpp>
 
 #include "tests/serve/consortium.hpp"
 #include "tests/support/metrics.hpp"
+#include "tests/support/tokenizers.hpp"
 
 namespace weft::test {
 
@@ -176,6 +178,34 @@ layers = [{ type = "linear", out = 8000 }, { type = "linear", out = 3 }]
   const std::string of_folder = from_file("file = \"run-3\"");
   const std::string of_weights = from_file(small_model + "weights = \"run-3/model.safetensors\"");
   BOOST_TEST((weights_of(of_folder) == weights_of(of_weights)));
+}
+
+BOOST_AUTO_TEST_CASE(a_submission_carries_its_tokenizer) {
+  start();
+  std::string text;
+  for (int i = 0; i < 50; ++i) text += "very good film\n";
+  scratch.write("reviews.txt", text);
+  SiteFile file = SiteFile::load(scratch.write("site.toml", R"(name = "north"
+trust = ["home"]
+datasets.reviews.text = "reviews.txt"
+)"));
+  file.site.join = options.listen;
+  Cluster machine;
+  machine.serve(file.site);
+
+  scratch.write("words/tokenizer.json", word_piece_json);
+  nn::Embedding bigrams(12, 12);
+  trace(bigrams, Port{"input_ids", {batch, free_length("sequence")}, DType::int64})
+      .save(path("bigrams.plan"));
+  const std::string id = submit("'north'", {}, {{small_job, R"(
+data = { tokenizer = "words", max_length = 8 }
+model.file = "bigrams.plan"
+train = { dataset = "reviews", loss = "cross_entropy", optimizer = { type = "sgd" } }
+federation.rounds = 1
+)"}});
+  await(id, finished);
+  client().fetch(id, path("text"));
+  BOOST_TEST(mentions(listing("text"), {"tokenizer.json"}));
 }
 
 BOOST_AUTO_TEST_CASE(a_job_with_folds_and_baselines_is_fetched_with_its_subfolders) {

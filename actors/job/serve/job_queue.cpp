@@ -147,7 +147,7 @@ std::size_t JobQueue::size() const {
       jobs_, [](const auto& job) { return !has_ended(job.second->record.info.state); }));
 }
 
-JobInfo JobQueue::describe(JobRecord stored) const {
+JobInfo JobQueue::describe(const JobRecord& stored) const {
   const std::scoped_lock lock(mutex_);
   const auto found = jobs_.find(stored.id);
   if (found == jobs_.end() || has_ended(found->second->record.info.state)) return stored.info;

@@ -43,7 +43,7 @@ class JobQueue {
   /// How many jobs have not ended.
   std::size_t size() const;
   /// A stored job, with what it is doing now.
-  JobInfo describe(JobRecord stored) const;
+  JobInfo describe(const JobRecord& stored) const;
 
  private:
   using Clock = std::chrono::steady_clock;
