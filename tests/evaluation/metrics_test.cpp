@@ -156,6 +156,7 @@ BOOST_AUTO_TEST_CASE(errors_have_intervals_and_scale_by_label) {
 
 BOOST_AUTO_TEST_CASE(concordance_is_harrells_and_compares_rows_only_within_a_site) {
   std::vector<detail::SurvivalRow> rows;
+  rows.reserve(row_count);
   for (std::int64_t i = 0; i < row_count; ++i) {
     rows.push_back({std::floor(noise(i)), std::floor(8 - noise(i) + noise(i * i)), i % 4 != 0});
   }

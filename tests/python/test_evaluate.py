@@ -51,7 +51,12 @@ IMAGES = {"kind": "images", "size": 4, "channels": 1}
 KINDS = {
     "labels": (measurements, COLUMNS | {"label": ["event", "large"]}, "bce_with_logits", linear(2)),
     "regression": (measurements, COLUMNS | {"label": ["time", "dose"]}, "mse", linear(2)),
-    "survival": (measurements, COLUMNS | {"label": {"time": "time", "event": "event"}}, "cox", linear(1)),
+    "survival": (
+        measurements,
+        COLUMNS | {"label": {"time": "time", "event": "event"}},
+        "cox",
+        linear(1),
+    ),
     "images": (pictures, IMAGES, "cross_entropy", linear(3)),
     "masks": (
         lambda folder: pictures(folder, with_masks=True),

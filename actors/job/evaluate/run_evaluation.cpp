@@ -100,6 +100,7 @@ SiteEvaluations evaluate_sites(const JobConfig& job, const RunControl& control) 
   SiteEvaluations result = wait_unless_stopped(federation.start_evaluation(job.task), control);
 
   std::vector<std::string> reasons;
+  reasons.reserve(result.dropped.size());
   for (const auto& [site, reason, cause] : result.dropped) {
     reasons.push_back(fmt::format("{}: {}", site, reason));
   }

@@ -136,9 +136,8 @@ Json encode(const T& value) {
   }
 }
 
-const Parsed& of_type(const Parsed& json, bool fits, std::string_view type) {
+void require_type(const Parsed& json, bool fits, std::string_view type) {
   if (!fits) throw Error(fmt::format("it has {} where {} belongs", json.type_name(), type));
-  return json;
 }
 
 template <class T>
@@ -156,15 +155,15 @@ void decode(const Parsed& json, T& value) {
     if (name == task_names.end()) throw Error("its task is unknown");
     value = static_cast<Task>(name - task_names.begin());
   } else if constexpr (std::same_as<T, std::int64_t>) {
-    value = of_type(json, json.is_number_integer(), "an integer").template get<std::int64_t>();
+    require_type(json, json.is_number_integer(), "an integer");
+    value = json.get<std::int64_t>();
   } else if constexpr (std::same_as<T, bool> || std::same_as<T, std::string>) {
     value = json.get<T>();
   } else if constexpr (List<T>) {
-    for (const Parsed& entry : of_type(json, json.is_array(), "a list")) {
-      decode(entry, value.emplace_back());
-    }
+    require_type(json, json.is_array(), "a list");
+    for (const Parsed& entry : json) decode(entry, value.emplace_back());
   } else {
-    of_type(json, json.is_object(), "an object");
+    require_type(json, json.is_object(), "an object");
     members(value, [&](const char* key, auto& member) {
       if (json.contains(key)) decode(json[key], member);
     });

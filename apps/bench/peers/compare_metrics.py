@@ -234,7 +234,8 @@ def measure_pooling(trials: int) -> bool:
                 print(
                     f"  {name:12} in {len(own)} trials: bias {np.mean(own):+.4f}, mean error "
                     f"{np.mean(np.abs(own)):.4f}, 95th percentile "
-                    f"{np.quantile(np.abs(own), 0.95):.4f}, coverage {100 * np.mean(hits[name]):.1f}",
+                    f"{np.quantile(np.abs(own), 0.95):.4f}, "
+                    f"coverage {100 * np.mean(hits[name]):.1f}",
                     flush=True,
                 )
     return True
