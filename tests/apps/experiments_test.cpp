@@ -144,6 +144,8 @@ BOOST_FIXTURE_TEST_CASE(an_error_about_an_override_names_its_flag, Hospitals) {
   }
   BOOST_TEST(mentions(failure_of([&] { Job::load(write_job(), {.unset = {"train.step"}}); }),
                       {"--unset train.step", "has no key"}));
+  const JobOverrides both{.set = {"federation.strategy=fedadam", "federation.strategy.lr=-1"}};
+  BOOST_TEST(mentions(failure_of([&] { Job::load(write_job(), both); }), {both.set[1]}));
   // The file's other keys keep their lines.
   BOOST_TEST(mentions(
       failure_of([&] { Job::load(write_job({{"batch = 8", "batch = 0"}}), {.set = {"seed=1"}}); }),
@@ -397,6 +399,16 @@ BOOST_FIXTURE_TEST_CASE(a_sweep_shows_a_failed_run_and_keeps_text_as_text, Hospi
   const Json runs = json("run/comparison.json")["rows"][1]["runs"];
   BOOST_TEST((at_sites("run/" + runs[0]["folder"].get<std::string>(), 1, "rows") ==
               at_sites("run/" + runs[1]["folder"].get<std::string>(), 1, "rows")));
+}
+
+BOOST_FIXTURE_TEST_CASE(a_run_that_diverges_stays_in_the_comparison, Hospitals) {
+  const std::string out =
+      trains("run", {"model.layers=[{ type = 'linear', out = 1 }]", "train.loss=mse",
+                     "federation.rounds=2", "sweep.grid.train.optimizer.lr=[2, 0.1]"});
+  BOOST_TEST(mentions(out, {"1, 1 diverged"}));
+  const Json rows = json("run/comparison.json")["rows"];
+  BOOST_TEST(rows[0]["last"]["holdout_rmse"]["mean"].get<double>() > 100);
+  BOOST_TEST(rows[1]["runs"][0]["state"] == "finished");
 }
 
 BOOST_FIXTURE_TEST_CASE(a_sweep_is_checked_before_its_first_run, Hospitals) {

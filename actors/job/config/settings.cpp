@@ -325,11 +325,11 @@ const std::string& Setting::name() const {
 }
 
 std::string Setting::location() const {
-  if (node_->origin != nullptr) return node_->origin->location;
   const Document& document = *node_->document;
   const auto line = node_->value->source().begin.line;
   std::string place = document.file.string();
   if (document.is_file && line > 0) place += fmt::format(":{}", line);
+  if (node_->origin != nullptr) place = node_->origin->location;
   // The cause of an error about a table may be a key in it that a flag has set.
   for (const auto& [name, origin] : document.origins) {
     if (origin.is_flag && is_inside(name, node_->name)) place += ", " + origin.location;

@@ -208,7 +208,10 @@ JobConfig Sweep::job(const Combination& combination, std::int64_t seed) const {
   changes.push_back({"seed", number, table});
   changes.push_back({"sweep", {}, table});
   const auto read = [&] { return read_overridden_job(file.with_changes(changes), overrides); };
-  return combination.name.empty() ? read() : in_context(printable(combination.name), read);
+  JobConfig config =
+      combination.name.empty() ? read() : in_context(printable(combination.name), read);
+  if (config.is_evaluation) table.fail("is for a job that trains, and this one has no [train]");
+  return config;
 }
 
 Sweep read_sweep(const Setting& file, const JobOverrides& overrides) {
