@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <set>
 
 #include "actors/job/folder/history.hpp"
 #include "actors/job/report/drawing.hpp"
@@ -76,7 +77,13 @@ std::string mean_charts(const Comparison& comparison) {
   std::map<std::string, std::vector<Line>> lines;
   std::int64_t rounds = 0;
   std::size_t style = 0;
+  // One run that has diverged would flatten all the other curves.
+  std::set<std::string> left_out;
   for (const ComparisonRow& row : comparison.rows) {
+    if (std::ranges::count(row.trials, Outcome::diverged, &Trial::outcome) > 0) {
+      left_out.insert(row.name);
+    }
+    if (left_out.contains(row.name)) continue;
     const std::map<std::string, Curve> own = mean_curves(row, metrics);
     for (const auto& [name, curve] : own) {
       rounds = std::max(rounds, curve.back().first);
@@ -102,7 +109,9 @@ std::string failure_list(const Comparison& comparison) {
     }
   }
   if (items.empty()) return "";
-  return "<p>A run that failed is in no mean. A run that diverged is.</p>\n<ul>" + items + "</ul>";
+  return "<p>A run that failed is in no mean. A run that diverged is, but its combination is in no "
+         "chart.</p>\n<ul>" +
+         items + "</ul>";
 }
 
 std::string trials_table(const Comparison& comparison) {
