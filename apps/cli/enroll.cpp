@@ -144,7 +144,8 @@ void run_certs_token(TokenArguments arguments) {
     throw Error(fmt::format("there is no token for {} that has yet to give a certificate",
                             quote(arguments.name)));
   }
-  print_line(fmt::format("withdrew {} for {}", counted(count, "token"), arguments.name));
+  print_line(fmt::format("withdrew {} for {}", counted(static_cast<std::int64_t>(count), "token"),
+                         arguments.name));
 }
 
 std::string decision_text(const CertificateRequest& request, bool only_lists) {
