@@ -201,9 +201,9 @@ void ClientSession::check(Time now) const {
   throw Error(fmt::format("it made no request for {} s", seconds(limits_.idle)));
 }
 
-void Services::add(Service kind, std::shared_ptr<RequestService> service) {
+void Services::add(Service kind, const std::shared_ptr<RequestService>& service) {
   const std::lock_guard lock(mutex_);
-  if (!services_.try_emplace(kind, std::move(service)).second) {
+  if (!services_.try_emplace(kind, service).second) {
     throw Error(kind == Service::requests ? "the cluster already has a RequestServer"
                                           : "the cluster already has an Enrollment");
   }

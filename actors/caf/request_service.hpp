@@ -106,7 +106,7 @@ class ClientSession {
 class Services {
  public:
   /// Throws if there already is such a service.
-  void add(Service kind, std::shared_ptr<RequestService> service);
+  void add(Service kind, const std::shared_ptr<RequestService>& service);
   /// Stops the service, if there is one, and waits as RequestService::stop does.
   void remove(Service kind);
   /// Null if there is none.

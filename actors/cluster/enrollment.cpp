@@ -1,4 +1,5 @@
 #include <optional>
+#include <utility>
 #include <weft/cluster.hpp>
 #include <weft/enrollment.hpp>
 
@@ -24,6 +25,9 @@ constexpr actors::ClientLimits applicant_limits{.connections = 64,
 }  // namespace
 
 struct Enrollment::State {
+  State(std::shared_ptr<actors::Runtime> owner, const EnrollmentOptions& options)
+      : runtime(std::move(owner)), registrar(runtime->security().credentials(), options) {}
+
   std::shared_ptr<actors::Runtime> runtime;
   actors::Registrar registrar;
   std::optional<actors::Renewer> renewer;
@@ -32,7 +36,7 @@ struct Enrollment::State {
 Enrollment::Enrollment(Cluster& cluster, const EnrollmentOptions& options) {
   const auto credentials = cluster.runtime()->security().credentials();
   if (!credentials) return;
-  state_.reset(new State{cluster.runtime(), {credentials, options}});
+  state_ = std::make_unique<State>(cluster.runtime(), options);
   actors::Registrar& registrar = state_->registrar;
   if (!registrar.authority().empty()) {
     state_->renewer.emplace(credentials, [&registrar, credentials](const std::stop_token&) {
