@@ -100,8 +100,31 @@ BOOST_AUTO_TEST_CASE(a_baseline_that_gives_one_class_is_named) {
   write("run", {{"east", right_on(90, 100)}, {"west", right_on(82, 100)}});
   write("run/baselines/sites/east", {{"east", right_on(60, 100)}});
   write("run/baselines/sites/west", {{"west", right_on(60, 100, 10)}});
-  BOOST_TEST(
-      mentions(page(), {"At <bdi>west</bdi>, the site's own model gives every row the same"}));
+  BOOST_TEST(!mentions(page(), {"the model gives nearly"}));
+  BOOST_TEST(mentions(
+      page(), {"At <bdi>west</bdi>, the site's own model gives nearly every row the same"}));
+}
+
+BOOST_AUTO_TEST_CASE(a_model_that_gives_one_class_is_named_also_from_bins) {
+  Evaluation constant = right_on(60, 100, -10);
+  write("run", {{"a", constant}});
+  BOOST_TEST(mentions(page(), {"the model gives nearly every row the same class"}));
+  Evaluation useful = right_on(60, 100);
+  for (Evaluation* withholding : {&constant, &useful}) withholding->scores.at(0).outcomes.clear();
+  BOOST_TEST(gives_one_class(constant));
+  BOOST_TEST(!gives_one_class(useful));
+}
+
+BOOST_AUTO_TEST_CASE(sites_that_missed_rounds_or_the_evaluation_are_named_at_the_top) {
+  write("run", {{"a", right_on(90, 100)}});
+  BOOST_TEST(!mentions(page(), {"<ul class=\"cautions"}));
+  scratch.write("run/metrics.jsonl",
+                scratch.read("run/metrics.jsonl") + "\n" +
+                    R"({"round":3,"dropped":[{"site":"b","cause":"lost","reason":""}]})");
+  const std::string text = page();
+  BOOST_TEST(mentions(
+      text.substr(0, text.find("All metrics")),
+      {"went on without <bdi>b</bdi> in 1 of 3 rounds", "leave out the rows of <bdi>b</bdi>"}));
 }
 
 BOOST_AUTO_TEST_CASE(a_baseline_on_other_rows_is_not_compared) {

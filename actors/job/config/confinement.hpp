@@ -18,6 +18,8 @@ struct Confinement {
   std::function<std::filesystem::path(const Setting& key)> find_file;
   /// The most bytes that the model's weights may have.
   std::uint64_t max_model_bytes = 0;
+  /// The title of the run's report, such as "job 7: heart".
+  std::string title;
 };
 
 }  // namespace weft::job

@@ -90,6 +90,7 @@ Summary read_summary(const Json& json) {
   json.at("classes").get_to(summary.classes);
   json.at("confusion").get_to(summary.confusion);
   json.at("confusion_of").get_to(summary.confusion_of);
+  summary.title = json.value("title", "");
   for (const auto& row : summary.confusion) {
     if (row.size() != summary.confusion.size()) throw Error("its confusion matrix is not square");
   }
@@ -98,16 +99,28 @@ Summary read_summary(const Json& json) {
 
 }  // namespace
 
+std::optional<std::string> Summary::setting(std::string_view key) const {
+  for (const auto& [name, value] : settings) {
+    if (name == key) return value;
+  }
+  return {};
+}
+
+bool Summary::has_secure_aggregation() const {
+  return setting("federation.secure_aggregation").value_or("false") != "false";
+}
+
 std::string to_json(const Summary& summary) {
   Json settings = Json::array();
   for (const auto& [key, value] : summary.settings) settings.push_back(Json::array({key, value}));
-  const Json json{{"weft_run", summary_version},
-                  {"state", summary.state},
-                  {"settings", settings},
-                  {"gradients", summary.gradients},
-                  {"classes", summary.classes},
-                  {"confusion", summary.confusion},
-                  {"confusion_of", summary.confusion_of}};
+  Json json{{"weft_run", summary_version},
+            {"state", summary.state},
+            {"settings", settings},
+            {"gradients", summary.gradients},
+            {"classes", summary.classes},
+            {"confusion", summary.confusion},
+            {"confusion_of", summary.confusion_of}};
+  if (!summary.title.empty()) json["title"] = summary.title;
   return json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 

@@ -5,7 +5,9 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 #include "actors/job/folder/run_files.hpp"
@@ -20,6 +22,12 @@ struct Summary {
   std::vector<std::string> classes;  ///< Class names. Empty if the classes have only numbers.
   std::vector<std::vector<std::int64_t>> confusion;
   std::string confusion_of;  ///< For people: the round and the rows that `confusion` is from.
+  std::string
+      title;  ///< Of the report, in place of the folder's name. Empty unless the job was submitted.
+
+  /// The value of a key such as "train.batch", as TOML.
+  std::optional<std::string> setting(std::string_view key) const;
+  bool has_secure_aggregation() const;
 };
 
 std::string to_json(const Summary& summary);

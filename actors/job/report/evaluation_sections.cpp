@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "actors/job/common/text.hpp"
+#include "actors/job/report/cautions.hpp"
 #include "actors/job/report/drawing.hpp"
 
 namespace weft::job {
@@ -52,7 +53,8 @@ std::string weakest_sites(const Results& results) {
 std::string positive_class_text(const Results& results) {
   const std::vector<std::string>& classes = results.record.classes;
   const Evaluation& all = results.all.model;
-  if (has_several_labels(all)) return " Each figure is over all the labels of a row.";
+  if (has_several_labels(all))
+    return " Each figure is over all the labels of a row; each label's own are below.";
   if (all.classes > 2)
     return " Sensitivity, specificity, precision and F1 are means over the classes.";
   if (all.classes != 2) return "";
@@ -135,7 +137,11 @@ std::string headline(const ReportedRun& run) {
   if (!run.results) return "";
   const Results& results = *run.results;
   std::string title = "Evaluation";
-  std::string note = "On " + rows_text(results) + ", with 95% intervals.";
+  const bool has_intervals =
+      std::ranges::any_of(main_metrics(results.all.model), [&](const std::string& metric) {
+        return estimate_of(results.all.model, metric).value_or(Estimate()).interval.has_value();
+      });
+  std::string note = "On " + rows_text(results) + (has_intervals ? ", with 95% intervals." : ".");
   if (!run.folds.empty()) {
     title = fmt::format("Cross-validation over {} folds", run.folds.size());
     note += " Each row is scored by the best round of the fold that held it out.";
@@ -146,10 +152,10 @@ std::string headline(const ReportedRun& run) {
   if (run.history.rounds > 1 || !run.folds.empty()) {
     note +=
         " These rows also chose the round, so the figures may be a little high. Confirm them "
-        "on new rows, with <code>weft evaluate</code>.";
+        "on new rows, with <code>weft evaluate</code> on <code>best.plan</code>.";
   }
-  return section(title, tiles(results.all.model) + weakest_sites(results) + R"(<p class="note">)" +
-                            note + "</p>\n");
+  return section(title, tiles(results.all.model) + cautions(run) + weakest_sites(results) +
+                            R"(<p class="note">)" + note + "</p>\n");
 }
 
 std::string score_curves(const Results& results) {

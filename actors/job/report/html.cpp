@@ -30,6 +30,16 @@ std::string name_html(std::string_view name) {
   return "<bdi>" + html(name) + "</bdi>";
 }
 
+std::string names_html(const std::vector<std::string>& names) {
+  constexpr std::size_t most = 8;
+  if (names.size() > most) return counted(std::ssize(names), "site");
+  std::string out;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    out += (i == 0 ? "" : i + 1 == names.size() ? " and " : ", ") + name_html(names[i]);
+  }
+  return out;
+}
+
 std::string figures_table(const Rows& cells) {
   std::string out = R"(<div class="wide"><table class="figures">)";
   for (std::size_t row = 0; row < cells.size(); ++row) {

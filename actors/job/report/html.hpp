@@ -17,6 +17,8 @@ std::string html(std::string_view text);
 std::string lines_html(const std::string& text);
 /// A name from a user or a site, escaped, and isolated so that its direction affects nothing else.
 std::string name_html(std::string_view name);
+/// Such as "north, south and west", or "12 sites" for many.
+std::string names_html(const std::vector<std::string>& names);
 
 /// A table whose first row is its heading and whose first column names each row. The cells are HTML
 /// already. It scrolls sideways if the page is too narrow.

@@ -9,6 +9,7 @@
 #include <ranges>
 
 #include "actors/job/common/descriptor.hpp"
+#include "actors/job/report/cautions.hpp"
 #include "actors/job/report/drawing.hpp"
 #include "actors/job/report/evaluation_sections.hpp"
 #include "actors/job/report/privacy_section.hpp"
@@ -147,15 +148,16 @@ std::string overview_html(const Runs& runs) {
 }
 
 /// What a page about one run begins with.
-std::string findings(const ReportedRun& run) {
+std::string findings(const ReportedRun& run, const Results& results) {
   const std::string& state = run.history.summary.state;
   const bool has_ended_well =
       state.empty() || state.starts_with("finished") || state.starts_with("stopped early");
   std::string out = has_ended_well ? "" : R"(<p class="state">)" + lines_html(state) + "</p>\n";
-  if (!run.results) return out;
-  return out + headline(run) + site_comparison(*run.results) +
-         section("Discrimination and calibration", score_curves(*run.results)) +
-         section("All metrics", all_metrics(*run.results)) + section("Folds", fold_metrics(run));
+  const bool suggests_baselines =
+      results.is_of_training && !run.history.summary.has_secure_aggregation();
+  return out + headline(run) + site_comparison(results, suggests_baselines) +
+         section("Discrimination and calibration", score_curves(results)) +
+         section("All metrics", all_metrics(results)) + section("Folds", fold_metrics(run));
 }
 
 }  // namespace
@@ -171,11 +173,12 @@ std::string report_page(const Runs& runs) {
   const std::string privacy = each_run("Privacy", runs, privacy_section);
   std::string body;
   if (is_single && runs[0].results) {
-    body = findings(runs[0]) + classes + privacy +
+    body = findings(runs[0], *runs[0].results) + classes + privacy +
            section("Training",
                    (runs[0].history.rounds > 0 ? overview_html(runs) : "") + curves_by_round(runs));
   } else {
-    body = overview_html(runs) + section("Training", curves_by_round(runs));
+    body = overview_html(runs) + each_run("Cautions", runs, cautions) +
+           section("Training", curves_by_round(runs));
     if (!is_single) {
       body += each_run("All metrics", runs, [](const ReportedRun& run) {
         return run.results ? all_metrics(*run.results) : "";
@@ -191,8 +194,9 @@ std::string report_page(const Runs& runs) {
   const Rows settings =
       side_by_side(runs, [](const ReportedRun& run) { return run.history.summary.settings; });
   if (settings.size() > 1) body += section("Settings", table(settings, "code", true));
-  return html_page(is_single ? runs[0].history.name : fmt::format("{} runs compared", runs.size()),
-                   body);
+  const History& first = runs[0].history;
+  const std::string title = first.summary.title.empty() ? first.name : first.summary.title;
+  return html_page(is_single ? title : fmt::format("{} runs compared", runs.size()), body);
 }
 
 void write_atomically(const std::filesystem::path& file, const std::string& text) {

@@ -2,19 +2,10 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <cmath>
 #include <weft/privacy.hpp>
 
 namespace weft::job {
 namespace {
-
-std::optional<std::string> recorded_setting(const Summary& summary, std::string_view key) {
-  for (const auto& [name, value] : summary.settings) {
-    if (name == key) return value;
-  }
-  return {};
-}
 
 std::string privacy_spent(const History& run) {
   const auto epsilon = run.metrics.find("epsilon");
@@ -26,17 +17,14 @@ std::string privacy_spent(const History& run) {
       "&#949; = {:.3g} at &#948; = {} for each row, spent over all {} rounds. Keeping an earlier "
       "round's model does not make that less.",
       epsilon->second.back().second,
-      html(recorded_setting(run.summary, "privacy.delta")
-               .value_or(fmt::format("{}", Privacy().delta))),
+      html(run.summary.setting("privacy.delta").value_or(fmt::format("{}", Privacy().delta))),
       run.rounds);
 }
 
 void add_training(const History& run, bool has_baselines, Rows& rows) {
   rows.push_back({"Differential privacy", privacy_spent(run)});
   if (run.summary.settings.empty()) return;
-  const bool is_secure =
-      recorded_setting(run.summary, "federation.secure_aggregation").value_or("false") != "false";
-  rows.push_back({"Secure aggregation", is_secure
+  rows.push_back({"Secure aggregation", run.summary.has_secure_aggregation()
                                             ? "Yes. The coordinator saw only sums of updates."
                                             : "None. The coordinator saw each site's update."});
   if (has_baselines) {
@@ -44,7 +32,7 @@ void add_training(const History& run, bool has_baselines, Rows& rows) {
                     "The coordinator has each baseline's model too. The lines above "
                     "cover only the federated one."});
   }
-  if (recorded_setting(run.summary, "simulate.sites")) {
+  if (run.summary.setting("simulate.sites")) {
     rows.push_back({"Sites", "Simulated on one machine, so they withheld nothing."});
   }
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "actors/job/config/confinement.hpp"
 #include "actors/job/report/page.hpp"
 
 namespace weft::job {
@@ -16,6 +17,8 @@ ReportWriter::ReportWriter(std::filesystem::path folder, const JobConfig& job,
                .settings = job.source.value().flattened(),
                .gradients = to_string(job.training.gradient_report())} {
   if (job.preparation) summary_.classes = job.preparation->classes();
+  if (const auto* confinement = job.source.value().confinement())
+    summary_.title = confinement->title;
   if (!job.listen) return;
   // --listen overrides these settings.
   std::erase_if(summary_.settings, [](const auto& setting) {

@@ -22,7 +22,8 @@ ReportedRun ReportedRun::load(const std::filesystem::path& folder) {
   if (!run.folds.empty() && run.history.summary.settings.empty()) {
     run.history.summary = {.state = run.results ? "finished" : "unfinished",
                            .settings = run.folds[0].summary.settings,
-                           .gradients = run.folds[0].summary.gradients};
+                           .gradients = run.folds[0].summary.gradients,
+                           .title = run.folds[0].summary.title};
   }
   return run;
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <ranges>
+#include <set>
 
 #include "actors/job/folder/run_files.hpp"
 
@@ -125,7 +126,8 @@ std::vector<std::string> main_metrics(const Evaluation& evaluation) {
       if (evaluation.accuracy) return {"accuracy"};
       break;
     case Task::regression:
-      if (evaluation.rmse) return {"rmse", "mae"};
+      // Several labels have different units, and only the loss is on one scale.
+      if (evaluation.rmse && !has_several_labels(evaluation)) return {"rmse", "mae"};
       break;
     case Task::segmentation: return {"dice"};
     case Task::survival: return {"concordance"};
@@ -141,6 +143,19 @@ std::optional<Estimate> estimate_of(const std::optional<Evaluation>& evaluation,
   std::optional<Estimate> found = find_estimate(all, metric);
   if (!found && metric == "concordance") found = find_estimate(all, "within_site_concordance");
   return found && std::isfinite(found->value) ? found : std::nullopt;
+}
+
+bool gives_one_class(const Evaluation& evaluation) {
+  if (evaluation.scores.size() != 1) return false;
+  const Evaluation::Scores& scores = evaluation.scores[0];
+  if (const std::vector<std::int64_t>& counts = scores.outcomes; counts.size() == 4) {
+    return (counts[0] + counts[2] == 0) != (counts[1] + counts[3] == 0);
+  }
+  std::set<bool> classes_given;
+  for (const auto* bins : {&scores.negatives, &scores.positives}) {
+    for (const Evaluation::Bin& bin : *bins) classes_given.insert(bin.mean > 0);
+  }
+  return classes_given.size() == 1;
 }
 
 std::optional<Difference> difference(const Cohort& cohort, const std::string& metric) {
@@ -162,15 +177,16 @@ std::optional<Difference> difference(const Cohort& cohort, const std::string& me
   return result;
 }
 
-std::string value_text(double value) {
-  const double size = std::abs(value);
+std::string value_text(double value, std::optional<double> beside) {
+  const double size = std::abs(beside.value_or(value));
   const bool has_usual_size = size < 10 && (size >= 0.0005 || size == 0);
   return has_usual_size ? fmt::format("{:.3f}", value) : fmt::format("{:.4g}", value);
 }
 
 std::string interval_text(const Estimate& estimate) {
   if (!estimate.interval) return "";
-  return value_text(estimate.interval->low) + " to " + value_text(estimate.interval->high);
+  return value_text(estimate.interval->low, estimate.value) + " to " +
+         value_text(estimate.interval->high, estimate.value);
 }
 
 std::string estimate_text(const std::optional<Estimate>& estimate) {

@@ -55,6 +55,10 @@ std::vector<std::string> main_metrics(const Evaluation& evaluation);
 std::optional<Estimate> estimate_of(const std::optional<Evaluation>& evaluation,
                                     const std::string& metric);
 
+/// Whether a model of two classes gives all these rows one class or, from binned scores, nearly
+/// all.
+bool gives_one_class(const Evaluation& evaluation);
+
 /// The model's metric minus the same metric of a site's own baseline.
 struct Difference {
   enum class Verdict : std::uint8_t { better, worse, unclear };
@@ -68,8 +72,8 @@ struct Difference {
 /// than a paired interval, which would need each row's scores.
 std::optional<Difference> difference(const Cohort& cohort, const std::string& metric);
 
-/// A metric's value, to the digits that a report shows.
-std::string value_text(double value);
+/// A metric's value, to the digits that a report shows, or to those of the value `beside` it.
+std::string value_text(double value, std::optional<double> beside = {});
 /// Such as "0.803 to 0.912". Empty without an interval.
 std::string interval_text(const Estimate& estimate);
 /// Such as "0.861 (0.803 to 0.912)", with "~" in front of an approximate value.

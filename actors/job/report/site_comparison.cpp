@@ -4,48 +4,41 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <set>
 
 #include "actors/job/common/text.hpp"
 #include "actors/job/report/drawing.hpp"
+#include "runtime/evaluation/ranking.hpp"
 
 namespace weft::job {
 namespace {
 
 using enum Difference::Verdict;
 
-std::string signed_text(double value) {
-  return (value > 0 ? "+" : "") + value_text(value);
-}
-
 std::string difference_html(const Cohort& cohort, const std::string& metric) {
   const std::optional<Difference> gap = difference(cohort, metric);
   if (!gap) return "";
+  const double size = estimate_of(cohort.model, metric).value().value;
+  const auto text = [&](double value) { return (value > 0 ? "+" : "") + value_text(value, size); };
   const std::optional<Interval>& interval = gap->estimate.interval;
-  const std::string amount = signed_text(gap->estimate.value) +
-                             (interval ? fmt::format(" ({} to {})", signed_text(interval->low),
-                                                     signed_text(interval->high))
-                                       : "");
+  const std::string amount =
+      text(gap->estimate.value) +
+      (interval ? fmt::format(" ({} to {})", text(interval->low), text(interval->high)) : "");
   if (gap->verdict == unclear) return R"(<span class="verdict">)" + amount + "</span>";
   const char* word = gap->verdict == better ? "better" : "worse";
   return fmt::format(R"(<span class="verdict {0}">{1}, {0}</span>)", word, amount);
 }
 
-std::string names_html(const std::vector<std::string>& names) {
-  constexpr std::size_t most = 8;
-  if (names.size() > most) return counted(std::ssize(names), "site");
-  std::string out;
-  for (std::size_t i = 0; i < names.size(); ++i) {
-    out += (i == 0 ? "" : i + 1 == names.size() ? " and " : ", ") + name_html(names[i]);
-  }
-  return out;
-}
-
 /// A sentence that sorts the sites by how the model compares with their own baselines.
 std::string answer(const Results& results, const std::string& metric) {
-  constexpr std::array phrases{"<b>clearly better</b> at", "ahead, but not clearly, at", "equal at",
-                               "behind, but not clearly, at", "<b>clearly worse</b> at"};
+  constexpr std::array phrases{"<b>clearly better</b> at",
+                               "ahead, but not clearly, at",
+                               "ahead, with no interval to judge by, at",
+                               "equal at",
+                               "behind, with no interval to judge by, at",
+                               "behind, but not clearly, at",
+                               "<b>clearly worse</b> at"};
+  constexpr std::size_t equal = phrases.size() / 2;
   std::array<std::vector<std::string>, phrases.size()> groups;
   std::vector<std::string> unknown;
   for (const Cohort& site : results.sites) {
@@ -55,8 +48,8 @@ std::string answer(const Results& results, const std::string& metric) {
       continue;
     }
     const double gain = gap->estimate.value * (better_when(metric) == Better::higher ? 1 : -1);
-    const bool is_clear = gap->verdict != unclear;
-    const std::size_t group = gain > 0 ? (is_clear ? 0 : 1) : gain < 0 ? (is_clear ? 4 : 3) : 2;
+    const std::size_t certainty = gap->verdict != unclear ? 3 : gap->estimate.interval ? 2 : 1;
+    const std::size_t group = gain > 0 ? equal - certainty : gain < 0 ? equal + certainty : equal;
     groups.at(group).push_back(site.name);
   }
   std::vector<std::string> parts;
@@ -69,6 +62,20 @@ std::string answer(const Results& results, const std::string& metric) {
                      unknown.empty() ? "" : " There is no figure for " + names_html(unknown) + ".");
 }
 
+/// Whether a site has too few rows of one of two classes for an AUC over all its rows.
+bool has_rare_class(const Cohort& site) {
+  const Evaluation& rows = site.model;
+  if (rows.classes != 2 || has_several_labels(rows)) return false;
+  const std::int64_t binned = rows.scores.empty() ? 0 : detail::binned_labels(rows.scores[0]);
+  return !rows.auc || (binned > 0 && binned < rows.labels);
+}
+
+/// A model that always gives the commoner class can have a high accuracy, and be of no use.
+bool accuracy_misleads(const Cohort& site) {
+  return has_rare_class(site) || gives_one_class(site.model) ||
+         (site.alone && gives_one_class(*site.alone));
+}
+
 /// The answer in one sentence, from the clear differences in any of the metrics.
 std::string short_answer(const Results& results, const std::vector<std::string>& metrics) {
   std::vector<std::string> helped;
@@ -77,6 +84,7 @@ std::string short_answer(const Results& results, const std::vector<std::string>&
   for (const Cohort& site : results.sites) {
     std::set<Difference::Verdict> verdicts;
     for (const std::string& metric : metrics) {
+      if (metric == "accuracy" && accuracy_misleads(site)) continue;
       const std::optional<Difference> gap = difference(site, metric);
       if (gap && gap->estimate.interval) verdicts.insert(gap->verdict);
     }
@@ -94,21 +102,30 @@ std::string short_answer(const Results& results, const std::vector<std::string>&
   return R"(<p class="answer">)" + text + "</p>\n";
 }
 
-/// A model that always gives the commoner class can have a high accuracy, and be of no use.
-std::string one_class_warning(const Results& results) {
-  std::vector<std::string> sites;
+std::string accuracy_warnings(const Results& results) {
+  std::vector<std::string> one_class;
+  std::vector<std::string> rare_class;
   for (const Cohort& site : results.sites) {
-    const auto sensitivity = estimate_of(site.alone, "sensitivity");
-    const auto specificity = estimate_of(site.alone, "specificity");
-    if (sensitivity && specificity && std::abs(sensitivity->value - specificity->value) == 1) {
-      sites.push_back(site.name);
+    if (site.alone && gives_one_class(*site.alone)) {
+      one_class.push_back(site.name);
+    } else if (has_rare_class(site)) {
+      rare_class.push_back(site.name);
     }
   }
-  if (sites.empty()) return "";
-  return fmt::format(
-      "<p>At {}, the site's own model gives every row the same class, so its accuracy is only that "
-      "class's share of the rows.</p>\n",
-      names_html(sites));
+  std::string out;
+  if (!one_class.empty()) {
+    out += fmt::format(
+        "<p>At {}, the site's own model gives nearly every row the same class, so its accuracy is "
+        "only that class's share of the rows.</p>\n",
+        names_html(one_class));
+  }
+  if (!rare_class.empty()) {
+    out += fmt::format(
+        "<p>At {}, one class has very few rows, so accuracy there says little about that "
+        "class.</p>\n",
+        names_html(rare_class));
+  }
+  return out;
 }
 
 /// One metric of each cohort and model, as intervals on a common axis.
@@ -134,7 +151,7 @@ std::string forest_plot(const Results& results, const std::vector<const Cohort*>
 
 }  // namespace
 
-std::string site_comparison(const Results& results) {
+std::string site_comparison(const Results& results, bool suggests_baselines) {
   const bool has_baselines = results.has_baselines();
   if (!has_baselines && results.sites.size() < 2) return "";
   std::vector<const Cohort*> cohorts = shown_sites(results);
@@ -150,14 +167,14 @@ std::string site_comparison(const Results& results) {
   }
   std::string note = "A line is a 95% interval.";
   if (has_baselines) {
-    note +=
-        " <i>Alone</i> is trained on one site's rows, and <i>pooled</i> on all the rows in one "
-        "place. Each is scored on the same rows as the federated model, at its own best round. "
+    note += fmt::format(
+        " <i>Alone</i> is trained on one site's rows{}. Each model is scored on the same rows, at "
+        "its own best round. "
         "Beside each site is the federated figure minus its own model's. A difference is called "
         "clear if its interval leaves out 0. That interval is on the wide side, as it does not "
-        "pair "
-        "the rows.";
-  } else if (results.is_of_training) {
+        "pair the rows.",
+        results.all.pooled ? ", and <i>pooled</i> on all the rows in one place" : "");
+  } else if (suggests_baselines) {
     note +=
         " To compare with what each site could train alone, set <code>baselines = true</code> "
         "in the job's <code>[evaluate]</code>.";
@@ -166,7 +183,7 @@ std::string site_comparison(const Results& results) {
     note += fmt::format(" These are the weakest {} of {} sites.", shown, results.sites.size());
   }
   return section(has_baselines ? "Did federating help, and whom?" : "Each site",
-                 answers + one_class_warning(results) + R"(<div class="charts">)" + plots +
+                 answers + accuracy_warnings(results) + R"(<div class="charts">)" + plots +
                      R"(</div><p class="note">)" + note + "</p>");
 }
 

@@ -52,7 +52,8 @@ circle { fill: currentColor; }
 .x { margin-top: 1.3rem; }
 .y { position: absolute; inset: 0 auto 2rem 0; writing-mode: vertical-rl; rotate: 180deg; }
 .answer { font-size: 1.1rem; font-weight: 600; }
-.state { background: var(--mark); padding: .5rem .8rem; }
+.state, .cautions { background: var(--mark); padding: .5rem .8rem; border-radius: 6px; }
+.cautions { padding-left: 1.8rem; }
 .tiles { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(11rem, 45%), 1fr));
   gap: .6rem; }
 .tiles div { border: 1px solid var(--rule); border-radius: 6px; padding: .5rem .8rem; }
