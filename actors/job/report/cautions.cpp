@@ -44,7 +44,7 @@ std::string cautions(const ReportedRun& run) {
     if (gives_one_class(all)) {
       sentences.emplace_back(
           "At a probability of 0.5, the model gives nearly every row the same class, so its "
-          "accuracy is only that class's share of the rows.");
+          "accuracy is about that class's share of the rows.");
     }
     for (const std::string& sentence : withheld(all)) sentences.push_back(html(sentence));
   }

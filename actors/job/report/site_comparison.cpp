@@ -116,7 +116,7 @@ std::string accuracy_warnings(const Results& results) {
   if (!one_class.empty()) {
     out += fmt::format(
         "<p>At {}, the site's own model gives nearly every row the same class, so its accuracy is "
-        "only that class's share of the rows.</p>\n",
+        "about that class's share of the rows.</p>\n",
         names_html(one_class));
   }
   if (!rare_class.empty()) {
