@@ -96,7 +96,10 @@ void check_evaluation(const Evaluation& evaluation, std::int64_t max_count) {
   check_matrices(evaluation, max_count);
 
   check_length(evaluation.scores.size(), Evaluation::max_scored_labels, "labels with scores");
-  for (const Evaluation::Scores& scores : evaluation.scores) check_scores(scores, left);
+  for (const Evaluation::Scores& scores : evaluation.scores) {
+    check_scores(scores, left);
+    if (evaluation.classes > 2) left = evaluation.labels;  // Each class's scores have every label.
+  }
   check_scores(evaluation.confidence, left);
   check_ratio(evaluation.correct, rows, 1);
   check_ratio(evaluation.brier, rows, 2);

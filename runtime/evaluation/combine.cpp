@@ -95,6 +95,7 @@ void pool_scores(const Parts& parts, Evaluation& all) {
     all.scores.push_back(summed_scores(parts, [&](const Evaluation& part) {
       return part.scores.empty() ? nullptr : &part.scores[label];
     }));
+    if (all.classes > 2) continue;
     const auto ranking = detail::ranking_of(detail::steps_of(all.scores.back()));
     aucs.push_back(ranking ? ranking->auc : NAN);
   }

@@ -29,7 +29,7 @@ std::vector<CurvePoint> thinned(std::vector<CurvePoint> points) {
 }  // namespace
 
 Curves curves(const Evaluation& evaluation, std::size_t label) {
-  const bool is_binary = label < evaluation.scores.size();
+  const bool is_binary = evaluation.classes <= 2 && label < evaluation.scores.size();
   if (!is_binary && label > 0) return {};
   const Evaluation::Scores& scores = is_binary ? evaluation.scores[label] : evaluation.confidence;
   Curves result{.calibration = detail::calibration_of(scores),
@@ -53,6 +53,7 @@ Curves curves(const Evaluation& evaluation, std::size_t label) {
     result.pr.insert(result.pr.end(), {{recall_before, precision}, {recall, precision}});
   }
   result.roc = thinned(std::move(result.roc));
+  if (!detail::keeps_prevalence(scores)) result.pr.clear();
   result.pr = thinned(std::move(result.pr));
   return result;
 }

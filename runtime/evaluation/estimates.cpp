@@ -1,7 +1,5 @@
 // An evaluation's metrics by name, with their intervals.
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -83,11 +81,12 @@ Estimates area_estimates(const Evaluation& evaluation, std::size_t label,
   const Evaluation::Scores& scores = evaluation.scores[label];
   const std::optional<detail::Ranking> ranking = detail::ranking_of(steps);
   if (!ranking) return {};
-  const bool is_coarse = !scores.pr_auc && detail::is_coarse(evaluation, scores);
+  const bool is_coarse = detail::is_coarse(evaluation, scores);
   const double own = label < evaluation.label_aucs.size() ? evaluation.label_aucs[label]
                                                           : evaluation.auc.value_or(NAN);
-  Estimate auc{"auc", std::isnan(own) ? ranking->auc : own, {}, is_coarse};
-  Estimate pr{"pr_auc", scores.pr_auc.value_or(ranking->pr_auc), {}, is_coarse};
+  Estimate auc{"auc", std::isnan(own) ? ranking->auc : own};
+  auc.approximate = is_coarse && (std::isnan(own) || !scores.pr_auc);
+  Estimate pr{"pr_auc", scores.pr_auc.value_or(ranking->pr_auc), {}, is_coarse && !scores.pr_auc};
   if (!scores.independent) return {auc, pr};
   // An AUC's variance is at most that of a proportion of the smaller class.
   auc.interval =
@@ -137,8 +136,14 @@ Estimates label_estimates(const Evaluation& evaluation, std::size_t label) {
   const Evaluation::Scores& scores = evaluation.scores[label];
   const detail::ScoreSteps steps = detail::steps_of(scores);
   Estimates all = area_estimates(evaluation, label, steps);
-  append(all, threshold_estimates(evaluation, scores, steps));
-  if (const auto error = calibration_error(evaluation, scores)) all.push_back(*error);
+  if (evaluation.classes <= 2) {
+    append(all, threshold_estimates(evaluation, scores, steps));
+    if (const auto error = calibration_error(evaluation, scores)) all.push_back(*error);
+  }
+  if (detail::keeps_prevalence(scores)) return all;
+  std::erase_if(all, [](const Estimate& own) {
+    return own.approximate && (own.name == "pr_auc" || own.name == "precision" || own.name == "f1");
+  });
   return all;
 }
 
@@ -180,10 +185,8 @@ Estimates classification_estimates(const Evaluation& evaluation) {
   if (evaluation.confusion.size() > 2) {
     append(all, detail::macro_estimates(evaluation.confusion, evaluation.independent));
   }
-  if (labels.empty()) {
-    if (const auto error = calibration_error(evaluation, evaluation.confidence)) {
-      all.push_back(*error);
-    }
+  if (const auto error = calibration_error(evaluation, evaluation.confidence)) {
+    all.push_back(*error);
   }
   if (const Evaluation::Ratio& sums = evaluation.brier; sums.weight > 0) {
     const double brier = sums.value / sums.weight;
@@ -229,6 +232,7 @@ std::optional<Estimate> find_estimate(const std::vector<Estimate>& all, std::str
 }
 
 bool has_several_labels(const Evaluation& evaluation) {
+  if (evaluation.classes > 2) return false;
   return evaluation.scores.size() > 1 || evaluation.label_aucs.size() > 1 ||
          evaluation.mean_site_label_aucs.size() > 1 || !evaluation.label_errors.empty();
 }
@@ -239,6 +243,13 @@ std::vector<ClassEstimates> per_class(const Evaluation& evaluation) {
     for (const detail::Outcomes& own : detail::outcomes_by_class(evaluation.confusion)) {
       all.push_back({all.size(), static_cast<std::int64_t>(own[2] + own[3]),
                      detail::outcome_estimates(own, evaluation.independent)});
+    }
+    if (evaluation.classes > 2 && !evaluation.scores.empty()) {
+      while (all.size() < evaluation.scores.size()) all.push_back({all.size()});
+      for (std::size_t k = 0; k < evaluation.scores.size(); ++k) {
+        const Estimates areas = label_estimates(evaluation, k);
+        all[k].estimates.insert(all[k].estimates.begin(), areas.begin(), areas.end());
+      }
     }
     if (all.empty()) {
       for (const Estimates& own : dice_estimates(evaluation)) all.push_back({all.size(), {}, own});
@@ -264,50 +275,6 @@ std::vector<ClassEstimates> per_class(const Evaluation& evaluation) {
   }
   std::erase_if(all, [](const ClassEstimates& entry) { return entry.estimates.empty(); });
   return all;
-}
-
-std::vector<std::string> withheld(const Evaluation& evaluation) {
-  std::vector<std::string> notes;
-  if (evaluation.task == Task::survival && evaluation.concordance.weight == 0) {
-    notes.emplace_back("There is no concordance index: no pair of rows can be compared.");
-  }
-  const std::size_t absent =
-      std::ranges::count(evaluation.overlaps, 0, &Evaluation::Overlap::total);
-  if (absent > 0) {
-    notes.push_back(
-        fmt::format("{} of the {} classes have no Dice score: no row has them, or too "
-                    "few for a site to report them.",
-                    absent, evaluation.overlaps.size()));
-  }
-  const bool has_too_many =
-      std::cmp_greater(evaluation.classes, Evaluation::max_confusion_classes) ||
-      evaluation.label_aucs.size() > Evaluation::max_scored_labels ||
-      evaluation.mean_site_label_aucs.size() > Evaluation::max_scored_labels;
-  if (evaluation.classes == 0 || evaluation.labels == 0 || has_too_many) return notes;
-
-  const bool lacks_counts =
-      evaluation.scores.empty()
-          ? evaluation.confusion.empty() || evaluation.classes == 2
-          : std::ranges::any_of(evaluation.scores, [](const Evaluation::Scores& scores) {
-              return scores.outcomes.empty() && scores.labels > 0;
-            });
-  std::int64_t binned = detail::binned_labels(evaluation.confidence);
-  for (const Evaluation::Scores& scores : evaluation.scores)
-    binned += detail::binned_labels(scores);
-  if (lacks_counts) {
-    const bool is_estimated = find_estimate(estimates(evaluation), "sensitivity").has_value();
-    notes.push_back(fmt::format(
-        "{} withheld its confusion matrix, to protect a few rows or by its owner's rule, so "
-        "sensitivity, specificity, precision and F1 are {}.",
-        evaluation.sites > 1 ? "At least one site" : "The site",
-        is_estimated ? "estimated from binned scores" : "not given"));
-  }
-  if (binned < evaluation.labels && (evaluation.classes == 2 || evaluation.confidence.labels > 0)) {
-    notes.push_back(fmt::format(
-        "The scores of {} of the {} labels were withheld, so no curve and no pooled area has them.",
-        evaluation.labels - binned, evaluation.labels));
-  }
-  return notes;
 }
 
 std::optional<Better> better_when(std::string_view name) {

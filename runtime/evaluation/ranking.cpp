@@ -94,10 +94,15 @@ std::int64_t binned_labels(const Evaluation::Scores& scores) {
 }
 
 bool is_coarse(const Evaluation& evaluation, const Evaluation::Scores& scores) {
-  std::int64_t reported = evaluation.confidence.labels;
+  std::int64_t reported = 0;
   for (const Evaluation::Scores& label : evaluation.scores) reported += label.labels;
+  if (evaluation.classes > 2) reported = scores.labels;  // Each class's scores have every label.
   return reported < evaluation.labels || binned_labels(scores) < scores.labels ||
          has_wide_bin(scores.negatives) || has_wide_bin(scores.positives);
+}
+
+bool keeps_prevalence(const Evaluation::Scores& scores) {
+  return scores.labels - binned_labels(scores) <= scores.labels / 20;
 }
 
 const std::array<double, 9>& calibration_edges() {
@@ -112,8 +117,7 @@ const std::array<double, 9>& calibration_edges() {
 }
 
 std::vector<CalibrationPoint> calibration_of(const Evaluation::Scores& scores) {
-  const bool lacks_class = scores.negatives.empty() || scores.positives.empty();
-  if (lacks_class && binned_labels(scores) < scores.labels) return {};
+  if (!keeps_prevalence(scores)) return {};
   const auto& edges = calibration_edges();
   std::vector<CalibrationPoint> points(edges.size() + 1);
   const auto add = [&](const std::vector<Evaluation::Bin>& bins, double label) {

@@ -42,10 +42,14 @@ std::int64_t binned_labels(const Evaluation::Scores& scores);
 /// metric in its third decimal.
 bool is_coarse(const Evaluation& evaluation, const Evaluation::Scores& scores);
 
+/// Whether the bins have about the same share of positives as all the rows. A site or fold sends no
+/// bins if a class is small, so those that do send bins have more than their share of a rare class.
+bool keeps_prevalence(const Evaluation::Scores& scores);
+
 /// The logits of 0.1, 0.2 and so on, which divide the points of a calibration curve. A logit that
 /// equals one belongs below it.
 const std::array<double, 9>& calibration_edges();
-/// Empty if the bins lack a whole class that the rows may have.
+/// Empty unless keeps_prevalence().
 std::vector<CalibrationPoint> calibration_of(const Evaluation::Scores& scores);
 
 }  // namespace weft::detail

@@ -14,6 +14,15 @@ namespace {
 constexpr std::size_t bins_per_class = 512;
 constexpr std::size_t bins_per_row = 4096;
 
+/// With more than two classes, the most rows times classes that get an AUC. Each takes 16 bytes.
+constexpr std::size_t max_class_scores = std::size_t{1} << 24;
+/// Beyond these odds a probability is 1 anyway, and an infinite logit would ruin its bin's mean.
+constexpr double least_odds = 1e-16;
+
+std::size_t bins_for_each_of(std::size_t labels) {
+  return std::clamp<std::size_t>(bins_per_row / labels, 4, bins_per_class);
+}
+
 /// Returns the length and the stride of a binary task's label axis: the last axis of [batch,
 /// labels] or [batch, time, labels], or the channels of an image.
 std::pair<std::size_t, std::size_t> label_axis(const Shape& shape) {
@@ -128,9 +137,21 @@ void MetricAccumulator::add_probabilities(std::span<const double> logits, std::s
   const double of_label = std::exp(logits[label] - logits[given]) / total;
   const double brier = squares / (total * total) - 2 * of_label + 1;
   brier_.add(row, brier < 0 ? 0 : brier);
-  // Beyond this the probability is 1 anyway, and an infinite logit would ruin its bin's mean.
-  constexpr double least_odds = 1e-16;
   confidence_.add(-std::log(others + least_odds), label == given, row);
+  // The sizes of the other classes would give that of a small one, which a site must withhold.
+  if (minimum_.count <= 1) add_class_scores(logits, label, given, others, row);
+}
+
+void MetricAccumulator::add_class_scores(std::span<const double> logits, std::size_t label,
+                                         std::size_t given, double others, std::int64_t row) {
+  class_score_count_ += logits.size();
+  if (class_score_count_ > max_class_scores) return class_scores_.clear();
+  if (class_scores_.empty()) class_scores_.resize(logits.size(), ScoreCollector(minimum_));
+  for (std::size_t k = 0; k < logits.size(); ++k) {
+    const double gap = logits[k] - logits[given];
+    const double rest = k == given ? others + least_odds : 1 + others - std::exp(gap);
+    class_scores_.at(k).add(gap - std::log(rest), k == label, row);
+  }
 }
 
 void MetricAccumulator::resize_counters(std::size_t classes, std::size_t labels) {
@@ -157,15 +178,16 @@ void MetricAccumulator::finish_scores(Evaluation& result) {
     result.confidence = confidence_.finish(bins_per_class, false).scores;
     result.confidence.pr_auc = result.confidence.auc_variance = std::nullopt;
   }
+  for (ScoreCollector& own : class_scores_) {
+    result.scores.push_back(own.finish(bins_for_each_of(class_scores_.size()), false).scores);
+  }
   const bool with_outcomes =
       !result.confusion.empty() && std::ranges::all_of(scores_, &ScoreCollector::has_safe_outcomes);
   const bool with_scores = scores_.size() <= Evaluation::max_scored_labels &&
                            std::ranges::all_of(scores_, &ScoreCollector::has_safe_total);
   std::vector<double> aucs;
   for (ScoreCollector& label : scores_) {
-    const std::size_t most =
-        std::clamp<std::size_t>(bins_per_row / scores_.size(), 4, bins_per_class);
-    auto [scores, auc] = label.finish(most, with_outcomes);
+    auto [scores, auc] = label.finish(bins_for_each_of(scores_.size()), with_outcomes);
     aucs.push_back(auc);
     if (!with_scores) continue;
     if (!with_outcomes && binned_labels(scores) < scores.labels) result.confusion.clear();

@@ -49,6 +49,9 @@ class MetricAccumulator {
   /// For a row with one label, of more than two classes.
   void add_probabilities(std::span<const double> logits, std::size_t label, std::size_t given,
                          std::int64_t row);
+  /// Adds one row's odds of each class against all the others.
+  void add_class_scores(std::span<const double> logits, std::size_t label, std::size_t given,
+                        double others, std::int64_t row);
   /// Sizes the confusion matrix and the scores. This happens even if no label counts, so that the
   /// results of all sites have the same size and can be added.
   void resize_counters(std::size_t classes, std::size_t labels);
@@ -62,7 +65,9 @@ class MetricAccumulator {
   std::size_t classes_ = 0;
   UnitSums correct_;
   UnitSums brier_;
-  std::vector<ScoreCollector> scores_;  ///< For each binary label.
+  std::vector<ScoreCollector> scores_;        ///< For each binary label.
+  std::vector<ScoreCollector> class_scores_;  ///< For each of more than two classes.
+  std::size_t class_score_count_ = 0;
   ScoreCollector confidence_;
   Confusion confusion_;
   std::vector<Contributors> cells_;  ///< For each cell of the confusion matrix, in row-major order.

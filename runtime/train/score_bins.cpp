@@ -67,30 +67,6 @@ bool ScoreCollector::has_safe_outcomes() const {
   return std::ranges::all_of(by_outcome_, &Contributors::is_safe);
 }
 
-void ScoreCollector::hide_small_class(std::size_t small) {
-  Contributors hidden(minimum_);
-  for (const Scored& label : std::exchange(classes_.at(small), {})) hidden.add(label.row);
-  Class& large = classes_.at(1 - small);
-  std::vector<bool> is_hidden(large.size());
-  const auto hide = [&](std::size_t i) {
-    if (hidden.enough()) return;
-    hidden.add(large[i].row);
-    is_hidden[i] = true;
-  };
-  // Evenly over the ranks, so that the rest keep their distribution. Those that repeat a row or a
-  // group add nobody, and the second loop makes up for them.
-  const std::size_t wanted = std::min(hidden.missing(), large.size());
-  for (std::size_t i = 0; i < wanted; ++i) hide((2 * i + 1) * large.size() / (2 * wanted));
-  for (std::size_t i = 0; i < large.size(); ++i) hide(i);
-
-  Class kept;
-  Contributors rest(minimum_);
-  for (std::size_t i = 0; i < large.size(); ++i) {
-    if (!is_hidden[i]) rest.add(kept.emplace_back(large[i]).row);
-  }
-  large = rest.enough() ? std::move(kept) : Class();
-}
-
 // `sorted` must have enough rows, or none.
 void ScoreCollector::add_bins(std::span<const Scored> sorted, std::size_t least_labels,
                               std::vector<Evaluation::Bin>& bins) const {
@@ -160,8 +136,9 @@ ScoreCollector::Result ScoreCollector::finish(std::size_t most_bins, bool with_o
     scores.pr_auc = exact.pr_auc;
     if (scores.independent) scores.auc_variance = exact.auc_variance;
   } else if (!with_outcomes && minimum_.count > 1) {
-    // A class with no row is hidden in the same way, so that the two cases look alike.
-    hide_small_class(by_class_[0].enough() ? 1 : 0);
+    // The other class's bins would give the small class's size, and would bias every pooled metric
+    // if they left alone. A class with no row looks the same.
+    return result;
   }
   scores.negatives = bins_of(classes_[0], most_bins, with_outcomes);
   scores.positives = bins_of(classes_[1], most_bins, with_outcomes);

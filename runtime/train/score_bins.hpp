@@ -30,7 +30,8 @@ class ScoreCollector {
     double auc;  ///< Exact. NaN unless both classes have enough rows.
   };
   /// Each class gets about `most_bins` bins at most. `with_outcomes` needs has_safe_outcomes().
-  /// Sorts the scores, so call it last.
+  /// Without it, there are bins only if both classes have enough rows. Sorts the scores, so call it
+  /// last.
   Result finish(std::size_t most_bins, bool with_outcomes);
 
  private:
@@ -40,9 +41,6 @@ class ScoreCollector {
   };
   using Class = std::vector<Scored>;
 
-  /// Removes the labels of the class that has too few rows, and enough of the other class that the
-  /// removed rows cannot be told apart.
-  void hide_small_class(std::size_t small);
   void add_bins(std::span<const Scored> sorted, std::size_t least_labels,
                 std::vector<Evaluation::Bin>& bins) const;
   std::vector<Evaluation::Bin> bins_of(const Class& sorted, std::size_t most_bins,

@@ -145,6 +145,7 @@ BOOST_AUTO_TEST_CASE(under_secure_aggregation_no_count_of_a_class_leaves) {
   const SiteEvaluations told = federation.start_evaluation(Task::binary).get();
   BOOST_TEST((told.sites.at("a").scores.empty() && told.sites.at("a").confusion.empty()));
   BOOST_TEST((!told.all.auc && told.all.mean_site_auc && metric(told.all, "accuracy").interval));
+  BOOST_TEST(mentions(withheld(told.all).at(0), {"secure aggregation", "no pooled AUC"}));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

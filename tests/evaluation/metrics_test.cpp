@@ -26,7 +26,7 @@ ScoredRows tied_rows(std::int64_t first = 0, std::int64_t end = row_count) {
   return rows;
 }
 
-Evaluation three_classes() {
+Evaluation three_classes(const detail::MinRows& minimum = {}) {
   Doubles logits;
   Integers labels;
   for (std::int64_t i = 0; i < row_count; ++i) {
@@ -35,7 +35,8 @@ Evaluation three_classes() {
       logits.push_back(noise(3 * i + k) + (labels.back() == k ? 2.03125 : 0));
     }
   }
-  return metrics_of(Task::classes, reshape(tensor(logits), {row_count, 3}), tensor(labels));
+  return metrics_of(Task::classes, reshape(tensor(logits), {row_count, 3}), tensor(labels),
+                    minimum);
 }
 
 Evaluation survival(const std::vector<detail::SurvivalRow>& rows) {
@@ -122,6 +123,13 @@ BOOST_AUTO_TEST_CASE(several_classes_have_macro_averages_and_figures_of_their_ow
   BOOST_TEST(last.support.value() == 24);
   check_values(last.estimates,
                {{"precision", 0.487179487}, {"sensitivity", 0.791666667}, {"f1", 0.603174603}});
+
+  for (const Evaluation& own : {evaluation, combine({{"a", evaluation}, {"b", evaluation}})}) {
+    check_values(estimates(own), {{"auc", 0.876639660}, {"pr_auc", 0.823241756}});
+    check_values(per_class(own).at(2).estimates, {{"auc", 0.901041667}, {"pr_auc", 0.785635965}});
+    BOOST_TEST((!has_several_labels(own) && withheld(own).empty()));
+  }
+  BOOST_TEST(three_classes({5}).scores.empty());
 }
 
 BOOST_AUTO_TEST_CASE(several_labels_are_scored_one_by_one) {

@@ -74,27 +74,57 @@ BOOST_AUTO_TEST_CASE(no_count_and_no_difference_of_counts_is_of_few_rows) {
 BOOST_AUTO_TEST_CASE(a_small_class_looks_the_same_whatever_its_size) {
   for (const std::int64_t positives : {0, 1, 4}) {
     const Evaluation told = with_classes(40 - positives, positives).metrics({5, {}, true});
-    BOOST_TEST(binned_labels(told.scores.at(0).negatives) == 35);
-    BOOST_TEST(told.scores[0].positives.empty());
+    BOOST_TEST(binned_labels(told.scores.at(0)) == 0);
     BOOST_TEST(
         (!has_metric(told, "auc") && !has_metric(told, "sensitivity") && !has_metric(told, "ece")));
-    BOOST_TEST(mentions(withheld(told).at(1), {"5 of the 40"}));
+    BOOST_TEST(mentions(withheld(told).at(0), {"no AUC", "too few rows of one class"}));
   }
   BOOST_TEST(binned_labels(with_classes(6, 3).metrics({5}).scores.at(0)) == 0);
 }
 
+BOOST_AUTO_TEST_CASE(a_rare_outcome_gives_the_metrics_of_the_covered_rows_or_none) {
+  std::mt19937_64 random(5);
+  std::map<std::string, Evaluation> sites;
+  ScoredRows covered;
+  while (sites.size() < 20) {
+    const ScoredRows own = ScoredRows::draw(random, 60, 0.07);
+    const Evaluation told = sites[std::to_string(sites.size())] = own.metrics({5, {}, true});
+    if (told.auc) covered.add(own);
+  }
+  const Evaluation pooled = combine(sites);
+  BOOST_TEST(std::abs(pooled.auc.value() - covered.metrics().auc.value()) < 0.01);
+  for (const char* name : {"pr_auc", "precision", "f1", "ece"})
+    BOOST_TEST(!has_metric(pooled, name));
+  const auto [roc, pr, calibration, approximate] = curves(pooled);
+  BOOST_TEST((!roc.empty() && pr.empty() && calibration.empty()));
+  BOOST_TEST(mentions(withheld(pooled).at(0),
+                      {"only " + std::to_string(covered.labels.size()) + " of the 1200 rows",
+                       "rare class", "Fewer folds"}));
+
+  // One small site does not take these metrics from a large one.
+  const ScoredRows large = ScoredRows::draw(random, 2000, 0.07);
+  const Evaluation most =
+      combine({{"large", large.metrics({5})}, {"small", with_classes(57, 3).metrics({5})}});
+  BOOST_TEST(std::abs(metric(most, "pr_auc").value - metric(large.metrics(), "pr_auc").value) <
+             0.01);
+  BOOST_TEST(mentions(withheld(most).at(0), {"only 2000 of the 2060 rows"}));
+}
+
 BOOST_AUTO_TEST_CASE(a_bin_needs_enough_people_and_not_only_enough_rows) {
   // Each person has four rows with the same score.
-  ScoredRows visits;
-  Integers people;
-  for (std::int64_t visit = 0; visit < 4; ++visit) {
-    visits.add(with_classes(23, 4));
-    for (std::int64_t person = 0; person < 27; ++person) people.push_back(person);
-  }
-  const Evaluation::Scores told = visits.metrics({5, people}).scores.at(0);
-  BOOST_TEST(told.positives.empty());
-  BOOST_TEST(told.negatives.size() == 4U);
-  for (const Evaluation::Bin& bin : told.negatives) BOOST_TEST(bin.count >= 17);
+  const auto told = [](std::int64_t positives) {
+    ScoredRows visits;
+    Integers people;
+    for (std::int64_t visit = 0; visit < 4; ++visit) {
+      visits.add(with_classes(23, positives));
+      for (std::int64_t person = 0; person < 23 + positives; ++person) people.push_back(person);
+    }
+    return visits.metrics({5, people}).scores.at(0);
+  };
+  BOOST_TEST(binned_labels(told(4)) == 0);
+  const Evaluation::Scores enough = told(5);
+  BOOST_TEST((enough.negatives.size() == 4U && enough.positives.size() == 1U));
+  for (const Evaluation::Bin& bin : enough.negatives) BOOST_TEST(bin.count >= 20);
 }
 
 BOOST_AUTO_TEST_CASE(small_sites_give_a_pooled_auc_near_the_exact_one) {
@@ -110,11 +140,13 @@ BOOST_AUTO_TEST_CASE(small_sites_give_a_pooled_auc_near_the_exact_one) {
       sites[std::to_string(sites.size())] = own.metrics({5});
       all.add(own);
     }
+    const bool has_small_class =
+        std::ranges::any_of(sites, [](const auto& site) { return !site.second.auc; });
     const std::vector<Estimate> pooled = estimates(combine(sites));
     for (const Estimate& exact : estimates(all.metrics())) {
       const auto own = find_estimate(pooled, exact.name);
-      if (exact.name != "loss")
-        errors[exact.name] += std::abs(own.value().value - exact.value) / trials;
+      if (exact.name == "loss" || (!own && has_small_class)) continue;
+      errors[exact.name] += std::abs(own.value().value - exact.value) / trials;
     }
     const Estimate auc = find_estimate(pooled, "auc").value();
     BOOST_TEST(auc.approximate);

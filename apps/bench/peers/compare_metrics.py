@@ -124,6 +124,8 @@ def reference(rows: Rows, task: str) -> dict[str, float]:
         "f1": sk.f1_score(y.ravel(), given.ravel(), average="macro"),
     }
     if y.ndim == 1:
+        found["auc"] = sk.roc_auc_score(y, softmax(x, 1), multi_class="ovr")
+        found["pr_auc"] = sk.average_precision_score(np.eye(x.shape[1])[y], softmax(x, 1))
         found["brier"] = sk.brier_score_loss(y, softmax(x, 1))
         found["ece"] = calibration_error(y == given, softmax(x, 1).max(1))
     return found
@@ -161,7 +163,8 @@ def check_values(_trials: int) -> bool:
                 x, y = x.round(), y.round(1)
             found = score((x, y), task).metrics
             for name, wanted in reference((x, y), task).items():
-                worst[name] = max(worst[name], abs(found[name].value - wanted))
+                key = f"{name} of classes" if (name, task) == ("auc", "classes") else name
+                worst[key] = max(worst[key], abs(found[name].value - wanted))
     x, y = binary(random, 300)
     found = score((x.round(1), y), "binary").metrics
     right = ((x.round(1) > 0) == y).sum()
@@ -173,7 +176,8 @@ def check_values(_trials: int) -> bool:
         worst[f"{name} interval"] = float(abs(np.subtract(limits, wanted_limits)).max())
     for name, error in worst.items():
         print(f"{name:20} differs by at most {error:.1e}")
-    return all(error < (1e-4 if name == "ece" else 1e-9) for name, error in worst.items())
+    from_bins = ("ece", "auc of classes")
+    return all(error < (1e-4 if name in from_bins else 1e-9) for name, error in worst.items())
 
 
 def measure_coverage(trials: int) -> bool:
@@ -205,39 +209,63 @@ def hospitals(count: int) -> Iterator[list[weft.Site]]:
         ]
 
 
-def measure_pooling(trials: int) -> bool:
+MIXED = (0.46, 0.36, 0.93, 0.75)
+# The rows of each site, and its share of positives. A fold of a site counts as a site.
+CONSORTIA: dict[str, list[tuple[int, float]]] = {
+    "20 each": list(zip((20, 20, 20, 20), MIXED, strict=True)),
+    "60, 60, 25 and 40": list(zip((60, 60, 25, 40), MIXED, strict=True)),
+    "600, 600, 250 and 400": list(zip((600, 600, 250, 400), MIXED, strict=True)),
+    "20 of 60, 7% positive": [(60, 0.07)] * 20,
+    "20 of 120, 7% positive": [(120, 0.07)] * 20,
+}
+
+
+def joined(parts: list[Rows]) -> dict[str, float]:
+    return binary_reference(*(np.vstack(side) for side in zip(*parts, strict=True)))
+
+
+def measure_consortium(sites: list[weft.Site], kinds: list[tuple[int, float]], trials: int) -> None:
+    """Compares the pooled metrics with those of all the rows, also of rows that are withheld."""
     random = np.random.default_rng(2)
-    shares = (0.46, 0.36, 0.93, 0.75)
+    times = 1_000_000 // sum(n for n, _ in kinds)
+    truth = joined([binary(random, n * times, share) for n, share in kinds])
+    errors, hits, covered = defaultdict(list), defaultdict(list), defaultdict(list)
+    holds_exact_ece = []
+    addresses = [site.address for site in sites]
+    for _ in range(trials):
+        parts = [binary(random, n, share) for n, share in kinds]
+        for site, rows in zip(sites, parts, strict=True):
+            site.replace("rows", rows)
+        found = weft.evaluate(identity(1), dataset="rows", sites=addresses, task="binary")
+        sent = [(x, y) for x, y in parts if min(y.sum(), (1 - y).sum()) >= 5]
+        of_sent = joined(sent) if sent else {}
+        for name, exact in joined(parts).items():
+            if name in of_sent:
+                covered[name].append(of_sent[name] - exact)
+            if (own := found.metrics.get(name)) is not None:
+                errors[name].append(own.value - exact)
+                hits[name].append(own.low <= truth[name] <= own.high)
+        if (own := found.sites["site-0"].get("ece")) is not None:
+            x, y = parts[0]
+            exact = calibration_error(y.ravel(), expit(x.ravel()))
+            holds_exact_ece.append(own.low <= exact <= own.high)
+    for name, biases in covered.items():
+        print(f"  {name:12} bias of the sites with bins {np.mean(biases):+.4f}", end="")
+        if own_errors := errors[name]:
+            print(
+                f"; given in {len(own_errors)} trials: bias {np.mean(own_errors):+.4f}, mean error "
+                f"{np.mean(np.abs(own_errors)):.4f}, coverage {100 * np.mean(hits[name]):.1f}",
+                end="",
+            )
+        print(flush=True)
+    print(f"  a site's interval holds its unbinned ece in {100 * np.mean(holds_exact_ece):.1f}%")
 
-    def draw(sizes: tuple[int, ...]) -> list[Rows]:
-        return [binary(random, n, share) for n, share in zip(sizes, shares, strict=True)]
 
-    def joined(parts: list[Rows]) -> dict[str, float]:
-        return binary_reference(*(np.vstack(side) for side in zip(*parts, strict=True)))
-
-    with hospitals(len(shares)) as sites:
-        for sizes in ((20, 20, 20, 20), (60, 60, 25, 40), (600, 600, 250, 400)):
-            truth = joined(draw(tuple(n * 1_000_000 // sum(sizes) for n in sizes)))
-            errors, hits = defaultdict(list), defaultdict(list)
-            for _ in range(trials):
-                parts = draw(sizes)
-                for site, rows in zip(sites, parts, strict=True):
-                    site.replace("rows", rows)
-                addresses = [site.address for site in sites]
-                found = weft.evaluate(identity(1), dataset="rows", sites=addresses, task="binary")
-                for name, exact in joined(parts).items():
-                    if (own := found.metrics.get(name)) is not None:
-                        errors[name].append(own.value - exact)
-                        hits[name].append(own.low <= truth[name] <= own.high)
-            print(f"sites of {sizes} rows")
-            for name, own in errors.items():
-                print(
-                    f"  {name:12} in {len(own)} trials: bias {np.mean(own):+.4f}, mean error "
-                    f"{np.mean(np.abs(own)):.4f}, 95th percentile "
-                    f"{np.quantile(np.abs(own), 0.95):.4f}, "
-                    f"coverage {100 * np.mean(hits[name]):.1f}",
-                    flush=True,
-                )
+def measure_pooling(trials: int) -> bool:
+    for name, kinds in CONSORTIA.items():
+        print(f"sites: {name}")
+        with hospitals(len(kinds)) as sites:
+            measure_consortium(sites, kinds, trials)
     return True
 
 
