@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
 #include <iostream>
 #include <weft/evaluate.hpp>
 
@@ -22,27 +21,6 @@ struct EvaluateArguments {
   std::optional<double> patience;
   bool as_json = false;
   ClientFlags coordinator;
-};
-
-/// A new folder in the temporary directory, which is removed with all that it holds.
-class FetchedFolder {
- public:
-  FetchedFolder() {
-    std::string name = std::filesystem::temp_directory_path() / "weft-evaluate-XXXXXX";
-    if (mkdtemp(name.data()) == nullptr) throw Error("cannot make the folder " + name);
-    path_ = name;
-  }
-  FetchedFolder(const FetchedFolder&) = delete;
-  FetchedFolder& operator=(const FetchedFolder&) = delete;
-  ~FetchedFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
-
-  const std::filesystem::path& path() const { return path_; }
-
- private:
-  std::filesystem::path path_;
 };
 
 /// With --json, standard output has nothing but the JSON.
@@ -69,33 +47,14 @@ EvaluateOptions options_of(const EvaluateArguments& arguments) {
   return options;
 }
 
-ModelEvaluation evaluate_through_queue(const EvaluateArguments& arguments,
-                                       const EvaluateOptions& options) {
-  std::error_code ignored;
-  if (!options.out.empty() && std::filesystem::exists(options.out / "evaluation.json", ignored)) {
-    throw Error(fmt::format("{} has an evaluation.json already; choose another --out",
-                            options.out.string()));
-  }
-  const CoordinatorClient client = arguments.coordinator.client();
-  const auto [text, model] = evaluation_job(options);
-  const std::string id = client.submit({.text = text, .name = "evaluation", .model = model}).id;
-  say_progress(arguments, LogLevel::info, "submitted as the job " + id);
-  const JobInfo job = client.wait(
-      id, [&](const JobLogLine& line) { say_progress(arguments, line.level, line.text); });
-  if (job.state != JobState::finished) {
-    throw Error(fmt::format("the job {} is {}: {}", id, to_string(job.state), job.reason));
-  }
-  const FetchedFolder scratch;
-  const std::filesystem::path folder = options.out.empty() ? scratch.path() / "run" : options.out;
-  client.fetch(id, folder);
-  return ModelEvaluation::load(folder);
-}
-
-ModelEvaluation evaluate_here(const EvaluateArguments& arguments, EvaluateOptions options) {
-  options.stop = stop_on_signals();
+ModelEvaluation evaluate_as_asked(const EvaluateArguments& arguments, EvaluateOptions options) {
   options.on_message = [&](const RunMessage& message) {
     say_progress(arguments, message.level, message.text);
   };
+  if (!arguments.coordinator.address.empty()) {
+    return evaluate_model(options, arguments.coordinator.client());
+  }
+  options.stop = stop_on_signals();
   try {
     return evaluate_model(options);
   } catch (const Error&) {
@@ -106,10 +65,9 @@ ModelEvaluation evaluate_here(const EvaluateArguments& arguments, EvaluateOption
 
 void run_evaluate(const EvaluateArguments& arguments) {
   const EvaluateOptions options = options_of(arguments);
-  const ModelEvaluation result = arguments.coordinator.address.empty()
-                                     ? evaluate_here(arguments, options)
-                                     : evaluate_through_queue(arguments, options);
+  const ModelEvaluation result = evaluate_as_asked(arguments, options);
   if (arguments.as_json) {
+    say_progress(arguments, LogLevel::info, result.model.sentence());
     if (!(std::cout << result.json()).flush()) throw Error("cannot write to standard output");
     return;
   }
@@ -161,6 +119,7 @@ void add_evaluate(CLI::App& app) {
   command.add_option("FILE", options.inputs, "NPY, IDX, CSV, TSV, text, or images")
       ->type_name("")
       ->check(refuse_empty);
+  command.add_flag("--best", options.best, "Score a run's best round, and not its last");
   add_text(command, "--labels", "FILE", options.labels, "The labels of an array");
   add_text(command, "--masks", "DIR", options.format.masks, "The masks of images, to segment");
   add_text(command, "--task", "TASK", options.task,
@@ -173,7 +132,7 @@ void add_evaluate(CLI::App& app) {
   add_format(command, options.format);
   command.footer(
       R"(Prints each metric with its 95% confidence interval. A run's folder stands for its
-last round's model; give DIR/best.plan for the best round's.
+last round's model, or with --best for its best round's.
 
 A site evaluates on its test split if it publishes one, and otherwise on all its
 rows. Its owner approves the evaluation of these weights, and nothing is trained.

@@ -94,6 +94,25 @@ BOOST_AUTO_TEST_CASE(a_file_is_scored_as_the_run_scored_it) {
   BOOST_TEST(mentions(refusal({}), {"either a file, or --dataset"}));
 }
 
+BOOST_AUTO_TEST_CASE(the_scored_round_is_named_and_may_be_the_best) {
+  // The labels of these rows are reversed, so each round is worse on them than the one before.
+  scratch.write("reversed.csv", "id,marker,outcome\n1,-9,yes\n2,9,no\n");
+  const Outcome trained = run_weft({"train", path("job.toml"), "--out", path("run"), "--overwrite",
+                                    "--set", "evaluate.table=" + path("reversed.csv")});
+  BOOST_TEST_REQUIRE(trained.status == 0, trained.err);
+  BOOST_TEST(mentions(run_weft(command({path("test.csv"), "--out", path("last")})).out,
+                      {"is run/model.plan, of round 3", "best round is 1", "--best"}));
+  BOOST_TEST(mentions(scratch.read("last/report.html"), {"run/model.plan", "round 3"}));
+  BOOST_TEST(!mentions(scratch.read("last/report.html"), {path("run")}));
+  const Json best = json({path("reversed.csv"), "--best"});
+  BOOST_TEST(best["round"] == 1);
+  BOOST_TEST(best["test"]["metrics"]["loss"]["value"].get<double>() ==
+             ModelEvaluation::load(path("run")).all().loss);
+  BOOST_TEST(
+      mentions(run_weft({"evaluate", path("run/model.plan"), path("test.csv"), "--best"}).err,
+               {"needs a run's folder"}));
+}
+
 BOOST_AUTO_TEST_CASE(arrays_tell_their_task_and_probabilities_are_scored_as_such) {
   std::mt19937_64 random(4);
   const ScoredRows rows = ScoredRows::draw(random, 80, 0.5);
@@ -180,7 +199,7 @@ BOOST_AUTO_TEST_CASE(a_lasting_coordinator_evaluates_at_its_sites) {
                     address));
   const Json found = json({"--dataset", "rows", "--to", address, "--out", path("fetched")});
   BOOST_TEST(found["all"]["metrics"]["auc"]["value"].get<double>() == tested.auc.value());
-  BOOST_TEST(mentions(scratch.read("fetched/report.html"), {"east"}));
+  BOOST_TEST(mentions(scratch.read("fetched/report.html"), {"east", "run/model.plan", "round 3"}));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import weft
-from support import blobs, job, patients, simulate, table_job
+from support import blobs, job, patients, python, simulate, table_job
 
 
 def write_png(file, pixels):
@@ -112,6 +112,21 @@ def test_arrays_are_scored_by_a_run_a_plan_and_an_export(tmp_path):
         weft.evaluate(run, x)
     with pytest.raises(TypeError, match="no option 'seperator'"):
         weft.evaluate(run, x, y, format={"seperator": ";"})
+    with pytest.raises(TypeError, match="labels must be numbers"):
+        weft.evaluate(run, x, y.astype(str).astype(object))
+
+
+def test_a_lasting_coordinator_scores_the_best_round(tmp_path):
+    settings = table_job(simulate={"sites": 2, "table": patients()}, evaluate={"holdout": 0.3})
+    run = weft.train(settings, tmp_path / "run", progress=False)
+    with pytest.raises(weft.Error, match=r"^[^/]*the frame[^/]*$"):
+        weft.evaluate(run, patients().iloc[:, :1])
+    with python("-m", "weft", "serve", "--listen", "127.0.0.1:0", "--state", "state") as hub:
+        address = hub.stdout.readline().removeprefix("listening on ").strip()
+        with weft.Site(name="a", join=address, trust=["home"], datasets={"rows": patients()}):
+            result = weft.evaluate(run, dataset="rows", to=address, best=True)
+    assert result.metrics["loss"] == weft.evaluate(run, patients(), best=True).metrics["loss"]
+    assert "run/best.plan" in str(result)
 
 
 def test_a_job_evaluates_on_a_split_in_memory_that_no_survey_sees(tmp_path):

@@ -3,12 +3,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <weft/coordinator_client.hpp>
 #include <weft/evaluate.hpp>
 
 #include "actors/job/common/text.hpp"
 #include "actors/job/config/array_files.hpp"
 #include "actors/job/config/evaluation_job.hpp"
 #include "actors/job/evaluate/run_evaluation.hpp"
+#include "actors/job/folder/history.hpp"
 #include "actors/job/folder/run_files.hpp"
 #include "actors/job/run/model_inputs.hpp"
 
@@ -40,6 +43,56 @@ void check_choice(const EvaluateOptions& options) {
     throw Error("--sites takes either the sites' addresses, or how many dial in");
   }
 }
+
+/// The file that the options choose.
+std::filesystem::path chosen_file(const EvaluateOptions& options) {
+  std::error_code ignored;
+  const bool is_folder = !options.plan && std::filesystem::is_directory(options.model, ignored);
+  if (!options.best) return is_folder ? options.model / plan_name : options.model;
+  if (!is_folder) throw Error("--best needs a run's folder as the model");
+  if (!std::filesystem::exists(options.model / best_plan_name, ignored)) {
+    throw Error(fmt::format("{} has no {}: only a run with [evaluate], and without folds, has one",
+                            options.model.string(), best_plan_name));
+  }
+  return options.model / best_plan_name;
+}
+
+ScoredModel scored_model(const std::filesystem::path& file) {
+  ScoredModel model{file.filename()};
+  if (model.file != plan_name && model.file != best_plan_name) return model;
+  const std::filesystem::path folder =
+      std::filesystem::absolute(file).lexically_normal().parent_path();
+  try {
+    const std::int64_t last = History::load(folder).rounds;
+    if (const auto best = read_evaluation(folder)) model.best_round = best->round;
+    model.round = model.file == plan_name ? last : model.best_round;
+  } catch (const Error&) {
+    return model;  // The plan has been copied out of its run, or the run's files are damaged.
+  }
+  model.file = folder.filename() / model.file;
+  return model;
+}
+
+/// A new folder in the temporary directory, which is removed with all that it holds.
+class FetchedFolder {
+ public:
+  FetchedFolder() {
+    std::string name = std::filesystem::temp_directory_path() / "weft-evaluate-XXXXXX";
+    if (mkdtemp(name.data()) == nullptr) throw Error("cannot make the folder " + name);
+    path_ = name;
+  }
+  FetchedFolder(const FetchedFolder&) = delete;
+  FetchedFolder& operator=(const FetchedFolder&) = delete;
+  ~FetchedFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
 
 /// The task of the run that the model's file belongs to, if that run has evaluated it.
 std::string task_of_run(const std::filesystem::path& model) {
@@ -93,11 +146,12 @@ std::string site_keys(const EvaluateOptions& options) {
 
 EvaluationJob evaluation_job(const EvaluateOptions& options) {
   check_choice(options);
+  const std::filesystem::path file = chosen_file(options);
   const SavedModel model =
       options.plan ? SavedModel{*options.plan, info_of(*options.plan).value_or(ModelInfo())}
-                   : load_usable_model(options.model);
+                   : load_usable_model(options.best ? file : options.model);
   std::string text = fmt::format("[model]\nfile = {}\n[evaluate]\n",
-                                 to_toml(options.plan ? "a plan" : options.model.string()));
+                                 to_toml(options.plan ? "a plan" : file.string()));
   const bool asks_run = options.task.empty() && !options.plan && !model.info.preparation;
   if (const std::string task = asks_run ? task_of_run(options.model) : options.task;
       !task.empty()) {
@@ -110,11 +164,12 @@ EvaluationJob evaluation_job(const EvaluateOptions& options) {
     text += fmt::format("varies_by_site = {}\n", toml_list(columns));
   }
   text += options.dataset.empty() ? file_keys(options, model) : site_keys(options);
-  return {std::move(text), with_info(model.plan, model.info)};
+  return {std::move(text), with_info(model.plan, model.info),
+          options.plan ? ScoredModel() : scored_model(file)};
 }
 
 ModelEvaluation evaluate_model(const EvaluateOptions& options) {
-  const auto [text, model] = evaluation_job(options);
+  const auto [text, model, scored] = evaluation_job(options);
   const Job job = Job::parse(
       text,
       {.listen = options.listen, .tls = options.tls, .insecure = options.insecure, .model = model});
@@ -124,11 +179,42 @@ ModelEvaluation evaluate_model(const EvaluateOptions& options) {
                        .on_message = options.on_message};
   try {
     auto [round, task, classes, labels, evaluations] =
-        run_evaluation(job.state().config, RunControl(run));
-    return {task, std::move(classes), std::move(labels), std::move(evaluations)};
+        run_evaluation(job.state().config, RunControl(run), scored);
+    return {task, std::move(classes), std::move(labels), std::move(evaluations), scored};
   } catch (const Stopped&) {
     throw Error("the evaluation was stopped");
   }
+}
+
+ModelEvaluation evaluate_model(const EvaluateOptions& options,
+                               const CoordinatorClient& coordinator) {
+  if (options.dataset.empty() || options.listen || options.overwrite) {
+    throw Error("--to needs --dataset, and cannot go with --listen or --overwrite");
+  }
+  std::error_code ignored;
+  if (!options.out.empty() && std::filesystem::exists(options.out / evaluation_name, ignored)) {
+    throw Error(fmt::format("{} has an {} already; choose another --out", options.out.string(),
+                            evaluation_name));
+  }
+  const RunOptions run{.on_message = options.on_message};
+  const RunControl control(run);
+  const auto [text, model, scored] = evaluation_job(options);
+  const std::string id =
+      coordinator.submit({.text = text, .name = "evaluation", .model = model}).id;
+  control.info(
+      fmt::format("queued as job {0}; it goes on if this is stopped, until weft cancel {0}", id));
+  const JobInfo ended =
+      coordinator.wait(id, [&](const JobLogLine& line) { control.send({line.level, line.text}); });
+  if (ended.state != JobState::finished) {
+    throw Error(fmt::format("the job {} is {}: {}", id, to_string(ended.state), ended.reason));
+  }
+  const FetchedFolder scratch;
+  const std::filesystem::path folder = options.out.empty() ? scratch.path() / "run" : options.out;
+  coordinator.fetch(id, folder);
+  if (!options.out.empty()) record_model(folder, scored);
+  ModelEvaluation result = ModelEvaluation::load(folder);
+  result.model = scored;
+  return result;
 }
 
 }  // namespace weft

@@ -55,6 +55,18 @@ Scored scored_rows(const std::string& name, const Evaluation& evaluation) {
 
 }  // namespace
 
+std::string ScoredModel::sentence() const {
+  if (round == 0) return fmt::format("The model is {}.", file.empty() ? "in memory" : file);
+  if (best_round == 0 || best_round == round) {
+    return fmt::format("The model is {}, of round {}{}.", file, round,
+                       best_round == 0 ? "" : ", the run's best");
+  }
+  return fmt::format(
+      "The model is {}, of round {}, the run's last. Its best round is {}: score that with --best, "
+      "or give its best.plan.",
+      file, round, best_round);
+}
+
 const Evaluation& ModelEvaluation::all() const {
   if (evaluations.holdout) return evaluations.holdout->all;
   if (!evaluations.test) throw Error("nothing was evaluated");
@@ -99,11 +111,14 @@ std::vector<Table> ModelEvaluation::tables() const {
 
 std::vector<std::string> ModelEvaluation::notes() const {
   std::vector<std::string> all_notes;
+  if (!model.file.empty()) all_notes.push_back(model.sentence());
   if (all().classes == 2 && !has_several_labels(all())) {
     all_notes.push_back(fmt::format("The positive class is {:?}, from a probability above 0.5.",
                                     classes.size() == 2 ? classes[1] : "1"));
   } else if (find_estimate(estimates(all()), "f1")) {
-    all_notes.emplace_back("Sensitivity, specificity, precision and F1 are macro averages.");
+    all_notes.push_back(fmt::format(
+        "{}, specificity, precision and F1 are macro averages.",
+        find_estimate(estimates(all()), "auc") ? "AUC, PR AUC, sensitivity" : "Sensitivity"));
   }
   if (std::ranges::any_of(estimates(all()), &Estimate::approximate) ||
       (evaluations.holdout && std::ranges::any_of(evaluations.holdout->sites, [](const auto& site) {
@@ -116,14 +131,17 @@ std::vector<std::string> ModelEvaluation::notes() const {
 }
 
 std::string ModelEvaluation::json() const {
-  return job::estimates_text({0, task, classes, labels, evaluations});
+  return job::estimates_text({model.round, task, classes, labels, evaluations});
 }
 
 ModelEvaluation ModelEvaluation::load(const std::filesystem::path& folder) {
   std::optional<job::EvaluationRecord> record = job::read_evaluation(folder);
   if (!record) throw Error(fmt::format("{} has no {}", folder.string(), job::evaluation_name));
-  return {record->task, std::move(record->classes), std::move(record->labels),
-          std::move(record->evaluations)};
+  return {record->task,
+          std::move(record->classes),
+          std::move(record->labels),
+          std::move(record->evaluations),
+          {.round = record->round}};
 }
 
 }  // namespace weft

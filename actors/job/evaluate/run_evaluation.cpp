@@ -6,6 +6,7 @@
 #include <thread>
 #include <weft/evaluate.hpp>
 
+#include "actors/job/common/text.hpp"
 #include "actors/job/config/array_files.hpp"
 #include "actors/job/config/evaluation_job.hpp"
 #include "actors/job/config/job_rows.hpp"
@@ -114,13 +115,21 @@ SiteEvaluations evaluate_sites(const JobConfig& job, const RunControl& control) 
   return result;
 }
 
-void write_results(const EvaluationRecord& record, const JobConfig& job,
-                   const std::filesystem::path& out) {
+Summary summary_of(const JobConfig& job, const EvaluationRecord& record) {
   Summary summary{.state = "finished", .classes = record.classes};
   summary.settings = job.source.value().flattened();
   std::erase_if(summary.settings, [](const auto& setting) {
     return setting.first == "federation.rounds" || setting.first.starts_with("coordinator.");
   });
+  return summary;
+}
+
+void write_results(const EvaluationRecord& record, Summary summary, const ScoredModel& model,
+                   const std::filesystem::path& out) {
+  for (auto& [key, value] : summary.settings) {
+    if (key != "model.file" || model.file.empty()) continue;
+    value = to_toml(model.file) + (model.round > 0 ? fmt::format("  # round {}", model.round) : "");
+  }
   const std::string text = to_json(summary);
   detail::replace_file(out / summary_name, {std::as_bytes(std::span(text))});
   write_evaluation(out, record);
@@ -129,7 +138,15 @@ void write_results(const EvaluationRecord& record, const JobConfig& job,
 
 }  // namespace
 
-EvaluationRecord run_evaluation(const JobConfig& job, const RunControl& control) {
+void record_model(const std::filesystem::path& out, const ScoredModel& model) {
+  std::optional<EvaluationRecord> record = read_evaluation(out);
+  if (!record) return;
+  record->round = model.round;
+  write_results(*record, History::load_summary(out).summary, model, out);
+}
+
+EvaluationRecord run_evaluation(const JobConfig& job, const RunControl& control,
+                                const ScoredModel& model) {
   const std::filesystem::path& out = control.options().out;
   std::optional<FolderLock> lock;
   if (!out.empty()) {
@@ -143,8 +160,9 @@ EvaluationRecord run_evaluation(const JobConfig& job, const RunControl& control)
     evaluations.holdout = evaluate_sites(job, control);
   }
   restore_unit(evaluations, job);
-  EvaluationRecord record = evaluation_record(0, job.task, job.preparation, std::move(evaluations));
-  if (!out.empty()) write_results(record, job, out);
+  EvaluationRecord record =
+      evaluation_record(model.round, job.task, job.preparation, std::move(evaluations));
+  if (!out.empty()) write_results(record, summary_of(job, record), model, out);
   return record;
 }
 

@@ -2,15 +2,20 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from . import _C
 from ._C import Plan
+from ._client import CoordinatorClient
 from ._cluster import Tls, as_tls
+from ._errors import Error
 from ._run import Run
 from ._settings import MemoryFiles, PathLike, is_array, is_frame
 
@@ -85,9 +90,11 @@ def evaluate(
     data: Any = None,
     labels: Any = None,
     *,
+    best: bool = False,
     dataset: str | None = None,
     sites: Iterable[str] | int | None = None,
     listen: str | None = None,
+    to: str | CoordinatorClient | None = None,
     quorum: int | None = None,
     patience: float | None = None,
     tls: Tls | None = None,
@@ -105,7 +112,8 @@ def evaluate(
     `data` is a file, a pandas frame, an array, or a dict of arrays or files by the model's inputs.
     Arrays need `labels`. `sites` lists the sites that listen, or counts those that dial in to
     `listen`. `format` has the options of a file, such as {"delimiter": ";"} or {"masks": folder}.
-    The other keywords are the flags of `weft evaluate`.
+    `to` is the address of a lasting coordinator, or a client of one. A run stands for its last
+    round, or with `best` for its best round. The other keywords are the flags of `weft evaluate`.
     """
     options = _C._EvaluateOptions()
     if isinstance(model, Plan):
@@ -118,7 +126,7 @@ def evaluate(
             "weft.from_torch"
         )
     options.dataset, options.task, options.group = dataset or "", task or "", group or ""
-    options.listen, options.quorum = listen, quorum
+    options.listen, options.quorum, options.best = listen, quorum, best
     options.insecure, options.all_rows, options.overwrite = insecure, all_rows, overwrite
     options.varies_by_site = _as_list(varies_by_site)
     if isinstance(sites, int):
@@ -136,6 +144,13 @@ def evaluate(
             raise TypeError(f"a file's format has no option {key!r}")
         setattr(options.format, key, value)
 
+    if is_frame(data) and labels is not None:
+        raise TypeError(
+            "a frame brings its labels, in the column that the model was trained on; "
+            "leave out labels="
+        )
+    client = CoordinatorClient(to, tls=tls, insecure=insecure) if isinstance(to, str) else to
+
     with MemoryFiles() as files:
         if is_frame(data):
             data, options.format.header = files.csv("frame", data)
@@ -146,7 +161,13 @@ def evaluate(
             options.inputs = [str(_file_of("data", data, files))]
         if labels is not None:
             options.labels = _file_of("labels", labels, files)
-        return Evaluation(_C._evaluate(options, _say))
+        try:
+            return Evaluation(_C._evaluate(options, client._client if client else None, _say))
+        except Error as error:
+            # Names the caller's argument, and not the file in memory that stands for it.
+            own_file = re.escape(str(files.folder)) + r"/\d+-(\S+?)\.(?:csv|npy)"
+            error.args = (re.sub(own_file, r"the \1", str(error)),)
+            raise
 
 
 def _as_list(texts: Iterable[str]) -> list[str]:
@@ -158,6 +179,11 @@ def _file_of(name: str, value: object, files: MemoryFiles) -> Path:
         return Path(value)
     if not is_array(value):
         raise TypeError(f"{name} is a {type(value).__name__}; give a file, a frame or an array")
+    if not hasattr(value, "detach") and np.asarray(value).dtype.kind in "OSU":
+        raise TypeError(
+            f"{name} must be numbers, such as the number of each row's class from 0; a model that "
+            "was trained on a table takes a frame, with the names of the classes in a column"
+        )
     return files.npy(name, value)
 
 

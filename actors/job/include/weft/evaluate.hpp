@@ -21,10 +21,14 @@
 
 namespace weft {
 
+class CoordinatorClient;
+
 /// What to evaluate, and where. It needs either `inputs` or `dataset`.
 struct EvaluateOptions {
   std::filesystem::path model;  ///< A run's folder, a .plan or an .onnx.
   std::optional<Plan> plan;     ///< In place of `model`. Its ModelInfo has any preparation.
+  /// Whether a run's folder stands for its best round, and not for its last.
+  bool best = false;
 
   /// One file, or NAME=FILE for each of the model's inputs. A table, a text or images bring their
   /// labels, as the model's preparation names them.
@@ -58,19 +62,31 @@ struct EvaluateOptions {
   std::function<void(const RunMessage&)> on_message;
 };
 
+/// Which model an evaluation is of.
+struct ScoredModel {
+  /// The file's name, after that of its folder if that is a run's. Empty for a plan in memory.
+  std::string file;
+  std::int64_t round = 0;       ///< The round of a run's model, or 0.
+  std::int64_t best_round = 0;  ///< That run's best round, or 0.
+
+  /// A sentence that names the file and the round, and the best round if that is another.
+  std::string sentence() const;
+};
+
 struct ModelEvaluation {
   Task task = Task::other;
   std::vector<std::string> classes;  ///< Their names by number, if the model has them.
   std::vector<std::string> labels;   ///< The names of the label columns, likewise.
   /// A file's metrics are in `test`, and those of sites in `holdout`.
   Evaluations evaluations;
+  ScoredModel model;  ///< After load(), it has only the round.
 
   /// The metrics of all the sites together, or else of the file.
   const Evaluation& all() const;
   /// Tables for people, each with its heading as the first row: the metrics with their intervals,
   /// and then the figures of each class or label, if there are several.
   std::vector<std::vector<std::vector<std::string>>> tables() const;
-  /// Sentences on what the tables leave out or only estimate.
+  /// Sentences on which model was scored, and on what the tables leave out or only estimate.
   std::vector<std::string> notes() const;
   /// As evaluation.json, without the counts.
   std::string json() const;
@@ -81,12 +97,18 @@ struct ModelEvaluation {
 
 /// Waits for the sites, and for their owners' approval.
 ModelEvaluation evaluate_model(const EvaluateOptions& options);
+/// The same as a job at a lasting coordinator, whose sites `sites` names. The job goes on if this
+/// call fails. Of the options, `tls`, `insecure` and `stop` are not used, and `listen` and
+/// `overwrite` are refused.
+ModelEvaluation evaluate_model(const EvaluateOptions& options,
+                               const CoordinatorClient& coordinator);
 
 /// The same evaluation as a job, for Job::parse or a Submission. `model` takes the place of the
 /// text's model.file, as in JobOverrides.
 struct EvaluationJob {
   std::string text;
   Plan model;
+  ScoredModel scored;
 };
 EvaluationJob evaluation_job(const EvaluateOptions& options);
 

@@ -1,5 +1,6 @@
 // What weft/_evaluate.py is made of.
 
+#include <weft/coordinator_client.hpp>
 #include <weft/evaluate.hpp>
 
 #include "apps/python/bindings/call.hpp"
@@ -8,12 +9,13 @@
 namespace weft::python {
 namespace {
 
-ModelEvaluation evaluate_with(EvaluateOptions options, nb::handle on_message) {
+ModelEvaluation evaluate_with(EvaluateOptions options, const CoordinatorClient* coordinator,
+                              nb::handle on_message) {
   CallScope call;
   options.on_message = [&](const RunMessage& message) {
     call.call_back([&] { on_message(to_text(message.text), message.level != LogLevel::info); });
   };
-  return evaluate_model(options);
+  return coordinator != nullptr ? evaluate_model(options, *coordinator) : evaluate_model(options);
 }
 
 }  // namespace
@@ -35,6 +37,7 @@ void bind_evaluate(nb::module_& module) {
       .def(nb::init<>())
       .def_rw("model", &Options::model)
       .def_rw("plan", &Options::plan)
+      .def_rw("best", &Options::best)
       .def_rw("inputs", &Options::inputs)
       .def_rw("labels", &Options::labels)
       .def_rw("format", &Options::format)
@@ -58,7 +61,7 @@ void bind_evaluate(nb::module_& module) {
       .def("tables", &ModelEvaluation::tables)
       .def("notes", &ModelEvaluation::notes)
       .def("json", &ModelEvaluation::json);
-  module.def("_evaluate", evaluate_with);
+  module.def("_evaluate", evaluate_with, "options"_a, "coordinator"_a.none(), "on_message"_a);
 }
 
 }  // namespace weft::python
