@@ -67,7 +67,7 @@ std::string small_class_text(const Evaluation& evaluation, const ScoreCoverage& 
       "{}: {}. {}{}", covered_text(evaluation, coverage.binned), reason,
       coverage.keeps_prevalence
           ? ""
-          : fmt::format("The rest have more than their share of the rare class, so PR AUC, "
+          : fmt::format("The covered rows have too much of the rare class, so PR AUC, "
                         "precision, F1 and calibration would be biased, and are not given{}. ",
                         has_several_labels(evaluation) ? " for such a label" : ""),
       ways_to_more_rows);
