@@ -7,6 +7,7 @@
 #include <optional>
 #include <weft/threads.hpp>
 
+#include "actors/cluster/state_lock.hpp"
 #include "actors/driver/status_reporter.hpp"
 #include "actors/enrollment/renewer.hpp"
 #include "actors/messages/status.hpp"
@@ -205,6 +206,10 @@ std::pair<SiteState, Peer> Runtime::start_node(SiteConfig config, bool driven) {
   for (const std::string& peer : config.peers) {
     peers.insert(peer == any_peer ? peer : security.parse("dial", peer).where());
   }
+  // A folder that exists may be in use, so it is locked before anything is written to it.
+  std::error_code ignored;
+  std::shared_ptr<const void> state_lock;
+  if (is_directory(config.state_dir, ignored)) state_lock = lock_state_folder(config.state_dir);
   std::optional<Socket> listener;
   if (!config.listen.empty()) {
     security.parse("listen on", config.listen);
@@ -220,6 +225,7 @@ std::pair<SiteState, Peer> Runtime::start_node(SiteConfig config, bool driven) {
       assemble_node(config, counters, *this, security.credentials());
   try {
     make_state_private(config);
+    if (!config.state_dir.empty()) state_lock = lock_state_folder(config.state_dir);
     SiteState site{listener ? listener->local_address() : "", counters, node, shared_catalog};
     const auto endpoint =
         std::make_shared<Endpoint>(Endpoint{node,
@@ -231,7 +237,7 @@ std::pair<SiteState, Peer> Runtime::start_node(SiteConfig config, bool driven) {
     watch_certificate(*endpoint);
     const Peer peer = driven ? Router::join(home(), node) : itself;
     nodes_.emplace(config.name, Hosted{endpoint, std::move(peers), has_only_local_drivers(config),
-                                       start_renewer(config, *endpoint, options_)});
+                                       start_renewer(config, *endpoint, options_), state_lock});
     if (listener) network_->accept(endpoint, std::move(*listener));
     if (joining) {
       joining->endpoint = endpoint;

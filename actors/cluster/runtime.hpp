@@ -86,6 +86,7 @@ class Runtime final : public Environment, public std::enable_shared_from_this<Ru
     std::set<std::string> peers;       ///< The addresses that a driver may ask the node to dial.
     bool is_local = false;             ///< Whether it may also dial any port on loopback.
     std::shared_ptr<Renewer> renewer;  ///< Null unless it renews its certificate.
+    std::shared_ptr<const void> state_lock;  ///< Null without a `state_dir`.
   };
 
   /// Locks `mutex_`. Throws after stop().

@@ -9,6 +9,7 @@
 #include "actors/coordinator/rounds.hpp"
 #include "actors/core/installation.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/base/warning_scope.hpp"
 #include "runtime/data/summary.hpp"
 #include "runtime/plan/frozen_weights.hpp"
 #include "runtime/plan/plan_weights.hpp"
@@ -68,6 +69,7 @@ class SurveyClient final : public actors::SchedulerClient {
   }
 
   void starting_without(const actors::Dropouts& dropped) override {
+    const detail::WarningScope scope(warnings_);
     detail::log(LogLevel::warning, "the survey went on without " + actors::describe(dropped));
   }
 
@@ -86,6 +88,7 @@ class SurveyClient final : public actors::SchedulerClient {
 
  private:
   std::int64_t spare_;
+  detail::WarningSink warnings_ = detail::WarningScope::current();
   Summaries summaries_;
   std::promise<Summaries> promise_;
   bool answered_ = false;

@@ -300,6 +300,7 @@ bool Rounds::finish(Dropouts dropped) {
   std::ranges::move(members_.absent(), std::back_inserter(result.dropped));
   advanced(1);
   const monitoring::JobMetricsScope own_series(job_metrics_.get());
+  const detail::WarningScope own_warnings(warnings_);
   try {
     complete(round_state);
   } catch (const std::exception& error) {

@@ -13,6 +13,7 @@
 #include "actors/driver/job_registry.hpp"
 #include "monitoring/instruments.hpp"
 #include "monitoring/job_metrics.hpp"
+#include "runtime/base/warning_scope.hpp"
 #include "runtime/federated/aggregation.hpp"
 
 namespace weft::actors {
@@ -97,6 +98,7 @@ class Rounds final : public SchedulerClient {
   const std::shared_ptr<JobRegistry::SharedStatus> status_;
   const std::shared_ptr<monitoring::JobMetrics> job_metrics_;
   const detail::Method method_;
+  const detail::WarningSink warnings_ = detail::WarningScope::current();
   std::atomic<double> progress_ = 0;
   /// Not under the lock, so that cancel() does not wait for a strategy.
   std::atomic<Phase> phase_ = Phase::idle;

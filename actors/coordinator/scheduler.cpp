@@ -84,7 +84,7 @@ void Scheduler::from_driver(Envelope& envelope, Outbox& out) {
     const auto found = index_.find(lost->peer);
     if (found == index_.end()) return;
     SiteRun& site = *found->second;
-    site.lost = "it was lost: " + lost->reason;
+    site.lost = fmt::format("{}: {}", lost_words, lost->reason);
     if (phase_ == Phase::opening && awaiting_.contains(site.name)) return;
     set_awaiting(site, "");
     fail(site, Cause::lost, *site.lost, out);
@@ -179,7 +179,7 @@ void Scheduler::begin(Run request, Outbox& out) {
 Scheduler::SiteRun& Scheduler::register_site(const std::string& name, Peer peer, Outbox& out) {
   SiteRun& site = sites_[name];
   if (site.peer == peer) return site;
-  fail(site, Cause::lost, "it was lost, and has returned", out);
+  fail(site, Cause::lost, fmt::format("{}, and has returned", lost_words), out);
   index_.erase(site.peer);
   index_[peer] = &site;
   site.name = name;
@@ -316,6 +316,7 @@ void Scheduler::check_awaiting(Outbox& out) {
     offer(*site, out);
   }
   if (std::exchange(logged_, awaiting_) == awaiting_ || awaited.empty()) return;
+  if (wait_.on_change) return;  // The caller reports the wait itself.
   detail::log(
       LogLevel::warning,
       fmt::format("waiting for approval at {}; a site's owner gives it with weft review and "
@@ -400,7 +401,7 @@ void Scheduler::conclude(Outbox& out) {
     if (!dropped.empty()) client_->starting_without(dropped);
     client_->installed();
   } else {
-    end("the job cannot start: " + describe(dropped), out);
+    end(std::string(no_start_words) + describe(dropped), out);
   }
 }
 

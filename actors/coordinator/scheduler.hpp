@@ -8,6 +8,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -19,6 +20,11 @@
 namespace weft::actors {
 
 using Dropouts = std::vector<RoundResult::Dropout>;
+
+/// How the reason for a lost site begins, and the error of a job that too few sites have accepted.
+/// A lasting coordinator looks for them.
+inline constexpr std::string_view lost_words = "it was lost";
+inline constexpr std::string_view no_start_words = "the job cannot start: ";
 
 /// The sites that take part in a round, and their deadline.
 struct Cohort {

@@ -91,8 +91,10 @@ void run_status(const StatusArguments& arguments) {
 void add_status(CLI::App& app) {
   const auto arguments = std::make_shared<StatusArguments>();
   CLI::App& status = *app.add_subcommand("status", "Show a coordinator's sites and its job");
-  add_text(status, "ADDRESS", "", arguments->address, "HOST:PORT of a coordinator or a node")
-      ->required();
+  CLI::Option* address =
+      add_text(status, "ADDRESS", "", arguments->address, "HOST:PORT of a coordinator or a node");
+  add_text(status, "--to", "HOST:PORT", arguments->address, "The same as ADDRESS")
+      ->excludes(address);
   add_text(status, "--config", "FILE.toml", arguments->config, "A job, or a file with a key tls");
   add_security(status, arguments->tls, arguments->insecure);
   status.footer(R"(Over TLS it takes any certificate but a site's.
@@ -100,7 +102,10 @@ void add_status(CLI::App& app) {
 Examples:
   weft status localhost:7700 --config job.toml
   weft status hub.example.org:7700 --tls-ca ca.pem --tls-cert ada.pem --tls-key ada.key)");
-  status.callback([arguments] { run_status(*arguments); });
+  status.callback([arguments] {
+    if (arguments->address.empty()) throw CLI::RequiredError("ADDRESS");
+    run_status(*arguments);
+  });
 }
 
 }  // namespace weft::cli

@@ -6,6 +6,8 @@
 #include <mutex>
 #include <utility>
 
+#include "runtime/base/warning_scope.hpp"
+
 namespace weft {
 namespace {
 
@@ -20,7 +22,20 @@ Sink& sink() {
   return *instance;
 }
 
+thread_local const detail::WarningSink* thread_sink = nullptr;
+
 }  // namespace
+
+detail::WarningScope::WarningScope(WarningSink sink)
+    : sink_(std::move(sink)), outer_(std::exchange(thread_sink, sink_ ? &sink_ : nullptr)) {}
+
+detail::WarningScope::~WarningScope() {
+  thread_sink = outer_;
+}
+
+detail::WarningSink detail::WarningScope::current() {
+  return thread_sink != nullptr ? *thread_sink : WarningSink();
+}
 
 LogHandler set_log_handler(LogHandler handler) {
   const std::scoped_lock lock(sink().mutex);
@@ -46,6 +61,7 @@ std::string detail::printable(std::string_view text) {
 
 void detail::log(LogLevel level, std::string_view message) {
   const std::string line = printable(message);
+  if (level == LogLevel::warning && thread_sink != nullptr) return (*thread_sink)(line);
   const std::scoped_lock lock(sink().mutex);
   if (sink().handler) {
     sink().handler(level, line);

@@ -55,5 +55,5 @@ def test_a_job_without_sites_waits_until_it_is_cancelled(address):
 
 def test_data_is_never_sent(address):
     x, y = blobs()
-    with pytest.raises(weft.Error, match=r"evaluate\.features cannot be the path"):
+    with pytest.raises(weft.Error, match=r"evaluate\.features cannot be a frame or an array"):
         weft.CoordinatorClient(address).submit(job(evaluate={"features": x, "labels": y}))

@@ -50,6 +50,31 @@ void check_output(const Setting& loss, const Shape& output, const Preparation& p
                   has_other_classes ? "; data.classes and data.rename can change those" : ""));
 }
 
+/// The same before the survey, for the tasks whose output does not depend on the data's classes.
+void check_output(const Setting& loss, const Shape& output, const Recipe& recipe) {
+  const bool is_survival = recipe.task == Task::survival;
+  if (!is_survival && recipe.task != Task::binary && recipe.task != Task::regression) return;
+  const std::int64_t count = is_survival ? 1 : std::ssize(recipe.more_labels) + 1;
+  const Shape needed{batch, count};
+  if (output == needed || (count == 1 && output == Shape{batch}) || output.has_named_length())
+    return;
+  loss.fail(fmt::format("needs the model to give {}, not {}: {}", to_string(needed),
+                        to_string(output),
+                        is_survival ? "one log-risk a row" : "one number for each label column"));
+}
+
+/// Throws if a model from a file takes another number of inputs than a table's prepared rows have.
+void check_table_width(const Setting& file, const Shape& input, const Preparation& preparation) {
+  const Shape prepared = preparation.input().shape;
+  if (input.rank() != 2 || !input[1].is_fixed() || input[1] == prepared[1]) return;
+  file.fail(fmt::format(
+      "takes {0} inputs a row, and the table's {1} feature columns become {2} once they are "
+      "prepared: a column of categories has an input for each category, and missing values and "
+      "dates add inputs too. Make the model take {2} inputs, and export it again",
+      std::int64_t{input[1]}, preparation.fitted().summary.features.size(),
+      std::int64_t{prepared[1]}));
+}
+
 }  // namespace
 
 Recipe read_recipe_for_loss(const Setting& top) {
@@ -82,6 +107,11 @@ void set_loss(const Setting& train, JobConfig& job) {
   const Plan& model = job.training.model;
   const bool has_tokens = job.recipe && job.recipe->text.tokenizer;
   const bool has_masks = job.recipe && job.recipe->task == Task::segmentation;
+  const auto file = job.source.value()["model"].find("file");
+  if (file && job.preparation && job.recipe && !has_tokens && job.recipe->kind == DataKind::table &&
+      model.inputs().size() == 1) {
+    check_table_width(*file, model.inputs()[0].shape, *job.preparation);
+  }
   if (has_tokens && job.recipe->predicts_next_token()) {
     check_next_token_output(train["loss"], model, job.recipe->text);
   } else if (job.preparation && (has_masks || !train["loss"].is_table()) &&
@@ -90,11 +120,12 @@ void set_loss(const Setting& train, JobConfig& job) {
     detail::bind_lengths(model.inputs()[0].shape, job.preparation->input().shape, lengths);
     check_output(train["loss"], detail::substitute(model.outputs()[0].shape, lengths),
                  *job.preparation);
+  } else if (job.recipe && !train["loss"].is_table() && model.inputs().size() == 1) {
+    check_output(train["loss"], model.outputs()[0].shape, *job.recipe);
   }
   if (job.preparation) job.balanced_weights = job.preparation->balanced_weights();
   // Layers that end in an image more likely lack a flatten layer than segment arrays.
-  const bool may_segment =
-      job.recipe ? has_masks : job.source.value()["model"].find("file").has_value();
+  const bool may_segment = job.recipe ? has_masks : file.has_value();
   const Loss loss = read_loss(train, model, job.recipe, may_segment, job.balanced_weights);
   if (!job.recipe) job.task = loss.task;
   job.training.loss = loss.plan;

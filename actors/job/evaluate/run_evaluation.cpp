@@ -36,7 +36,7 @@ void check_folder(const RunOptions& options) {
   if (options.overwrite || options.resume) return;
   for (const char* name : {evaluation_name, summary_name, report_name}) {
     if (!has(name)) continue;
-    throw Error(fmt::format("{} has a {} already; give --overwrite, or another --out",
+    throw Error(fmt::format("{} already has {}; give --overwrite, or another --out",
                             options.out.string(), name));
   }
 }
@@ -99,6 +99,7 @@ SiteEvaluations evaluate_sites(const JobConfig& job, const RunControl& control) 
   participants.take_turn();
   if (const auto& on_start = control.options().on_start) on_start();
   SiteEvaluations result = wait_unless_stopped(federation.start_evaluation(job.task), control);
+  participants.redo_if_interrupted("the evaluation", result.dropped);
 
   std::vector<std::string> reasons;
   reasons.reserve(result.dropped.size());

@@ -56,9 +56,11 @@ void announce_training(const JobConfig& job, const Plan& model, std::int64_t sit
   std::int64_t count = 0;
   for (const auto& [name, value] : weights) count += std::int64_t{value.numel()};
   const char* kind = job.parallel ? "node" : "site";
-  control.info(fmt::format("training {} over {} for {}", counted(count, "weight"),
-                           counted(sites, job.simulation ? "simulated site" : kind),
-                           counted(job.rounds(), "round")));
+  // A job with a quorum may have started without sites that are connected.
+  const bool may_lack = job.gives_quorum && control.options().shared_sites != nullptr;
+  control.info(fmt::format(
+      "training {} over {}{} for {}", counted(count, "weight"), may_lack ? "up to " : "",
+      counted(sites, job.simulation ? "simulated site" : kind), counted(job.rounds(), "round")));
   control.info(frozen);
   if (!missing.empty()) control.info(unreached);
   if (job.parallel) return;

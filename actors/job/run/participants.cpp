@@ -5,8 +5,12 @@
 #include <algorithm>
 #include <thread>
 
+#include "actors/coordinator/scheduler.hpp"
 #include "actors/job/common/text.hpp"
 #include "actors/job/run/shared_sites.hpp"
+#include "actors/node/policy/job_approval.hpp"
+#include "runtime/base/range_checks.hpp"
+#include "runtime/privacy/fixed_point.hpp"
 
 namespace weft::job {
 
@@ -16,6 +20,7 @@ Participants::Participants(const JobConfig& job, SiteStates& states,
     : control_(control),
       shared_(control.options().shared_sites),
       quorum_(job.quorum()),
+      needs_all_(shared_ != nullptr && !job.gives_quorum),
       simulated_(states, control) {
   if (!job.part.site.empty()) select({job.part.site});
   if (shared_ != nullptr) return;
@@ -30,7 +35,7 @@ Participants::Participants(const JobConfig& job, SiteStates& states,
   }
 }
 
-std::vector<Node> Participants::nodes() const {
+std::vector<Node> Participants::connected() const {
   std::vector<Node> nodes = shared_ != nullptr ? shared_->nodes() : cluster_->nodes();
   if (selected_.empty()) return nodes;
   std::erase_if(nodes,
@@ -38,11 +43,44 @@ std::vector<Node> Participants::nodes() const {
   return nodes;
 }
 
+std::int64_t Participants::selected_count() const {
+  return selected_.empty() ? shared_->count() : std::ssize(selected_);
+}
+
+bool Participants::lacks_a_site() const {
+  return needs_all_ && std::ssize(connected()) < selected_count();
+}
+
+std::vector<Node> Participants::nodes() const {
+  std::vector<Node> nodes = connected();
+  if (needs_all_ && std::ssize(nodes) < selected_count()) shared_->suspend("");
+  return nodes;
+}
+
+void Participants::redo_if_interrupted(const std::string& work,
+                                       const std::vector<RoundResult::Dropout>& dropped) const {
+  if (!needs_all_) return;
+  const std::string reason = fmt::format("{} lacks {}", work, actors::describe(dropped));
+  if (reason.find(actors::rejection_words) != std::string::npos) throw Error(reason);
+  for (const auto& [site, why, cause] : dropped) {
+    using enum RoundResult::Dropout::Cause;
+    if (cause == lost || cause == late) shared_->suspend(reason);
+  }
+}
+
 void Participants::configure(FederationOptions& options) const {
   if (shared_ != nullptr) {
     shared_->take_turn();
-    if (nodes().empty()) shared_->suspend();
+    if (nodes().empty()) shared_->suspend("");
     shared_->configure(options);
+  }
+  if (needs_all_) options.start_quorum = selected_count();
+  if (needs_all_ && options.secure_aggregation) {
+    // A sum without one site, beside the sum of the same round with it, would reveal its update. So
+    // a sum that lacks a site is never unmasked.
+    const std::int64_t sampled = detail::share_of(options.fraction, selected_count());
+    options.quorum =
+        std::max(options.quorum, std::min<std::int64_t>(sampled, detail::most_summed_sites));
   }
   if (selected_.empty()) return;
   options.among = selected_;
@@ -55,9 +93,9 @@ void Participants::take_turn() const {
 
 bool Participants::wait_for(std::int64_t count, Clock::time_point deadline) const {
   if (shared_ != nullptr) {
-    const std::int64_t connected = std::ssize(nodes());
-    if (connected < count && count <= quorum_) shared_->suspend();
-    return connected >= count;
+    const std::int64_t joined = std::ssize(nodes());
+    if (joined < count && count <= quorum_) shared_->suspend("");
+    return joined >= count;
   }
   while (std::ssize(nodes()) < count) {
     control_.throw_if_stopped();

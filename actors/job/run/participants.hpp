@@ -30,8 +30,18 @@ class Participants {
 
   /// From now on, only the sites with these names take part. With no names, all do again.
   void select(std::vector<std::string> names) { selected_ = std::move(names); }
-  /// The selected sites that are connected, in the order of their names.
+  /// Whether the run may not go on without one of its sites: a submitted job that sets no quorum.
+  bool needs_all() const { return needs_all_; }
+  /// Whether the run needs all its sites, and one is not connected.
+  bool lacks_a_site() const;
+  /// The selected sites that are connected, in the order of their names. Suspends a run that
+  /// lacks_a_site().
   std::vector<Node> nodes() const;
+  /// For a run that needs all its sites, and whose `work`, such as "round 3", went without these:
+  /// throws an Error if an owner has rejected the job, and otherwise suspends the run if a site was
+  /// lost or late, as one that awaits approval is. The work is then done again.
+  void redo_if_interrupted(const std::string& work,
+                           const std::vector<RoundResult::Dropout>& dropped) const;
   /// Confines a survey or a federation to the selected sites. Call it after setting the other
   /// options, and just before nodes(). With shared sites it waits, as take_turn() does.
   void configure(FederationOptions& options) const;
@@ -45,12 +55,16 @@ class Participants {
   const PooledRows* pooled_rows() const { return simulated_.pooled(); }
 
  private:
+  std::vector<Node> connected() const;
+  /// How many of the shared sites are selected.
+  std::int64_t selected_count() const;
   void open(const JobConfig& job, bool is_resumed, SiteLinks& links);
   void gather(const JobConfig& job, const std::optional<Checkpoint>& resume, SiteLinks& links);
 
   const RunControl& control_;
   SharedSites* shared_;  ///< If set, there is no `cluster_`.
   std::int64_t quorum_;
+  bool needs_all_;
   std::vector<std::string> selected_;
   SimulatedSites simulated_;
   // After the simulated sites, so that it disconnects before they are killed.

@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "actors/coordinator/scheduler.hpp"
 #include "actors/job/run/announce.hpp"
 #include "actors/job/run/evaluations.hpp"
 #include "actors/job/run/resume.hpp"
@@ -62,11 +63,23 @@ RoundResult RoundLoop::finish_round(std::int64_t round) {
   std::optional<Clock::time_point> give_up;
   std::chrono::milliseconds pause = poll_interval;
   std::string last_warning;
+  const std::string name = fmt::format("round {}", round);
+  if (!pending_.result.valid()) {
+    participants_.nodes();  // Suspends a run that lacks a site.
+    pending_ = {Clock::now(), federation_.start_round()};
+  }
   for (;;) {
     try {
-      return wait_for(pending_, round);
+      RoundResult result = wait_for(pending_, round);
+      if (!participants_.needs_all() || result.dropped.empty()) return result;
+      throw RoundError(fmt::format("{} lacks {}; only a job that sets federation.quorum goes on "
+                                   "without a site",
+                                   name, actors::describe(result.dropped)),
+                       result.dropped);
     } catch (const RoundError& error) {
       trace_.add_failure(error, pending_.start);
+      participants_.redo_if_interrupted(name, error.dropped());
+      if (participants_.needs_all()) throw;
       const std::int64_t faulty = std::ranges::count_if(error.dropped(), [](const auto& dropout) {
         using enum RoundResult::Dropout::Cause;
         return dropout.cause == refused || dropout.cause == unfit;
@@ -97,12 +110,26 @@ std::optional<SiteEvaluations> RoundLoop::evaluate_held_out_rows(const Plan& mod
   const PooledRows* pooled = participants_.pooled_rows();
   SiteEvaluations held =
       pooled != nullptr ? pooled->evaluate(model, job_) : evaluate_at_sites(round);
+  participants_.redo_if_interrupted(fmt::format("the evaluation of round {}", round), held.dropped);
+  for (const auto& [site, evaluation] : held.sites) not_evaluated_.erase(site);
   for (const auto& [site, reason, cause] : held.dropped) {
+    if (std::exchange(not_evaluated_[site], reason) == reason) continue;
     control_.warn(fmt::format("round {} was not evaluated at {}: {}", round, site, reason));
   }
   trace_.add_task("evaluate at the sites", start);
   if (held.sites.empty()) return {};
   return held;
+}
+
+void RoundLoop::report_changes(RoundResult round) {
+  for (const std::string& site : round.sites) {
+    if (left_out_.erase(site) == 0) continue;
+    control_.info(fmt::format("{} takes part again, from round {}", site, round.round));
+  }
+  std::erase_if(round.dropped, [&](const RoundResult::Dropout& dropout) {
+    return std::exchange(left_out_[dropout.site], dropout.reason) == dropout.reason;
+  });
+  warn_about_round(round, control_);
 }
 
 RoundReport RoundLoop::run_round(std::int64_t round, const std::optional<RowSource>& test_rows) {
@@ -119,8 +146,9 @@ RoundReport RoundLoop::run_round(std::int64_t round, const std::optional<RowSour
 
   // The sites need not idle while this round is evaluated and saved. But they must not begin a
   // round that early stopping may drop, which could spend their privacy budget.
-  const bool starts_next_now = round < job_.rounds() && !folder_.best().may_stop_next();
-  if (starts_next_now) pending_ = {Clock::now(), federation_.start_round()};
+  if (round < job_.rounds() && !folder_.best().may_stop_next() && !participants_.lacks_a_site()) {
+    pending_ = {Clock::now(), federation_.start_round()};
+  }
   if (const Clock::time_point start = Clock::now(); test_rows) {
     evaluations.test = evaluate(model, job_.training.loss, *test_rows, job_.task);
     trace_.add_task("evaluate", start);
@@ -132,9 +160,6 @@ RoundReport RoundLoop::run_round(std::int64_t round, const std::optional<RowSour
   federation_.confirm(round - 1);  // That round is saved as checkpoint.previous.
   report_.round_saved(round, evaluations);
   trace_.add_task("save", saving);
-  if (!starts_next_now && round < job_.rounds() && !folder_.best().should_stop()) {
-    pending_ = {Clock::now(), federation_.start_round()};
-  }
   return done;
 }
 
@@ -142,12 +167,11 @@ void RoundLoop::run(std::int64_t first, const std::optional<RowSource>& test_row
                     RunResult& result) {
   try {
     report_.record_outcome([&] {
-      pending_ = {Clock::now(), federation_.start_round()};
       for (std::int64_t round = first; round <= job_.rounds(); ++round) {
         result.last_round = run_round(round, test_rows);
         result.rounds = round;
         if (!job_.part.is_baseline()) record_evaluations(result.last_round->evaluations);
-        warn_about_round(result.last_round->result, control_);
+        report_changes(result.last_round->result);
         if (const auto& on_round = control_.options().on_round) on_round(*result.last_round);
         if (stops_early(job_, folder_.best(), round, report_, control_)) break;
       }

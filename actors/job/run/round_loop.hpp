@@ -1,6 +1,7 @@
 #pragma once
 
 #include <future>
+#include <map>
 
 #include "actors/job/folder/run_folder.hpp"
 #include "actors/job/report/report_writer.hpp"
@@ -35,10 +36,13 @@ class RoundLoop {
 
   template <class Result>
   Result wait_for(Pending<Result>& work, std::int64_t round);
-  /// Waits for the pending round, and starts it again for as long as it fails for lack of sites.
+  /// Starts the round unless it is pending, and waits for it. Starts it again for as long as it
+  /// fails for lack of sites.
   RoundResult finish_round(std::int64_t round);
   /// None if the job holds out no rows, or if no site has evaluated any.
   std::optional<SiteEvaluations> evaluate_held_out_rows(const Plan& model, std::int64_t round);
+  /// Warns of the sites that a round went without, unless the last warning for a site still holds.
+  void report_changes(RoundResult round);
   /// Finishes, evaluates and saves the pending round, and starts the next.
   RoundReport run_round(std::int64_t round, const std::optional<RowSource>& test_rows);
 
@@ -50,6 +54,9 @@ class RoundLoop {
   const RunControl& control_;
   ReportWriter report_;
   Pending<RoundResult> pending_;
+  /// By site: why it was last left out of a round, and of an evaluation, until it takes part again.
+  std::map<std::string, std::string> left_out_;
+  std::map<std::string, std::string> not_evaluated_;
 };
 
 }  // namespace weft::job

@@ -16,7 +16,9 @@
 #include "actors/job/run/parallel_loop.hpp"
 #include "actors/job/run/resume.hpp"
 #include "actors/job/run/round_loop.hpp"
+#include "actors/job/run/shared_sites.hpp"
 #include "actors/job/run/survey.hpp"
+#include "runtime/base/warning_scope.hpp"
 
 namespace weft::job {
 namespace {
@@ -29,7 +31,11 @@ auto call_stoppably(std::jthread& thread, const RunControl& control, Call call) 
   std::packaged_task<std::invoke_result_t<Call, std::stop_token>(std::stop_token)> task(
       std::move(call));
   auto result = task.get_future();
-  thread = std::jthread(std::move(task));
+  thread = std::jthread([own = std::move(task),
+                         warnings = detail::WarningScope::current()](std::stop_token stop) mutable {
+    const detail::WarningScope scope(warnings);
+    own(std::move(stop));
+  });
   while (result.wait_for(poll_interval) != std::future_status::ready) control.throw_if_stopped();
   thread.join();
   return result.get();
@@ -174,7 +180,10 @@ RunResult train_run(const JobConfig& job, RunFolder& folder, SiteLinks& links,
     }
   } catch (const Stopped&) {
     result.stopped = true;
-  } catch (const std::exception&) {
+  } catch (const std::exception& error) {
+    if (SharedSites* shared = control.options().shared_sites) {
+      shared->note_failure(error.what(), !job.gives_quorum && !job.part.is_baseline());
+    }
     warn_if_diverged(folder, control);
     throw;
   }

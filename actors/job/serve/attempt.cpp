@@ -5,13 +5,31 @@
 
 #include <algorithm>
 
+#include "actors/coordinator/scheduler.hpp"
 #include "actors/job/common/run_control.hpp"
+#include "actors/job/common/text.hpp"
 #include "actors/job/run/round_text.hpp"
 #include "actors/node/policy/job_approval.hpp"
 #include "monitoring/job_metrics.hpp"
+#include "runtime/base/warning_scope.hpp"
 
 namespace weft::job {
 namespace {
+
+constexpr std::size_t max_unlogged_warnings = 1000;
+
+/// Each failure is "PART: CAUSE".
+std::string describe_failures(std::vector<std::string> failures) {
+  for (std::string& failure : failures) {
+    const std::size_t colon = failure.find(": ");
+    if (colon == std::string::npos) continue;
+    std::string cause = failure.substr(colon + 2);
+    if (cause.starts_with(actors::no_start_words)) cause.erase(0, actors::no_start_words.size());
+    failure = fmt::format("{} ({})", quote(failure.substr(0, colon)), cause);
+  }
+  return fmt::format("the rest can be fetched, but there is no result for {}",
+                     some_names(failures));
+}
 
 /// Whether a node of `before` has lost its link, even if its site has made another since.
 bool has_lost_any(const std::vector<Node>& before, const std::vector<Node>& now) {
@@ -33,31 +51,62 @@ JobQueue::Attempt::Attempt(JobQueue& queue, Entry& job)
       }) {}
 
 JobQueue::Attempt::Outcome JobQueue::Attempt::run_to_end() {
-  const std::vector<Node> at_start = nodes();
+  nodes_at_start_ = nodes();
+  const detail::WarningScope own_log([warnings = warnings_](const std::string& line) {
+    const std::scoped_lock lock(warnings->mutex);
+    if (warnings->lines.size() < max_unlogged_warnings) warnings->lines.push_back(line);
+  });
+  Outcome outcome;
   try {
     const RunResult result = run_job();
-    if (result.stopped) return {.lost_sites = is_suspended_};
-    std::vector<std::string> notes = result.failures;
-    if (result.diverged) notes.emplace_back("the run has diverged");
-    if (result.stopped_early) notes.emplace_back("it stopped early");
-    return {JobState::finished, fmt::format("{}", fmt::join(notes, "; "))};
+    outcome = result.stopped ? when_stopped_ : outcome_of(result);
   } catch (const Stopped&) {
-    return {.lost_sites = is_suspended_};
+    outcome = when_stopped_;
   } catch (const std::exception& error) {
-    const std::string reason = error.what();
-    if (stop_.stop_requested()) return {.lost_sites = is_suspended_};
-    if (reason.find(actors::rejection_words) != std::string::npos)
-      return {JobState::rejected, reason};
-    if (has_lost_any(at_start, nodes())) return {JobState::queued, reason, true};
-    return {JobState::failed, reason};
+    note_failure(error.what(), true);
+    outcome = stop_.stop_requested() ? when_stopped_ : Outcome{JobState::failed, error.what()};
   }
+  try {
+    log_warnings();
+  } catch (const std::exception& error) {
+    detail::log(LogLevel::error, error.what());
+  }
+  return outcome;
+}
+
+JobQueue::Attempt::Outcome JobQueue::Attempt::outcome_of(const RunResult& result) {
+  std::vector<std::string> notes;
+  if (!result.failures.empty()) notes.push_back(describe_failures(result.failures));
+  const std::scoped_lock lock(queue_.mutex_);
+  if (!job_.record.missed.empty()) {
+    notes.push_back("some rounds went on without " + some_names(job_.record.missed));
+  }
+  if (result.diverged) notes.emplace_back("the run has diverged");
+  if (result.stopped_early) notes.emplace_back("it stopped early");
+  return {result.failures.empty() ? JobState::finished : JobState::failed,
+          fmt::format("{}", fmt::join(notes, "; "))};
+}
+
+void JobQueue::Attempt::note_failure(const std::string& reason, bool ends_if_rejected) {
+  if (stop_.stop_requested()) return;
+  if (reason.find(actors::rejection_words) != std::string::npos) {
+    if (!ends_if_rejected) return;
+    when_stopped_ = {JobState::rejected, reason};
+  } else if (has_lost_any(nodes_at_start_, nodes()) ||
+             reason.find(actors::lost_words) != std::string::npos) {
+    when_stopped_ = {JobState::queued, reason, true};
+  } else {
+    return;
+  }
+  stop();
 }
 
 RunResult JobQueue::Attempt::run_job() {
   const auto metrics = monitoring::job_metrics(record_.info.id);
   const monitoring::JobMetricsScope own_series(metrics.get());
   const Job job =
-      queue_.reader_.read(queue_.store_.text(record_.id), queue_.folder_.files(record_.id));
+      queue_.reader_.read(queue_.store_.text(record_.id), queue_.folder_.files(record_.id),
+                          fmt::format("job {}: {}", record_.id, record_.info.name));
   RunOptions options{.out = queue_.folder_.run(record_.id), .resume = true};
   options.stop = stop_.get_token();
   options.shared_sites = this;
@@ -66,6 +115,7 @@ RunResult JobQueue::Attempt::run_job() {
   options.on_progress = [this](const RunProgress& progress) { note_progress(progress.round); };
   options.on_part = [this](const RunPart& part) {
     working_on_.reset();
+    log_warnings();
     const std::scoped_lock lock(queue_.mutex_);
     job_.part = part.name;
     if (!part.is_baseline) job_.record.info.rounds = part.rounds;
@@ -81,6 +131,7 @@ RunResult JobQueue::Attempt::run_job() {
 }
 
 void JobQueue::Attempt::note_round(const RoundReport& report, const Job& job) {
+  log_warnings();
   const std::vector<Node> connected = nodes();
   const std::scoped_lock lock(queue_.mutex_);
   JobRecord changed = job_.record;
@@ -89,9 +140,12 @@ void JobQueue::Attempt::note_round(const RoundReport& report, const Job& job) {
   changed.absent.clear();
   for (const std::string& site : changed.info.sites) {
     const bool took_part = std::ranges::count(report.result.sites, site) > 0;
-    if (!took_part && std::ranges::count(connected, site, &Node::name) == 0) {
-      changed.absent.push_back(site);
-    }
+    const bool is_absent = record_.needs.gives_quorum && !took_part &&
+                           std::ranges::count(connected, site, &Node::name) == 0;
+    if (is_absent) changed.absent.push_back(site);
+    const bool has_missed = is_absent || std::ranges::count(report.result.dropped, site,
+                                                            &RoundResult::Dropout::site) > 0;
+    if (has_missed && std::ranges::count(changed.missed, site) == 0) changed.missed.push_back(site);
   }
   queue_.store(job_, changed, LogLevel::info,
                round_line(report.result, report.evaluations, job, changed.info.rounds));
@@ -106,7 +160,19 @@ void JobQueue::Attempt::note_progress(std::int64_t round) {
     queue_.store(job_, job_.record, LogLevel::info, "");
 }
 
+void JobQueue::Attempt::log_warnings() {
+  std::unique_lock warnings_lock(warnings_->mutex);
+  const std::vector<std::string> lines = std::exchange(warnings_->lines, {});
+  warnings_lock.unlock();
+  const std::scoped_lock lock(queue_.mutex_);
+  for (const std::string& line : lines) {
+    const std::string part = job_.part.empty() ? "" : job_.part + ": ";
+    queue_.store(job_, job_.record, LogLevel::warning, part + line);
+  }
+}
+
 void JobQueue::Attempt::log(LogLevel level, const std::string& line) {
+  log_warnings();
   const std::scoped_lock lock(queue_.mutex_);
   queue_.store(job_, job_.record, level, line);
 }
@@ -138,11 +204,6 @@ void JobQueue::Attempt::configure(FederationOptions& options) {
     options.quorum_patience = options.quorum_patience.value_or(options.patience);
     options.patience = std::chrono::milliseconds::max();
   }
-  // A job that says nothing of its sites is for all that it was given. A resume has no start
-  // quorum.
-  if (options.start_quorum > 0 && needs.count == 0 && !needs.gives_quorum) {
-    options.start_quorum = std::ssize(nodes());
-  }
 }
 
 void JobQueue::Attempt::take_turn() {
@@ -161,8 +222,8 @@ void JobQueue::Attempt::take_turn() {
   if (!has_turn) throw Stopped{};
 }
 
-void JobQueue::Attempt::suspend() {
-  is_suspended_ = true;
+void JobQueue::Attempt::suspend(const std::string& reason) {
+  if (!stop_.stop_requested()) when_stopped_ = {JobState::queued, reason, true};
   stop();
   throw Stopped{};
 }

@@ -45,9 +45,11 @@ class JobQueue::Attempt final : public SharedSites {
   const std::optional<Outcome>& outcome() const { return outcome_; }
 
   std::vector<Node> nodes() const override;
+  std::int64_t count() const override { return std::ssize(record_.info.sites); }
   void configure(FederationOptions& options) override;
   void take_turn() override;
-  [[noreturn]] void suspend() override;
+  [[noreturn]] void suspend(const std::string& reason) override;
+  void note_failure(const std::string& reason, bool ends_if_rejected) override;
 
  private:
   /// Shared with the schedulers, which must not wait for the queue's lock.
@@ -56,19 +58,29 @@ class JobQueue::Attempt final : public SharedSites {
     std::map<std::string, std::string> by_site;
   };
 
+  /// The library's warnings that the job has caused on any thread, until they are in its log.
+  struct Warnings {
+    std::mutex mutex;
+    std::vector<std::string> lines;
+  };
+
   Outcome run_to_end();
+  Outcome outcome_of(const RunResult& result);
   RunResult run_job();
   void note_round(const RoundReport& report, const Job& job);
   void note_progress(std::int64_t round);
   void log(LogLevel level, const std::string& line);
+  void log_warnings();
 
   JobQueue& queue_;
   Entry& job_;
   const JobRecord record_;  ///< As it was at the start.
   const std::shared_ptr<Requests> requests_ = std::make_shared<Requests>();
+  const std::shared_ptr<Warnings> warnings_ = std::make_shared<Warnings>();
+  std::vector<Node> nodes_at_start_;
   std::stop_source stop_;
   std::optional<std::int64_t> working_on_;  ///< The round of the current baseline, fold or run.
-  bool is_suspended_ = false;
+  Outcome when_stopped_;                    ///< Says why, if the attempt has stopped itself.
   bool wants_turn_ = false;
   std::optional<Outcome> outcome_;
   std::jthread thread_;

@@ -15,13 +15,6 @@ namespace {
 constexpr std::chrono::milliseconds dispatch_interval{50};
 constexpr std::chrono::minutes time_unloaded{5};
 
-/// "north, south", with at most the first 20.
-std::string some_names(const std::vector<std::string>& names) {
-  const std::size_t shown = std::min<std::size_t>(names.size(), 20);
-  return fmt::format("{}{}", fmt::join(std::span(names).first(shown), ", "),
-                     shown < names.size() ? fmt::format(" and {} more", names.size() - shown) : "");
-}
-
 bool must_run_alone(const JobRecord& job) {
   return job.crashes >= 2;
 }
@@ -62,6 +55,12 @@ class Turns {
 };
 
 }  // namespace
+
+std::string some_names(const std::vector<std::string>& names) {
+  const std::size_t shown = std::min<std::size_t>(names.size(), 20);
+  return fmt::format("{}{}", fmt::join(std::span(names).first(shown), ", "),
+                     shown < names.size() ? fmt::format(" and {} more", names.size() - shown) : "");
+}
 
 JobQueue::JobQueue(const CoordinatorOptions& options, const StateFolder& folder, JobStore& store,
                    const JobReader& reader, const Cluster& cluster, SiteDirectory& directory)
@@ -139,6 +138,18 @@ void JobQueue::remove(JobNumber id) {
   lock.lock();
   ended_ = store_.count_ended();
   record_metrics();
+}
+
+std::optional<std::string> JobQueue::warning_for(const CheckedJob& checked) const {
+  const std::scoped_lock lock(mutex_);
+  const std::string hint = hint_for(checked.needs.dataset, checked.sites);
+  if (hint.empty() || !directory_.expected(checked.needs.dataset).empty()) return {};
+  std::vector<std::string> missing = checked.sites;
+  std::erase_if(missing, [&](const std::string& site) { return directory_.is_joined(site); });
+  return fmt::format("the job will wait for {} to join{}",
+                     missing.empty() ? "a site with the dataset " + quote(checked.needs.dataset)
+                                     : some_names(missing),
+                     hint);
 }
 
 std::size_t JobQueue::size() const {
@@ -254,12 +265,16 @@ void JobQueue::note_approvals(Entry& job, std::size_t& loaded_awaiting) {
   if (has_ended(job.record.info.state)) return;
   const std::map<std::string, std::string> requests = job.attempt->requests();
   if (requests.empty()) return;
-  std::vector<std::string> sites;
-  sites.reserve(requests.size());
-  for (const auto& [site, request] : requests) {
-    sites.push_back(fmt::format("{} (request {})", site, printable(request.substr(0, 64))));
+  std::map<std::string, std::vector<std::string>> sites_by_request;
+  for (const auto& [site, request] : requests) sites_by_request[request].push_back(site);
+  std::vector<std::string> groups;
+  groups.reserve(sites_by_request.size());
+  for (const auto& [request, sites] : sites_by_request) {
+    groups.push_back(
+        fmt::format("{} (request {})", some_names(sites), printable(request.substr(0, 64))));
   }
-  wait_for(job, "approval at " + some_names(sites));
+  std::ranges::sort(groups);
+  wait_for(job, "approval at " + some_names(groups));
   job.awaiting_approval = requests;
   if (++loaded_awaiting <= max_loaded_awaiting) return;
   job.unloaded_until = Clock::now() + time_unloaded;
@@ -301,6 +316,7 @@ std::optional<std::vector<std::string>> JobQueue::find_sites(Entry& job) {
     job.lacks_sites_since.reset();
     return sites;
   }
+  if (job.record.info.round == 0) lack += hint_for(needs.dataset, job.record.info.sites);
 
   if (!job.lacks_sites_since) job.lacks_sites_since = Clock::now();
   const auto patience = needs.patience.value_or(FederationOptions().patience);
@@ -317,13 +333,30 @@ std::optional<std::vector<std::string>> JobQueue::find_sites(Entry& job) {
   return {};
 }
 
+std::string JobQueue::hint_for(const std::string& dataset,
+                               const std::vector<std::string>& sites) const {
+  if (sites.empty()) {
+    std::vector<std::string> published;
+    for (const std::string& name : directory_.datasets()) {
+      if (name == dataset) return "";
+      published.push_back(quote(name));
+    }
+    return published.empty() ? "" : "; the joined sites publish only " + some_names(published);
+  }
+  const auto is_joined = [&](const std::string& site) { return directory_.is_joined(site); };
+  std::vector<std::string> others = directory_.names();
+  std::erase_if(others, [&](const auto& site) { return std::ranges::binary_search(sites, site); });
+  if (others.empty() || std::ranges::all_of(sites, is_joined)) return "";
+  return "; the joined sites that it does not name are " + some_names(others);
+}
+
 void JobQueue::give_turn(Entry& job, std::vector<std::string> sites) {
   JobRecord changed = job.record;
   changed.info.state = JobState::running;
   changed.absent = sites;
   std::erase_if(changed.absent,
                 [&](const std::string& site) { return directory_.is_joined(site); });
-  std::string line = "running at " + some_names(sites);
+  std::string line = "has its turn at " + some_names(sites);
   if (!changed.absent.empty()) line += ", for now without " + some_names(changed.absent);
   changed.info.sites = std::move(sites);
   store(job, changed, LogLevel::info, line);

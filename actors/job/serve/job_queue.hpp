@@ -8,6 +8,9 @@
 
 namespace weft::job {
 
+/// "north, south", with at most the first 20.
+std::string some_names(const std::vector<std::string>& names);
+
 /// Runs a coordinator's jobs, each on a thread of its own.
 ///
 /// A job trains only during its turn, in which no other job uses any of its sites. A thread of the
@@ -40,6 +43,8 @@ class JobQueue {
   /// Removes a job. Throws unless it has ended, and its thread has too.
   void remove(JobNumber id);
 
+  /// A warning if the job's dataset or one of its sites looks mistyped.
+  std::optional<std::string> warning_for(const CheckedJob& checked) const;
   /// How many jobs have not ended.
   std::size_t size() const;
   /// A stored job, with what it is doing now.
@@ -57,6 +62,9 @@ class JobQueue {
   void note_approvals(Entry& job, std::size_t& loaded_awaiting);
   /// The sites with which the job can go on now. Otherwise notes what it waits for, or fails it.
   std::optional<std::vector<std::string>> find_sites(Entry& job);
+  /// What the joined sites publish, if none has the dataset. Or, for a job that names `sites` of
+  /// which some have not joined, what the other joined sites are called. Otherwise empty.
+  std::string hint_for(const std::string& dataset, const std::vector<std::string>& sites) const;
   void give_turn(Entry& job, std::vector<std::string> sites);
   void end(Entry& job, JobState state, const std::string& reason);
   void wait_for(Entry& job, const std::string& what);

@@ -152,6 +152,7 @@ RequestAnswer JobRequests::commit(const Requester& client) {
   } catch (const Error& error) {
     throw Error(without_folder(error.what(), files));
   }
+  if (const auto warning = queue_.warning_for(checked)) checked.warnings.push_back(*warning);
   RequestAnswer answer{.jobs = {queue_.add(job, checked, client.name, files)}};
   for (const std::string& warning : checked.warnings) {
     answer.lines.push_back({.level = LogLevel::warning, .text = warning});
@@ -163,7 +164,7 @@ RequestAnswer JobRequests::cancel(const Requester& client, JobNumber id) {
   queue_.cancel(own_job(client, id).id, client.name);
   const JobInfo job = any_job(id).info;
   if (job.state != JobState::cancelled) {
-    throw Error(fmt::format("job {} has ended already: it is {}", id, to_string(job.state)));
+    throw Error(fmt::format("job {} has ended already: its state is {}", id, to_string(job.state)));
   }
   return {.jobs = {job}};
 }
@@ -176,8 +177,9 @@ RequestAnswer JobRequests::open_run(const Requester& client, JobNumber id) {
                                             job.state == JobState::finished)
                                .first->second;
   if (run.files().empty()) {
-    throw Error(fmt::format("job {} has saved no round, so there is nothing to fetch; it is {}", id,
-                            to_string(job.state)));
+    throw Error(
+        fmt::format("job {} has saved no round, so there is nothing to fetch; its state is {}", id,
+                    to_string(job.state)));
   }
   return {.jobs = {job}};
 }

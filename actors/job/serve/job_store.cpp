@@ -24,6 +24,7 @@ CREATE TABLE jobs (
   reason TEXT NOT NULL DEFAULT '',
   sites TEXT NOT NULL,
   absent TEXT NOT NULL DEFAULT '',
+  missed TEXT NOT NULL DEFAULT '',
   round INTEGER NOT NULL DEFAULT 0,
   rounds INTEGER NOT NULL,
   submitted INTEGER NOT NULL,
@@ -106,6 +107,7 @@ JobRecord read_job_row(Row row) {
   info.reason = row.text();
   info.sites = split_names(row.text());
   job.absent = split_names(row.text());
+  job.missed = split_names(row.text());
   info.round = row.integer();
   info.rounds = row.integer();
   info.submitted = from_unix_time(row.integer());
@@ -171,10 +173,11 @@ void JobStore::update(const JobRecord& job, LogLevel level, const std::string& l
   if (has_ended(info.state)) ended = unix_time_now();
   database_.transaction([&] {
     database_.run(
-        "UPDATE jobs SET state = ?, reason = ?, sites = ?, absent = ?, round = ?, rounds = ?, "
-        "ended = coalesce(ended, ?), crashes = ? WHERE id = ?",
+        "UPDATE jobs SET state = ?, reason = ?, sites = ?, absent = ?, missed = ?, round = ?, "
+        "rounds = ?, ended = coalesce(ended, ?), crashes = ? WHERE id = ?",
         {to_string(info.state), stored_line(info.reason), join_names(info.sites),
-         join_names(job.absent), info.round, info.rounds, ended, job.crashes, job.id});
+         join_names(job.absent), join_names(job.missed), info.round, info.rounds, ended,
+         job.crashes, job.id});
     if (!line.empty()) append(job.id, level, line);
   });
 }
@@ -210,8 +213,8 @@ void JobStore::finish_removals() {
 std::vector<JobRecord> JobStore::select(std::string_view condition,
                                         std::initializer_list<Database::Value> values) {
   constexpr std::string_view columns =
-      "id, name, submitter, state, reason, sites, absent, round, rounds, submitted, ended, "
-      "crashes, dataset, site_count, quorum, gives_quorum, patience_ms";
+      "id, name, submitter, state, reason, sites, absent, missed, round, rounds, submitted, "
+      "ended, crashes, dataset, site_count, quorum, gives_quorum, patience_ms";
   std::vector<JobRecord> jobs;
   database_.run(fmt::format("SELECT {} FROM jobs WHERE {}", columns, condition), values,
                 [&](Row row) { jobs.push_back(read_job_row(row)); });

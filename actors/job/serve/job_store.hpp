@@ -18,6 +18,8 @@ struct JobRecord {
   SiteNeeds needs;
   /// The sites that the job has gone on without. A resume does not wait for them.
   std::vector<std::string> absent;
+  /// The sites that any of its saved rounds went without.
+  std::vector<std::string> missed;
   /// How often the coordinator has died during the job's turn, since the job last saved a round.
   std::int64_t crashes = 0;
 };

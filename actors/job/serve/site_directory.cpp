@@ -57,6 +57,19 @@ void SiteDirectory::refresh(const std::vector<Node>& nodes) {
   if (Clock::now() >= started_ + time_to_return) returning_.clear();
 }
 
+std::vector<std::string> SiteDirectory::names() const {
+  std::vector<std::string> names;
+  names.reserve(joined_.size());
+  for (const auto& [name, site] : joined_) names.push_back(name);
+  return names;
+}
+
+std::set<std::string> SiteDirectory::datasets() const {
+  Datasets all;
+  for (const auto& [name, site] : joined_) all.insert(site.datasets.begin(), site.datasets.end());
+  return all;
+}
+
 std::vector<std::string> SiteDirectory::publishing(const std::string& dataset) const {
   std::vector<std::string> names;
   for (const auto& [name, site] : joined_) {

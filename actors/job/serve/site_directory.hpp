@@ -23,6 +23,10 @@ class SiteDirectory {
   void refresh(const std::vector<Node>& nodes);
 
   bool is_joined(const std::string& site) const { return joined_.contains(site); }
+  /// The joined sites, sorted.
+  std::vector<std::string> names() const;
+  /// All that they publish.
+  std::set<std::string> datasets() const;
   /// Sorted by name.
   std::vector<std::string> publishing(const std::string& dataset) const;
   /// The sites that are likely to publish the dataset in a moment.

@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 
+#include "actors/cluster/state_lock.hpp"
 #include "runtime/base/file.hpp"
 
 namespace weft::job {
@@ -20,6 +21,7 @@ StateFolder::StateFolder(const fs::path& folder) : folder_(fs::absolute(folder))
     if (errno != EWOULDBLOCK) fail_with_errno("cannot lock " + folder.string());
     throw Error(folder.string() + " is in use by another coordinator; choose another --state");
   }
+  lock_against_sites_ = actors::lock_state_folder(folder_);
   // Otherwise a job could take the number, and so the folder, of one that the database has lost.
   for (const fs::path& own : {folder_ / "jobs", temporary()}) {
     if (fs::exists(database()) || !fs::exists(own) || fs::is_empty(own)) continue;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <string>
 
 #include "actors/job/common/descriptor.hpp"
@@ -31,6 +32,7 @@ class StateFolder {
  private:
   std::filesystem::path folder_;
   Descriptor lock_;
+  std::shared_ptr<const void> lock_against_sites_;
 };
 
 /// A new folder that only this user can read. It is removed with all that it holds.

@@ -182,7 +182,7 @@ void JobReader::check_text(const JobText& job) const {
   named_sites(top);
 }
 
-Job JobReader::read(const JobText& job, const fs::path& files) const {
+Job JobReader::read(const JobText& job, const fs::path& files, const std::string& title) const {
   require_whole_plan(files, carried_model);
   require_whole_plan(files, carried_loss);
   // With an address to listen on, real sites replace simulated ones. RunOptions::shared_sites then
@@ -193,7 +193,7 @@ Job JobReader::read(const JobText& job, const fs::path& files) const {
                   [top = submitted_keys(job), files, published = published_](const Setting& key) {
                     return submitted_file(key, top, files, published);
                   },
-                  max_model_bytes_});
+                  max_model_bytes_, title});
   if (job.overrides_model) overrides.model = Plan::load(files / carried_keys[carried_model].file);
   if (job.overrides_loss) overrides.loss = Plan::load(files / carried_keys[carried_loss].file);
   return Job::parse(job.text, overrides);

@@ -82,7 +82,9 @@ class JobReader {
   void check_text(const JobText& job) const;
   /// All checks. `files` is the folder of the carried files.
   CheckedJob check(const JobText& job, const std::filesystem::path& files) const;
-  Job read(const JobText& job, const std::filesystem::path& files) const;
+  /// `title` is for the run's report.
+  Job read(const JobText& job, const std::filesystem::path& files,
+           const std::string& title = "") const;
 
  private:
   std::string listen_;

@@ -11,6 +11,7 @@ from typing import Any
 from . import _C
 from ._C import Plan
 from ._cluster import Tls, as_tls
+from ._errors import Error
 from ._run import Run
 from ._settings import MemoryFiles, PathLike, to_toml
 from ._train import as_plan
@@ -99,6 +100,13 @@ class CoordinatorClient:
                 submission.text = to_toml(job, files)
             else:
                 submission.file = Path(job)
+            for key in files.names:
+                if key.startswith("evaluate."):
+                    raise Error(
+                        f"{key} cannot be a frame or an array, since a submitted job carries no "
+                        "data. Give the name of a file that the coordinator's operator has "
+                        "published, or evaluate at the sites, with holdout"
+                    )
             return self._client.submit(submission, _warn).id
 
     def jobs(self) -> list[JobInfo]:

@@ -36,7 +36,7 @@ class MemoryFiles:
 
     def __enter__(self) -> Self:
         self._open = ExitStack()
-        self._count = 0
+        self.names: list[str] = []
         self.folder = Path(self._open.enter_context(tempfile.TemporaryDirectory(prefix="weft-")))
         return self
 
@@ -47,8 +47,8 @@ class MemoryFiles:
         descriptor = _C._memory_file()
         self._open.callback(os.close, descriptor)
         # A link, so that errors show the name, and readers see its extension.
-        self._count += 1
-        link = self.folder / f"{self._count}-{name.replace('/', '_')[:100]}"
+        self.names.append(name)
+        link = self.folder / f"{len(self.names)}-{name.replace('/', '_')[:100]}"
         link.symlink_to(Path("/proc/self/fd").resolve() / str(descriptor))
         return link
 
