@@ -94,14 +94,36 @@ void run_review(const ReviewArguments& arguments) {
   if (!std::cout.flush()) throw Error("cannot write to standard output");
 }
 
+/// The requests whose ids are longer than `id` and begin with it, if it has at least 8 digits.
+std::vector<ApprovalRequest> abbreviated_by(const std::string& id, const Approvals& approvals) {
+  constexpr std::size_t least_digits = 8;
+  constexpr std::size_t all_digits = 32;
+  if (id.size() < least_digits || id.size() >= all_digits) return {};
+  std::vector<ApprovalRequest> matches = approvals.all();
+  std::erase_if(matches, [&](const ApprovalRequest& each) { return !each.id.starts_with(id); });
+  return matches;
+}
+
 void run_approve(const std::string& id, const std::filesystem::path& config) {
+  // A coordinator can compute ids, and can push a pending request out with others.
+  if (!abbreviated_by(id, site_approvals(config)).empty()) {
+    throw Error(
+        "an approval needs all 32 digits of the id that you have reviewed, since a coordinator "
+        "could make another job whose id begins alike");
+  }
   const ApprovalRequest request = approve_job(config, id);
   print_line(fmt::format("approved {}: {} may run this job on {}, until you reject it", request.id,
                          request.driver, quote(request.dataset)));
 }
 
 void run_reject(const std::string& id, const std::filesystem::path& config) {
-  const ApprovalRequest request = site_approvals(config).reject(id);
+  const Approvals approvals = site_approvals(config);
+  const std::vector<ApprovalRequest> matches = abbreviated_by(id, approvals);
+  if (matches.size() > 1) {
+    throw Error(
+        fmt::format("the ids of {} requests begin with {}; give more digits", matches.size(), id));
+  }
+  const ApprovalRequest request = approvals.reject(matches.empty() ? id : matches.front().id);
   print_line(fmt::format("rejected {}: {} may not run this job on {}", request.id, request.driver,
                          quote(request.dataset)));
 }

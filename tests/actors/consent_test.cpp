@@ -369,12 +369,14 @@ BOOST_AUTO_TEST_CASE(an_owner_decides_with_the_command_on_a_running_site) {
   BOOST_TEST(
       run_weft({"inspect", job(2, 0.1)})
           .out.starts_with("# the job's fingerprint\n" + approvals.pending()[0].fingerprint));
+  BOOST_TEST(mentions(run_weft({"approve", id.substr(0, 8), "--config", site}).err, {"all 32"}));
+  BOOST_TEST(mentions(run_weft({"reject", id.substr(0, 7), "--config", site}).err, {"no request"}));
   BOOST_TEST(run_weft({"approve", id, "--config", site}).status == 0);
   BOOST_TEST(train.wait().status == 0);
   BOOST_TEST(run_weft({"train", job(3, 0.1), "--out", scratch / "run", "--resume"}).status == 0);
 
   Process changed(weft_command({"train", job(3, 0.2), "--out", scratch / "other"}));
-  BOOST_TEST(run_weft({"reject", waiting_id(changed), "--config", site}).status == 0);
+  BOOST_TEST(run_weft({"reject", waiting_id(changed).substr(0, 8), "--config", site}).status == 0);
   BOOST_TEST(mentions(changed.wait().err, {"its owner has rejected the job"}));
   BOOST_TEST(mentions(run_weft({"review", "--config", site, "--all"}).out,
                       {": approved", ": rejected", "To withdraw"}));
