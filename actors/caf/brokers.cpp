@@ -306,8 +306,9 @@ class LinkBroker final : public LinkHandle::broker_base {
         return;
       }
     }
-    if (const auto expiry = link_->take_renewed_expiry(); expiry && peer_ != itself) {
-      identity_.certificate_expiry = expiry;
+    if (const auto renewed = link_->take_renewed_peer(); renewed && peer_ != itself) {
+      identity_.certificate_expiry = renewed->certificate_expiry;
+      identity_.certificate_overdue = renewed->certificate_overdue;
       if (call_.endpoint->renewed) call_.endpoint->renewed(peer_, identity_);
     }
     const auto due = std::clamp<std::uint64_t>(link_->reader().expected(), small_read, large_read);
@@ -423,7 +424,7 @@ class LinkBroker final : public LinkHandle::broker_base {
     detail::log(LogLevel::warning, fmt::format("{}: {}", router_.identity().name, text));
   }
 
-  /// Warns if the peer's certificate expires soon: once a day, however often the peer reconnects.
+  /// Warns if the peer's certificate is overdue: once a day, however often the peer reconnects.
   void warn_of_expiry() {
     const std::optional<std::string> warning = expiry_warning(identity_);
     if (std::exchange(expiry_warning_, warning) == warning || !warning) return;

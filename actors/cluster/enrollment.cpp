@@ -39,9 +39,12 @@ Enrollment::Enrollment(Cluster& cluster, const EnrollmentOptions& options) {
   state_ = std::make_unique<State>(cluster.runtime(), options);
   actors::Registrar& registrar = state_->registrar;
   if (!registrar.authority().empty()) {
-    state_->renewer.emplace(credentials, [&registrar, credentials](const std::stop_token&) {
-      return registrar.renew(actors::make_renewal(*credentials));
-    });
+    state_->renewer.emplace(
+        credentials,
+        [&registrar, credentials](const std::stop_token&) {
+          return registrar.renew(actors::make_renewal(*credentials));
+        },
+        options.on_message);
   }
   state_->runtime->start_service(
       actors::Service::certificates,

@@ -45,10 +45,9 @@ auto make_report(const SiteConfig& config, const SiteState& site, const Security
   for (const auto& [name, dataset] : config.datasets) datasets[name] = dataset.allow;
   return [self, datasets, router = site.router, security, started](
              const Identity& who, const std::shared_ptr<Connection>& observer) {
-    Status status{.name = self.name,
-                  .sites = {self},
-                  .drivers = router->drivers(),
-                  .certificate_expiry = security.certificate_expiry()};
+    Status status = security.own_status(self.name);
+    status.sites = {self};
+    status.drivers = router->drivers();
     status.sites[0].seconds = seconds(std::chrono::steady_clock::now() - started);
     for (const auto& [name, allow] : datasets) {
       if (list_allows(allow, who.name)) {
@@ -109,7 +108,7 @@ std::shared_ptr<Renewer> start_renewer(const SiteConfig& config, const Endpoint&
     until_stopped.stop = stop;
     return request_renewal(join, security, until_stopped);
   };
-  return std::make_shared<Renewer>(site.security.credentials(), ask);
+  return std::make_shared<Renewer>(site.security.credentials(), ask, config.on_renewal);
 }
 
 /// Whether all the node's drivers are on this machine, and so can reach its loopback themselves.
@@ -165,8 +164,7 @@ std::shared_ptr<const Endpoint> Runtime::make_home() {
   const auto report = [this, security](const Identity& /*who*/,
                                        std::shared_ptr<Connection> observer) {
     const ActorId id = home()->new_actor();
-    Status own{.name = home()->identity().name,
-               .certificate_expiry = security.certificate_expiry()};
+    Status own = security.own_status(home()->identity().name);
     start(home(), id,
           std::make_unique<StatusReporter>(id, std::move(own), node_registry_, job_registry_,
                                            std::move(observer)),
@@ -184,7 +182,7 @@ std::shared_ptr<const Endpoint> Runtime::make_home() {
                   node, {});
   };
   const auto renewed = [this](Peer peer, const Identity& node) {
-    node_registry_.set_certificate_expiry(node.name, peer, node.certificate_expiry);
+    node_registry_.note_renewal(node, peer);
   };
   const Identity identity = security.identify(options_.name, Role::driver, "home");
   return std::make_shared<Endpoint>(Endpoint{.router = std::make_shared<Router>(identity, lose),
@@ -314,8 +312,13 @@ Node Runtime::register_node(Contact contact, const Handshake& link,
   const Peer peer = contact.peer;
   Node node(std::make_shared<NodeState>(shared_from_this(), std::move(contact), std::move(local)));
   // Forget earlier links of this name, so that memory does not grow each time a site reconnects.
-  for (const Peer old : node_registry_.add(
-           {node, peer, link.address, now(), {}, link.identity.certificate_expiry})) {
+  for (const Peer old : node_registry_.add({node,
+                                            peer,
+                                            link.address,
+                                            now(),
+                                            {},
+                                            link.identity.certificate_expiry,
+                                            link.identity.certificate_overdue})) {
     home()->forget(old);
     driver_.dispatcher().forget(old);
   }

@@ -37,12 +37,12 @@ void NodeRegistry::lose(const std::string& name, Peer peer, const std::string& r
   ++changes_;
 }
 
-void NodeRegistry::set_certificate_expiry(const std::string& name, Peer peer,
-                                          std::optional<std::chrono::sys_seconds> expiry) {
+void NodeRegistry::note_renewal(const Identity& node, Peer peer) {
   const std::lock_guard lock(mutex_);
-  const auto entries = by_name_.find(name);
+  const auto entries = by_name_.find(node.name);
   if (entries == by_name_.end() || entries->second.back().peer != peer) return;
-  entries->second.back().certificate_expiry = expiry;
+  entries->second.back().certificate_expiry = node.certificate_expiry;
+  entries->second.back().certificate_overdue = node.certificate_overdue;
 }
 
 void NodeRegistry::close() {

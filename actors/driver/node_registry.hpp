@@ -27,6 +27,7 @@ class NodeRegistry {
     Time since;           ///< When it joined, or was lost.
     std::optional<std::string> loss;
     std::optional<std::chrono::sys_seconds> certificate_expiry;
+    std::optional<std::chrono::sys_seconds> certificate_overdue;
   };
 
   /// Adds a node. Removes the earlier nodes of that name that nothing refers to, and returns their
@@ -34,8 +35,7 @@ class NodeRegistry {
   std::vector<Peer> add(Entry entry);
   void lose(const std::string& name, Peer peer, const std::string& reason, Time now);
   /// Notes that a node has renewed the certificate of its link.
-  void set_certificate_expiry(const std::string& name, Peer peer,
-                              std::optional<std::chrono::sys_seconds> expiry);
+  void note_renewal(const Identity& node, Peer peer);
   /// Releases all nodes. Later calls to add() do nothing.
   void close();
 

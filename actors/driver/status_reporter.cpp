@@ -50,6 +50,7 @@ void StatusReporter::ask(Outbox& out) {
                              entry.address, seconds(out.now() - entry.since),
                              entry.loss.value_or("")});
     status_.sites.back().certificate_expiry = entry.certificate_expiry;
+    status_.sites.back().certificate_overdue = entry.certificate_overdue;
   }
 }
 

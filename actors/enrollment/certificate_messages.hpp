@@ -19,6 +19,9 @@ namespace weft::actors {
 inline constexpr std::size_t max_application_bytes = std::size_t{8} << 10;
 /// The most requests in one answer to a ListWaiting.
 inline constexpr std::size_t waiting_page_size = 100;
+/// The one refusal after which a token may be bound to the key of the request.
+inline constexpr const char* coordinator_failure =
+    "the coordinator has failed to handle the request; its log says why";
 
 struct Application {
   Identity holder;

@@ -29,15 +29,25 @@ void check_token(const EnrollmentRecord& token, const ProvenRequest& request) {
 void check_not_revoked(const Issuer& issuer, const ProvenRequest& request) {
   if (std::ranges::any_of(issuer.issued_to(request.holder.name, request.key.get()),
                           &Issuer::Issued::is_revoked)) {
+    throw RequestRefused(
+        fmt::format("the certificate of {} has been revoked; enrol again, with a new token",
+                    request.holder.name));
+  }
+}
+
+void check_one_role(const std::filesystem::path& authority, const Identity& holder) {
+  if (const std::optional<Role> other = other_role_of(authority, holder)) {
     throw RequestRefused(fmt::format(
-        "the certificate of {} has been revoked; enrol with a new token into a new folder",
-        request.holder.name));
+        "{} already has a certificate for the role {}, and this token would give it the role {}; "
+        "make the token with another role or name, or first revoke that certificate",
+        holder.name, x509::role_name(*other), x509::role_name(holder.role)));
   }
 }
 
 Grant grant_application(const Issuer& issuer, const ProvenRequest& request,
                         std::chrono::seconds lifetime) {
   check_not_revoked(issuer, request);
+  check_one_role(issuer.folder(), request.holder);
   return {x509::to_pem(*issuer.issue(request.holder, request.key.get(), lifetime)),
           issuer.revocations()};
 }
@@ -51,6 +61,7 @@ Grant redeem_token(const Issuer& issuer, const RecordFolder& folder, EnrollmentR
   // The token is bound to the key first, so that no crash can leave it with two keys.
   if (token.fingerprint.empty()) {
     check_not_revoked(issuer, request);
+    check_one_role(issuer.folder(), request.holder);
     token.fingerprint = request.fingerprint;
     folder.write(request.id, token);
   }
@@ -92,7 +103,7 @@ Grant grant_renewal(const Issuer& issuer, const ProvenRequest& request) {
            X509_subject_name_cmp(each.certificate.get(), request.old.get()) != 0;
   });
   const X509& newest = live.empty() ? *request.old : *live.back().certificate;
-  const std::chrono::seconds lifetime = lifetime_of(*request.old);
+  const std::chrono::seconds lifetime = x509::lifetime_of(*request.old);
   const bool is_renewed = end_of(newest) > end_of(*request.old) && now < renewal_due(newest);
   if (is_renewed || now + lifetime <= end_of(newest)) return {x509::to_pem(newest)};
   if (std::ssize(live) >= max_live_certificates) {

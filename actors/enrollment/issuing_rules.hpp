@@ -16,6 +16,8 @@ namespace weft::actors {
 void check_token(const EnrollmentRecord& token, const ProvenRequest& request);
 /// Throws if a certificate for the request's key has been revoked.
 void check_not_revoked(const Issuer& issuer, const ProvenRequest& request);
+/// Throws if the authority has given the holder's name a valid certificate of another role.
+void check_one_role(const std::filesystem::path& authority, const Identity& holder);
 
 /// Issues a first certificate.
 Grant grant_application(const Issuer& issuer, const ProvenRequest& request,

@@ -68,14 +68,8 @@ std::chrono::sys_seconds end_of(const X509& certificate) {
   return x509::to_seconds(X509_get0_notAfter(&certificate));
 }
 
-std::chrono::seconds lifetime_of(const X509& certificate) {
-  const std::chrono::seconds span =
-      end_of(certificate) - x509::to_seconds(X509_get0_notBefore(&certificate));
-  return span > backdating ? span - backdating : span;
-}
-
 std::chrono::sys_seconds renewal_due(const X509& certificate) {
-  return end_of(certificate) - (lifetime_of(certificate) + std::chrono::seconds(2)) / 3;
+  return end_of(certificate) - (x509::lifetime_of(certificate) + std::chrono::seconds(2)) / 3;
 }
 
 std::string request_fingerprint(const Identity& holder, const EVP_PKEY* key) {

@@ -27,9 +27,7 @@ std::chrono::sys_seconds date_now();
 /// "2031-01-31 12:00:00Z".
 std::string date_text(std::chrono::sys_seconds date);
 std::chrono::sys_seconds end_of(const X509& certificate);
-/// How long the certificate was valid for when it was issued.
-std::chrono::seconds lifetime_of(const X509& certificate);
-/// When two thirds of that time have passed.
+/// When two thirds of its lifetime have passed.
 std::chrono::sys_seconds renewal_due(const X509& certificate);
 
 /// 32 hexadecimal digits of a hash of the name, the role and the public key.

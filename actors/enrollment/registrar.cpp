@@ -57,6 +57,7 @@ Registrar::Registrar(std::shared_ptr<const Credentials> credentials,
                      const EnrollmentOptions& options)
     : credentials_(std::move(credentials)),
       authority_folder_(options.authority),
+      announce_(or_log(options.on_message)),
       records_(RecordFolder::of_coordinator(options.state)),
       authority_(find_authority(*credentials_, options.authority)) {
   if (options.state.empty()) throw Error("enrolment needs a state folder");
@@ -100,7 +101,7 @@ Body Registrar::answer(const ServiceClient& client, std::span<const std::uint8_t
     throw;
   } catch (const std::exception& error) {
     log_once(LogLevel::error, client, error.what());
-    throw RequestRefused("the coordinator has failed to handle the request; its log says why");
+    throw RequestRefused(coordinator_failure);
   }
 }
 
@@ -159,8 +160,7 @@ Grant Registrar::enroll(const Application& application) const {
     }
     const Grant grant = redeem_token(*signer, records_, token, request);
     if (is_new) {
-      detail::log(
-          LogLevel::info,
+      announce_(
           fmt::format("enrolled the {} {}", x509::role_name(token.holder.role), token.holder.name));
     }
     return grant;

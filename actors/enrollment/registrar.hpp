@@ -10,6 +10,7 @@
 
 #include "actors/caf/request_service.hpp"
 #include "actors/enrollment/issuing_rules.hpp"
+#include "actors/enrollment/renewer.hpp"
 
 namespace weft::actors {
 
@@ -43,6 +44,7 @@ class Registrar {
 
   std::shared_ptr<const Credentials> credentials_;
   std::filesystem::path authority_folder_;
+  Announce announce_;
   RecordFolder records_;
   x509::Certificate authority_;
   std::set<std::string> logged_;

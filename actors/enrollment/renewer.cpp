@@ -42,7 +42,27 @@ void replace_certificate(const TlsFiles& files, const std::string& pem) {
   if (!error) fs::permissions(target, mode | fs::perms::owner_read, error);
 }
 
+/// Waits for `pause`, or less if the date is set forward, as when a machine wakes from sleep.
+void pause_renewer(Duration pause, std::chrono::system_clock::time_point began,
+                   const std::stop_token& stop) {
+  using namespace std::chrono;
+  const Time end = steady_clock::now() + pause;
+  std::mutex mutex;
+  std::condition_variable_any stopped;
+  std::unique_lock lock(mutex);
+  do {
+    const Time wake = std::min<Time>(end, steady_clock::now() + std::chrono::seconds(1));
+    stopped.wait_until(lock, stop, wake, [] { return false; });
+  } while (!stop.stop_requested() && steady_clock::now() < end &&
+           system_clock::now() < began + pause);
+}
+
 }  // namespace
+
+Announce or_log(Announce announce) {
+  if (announce) return announce;
+  return [](const std::string& line) { detail::log(LogLevel::info, line); };
+}
 
 Grant request_renewal(const std::string& address, const Security& security,
                       const ClientOptions& options) {
@@ -75,16 +95,14 @@ std::filesystem::path save_renewal(const Credentials& credentials, const std::st
   return files.renewed;
 }
 
-Renewer::Renewer(std::shared_ptr<const Credentials> credentials, Ask ask)
+Renewer::Renewer(std::shared_ptr<const Credentials> credentials, Ask ask, Announce announce)
     : credentials_(std::move(credentials)),
       ask_(std::move(ask)),
+      announce_(or_log(std::move(announce))),
       thread_([this](const std::stop_token& stop) {
-        std::mutex mutex;
-        std::condition_variable_any stopped;
         while (!stop.stop_requested()) {
-          const Duration pause = std::max(attempt(stop), shortest_renewal_pause);
-          std::unique_lock lock(mutex);
-          stopped.wait_for(lock, stop, pause, [] { return false; });
+          const auto began = std::chrono::system_clock::now();
+          pause_renewer(std::max(attempt(stop), shortest_renewal_pause), began, stop);
         }
       }) {}
 
@@ -110,8 +128,8 @@ Duration Renewer::attempt(const std::stop_token& stop) {
     const std::filesystem::path file = save_renewal(*credentials_, grant->certificate);
     if (credentials_->expiry() <= end) throw Error("the new certificate expires no later");
     warnings_.clear();
-    detail::log(LogLevel::info, fmt::format("renewed the certificate of {} until {}, in {}", name,
-                                            date_text(credentials_->expiry()), file.string()));
+    announce_(fmt::format("renewed the certificate of {} until {}, in {}", name,
+                          date_text(credentials_->expiry()), file.string()));
     return {};
   } catch (const std::exception& error) {
     // An attempt during which the certificate has expired has no new cause to report.

@@ -15,6 +15,11 @@
 
 namespace weft::actors {
 
+/// Takes a line that tells an owner or an operator of a new certificate.
+using Announce = std::function<void(const std::string& line)>;
+/// `announce`, or if that is empty, a function that logs the line.
+Announce or_log(Announce announce);
+
 /// Asks the coordinator at `address` to renew this end's certificate, and waits for its answer.
 Grant request_renewal(const std::string& address, const Security& security,
                       const ClientOptions& options);
@@ -32,7 +37,7 @@ class Renewer {
   /// Asks for the renewal. Returns nothing if there is nobody to ask now.
   using Ask = std::function<std::optional<Grant>(const std::stop_token&)>;
 
-  Renewer(std::shared_ptr<const Credentials> credentials, Ask ask);
+  Renewer(std::shared_ptr<const Credentials> credentials, Ask ask, Announce announce);
 
  private:
   /// Renews if it is time to, and returns how long to pause.
@@ -41,6 +46,7 @@ class Renewer {
 
   std::shared_ptr<const Credentials> credentials_;
   Ask ask_;
+  Announce announce_;
   std::set<std::string> warnings_;
   std::jthread thread_;
 };

@@ -67,6 +67,7 @@ class Reviewer {
   /// Returns why the request needs a confirmation, or nothing if it is granted.
   std::string decide_application(const ProvenRequest& request, Grant& grant) const {
     check_not_revoked(issuer_, request);
+    check_one_role(issuer_.folder(), request.holder);
     const auto given = options_.confirmed.find(request.holder.name);
     const bool is_confirmed =
         given != options_.confirmed.end() && given->second == request.fingerprint;

@@ -38,8 +38,10 @@ struct Identity {
   bool authenticated = false;
   /// Whether a peer is in this process. Such a driver has spawned the node, and owns it.
   bool in_process = false;
-  /// When the certificate expires. Only the link knows this: a PeerJoined does not carry it.
+  /// When the certificate expires, and from when it is overdue. Only the link knows these: a
+  /// PeerJoined does not carry them.
   std::optional<std::chrono::sys_seconds> certificate_expiry;
+  std::optional<std::chrono::sys_seconds> certificate_overdue;
 };
 
 /// Throws unless `name` is 1 to 64 letters, digits, '-', '_' or '.', and a node's is not "home".

@@ -29,7 +29,7 @@ Offset<schema::SiteStatus> encode(FlatBufferBuilder& builder, const SiteStatus& 
   return schema::CreateSiteStatusDirect(
       builder, site.name.c_str(), static_cast<schema::Health>(site.health), site.address.c_str(),
       site.seconds, site.reason.c_str(), site.device.c_str(), &datasets,
-      encode(site.certificate_expiry));
+      encode(site.certificate_expiry), encode(site.certificate_overdue));
 }
 
 Offset<schema::JobStatus> encode(FlatBufferBuilder& builder, const JobStatus& job) {
@@ -69,10 +69,10 @@ Packet pack_status(const Status& status) {
   std::vector<Offset<schema::JobStatus>> jobs(status.jobs.size());
   for (std::size_t i = 0; i < sites.size(); ++i) sites[i] = encode(builder, status.sites[i]);
   for (std::size_t i = 0; i < jobs.size(); ++i) jobs[i] = encode(builder, status.jobs[i]);
-  builder.Finish(schema::CreateStatus(builder, builder.CreateString(status.name),
-                                      builder.CreateVector(sites), builder.CreateVector(jobs),
-                                      builder.CreateVectorOfStrings(status.drivers),
-                                      encode(status.certificate_expiry)));
+  builder.Finish(schema::CreateStatus(
+      builder, builder.CreateString(status.name), builder.CreateVector(sites),
+      builder.CreateVector(jobs), builder.CreateVectorOfStrings(status.drivers),
+      encode(status.certificate_expiry), encode(status.certificate_overdue)));
   check_message_bytes(builder.GetSize());
   const std::uint8_t* bytes = builder.GetBufferPointer();
   return {.bytes = {bytes, bytes + builder.GetSize()}};
@@ -84,7 +84,8 @@ Status unpack_status(const Packet& packet) {
   const schema::Status& table = *root;
   BoundedStringCopier text;
   Status status{.name = text(table.name()),
-                .certificate_expiry = decode_expiry(table.certificate_expiry())};
+                .certificate_expiry = decode_expiry(table.certificate_expiry()),
+                .certificate_overdue = decode_expiry(table.certificate_overdue())};
   for (const schema::SiteStatus* site : *table.sites()) {
     if (site->health() > schema::Health::MAX) throw Error("a site's health is unknown");
     SiteStatus& added = status.sites.emplace_back(SiteStatus{
@@ -92,6 +93,7 @@ Status unpack_status(const Packet& packet) {
         site->seconds(), text(site->reason()), text(site->device())});
     for (const auto* name : *site->datasets()) added.datasets.push_back(text(name));
     added.certificate_expiry = decode_expiry(site->certificate_expiry());
+    added.certificate_overdue = decode_expiry(site->certificate_overdue());
   }
   for (const schema::JobStatus* job : *table.jobs()) {
     JobStatus& added = status.jobs.emplace_back(

@@ -296,6 +296,20 @@ std::string actors::private_pem(const Key& key) {
   });
 }
 
+std::optional<Role> actors::other_role_of(const fs::path& authority, const Identity& holder) {
+  std::error_code error;
+  if (!fs::exists(authority / "issued", error) && !error) return {};
+  const auto list = read_list(authority, read_certificates(authority / "ca.pem").front().get());
+  for (const auto& [summary, certificate] : read_records(authority, list, holder.name + ".")) {
+    const auto role = static_cast<Role>(summary.role);
+    if (summary.name == holder.name && role != holder.role && !summary.revoked &&
+        X509_cmp_current_time(X509_get0_notAfter(certificate.get())) > 0) {
+      return role;
+    }
+  }
+  return {};
+}
+
 actors::Issuer::Issuer(fs::path folder) : folder_(std::move(folder)) {
   Signer signer = Signer::read(folder_);
   certificate_ = std::move(signer.certificate);

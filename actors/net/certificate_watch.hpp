@@ -11,7 +11,7 @@
 
 namespace weft::actors {
 
-/// Warns once a day while the certificate of this node or driver is about to expire. Each check
+/// Warns once a day while the certificate of this node or driver is overdue. Each check
 /// also loads a renewed certificate, so the expiry metric follows the file even while there is no
 /// link. Any message starts the periodic checks.
 class CertificateWatch final : public Protocol {
@@ -32,9 +32,7 @@ class CertificateWatch final : public Protocol {
 
  private:
   void check_expiry() {
-    Identity holder = credentials_->identity();
-    holder.certificate_expiry = credentials_->expiry();
-    const std::optional<std::string> warning = expiry_warning(holder);
+    const std::optional<std::string> warning = expiry_warning(credentials_->dated_identity());
     if (std::exchange(warning_, warning) == warning || !warning) return;
     detail::log(LogLevel::warning, *warning);
   }

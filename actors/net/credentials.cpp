@@ -6,7 +6,6 @@
 
 #include <limits>
 #include <set>
-#include <weft/status.hpp>
 
 #include "actors/net/key_files.hpp"
 #include "monitoring/instruments.hpp"
@@ -177,7 +176,7 @@ CertifiedKey::CertifiedKey(const TlsFiles& files)
       ERR_clear_error();
       throw Error(fmt::format("its first certificate is not for the key {}", files.key.string()));
     }
-    identity = x509::identity_of(*chain.leaf());
+    identity = x509::dated_identity_of(*chain.leaf(), chain.others());
     if (const ASN1_TIME* end = X509_get0_notAfter(chain.leaf()); X509_cmp_current_time(end) < 0) {
       throw Error("the certificate expired at " + x509::to_string(end));
     }
@@ -238,12 +237,17 @@ Credentials::Files::Files(const TlsFiles& files)
       }) {}
 
 Credentials::Credentials(const TlsFiles& files)
-    : files_(std::make_unique<Files>(complete(files))), identity_(files_->proof.get()->identity) {}
+    : files_(std::make_unique<Files>(complete(files))),
+      identity_(x509::identity_of(*files_->proof.get()->chain.leaf())) {}
 
 Credentials::~Credentials() = default;
 
 std::chrono::sys_seconds Credentials::expiry() const {
   return files_->proof.get()->expiry;
+}
+
+Identity Credentials::dated_identity() const {
+  return files_->proof.get()->identity;
 }
 
 Identity Credentials::claim(const std::string& name, Role role) const {
@@ -272,9 +276,9 @@ Identity Credentials::verify(std::span<const std::uint8_t> message,
 
 std::optional<std::string> expiry_warning(const Identity& holder) {
   using namespace std::chrono;
-  if (!holder.certificate_expiry) return {};
-  const auto left = *holder.certificate_expiry - floor<std::chrono::seconds>(system_clock::now());
-  if (left >= certificate_notice) return {};
+  const auto now = floor<std::chrono::seconds>(system_clock::now());
+  if (!holder.certificate_expiry || now < holder.certificate_overdue) return {};
+  const auto left = *holder.certificate_expiry - now;
   const auto whole_days = ceil<days>(left).count();
   const std::string when = whole_days <= 0   ? "expired"
                            : whole_days == 1 ? "expires within a day,"

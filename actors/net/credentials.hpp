@@ -33,6 +33,8 @@ class Credentials {
   const Identity& identity() const { return identity_; }
   /// When the certificate expires, or an intermediate one if that is sooner.
   std::chrono::sys_seconds expiry() const;
+  /// As identity(), with the dates of the present certificate.
+  Identity dated_identity() const;
   /// Returns the identity with this role and name, or with the certificate's name if `name` is
   /// empty. Throws if the certificate does not allow that identity.
   Identity claim(const std::string& name, Role role) const;
@@ -52,7 +54,7 @@ class Credentials {
   Identity identity_;
 };
 
-/// The warning for a certificate that expires soon, or nothing. Its text changes once a day.
+/// The warning for a certificate that is overdue, or nothing. Its text changes once a day.
 std::optional<std::string> expiry_warning(const Identity& holder);
 
 /// Throws unless a certificate for `certified` entitles its holder to be `claimed`. Apart from its

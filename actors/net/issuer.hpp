@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,6 +23,10 @@ inline constexpr std::string_view authority_name_prefix = "Weft authority ";
 /// A new P-256 key.
 x509::Key new_key();
 std::string private_pem(const x509::Key& key);
+
+/// The role of an unexpired and unrevoked certificate in the authority's issued/ that has the name
+/// of `holder`, and another role.
+std::optional<Role> other_role_of(const std::filesystem::path& authority, const Identity& holder);
 
 /// An authority whose key is at hand.
 class Issuer {

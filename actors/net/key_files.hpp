@@ -58,7 +58,7 @@ struct CertifiedKey {
 
   Chain chain;
   x509::Key key;
-  Identity identity;
+  Identity identity;  ///< With its dates.
   std::chrono::sys_seconds expiry;
   std::string digest;  ///< Of the first certificate.
 };

@@ -41,7 +41,7 @@ std::optional<FrameReader::Item> Link::read(std::span<const char>& bytes, Time n
   }
   if (const auto chain = reader_.take_certificate()) {
     if (!tls_) throw Error("it sent a certificate on a link in the clear");
-    if (tls_->accept_renewal(*chain)) renewed_expiry_ = tls_->peer().certificate_expiry;
+    if (tls_->accept_renewal(*chain)) renewed_peer_ = tls_->peer();
   }
   return item;
 }
@@ -51,6 +51,7 @@ void Link::authenticate(Hello& hello) const {
   const Identity certified = tls_->peer();
   check_claim(hello.identity, certified);
   hello.identity.certificate_expiry = certified.certificate_expiry;
+  hello.identity.certificate_overdue = certified.certificate_overdue;
   hello.identity.authenticated = true;
 }
 

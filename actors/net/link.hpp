@@ -46,10 +46,8 @@ class Link {
     reader_.set_receive_limits(std::move(receive_limits));
   }
   void limit_parcels(std::size_t bytes) { reader_.limit_parcels(bytes); }
-  /// When the peer's certificate expires, if the peer has shown a renewed one since the last call.
-  std::optional<std::chrono::sys_seconds> take_renewed_expiry() {
-    return std::exchange(renewed_expiry_, {});
-  }
+  /// The peer's identity, if it has shown a renewed certificate since the last call.
+  std::optional<Identity> take_renewed_peer() { return std::exchange(renewed_peer_, {}); }
   /// Has the next write() ask the peer for a sign of life.
   void probe() { wants_probe_ = true; }
 
@@ -82,7 +80,7 @@ class Link {
   std::span<const char> decrypted_;  ///< What the reader has yet to take.
   FrameReader reader_;
   PacketWriter writer_;
-  std::optional<std::chrono::sys_seconds> renewed_expiry_;
+  std::optional<Identity> renewed_peer_;
   bool has_begun_ = false;      ///< Whether a byte has come.
   bool peer_is_plain_ = false;  ///< Whether the peer sent plaintext although this end uses TLS.
   bool sent_hello_ = false;

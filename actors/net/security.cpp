@@ -32,8 +32,11 @@ std::unique_ptr<TlsSession> Security::open(TlsSession::Side side, const std::str
   return credentials_ ? std::make_unique<TlsSession>(credentials_, side, host) : nullptr;
 }
 
-std::optional<std::chrono::sys_seconds> Security::certificate_expiry() const {
-  return credentials_ ? std::optional(credentials_->expiry()) : std::nullopt;
+Status Security::own_status(std::string name) const {
+  const Identity own = credentials_ ? credentials_->dated_identity() : Identity();
+  return {.name = std::move(name),
+          .certificate_expiry = own.certificate_expiry,
+          .certificate_overdue = own.certificate_overdue};
 }
 
 void check_peer_name(const Address& dialled, const Identity& answerer) {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <weft/status.hpp>
 #include <weft/tls.hpp>
 
 #include "actors/net/address.hpp"
@@ -30,8 +31,8 @@ class Security {
   Address parse(std::string_view action, const std::string& address) const;
   /// Starts a TLS session, or returns null without TLS. `host` is the host that was dialled.
   std::unique_ptr<TlsSession> open(TlsSession::Side side, const std::string& host = {}) const;
-  /// When this end's certificate expires.
-  std::optional<std::chrono::sys_seconds> certificate_expiry() const;
+  /// A status that has only this name, and the dates of this end's certificate.
+  Status own_status(std::string name) const;
 
  private:
   std::shared_ptr<const Credentials> credentials_;

@@ -20,8 +20,11 @@ using x509::require;
 
 /// Far below what AES-GCM may encrypt under one key.
 constexpr std::uint64_t bytes_per_key = std::uint64_t{1} << 30;
-/// How soon a link ends after the peer's certificate has expired.
+/// How often to verify the peer's certificate again, apart from at its expiry and after a change of
+/// the trusted files. An authority or a revocation list may expire too.
 constexpr std::chrono::minutes review_interval{1};
+/// OpenSSL reads a coarser clock, and may accept a certificate for a moment after its expiry.
+constexpr Duration expiry_retry{100};
 /// The application protocol (ALPN) that an applicant asks for, after its length.
 constexpr std::string_view enrollment_protocol = "\x0dweft-enroll/1";
 /// How many certificates that do not extend its link a peer may send. Each takes time to check.
@@ -221,6 +224,15 @@ struct TlsSession::State {
     next_review = is_near ? now + left / 8 : never;
   }
 
+  /// Has the next review come no later than the expiry of the peer's certificate.
+  void schedule_expiry(Time now) {
+    peer_deadline = now + std::clamp<Duration>(peer_time_left(), expiry_retry, review_interval);
+  }
+
+  Duration peer_time_left() const {
+    return peer_expiry - std::chrono::floor<Duration>(std::chrono::system_clock::now());
+  }
+
   std::shared_ptr<const Credentials> credentials;  ///< Null for an applicant.
   Channel channel;
   x509::Owned<SSL, SSL_free> ssl;
@@ -228,6 +240,8 @@ struct TlsSession::State {
   std::uint64_t bytes_under_key = 0;
   Time reviewed;
   Time next_review = never;
+  std::chrono::sys_seconds peer_expiry;  ///< Of the chain that was verified last.
+  Time peer_deadline = never;
   std::string shown_digest;
   std::string unsent_renewal;
   std::optional<Chain> renewed_peer;
@@ -298,7 +312,11 @@ std::span<const char> TlsSession::read(std::span<const char>& bytes) {
   const int result = SSL_read_ex(ssl, state_->plain.data(), state_->plain.size(), &size);
   bytes = std::exchange(state_->channel.incoming, {});
   state_->check(result);
-  if (SSL_is_init_finished(ssl) == 1) state_->established = true;
+  if (SSL_is_init_finished(ssl) == 1 && !std::exchange(state_->established, true) &&
+      state_->credentials && state_->peer_leaf() != nullptr) {
+    state_->peer_expiry = x509::expiry_of(*state_->peer_leaf(), state_->peer_others());
+    state_->schedule_expiry(std::chrono::steady_clock::now());
+  }
   return std::span(state_->plain).first(size);
 }
 
@@ -309,9 +327,7 @@ bool TlsSession::established() const {
 Identity TlsSession::peer() const {
   const X509* certificate = state_->peer_leaf();
   if (certificate == nullptr) throw Error("it has no certificate");
-  Identity identity = x509::identity_of(*certificate);
-  identity.certificate_expiry = x509::expiry_of(*certificate, state_->peer_others());
-  return identity;
+  return x509::dated_identity_of(*certificate, state_->peer_others());
 }
 
 bool TlsSession::is_peer_anonymous() const {
@@ -330,15 +346,21 @@ void TlsSession::review(Time now) {
 
   Channel& channel = state_->channel;
   const auto previous = std::exchange(channel.trust, state_->credentials->files().trust.get());
-  if (channel.trust == previous && now < state_->reviewed + review_interval) return;
-  state_->reviewed = now;
-  X509* leaf = state_->peer_leaf();
-  const int verdict = channel.trust->judge(leaf, state_->peer_others(), channel.purpose);
-  if (verdict != X509_V_OK) throw Error(TrustStore::refusal(leaf, verdict));
+  if (channel.trust != previous || now >= state_->reviewed + review_interval ||
+      state_->peer_time_left() <= Duration::zero()) {
+    state_->reviewed = now;
+    X509* leaf = state_->peer_leaf();
+    // Read before the verdict, so that a certificate that expires in between is judged again.
+    const auto expiry = x509::expiry_of(*leaf, state_->peer_others());
+    const int verdict = channel.trust->judge(leaf, state_->peer_others(), channel.purpose);
+    if (verdict != X509_V_OK) throw Error(TrustStore::refusal(leaf, verdict));
+    state_->peer_expiry = expiry;
+  }
+  state_->schedule_expiry(now);
 }
 
 Time TlsSession::next_review() const {
-  return established() ? state_->next_review : never;
+  return established() ? std::min(state_->next_review, state_->peer_deadline) : never;
 }
 
 std::string TlsSession::take_renewal() {
@@ -354,7 +376,10 @@ bool TlsSession::accept_renewal(std::string_view chain) {
       x509::have_same_key(*renewed.leaf(), *leaf) &&
       X509_subject_name_cmp(renewed.leaf(), leaf) == 0 &&
       channel.trust->judge(renewed.leaf(), renewed.others(), channel.purpose) == X509_V_OK;
-  if (is_sound) state_->renewed_peer = std::move(renewed);
+  if (is_sound) {
+    state_->peer_expiry = x509::expiry_of(*renewed.leaf(), renewed.others());
+    state_->renewed_peer = std::move(renewed);
+  }
   if (peer().certificate_expiry <= old.certificate_expiry &&
       ++state_->useless_renewals > max_useless_renewals) {
     throw Error("it keeps sending certificates that renew nothing");

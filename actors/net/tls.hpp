@@ -53,7 +53,8 @@ class TlsSession {
   /// Throws if the peer's certificate has been revoked or has expired since the handshake. Also
   /// looks for a renewal of this end's certificate.
   void review(Time now);
-  /// When review() must run, so that a renewal reaches the peer before the old certificate expires.
+  /// When review() must run: when the peer's certificate expires, and in time for a renewal of this
+  /// end's certificate to reach the peer before the old one expires.
   Time next_review() const;
 
   /// This end's chain in PEM, once after each renewal for the same key. Otherwise it is empty.

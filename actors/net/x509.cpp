@@ -7,7 +7,9 @@
 #include <algorithm>
 #include <array>
 #include <ctime>
+#include <weft/status.hpp>
 
+#include "actors/net/issuer.hpp"
 #include "runtime/data/input_file.hpp"
 
 namespace weft::actors::x509 {
@@ -45,6 +47,28 @@ std::vector<Object> parse_all(std::string_view pem, const std::string& source,
 
 std::string contents(const std::filesystem::path& file) {
   return data::Input(file).read_rest();
+}
+
+std::chrono::sys_seconds last_date(const X509& certificate) {
+  return to_seconds(X509_get0_notAfter(&certificate));
+}
+
+/// A renewal is due when a third of the lifetime is left, so one that works comes before this date.
+std::chrono::sys_seconds overdue_date(const X509& certificate) {
+  return last_date(certificate) -
+         std::min<std::chrono::seconds>(certificate_notice, lifetime_of(certificate) / 4);
+}
+
+std::chrono::sys_seconds earliest(std::chrono::sys_seconds (*date_of)(const X509&),
+                                  const X509& leaf, const STACK_OF(X509) * others) {
+  std::chrono::sys_seconds date = date_of(leaf);
+  for (int i = 0; i < sk_X509_num(others); ++i) {
+    // A chain file may also hold an old, expired certificate that verification skips.
+    const X509* other = sk_X509_value(others, i);
+    if (X509_cmp_current_time(X509_get0_notAfter(other)) > 0)
+      date = std::min(date, date_of(*other));
+  }
+  return date;
 }
 
 }  // namespace
@@ -168,17 +192,24 @@ std::chrono::sys_seconds to_seconds(const ASN1_TIME* time) {
   return std::chrono::sys_seconds(std::chrono::seconds(timegm(&date)));
 }
 
+std::chrono::seconds lifetime_of(const X509& certificate) {
+  const std::chrono::seconds span =
+      last_date(certificate) - to_seconds(X509_get0_notBefore(&certificate));
+  const auto issuers = fields(X509_get_issuer_name(&certificate), NID_commonName);
+  const bool is_backdated =
+      span > backdating && issuers.size() == 1 && issuers[0].starts_with(authority_name_prefix);
+  return is_backdated ? span - backdating : span;
+}
+
 std::chrono::sys_seconds expiry_of(const X509& leaf, const STACK_OF(X509) * others) {
-  const auto end_of = [](const X509* certificate) {
-    return to_seconds(X509_get0_notAfter(certificate));
-  };
-  std::chrono::sys_seconds end = end_of(&leaf);
-  for (int i = 0; i < sk_X509_num(others); ++i) {
-    // A chain file may also hold an old, expired certificate that verification skips.
-    const X509* other = sk_X509_value(others, i);
-    if (X509_cmp_current_time(X509_get0_notAfter(other)) > 0) end = std::min(end, end_of(other));
-  }
-  return end;
+  return earliest(last_date, leaf, others);
+}
+
+Identity dated_identity_of(const X509& leaf, const STACK_OF(X509) * others) {
+  Identity identity = identity_of(leaf);
+  identity.certificate_expiry = expiry_of(leaf, others);
+  identity.certificate_overdue = earliest(overdue_date, leaf, others);
+  return identity;
 }
 
 std::string role_name(Role role) {

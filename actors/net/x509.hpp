@@ -79,7 +79,12 @@ std::vector<std::string> fields(const X509_NAME* subject, int field);
 std::string to_string(const ASN1_TIME* time);
 std::chrono::sys_seconds to_seconds(const ASN1_TIME* time);
 
-/// When `leaf` expires, or an unexpired certificate in `others` if that is sooner.
+/// How long the certificate was valid for when it was issued.
+std::chrono::seconds lifetime_of(const X509& certificate);
+/// As identity_of(leaf), with its dates: those of `leaf`, or of an unexpired certificate in
+/// `others` where that is sooner.
+Identity dated_identity_of(const X509& leaf, const STACK_OF(X509) * others);
+/// Only the first of those dates, which needs no name or role.
 std::chrono::sys_seconds expiry_of(const X509& leaf, const STACK_OF(X509) * others);
 
 /// A certificate's word for a role, such as "coordinator" or "site".

@@ -89,8 +89,9 @@ void pause_unless_failed() {
 
 /// Serves until SIGINT or SIGTERM.
 void run_node(const NodeArguments& arguments) {
-  const SiteFile file =
+  SiteFile file =
       with_flags(arguments.config ? SiteFile::load(*arguments.config) : SiteFile(), arguments);
+  file.site.on_renewal = print_line;
   const Monitoring& monitoring = file.monitoring;
   if (monitoring.logs_json.value_or(false)) log_as_json();
   check_complete(file.site);

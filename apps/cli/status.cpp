@@ -51,12 +51,14 @@ void show(const JobStatus& job) {
   print_table(rows);
 }
 
-/// Prints a warning if the certificate has expired or expires soon.
-void show_expiry(const std::string& holder, std::optional<std::chrono::sys_seconds> expiry) {
+/// Prints a warning if the certificate of a Status or a SiteStatus is overdue.
+void show_expiry(const auto& status) {
   using namespace std::chrono;
-  if (!expiry) return;
-  const seconds left = *expiry - floor<seconds>(system_clock::now());
-  if (left >= certificate_notice) return;
+  const std::string& holder = status.name;
+  const std::optional<sys_seconds> expiry = status.certificate_expiry;
+  const sys_seconds now = floor<seconds>(system_clock::now());
+  if (!expiry || now < status.certificate_overdue) return;
+  const seconds left = *expiry - now;
   const std::string date =
       fmt::format("{:%F %TZ}", fmt::gmtime(expiry->time_since_epoch().count()));
   print_line(left <= seconds(0)
@@ -81,8 +83,8 @@ void run_status(const StatusArguments& arguments) {
   print_table(status.sites.empty() ? Rows{{"no site has joined"}} : rows);
   if (!status.drivers.empty())
     print_line(fmt::format("driven by {}", fmt::join(status.drivers, ", ")));
-  show_expiry(status.name, status.certificate_expiry);
-  for (const SiteStatus& site : status.sites) show_expiry(site.name, site.certificate_expiry);
+  show_expiry(status);
+  for (const SiteStatus& site : status.sites) show_expiry(site);
   for (const JobStatus& job : status.jobs) show(job);
 }
 

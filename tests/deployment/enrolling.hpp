@@ -7,8 +7,23 @@
 #include "actors/enrollment/proofs.hpp"
 #include "actors/net/client_link.hpp"
 #include "tests/deployment/mocks.hpp"
+#include "tests/deployment/wrong_clock.hpp"
 
 namespace weft::test {
+
+/// This process's time of day, so that no test has to race a certificate or wait for its end.
+class Calendar {
+ public:
+  Calendar() = default;
+  Calendar(const Calendar&) = delete;
+  Calendar& operator=(const Calendar&) = delete;
+  ~Calendar() { weft_set_clock_error(0); }
+
+  void advance(std::chrono::seconds time) { weft_set_clock_error((error_ += time).count()); }
+
+ private:
+  std::chrono::seconds error_{};
+};
 
 /// A fixture: the coordinator "hub", with enrolment on.
 struct Enrolling : Deployment {
@@ -42,6 +57,7 @@ struct Enrolling : Deployment {
         .ask(actors::encode_query(query));
   }
 
+  Calendar calendar;
   ReservedPort port;
   const std::string address = port.address();
   const std::filesystem::path ca = scratch / "ca";

@@ -13,6 +13,7 @@
 #include "actors/messages/message.hpp"
 #include "actors/net/link.hpp"
 #include "actors/net/security.hpp"
+#include "actors/net/x509.hpp"
 #include "tests/deployment/mocks.hpp"
 #include "tests/support/metrics.hpp"
 
@@ -503,6 +504,13 @@ BOOST_AUTO_TEST_CASE(a_certificate_near_its_end_shows_until_it_is_renewed) {
   };
   issued["north"] =
       authority.issue("north", CertificateRole::site, scratch.path(), {}, std::chrono::days(9));
+  // As if it had been issued long ago. That of south is as short, but new, and so is not overdue.
+  const auto aged = std::move(actors::x509::read_certificates(files("north").cert).front());
+  X509_gmtime_adj(X509_getm_notBefore(aged.get()), -100L * 86400);
+  X509_sign(aged.get(), actors::x509::read_key(scratch / "ca/ca.key").get(), EVP_sha256());
+  scratch.write("north.pem", actors::x509::to_pem(*aged));
+  issued["south"] =
+      authority.issue("south", CertificateRole::site, scratch.path(), {}, std::chrono::days(9));
   Cluster driver(hub());
   const std::string address = driver.listen(any_port);
   BOOST_TEST(days_left() == 365);
@@ -528,9 +536,11 @@ BOOST_AUTO_TEST_CASE(a_certificate_near_its_end_shows_until_it_is_renewed) {
     BOOST_TEST((shown + log.log()).find(sound) == std::string::npos);
   }
 
-  const TlsFiles renewed = authority.issue("north", CertificateRole::site, scratch / "new");
-  fs::rename(renewed.cert, files("north").cert);
-  fs::rename(renewed.key, files("north").key);
+  for (const std::string name : {"north", "south"}) {
+    const TlsFiles renewed = authority.issue(name, CertificateRole::site, scratch / "new");
+    fs::rename(renewed.cert, files(name).cert);
+    fs::rename(renewed.key, files(name).key);
+  }
   BOOST_TEST(eventually([&] { return days_left() == 365; }));
   BOOST_TEST(status_at(north.address()).find("certificate") == std::string::npos);
 }

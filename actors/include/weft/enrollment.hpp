@@ -29,6 +29,10 @@ struct EnrollmentOptions {
   /// The authority's folder. If it has ca.key, certificates are signed at once. If it has not, or
   /// the path is empty, requests wait for whoever holds that key.
   std::filesystem::path authority;
+  /// Gets a line for the operator after each enrolment, and each renewal of the cluster's own
+  /// certificate. It is called on other threads, and must not throw. Without it, the lines go to
+  /// the log as LogLevel::info.
+  std::function<void(const std::string& line)> on_message;
 };
 
 /// Lets the holders of tokens enrol, and the holders of certificates renew them, at each address
@@ -61,7 +65,8 @@ struct TokenOptions {
 };
 
 /// Returns a secret token, with which one key can enrol under `name`. Only a hash of it is stored.
-/// The coordinator may be running or not.
+/// The coordinator may be running or not. A name that has a valid certificate of another role is
+/// refused: here if `authority` has its issued/, and in any case at the enrolment.
 std::string make_token(const std::string& name, const TokenOptions& options);
 /// Withdraws the tokens for `name` that have not yet given a certificate, in both folders of
 /// `options`. Returns their number.
@@ -81,13 +86,19 @@ struct Enrolled {
   CertificateRole role = CertificateRole::site;
   std::string coordinator;  ///< Its name.
   TlsFiles files;
-  std::string expires;  ///< Such as "2031-01-31 12:00:00Z".
+  std::string expires;                           ///< Such as "2031-01-31 12:00:00Z".
+  std::vector<std::filesystem::path> old_files;  ///< Copies of the files that were replaced.
 };
 
 /// Makes NAME.key in `out`, has the coordinator at [NAME@]HOST:PORT certify it, and writes
 /// NAME.pem, ca.pem and crl.pem there. It sends nothing unless the peer has a coordinator's
-/// certificate from the token's authority. If NAME.key exists it is used, so a call that has failed
-/// or was stopped can be repeated with the same token.
+/// certificate from the token's authority. A call that has failed or was stopped can be repeated
+/// with the same token, and then uses the same key. So does one whose NAME.key is from
+/// request_certificate and has no certificate yet.
+///
+/// If `out` has the key or certificate of an earlier enrolment of this name and role, they stay in
+/// use until the new certificate has come. They are then copied to NAME.key.old1 and NAME.pem.old1,
+/// or the next free number, and replaced.
 Enrolled enroll(const std::string& token, const std::string& address,
                 const std::filesystem::path& out, const EnrollOptions& options = {});
 

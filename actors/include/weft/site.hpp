@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -159,6 +160,9 @@ struct SiteConfig {
   /// Whether a site with `join` and `tls` asks its coordinator for a new certificate, once two
   /// thirds of the old one's lifetime have passed.
   bool renew = true;
+  /// Gets a line for the owner after each such renewal, on another thread, and must not throw.
+  /// Without it, the line goes to the log as LogLevel::info.
+  std::function<void(const std::string& line)> on_renewal;
 };
 
 /// The owner's handle to a node of this process. Thread-safe.

@@ -14,7 +14,8 @@
 
 namespace weft {
 
-/// The log and `weft status` warn when a certificate expires in less than this time.
+/// A certificate is overdue once it has less than this time left, and also less than a quarter of
+/// its lifetime. The log and `weft status` then warn.
 inline constexpr std::chrono::days certificate_notice{30};
 
 struct JobStatus {
@@ -44,8 +45,9 @@ struct SiteStatus {
   /// `device` and `datasets` are set only while the site is up.
   std::string device;
   std::vector<std::string> datasets;
-  /// When the certificate of its link expires. None without TLS.
+  /// When the certificate of its link expires, and from when it is overdue. None without TLS.
   std::optional<std::chrono::sys_seconds> certificate_expiry;
+  std::optional<std::chrono::sys_seconds> certificate_overdue;
 };
 
 /// The answer to ask_status. A driver gives its sites, sorted by name, and its jobs. A node gives
@@ -55,8 +57,9 @@ struct Status {
   std::vector<SiteStatus> sites;
   std::vector<JobStatus> jobs;
   std::vector<std::string> drivers;
-  /// When its own certificate expires. None without TLS.
+  /// When its own certificate expires, and from when it is overdue. None without TLS.
   std::optional<std::chrono::sys_seconds> certificate_expiry;
+  std::optional<std::chrono::sys_seconds> certificate_overdue;
 };
 
 }  // namespace weft

@@ -1,8 +1,10 @@
+#include <mutex>
 #include <weft/coordinator.hpp>
 #include <weft/enrollment.hpp>
 
 #include "actors/job/config/site_file.hpp"
 #include "actors/job/serve/job_requests.hpp"
+#include "runtime/base/text.hpp"
 
 namespace weft {
 namespace {
@@ -26,6 +28,13 @@ CoordinatorOptions completed_options(CoordinatorOptions options) {
   }
   tls = override_tls(tls, {});
   if (tls && tls->renewed.empty()) tls->renewed = options.state / "renewed.pem";
+  // The queue and the enrolment each have threads of their own.
+  options.on_message = [given = std::move(options.on_message),
+                        mutex = std::make_shared<std::mutex>()](LogLevel level,
+                                                                const std::string& line) {
+    const std::scoped_lock lock(*mutex);
+    given ? given(level, line) : detail::log(level, line);
+  };
   return options;
 }
 
@@ -40,7 +49,12 @@ struct Coordinator::State {
         store(folder, options.limits.log_lines),
         directory(store.sites()),
         cluster(options.cluster),
-        enrollment(cluster, {.state = options.state, .authority = options.authority}),
+        enrollment(cluster, {.state = options.state,
+                             .authority = options.authority,
+                             .on_message =
+                                 [this](const std::string& line) {
+                                   options.on_message(LogLevel::info, line);
+                                 }}),
         queue(options, folder, store, reader, cluster, directory),
         requests(options, folder, store, reader, queue),
         server(cluster, {[this](const Requester& client, std::span<const std::uint8_t> request) {
