@@ -1,6 +1,9 @@
 // The side of whoever asks for a certificate: `weft enroll` and `weft certs renew`.
 
 #include <fmt/core.h>
+#include <openssl/err.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <system_error>
@@ -14,6 +17,7 @@
 #include "runtime/base/file.hpp"
 #include "runtime/base/interrupt.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/data/input_file.hpp"
 
 namespace weft {
 namespace actors {
@@ -22,6 +26,7 @@ namespace {
 /// While a request waits, the pause between two polls doubles up to the second of these.
 constexpr Duration first_poll_pause{100};
 constexpr Duration longest_poll_pause{5000};
+constexpr std::string_view key_note_prefix = "Weft token 1 ";
 
 bool file_is_present(const std::filesystem::path& file) {
   std::error_code ignored;  // Writing the file will report it.
@@ -31,6 +36,35 @@ bool file_is_present(const std::filesystem::path& file) {
 void write_pem(const std::filesystem::path& file, const std::string& text,
                detail::Readers readers = detail::Readers::by_umask) {
   detail::replace_file(file, {std::as_bytes(std::span(text))}, readers);
+}
+
+/// As write_pem, but a file that exists keeps its owner, group and mode, and any link that leads to
+/// it. A service may read its key through the group.
+void overwrite_pem(const std::filesystem::path& file, const std::string& text,
+                   detail::Readers readers) {
+  struct stat old{};
+  std::error_code error;
+  const std::filesystem::path target = std::filesystem::canonical(file, error);
+  if (error || stat(target.c_str(), &old) != 0) return write_pem(file, text, readers);
+  write_pem(target, text, readers);
+  // If the group cannot be kept, its permissions must not pass to another group.
+  if (chown(target.c_str(), old.st_uid, old.st_gid) == 0) chmod(target.c_str(), old.st_mode & 0777);
+}
+
+/// Copies those of `files` that exist to FILE.old1, or the first number that is free for them all.
+std::vector<std::filesystem::path> keep_copies(const std::vector<std::filesystem::path>& files) {
+  int number = 1;
+  const auto copy_of = [&](const std::filesystem::path& file) {
+    return std::filesystem::path(fmt::format("{}.old{}", file.string(), number));
+  };
+  while (std::ranges::any_of(files, file_is_present, copy_of)) ++number;
+  std::vector<std::filesystem::path> copies;
+  for (const std::filesystem::path& file : files) {
+    if (!file_is_present(file)) continue;
+    write_pem(copies.emplace_back(copy_of(file)), data::Input(file).read_rest(),
+              detail::Readers::owner);
+  }
+  return copies;
 }
 
 /// One enrolment: its files, and its requests to the coordinator.
@@ -45,6 +79,7 @@ class Applicant {
         files_{out / "ca.pem", out / (token_.holder.name + ".pem"),
                out / (token_.holder.name + ".key"), out / "crl.pem"} {
     check_folder();
+    find_key();
   }
 
   const std::string& name() const { return token_.holder.name; }
@@ -59,7 +94,17 @@ class Applicant {
     authority_ = link.link().tls()->pinned_authority();
     coordinator_ = link.peer().name;
     if (!key_) make_key();
-    return decode_grant(link.ask(encode_query(make_application(token_, key_.get()))));
+    try {
+      return decode_grant(link.ask(encode_query(make_application(token_, key_.get()))));
+    } catch (const RequestRefused& refusal) {
+      // A key from an earlier run stays, since its request may wait at another coordinator.
+      if (is_key_new_ && !std::string_view(refusal.what()).ends_with(coordinator_failure)) {
+        std::error_code ignored;  // The refusal matters more.
+        std::filesystem::remove(key_file_, ignored);
+        if (is_folder_new_) std::filesystem::remove(out_, ignored);
+      }
+      throw;
+    }
   }
 
   Enrolled save(const Grant& grant) const {
@@ -78,21 +123,29 @@ class Applicant {
       write_pem(files_.crl,
                 x509::to_text([&](BIO* out) { return PEM_write_bio_X509_CRL(out, list.get()); }));
     }
-    std::chrono::sys_seconds end = end_of(*certificate);
-    if (present_ && end_of(*present_) > end) {
-      end = end_of(*present_);
+    Enrolled enrolled{name(), static_cast<CertificateRole>(token_.holder.role), coordinator_,
+                      files_, date_text(end_of(*certificate))};
+    if (key_file_ != files_.key) {
+      // The new key's own file is removed last, so the enrolment can be repeated after any step.
+      enrolled.old_files = keep_copies({files_.key, files_.cert});
+      overwrite_pem(files_.cert, x509::to_pem(*certificate), detail::Readers::by_umask);
+      overwrite_pem(files_.key, key_text(key_), detail::Readers::owner);
+      std::error_code ignored;
+      std::filesystem::remove(key_file_, ignored);
+    } else if (present_ && end_of(*present_) > end_of(*certificate)) {
+      enrolled.expires = date_text(end_of(*present_));
     } else {
-      write_pem(files_.cert, x509::to_pem(*certificate));
+      overwrite_pem(files_.cert, x509::to_pem(*certificate), detail::Readers::by_umask);
     }
-    return {name(), static_cast<CertificateRole>(token_.holder.role), coordinator_, files_,
-            date_text(end)};
+    return enrolled;
   }
 
  private:
-  /// Refuses a folder whose files are another enrolment's, before the token is used.
+  /// Refuses a folder whose files are for another authority or role, before the token is used.
   void check_folder() {
     const auto refuse = [](const std::filesystem::path& file, std::string_view cause) {
-      throw Error(fmt::format("{} {}; enrol into another folder", file.string(), cause));
+      throw Error(
+          fmt::format("{} {}; move it away, or enrol into another folder", file.string(), cause));
     };
     for (const std::filesystem::path& taken : {files_.ca, files_.crl}) {
       if (files_.cert != taken) continue;
@@ -106,24 +159,49 @@ class Applicant {
         std::ranges::none_of(x509::read_certificates(files_.ca), is_pinned)) {
       refuse(files_.ca, "is another authority's");
     }
-    if (file_is_present(files_.key)) key_ = x509::read_key(files_.key);
-    if (file_is_present(files_.cert)) {
-      present_ = std::move(x509::read_certificates(files_.cert).front());
-      if (!key_ || request_fingerprint(x509::identity_of(*present_),
-                                       X509_get0_pubkey(present_.get())) != fingerprint()) {
-        refuse(files_.cert, "is for another name, role or key");
-      }
+    if (!file_is_present(files_.cert)) return;
+    present_ = std::move(x509::read_certificates(files_.cert).front());
+    const Identity holder = x509::identity_of(*present_);
+    if (holder.name != name() || holder.role != token_.holder.role) {
+      refuse(files_.cert, "is for another name or role");
+    }
+    if (data::Input(files_.cert).read_rest().find("PRIVATE KEY") != std::string::npos) {
+      refuse(files_.cert, "also holds a key");
     }
   }
+
+  /// Chooses the file of this token's key, and reads it if an earlier run has made it. A new token
+  /// gets a new key, since the old one may be stolen or revoked.
+  void find_key() {
+    key_file_ = fmt::format("{}.{:.8}", files_.key.string(), token_id(token_));
+    if (!file_is_present(key_file_)) {
+      const std::string text =
+          file_is_present(files_.key) ? data::Input(files_.key).read_rest() : "";
+      const bool is_unused = !present_ && !text.starts_with(key_note_prefix);
+      if (is_unused || text.starts_with(key_note())) key_file_ = files_.key;
+    }
+    if (file_is_present(key_file_)) key_ = x509::read_key(key_file_);
+    if (key_file_ == files_.key && present_ &&
+        X509_check_private_key(present_.get(), key_.get()) != 1) {
+      ERR_clear_error();
+      throw Error(fmt::format("{} is not for the key {}; move it away", files_.cert.string(),
+                              files_.key.string()));
+    }
+  }
+
+  /// The first line of a key's file names the token that it was made for. PEM allows such text.
+  std::string key_note() const { return fmt::format("{}{}\n", key_note_prefix, token_id(token_)); }
+  std::string key_text(const x509::Key& key) const { return key_note() + private_pem(key); }
 
   /// The key is on the disk before the token is bound to it.
   void make_key() {
     std::error_code error;
-    if (!out_.empty()) std::filesystem::create_directories(out_, error);
+    is_folder_new_ = !out_.empty() && std::filesystem::create_directories(out_, error);
     if (error) throw Error(fmt::format("cannot create {}: {}", out_.string(), error.message()));
     x509::Key key = new_key();
-    write_pem(files_.key, private_pem(key), detail::Readers::owner);
+    write_pem(key_file_, key_text(key), detail::Readers::owner);
     key_ = std::move(key);
+    is_key_new_ = true;
   }
 
   EnrollmentToken token_;
@@ -131,7 +209,11 @@ class Applicant {
   ClientOptions options_;
   std::filesystem::path out_;
   TlsFiles files_;
+  /// `files_.key`, or a file beside it while that one has the key of an earlier enrolment.
+  std::filesystem::path key_file_;
   x509::Key key_;
+  bool is_key_new_ = false;
+  bool is_folder_new_ = false;
   x509::Certificate present_;  ///< The certificate that the folder already has, if any.
   std::string authority_;
   std::string coordinator_;

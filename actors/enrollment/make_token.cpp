@@ -63,6 +63,7 @@ std::string make_token(const std::string& name, const TokenOptions& options) {
   const std::string id = token_id(token);
   const bool is_endorsed = options.state.empty();
   check_owns_records(is_endorsed ? options.authority : options.state);
+  if (!options.authority.empty()) check_one_role(options.authority, token.holder);
   if (is_endorsed) {
     std::error_code error;
     if (std::filesystem::exists(options.authority / "ca.pem", error) &&

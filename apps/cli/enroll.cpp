@@ -95,6 +95,18 @@ std::string read_token(const EnrollArguments& arguments) {
   return token;
 }
 
+/// Whether `config` is a TOML file whose key tls names this certificate and key.
+bool names_files(const std::filesystem::path& config, const TlsFiles& files) {
+  try {
+    const std::optional<TlsFiles> named = load_link_options(config).tls;
+    std::error_code ignored;
+    return named && std::filesystem::equivalent(named->cert, files.cert, ignored) &&
+           std::filesystem::equivalent(named->key, files.key, ignored);
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 void run_enroll(EnrollArguments arguments) {
   // This goes to standard error, since standard output may be on its way into site.toml.
   arguments.options.on_waiting = [](const std::string& name, const std::string& fingerprint) {
@@ -113,15 +125,24 @@ void run_enroll(EnrollArguments arguments) {
   print_line(fmt::format("# Enrolled as the {} {}, until {}. Keep {} secret.",
                          to_string(enrolled.role), enrolled.name, enrolled.expires,
                          files.key.string()));
-  if (enrolled.role == CertificateRole::site) {
-    print_line(fmt::format("# The first lines of {}:", (arguments.out / "site.toml").string()));
+  for (const std::filesystem::path& old : enrolled.old_files) {
+    print_line(fmt::format("# The old {} is kept as {}.", old.stem().string(), old.string()));
+  }
+  const bool is_site = enrolled.role == CertificateRole::site;
+  const std::filesystem::path config =
+      arguments.out / ((is_site ? "site" : enrolled.name) + ".toml");
+  if (names_files(config, files)) {
+    return print_line(fmt::format("# {} names these files, and needs no change.", config.string()));
+  }
+  if (is_site) {
+    print_line("# If this site has run before, keep its state_dir, which has its approvals, audit");
+    print_line(fmt::format("# log and privacy ledgers. The first lines of {}:", config.string()));
     print_line("join = " + detail::json_text(enrolled.coordinator + "@" + address));
     const std::string& proxy = arguments.options.client.proxy;
     if (!proxy.empty()) print_line("proxy = " + detail::json_text(proxy));
     print_line(R"(state_dir = "state")");
     return print_line(tls);
   }
-  const std::filesystem::path config = arguments.out / (enrolled.name + ".toml");
   std::error_code ignored;  // The write reports it.
   if (std::filesystem::exists(config, ignored)) {
     print_line(fmt::format("# {} is left as it was. It needs this line:", config.string()));
@@ -284,6 +305,9 @@ void add_enroll(CLI::App& app) {
 authority certify it. Prints the lines for a site's site.toml. For a submitter
 it writes NAME.toml, for the --config of weft submit. If it fails or is
 stopped, run it again with the same token and --out.
+
+With a new token, it replaces the key and certificate of an earlier enrolment
+in that folder, and keeps copies. The site keeps its site.toml and state_dir.
 
 Other users of this machine can see a TOKEN in the list of processes.
 

@@ -101,14 +101,19 @@ BOOST_AUTO_TEST_CASE(a_token_serves_one_key_also_after_a_restart) {
     const std::string certificate = scratch.read(first.files.cert);
     start(Key::at_hand);
     BOOST_TEST(fails([&] { enroll_now(token, "thief"); }, {"has already been used"}));
-    BOOST_TEST(!fs::exists(scratch / "thief" / (first.name + ".pem")));
+    BOOST_TEST(!fs::exists(scratch / "thief"));
 
     // As if the answer had been lost.
     fs::remove(first.files.cert);
     BOOST_TEST(scratch.read(enroll_now(token, "site").files.cert) == certificate);
     authority.revoke(first.name);
     BOOST_TEST(fails([&] { enroll_now(token, "site"); }, {"has been revoked"}));
-    BOOST_TEST(fails([&] { enroll_now(holders_token(first.name), "site"); }, {"has been revoked"}));
+    // A new token does not make the revoked key good.
+    const actors::Application again =
+        actors::make_application(EnrollmentToken::parse(holders_token(first.name)),
+                                 actors::x509::read_key(first.files.key).get());
+    BOOST_TEST(fails([&] { as_applicant(address, token).ask(actors::encode_query(again)); },
+                     {"has been revoked"}));
   }
   BOOST_TEST(authority.list().size() == 3U);
 
@@ -150,9 +155,9 @@ BOOST_AUTO_TEST_CASE(an_expired_withdrawn_altered_or_foreign_token_is_refused) {
       BOOST_CHECK_THROW(enroll_now(altered.text(), "a"), RequestRefused);
     }
 
-    options.valid_for = 1s;
+    options.valid_for = 1h;
     EnrollmentToken old = EnrollmentToken::parse(make_token("late", options));
-    eventually([&] { return actors::date_now() >= old.expiry; });
+    calendar.advance(1h);
     BOOST_TEST(fails([&] { enroll_now(old.text(), "a"); }, {"the token for late expired at"}));
     old.expiry += 24h;
     BOOST_CHECK_THROW(enroll_now(old.text(), "a"), RequestRefused);
@@ -172,7 +177,7 @@ BOOST_AUTO_TEST_CASE(an_expired_withdrawn_altered_or_foreign_token_is_refused) {
   BOOST_TEST(
       fails([&] { make_token("hub", {.authority = ca, .role = CertificateRole::coordinator}); },
             {"a coordinator cannot enrol"}));
-  BOOST_TEST(!fs::exists(scratch / "b"));
+  for (const char* folder : {"a", "b"}) BOOST_TEST(!fs::exists(scratch / folder));
   BOOST_TEST(authority.list().size() == 1U);
 }
 
@@ -361,8 +366,8 @@ BOOST_AUTO_TEST_CASE(enrolling_replaces_no_file_of_another_enrolment) {
   Authority::create(scratch / "foreign");
   BOOST_TEST(fails([&] { enroll_now(token, "foreign"); }, {"ca.pem is another authority's"}));
   authority.issue("north", CertificateRole::observer, scratch / "taken");
-  BOOST_TEST(
-      fails([&] { enroll_now(token, "taken"); }, {"north.pem is for another name, role or key"}));
+  authority.revoke("north");
+  BOOST_TEST(fails([&] { enroll_now(token, "taken"); }, {"north.pem is for another name or role"}));
   scratch.write("file", "");
   BOOST_TEST(fails([&] { enroll_now(token, "file/north"); }, {"cannot create"}));
   BOOST_TEST(enroll_now(token, "north").name == "north");
@@ -370,6 +375,65 @@ BOOST_AUTO_TEST_CASE(enrolling_replaces_no_file_of_another_enrolment) {
   enrollment.reset();
   BOOST_TEST(fails([&] { Enrollment(*cluster, {state, scratch / "foreign"}); },
                    {"is not the authority that issued"}));
+}
+
+BOOST_AUTO_TEST_CASE(enrolling_again_replaces_the_key_in_place_once_the_certificate_has_come) {
+  start(Key::at_hand);
+  const TlsFiles tls = enroll_now(holders_token("north"), "north").files;
+  const auto contents = [&] { return scratch.read(tls.key) + scratch.read(tls.cert); };
+  const auto file_count = [&] {
+    return std::distance(fs::directory_iterator(scratch / "north"), {});
+  };
+  const std::string first = contents();
+  const fs::perms for_service = fs::perms::owner_read | fs::perms::group_read;
+  fs::permissions(tls.key, for_service);
+  authority.revoke("north");
+
+  const std::string withdrawn = holders_token("north");
+  withdraw_tokens("north", {.authority = ca});
+  BOOST_TEST(fails([&] { enroll_now(withdrawn, "north"); }, {"withdrawn"}));
+  BOOST_TEST(file_count() == 4);
+  start(Key::elsewhere);
+  const std::string token = holders_token("north");
+  BOOST_TEST(fails([&] { enroll_now(token, "north"); }, {"still waits"}));
+  BOOST_TEST(contents() == first);
+
+  sign_requests(ca, address);
+  const std::vector<fs::path> old = enroll_now(token, "north").old_files;
+  BOOST_TEST(scratch.read(old.at(0)) + scratch.read(old.at(1)) == first);
+  BOOST_TEST((fs::status(tls.key).permissions() == for_service));
+  BOOST_TEST(enroll_now(token, "north").old_files.empty());
+  BOOST_TEST(file_count() == 6);
+  issued["north"] = tls;
+  Cluster owner({.threads = 1});
+  owner.serve(site("north", address));
+  BOOST_TEST(cluster->wait_for(1, patience));
+
+  // The key is lost. The command leaves the site's file, and so its state_dir, as they are.
+  start(Key::at_hand);
+  fs::remove(tls.key);
+  scratch.write("north/site.toml",
+                R"(tls = { ca = "ca.pem", cert = "north.pem", key = "north.key" })");
+  const Outcome outcome =
+      run_weft({"enroll", holders_token("north"), "--to", address, "--out", scratch / "north"});
+  BOOST_TEST(mentions(outcome.out, {"north.pem.old2", "site.toml names these files"}), outcome.err);
+  BOOST_TEST(outcome.out.find("state_dir") == std::string::npos);
+  BOOST_CHECK_NO_THROW(actors::Credentials{tls});
+}
+
+BOOST_AUTO_TEST_CASE(a_name_has_one_role_at_a_time) {
+  start(Key::at_hand);
+  const std::string early = holders_token("ada");
+  authority.issue("ada", CertificateRole::submitter, scratch.path(), {}, 24h);
+  BOOST_TEST(
+      fails([&] { holders_token("ada"); }, {"already has a certificate for the role submitter"}));
+  BOOST_TEST(fails([&] { holders_token("hub"); }, {"for the role coordinator"}));
+  for (const std::string& token : {early, coordinators_token("hub")}) {
+    BOOST_TEST(fails([&] { enroll_now(token, "a"); }, {"already has a certificate"}));
+  }
+  make_token("ada", {.authority = ca, .role = CertificateRole::submitter});
+  calendar.advance(25h);
+  BOOST_TEST(enroll_now(early, "a").name == "ada");
 }
 
 BOOST_AUTO_TEST_CASE(the_commands_enrol_through_a_proxy_sign_and_renew) {
@@ -413,6 +477,9 @@ BOOST_AUTO_TEST_CASE(the_commands_enrol_through_a_proxy_sign_and_renew) {
       weft_command({"node", "--config", scratch.write("north/site.toml", succeeds(enrol_north))}));
   BOOST_TEST(node.wait_for_line("linked to ") == "hub");
   const std::string config = scratch / "ada/ada.toml";
+  BOOST_TEST(
+      mentions(succeeds({"enroll", "--token-file", ada, "--to", address, "--out", scratch / "ada"}),
+               {"ada.toml names these files"}));
   BOOST_TEST(mentions(succeeds({"status", address, "--config", config}), {"north"}));
 
   const std::vector<std::string> renew{"certs", "renew", "--to", address, "--config", config};
