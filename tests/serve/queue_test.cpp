@@ -62,7 +62,7 @@ BOOST_AUTO_TEST_CASE(jobs_run_side_by_side_and_take_turns_at_a_site_in_order) {
   await(last, finished);
   client().cancel(second);
   BOOST_TEST(eventually([] { return metrics::text().find("job_id") == std::string::npos; }));
-  BOOST_TEST(fails([&] { client().cancel(last); }, {"has ended already: it is finished"}));
+  BOOST_TEST(fails([&] { client().cancel(last); }, {"has ended already: its state is finished"}));
 }
 
 BOOST_AUTO_TEST_CASE(a_job_that_waits_for_an_owner_or_a_site_holds_up_no_other) {
@@ -102,8 +102,9 @@ BOOST_AUTO_TEST_CASE(a_rejection_ends_a_job_unless_it_has_its_quorum) {
   BOOST_TEST(fails([&] { client().fetch(strict, path("none")); }, {"saved no round"}));
 
   const std::string tolerant = submit("'north', 'south'", {"federation.quorum=1"});
-  await(tolerant, finished);
-  BOOST_TEST(mentions(log_of(tolerant), {"went on without north"}));
+  await(tolerant, finished, "some rounds went on without north");
+  BOOST_TEST(mentions(log_of(tolerant), {"round 1 went on without north"}));
+  BOOST_TEST(log_of(tolerant).find("round 2 went on") == std::string::npos);
 
   const std::string cancelled_early = submit("'north'", {"train.batch=4"});
   await(cancelled_early, waiting, "approval");
@@ -124,6 +125,128 @@ BOOST_AUTO_TEST_CASE(a_job_that_loses_its_quorum_frees_its_other_sites_and_resum
   await(submit("'south'"), finished);
   join("north");
   await_rounds(id, 2);
+}
+
+BOOST_AUTO_TEST_CASE(a_job_without_a_quorum_waits_for_a_lost_site_and_gives_the_same_bits) {
+  start();
+  for (const char* name : {"north", "south", "west"}) join(name);
+  const std::vector<std::string> set{"federation.rounds=40", "federation.fraction=0.5",
+                                     "federation.strategy=scaffold", "train.optimizer.momentum=0",
+                                     "evaluate={ holdout = 0.2 }"};
+  const std::string expected = weights_of(submit("", set));
+  const std::string id = submit("", set);
+  await_rounds(id);
+  sites.erase("west");
+  await(id, waiting, "west to join");
+  await(submit("'north'"), finished);
+  join("west");
+  await_rounds(id);
+  join("south");  // A restart.
+  BOOST_TEST((weights_of(id) == expected));
+  BOOST_TEST(client().job(id).reason.empty());
+  BOOST_TEST(metrics("run-" + id).size() == 40);
+  for (const auto& line : metrics("run-" + id)) BOOST_TEST(line.at("holdout_sites") == 3);
+}
+
+BOOST_AUTO_TEST_CASE(a_sweep_with_folds_and_baselines_outlasts_a_lost_site) {
+  start();
+  join("north");
+  join("south");
+  const std::vector<std::string> set{"sweep={ seeds = 2 }",
+                                     "evaluate={ folds = 2, baselines = true }"};
+  const std::string expected = submit("'north', 'south'", set);
+  await(expected, finished);
+  const std::string id = submit("'north', 'south'", set);
+  await_rounds(id);
+  sites.erase("south");
+  await(id, waiting, "south to join");
+  join("south");
+  await(id, finished);
+  for (const std::string& job : {expected, id}) client().fetch(job, path(job));
+  BOOST_TEST(scratch.read(id + "/comparison.csv") == scratch.read(expected + "/comparison.csv"));
+}
+
+BOOST_AUTO_TEST_CASE(a_withdrawn_approval_rejects_a_job_without_a_quorum) {
+  start();
+  const Site north = join("north", false);
+  join("south");
+  const std::string id =
+      submit("'north', 'south'", {"federation.rounds=1000000", "sweep={ seeds = 2 }"});
+  const std::string request = await(id, waiting, "approval").awaiting_approval.at("north");
+  north.approve(request);
+  await_rounds(id);
+  north.reject(request);
+  await(id, rejected, "north: its owner has rejected the job");
+}
+
+BOOST_AUTO_TEST_CASE(a_job_fails_if_one_of_its_parts_does) {
+  start();
+  join("north");
+  const std::string job =
+      write_job({{"sites = 3", "sites = 1"},
+                 {"[evaluate]", "[sweep]\ngrid.train.optimizer.lr = [1e38, 0.1]\n[evaluate]"}});
+  const Outcome outcome =
+      Process(weft_command({"submit", job, "--to", options.listen, "--wait"})).wait();
+  BOOST_TEST(outcome.status == 1);
+  BOOST_TEST(mentions(outcome.err, {"job 1 failed", "no result for \"run 1 of 2"}));
+  client().fetch("1", path("sweep"));
+  BOOST_TEST(mentions(listing("sweep"), {"comparison.csv", "report.html"}));
+}
+
+BOOST_AUTO_TEST_CASE(a_mistyped_name_gets_a_hint) {
+  start();
+  join("north");
+  await(submit("", {"federation.sites=1"}), finished);
+  std::string warnings;
+  Submission mistyped{.file = write_job(), .set = {"train.dataset=bnads"}};
+  mistyped.on_warning = [&](const std::string& text) { warnings += text; };
+  await(client().submit(mistyped).id, waiting, "the joined sites publish only \"bands\"");
+  mistyped.set = {"federation.sites=['nroth']"};
+  await(client().submit(mistyped).id, waiting, "that it does not name are north");
+  BOOST_TEST(mentions(warnings, {"\"bnads\" to join", "\"bands\"", "nroth to join", "north"}));
+}
+
+BOOST_AUTO_TEST_CASE(a_table_job_is_checked_early_and_has_its_warnings_in_its_log) {
+  start();
+  std::string table = "dose,colour,ill\n7,green,1\n";
+  for (int i = 0; i < 60; ++i) {
+    table += std::to_string(i) + (i % 3 == 0 ? ",red," : ",blue,") + (i % 2 == 0 ? "0\n" : "1\n");
+  }
+  scratch.write("rows.csv", table);
+  SiteFile file = SiteFile::load(scratch.write(
+      "site.toml", "name = 'north'\ntrust = ['home']\ndatasets.rows.table = 'rows.csv'\n"));
+  file.site.join = options.listen;
+  Cluster machine;
+  machine.serve(file.site);
+  const auto with_model = [&](const std::string& model) {
+    return submit("'north'", {}, {{small_job, model + R"(
+data.label = "ill"
+train = { dataset = "rows", loss = "bce_with_logits", optimizer = { type = "sgd" } }
+federation.rounds = 1
+)"}});
+  };
+  const std::string id = with_model("model.layers = [{ type = 'linear', out = 1 }]");
+  await(id, finished);
+  BOOST_TEST(mentions(log_of(id), {"withheld statistics of too few rows"}));
+  BOOST_TEST(fails([&] { with_model("model.layers = [{ type = 'linear', out = 3 }]"); },
+                   {"needs the model to give [batch, 1], not [batch, 3]"}));
+  nn::Linear wide(17, 1);
+  trace(wide, Port{"features", {batch, 17}}).save(path("wide.plan"));
+  await(with_model("model.file = 'wide.plan'"), failed, "takes 17 inputs a row");
+}
+
+BOOST_AUTO_TEST_CASE(a_state_folder_serves_one_process) {
+  start();
+  join("north");
+  for (const std::string folder : {"north", "state"}) {
+    const std::string file = scratch.write("second.toml", "state_dir = '" + folder + "'\n");
+    const Outcome outcome = Process(weft_command({"node", "--name", "second", "--config", file,
+                                                  "--join", options.listen}))
+                                .wait();
+    BOOST_TEST(outcome.status == 1);
+    BOOST_TEST(mentions(outcome.err, {"state folder of another site or coordinator"}));
+  }
+  BOOST_TEST(Process(weft_command({"status", "--to", options.listen})).wait().status == 0);
 }
 
 BOOST_AUTO_TEST_CASE(a_fetch_has_one_round_while_the_job_goes_on) {

@@ -206,7 +206,8 @@ ModelEvaluation evaluate_model(const EvaluateOptions& options,
   const JobInfo ended =
       coordinator.wait(id, [&](const JobLogLine& line) { control.send({line.level, line.text}); });
   if (ended.state != JobState::finished) {
-    throw Error(fmt::format("the job {} is {}: {}", id, to_string(ended.state), ended.reason));
+    throw Error(fmt::format("job {} {}{}: {}", id, ended.state == JobState::failed ? "" : "was ",
+                            to_string(ended.state), ended.reason));
   }
   const FetchedFolder scratch;
   const std::filesystem::path folder = options.out.empty() ? scratch.path() / "run" : options.out;
