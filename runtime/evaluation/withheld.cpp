@@ -75,7 +75,7 @@ std::string small_class_text(const Evaluation& evaluation, const ScoreCoverage& 
 
 /// For an evaluation in which at least one site sent neither a matrix nor bins.
 std::string only_sums_text(const Evaluation& evaluation, const ScoreCoverage& coverage) {
-  const std::string reason = fmt::format(
+  std::string reason = fmt::format(
       "Under secure aggregation, or if its owner demands it{}, a site sends no confusion matrix "
       "and no scores.",
       has_several_labels(evaluation) ? " or a label has too few rows" : "");

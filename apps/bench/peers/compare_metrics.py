@@ -225,25 +225,28 @@ def joined(parts: list[Rows]) -> dict[str, float]:
 
 
 def measure_consortium(sites: list[weft.Site], kinds: list[tuple[int, float]], trials: int) -> None:
-    """Compares the pooled metrics with those of all the rows, also of rows that are withheld."""
+    """Compares the pooled metrics with those of all the rows, and of the sites that send bins."""
     random = np.random.default_rng(2)
     times = 1_000_000 // sum(n for n, _ in kinds)
     truth = joined([binary(random, n * times, share) for n, share in kinds])
     errors, hits, covered = defaultdict(list), defaultdict(list), defaultdict(list)
-    holds_exact_ece = []
+    errors_on_covered, holds_exact_ece = defaultdict(list), []
     addresses = [site.address for site in sites]
     for _ in range(trials):
         parts = [binary(random, n, share) for n, share in kinds]
         for site, rows in zip(sites, parts, strict=True):
             site.replace("rows", rows)
         found = weft.evaluate(identity(1), dataset="rows", sites=addresses, task="binary")
-        sent = [(x, y) for x, y in parts if min(y.sum(), (1 - y).sum()) >= 5]
-        of_sent = joined(sent) if sent else {}
+        # A site has a calibration error exactly if it has sent bins.
+        sent = [rows for i, rows in enumerate(parts) if "ece" in found.sites[f"site-{i}"]]
+        of_sent = joined(sent) if "auc" in found.metrics else {}
         for name, exact in joined(parts).items():
             if name in of_sent:
                 covered[name].append(of_sent[name] - exact)
             if (own := found.metrics.get(name)) is not None:
                 errors[name].append(own.value - exact)
+                wanted = of_sent.get(name, exact) if own.approximate else exact
+                errors_on_covered[name].append(abs(own.value - wanted))
                 hits[name].append(own.low <= truth[name] <= own.high)
         if (own := found.sites["site-0"].get("ece")) is not None:
             x, y = parts[0]
@@ -254,7 +257,8 @@ def measure_consortium(sites: list[weft.Site], kinds: list[tuple[int, float]], t
         if own_errors := errors[name]:
             print(
                 f"; given in {len(own_errors)} trials: bias {np.mean(own_errors):+.4f}, mean error "
-                f"{np.mean(np.abs(own_errors)):.4f}, coverage {100 * np.mean(hits[name]):.1f}",
+                f"{np.mean(np.abs(own_errors)):.4f}, coverage {100 * np.mean(hits[name]):.1f}, "
+                f"mean error on the covered rows {np.mean(errors_on_covered[name]):.4f}",
                 end="",
             )
         print(flush=True)
