@@ -141,9 +141,11 @@ void check_holdout(const Install& job) {
                     : "a job that evaluates on all rows has none to train on");
   }
   if (!job.method.privacy || !job.holdout.holds_rows()) return;
-  throw Error(
-      "differential privacy cannot go with a holdout, whose metrics would leave the sites without "
-      "noise");
+  throw Error(fmt::format(
+      "differential privacy cannot go with {}, whose metrics would leave the sites without noise",
+      job.holdout.rows == HeldRows::test_split ? "test splits"
+      : job.holdout.folds > 0                  ? "folds"
+                                               : "a holdout"));
 }
 
 Offset<schema::Survey> encode(PacketBuilder& packet, const Survey& message) {

@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 
 #include <atomic>
+#include <ranges>
 #include <weft/metrics.hpp>
 
 #include "actors/job/config/job_config.hpp"
+#include "actors/job/run/evaluation_notes.hpp"
 #include "actors/job/run/round_text.hpp"
 #include "apps/cli/commands.hpp"
 #include "apps/cli/console.hpp"
@@ -27,17 +29,29 @@ struct TrainArguments {
   bool needs_sweep = false;
 };
 
-using job::metrics_text;
 using job::round_label;
 using job::round_line;
 
 void say_each_site(const SiteEvaluations& holdout) {
   constexpr std::size_t most = 20;
-  if (holdout.sites.size() > most) return;
-  for (const auto& [site, evaluation] : holdout.sites) {
-    print_line(fmt::format("  {}{}  {} held out", site, metrics_text("", evaluation),
-                           counted(evaluation.rows, "row")));
+  bool has_mark = false;
+  const auto say = [&](const std::string& name, const Evaluation& evaluation) {
+    const std::string text = job::metrics_text("", evaluation, estimates(evaluation));
+    has_mark = has_mark || text.find('~') != std::string::npos;
+    print_line(fmt::format("  {}{}  {} held out", name, text, counted(evaluation.rows, "row")));
+  };
+  if (holdout.sites.size() <= most) {
+    for (const auto& [site, evaluation] : holdout.sites) say(site, evaluation);
   }
+  if (holdout.sites.size() > 1) say("All sites", holdout.all);
+  for (const auto& dropout : holdout.dropped | std::views::take(most)) {
+    print_line(fmt::format("  {} could not be evaluated: {}", dropout.site, dropout.reason));
+  }
+  if (holdout.dropped.size() > most) {
+    print_line(fmt::format("  and {} more could not be", holdout.dropped.size() - most));
+  }
+  for (const std::string& note : job::evaluation_notes(holdout.all)) print_line(note);
+  if (has_mark) print_line(job::approximate_note);
 }
 
 void say_message(const RunMessage& message) {
@@ -194,8 +208,9 @@ void add_sweep(CLI::App& app, std::vector<std::string> command_line) {
   sweep.footer(R"(Trains every combination of the values with every seed, each in a folder of
 DIR/runs, and compares their means and standard deviations: on the console, and
 in DIR's report.html, comparison.csv and comparison.json. --resume trains only
-what is missing, also after you add values. The flags add to the job's [sweep]
-table, which weft train runs too; see docs/experiments.md.
+what is missing, also after you add values: repeat the old values, or their runs
+are left out of the comparison. The flags add to the job's [sweep] table, which
+weft train runs too; see docs/experiments.md.
 
 Example:
   weft sweep job.toml --out runs/lr --seeds 5 --vary train.optimizer.lr=0.1,0.01)");

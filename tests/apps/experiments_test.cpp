@@ -9,6 +9,7 @@
 #include <random>
 #include <weft/job.hpp>
 
+#include "actors/job/folder/evaluation_file.hpp"
 #include "tests/apps/workspace.hpp"
 #include "tests/support/errors.hpp"
 
@@ -17,6 +18,8 @@ namespace {
 
 namespace fs = std::filesystem;
 using Json = nlohmann::json;
+using job::EvaluationRecord;
+using job::read_evaluation;
 using Words = std::vector<std::string>;
 
 const std::string table_job = R"([data]
@@ -136,6 +139,7 @@ BOOST_FIXTURE_TEST_CASE(an_error_about_an_override_names_its_flag, Hospitals) {
                                           {"model.layers=[{type=relu}]", "needs quotes"},
                                           {"train..batch=1", "empty part"},
                                           {"train.\"batch=1", "not closed"},
+                                          {"train.optimizer.lr=.01", "write 0.01"},
                                           {"train.batch=", "--unset"},
                                           {"train.batch", "KEY=VALUE"}}) {
     const std::string error = error_for(assignment);
@@ -160,6 +164,13 @@ BOOST_FIXTURE_TEST_CASE(named_sites_give_the_same_bits_in_processes, Hospitals) 
   BOOST_TEST(mentions(fails("one", set, no_holdout), {"sites.south needs the key \"test\""}));
   set.push_back("simulate.sites.south.test.table=" + path("south-test.csv"));
   trains("one", set, no_holdout);
+  trains("unused", {set[1], set[2], "evaluate.table=" + path("north-test.csv")}, no_holdout);
+  BOOST_TEST(!round("unused", 1).contains("holdout_loss"));
+  BOOST_TEST(mentions(fails("private",
+                            {set[0], set[1], set[2], "evaluate.table=" + path("north.csv"),
+                             "privacy={ clip = 1, noise = 1 }"},
+                            no_holdout),
+                      {"cannot go with test splits"}));
   set.insert(set.end(), {"simulate.in_process=false", with_baselines[0]});
   trains("many", set, no_holdout);
   BOOST_TEST((weights("one") == weights("many")));
@@ -337,7 +348,8 @@ BOOST_FIXTURE_TEST_CASE(overwriting_a_study_removes_only_its_own_files, Hospital
   BOOST_TEST(listing("run/folds") == "1 2 3");
 
   trains("run", {"sweep.seeds=2"}, {"--overwrite"});
-  BOOST_TEST(listing("run") == "comparison.csv comparison.json folds report.html runs study.json");
+  BOOST_TEST(listing("run") ==
+             "comparison.csv comparison.json folds report.html runs study.json sweep.json");
   trains("run", with_baselines, {"--overwrite"});
   trains("run", {}, {"--overwrite"});
   trains("fresh");
@@ -423,6 +435,148 @@ BOOST_FIXTURE_TEST_CASE(a_sweep_is_checked_before_its_first_run, Hospitals) {
     BOOST_TEST(mentions(fails("run", set), {cause}));
     BOOST_TEST(!fs::exists(path("run")));
   }
+}
+
+BOOST_FIXTURE_TEST_CASE(the_best_model_is_scored_again_on_changed_rows, Hospitals) {
+  for (const bool at_sites : {false, true}) {
+    const std::string run = at_sites ? "held" : "tested";
+    const std::string changed = at_sites ? "south.csv" : "test.csv";
+    const char* loss = at_sites ? "holdout_loss" : "test_loss";
+    write_table("test.csv", 40, 5);
+    Words flags = at_sites ? Words() : no_holdout;
+    Words set{"train.optimizer.lr=0.3", "federation.rounds=3", "federation.strategy=scaffold"};
+    if (!at_sites) set.push_back("evaluate.table=" + path("test.csv"));
+    trains(run, set, flags);
+    const std::string best = scratch.read(run + "/best.safetensors");
+    const Json before = json(run + "/evaluation.json");
+
+    // A rate this high makes the new round worse than the best.
+    write_table(changed, at_sites ? 60 : 40, at_sites ? 2 : 5, -0.5);
+    set[0] = "train.optimizer.lr=300";
+    set[1] = "federation.rounds=4";
+    flags.emplace_back("--resume");
+    BOOST_TEST(mentions(trains(run, set, flags), {"scored on the new rows"}));
+    BOOST_TEST((scratch.read(run + "/best.safetensors") == best));
+    const EvaluationRecord after = read_evaluation(path(run)).value();
+    BOOST_TEST(after.round == before["round"].get<int>());
+
+    flags.back() = "--unset=model.layers";
+    set[0] = "train.optimizer.lr=1e-30";
+    set[2] = "model.file=" + path(run + "/best.plan");
+    trains(run + "-scored", set, flags);
+    const auto& [test, holdout] = after.evaluations;
+    BOOST_TEST((at_sites ? holdout->all.loss : test->loss) ==
+                   round(run + "-scored", 1)[loss].get<double>(),
+               boost::test_tools::tolerance(1e-6));
+    BOOST_TEST(round(run + "-scored", 1)[loss] != round(run, static_cast<int>(after.round))[loss]);
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(a_run_that_changed_midway_gets_no_baselines, Hospitals) {
+  trains("run", with_baselines);
+  const auto shows_baselines = [&] {
+    return scratch.read("run/report.html").find("Pooled") != std::string::npos;
+  };
+  BOOST_TEST(shows_baselines());
+  BOOST_TEST(mentions(fails("run", {with_baselines[0], "federation.rounds=2"}, {"--resume"}),
+                      {"federation.rounds is 2"}));
+  Words set{"train.optimizer.lr=0.0001", "federation.rounds=4"};
+  trains("run", set, {"--resume"});
+  BOOST_TEST(!shows_baselines());
+  set[1] = "federation.rounds=5";
+  trains("run", set, {"--resume"});
+  set.push_back(with_baselines[0]);
+  BOOST_TEST(mentions(fails("run", set, {"--resume"}), {"another train.optimizer since round 4"}));
+}
+
+BOOST_FIXTURE_TEST_CASE(a_study_does_not_go_on_with_other_data, Hospitals) {
+  write_table("test.csv", 40, 5);
+  Words sweep{"sweep.seeds=2", "evaluate.table=" + path("test.csv")};
+  BOOST_TEST(mentions(trains("sweep", sweep, no_holdout), {"evaluated on the same rows"}));
+  trains("run");
+  write_table("test.csv", 40, 6);
+  sweep[0] = "sweep.seeds=3";
+  BOOST_TEST(mentions(fails("sweep", sweep, {no_holdout[0], no_holdout[1], "--resume"}),
+                      {"other contents of test.csv"}));
+  write_table("south.csv", 60, 7);
+  BOOST_TEST(mentions(fails("run", with_baselines, {"--resume"}), {"south.csv (site south)"}));
+}
+
+BOOST_FIXTURE_TEST_CASE(a_comparison_names_real_sites_that_were_absent_or_changed, Hospitals) {
+  const auto run_with = [&](const std::string& out, Words set, const Words& sites) {
+    set.insert(set.end(),
+               {"federation.quorum=" + std::to_string(sites.size()), "federation.patience=2",
+                "federation.sites=" + std::to_string(sites.size())});
+    Cluster hospitals;
+    RunOptions options{.out = path(out), .resume = true};
+    options.on_message = [&](const RunMessage& message) {
+      if (!message.text.starts_with("listening on ")) return;
+      for (const std::string& name : sites) {
+        const PublishedDataset rows{.rows = RawData::load(DataKind::table, path(name + ".csv")),
+                                    .min_rows = 1,
+                                    .trust = {"home"}};
+        hospitals.serve(
+            {.name = name, .datasets = {{"patients", rows}}, .join = message.text.substr(13)});
+      }
+    };
+    return run(Job::load(job, {.listen = "127.0.0.1:0", .set = set}), options);
+  };
+  const Words both{"north", "south"};
+  run_with("run", {}, both);
+  run_with("sweep", {"evaluate.seed=1", "sweep.seeds=1"}, both);
+  run_with("sweep", {"evaluate.seed=1", "sweep.seeds=2"}, {"north"});
+  write_table("south.csv", 60, 2, 0.5);
+  const RunResult result = run_with("sweep", {"evaluate.seed=1", "sweep.seeds=3"}, both);
+  std::string console;
+  for (const Words& line : result.tables.back()) console += line[0];
+  for (const std::string& text :
+       {console, scratch.read("sweep/comparison.csv"), scratch.read("sweep/comparison.json"),
+        scratch.read("sweep/report.html")}) {
+    BOOST_TEST(mentions(text, {"trained without south in 3 of 3 rounds", "not evaluated at south",
+                               "not comparable with seed 0: the rows at south changed"}));
+    BOOST_TEST(text.find("the same rows") == std::string::npos);
+  }
+
+  const Words failures = run_with("run", with_baselines, both).failures;
+  BOOST_TEST_REQUIRE(failures.size() == 1);
+  BOOST_TEST(mentions(failures[0], {"south alone", "the rows at south have changed"}));
+}
+
+BOOST_FIXTURE_TEST_CASE(a_sweep_gives_the_epsilon_that_a_run_spent, Hospitals) {
+  job = write_job();
+  const std::string out = trains(
+      "run", {"sweep.seeds=1", "simulate.in_process=true", "privacy={ clip = 1, noise = 1 }"});
+  const double spent = round("run/runs/job/seed-0", 3)["epsilon"];
+  BOOST_TEST(mentions(out.substr(out.find("mean ± sd")), {"epsilon"}));
+  BOOST_TEST(json("run/comparison.json")["rows"][0]["last"]["epsilon"]["mean"] == spent);
+  BOOST_TEST(!json("run/comparison.json")["rows"][0]["best"].contains("epsilon"));
+  BOOST_TEST(scratch.read("run/comparison.csv").find("best_epsilon") == std::string::npos);
+}
+
+BOOST_FIXTURE_TEST_CASE(a_sweeps_folder_can_be_reported_on_at_any_time, Hospitals) {
+  std::stop_source stop;
+  RunOptions options{.out = path("run"), .stop = stop.get_token()};
+  int rounds = 0;
+  options.on_round = [&](const RoundReport& /*round*/) {
+    if (++rounds == 4) stop.request_stop();
+  };
+  BOOST_TEST(run(Job::load(job, {.set = {"sweep.seeds=3"}}), options).stopped);
+  BOOST_TEST(mentions(run_weft({"report", path("run")}).out, {"3, 2 unfinished", "(of 1)"}));
+
+  // As after a kill that follows the last round.
+  const std::string summary = "run/runs/job/seed-0/run.json";
+  scratch.write(summary, edited(scratch.read(summary), {{"\"finished\"", "\"running\""}}));
+  trains("run", {"sweep.seeds=3"}, {"--resume"});
+  BOOST_TEST(json(summary)["state"] == "finished");
+  const std::string page = scratch.read("run/report.html");
+  fs::remove(path("run/report.html"));
+  BOOST_TEST(run_weft({"report", path("run")}).status == 0);
+  BOOST_TEST((scratch.read("run/report.html") == page));
+
+  BOOST_TEST(
+      mentions(trains("run", {"sweep.seeds=1"}, {"--resume"}), {"leaves out 2 earlier runs"}));
+  BOOST_TEST(mentions(run_weft({"export", path("run"), "--out", path("model.onnx")}).err,
+                      {"no single model", "runs/job/seed-0"}));
 }
 
 BOOST_FIXTURE_TEST_CASE(a_callback_or_a_stop_ends_the_whole_sweep, Hospitals) {

@@ -1,7 +1,8 @@
-// The assignments of --set, a job's [sweep] table, and study.json.
+// The assignments of --set, a job's [sweep] table, study.json and sweep.json.
 
 #include "actors/job/config/sweep.hpp"
 #include "actors/job/folder/part_list.hpp"
+#include "actors/job/study/sweep_plan.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace weft::fuzz {
@@ -15,19 +16,29 @@ federation = { strategy = "fedadam", rounds = 2 }
 Seeds study_seeds() {
   return {
       byte(0) + "model.layers[-1].\"a.b\" = [1, 2.5, { type = 'x' }]",
-      byte(0) + "federation.strategy.lr=bare text", byte(1) + "model.layers[0]",
+      byte(0) + "federation.strategy.lr=bare text",
+      byte(1) + "model.layers[0]",
       byte(2) + R"([sweep]
 seeds = [0, 3]
 grid."model.layers[0].out" = [2, 4]
 variants.a = { federation.strategy = { type = "fedavg" }, unset = ["federation.rounds"] }
 )",
-      byte(3) + R"({"weft_study": 1, "kind": "folds", "parts": ["folds/1"], "discarded": ["."]})"};
+      byte(3) + R"({"weft_study": 1, "kind": "folds", "parts": ["folds/1"], "discarded": ["."]})",
+      byte(4) + R"({"weft_sweep": 1, "keys": ["k"], "best_metric": "loss", "same_rows": "",
+"notes": [], "failures": [], "settings": [["seed", "1"]], "rows": [{"name": "", "variant": "",
+"values": ["1"], "rounds": 2, "folds": 0, "has_baselines": false,
+"runs": [{"name": "seed 0", "folder": "runs/job/seed-0", "failure": ""}]}]})"};
 }
 
 bool read_study(std::string_view input) {
-  const unsigned kind = take_byte(input) % 4;
+  const unsigned kind = take_byte(input) % 5;
   const std::vector<std::string> flags{std::string(input)};
-  if (kind == 3) {
+  if (kind == 4) {
+    const job::SweepPlan plan = job::parse_sweep_plan(input);
+    for (const job::SweepPlan::Row& row : plan.rows) {
+      require(row.values.size() == plan.keys.size(), "a combination has a value for each key");
+    }
+  } else if (kind == 3) {
     for (const std::string& part : job::parse_part_record(input).parts) {
       const std::filesystem::path folder = (std::filesystem::path("top") / part).lexically_normal();
       require(folder.native().starts_with("top/"), "a part is below its study's folder");

@@ -176,6 +176,20 @@ std::int64_t Setting::integer(std::int64_t least, std::int64_t most) const {
 
 double Setting::number(double least, double most) const {
   const std::optional<double> value = node_->value->value<double>();
+  if (!value && is_text()) {
+    // TOML needs a digit on each side of the point, so --set takes .01 for text.
+    std::string digits = text();
+    const std::size_t point = digits.find('.');
+    if (point != std::string::npos && digits.size() > 1 && digits.size() < 30 &&
+        digits.find_first_not_of("0123456789.eE+-") == std::string::npos) {
+      const auto is_digit = [&](std::size_t at) {
+        return at < digits.size() && digits[at] >= '0' && digits[at] <= '9';
+      };
+      if (!is_digit(point + 1)) digits.insert(point + 1, "0");
+      if (!is_digit(point - 1)) digits.insert(point, "0");
+      if (digits != text()) fail(fmt::format("must be a number: write {}, not {}", digits, text()));
+    }
+  }
   if (!value) expected("a number");
   if (!std::isfinite(*value)) expected("finite");
   if (*value < least) expected(fmt::format("at least {}", least));

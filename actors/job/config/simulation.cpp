@@ -69,9 +69,6 @@ void check_test_splits(const Setting& table, const JobConfig& job) {
   for (const NamedSite& site : sites) {
     const Setting keys = table["sites"][site.name];
     if (uses_them && !site.test) keys.fail("needs the key \"test\", for evaluate.test_split");
-    if (site.test && !job.holdout.holds_rows()) {
-      keys["test"].fail("is not used, unless [evaluate] has test_split = true");
-    }
   }
 }
 

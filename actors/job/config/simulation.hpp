@@ -9,8 +9,8 @@ namespace weft::job {
 /// Call this after [data] and [train] have been read.
 Simulation read_simulate(const Setting& table, const JobConfig& job);
 
-/// Throws unless the simulated sites have test splits exactly if the job can use them. Call this
-/// after [evaluate] has been read.
+/// Throws if the job uses test splits and a simulated site has none. Call this after [evaluate] has
+/// been read.
 void check_test_splits(const Setting& table, const JobConfig& job);
 
 }  // namespace weft::job

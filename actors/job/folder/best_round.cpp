@@ -103,6 +103,12 @@ double BestRound::gain(const Record& now, const Record& before,
   return better_when(rule_.metric) == Better::higher ? rise : -rise;
 }
 
+void BestRound::rescore(const Evaluations& evaluations) {
+  BestRound fresh(rule_);
+  fresh.update(best_.round, evaluations);
+  if (fresh.best_.losses != best_.losses) *this = std::move(fresh);
+}
+
 bool BestRound::update(std::int64_t round, const Evaluations& evaluations) {
   const auto& [test, holdout] = evaluations;
   if (!test && !holdout) return false;

@@ -34,6 +34,10 @@ class BestRound {
   /// AUC is not for rows of one class, the loss decides.
   bool update(std::int64_t round, const Evaluations& evaluations);
 
+  /// Replaces the best round's scores by those of its model on other rows. If that changes them,
+  /// early stopping counts anew. With no evaluations, there is no best round any more.
+  void rescore(const Evaluations& evaluations);
+
   /// 0 if no round has been evaluated.
   std::int64_t round() const { return best_.round; }
   /// Whether the best round has a value of the rule's metric.

@@ -26,29 +26,9 @@ constexpr std::array<std::string_view, 3> study_kinds{"run", "folds", "sweep"};
 /// A sweep's run has folds, and those have baselines.
 constexpr int max_part_depth = 3;
 
-bool is_part_name(const fs::path& part) {
-  const bool is_known = part.native().starts_with("baselines/") ||
-                        part.native().starts_with("folds/") || part.native().starts_with("runs/");
-  return is_known && part.native().find('\0') == std::string::npos &&
-         std::ranges::none_of(part, [](const fs::path& name) {
-           return name.empty() || name == "." || name == "..";
-         });
-}
-
-std::optional<PartRecord> read_part_record(const fs::path& folder) {
-  const fs::path file = folder / part_list_name;
-  if (!fs::exists(fs::symlink_status(file))) return {};
-  if (!fs::is_regular_file(file) || fs::file_size(file) > max_part_list_bytes) {
-    throw Error(file.string() + " is not a list of Weft's runs; move it away");
-  }
-  std::ifstream in(file, std::ios::binary);
-  if (!in) fail_with_errno("cannot read " + file.string());
-  const std::string text{std::istreambuf_iterator<char>(in), {}};
-  return in_context(file.string(), [&] { return parse_part_record(text); });
-}
-
 void remove_comparison(const fs::path& folder) {
-  for (const char* name : {comparison_csv_name, comparison_json_name, evaluation_name, report_name})
+  for (const char* name :
+       {comparison_csv_name, comparison_json_name, evaluation_name, report_name, sweep_plan_name})
     fs::remove(folder / name);
 }
 
@@ -56,8 +36,8 @@ void remove_comparison(const fs::path& folder) {
 void discard_drafts(const fs::path& folder) {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const fs::path name = entry.path().stem().stem();
-    const bool is_own =
-        name == part_list_name || name == comparison_csv_name || name == comparison_json_name;
+    const bool is_own = name == part_list_name || name == sweep_plan_name ||
+                        name == comparison_csv_name || name == comparison_json_name;
     if (is_own && entry.path().extension() == ".part") fs::remove(entry);
   }
 }
@@ -84,6 +64,27 @@ void remove_part(const fs::path& top, const fs::path& part, int depth) {
 }
 
 }  // namespace
+
+bool is_part_name(const fs::path& part) {
+  const bool is_known = part.native().starts_with("baselines/") ||
+                        part.native().starts_with("folds/") || part.native().starts_with("runs/");
+  return is_known && part.native().find('\0') == std::string::npos &&
+         std::ranges::none_of(part, [](const fs::path& name) {
+           return name.empty() || name == "." || name == "..";
+         });
+}
+
+std::optional<PartRecord> read_part_record(const fs::path& folder) {
+  const fs::path file = folder / part_list_name;
+  if (!fs::exists(fs::symlink_status(file))) return {};
+  if (!fs::is_regular_file(file) || fs::file_size(file) > max_part_list_bytes) {
+    throw Error(file.string() + " is not a list of Weft's runs; move it away");
+  }
+  std::ifstream in(file, std::ios::binary);
+  if (!in) fail_with_errno("cannot read " + file.string());
+  const std::string text{std::istreambuf_iterator<char>(in), {}};
+  return in_context(file.string(), [&] { return parse_part_record(text); });
+}
 
 PartRecord parse_part_record(std::string_view text) {
   using Json = nlohmann::json;

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -27,6 +28,11 @@ struct PartRecord {
 
 /// Throws if the text is damaged or of a later version, or if a part could lead out of its folder.
 PartRecord parse_part_record(std::string_view text);
+
+/// Reads a folder's study.json, if it has one.
+std::optional<PartRecord> read_part_record(const std::filesystem::path& folder);
+/// Whether it is a path below baselines/, folds/ or runs/, and cannot lead out of there.
+bool is_part_name(const std::filesystem::path& part);
 
 /// The parts of a folder, which the caller must keep locked.
 class PartList {

@@ -21,6 +21,7 @@ inline constexpr const char* summary_name = "run.json";
 inline constexpr const char* report_name = "report.html";
 inline constexpr const char* adapter_name = "adapter";
 inline constexpr const char* part_list_name = "study.json";
+inline constexpr const char* sweep_plan_name = "sweep.json";
 inline constexpr const char* comparison_csv_name = "comparison.csv";
 inline constexpr const char* comparison_json_name = "comparison.json";
 

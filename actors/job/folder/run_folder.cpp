@@ -218,6 +218,9 @@ fs::path RunFolder::staged(const char* name) const {
 
 void RunFolder::stage(const Plan& model, const RoundResult& round, const Evaluations& evaluations,
                       Checkpoint checkpoint) {
+  const std::optional<Evaluations> rescored =
+      rescorer_ ? rescorer_(round, evaluations, best_.round()) : std::nullopt;
+  if (rescored) best_.rescore(*rescored);
   const bool is_best = best_.update(round.round, evaluations);
   const MetricsLine line = metrics_line(round, evaluations, best_.round());
   ModelInfo info = info_of(model).value();
@@ -238,12 +241,12 @@ void RunFolder::stage(const Plan& model, const RoundResult& round, const Evaluat
                         info.preparation.has_value());
   const Plan labelled = with_info(model, info);
   stage_model(labelled, weights_name, plan_name);
-  if (is_best) {
-    stage_model(labelled, best_weights_name, best_plan_name);
-    const Task task = evaluations.holdout ? evaluations.holdout->all.task : evaluations.test->task;
-    write_from(
-        staged(evaluation_name), 0,
-        evaluation_text(evaluation_record(round.round, task, info.preparation, evaluations)));
+  if (is_best) stage_model(labelled, best_weights_name, best_plan_name);
+  if (is_best || (rescored && best_.round() > 0)) {
+    const Evaluations& scores = is_best ? evaluations : *rescored;
+    const Task task = scores.holdout ? scores.holdout->all.task : scores.test.value().task;
+    write_from(staged(evaluation_name), 0,
+               evaluation_text(evaluation_record(best_.round(), task, info.preparation, scores)));
   }
   if (writes_adapter_) save_adapter(staged(adapter_name), model);
 
@@ -253,6 +256,8 @@ void RunFolder::stage(const Plan& model, const RoundResult& round, const Evaluat
   metrics_bytes_ += text.size();
 
   best_.store(checkpoint.notes);
+  inputs_.changed_sites.insert(round.changed_data.begin(), round.changed_data.end());
+  inputs_.store(checkpoint);
   if (saved_round_ == 0 && before_first_save_) before_first_save_();
   if (saved_round_ == 0 && !is_resumed_) parts_.replace(StudyKind::run);
   checkpoint.save(staged(checkpoint_name));

@@ -10,6 +10,7 @@
 #include "actors/job/folder/best_round.hpp"
 #include "actors/job/folder/folder_lock.hpp"
 #include "actors/job/folder/part_list.hpp"
+#include "actors/job/folder/run_inputs.hpp"
 #include "actors/job/folder/saved_model.hpp"
 #include "actors/job/folder/site_states.hpp"
 
@@ -29,6 +30,12 @@ const char* file_of_run(const std::filesystem::path& folder);
 [[noreturn]] void refuse_old_run(const std::filesystem::path& folder, const char* file);
 /// Removes all that a run has written in a folder, except its parts. The caller must have its lock.
 void remove_run_files(const std::filesystem::path& folder);
+
+/// Is given each round that is about to be saved, and the best round before it or 0. If the
+/// evaluated rows have changed, it returns the best model's evaluations on the new rows. Those are
+/// empty if it cannot get them.
+using Rescorer = std::function<std::optional<Evaluations>(const RoundResult&, const Evaluations&,
+                                                          std::int64_t best_round)>;
 
 /// The output folder of one run, which is locked against every other run.
 ///
@@ -50,6 +57,13 @@ class RunFolder {
   SiteStates& site_states() { return site_states_.value(); }
   /// The run's baselines. Those of an older run are removed when the first round is saved.
   PartList& parts() { return parts_; }
+
+  /// Whether the run goes on from a checkpoint.
+  bool is_resumed() const { return is_resumed_; }
+  /// What each checkpoint is to record.
+  void set_inputs(RunInputs inputs) { inputs_ = std::move(inputs); }
+  /// Only save() calls it.
+  void set_rescorer(Rescorer rescorer) { rescorer_ = std::move(rescorer); }
 
   /// Call this before the first round, with the federation's model. If that has LoRA adapters, or
   /// with `frozen_apart`, its frozen weights are written now, and no round writes them again. A
@@ -96,6 +110,8 @@ class RunFolder {
   /// The length of metrics.jsonl up to the last round that has a checkpoint.
   std::size_t metrics_bytes_ = 0;
   BestRound best_;
+  RunInputs inputs_;
+  Rescorer rescorer_;
 };
 
 }  // namespace weft::job

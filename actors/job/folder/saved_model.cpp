@@ -2,12 +2,14 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <sstream>
 #include <weft/onnx.hpp>
 
 #include "actors/job/common/text.hpp"
 #include "actors/job/folder/history.hpp"
 #include "actors/job/folder/metrics_file.hpp"
+#include "actors/job/folder/part_list.hpp"
 #include "actors/job/folder/run_files.hpp"
 #include "actors/job/folder/site_states.hpp"
 
@@ -21,9 +23,25 @@ bool is_there(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
+/// Throws if the folder is that of folds or of a sweep.
+void refuse_study(const fs::path& folder) {
+  const std::optional<PartRecord> study = read_part_record(folder);
+  if (!study || study->kind == StudyKind::run) return;
+  const auto example = std::ranges::find_if(
+      study->parts, [](const std::string& part) { return !part.starts_with("baselines/"); });
+  const bool is_sweep = study->kind == StudyKind::sweep;
+  throw Error(fmt::format(
+      "{} holds {}, which has no single model. Each {} has its own, in a folder such as {}{}",
+      folder.string(), is_sweep ? "a sweep" : "a cross-validation", is_sweep ? "run" : "fold",
+      (folder / (example != study->parts.end() ? printable(*example) : "")).string(),
+      is_sweep ? "" : "; for one model, train the job without evaluate.folds"));
+}
+
 fs::path file_of(const fs::path& path) {
   std::error_code ignored;
-  return fs::is_directory(path, ignored) ? path / plan_name : path;
+  if (!fs::is_directory(path, ignored)) return path;
+  if (!is_there(path / plan_name)) refuse_study(path);
+  return path / plan_name;
 }
 
 /// The folder's checkpoint, or none if it cannot be read: a damaged checkpoint must not make the

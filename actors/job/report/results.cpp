@@ -8,18 +8,19 @@
 #include <set>
 
 #include "actors/job/folder/run_files.hpp"
+#include "actors/job/folder/run_inputs.hpp"
 
 namespace weft::job {
 namespace {
 
 using Records = std::map<std::string, EvaluationRecord>;
 
-Records read_site_baselines(const std::filesystem::path& folder) {
+Records read_site_baselines(const RunInputs& run, const std::filesystem::path& folder) {
   Records records;
   if (!std::filesystem::is_directory(folder)) return records;
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     if (!entry.is_directory()) continue;
-    if (auto record = read_evaluation(entry.path())) {
+    if (auto record = read_baseline(run, entry.path())) {
       records.emplace(entry.path().filename(), std::move(*record));
     }
   }
@@ -62,9 +63,11 @@ std::optional<Results> Results::load(const std::filesystem::path& folder) {
   if (!record) return {};
   const auto& [test, holdout] = record->evaluations;
   if (!test && !holdout) return {};
-  const Records alone = read_site_baselines(folder / "baselines" / "sites");
+  const RunInputs run =
+      std::filesystem::exists(folder / "baselines") ? read_inputs(folder) : RunInputs();
+  const Records alone = read_site_baselines(run, folder / "baselines" / "sites");
   const Evaluations pooled =
-      read_evaluation(folder / "baselines" / "pooled").value_or(EvaluationRecord()).evaluations;
+      read_baseline(run, folder / "baselines" / "pooled").value_or(EvaluationRecord()).evaluations;
 
   Results results{.record = *record,
                   .is_of_training = std::filesystem::exists(folder / metrics_name) ||
@@ -121,7 +124,8 @@ std::vector<std::string> main_metrics(const Evaluation& evaluation) {
   switch (evaluation.task) {
     case Task::classes:
     case Task::binary:
-      if (find_estimate(all, "auc") || find_estimate(all, "mean_site_auc"))
+      if (evaluation.classes <= 2 &&
+          (find_estimate(all, "auc") || find_estimate(all, "mean_site_auc")))
         return {"auc", "accuracy"};
       if (evaluation.accuracy) return {"accuracy"};
       break;

@@ -12,7 +12,7 @@
 #include "actors/job/folder/metrics_file.hpp"
 #include "actors/job/folder/run_files.hpp"
 #include "actors/job/folder/saved_model.hpp"
-#include "actors/job/run/same_settings.hpp"
+#include "actors/job/report/page.hpp"
 
 namespace weft::job {
 namespace {
@@ -87,7 +87,6 @@ std::optional<bool> agrees(const Evaluation& now, const MetricsLine& then, const
 void note_data_table(const JobConfig& job, Checkpoint& checkpoint) {
   checkpoint.notes[data_note] = data_fingerprint(job);
   note_balanced_weights(job, checkpoint);
-  note_settings(job, checkpoint);
 }
 
 JobConfig resumed_job(const JobConfig& job, const Checkpoint& checkpoint, const fs::path& folder) {
@@ -109,6 +108,20 @@ JobConfig resumed_job(const JobConfig& job, const Checkpoint& checkpoint, const 
     check_holdout_keys(resumed, checkpoint, folder);
   }
   return resumed;
+}
+
+void settle_summary(const JobConfig& job, std::int64_t rounds, const RunControl& control) {
+  const fs::path& folder = control.options().out;
+  try {
+    Summary summary = History::load_summary(folder).summary;
+    if (summary.state != "running" && summary.state != "interrupted") return;
+    summary.state =
+        rounds < job.rounds() ? fmt::format("stopped early after round {}", rounds) : "finished";
+    write_atomically(folder / summary_name, to_json(summary));
+    write_atomically(folder / report_name, report_page({ReportedRun::load(folder)}));
+  } catch (const Error& error) {
+    control.warn(fmt::format("no report: {}", error.what()));
+  }
 }
 
 bool needs_holdout_check(const JobConfig& job, const Checkpoint& checkpoint) {

@@ -10,13 +10,17 @@
 
 namespace weft::job {
 
-/// Stores a fingerprint of the job's [data] table, and of its other settings, in a checkpoint.
+/// Stores a fingerprint of the job's [data] table, and its balanced weights, in a checkpoint.
 void note_data_table(const JobConfig& job, Checkpoint& checkpoint);
 
 /// The job with the preparation of the run in `folder`. Throws if the checkpoint belongs to a
 /// different job.
 JobConfig resumed_job(const JobConfig& job, const Checkpoint& checkpoint,
                       const std::filesystem::path& folder);
+
+/// Call this for a run that has no round left to train. If it was killed or stopped just after its
+/// last round, puts its final state in run.json and in the report.
+void settle_summary(const JobConfig& job, std::int64_t rounds, const RunControl& control);
 
 /// Whether the sites' held-out rows must be checked first, by check_held_out_rows().
 bool needs_holdout_check(const JobConfig& job, const Checkpoint& checkpoint);

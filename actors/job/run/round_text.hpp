@@ -2,6 +2,7 @@
 
 // The line that `weft train` prints for each round, and that a submitted job's log has.
 
+#include <weft/evaluation.hpp>
 #include <weft/job.hpp>
 
 #include "actors/job/common/text.hpp"
@@ -12,10 +13,14 @@ inline std::string round_label(std::int64_t round, std::int64_t rounds) {
   return fmt::format("round {:{}}/{}", round, std::to_string(rounds).size(), rounds);
 }
 
-inline std::string metrics_text(std::string_view prefix, const Evaluation& evaluation) {
+/// Those of `marked` that are approximate get a ~.
+inline std::string metrics_text(std::string_view prefix, const Evaluation& evaluation,
+                                const std::vector<Estimate>& marked = {}) {
   std::string text;
   for (const auto& [name, value] : named_metrics(evaluation)) {
-    text += fmt::format("  {}{} {:.4f}", prefix, name, value);
+    const std::optional<Estimate> estimate = find_estimate(marked, name);
+    const bool is_approximate = estimate && estimate->approximate;
+    text += fmt::format("  {}{} {}{:.4f}", prefix, name, is_approximate ? "~" : "", value);
   }
   constexpr std::size_t most_classes_shown = 20;
   if (const std::vector<double> dice = evaluation.class_dice();

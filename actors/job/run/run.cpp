@@ -13,6 +13,7 @@
 #include "actors/job/config/text_model.hpp"
 #include "actors/job/folder/run_files.hpp"
 #include "actors/job/run/announce.hpp"
+#include "actors/job/run/best_scores.hpp"
 #include "actors/job/run/parallel_loop.hpp"
 #include "actors/job/run/resume.hpp"
 #include "actors/job/run/round_loop.hpp"
@@ -136,6 +137,9 @@ void train_job(JobConfig job, std::optional<Checkpoint> resume, RunFolder& folde
   const auto apart = job.source.value()["model"].find("store_frozen_once");
   const std::string no_adapter = folder.prepare_for(federation.model(), apart && apart->boolean());
   if (!no_adapter.empty()) control.warn("the run will have no adapter/: " + no_adapter);
+  if (!job.part.is_pooled) {
+    folder.set_rescorer(federated_rescorer(job, test_rows, participants, control));
+  }
   RoundLoop rounds(job, federation, participants, folder, trace, control);
   if (checks_holdout) {
     check_held_out_rows(rounds.evaluate_at_sites(first - 1), job, first - 1, control);

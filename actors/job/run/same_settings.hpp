@@ -1,23 +1,30 @@
 #pragma once
 
-// Runs that are compared with each other must have had the same settings throughout. So a job with
-// baselines, folds or a sweep may change less on a resume than a single run may.
+// Runs that are compared with each other must have had the same settings and data throughout. So a
+// job with baselines, folds or a sweep may change less on a resume than a single run may.
 
 #include <filesystem>
 #include <optional>
 
 #include "actors/job/config/job_config.hpp"
+#include "actors/job/folder/run_inputs.hpp"
 
 namespace weft::job {
 
-/// Stores a digest of each setting that decides what a run learns, or on which rows it is scored.
-void note_settings(const JobConfig& job, Checkpoint& checkpoint);
+/// Ends the names of the test files in RunInputs::files.
+inline constexpr std::string_view test_file_suffix = " (test rows)";
 
-/// The checkpoint from which the run in `folder` would resume, with its tensors left in the file.
-/// None if there is none, or if it cannot be read.
-std::optional<Checkpoint> peek_checkpoint(const std::filesystem::path& folder);
+/// A digest of each data file that the job's coordinator reads. Reads all of them.
+Digests file_digests(const JobConfig& job);
 
-/// Throws, naming a key, if `folder` has a run with other such settings, or with more rounds.
-void check_same_settings(const JobConfig& job, const std::filesystem::path& folder);
+/// The inputs of a run that is about to train in `folder`, with any change since `then`, which
+/// is empty for a new run.
+RunInputs inputs_of(const JobConfig& job, const RunInputs& then,
+                    const std::filesystem::path& folder);
+
+/// Throws, naming a key or a file, if `folder` has a run with other settings or data, with more
+/// rounds, or with a change in the midst of it. `files` is the job's file_digests().
+void check_same_settings(const JobConfig& job, const Digests& files,
+                         const std::filesystem::path& folder);
 
 }  // namespace weft::job

@@ -4,8 +4,11 @@
 
 #include "actors/job/common/text.hpp"
 #include "actors/job/config/experiment.hpp"
+#include "actors/job/folder/history.hpp"
 #include "actors/job/folder/run_files.hpp"
+#include "actors/job/report/reported_run.hpp"
 #include "actors/job/report/results.hpp"
+#include "actors/job/run/evaluation_notes.hpp"
 #include "actors/job/run/resume.hpp"
 #include "actors/job/run/same_settings.hpp"
 #include "actors/job/simulate/site_rows.hpp"
@@ -33,6 +36,20 @@ std::vector<std::string> sites_of(const JobConfig& job, const Checkpoint& run) {
   return sites;
 }
 
+/// The sites that trained the model of the folder, or those of its folds, and did not evaluate it.
+std::set<std::string> unevaluated_sites(const std::filesystem::path& folder,
+                                        const Results& results) {
+  std::set<std::string> sites;
+  if (!results.is_at_sites()) return sites;
+  const ReportedRun run = ReportedRun::load(folder);
+  for (const History& history : run.folds.empty() ? std::vector{run.history} : run.folds) {
+    if (!history.has_site_work()) continue;
+    for (const auto& [site, work] : history.sites) sites.insert(site);
+  }
+  for (const Cohort& site : results.sites) sites.erase(site.name);
+  return sites;
+}
+
 /// Trains the baselines of the run that has finished in `folder`.
 void train_baselines(const JobConfig& job, const Part& part, RunFolder& folder, RunResult& result) {
   const std::optional<Checkpoint> run = peek_checkpoint(part.folder());
@@ -47,9 +64,12 @@ void train_baselines(const JobConfig& job, const Part& part, RunFolder& folder, 
     const auto failure = baseline.attempt([&] {
       if (which.site == "." || which.site == "..") throw Error("its name cannot be a folder's");
       const JobConfig own = as_part(prepared, which);
-      if (part.control().options().resume) check_same_settings(own, baseline.folder());
+      if (part.control().options().resume)
+        check_same_settings(own, file_digests(own), baseline.folder());
       RunFolder own_folder = baseline.open(own);
       result.stopped = baseline.train(own, own_folder).stopped;
+      const auto mismatch = baseline_mismatch(RunInputs::of(*run), baseline.folder());
+      if (mismatch && !result.stopped) throw Error("it is not comparable: " + *mismatch);
     });
     if (failure) result.failures.push_back(baseline.name() + ": " + *failure);
   };
@@ -85,10 +105,21 @@ void write_whole_report(const Part& part) {
   }
 }
 
-void add_sites_table(const JobConfig& job, const Part& part, RunResult& result) {
+void add_notes_table(const std::vector<std::string>& notes, RunResult& result) {
+  if (notes.empty()) return;
+  auto& table = result.tables.emplace_back();
+  table.push_back({"Notes"});
+  std::set<std::string> seen;
+  for (const std::string& note : notes) {
+    if (seen.insert(note).second) table.push_back({note});
+  }
+}
+
+void add_sites_table(const JobConfig& job, const Part& part, RunResult& result,
+                     std::vector<std::string> notes) {
   if (!part.name().empty()) return;
   const std::optional<Results> results = Results::load(part.folder());
-  if (!results) return;
+  if (!results) return add_notes_table(notes, result);
   std::vector<std::string> metrics = main_metrics(results->all.model);
   if (job.best_round.metric != "loss") metrics = {job.best_round.metric};
   const bool has_alone = results->has_baselines();
@@ -111,6 +142,7 @@ void add_sites_table(const JobConfig& job, const Part& part, RunResult& result) 
     if (has_pooled) table.back().emplace_back("pooled");
     const auto cell = [&](const std::optional<Evaluation>& evaluation) {
       const std::optional<Estimate> estimate = estimate_of(evaluation, metric);
+      if (estimate && estimate->approximate) notes.emplace_back(approximate_note);
       return estimate ? estimate_text(estimate) : "-";
     };
     for (const Cohort& cohort : cohorts) {
@@ -119,6 +151,11 @@ void add_sites_table(const JobConfig& job, const Part& part, RunResult& result) 
       if (has_pooled) table.back().push_back(cell(cohort.pooled));
     }
   }
+  for (const std::string& site : unevaluated_sites(part.folder(), *results)) {
+    notes.push_back(printable(site) + " could not be evaluated, so no figure has its rows.");
+  }
+  std::ranges::move(evaluation_notes(results->all.model), std::back_inserter(notes));
+  add_notes_table(notes, result);
 }
 
 }  // namespace weft::job

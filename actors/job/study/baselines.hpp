@@ -21,7 +21,10 @@ RunResult run_with_baselines(const JobConfig& job, const Part& part);
 void write_whole_report(const Part& part);
 
 /// Adds a table of each site's main metrics with their intervals, beside those of the baselines, if
-/// the part is the job's own folder and has an evaluation.json.
-void add_sites_table(const JobConfig& job, const Part& part, RunResult& result);
+/// the part is the job's own folder and has an evaluation.json. Then adds `notes` and its own.
+void add_sites_table(const JobConfig& job, const Part& part, RunResult& result,
+                     std::vector<std::string> notes = {});
+/// Adds a table of one column, with each of the sentences once, if there are any.
+void add_notes_table(const std::vector<std::string>& notes, RunResult& result);
 
 }  // namespace weft::job

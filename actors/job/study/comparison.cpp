@@ -13,7 +13,9 @@
 #include "actors/job/folder/history.hpp"
 #include "actors/job/folder/run_files.hpp"
 #include "actors/job/report/results.hpp"
+#include "actors/job/run/evaluation_notes.hpp"
 #include "actors/job/study/baselines.hpp"
+#include "actors/job/study/remarks.hpp"
 #include "runtime/base/file.hpp"
 #include "runtime/data/csv.hpp"
 
@@ -63,15 +65,24 @@ Figures mean_of(const std::vector<Figures>& runs) {
   return means;
 }
 
+void note_estimates(Trial& trial, const std::string& prefix, const Evaluation& evaluation) {
+  for (const Estimate& one : estimates(evaluation)) {
+    if (one.approximate) trial.approximate.insert(prefix + one.name);
+  }
+  std::ranges::move(evaluation_notes(evaluation), std::back_inserter(trial.notes));
+}
+
 void read_figures(Trial& trial) {
   std::vector<Figures> last;
   std::vector<Figures> best;
   for (const fs::path& run : trial.runs) {
     const History history = History::load(run);
-    const auto rounds = history.metrics.find("best_round");
-    const double round = rounds != history.metrics.end() ? rounds->second.back().second : 0;
     last.push_back(figures_at(history, history.rounds));
-    best.push_back(figures_at(history, std::llround(round)));
+    best.emplace_back(figures_at(history, best_round_of(history))).erase("epsilon");
+    // Only the best round's counts are kept, and the last round is taken to be as approximate.
+    const auto [test, holdout] = read_evaluation(run).value_or(EvaluationRecord()).evaluations;
+    if (test) note_estimates(trial, "test_", *test);
+    if (holdout) note_estimates(trial, "holdout_", holdout->all);
   }
   trial.last = mean_of(last);
   trial.best = mean_of(best);
@@ -79,6 +90,8 @@ void read_figures(Trial& trial) {
 
 void read_pooled_figures(Trial& trial) {
   for (fs::path& run : trial.runs) {
+    if (const auto cause = baseline_mismatch(read_inputs(run), run / pooled_folder))
+      throw Error(*cause);
     run /= pooled_folder;
     const std::string state = History::load(run).summary.state;
     if (state.starts_with("failed")) throw Error(state);
@@ -92,6 +105,7 @@ void read_alone_figures(Trial& trial) {
   for (const fs::path& run : std::exchange(trial.runs, {})) {
     const std::optional<Results> results = Results::load(run);
     if (!results || !results->all.alone) throw Error("a site has no baseline");
+    note_estimates(trial, "holdout_", *results->all.alone);
     Figures& figures = best.emplace_back();
     for (const Estimate& one : estimates(*results->all.alone)) {
       figures["holdout_" + one.name] = one.value;
@@ -103,7 +117,7 @@ void read_alone_figures(Trial& trial) {
 ComparisonRow with_figures(ComparisonRow row, const char* model, void (*read)(Trial&)) {
   row.model = model;
   for (Trial& trial : row.trials) {
-    if (trial.outcome == Outcome::failed) continue;
+    if (!trial.has_figures()) continue;
     try {
       if (row.model != "federated") trial.outcome = Outcome::finished;
       read(trial);
@@ -124,27 +138,40 @@ std::string number_field(std::optional<double> value) {
   return value ? fmt::format("{}", *value) : "";
 }
 
+std::string list_field(const std::vector<std::string>& items) {
+  return items.empty() ? "" : data::text_field(fmt::format("{}", fmt::join(items, " ")));
+}
+
 std::string to_csv(const Comparison& comparison) {
-  const std::vector<std::string> metrics = comparison.metrics();
+  const std::array metrics{comparison.metrics(&Trial::last), comparison.metrics(&Trial::best)};
+  const auto metrics_of = [&](Figures Trial::* round) -> const std::vector<std::string>& {
+    return metrics.at(round == &Trial::last ? 0 : 1);
+  };
   std::string text = "variant";
   for (const std::string& key : comparison.keys) text += ',' + data::text_field(key);
   text += ",model,runs,failed,diverged";
   for (const auto& [round, figures] : compared_rounds) {
-    for (const std::string& name : metrics)
+    for (const std::string& name : metrics_of(figures))
       text += fmt::format(",{0}_{1}_mean,{0}_{1}_sd", round, name);
   }
+  text += ",unfinished,approximate,remarks";
   for (const ComparisonRow& row : comparison.rows) {
     text += '\n' + data::text_field(row.variant);
     for (const std::string& value : row.values) text += ',' + data::text_field(value);
     text += fmt::format(",{},{},{},{}", row.model, row.trials.size(),
                         count_of(row, Outcome::failed), count_of(row, Outcome::diverged));
+    std::vector<std::string> approximate;
     for (const auto& [round, figures] : compared_rounds) {
-      for (const std::string& name : metrics) {
+      for (const std::string& name : metrics_of(figures)) {
         const std::optional<Spread> spread = row.spread(figures, name);
         text +=
             spread ? fmt::format(",{},{}", spread->mean, number_field(spread->deviation)) : ",,";
+        if (spread && spread->approximate)
+          approximate.push_back(fmt::format("~{}_{}", round, name));
       }
     }
+    text += fmt::format(",{},{},{}", count_of(row, Outcome::unfinished), list_field(approximate),
+                        list_field(row.remarks()));
   }
   return text + '\n';
 }
@@ -159,14 +186,18 @@ OrderedJson row_json(const ComparisonRow& row, const Comparison& comparison) {
     for (const std::string& name : all_metrics()) {
       const std::optional<Spread> spread = row.spread(figures, name);
       if (!spread) continue;
-      json[round][name] = {
-          {"mean", spread->mean}, {"sd", spread->deviation.value_or(NAN)}, {"n", spread->count}};
+      json[round][name] = {{"mean", spread->mean},
+                           {"sd", spread->deviation.value_or(NAN)},
+                           {"n", spread->count},
+                           {"approximate", spread->approximate}};
     }
   }
   for (const Trial& trial : row.trials) {
     OrderedJson run{
         {"name", trial.name}, {"folder", trial.path}, {"state", to_string(trial.outcome)}};
     if (trial.outcome == Outcome::failed) run["reason"] = trial.reason;
+    run["remarks"] = trial.remarks;
+    run["approximate"] = trial.approximate;
     for (const auto& [round, figures] : compared_rounds) run[round] = trial.*figures;
     json["runs"].push_back(std::move(run));
   }
@@ -175,14 +206,20 @@ OrderedJson row_json(const ComparisonRow& row, const Comparison& comparison) {
 
 }  // namespace
 
+std::int64_t best_round_of(const History& history) {
+  const auto rounds = history.metrics.find("best_round");
+  const double round = rounds != history.metrics.end() ? rounds->second.back().second : 0;
+  return round >= 1 && round <= static_cast<double>(history.rounds) ? std::llround(round) : 0;
+}
+
 Outcome outcome_of(const RunResult& result) {
   if (result.diverged) return Outcome::diverged;
   return result.stopped_early ? Outcome::stopped_early : Outcome::finished;
 }
 
 std::string_view to_string(Outcome outcome) {
-  constexpr std::array<std::string_view, 4> names{"finished", "stopped early", "diverged",
-                                                  "failed"};
+  constexpr std::array<std::string_view, 5> names{"finished", "stopped early", "diverged",
+                                                  "unfinished", "failed"};
   return names.at(static_cast<std::size_t>(outcome));
 }
 
@@ -198,11 +235,29 @@ std::string ComparisonRow::title() const {
   return model == "federated" ? name : name + ": " + model;
 }
 
+std::string ComparisonRow::title_of(const Trial& trial) const {
+  return name.empty() ? trial.name : name + ", " + trial.name;
+}
+
+std::vector<std::string> ComparisonRow::remarks() const {
+  std::vector<std::string> all;
+  for (const Trial& trial : trials) {
+    for (const std::string& remark : trial.remarks) {
+      all.push_back(fmt::format("{} {}.", title_of(trial), remark));
+    }
+  }
+  return all;
+}
+
 std::string ComparisonRow::count_text() const {
-  const std::int64_t failed = count_of(*this, Outcome::failed);
-  const std::int64_t diverged = count_of(*this, Outcome::diverged);
-  return std::to_string(trials.size()) + (failed > 0 ? fmt::format(", {} failed", failed) : "") +
-         (diverged > 0 ? fmt::format(", {} diverged", diverged) : "");
+  std::string text = std::to_string(trials.size());
+  for (const Outcome outcome : {Outcome::failed, Outcome::diverged, Outcome::unfinished}) {
+    const std::int64_t count = count_of(*this, outcome);
+    if (count > 0) text += fmt::format(", {} {}", count, to_string(outcome));
+  }
+  const std::int64_t unlike =
+      std::ranges::count_if(trials, [](const Trial& trial) { return !trial.remarks.empty(); });
+  return unlike > 0 ? fmt::format("{}, {} with other sites or data", text, unlike) : text;
 }
 
 std::optional<Spread> ComparisonRow::spread(Figures Trial::* round,
@@ -214,6 +269,8 @@ std::optional<Spread> ComparisonRow::spread(Figures Trial::* round,
   if (found.empty()) return {};
   const auto count = static_cast<double>(found.size());
   Spread result{std::accumulate(found.begin(), found.end(), 0.0) / count, {}, std::ssize(found)};
+  result.approximate = std::ranges::any_of(
+      trials, [&](const Trial& trial) { return trial.approximate.contains(metric); });
   double squares = 0;
   for (const double value : found) squares += (value - result.mean) * (value - result.mean);
   if (found.size() > 1) result.deviation = std::sqrt(squares / (count - 1));
@@ -227,12 +284,40 @@ void Comparison::add(ComparisonRow row, const std::vector<Trial>& trials, bool h
   // Real sites have no pooled baseline, and test files give no one figure for the sites alone.
   for (const ComparisonRow& baseline : {with_figures(row, "alone", read_alone_figures),
                                         with_figures(row, "pooled", read_pooled_figures)}) {
-    if (count_of(baseline, Outcome::failed) < std::ssize(trials)) rows.push_back(baseline);
+    if (std::ranges::any_of(baseline.trials, &Trial::has_figures)) rows.push_back(baseline);
   }
 }
 
-std::vector<std::string> Comparison::metrics() const {
+void Comparison::finish() {
+  add_remarks(*this);
+  // A sentence may have a run's own counts, so there can be one for each run.
+  constexpr std::size_t most_notes = 8;
+  std::set<std::string> own;
+  bool is_approximate = false;
+  for (const ComparisonRow& row : rows) {
+    for (const Trial& trial : row.trials) {
+      is_approximate = is_approximate || !trial.approximate.empty();
+      // The folds' own sentences would contradict those on all the folds together.
+      if (row.model != "federated" || over == "folds") continue;
+      for (const std::string& note : trial.notes) {
+        if (own.insert(note).second && own.size() <= most_notes) {
+          notes.push_back(fmt::format("First in {}: {}", row.title_of(trial), note));
+        }
+      }
+    }
+  }
+  if (is_approximate) notes.emplace_back(approximate_note);
+}
+
+std::vector<std::string> Comparison::remarks() const {
+  std::vector<std::string> all;
+  for (const ComparisonRow& row : rows) std::ranges::move(row.remarks(), std::back_inserter(all));
+  return all;
+}
+
+std::vector<std::string> Comparison::metrics(Figures Trial::* round) const {
   std::vector<std::string> names = all_metrics();
+  if (round == &Trial::best) std::erase(names, "epsilon");
   std::erase_if(names, [&](const std::string& name) {
     return std::ranges::none_of(rows, [&](const ComparisonRow& row) {
       return row.spread(&Trial::last, name) || row.spread(&Trial::best, name);
@@ -261,7 +346,7 @@ std::vector<std::string> Comparison::main_metrics() const {
 
 std::string spread_text(const std::optional<Spread>& spread, const ComparisonRow& row) {
   if (!spread) return "-";
-  std::string text = value_text(spread->mean);
+  std::string text = (spread->approximate ? "~" : "") + value_text(spread->mean);
   if (const auto& deviation = spread->deviation) {
     // It needs no more digits than the mean has.
     const bool is_negligible = *deviation < 0.0005 && std::abs(spread->mean) >= 0.0005;
@@ -279,6 +364,8 @@ Rows comparison_table(const Comparison& comparison) {
       table[0].push_back(fmt::format("{} {}", round, name));
     }
   }
+  const bool is_private = std::ranges::count(comparison.metrics(), "epsilon") > 0;
+  if (is_private) table[0].emplace_back("epsilon");
   for (const ComparisonRow& row : comparison.rows) {
     table.push_back({row.title(), row.count_text()});
     for (const std::string& name : metrics) {
@@ -286,6 +373,7 @@ Rows comparison_table(const Comparison& comparison) {
         table.back().push_back(spread_text(row.spread(figures, name), row));
       }
     }
+    if (is_private) table.back().push_back(spread_text(row.spread(&Trial::last, "epsilon"), row));
   }
   return table;
 }

@@ -6,10 +6,12 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 #include <weft/job.hpp>
 
+#include "actors/job/folder/history.hpp"
 #include "actors/job/report/html.hpp"
 
 namespace weft::job {
@@ -17,7 +19,11 @@ namespace weft::job {
 /// Values by their names in metrics.jsonl.
 using Figures = std::map<std::string, double>;
 
-enum class Outcome : std::uint8_t { finished, stopped_early, diverged, failed };
+/// From the best to the worst.
+enum class Outcome : std::uint8_t { finished, stopped_early, diverged, unfinished, failed };
+
+/// 0 if no round was evaluated.
+std::int64_t best_round_of(const History& history);
 
 Outcome outcome_of(const RunResult& result);
 std::string_view to_string(Outcome outcome);
@@ -31,9 +37,15 @@ struct Trial {
   /// The runs that its figures are the mean of: its own, or those of its folds.
   std::vector<std::filesystem::path> runs;
   Outcome outcome = Outcome::finished;
-  std::string reason;  ///< Why it failed. It then has no figures.
-  Figures last;        ///< With the round's number as "round".
-  Figures best;
+  std::string reason;                 ///< Why it failed. It then has no figures.
+  Figures last;                       ///< With the round's number as "round".
+  Figures best;                       ///< Without epsilon: a run spends that of its last round.
+  std::set<std::string> approximate;  ///< The metrics that are, as in Estimate.
+  std::vector<std::string> notes;     ///< On what its sites have withheld.
+  /// How it differs from the other trials, such as "was not evaluated at north".
+  std::vector<std::string> remarks;
+
+  bool has_figures() const { return outcome < Outcome::unfinished; }
 };
 
 /// A metric over the trials that have it.
@@ -41,6 +53,7 @@ struct Spread {
   double mean = 0;
   std::optional<double> deviation;  ///< The sample's, with n - 1. None for one trial.
   std::int64_t count = 0;
+  bool approximate = false;  ///< Whether any trial's figure is.
 };
 
 struct ComparisonRow {
@@ -51,6 +64,10 @@ struct ComparisonRow {
   std::vector<Trial> trials;
 
   std::string title() const;
+  /// Such as "fedadam, seed 2".
+  std::string title_of(const Trial& trial) const;
+  /// A sentence for each remark of its trials.
+  std::vector<std::string> remarks() const;
   /// Such as "5, 1 failed".
   std::string count_text() const;
   /// None if no trial has the metric. It is NaN if any trial's is not finite.
@@ -67,8 +84,11 @@ struct Comparison {
 
   /// Reads the trials' figures from their runs, and adds a row for them and for their baselines.
   void add(ComparisonRow row, const std::vector<Trial>& trials, bool has_baselines);
-  /// The metrics that any trial has, in the usual order.
-  std::vector<std::string> metrics() const;
+  /// Call this after the last add(). Finds the trials' remarks, and adds notes on the figures.
+  void finish();
+  std::vector<std::string> remarks() const;
+  /// The metrics that any trial has, in the usual order. For the best round, never epsilon.
+  std::vector<std::string> metrics(Figures Trial::* round = &Trial::last) const;
   /// The one or two that tell most: on the test rows if there are any, and else on the held-out
   /// rows.
   std::vector<std::string> main_metrics() const;

@@ -30,7 +30,7 @@ std::string escaped_table(Rows cells) {
 
 /// A column for each row of the comparison would not fit a large sweep, so the metrics go across.
 std::string every_metric_table(const Comparison& comparison, Figures Trial::* round) {
-  const std::vector<std::string> metrics = comparison.metrics();
+  const std::vector<std::string> metrics = comparison.metrics(round);
   Rows cells{{""}};
   cells[0].insert(cells[0].end(), metrics.begin(), metrics.end());
   for (const ComparisonRow& row : comparison.rows) {
@@ -49,7 +49,7 @@ std::map<std::string, Curve> mean_curves(const ComparisonRow& row,
   std::map<std::string, std::map<std::int64_t, std::pair<double, double>>> sums;
   double runs = 0;
   for (const Trial& trial : row.trials) {
-    if (trial.outcome == Outcome::failed) continue;
+    if (!trial.has_figures()) continue;
     for (const std::filesystem::path& run : trial.runs) {
       History history = History::load(run);
       ++runs;
@@ -114,6 +114,15 @@ std::string failure_list(const Comparison& comparison) {
          items + "</ul>";
 }
 
+std::string remark_list(const Comparison& comparison) {
+  std::string items;
+  for (const std::string& remark : comparison.remarks()) {
+    items += "<li>" + name_html(remark) + "</li>\n";
+  }
+  if (items.empty()) return "";
+  return "<p>These runs are in the means, which may therefore mislead.</p>\n<ul>" + items + "</ul>";
+}
+
 std::string trials_table(const Comparison& comparison) {
   const std::vector<std::string> metrics = comparison.main_metrics();
   Rows cells{{"", "state", "last round", "best round"}};
@@ -130,7 +139,10 @@ std::string trials_table(const Comparison& comparison) {
       }
       for (const std::string& name : metrics) {
         for (const Figures* figures : {&trial.last, &trial.best}) {
-          cells.back().push_back(figures->contains(name) ? value_text(figures->at(name)) : "-");
+          cells.back().push_back(figures->contains(name)
+                                     ? (trial.approximate.contains(name) ? "~" : "") +
+                                           value_text(figures->at(name))
+                                     : "-");
         }
       }
       cells.back().push_back(trial.path);
@@ -151,8 +163,9 @@ std::string comparison_page(const std::string& title, const Comparison& comparis
                             const std::vector<std::pair<std::string, std::string>>& settings) {
   std::string body = escaped_table(comparison_table(comparison));
   for (const std::string& note : comparison.notes) {
-    body += R"(<p class="note">)" + html(note) + "</p>\n";
+    body += R"(<p class="note">)" + name_html(note) + "</p>\n";
   }
+  body += section("Runs with other sites or data", remark_list(comparison));
   body += section("Runs that failed or diverged", failure_list(comparison));
   body += section("Means by round", mean_charts(comparison));
   body += section("All metrics of the best round", every_metric_table(comparison, &Trial::best));

@@ -18,7 +18,9 @@ std::vector<EvaluationRecord> read_folds(const std::filesystem::path& top, const
                                          std::int64_t folds) {
   std::vector<EvaluationRecord> records;
   for (std::int64_t fold = 1; fold <= folds; ++fold) {
-    std::optional<EvaluationRecord> record = read_evaluation(top / fold_folder(fold) / path);
+    const std::filesystem::path run = top / fold_folder(fold);
+    std::optional<EvaluationRecord> record =
+        path.empty() ? read_evaluation(run) : read_baseline(read_inputs(run), run / path);
     if (record && record->evaluations.holdout) records.push_back(std::move(*record));
   }
   return records;
@@ -60,7 +62,11 @@ void write_out_of_fold(const JobConfig& job, const Part& part, StudyFolder& fold
   for (const std::string& path : baselines) {
     // One that lacks a fold has fewer rows than the federated model, and is not shown beside it.
     const std::vector<EvaluationRecord> own = read_folds(part.folder(), path, folds);
-    if (own.empty()) continue;
+    if (own.empty()) {
+      std::error_code ignored;
+      std::filesystem::remove(part.folder() / path / evaluation_name, ignored);
+      continue;
+    }
     folder.record(path);
     std::filesystem::create_directories(part.folder() / path);
     write_evaluation(part.folder() / path, out_of_fold(own));
@@ -84,11 +90,14 @@ RunResult run_folds(const JobConfig& job, const Part& part) {
         {fmt::format("fold {}", fold), fold_folder(fold), {own.folder()}, outcome_of(result)});
   }
   comparison.add({}, trials, job.has_baselines);
+  comparison.finish();
   write_out_of_fold(job, part, folder);
   write_comparison(part.folder(), comparison);
   write_whole_report(part);
   whole.tables.push_back(comparison_table(comparison));
-  add_sites_table(job, part, whole);
+  std::vector<std::string> notes = comparison.remarks();
+  notes.insert(notes.end(), comparison.notes.begin(), comparison.notes.end());
+  add_sites_table(job, part, whole, notes);
   return whole;
 }
 
@@ -96,10 +105,11 @@ RunResult run_job(const JobConfig& job, const Part& part) {
   return job.holdout.folds > 0 ? run_folds(job, part) : run_with_baselines(job, part);
 }
 
-void check_resumable(const JobConfig& job, const std::filesystem::path& folder) {
-  check_same_settings(job, folder);
+void check_resumable(const JobConfig& job, const Digests& files,
+                     const std::filesystem::path& folder) {
+  check_same_settings(job, files, folder);
   for (std::int64_t fold = 1; fold <= std::max<std::int64_t>(job.holdout.folds, 1); ++fold) {
-    check_same_settings(job, folder / fold_folder(fold));
+    check_same_settings(job, files, folder / fold_folder(fold));
   }
 }
 

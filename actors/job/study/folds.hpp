@@ -19,7 +19,8 @@ RunResult run_folds(const JobConfig& job, const Part& part);
 /// Does all that a job without a sweep asks for.
 RunResult run_job(const JobConfig& job, const Part& part);
 
-/// Throws if the runs of that job in `folder` had other settings.
-void check_resumable(const JobConfig& job, const std::filesystem::path& folder);
+/// Throws if the runs of that job in `folder` had other settings, or other `files`.
+void check_resumable(const JobConfig& job, const Digests& files,
+                     const std::filesystem::path& folder);
 
 }  // namespace weft::job

@@ -3,6 +3,9 @@
 #include <fmt/format.h>
 
 #include "actors/job/folder/run_files.hpp"
+#include "actors/job/run/best_scores.hpp"
+#include "actors/job/run/resume.hpp"
+#include "actors/job/run/same_settings.hpp"
 
 namespace weft::job {
 namespace {
@@ -59,10 +62,19 @@ RunFolder Part::open(const JobConfig& job) const {
 }
 
 RunResult Part::train(const JobConfig& job, RunFolder& folder) const {
-  return train_run(job, folder, shared_->links, control_, [&] {
-    if (name_.empty() || !options_.on_part) return;
-    options_.on_part({detail::printable(name_), options_.out, job.rounds(), is_baseline_});
+  bool trains = false;
+  RunResult result = train_run(job, folder, shared_->links, control_, [&] {
+    trains = true;
+    if (!name_.empty() && options_.on_part) {
+      options_.on_part({detail::printable(name_), options_.out, job.rounds(), is_baseline_});
+    }
+    const RunInputs then = folder.is_resumed() ? read_inputs(options_.out) : RunInputs();
+    const RunInputs now = inputs_of(job, then, options_.out);
+    folder.set_inputs(now);
+    if (job.parallel) folder.set_rescorer(parallel_rescorer(then.files, now.files, control_));
   });
+  if (!trains && result.rounds <= job.rounds()) settle_summary(job, result.rounds, control_);
+  return result;
 }
 
 std::optional<std::string> Part::attempt(const std::function<void()>& work) const {
@@ -77,14 +89,19 @@ std::optional<std::string> Part::attempt(const std::function<void()>& work) cons
   }
 }
 
-StudyFolder::StudyFolder(const Part& part, StudyKind kind)
-    : part_(part), kind_(kind), lock_(part.folder()), parts_(part.folder()) {
+StudyFolder::StudyFolder(const Part& part, StudyKind kind, std::function<void()> on_begin)
+    : part_(part),
+      kind_(kind),
+      lock_(part.folder()),
+      parts_(part.folder()),
+      on_begin_(std::move(on_begin)) {
   const RunOptions& options = part.control().options();
   is_current_ = options.resume && parts_.exists();
   if (options.resume) parts_.check_resumable(kind);
+  if (is_current_ && on_begin_) on_begin_();
   if (options.overwrite || is_current_) return;
   const char* old_file = parts_.exists() ? part_list_name : file_of_run(part.folder());
-  for (const char* name : {comparison_csv_name, comparison_json_name}) {
+  for (const char* name : {comparison_csv_name, comparison_json_name, sweep_plan_name}) {
     if (old_file == nullptr && std::filesystem::exists(part.folder() / name)) old_file = name;
   }
   if (old_file != nullptr) refuse_old_run(part.folder(), old_file);
@@ -97,7 +114,7 @@ Part StudyFolder::part(const std::string& path, const std::string& name) {
 void StudyFolder::record(const std::string& path) {
   part_.record();
   if (!is_current_) parts_.replace(kind_, path);
-  is_current_ = true;
+  if (!std::exchange(is_current_, true) && on_begin_) on_begin_();
   parts_.add(path);
 }
 

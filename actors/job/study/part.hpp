@@ -56,10 +56,13 @@ class Part {
 class StudyFolder {
  public:
   /// Throws if another run is using the folder, or has left files that the options do not allow.
-  StudyFolder(const Part& part, StudyKind kind);
+  /// `on_begin` is called once the folder's files are this study's: at once on a resume.
+  StudyFolder(const Part& part, StudyKind kind, std::function<void()> on_begin = {});
 
   /// The run in the folder `path` below this one.
   Part part(const std::string& path, const std::string& name);
+  /// Whether `on_begin` has been called.
+  bool has_begun() const { return is_current_; }
   /// Records a folder below this one before any file is saved in it.
   void record(const std::string& path);
 
@@ -68,6 +71,7 @@ class StudyFolder {
   StudyKind kind_;
   FolderLock lock_;
   PartList parts_;
+  std::function<void()> on_begin_;
   bool is_current_;  ///< Whether the folder's files are this study's, and not an older one's.
 };
 

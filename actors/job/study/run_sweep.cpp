@@ -3,24 +3,26 @@
 #include <fmt/format.h>
 
 #include "actors/job/folder/run_files.hpp"
-#include "actors/job/study/comparison.hpp"
+#include "actors/job/study/baselines.hpp"
 #include "actors/job/study/folds.hpp"
-#include "runtime/base/file.hpp"
+#include "actors/job/study/sweep_plan.hpp"
 
 namespace weft::job {
 namespace {
 
 /// Says what a run's seed decides, and on which rows its best round is chosen.
-std::vector<std::string> notes_on(const JobConfig& job, const Sweep& sweep) {
-  std::vector<std::string> notes;
+void add_notes(const JobConfig& job, const Sweep& sweep, SweepPlan& plan) {
+  std::vector<std::string>& notes = plan.notes;
   if (job.holdout.fraction > 0 && sweep.seeds.size() > 1) {
-    notes.emplace_back(
-        job.source.value()["evaluate"].find("seed")
-            ? "Every seed holds out the same rows, which evaluate.seed chooses."
-            : "Each seed holds out other rows, so the spread includes that of the split. "
-              "evaluate.seed would fix the split.");
+    if (job.source.value()["evaluate"].find("seed")) {
+      plan.same_rows = "Every seed holds out the same rows, which evaluate.seed chooses.";
+    } else {
+      notes.emplace_back(
+          "Each seed holds out other rows, so the spread includes that of the split. "
+          "evaluate.seed would fix the split.");
+    }
   } else if (sweep.seeds.size() > 1 && (job.evaluation || job.holdout.holds_rows())) {
-    notes.emplace_back("Every seed is evaluated on the same rows.");
+    plan.same_rows = "Every seed is evaluated on the same rows.";
   }
   if (job.holdout.folds > 0) notes.emplace_back("A seed's figure is the mean over its folds.");
   if (job.evaluation || job.holdout.holds_rows()) {
@@ -29,23 +31,24 @@ std::vector<std::string> notes_on(const JobConfig& job, const Sweep& sweep) {
                     "are optimistic.",
                     job.best_round.metric, job.holdout.holds_rows() ? "held-out" : "test"));
   }
-  return notes;
 }
 
-std::vector<std::filesystem::path> runs_in(const Part& part, const JobConfig& job) {
-  if (job.holdout.folds == 0) return {part.folder()};
-  std::vector<std::filesystem::path> folds;
-  for (std::int64_t fold = 1; fold <= job.holdout.folds; ++fold) {
-    folds.push_back(part.folder() / fold_folder(fold));
+SweepPlan plan_of(const Sweep& sweep) {
+  SweepPlan plan{.keys = sweep.keys, .settings = sweep.file.flattened()};
+  for (const Combination& combination : sweep.combinations) {
+    const JobConfig job = sweep.job(combination, sweep.seeds[0]);
+    if (plan.rows.empty()) {
+      plan.best_metric = job.best_round.metric;
+      add_notes(job, sweep, plan);
+    }
+    plan.rows.push_back({combination.name, combination.variant, combination.values, job.rounds(),
+                         job.holdout.folds, job.has_baselines});
+    for (const std::int64_t seed : sweep.seeds) {
+      plan.rows.back().runs.push_back(
+          {fmt::format("seed {}", seed), run_folder_name(combination, seed)});
+    }
   }
-  return folds;
-}
-
-void write_page(const Sweep& sweep, const Comparison& comparison, const Part& part) {
-  // Only the folder's own name: a report may be shared, and must not reveal the full path.
-  const std::string page = comparison_page(std::filesystem::canonical(part.folder()).filename(),
-                                           comparison, sweep.file.flattened());
-  detail::replace_file(part.folder() / report_name, {std::as_bytes(std::span(page))});
+  return plan;
 }
 
 }  // namespace
@@ -55,49 +58,37 @@ std::string run_folder_name(const Combination& combination, std::int64_t seed) {
 }
 
 RunResult run_sweep(const Sweep& sweep, const Part& part) {
-  StudyFolder folder(part, StudyKind::sweep);
+  SweepPlan plan = plan_of(sweep);
+  const auto save_plan = [&] { write_sweep_plan(part.folder(), plan); };
+  StudyFolder folder(part, StudyKind::sweep, save_plan);
   RunResult whole;
-  Comparison comparison{.over = "seeds", .keys = sweep.keys};
-  const std::size_t total = sweep.combinations.size() * sweep.seeds.size();
-  std::size_t begun = 0;
+  const std::size_t seeds = sweep.seeds.size();
+  const std::size_t total = sweep.combinations.size() * seeds;
   std::vector<std::string> failed;
-  for (const Combination& combination : sweep.combinations) {
-    std::vector<Trial> trials;
-    bool has_baselines = false;
-    for (const std::int64_t seed : sweep.seeds) {
-      part.control().throw_if_stopped();
-      Trial& trial =
-          trials.emplace_back(fmt::format("seed {}", seed), run_folder_name(combination, seed));
-      const Part own = folder.part(
-          trial.path, fmt::format("run {} of {} ({}{}{})", ++begun, total, combination.name,
-                                  combination.name.empty() ? "" : ", ", trial.name));
-      const std::optional<std::string> failure = own.attempt([&] {
-        const JobConfig job = sweep.job(combination, seed);
-        if (comparison.best_metric.empty()) {
-          comparison.best_metric = job.best_round.metric;
-          comparison.notes = notes_on(job, sweep);
-        }
-        has_baselines = job.has_baselines;
-        trial.runs = runs_in(own, job);
-        const RunResult result = run_job(job, own);
-        add_result(whole, result);
-        trial.outcome = outcome_of(result);
-      });
-      if (whole.stopped) return whole;
-      if (!failure) continue;
-      trial.outcome = Outcome::failed;
-      trial.reason = *failure;
+  for (std::size_t i = 0; i < total; ++i) {
+    part.control().throw_if_stopped();
+    const Combination& combination = sweep.combinations[i / seeds];
+    SweepPlan::Run& run = plan.rows[i / seeds].runs[i % seeds];
+    const Part own =
+        folder.part(run.folder, fmt::format("run {} of {} ({}{}{})", i + 1, total, combination.name,
+                                            combination.name.empty() ? "" : ", ", run.name));
+    const std::optional<std::string> failure = own.attempt(
+        [&] { add_result(whole, run_job(sweep.job(combination, sweep.seeds[i % seeds]), own)); });
+    if (whole.stopped) return whole;
+    if (failure) {
+      run.failure = *failure;
       whole.failures.push_back(failed.emplace_back(own.name() + ": " + *failure));
     }
-    comparison.add({combination.name, combination.variant, combination.values}, trials,
-                   has_baselines);
+    if (plan.failures == whole.failures) continue;
+    plan.failures = whole.failures;
+    if (folder.has_begun()) save_plan();
   }
   if (failed.size() == total) throw Error("every run of the sweep failed; " + failed[0]);
-  comparison.failures = whole.failures;
-  write_comparison(part.folder(), comparison);
-  write_page(sweep, comparison, part);
-  for (const std::string& note : comparison.notes) part.control().info(note);
+  const Comparison comparison = report_sweep(part.folder(), plan, part.folder() / report_name);
   whole.tables.push_back(comparison_table(comparison));
+  std::vector<std::string> notes = comparison.remarks();
+  notes.insert(notes.end(), comparison.notes.begin(), comparison.notes.end());
+  add_notes_table(notes, whole);
   return whole;
 }
 

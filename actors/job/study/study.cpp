@@ -8,6 +8,7 @@
 #include "actors/job/common/errors.hpp"
 #include "actors/job/common/text.hpp"
 #include "actors/job/evaluate/run_evaluation.hpp"
+#include "actors/job/run/same_settings.hpp"
 #include "actors/job/run/survey.hpp"
 #include "actors/job/study/folds.hpp"
 #include "actors/job/study/run_sweep.hpp"
@@ -41,7 +42,7 @@ void check_job(const JobConfig& job, const RunOptions& options) {
   if (!job.has_baselines && job.holdout.folds == 0) return;
   if (job.holdout.folds > 0) check_many_runs(job, options);
   if (options.overwrite) check_model_is_outside(job, options.out);
-  if (options.resume) check_resumable(job, options.out);
+  if (options.resume) check_resumable(job, file_digests(job), options.out);
 }
 
 void check_combination(const Sweep& sweep, const Combination& combination,
@@ -56,10 +57,12 @@ void check_combination(const Sweep& sweep, const Combination& combination,
   combination.name.empty() ? check() : in_context(printable(combination.name), check);
   check_many_runs(job, options);
   if (options.overwrite) check_model_is_outside(job, options.out);
+  const Digests files = options.resume ? file_digests(job) : Digests();
   for (const std::int64_t seed : sweep.seeds) {
     control.throw_if_stopped();
     const std::filesystem::path folder = options.out / run_folder_name(combination, seed);
-    if (options.resume && exists(folder)) check_resumable(sweep.job(combination, seed), folder);
+    if (options.resume && exists(folder))
+      check_resumable(sweep.job(combination, seed), files, folder);
   }
 }
 

@@ -160,7 +160,7 @@ struct Evaluation {
   bool on_test_split = false;  ///< Whether the rows are a test split that their owner publishes.
   bool independent = false;    ///< Whether no unit has two labels.
   /// For two classes, one entry. For binary labels, one for each, or none if there are more than
-  /// `max_scored_labels`.
+  /// `max_scored_labels`. For more classes, each class against the others, unless withheld.
   std::vector<Scores> scores;
   /// For 3 to `max_confusion_classes` classes: the logit of the predicted class's probability,
   /// where a label is positive if the prediction is right.

@@ -1,7 +1,9 @@
 #include <weft/job.hpp>
 
 #include "actors/job/common/text.hpp"
+#include "actors/job/folder/part_list.hpp"
 #include "actors/job/report/page.hpp"
+#include "actors/job/study/sweep_plan.hpp"
 
 namespace weft {
 
@@ -14,6 +16,13 @@ std::vector<std::vector<std::string>> write_report(const std::vector<std::filesy
     throw Error("--out must end in .html, and is " + quote(out.string()));
   }
   if (runs.empty()) throw Error("a report needs at least one run");
+  for (const std::filesystem::path& folder : runs) {
+    if (read_part_record(folder).value_or(PartRecord()).kind != StudyKind::sweep) continue;
+    if (runs.size() == 1)
+      return comparison_table(report_sweep(folder, read_sweep_plan(folder), out));
+    throw Error(folder.string() +
+                " holds a sweep; report on it by itself, or name folders in its runs/");
+  }
   std::vector<ReportedRun> loaded;
   loaded.reserve(runs.size());
   for (const std::filesystem::path& folder : runs) {
