@@ -37,7 +37,9 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   target_link_options(weft_cuda_stand_in PRIVATE -fsanitize=address)
   execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libasan.so
                   OUTPUT_VARIABLE asan OUTPUT_STRIP_TRAILING_WHITESPACE)
-  list(APPEND stand_in LD_PRELOAD=${asan})
+  # GCC 12's sanitizer misreads a loaded module's thread-local block if that begins 16 bytes into a
+  # page, and its leak check then crashes (google/sanitizers, issue 1322). Leaks are still checked.
+  list(APPEND stand_in LD_PRELOAD=${asan} ASAN_OPTIONS=intercept_tls_get_addr=0)
 endif()
 
 function(weft_on_gpu name program)
