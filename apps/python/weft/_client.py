@@ -100,7 +100,7 @@ class CoordinatorClient:
                 submission.text = to_toml(job, files)
             else:
                 submission.file = Path(job)
-            for key in files.names:
+            for key in files.keys:
                 if key.startswith("evaluate."):
                     raise Error(
                         f"{key} cannot be a frame or an array, since a submitted job carries no "

@@ -36,24 +36,24 @@ class MemoryFiles:
 
     def __enter__(self) -> Self:
         self._open = ExitStack()
-        self.names: list[str] = []
+        self.keys: list[str] = []
         self.folder = Path(self._open.enter_context(tempfile.TemporaryDirectory(prefix="weft-")))
         return self
 
     def __exit__(self, *raised: object) -> None:
         self._open.close()
 
-    def _create(self, name: str) -> Path:
+    def _create(self, key: str, extension: str) -> Path:
         descriptor = _C._memory_file()
         self._open.callback(os.close, descriptor)
-        # A link, so that errors show the name, and readers see its extension.
-        self.names.append(name)
-        link = self.folder / f"{len(self.names)}-{name.replace('/', '_')[:100]}"
+        self.keys.append(key)
+        # A link, so that errors show the key, and readers see the extension.
+        link = self.folder / f"{len(self.keys)}-{key.replace('/', '_')[:100]}{extension}"
         link.symlink_to(Path("/proc/self/fd").resolve() / str(descriptor))
         return link
 
     def npy(self, name: str, array: object) -> Path:
-        file = self._create(name + ".npy")
+        file = self._create(name, ".npy")
         with file.open("wb") as out:
             np.save(out, as_tensor(array).numpy())
         return file
@@ -63,7 +63,7 @@ class MemoryFiles:
         if frame.columns.nlevels > 1:
             raise Error(f"{name} has columns of several levels; give each column one name")
         header = list(frame.columns) != list(range(frame.shape[1]))
-        file = self._create(name + ".csv")
+        file = self._create(name, ".csv")
         # With these line ends, a cell that holds a carriage return is quoted too.
         frame.to_csv(file, index=False, header=header, lineterminator="\r\n")
         return file, header
