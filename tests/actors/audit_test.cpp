@@ -70,12 +70,18 @@ WEFT_NODES_TEST(nothing_leaves_while_the_audit_log_cannot_be_written) {
   BOOST_TEST(mentions(reason, {cause}));
   BOOST_TEST(reason.find(state.path()) == std::string::npos);
   BOOST_TEST(mentions(nodes.log(), {"audit.jsonl: No space left on device"}));
-  BOOST_TEST(fails([&] { Cluster().spawn(config); }, {"audit.jsonl: No space left on device"}));
 
   remove(state / "audit.jsonl");
   mock.send(Fetch{1});
   BOOST_TEST(mock.expect<actors::Outcome>().samples == 9);
   BOOST_TEST(near(x, small_rows(9).features()));
+}
+
+BOOST_AUTO_TEST_CASE(a_site_does_not_start_if_its_audit_log_cannot_be_written) {
+  const Scratch state;
+  create_symlink("/dev/full", state / "audit.jsonl");
+  const SiteConfig config = north_with({small_rows(9), Release::anything}, state.path());
+  BOOST_TEST(fails([&] { Cluster().spawn(config); }, {"audit.jsonl: No space left on device"}));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -450,8 +450,9 @@ BOOST_FIXTURE_TEST_CASE(the_best_model_is_scored_again_on_changed_rows, Hospital
     const std::string best = scratch.read(run + "/best.safetensors");
     const Json before = json(run + "/evaluation.json");
 
+    // Most positive labels change, and so do some of the few that are held out.
+    write_table(changed, at_sites ? 60 : 40, at_sites ? 2 : 5, -1);
     // A rate this high makes the new round worse than the best.
-    write_table(changed, at_sites ? 60 : 40, at_sites ? 2 : 5, -0.5);
     set[0] = "train.optimizer.lr=300";
     set[1] = "federation.rounds=4";
     flags.emplace_back("--resume");
