@@ -101,10 +101,10 @@ struct FederationOptions {
   /// Weft.
   std::function<void(const std::map<std::string, std::string>& requests)> on_awaiting_approval;
 
-  /// If set, the job trains nothing: the sites' owners approve an evaluation of the config's weights
-  /// for this task, and the sites refuse any round and any other weights. Only the config's model,
-  /// loss and dataset count. A site evaluates on its test split or, if it has none or the holdout
-  /// asks for that, on all its rows.
+  /// If set, the job trains nothing: the sites' owners approve an evaluation of the config's
+  /// weights for this task, and the sites refuse any round and any other weights. Only the config's
+  /// model, loss and dataset count. A site evaluates on its test split or, if it has none or the
+  /// holdout asks for that, on all its rows.
   std::optional<Task> evaluation_only;
 
   /// Throws if these options or the config are invalid, or do not fit each other. A Federation

@@ -44,7 +44,7 @@ std::optional<Estimate> find_estimate(const std::vector<Estimate>& all, std::str
 
 /// The figures of one class against all the others, or of one of a row's several labels.
 struct ClassEstimates {
-  std::size_t index = 0;  ///< The number of the class, or the position of the label.
+  std::size_t index = 0;                ///< The number of the class, or the position of the label.
   std::optional<std::int64_t> support;  ///< How many labels are of the class, or are positive.
   std::vector<Estimate> estimates;
 };
@@ -62,9 +62,9 @@ struct CurvePoint {
 
 /// One tenth of the range of predicted probabilities.
 struct CalibrationPoint {
-  double predicted = 0;  ///< The mean predicted probability.
-  double observed = 0;   ///< The share of the labels that are positive.
-  double count = 0;      ///< How many labels. From bins, it need not be whole.
+  double predicted = 0;              ///< The mean predicted probability.
+  double observed = 0;               ///< The share of the labels that are positive.
+  double count = 0;                  ///< How many labels. From bins, it need not be whole.
   std::optional<Interval> interval;  ///< Of `observed`.
 };
 

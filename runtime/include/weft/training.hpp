@@ -155,8 +155,8 @@ struct Evaluation {
   };
 
   Task task = Task::other;
-  std::int64_t classes = 0;  ///< 2 for binary labels. 0 unless the task is classes or binary.
-  std::int64_t sites = 1;    ///< How many sites' evaluations are combined in this one.
+  std::int64_t classes = 0;    ///< 2 for binary labels. 0 unless the task is classes or binary.
+  std::int64_t sites = 1;      ///< How many sites' evaluations are combined in this one.
   bool on_test_split = false;  ///< Whether the rows are a test split that their owner publishes.
   bool independent = false;    ///< Whether no unit has two labels.
   /// For two classes, one entry. For binary labels, one for each, or none if there are more than
@@ -167,8 +167,8 @@ struct Evaluation {
   Scores confidence;
   Ratio correct;  ///< The accuracy.
   Ratio brier;
-  Errors errors;                     ///< Of a regression.
-  std::vector<Errors> label_errors;  ///< If it has from 2 to `max_scored_labels` labels a row.
+  Errors errors;                      ///< Of a regression.
+  std::vector<Errors> label_errors;   ///< If it has from 2 to `max_scored_labels` labels a row.
   std::vector<Ratio> class_overlaps;  ///< Each class's Dice score.
   /// For survival: each unit's concordant pairs, of which a tie counts half, and comparable pairs.
   Ratio concordance;
