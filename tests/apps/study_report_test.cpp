@@ -20,7 +20,8 @@ Evaluation right_on(int right, int rows, float bias = 0) {
   for (int row = 0; row < rows; ++row) {
     const bool is_positive = row % 2 == 0;
     labels.push_back(is_positive ? 1 : 0);
-    logits.push_back(bias + (is_positive == (row < right) ? 1 : -1) * (0.1F + 0.01F * float(row)));
+    logits.push_back(bias +
+                     (is_positive == (row < right) ? 1.0F : -1.0F) * (0.1F + 0.01F * float(row)));
   }
   const Port x{"x", {batch, 1}};
   const Port y{"y", {batch, 1}};
@@ -82,11 +83,11 @@ BOOST_AUTO_TEST_CASE(the_page_says_whom_federating_helped) {
   write("run/baselines/sites/north", {{"north", right_on(85, 100)}});
   write("run/baselines/sites/west", {{"west", right_on(80, 100)}});
   const std::string text = page();
+  BOOST_TEST(mentions(text, {"<b>Accuracy.</b> Beside each site's own model, the federated one is "
+                             "<b>clearly better</b> at <bdi>east</bdi>; ahead, but not clearly, at "
+                             "<bdi>west</bdi>; <b>clearly worse</b> at <bdi>north</bdi>."}));
   BOOST_TEST(
-      mentions(text, {"<b>Accuracy.</b> Beside each site's own model, the federated one is "
-                      "<b>clearly better</b> at <bdi>east</bdi>; ahead, but not clearly, at "
-                      "<bdi>west</bdi>; <b>clearly worse</b> at <bdi>north</bdi>.",
-                      "Accuracy is worst at <b><bdi>north</bdi></b>: 0.620 (0.522 to 0.709)",
+      mentions(text, {"Accuracy is worst at <b><bdi>north</bdi></b>: 0.620 (0.522 to 0.709)",
                       "ROC curve", "Precision-recall curve", "Calibration", "&#949; = 2.25"}));
   BOOST_TEST(mentions(text, {"federated model scores clearly better at <bdi>east</bdi>.",
                              "own model scores clearly better at <bdi>north</bdi>."}));
