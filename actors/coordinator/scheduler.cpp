@@ -325,8 +325,7 @@ void Scheduler::check_awaiting(Outbox& out) {
 }
 
 RoundResult::Dropout Scheduler::unapproved(const SiteRun& site) const {
-  return {site.name,
-          fmt::format("it waits for its owner's approval of request {}", awaiting_.at(site.name)),
+  return {site.name, fmt::format("{} of request {}", approval_wait_words, awaiting_.at(site.name)),
           Cause::late};
 }
 
@@ -401,6 +400,10 @@ void Scheduler::conclude(Outbox& out) {
     if (!dropped.empty()) client_->starting_without(dropped);
     client_->installed();
   } else {
+    // The sites that only wait for their owners are not the cause, and so come last.
+    std::ranges::stable_partition(dropped, [](const auto& dropout) {
+      return !dropout.reason.starts_with(approval_wait_words);
+    });
     end(std::string(no_start_words) + describe(dropped), out);
   }
 }

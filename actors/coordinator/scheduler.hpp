@@ -25,6 +25,7 @@ using Dropouts = std::vector<RoundResult::Dropout>;
 /// A lasting coordinator looks for them.
 inline constexpr std::string_view lost_words = "it was lost";
 inline constexpr std::string_view no_start_words = "the job cannot start: ";
+inline constexpr std::string_view approval_wait_words = "it waits for its owner's approval";
 
 /// The sites that take part in a round, and their deadline.
 struct Cohort {

@@ -58,22 +58,7 @@ void print_line(std::string_view line) {
 }
 
 void print_table(const Rows& rows) {
-  const auto characters = [](const std::string& cell) {
-    const auto starts_one = [](unsigned char byte) { return (byte & 0xC0) != 0x80; };
-    return static_cast<std::size_t>(std::ranges::count_if(cell, starts_one));
-  };
-  std::vector<std::size_t> widths;
-  for (const auto& row : rows) {
-    widths.resize(std::max(widths.size(), row.size()));
-    for (std::size_t i = 0; i < row.size(); ++i)
-      widths[i] = std::max(widths[i], characters(row[i]));
-  }
-  for (const auto& row : rows) {
-    std::string line;
-    for (std::size_t i = 0; i < row.size(); ++i)
-      line += row[i] + std::string(widths[i] + 2 - characters(row[i]), ' ');
-    print_line(line.substr(0, line.find_last_not_of(' ') + 1));
-  }
+  for (const std::string& line : job::table_lines(rows)) print_line(line);
 }
 
 void log_as_json() {

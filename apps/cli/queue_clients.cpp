@@ -68,7 +68,8 @@ nlohmann::ordered_json job_as_json(const JobInfo& job) {
 
 std::string job_details(const JobInfo& job) {
   if (has_ended(job.state)) return job.reason;
-  if (!job.reason.empty()) return "waits for " + job.reason;
+  if (!job.reason.empty())
+    return job.part + (job.part.empty() ? "" : ": ") + "waits for " + job.reason;
   if (job.state != JobState::running) return "";
   if (!job.part.empty()) return job.part;
   if (job.sites.size() > 8) return "at " + counted(std::ssize(job.sites), "site");

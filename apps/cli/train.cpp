@@ -3,11 +3,10 @@
 #include <fmt/format.h>
 
 #include <atomic>
-#include <ranges>
 #include <weft/metrics.hpp>
 
 #include "actors/job/config/job_config.hpp"
-#include "actors/job/run/evaluation_notes.hpp"
+#include "actors/job/run/result_text.hpp"
 #include "actors/job/run/round_text.hpp"
 #include "apps/cli/commands.hpp"
 #include "apps/cli/console.hpp"
@@ -32,48 +31,16 @@ struct TrainArguments {
 using job::round_label;
 using job::round_line;
 
-void say_each_site(const SiteEvaluations& holdout) {
-  constexpr std::size_t most = 20;
-  bool has_mark = false;
-  const auto say = [&](const std::string& name, const Evaluation& evaluation) {
-    const std::string text = job::metrics_text("", evaluation, estimates(evaluation));
-    has_mark = has_mark || text.find('~') != std::string::npos;
-    print_line(fmt::format("  {}{}  {} held out", name, text, counted(evaluation.rows, "row")));
-  };
-  if (holdout.sites.size() <= most) {
-    for (const auto& [site, evaluation] : holdout.sites) say(site, evaluation);
-  }
-  if (holdout.sites.size() > 1) say("All sites", holdout.all);
-  for (const auto& dropout : holdout.dropped | std::views::take(most)) {
-    print_line(fmt::format("  {} could not be evaluated: {}", dropout.site, dropout.reason));
-  }
-  if (holdout.dropped.size() > most) {
-    print_line(fmt::format("  and {} more could not be", holdout.dropped.size() - most));
-  }
-  for (const std::string& note : job::evaluation_notes(holdout.all)) print_line(note);
-  if (has_mark) print_line(job::approximate_note);
-}
-
 void say_message(const RunMessage& message) {
   if (message.level == LogLevel::info) return print_line(message.text);
   log(message.level, message.text, message.site);
 }
 
-void say_tables(const RunResult& result) {
-  for (const Rows& table : result.tables) {
-    print_line("");
-    print_table(table);
-  }
-  if (!result.tables.empty()) print_line("");
-  for (const std::string& failure : result.failures) print_line("failed: " + failure);
-}
-
 void say_outcome(const RunResult& result, const Job& job, const std::filesystem::path& out) {
   const auto& last = result.last_round;
-  if (last && last->evaluations.holdout && result.tables.empty() && !job.is_parallel()) {
-    say_each_site(*last->evaluations.holdout);
-  }
-  say_tables(result);
+  for (const std::string& line : job::result_lines(result, job)) print_line(line);
+  if (!result.tables.empty()) print_line("");
+  for (const std::string& failure : result.failures) print_line("failed: " + failure);
   // Only an evaluation has a round and no model.
   if (last && !result.model)
     return print_line("the report is in " + (out / "report.html").string());
@@ -86,11 +53,7 @@ void say_outcome(const RunResult& result, const Job& job, const std::filesystem:
                                   result.stopped_early ? "has stopped early after" : "is at",
                                   result.rounds));
   }
-  if (result.best_round > 0 && result.best_round < result.rounds) {
-    const std::string& metric = job.state().config.best_round.metric;
-    print_line(fmt::format("round {} had the {} {}, and is kept as best.plan", result.best_round,
-                           metric == "loss" ? "least" : "best", metric));
-  }
+  if (const std::string line = job::best_round_line(result, job); !line.empty()) print_line(line);
   if (!info_of(result.model.value()).value().personal.empty()) {
     print_line(
         "each site has its whole model, with its personal weights, as jobs/ID/model.plan in its "

@@ -30,11 +30,13 @@ struct ScoreCoverage {
     reported += scores.labels;
     binned += detail::binned_labels(scores);
     keeps_prevalence = keeps_prevalence && detail::keeps_prevalence(scores);
+    has_outcomes = has_outcomes && !scores.outcomes.empty();
   }
 
   std::int64_t reported = 0;  ///< The labels of the sites that may send bins.
   std::int64_t binned = 0;    ///< Those of the sites and folds that have.
   bool keeps_prevalence = true;
+  bool has_outcomes = true;  ///< Whether precision and F1 are exact, and need no bins.
 };
 
 /// Says which rows the metrics that come from bins cover.
@@ -67,8 +69,9 @@ std::string small_class_text(const Evaluation& evaluation, const ScoreCoverage& 
       "{}: {}. {}{}", covered_text(evaluation, coverage.binned), reason,
       coverage.keeps_prevalence
           ? ""
-          : fmt::format("The covered rows have too much of the rare class, so PR AUC, "
-                        "precision, F1 and calibration would be biased, and are not given{}. ",
+          : fmt::format("The covered rows have too much of the rare class, so PR AUC{} "
+                        "and calibration would be biased, and are not given{}. ",
+                        coverage.has_outcomes ? "" : ", precision, F1",
                         has_several_labels(evaluation) ? " for such a label" : ""),
       ways_to_more_rows);
 }
@@ -111,6 +114,16 @@ void describe_classification(const Evaluation& evaluation, Sentences& notes) {
         evaluation.sites > 1 ? "At least one site" : "The site",
         is_estimated ? "sensitivity and specificity are estimated from binned scores"
                      : "sensitivity, specificity, precision and F1 are not given"));
+  }
+  const auto has_no_row = [](const std::vector<std::int64_t>& given) {
+    return std::ranges::all_of(given, [](std::int64_t count) { return count == 0; });
+  };
+  if (const auto absent = std::ranges::count_if(evaluation.confusion, has_no_row);
+      !is_binary && absent > 0) {
+    notes.push_back(fmt::format(
+        "No row has {} of the {} classes. Sensitivity and the AUCs are means over the others, "
+        "while precision and F1 count such a class as 0 if the model predicts it.",
+        absent, evaluation.confusion.size()));
   }
   if (!is_binary && !evaluation.scores.empty() && evaluation.scores[0].labels < evaluation.labels) {
     notes.push_back(fmt::format(

@@ -135,9 +135,10 @@ ScoreCollector::Result ScoreCollector::finish(std::size_t most_bins, bool with_o
     result.auc = exact.auc;
     scores.pr_auc = exact.pr_auc;
     if (scores.independent) scores.auc_variance = exact.auc_variance;
-  } else if (!with_outcomes && minimum_.count > 1) {
+  } else if (minimum_.count > 1) {
     // The other class's bins would give the small class's size, and would bias every pooled metric
-    // if they left alone. A class with no row looks the same.
+    // if they left alone. A class with no row looks the same. Only the labels may decide this, so
+    // that the pooled metrics of two models cover the same rows.
     return result;
   }
   scores.negatives = bins_of(classes_[0], most_bins, with_outcomes);

@@ -144,6 +144,7 @@ BOOST_FIXTURE_TEST_CASE(an_error_about_an_override_names_its_flag, Hospitals) {
                                           {"train.batch", "KEY=VALUE"}}) {
     const std::string error = error_for(assignment);
     BOOST_TEST(mentions(error, {"--set " + assignment, cause}));
+    BOOST_TEST(error.find("--set " + assignment) == error.rfind("--set " + assignment), error);
     BOOST_TEST(error.find("job.toml") == std::string::npos, error);
   }
   BOOST_TEST(mentions(failure_of([&] { Job::load(write_job(), {.unset = {"train.step"}}); }),

@@ -4,6 +4,7 @@
 #include <weft/weft.hpp>
 
 #include "actors/job/report/results.hpp"
+#include "actors/job/study/comparison.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/scratch.hpp"
 
@@ -104,6 +105,37 @@ BOOST_AUTO_TEST_CASE(a_baseline_that_gives_one_class_is_named) {
   BOOST_TEST(!mentions(page(), {"the model gives nearly"}));
   BOOST_TEST(mentions(
       page(), {"At <bdi>west</bdi>, the site's own model gives nearly every row the same"}));
+}
+
+BOOST_AUTO_TEST_CASE(the_first_answer_does_not_deny_a_clear_difference_in_accuracy) {
+  write("run", {{"east", right_on(90, 100)}, {"west", right_on(82, 100)}});
+  write("run/baselines/sites/east", {{"east", right_on(90, 100)}});
+  write("run/baselines/sites/west", {{"west", right_on(82, 100, 10)}});
+  BOOST_TEST(mentions(page(), {"The only clear difference is in accuracy at <bdi>west</bdi>"}));
+}
+
+BOOST_AUTO_TEST_CASE(an_auc_is_shown_with_the_rows_that_it_covers) {
+  Evaluation withholding = right_on(30, 40);
+  withholding.scores = {{.labels = 40, .independent = true}};
+  write("run", {{"east", right_on(90, 100)}, {"west", withholding}});
+  BOOST_TEST(mentions(page(), {"<small>100 of 140 rows</small>", "<small>140 rows</small>"}));
+}
+
+BOOST_AUTO_TEST_CASE(baselines_are_not_suggested_to_a_job_that_has_them) {
+  write("run", {{"east", right_on(90, 100)}, {"west", right_on(82, 100)}});
+  BOOST_TEST(mentions(page(), {"baselines = true"}));
+  scratch.write("run/run.json",
+                to_json(Summary{.state = "stopped", .settings = {{"evaluate.baselines", "true"}}}));
+  BOOST_TEST(!mentions(page(), {"baselines = true"}));
+}
+
+BOOST_AUTO_TEST_CASE(a_comparisons_csv_says_when_a_mean_is_of_fewer_runs) {
+  const Trial with_area{.best = {{"holdout_loss", 0.5}, {"holdout_pr_auc", 0.9}}};
+  const Trial without{.best = {{"holdout_loss", 0.6}}};
+  write_comparison(scratch.path(), {.over = "folds", .rows = {{.trials = {with_area, without}}}});
+  const std::string text = scratch.read("comparison.csv");
+  BOOST_TEST(mentions(text, {"best_holdout_pr_auc is of only 1 of the 2 runs."}));
+  BOOST_TEST(!mentions(text, {"loss is of only"}));
 }
 
 BOOST_AUTO_TEST_CASE(a_model_that_gives_one_class_is_named_also_from_bins) {

@@ -18,6 +18,14 @@ void check_no_small_count(const Evaluation& evaluation, std::int64_t least) {
   std::array<std::int64_t, 2> of_class{};
   for (const Evaluation::Scores& scores : evaluation.scores) {
     BOOST_TEST(is_safe(scores.labels - binned_labels(scores)));
+    if (binned_labels(scores) == 0 && !scores.outcomes.empty()) {
+      // Only a label with one class has outcomes and no bins.
+      const std::int64_t negatives = scores.outcomes[0] + scores.outcomes[1];
+      BOOST_TEST((negatives == 0 || negatives == scores.labels));
+      BOOST_TEST(std::ranges::all_of(scores.outcomes, is_safe));
+      of_class.at(negatives == 0 ? 1 : 0) += scores.labels;
+      continue;
+    }
     for (const std::size_t label : {0, 1}) {
       std::vector<std::int64_t> sums{0};
       for (const Evaluation::Bin& bin : label == 0 ? scores.negatives : scores.positives) {
@@ -80,6 +88,29 @@ BOOST_AUTO_TEST_CASE(a_small_class_looks_the_same_whatever_its_size) {
     BOOST_TEST(mentions(withheld(told).at(0), {"no AUC", "too few rows of one class"}));
   }
   BOOST_TEST(binned_labels(with_classes(6, 3).metrics({5}).scores.at(0)) == 0);
+}
+
+BOOST_AUTO_TEST_CASE(the_pooled_scores_of_any_two_models_cover_the_same_rows) {
+  for (const int errors : {0, 2, 6}) {
+    ScoredRows ill;
+    for (int row = 0; row < 25; ++row) ill.add(row < errors ? -1 : 1 + row, 1);
+    const Evaluation pooled =
+        combine({{"mixed", with_classes(60, 60).metrics({5})}, {"ill", ill.metrics({5})}});
+    BOOST_TEST(binned_labels(pooled.scores.at(0)) == 120);
+    BOOST_TEST(!has_metric(pooled, "pr_auc"));
+    BOOST_TEST(mentions(withheld(pooled).at(0), {"only 120 of the 145 rows"}));
+    // The site sends its matrix unless a cell is small, and precision is then exact.
+    BOOST_TEST(has_metric(pooled, "precision") == (errors != 2));
+    BOOST_TEST(bool(mentions(withheld(pooled).at(0), {"precision"})) == (errors == 2));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_class_without_rows_is_mentioned) {
+  const Tensor logits = tensor(std::vector<double>{2, 0, 0, 0, 2, 0, 0, 0, 2}, {3, 3});
+  BOOST_TEST(withheld(metrics_of(Task::classes, logits, tensor(Integers{0, 1, 2}))).empty());
+  const Evaluation two = metrics_of(Task::classes, logits, tensor(Integers{0, 1, 1}));
+  BOOST_TEST(mentions(withheld(two).at(0), {"No row has 1 of the 3 classes"}));
+  BOOST_TEST(metric(two, "sensitivity").value == 0.75);
 }
 
 BOOST_AUTO_TEST_CASE(a_rare_outcome_gives_the_metrics_of_the_covered_rows_or_none) {

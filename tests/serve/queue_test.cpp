@@ -106,6 +106,11 @@ BOOST_AUTO_TEST_CASE(a_rejection_ends_a_job_unless_it_has_its_quorum) {
   BOOST_TEST(mentions(log_of(tolerant), {"round 1 went on without north"}));
   BOOST_TEST(log_of(tolerant).find("round 2 went on") == std::string::npos);
 
+  const Site other = join("east", false);
+  const std::string both = submit("'east', 'north'", {"train.batch=5"});
+  north.reject(await(both, waiting, "east, north").awaiting_approval.at("north"));
+  await(both, rejected, "cannot start: north: its owner has rejected the job");
+
   const std::string cancelled_early = submit("'north'", {"train.batch=4"});
   await(cancelled_early, waiting, "approval");
   client().cancel(cancelled_early);
@@ -340,6 +345,7 @@ BOOST_AUTO_TEST_CASE(a_job_with_folds_and_baselines_is_fetched_with_its_subfolde
   await(id, finished);
   client().fetch(id, path("study"));
   BOOST_TEST(mentions(listing("study/folds/2/baselines/sites/south"), {"evaluation.json"}));
+  BOOST_TEST(mentions(log_of(id), {"(95% interval)", "federated", "All sites"}));
 }
 
 BOOST_AUTO_TEST_CASE(a_sweep_is_one_job_and_varies_no_file) {
@@ -350,7 +356,8 @@ BOOST_AUTO_TEST_CASE(a_sweep_is_one_job_and_varies_no_file) {
   await(id, finished);
   client().fetch(id, path("sweep"));
   BOOST_TEST(mentions(listing("sweep"), {"comparison.csv", "runs"}));
-  BOOST_TEST(mentions(log_of(id), {"run 2 of 2 (train.batch = 16"}));
+  BOOST_TEST(mentions(log_of(id), {"run 2 of 2 (train.batch = 16", "mean ± sd"}));
+  BOOST_TEST(mentions(scratch.read("sweep/report.html"), {"job " + id + ": "}));
 
   save_weights(path("a.safetensors"), Job::load(write_job()).inspect().training->model.weights());
   const auto varying = [&](const std::string& grid) {

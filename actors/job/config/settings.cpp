@@ -344,9 +344,11 @@ std::string Setting::location() const {
   std::string place = document.file.string();
   if (document.is_file && line > 0) place += fmt::format(":{}", line);
   if (node_->origin != nullptr) place = node_->origin->location;
+  std::set<std::string> named{place};
   // The cause of an error about a table may be a key in it that a flag has set.
   for (const auto& [name, origin] : document.origins) {
-    if (origin.is_flag && is_inside(name, node_->name)) place += ", " + origin.location;
+    if (!origin.is_flag || !is_inside(name, node_->name)) continue;
+    if (named.insert(origin.location).second) place += ", " + origin.location;
   }
   return place;
 }

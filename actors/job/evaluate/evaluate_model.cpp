@@ -203,8 +203,11 @@ ModelEvaluation evaluate_model(const EvaluateOptions& options,
       coordinator.submit({.text = text, .name = "evaluation", .model = model}).id;
   control.info(
       fmt::format("queued as job {0}; it goes on if this is stopped, until weft cancel {0}", id));
-  const JobInfo ended =
-      coordinator.wait(id, [&](const JobLogLine& line) { control.send({line.level, line.text}); });
+  const JobInfo ended = coordinator.wait(id, [&](const JobLogLine& line) {
+    // The error below says why the job has ended.
+    if (line.text.starts_with("failed: ") || line.text.starts_with("rejected: ")) return;
+    control.send({line.level, line.text});
+  });
   if (ended.state != JobState::finished) {
     throw Error(fmt::format("job {} {}{}: {}", id, ended.state == JobState::failed ? "" : "was ",
                             to_string(ended.state), ended.reason));

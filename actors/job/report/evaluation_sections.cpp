@@ -121,14 +121,15 @@ std::string estimates_table(Rows rows, const std::vector<std::vector<Estimate>>&
   return figures_table(rows);
 }
 
-std::string mean_and_deviation(const std::vector<double>& values) {
+std::string mean_and_deviation(const std::vector<double>& values, bool is_approximate) {
   if (values.size() < 2) return "";
   const auto count = static_cast<double>(values.size());
   double mean = 0;
   for (const double value : values) mean += value / count;
   double variance = 0;
   for (const double value : values) variance += (value - mean) * (value - mean) / (count - 1);
-  return value_text(mean) + " &#177; " + value_text(std::sqrt(variance));
+  return (is_approximate ? "~" : "") + value_text(mean) + " &#177; " +
+         value_text(std::sqrt(variance));
 }
 
 }  // namespace
@@ -150,9 +151,10 @@ std::string headline(const ReportedRun& run) {
   }
   note += positive_class_text(results);
   if (run.history.rounds > 1 || !run.folds.empty()) {
-    note +=
+    note += fmt::format(
         " These rows also chose the round, so the figures may be a little high. Confirm them "
-        "on new rows, with <code>weft evaluate</code> on <code>best.plan</code>.";
+        "on new rows, with <code>weft evaluate</code> on {}.",
+        run.folds.empty() ? "<code>best.plan</code>" : "a run of the job without folds");
   }
   return section(title, tiles(results.all.model) + cautions(run) + weakest_sites(results) +
                             R"(<p class="note">)" + note + "</p>\n");
@@ -247,13 +249,15 @@ std::string fold_metrics(const ReportedRun& run) {
   for (const std::string& metric : main_metrics(run.results->all.model)) {
     rows[0].push_back(title_html(metric));
     std::vector<double> values;
+    bool is_approximate = false;
     for (std::size_t i = 0; i < run.folds.size(); ++i) {
       const std::optional<Results>& fold = run.fold_results[i];
       const auto estimate = fold ? estimate_of(fold->all.model, metric) : std::nullopt;
       if (estimate) values.push_back(estimate->value);
+      is_approximate |= estimate && estimate->approximate;
       rows[i + 1].push_back(estimate_text(estimate));
     }
-    rows.back().push_back(mean_and_deviation(values));
+    rows.back().push_back(mean_and_deviation(values, is_approximate));
   }
   return figures_table(rows);
 }

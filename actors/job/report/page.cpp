@@ -153,8 +153,9 @@ std::string findings(const ReportedRun& run, const Results& results) {
   const bool has_ended_well =
       state.empty() || state.starts_with("finished") || state.starts_with("stopped early");
   std::string out = has_ended_well ? "" : R"(<p class="state">)" + lines_html(state) + "</p>\n";
-  const bool suggests_baselines =
-      results.is_of_training && !run.history.summary.has_secure_aggregation();
+  const bool suggests_baselines = results.is_of_training &&
+                                  !run.history.summary.has_secure_aggregation() &&
+                                  run.history.summary.setting("evaluate.baselines") != "true";
   return out + headline(run) + site_comparison(results, suggests_baselines) +
          section("Discrimination and calibration", score_curves(results)) +
          section("All metrics", all_metrics(results)) + section("Folds", fold_metrics(run));

@@ -9,6 +9,7 @@
 
 #include "actors/job/folder/run_files.hpp"
 #include "actors/job/folder/run_inputs.hpp"
+#include "runtime/evaluation/ranking.hpp"
 
 namespace weft::job {
 namespace {
@@ -147,6 +148,14 @@ std::optional<Estimate> estimate_of(const std::optional<Evaluation>& evaluation,
   std::optional<Estimate> found = find_estimate(all, metric);
   if (!found && metric == "concordance") found = find_estimate(all, "within_site_concordance");
   return found && std::isfinite(found->value) ? found : std::nullopt;
+}
+
+std::string covered_rows(const Evaluation& evaluation, std::string_view metric) {
+  const bool has_bins =
+      metric == "auc" && evaluation.scores.size() == 1 && evaluation.labels == evaluation.rows;
+  const std::int64_t rows = has_bins ? detail::binned_labels(evaluation.scores[0]) : 0;
+  return rows > 0 && rows < evaluation.rows ? fmt::format("{} of {}", rows, evaluation.rows)
+                                            : std::to_string(evaluation.rows);
 }
 
 bool gives_one_class(const Evaluation& evaluation) {

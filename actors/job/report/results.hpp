@@ -55,6 +55,10 @@ std::vector<std::string> main_metrics(const Evaluation& evaluation);
 std::optional<Estimate> estimate_of(const std::optional<Evaluation>& evaluation,
                                     const std::string& metric);
 
+/// The number of rows that a metric is of, such as "258 of 301". An AUC lacks those of the sites
+/// and folds that sent no scores.
+std::string covered_rows(const Evaluation& evaluation, std::string_view metric);
+
 /// Whether a model of two classes gives all these rows one class or, from binned scores, nearly
 /// all.
 bool gives_one_class(const Evaluation& evaluation);

@@ -80,13 +80,18 @@ bool accuracy_misleads(const Cohort& site) {
 std::string short_answer(const Results& results, const std::vector<std::string>& metrics) {
   std::vector<std::string> helped;
   std::vector<std::string> harmed;
+  std::vector<std::string> set_aside;
   bool has_intervals = false;
   for (const Cohort& site : results.sites) {
     std::set<Difference::Verdict> verdicts;
     for (const std::string& metric : metrics) {
-      if (metric == "accuracy" && accuracy_misleads(site)) continue;
       const std::optional<Difference> gap = difference(site, metric);
-      if (gap && gap->estimate.interval) verdicts.insert(gap->verdict);
+      if (!gap || !gap->estimate.interval) continue;
+      if (metric != "accuracy" || !accuracy_misleads(site)) {
+        verdicts.insert(gap->verdict);
+      } else if (gap->verdict != unclear) {
+        set_aside.push_back(site.name);
+      }
     }
     has_intervals |= !verdicts.empty();
     if (verdicts.contains(better)) helped.push_back(site.name);
@@ -98,7 +103,12 @@ std::string short_answer(const Results& results, const std::vector<std::string>&
     text += "The federated model scores clearly better at " + names_html(helped) + ". ";
   if (!harmed.empty())
     text += "The site's own model scores clearly better at " + names_html(harmed) + ".";
-  if (text.empty()) text = "These rows show no clear gain or loss at any site.";
+  if (text.empty() && set_aside.empty())
+    text = "These rows show no clear gain or loss at any site.";
+  if (text.empty()) {
+    text = "The only clear difference is in accuracy at " + names_html(set_aside) +
+           ", where accuracy says little.";
+  }
   return R"(<p class="answer">)" + text + "</p>\n";
 }
 
@@ -133,8 +143,9 @@ std::string forest_plot(const Results& results, const std::vector<const Cohort*>
                         const std::string& metric) {
   std::vector<IntervalGroup> groups;
   for (const Cohort* cohort : cohorts) {
-    IntervalGroup group{fmt::format("<b>{}</b> <small>{}</small>{}", name_html(cohort->name),
-                                    counted(cohort->model.rows, "row"),
+    IntervalGroup group{fmt::format("<b>{}</b> <small>{} row{}</small>{}", name_html(cohort->name),
+                                    covered_rows(cohort->model, metric),
+                                    cohort->model.rows == 1 ? "" : "s",
                                     difference_html(*cohort, metric))};
     for (const auto& [label, evaluation] : models_of(*cohort)) {
       const std::size_t colour = evaluation == &cohort->model                     ? 0

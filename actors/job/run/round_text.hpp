@@ -13,12 +13,12 @@ inline std::string round_label(std::int64_t round, std::int64_t rounds) {
   return fmt::format("round {:{}}/{}", round, std::to_string(rounds).size(), rounds);
 }
 
-/// Those of `marked` that are approximate get a ~.
-inline std::string metrics_text(std::string_view prefix, const Evaluation& evaluation,
-                                const std::vector<Estimate>& marked = {}) {
+/// An approximate value gets a ~.
+inline std::string metrics_text(std::string_view prefix, const Evaluation& evaluation) {
+  const std::vector<Estimate> all = estimates(evaluation);
   std::string text;
   for (const auto& [name, value] : named_metrics(evaluation)) {
-    const std::optional<Estimate> estimate = find_estimate(marked, name);
+    const std::optional<Estimate> estimate = find_estimate(all, name);
     const bool is_approximate = estimate && estimate->approximate;
     text += fmt::format("  {}{} {}{:.4f}", prefix, name, is_approximate ? "~" : "", value);
   }

@@ -8,6 +8,7 @@
 #include "actors/coordinator/scheduler.hpp"
 #include "actors/job/common/run_control.hpp"
 #include "actors/job/common/text.hpp"
+#include "actors/job/run/result_text.hpp"
 #include "actors/job/run/round_text.hpp"
 #include "actors/node/policy/job_approval.hpp"
 #include "monitoring/job_metrics.hpp"
@@ -122,6 +123,13 @@ RunResult JobQueue::Attempt::run_job() {
     queue_.store(job_, job_.record, LogLevel::info, part.name);
   };
   RunResult result = run(job, options);
+  // An evaluation has a round and no model. Whoever waits for it prints its tables.
+  if (!result.stopped && (result.model || !result.last_round)) {
+    std::vector<std::string> lines = result_lines(result, job);
+    lines.push_back(best_round_line(result, job));
+    std::erase(lines, "");
+    for (const std::string& line : lines) log(LogLevel::info, line);
+  }
   // A coordinator may have died after it had saved the last round, and before it had noted that.
   const std::scoped_lock lock(queue_.mutex_);
   if (job_.part.empty() && result.rounds <= record_.info.rounds) {

@@ -12,19 +12,9 @@
 #include "actors/job/run/resume.hpp"
 #include "actors/job/run/same_settings.hpp"
 #include "actors/job/simulate/site_rows.hpp"
-#include "runtime/evaluation/ranking.hpp"
 
 namespace weft::job {
 namespace {
-
-/// The rows that a metric is of. An AUC lacks those of the sites and folds that sent no scores.
-std::string covered_rows(const Evaluation& evaluation, std::string_view metric) {
-  const bool has_bins =
-      metric == "auc" && evaluation.scores.size() == 1 && evaluation.labels == evaluation.rows;
-  const std::int64_t rows = has_bins ? detail::binned_labels(evaluation.scores[0]) : 0;
-  return rows > 0 && rows < evaluation.rows ? fmt::format("{} of {}", rows, evaluation.rows)
-                                            : std::to_string(evaluation.rows);
-}
 
 std::vector<std::string> sites_of(const JobConfig& job, const Checkpoint& run) {
   std::vector<std::string> sites;

@@ -161,6 +161,8 @@ std::string to_csv(const Comparison& comparison) {
     text += fmt::format(",{},{},{},{}", row.model, row.trials.size(),
                         count_of(row, Outcome::failed), count_of(row, Outcome::diverged));
     std::vector<std::string> approximate;
+    std::vector<std::string> remarks = row.remarks();
+    const std::int64_t with_figures = std::ranges::count_if(row.trials, &Trial::has_figures);
     for (const auto& [round, figures] : compared_rounds) {
       for (const std::string& name : metrics_of(figures)) {
         const std::optional<Spread> spread = row.spread(figures, name);
@@ -168,10 +170,14 @@ std::string to_csv(const Comparison& comparison) {
             spread ? fmt::format(",{},{}", spread->mean, number_field(spread->deviation)) : ",,";
         if (spread && spread->approximate)
           approximate.push_back(fmt::format("~{}_{}", round, name));
+        if (spread && spread->count < with_figures) {
+          remarks.push_back(fmt::format("{}_{} is of only {} of the {} runs.", round, name,
+                                        spread->count, row.trials.size()));
+        }
       }
     }
     text += fmt::format(",{},{},{}", count_of(row, Outcome::unfinished), list_field(approximate),
-                        list_field(row.remarks()));
+                        list_field(remarks));
   }
   return text + '\n';
 }

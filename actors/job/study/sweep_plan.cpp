@@ -80,6 +80,18 @@ std::int64_t count_left_out(const fs::path& folder, const SweepPlan& plan) {
   return std::ranges::count_if(parts, [&](const auto& part) { return fs::exists(folder / part); });
 }
 
+/// That of a submitted job, or else only the folder's own name: a report may be shared, and must
+/// not reveal the full path.
+std::string sweep_title(const fs::path& folder, const Comparison& comparison) {
+  for (const ComparisonRow& row : comparison.rows) {
+    const auto trial = std::ranges::find_if(row.trials, &Trial::has_figures);
+    if (trial == row.trials.end() || trial->runs.empty()) continue;
+    const std::string title = History::load_summary(trial->runs[0]).summary.title;
+    return title.empty() ? folder.filename().string() : title;
+  }
+  return folder.filename();
+}
+
 }  // namespace
 
 SweepPlan parse_sweep_plan(std::string_view text) {
@@ -153,8 +165,7 @@ Comparison report_sweep(const fs::path& folder, const SweepPlan& plan, const fs:
   const fs::path own = fs::canonical(folder);
   if (fs::weakly_canonical(absolute(page)) == own / report_name)
     write_comparison(folder, comparison);
-  // Only the folder's own name: a report may be shared, and must not reveal the full path.
-  write_atomically(page, comparison_page(own.filename(), comparison, plan.settings));
+  write_atomically(page, comparison_page(sweep_title(own, comparison), comparison, plan.settings));
   return comparison;
 }
 
