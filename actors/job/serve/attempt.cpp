@@ -141,7 +141,12 @@ RunResult JobQueue::Attempt::run_job() {
 void JobQueue::Attempt::note_round(const RoundReport& report, const Job& job) {
   log_warnings();
   const std::vector<Node> connected = nodes();
-  const std::scoped_lock lock(queue_.mutex_);
+  std::unique_lock lock(queue_.mutex_);
+  const std::int64_t rounds = job_.record.info.rounds;
+  lock.unlock();  // The line's metrics sort the bins of all sites, which must not hold up the
+                  // queue.
+  const std::string line = round_line(report.result, report.evaluations, job, rounds);
+  lock.lock();
   JobRecord changed = job_.record;
   changed.info.round = report.result.round;
   changed.crashes = job_.interruptions = 0;
@@ -155,8 +160,7 @@ void JobQueue::Attempt::note_round(const RoundReport& report, const Job& job) {
                                                             &RoundResult::Dropout::site) > 0;
     if (has_missed && std::ranges::count(changed.missed, site) == 0) changed.missed.push_back(site);
   }
-  queue_.store(job_, changed, LogLevel::info,
-               round_line(report.result, report.evaluations, job, changed.info.rounds));
+  queue_.store(job_, changed, LogLevel::info, line);
 }
 
 // A baseline does not report its rounds, but it has saved one when it works on the next.
