@@ -30,8 +30,8 @@ class ScoreCollector {
     double auc;  ///< Exact. NaN unless both classes have enough rows.
   };
   /// Each class gets about `most_bins` bins at most. `with_outcomes` needs has_safe_outcomes().
-  /// There are bins only if both classes have enough rows. Sorts the scores, so call it
-  /// last.
+  /// With a minimum above one row, there are bins only if both classes have enough rows. Sorts the
+  /// scores, so call it last.
   Result finish(std::size_t most_bins, bool with_outcomes);
 
  private:
